@@ -1,0 +1,1 @@
+"""A market-data workstation in a folder."""

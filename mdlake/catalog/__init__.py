@@ -1,0 +1,1 @@
+"""Instruments, their provider mappings and universes."""

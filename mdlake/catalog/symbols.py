@@ -1,0 +1,83 @@
+"""Canonical symbols, and what each one says about its instrument."""
+
+import re
+
+from mdlake.model.errors import UsageError
+from mdlake.model.listing import Listing
+from mdlake.model.markets import MARKETS, Market
+from mdlake.model.terms import AssetClass
+
+FIAT = frozenset(
+    "AED ARS AUD BRL CAD CHF CLP CNH CNY COP CZK DKK EUR GBP HKD HUF IDR ILS INR JPY KRW MXN MYR NOK NZD "
+    "PHP PLN RON RUB SAR SEK SGD THB TRY TWD USD ZAR XAG XAU XPD XPT".split()
+)
+CRYPTO_QUOTES = frozenset("USDT USDC FDUSD BUSD TUSD DAI BTC ETH BNB SOL".split())
+
+_SHAPE = re.compile(r"[A-Z0-9][A-Z0-9.&_-]{0,39}")
+_WELL_KNOWN = {"VIX": "US", "US10Y": "US", "DXY": "FUT"}
+# Where several markets share a benchmark, the first one listed is its home.
+_INDEX_MARKETS = {market.benchmark: market.code for market in reversed(MARKETS.values())} | {
+    "XU030.IDX": "XIST",
+    "STOXX50.IDX": "XETR",
+}
+_KIND_SUFFIXES = {"IDX": AssetClass.MACRO, "FUT": AssetClass.FUTURE, "PERP": AssetClass.CRYPTO}
+_MARKET_CLASSES = {"CRYPTO": AssetClass.CRYPTO, "FX": AssetClass.FX, "FUT": AssetClass.FUTURE}
+
+
+def identify(text: str, market: Market | None = None, asset_class: AssetClass | None = None) -> Listing:
+    """Read a canonical symbol. `market` and `asset_class` place a ticker that does not say for itself."""
+    symbol = text.strip().upper()
+    if not _SHAPE.fullmatch(symbol):
+        raise UsageError(
+            f"{text!r} is not a symbol. Write it like AAPL, BRK.B, THYAO.XIST, BTC-USDT, EUR-USD or IBEX.IDX."
+        )
+    if asset_class is None and market is not None:
+        asset_class = _MARKET_CLASSES.get(market.code)
+    ticker, _, suffix = symbol.rpartition(".")
+    if ticker and suffix in _KIND_SUFFIXES:
+        return _listing(symbol, ticker, _KIND_SUFFIXES[suffix], market)
+    if ticker and suffix in MARKETS and suffix not in _MARKET_CLASSES:
+        return _stock(ticker, MARKETS[suffix])
+    if symbol in _WELL_KNOWN and asset_class is not AssetClass.EQUITY:
+        currency = "%" if symbol == "US10Y" else None
+        return Listing(symbol, symbol, AssetClass.MACRO, MARKETS[_WELL_KNOWN[symbol]], currency)
+    match asset_class or _pair_class(symbol):
+        case AssetClass.MACRO:
+            return _listing(f"{symbol}.IDX", symbol, AssetClass.MACRO, market)
+        case AssetClass.FUTURE:
+            return _listing(f"{symbol}.FUT", symbol, AssetClass.FUTURE, market)
+        case AssetClass.CRYPTO | AssetClass.FX as kind:
+            pair = split_pair(symbol) or symbol
+            return _listing(pair, pair, kind, market)
+    return _stock(symbol, market or MARKETS["US"])
+
+
+def split_pair(name: str) -> str | None:
+    """BTCUSDT as BTC-USDT, if it ends in a known quote currency."""
+    if "-" in name:
+        return name
+    # BTCBUSD could end in USD or BUSD, and BNBUSD too: a base of three letters or more decides.
+    quotes = [quote for quote in CRYPTO_QUOTES | FIAT if name.endswith(quote) and len(name) > len(quote)]
+    quote = max(quotes, key=lambda quote: (len(name) - len(quote) >= 3, len(quote)), default=None)
+    return f"{name.removesuffix(quote).rstrip('_')}-{quote}" if quote else None
+
+
+def _pair_class(symbol: str) -> AssetClass | None:
+    base, _, quote = symbol.partition("-")
+    if base in FIAT and quote in FIAT:
+        return AssetClass.FX
+    return AssetClass.CRYPTO if quote in FIAT or quote in CRYPTO_QUOTES else None
+
+
+def _stock(ticker: str, market: Market) -> Listing:
+    symbol = ticker if market.code == "US" else f"{ticker}.{market.code}"
+    return Listing(symbol, ticker, AssetClass.EQUITY, market, market.currency)
+
+
+def _listing(symbol: str, ticker: str, asset_class: AssetClass, market: Market | None) -> Listing:
+    if asset_class is AssetClass.MACRO:
+        home = MARKETS[_INDEX_MARKETS[symbol]] if symbol in _INDEX_MARKETS else market or MARKETS["US"]
+        return Listing(symbol, ticker, asset_class, home, None)
+    if asset_class is AssetClass.FUTURE:
+        return Listing(symbol, ticker, asset_class, MARKETS["FUT"], "USD")
+    return Listing(symbol, ticker, asset_class, MARKETS[asset_class], ticker.partition("-")[2] or None)

@@ -1,0 +1,127 @@
+"""`lake.toml`: every key is optional, and an unknown one is an error."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+from msgspec import Meta, field
+
+from mdlake.model.errors import UsageError, suggest
+from mdlake.model.terms import AssetClass
+
+FILE_NAME = "lake.toml"
+
+Count = Annotated[int, Meta(ge=1, le=36_500)]
+Positive = Annotated[float, Meta(gt=0)]
+NotNegative = Annotated[float, Meta(ge=0)]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class ProviderSettings(Section, frozen=True):
+    """Unset limits fall back to the provider's own."""
+
+    url: Annotated[str, Meta(pattern=r"^https?://[^/\s]+")] | None = None
+    requests_per_second: Positive | None = None
+    concurrency: Annotated[int, Meta(ge=1, le=64)] | None = None
+    attempts: Annotated[int, Meta(ge=1, le=20)] = 4
+    backoff_seconds: NotNegative = 0.5
+    max_wait_seconds: NotNegative = 60
+    timeout_seconds: Positive = 20
+    seed: int = 0
+
+
+class Routes(Section, frozen=True):
+    equity: str = "yahoo"
+    crypto: str = "binance"
+    fx: str = "yahoo"
+    macro: str = "yahoo"
+    future: str = "yahoo"
+
+    def provider(self, asset_class: AssetClass) -> str:
+        return str(getattr(self, asset_class.lower()))
+
+
+class RefreshSettings(Section, frozen=True):
+    overlap_days: Count = 5
+    intraday_overlap_days: Count = 1
+    action_days: Count = 45
+    intraday_first_days: Count = 60
+
+
+class ClassRules(Section, frozen=True):
+    min_volume: NotNegative = 0
+    stale_after_days: Count | None = None
+
+
+class GateSettings(Section, frozen=True):
+    strict: bool = False
+    rounding: NotNegative = 1e-6
+    large_move: Positive = 0.4
+    split_tolerance: Positive = 0.25
+    settle_minutes: NotNegative = 30
+    alert_after: Count = 3
+    equity: ClassRules = field(default_factory=ClassRules)
+    crypto: ClassRules = field(default_factory=ClassRules)
+    fx: ClassRules = field(default_factory=ClassRules)
+    macro: ClassRules = field(default_factory=ClassRules)
+    future: ClassRules = field(default_factory=ClassRules)
+
+    def rules(self, asset_class: AssetClass) -> ClassRules:
+        rules: ClassRules = getattr(self, asset_class.lower())
+        return rules
+
+
+class FeatureHistory(Section, frozen=True):
+    """Days of stored features, counted back from each instrument's newest bar."""
+
+    daily: Count | Literal["all"] = 730
+    intraday: Count | Literal["all"] = 30
+
+
+class Settings(Section, frozen=True):
+    providers: dict[str, ProviderSettings] = {}
+    routes: Routes = field(default_factory=Routes)
+    refresh: RefreshSettings = field(default_factory=RefreshSettings)
+    gate: GateSettings = field(default_factory=GateSettings)
+    feature_history: FeatureHistory = field(default_factory=FeatureHistory)
+    # None means the default set, and an empty table means none.
+    features: dict[str, str] | None = None
+    scans: dict[str, str] | None = None
+
+    def provider(self, name: str) -> ProviderSettings:
+        return self.providers.get(name, ProviderSettings())
+
+
+def load_settings(folder: Path) -> Settings:
+    path = folder / FILE_NAME
+    if not path.exists():
+        return Settings()
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _refuse_unknown_keys(document, Settings, path, "")
+        return msgspec.convert(document, Settings)
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        raise UsageError(f"{path}: {str(error).replace('`$.', '`')}. Correct it and run again.") from None
+
+
+def _refuse_unknown_keys(table: Any, kind: Any, path: Path, prefix: str) -> None:
+    """msgspec refuses these too, but cannot name the nearest key."""
+    if not isinstance(table, dict):
+        return
+    if get_origin(kind) is dict:
+        expected = dict.fromkeys(table, get_args(kind)[1])
+    elif isinstance(kind, type) and issubclass(kind, Section):
+        expected = {entry.name: entry.type for entry in msgspec.structs.fields(kind)}
+    else:
+        return
+    for key, value in table.items():
+        if key not in expected:
+            hint = suggest(key, expected) or f" The keys there are {', '.join(expected)}."
+            raise UsageError(f"{path}: unknown key {prefix + key!r}.{hint}")
+        _refuse_unknown_keys(value, expected[key], path, f"{prefix}{key}.")

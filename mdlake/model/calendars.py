@@ -1,0 +1,98 @@
+"""When each market trades."""
+
+import threading
+from datetime import date, datetime, time
+from functools import cache
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from mdlake.model.markets import Market
+from mdlake.model.schemas import INSTANT
+
+FIRST_DAY = date(1870, 1, 1)
+LAST_DAY = date(2069, 12, 31)
+_HOLIDAYS_FROM = date(1970, 1, 1)
+_HOLIDAYS_TO = date(2049, 12, 31)
+_WEEKS = {"24/7": 7, "24/5": 5}
+_building = threading.Lock()
+
+
+def days(market: Market) -> pl.DataFrame:
+    """One row for every day from FIRST_DAY to LAST_DAY.
+
+    `trading` says whether the market has a session, and `known` whether its holidays are known for
+    that day; where they are not, every weekday trades. `open` and `close` are UTC instants, and span
+    the whole local day when there are no hours to go by.
+    """
+    with _building:
+        return _days(market)
+
+
+def sessions(market: Market, first: date, last: date) -> pl.DataFrame:
+    """The trading days from `first` to `last`, as rows of `days`."""
+    return days(market).filter("trading", pl.col("date").is_between(first, last))
+
+
+def local_date(market: Market, instant: datetime) -> date:
+    return instant.astimezone(ZoneInfo(market.zone)).date()
+
+
+def day_start(market: Market, day: date) -> datetime:
+    return datetime.combine(day, time(), ZoneInfo(market.zone))
+
+
+def week_ending(market: Market, day: pl.Expr) -> pl.Expr:
+    """The date of the weekly bar that holds `day`: its Friday, or its Sunday where weekends trade.
+
+    Dating a week by its end means that no join on `date` can see a close before it happened.
+    """
+    if market.calendar == "24/7":
+        return day + pl.duration(days=7 - day.dt.weekday())
+    return day + pl.duration(days=5 - day.dt.weekday() % 7)
+
+
+@cache
+def _days(market: Market) -> pl.DataFrame:
+    day = pl.col("date")
+    weekdays = pl.DataFrame({"date": pl.date_range(FIRST_DAY, LAST_DAY, eager=True)}).with_columns(
+        trading=day.dt.weekday() <= _WEEKS.get(market.calendar, 5),
+        known=pl.lit(market.calendar in _WEEKS),
+        open=_midnight(day, market.zone),
+        close=_midnight(day + pl.duration(days=1), market.zone),
+    )
+    if market.calendar in _WEEKS:
+        return weekdays
+    schedule = _schedule(market.calendar)
+    known = day.is_between(schedule["date"].first(), schedule["date"].last())
+    listed = day.is_in(schedule["date"].implode())
+    with_holidays = weekdays.with_columns(
+        known=known, trading=pl.when(known).then(listed).otherwise("trading")
+    )
+    return with_holidays if market.round_the_clock else with_holidays.update(schedule, on="date")
+
+
+def _midnight(day: pl.Expr, zone: str) -> pl.Expr:
+    # Some zones move their clocks at midnight, so that the day starts later.
+    at = [
+        (day.cast(pl.Datetime("us")) + pl.duration(hours=hour)).dt.replace_time_zone(
+            zone, ambiguous="earliest", non_existent="null"
+        )
+        for hour in (0, 1, 2)
+    ]
+    return pl.coalesce(at).dt.convert_time_zone("UTC")
+
+
+def _schedule(name: str) -> pl.DataFrame:
+    from exchange_calendars.calendar_utils import _default_calendar_factories
+
+    # The public lookup builds a whole calendar just to tell its bounds.
+    factory = _default_calendar_factories[name]
+    earliest, latest = factory.bound_min(), factory.bound_max()
+    schedule = factory(
+        start=max(_HOLIDAYS_FROM, earliest.date()) if earliest else _HOLIDAYS_FROM,
+        end=min(_HOLIDAYS_TO, latest.date()) if latest else _HOLIDAYS_TO,
+    ).schedule
+    return pl.DataFrame(
+        {"date": schedule.index.values, "open": schedule["open"].values, "close": schedule["close"].values}
+    ).cast({"date": pl.Date, "open": INSTANT, "close": INSTANT})

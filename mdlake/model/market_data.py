@@ -1,0 +1,21 @@
+"""One bar as a Python value. Bulk paths move frames instead."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from mdlake.model.terms import AssetClass
+
+
+@dataclass(frozen=True, slots=True)
+class MarketData:
+    """One bar. `timestamp` is its opening instant, or for a daily bar any time on its trading date."""
+
+    ticker: str
+    timestamp: datetime
+    open: float
+    high: float
+    low: float
+    close: float
+    volume: float | None
+    asset_class: AssetClass | str
+    source: str

@@ -1,0 +1,25 @@
+"""Column names and types that frames share on their way from a source to the store."""
+
+import polars as pl
+
+from mdlake.model.timeframes import Timeframe
+
+Columns = dict[str, pl.DataType]
+
+ID = "instrument_id"
+PRICES = ["open", "high", "low", "close"]
+OHLCV = [*PRICES, "volume"]
+INSTANT = pl.Datetime("us", "UTC")
+
+ACTIONS: Columns = {"date": pl.Date(), "kind": pl.String(), "value": pl.Float64()}
+
+
+def time_schema(timeframe: Timeframe) -> Columns:
+    """`date` is the exchange's trading date and `ts` the opening instant of an intraday bar."""
+    return {"date": pl.Date(), "ts": INSTANT} if timeframe.intraday else {"date": pl.Date()}
+
+
+def bar_schema(timeframe: Timeframe) -> Columns:
+    """Bars as a provider hands them over: `ts` alone if intraday, else `date`."""
+    key = timeframe.key
+    return {key: time_schema(timeframe)[key], **dict.fromkeys(OHLCV, pl.Float64())}

@@ -1,0 +1,49 @@
+"""Small closed sets of names."""
+
+from enum import IntEnum, StrEnum
+
+from mdlake.model.errors import UsageError
+
+
+class AssetClass(StrEnum):
+    EQUITY = "EQUITY"
+    CRYPTO = "CRYPTO"
+    FX = "FX"
+    MACRO = "MACRO"
+    FUTURE = "FUTURE"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "AssetClass":
+        if (name := str(value).upper()) in cls.__members__:
+            return cls[name]
+        raise UsageError(f"There is no asset class {value!r}. Use one of {', '.join(cls)}.")
+
+
+class Basis(StrEnum):
+    """What a source has already done to its prices."""
+
+    TRADED = "traded"
+    SPLITS = "splits"
+    TOTAL = "total"
+    UNKNOWN = "unknown"
+
+    @classmethod
+    def _missing_(cls, value: object) -> None:
+        raise UsageError(f"There is no price basis {value!r}. Use one of {', '.join(cls)}.")
+
+
+class ActionKind(StrEnum):
+    SPLIT = "split"  # new shares per old
+    DIVIDEND = "dividend"  # cash per share, as traded on the ex-date
+    FACTOR = "factor"  # multiplies earlier prices and leaves volume alone
+
+
+class Rank(IntEnum):
+    """Which source wins a bar: the lowest. Ranks are stored, so the numbers are part of the format."""
+
+    FIX = 0
+    TRADED_IMPORT = 1
+    PROVIDER = 2
+    FALLBACK = 3
+    OTHER_IMPORT = 4
+    TICKS = 5

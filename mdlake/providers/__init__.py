@@ -1,0 +1,1 @@
+"""Where bars come from. A source's spellings, conventions and exceptions stop here."""

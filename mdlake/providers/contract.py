@@ -1,0 +1,94 @@
+"""What every provider takes and gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from enum import StrEnum
+from typing import ClassVar
+
+import polars as pl
+
+from mdlake.config import ProviderSettings
+from mdlake.model.errors import MdlakeError
+from mdlake.model.listing import Listing
+from mdlake.model.schemas import ACTIONS
+from mdlake.model.terms import AssetClass
+from mdlake.model.timeframes import Timeframe
+
+
+@dataclass(frozen=True)
+class Request:
+    """Bars of one instrument that open from `start` up to, but not at, `end`.
+
+    A daily bar counts as opening at midnight in its market's zone.
+    """
+
+    listing: Listing
+    provider_symbol: str
+    timeframe: Timeframe
+    start: datetime | None  # None asks for all history
+    end: datetime
+    now: datetime
+    actions_from: date | None = None  # to re-read actions from before `start`
+
+
+@dataclass(frozen=True)
+class Page:
+    """One answer. Bars are as traded and in `bar_schema`; bad and unfinished ones are left for the gate."""
+
+    bars: pl.DataFrame
+    actions: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=ACTIONS))
+    action_dates: tuple[date, date] | None = None  # the days for which `actions` is complete
+    next_start: datetime | None = None  # where the next page begins; None on the last
+    currency: str | None = None
+    name: str | None = None
+
+
+class Cause(StrEnum):
+    """Why a request failed."""
+
+    TIMEOUT = "timeout"
+    RATE_LIMITED = "rate limited"
+    UNAVAILABLE = "unavailable"  # no connection, or a server error
+    REFUSED = "refused"  # a ban, a region block or a missing key
+    UNKNOWN_SYMBOL = "unknown symbol"
+    TOO_OLD = "too old"
+    UNSUPPORTED = "unsupported"
+    BAD_REPLY = "bad reply"
+
+    @property
+    def transient(self) -> bool:
+        return self in (Cause.TIMEOUT, Cause.RATE_LIMITED, Cause.UNAVAILABLE)
+
+
+class ProviderError(MdlakeError):
+    def __init__(self, cause: Cause, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.retry_after = retry_after
+
+
+class Provider(ABC):
+    """A source of bars. It writes no files and never retries; `fetch` is called from several threads."""
+
+    name: ClassVar[str]
+    asset_classes: ClassVar[frozenset[AssetClass]]
+    depth: ClassVar[Mapping[Timeframe, timedelta | None]]  # what it serves and how far back; None is all
+    requests_per_second: ClassVar[float]
+    concurrency: ClassVar[int]
+
+    def __init__(self, settings: ProviderSettings) -> None:
+        self.settings = settings
+
+    @classmethod
+    @abstractmethod
+    def spell(cls, listing: Listing) -> str | None:
+        """This provider's symbol for a listing, or None if it has none."""
+
+    @abstractmethod
+    def fetch(self, request: Request) -> Page:
+        """The first page of a request. Raises only `ProviderError`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections."""

@@ -1,0 +1,30 @@
+"""What a file or a user's frame hands to the lake."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import polars as pl
+
+from mdlake.model.markets import Market
+from mdlake.model.terms import AssetClass, Basis
+from mdlake.model.timeframes import Timeframe
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Bars and actions under the symbols that the user wrote, in any order.
+
+    `bars` has `symbol`, the five OHLCV doubles, and `date` or, if intraday, `ts`: the opening instant,
+    or the exchange's wall clock if it has no zone. `actions` has `symbol, date, kind, value`, and is
+    complete for `action_kinds` over each symbol's dates.
+    """
+
+    bars: pl.DataFrame
+    timeframe: Timeframe
+    source: str
+    basis: Basis
+    actions: pl.DataFrame | None = None
+    action_kinds: frozenset[str] = frozenset()
+    adjusted_to: date | None = None  # the last day of the whole file, if these rows are a part of it
+    market: Market | None = None
+    asset_class: AssetClass | None = None
