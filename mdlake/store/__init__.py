@@ -1,0 +1,1 @@
+"""Parquet tables with all-or-nothing commits, and the DuckDB views over them."""

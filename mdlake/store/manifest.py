@@ -1,0 +1,92 @@
+"""The manifest lists the files of every table. Replacing it is the commit."""
+
+import os
+from datetime import date
+from pathlib import Path
+
+import msgspec
+
+from mdlake.model.errors import StoreError
+from mdlake.store.periods import Cuts
+
+FORMAT = 1
+
+# Relative to the lake.
+HIDDEN = ".store"
+DATA = f"{HIDDEN}/data"
+MANIFEST = f"{HIDDEN}/manifest.json"
+
+
+class Part(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One immutable Parquet file, with the range of its leading key and of its dates."""
+
+    file: str
+    number: int  # names it in the visible tree
+    rows: int
+    low: int = 0
+    high: int = 0
+    period: str | None = None
+    first: date | None = None
+    last: date | None = None
+
+
+class TableFiles(msgspec.Struct, frozen=True, omit_defaults=True):
+    parts: tuple[Part, ...] = ()  # by period, then by leading key
+    cuts: Cuts | None = None
+    note: str | None = None  # the writer's word on the whole table, such as which features it holds
+
+
+class Manifest(msgspec.Struct):
+    format: int
+    lake_id: str
+    commit: int = 0
+    serials: dict[str, int] = {}
+    tables: dict[str, TableFiles] = {}
+
+    def files(self) -> set[str]:
+        return {part.file for table in self.tables.values() for part in table.parts}
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+def read_manifest(root: Path) -> Manifest:
+    try:
+        text = (root / MANIFEST).read_bytes()
+        version = msgspec.json.decode(text, type=_Version).format
+        if version > FORMAT:
+            raise StoreError(
+                f"The lake at {root} has format {version}, from a newer mdlake; this one reads format "
+                f"{FORMAT}. Upgrade mdlake to open it. Nothing was changed."
+            )
+        return msgspec.json.decode(text, type=Manifest)
+    except (OSError, msgspec.DecodeError) as error:
+        raise StoreError(
+            f"Cannot read the lake's manifest {root / MANIFEST}: {error}. Restore it from a backup."
+        ) from error
+
+
+def write_manifest(root: Path, manifest: Manifest) -> None:
+    _sync_folder(root / DATA)
+    replace_file(root / MANIFEST, msgspec.json.encode(manifest))
+    _sync_folder(root / HIDDEN)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Readers see the old content or the new. Only the holder of the write lock may call this."""
+    draft = path.with_name(f".{path.name}.draft")
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,82 @@
+"""One commit of the lake, for reading. It takes no lock, and no later commit disturbs it."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from datetime import date
+from pathlib import Path
+
+import polars as pl
+
+from mdlake.store.manifest import DATA, Manifest, Part
+from mdlake.store.tables import Table
+
+
+class Snapshot:
+    def __init__(self, root: Path, manifest: Manifest) -> None:
+        self.root = root
+        self.manifest = manifest
+
+    def scan(
+        self,
+        table: Table,
+        ids: Iterable[int] | None = None,
+        start: date | None = None,
+        end: date | None = None,
+    ) -> pl.LazyFrame:
+        """Rows whose leading key is in `ids`, dated from `start` to `end`.
+
+        One instrument's rows come in time order, but other instruments' may lie between them.
+        """
+        wanted = None if ids is None else sorted(set(ids))
+        parts = [part for part in self.parts(table) if may_hold(part, wanted, start, end)]
+        if not parts:
+            return self._scan(self.parts(table)[:1]).clear() if table.open_ended else table.empty().lazy()
+        rows = self._scan(parts)
+        if wanted is not None:
+            # A range lets row groups be skipped by their statistics.
+            lead = pl.col(table.key[0])
+            rows = rows.filter(lead.is_between(wanted[0], wanted[-1]))
+            if wanted[-1] - wanted[0] >= len(wanted):
+                rows = rows.filter(lead.is_in(wanted))
+        if start is not None:
+            rows = rows.filter(pl.col("date") >= start)
+        return rows if end is None else rows.filter(pl.col("date") <= end)
+
+    def read(
+        self,
+        table: Table,
+        ids: Iterable[int] | None = None,
+        start: date | None = None,
+        end: date | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> pl.DataFrame:
+        """The same rows as `scan`, in key order. `columns` must include the leading key."""
+        rows = self.scan(table, ids, start, end)
+        found = (rows.select(columns) if columns else rows).collect()
+        lead = table.key[0]
+        return found if found[lead].is_sorted() else found.sort(lead, maintain_order=True)
+
+    def parts(self, table: Table) -> tuple[Part, ...]:
+        return self.manifest.tables[table.folder].parts
+
+    def note(self, table: Table) -> str | None:
+        return self.manifest.tables[table.folder].note
+
+    def path(self, part: Part) -> Path:
+        return self.root / DATA / part.file
+
+    def _scan(self, parts: Sequence[Part]) -> pl.LazyFrame:
+        # The lake's own path may hold glob characters, or folders that look like partitions.
+        return pl.scan_parquet([self.path(part) for part in parts], glob=False, hive_partitioning=False)
+
+
+def may_hold(part: Part, ids: Sequence[int] | None, start: date | None, end: date | None) -> bool:
+    """Whether a file's ranges meet the sorted `ids` and the dates."""
+    if not part.rows:
+        return False
+    if (start and part.last and part.last < start) or (end and part.first and part.first > end):
+        return False
+    if ids is None:
+        return True
+    at = bisect_left(ids, part.low)
+    return at < len(ids) and ids[at] <= part.high

@@ -1,0 +1,132 @@
+"""A lake's folder: making it, opening it and committing to it."""
+
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import polars as pl
+from filelock import FileLock, Timeout
+
+from mdlake.events import Bus, Notice
+from mdlake.model.errors import StoreError, UsageError
+from mdlake.store import tables, tree
+from mdlake.store.manifest import DATA, FORMAT, HIDDEN, MANIFEST, Manifest, read_manifest, write_manifest
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.transaction import Transaction
+
+_GRACE_SECONDS = 24 * 3600
+_SILENT_WAIT_SECONDS = 1
+
+
+def is_lake(root: Path) -> bool:
+    """True for a lake that has lost its manifest too, so that nothing starts afresh over its data."""
+    return (root / MANIFEST).exists() or (root / tables.INSTRUMENTS.folder / "part-0.parquet").exists()
+
+
+class Store:
+    def __init__(self, root: Path, bus: Bus) -> None:
+        self.root = root
+        self.bus = bus
+
+    @classmethod
+    def open(cls, root: Path, bus: Bus) -> "Store":
+        if not is_lake(root):
+            state = "is not a lake" if root.exists() else "does not exist"
+            raise UsageError(
+                f"{root} {state}. Make a lake there with `mdlake init`, or name another with --lake."
+            )
+        store = cls(root, bus)
+        if not tree.is_current(root, read_manifest(root)):
+            # A writer that holds the lock mends the tree itself, and a read-only lake still opens.
+            with suppress(OSError), store._lock().acquire(blocking=False):
+                tree.relink(root, read_manifest(root))
+        return store
+
+    @contextmanager
+    def creation(self) -> Iterator[Transaction]:
+        """The first transaction of a new lake."""
+        with self._writing():
+            (self.root / DATA).mkdir(parents=True, exist_ok=True)
+            if is_lake(self.root):
+                raise UsageError(f"{self.root} is already a lake. Add to it with `mdlake add`.")
+            with self._committing(Manifest(FORMAT, uuid.uuid4().hex)) as transaction:
+                for table in tables.ALL:
+                    transaction.reset(table, table.empty())
+                yield transaction
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.root, read_manifest(self.root))
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """Holds the write lock, and commits if the block ends without an error."""
+        with self._writing(), self._committing(read_manifest(self.root)) as transaction:
+            yield transaction
+
+    def sweep(self) -> None:
+        """Delete the files that no commit of the last day has listed."""
+        with self._writing():
+            listed, deadline = read_manifest(self.root).files(), time.time() - _GRACE_SECONDS
+            for path in (self.root / DATA).iterdir():
+                if path.name not in listed and path.stat().st_mtime < deadline:
+                    with suppress(PermissionError):  # Windows keeps a file that a reader has open
+                        path.unlink()
+
+    def _lock(self) -> FileLock:
+        return FileLock(self.root / HIDDEN / "write.lock")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        lock = self._lock()
+        try:
+            try:
+                lock.acquire(timeout=_SILENT_WAIT_SECONDS)
+            except Timeout:
+                self.bus.publish(Notice("Waiting for another process to finish writing to this lake."))
+                lock.acquire()
+            yield
+        except OSError as error:
+            raise self._write_failure(error) from error
+        except pl.exceptions.ComputeError as error:
+            if "os error" not in str(error):  # how Polars reports some failed writes
+                raise
+            raise self._write_failure(error) from error
+        finally:
+            lock.release()
+
+    def _write_failure(self, error: Exception) -> StoreError:
+        return StoreError(
+            f"Cannot write to the lake at {self.root}: {getattr(error, 'strerror', None) or error}. "
+            "It is whole, at its last commit. Free some disk space or check the folder, then run again."
+        )
+
+    @contextmanager
+    def _committing(self, base: Manifest) -> Iterator[Transaction]:
+        transaction, folder = Transaction(self.root, base), self.root / DATA
+        manifest = transaction.manifest
+        try:
+            yield transaction
+            if manifest != base:
+                manifest.commit += 1
+                # Readers of older commits get a day's grace, counted from now.
+                for name in base.files() - manifest.files():
+                    os.utime(folder / name)
+                write_manifest(self.root, manifest)
+        finally:
+            # An interrupt can land on either side of the commit, so ask the disk which it was.
+            committed = read_manifest(self.root) if (self.root / MANIFEST).exists() else base
+            for name in transaction.written - committed.files():
+                (folder / name).unlink(missing_ok=True)
+            if committed.commit:
+                self._show(committed)
+
+    def _show(self, manifest: Manifest) -> None:
+        try:
+            tree.relink(self.root, manifest)
+        except OSError as error:
+            self.bus.publish(
+                Notice(f"views.sql shows older data until the next mdlake command can relink it: {error}")
+            )

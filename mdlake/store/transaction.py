@@ -1,0 +1,169 @@
+"""Changes to any tables that become visible together or not at all."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from datetime import date
+from itertools import count
+from pathlib import Path
+from typing import cast
+
+import polars as pl
+from msgspec.structs import replace
+
+from mdlake.model.frames import in_order, slices
+from mdlake.model.schemas import ID
+from mdlake.store import periods
+from mdlake.store.manifest import DATA, Manifest, Part, TableFiles
+from mdlake.store.snapshot import Snapshot, may_hold
+from mdlake.store.tables import Table
+
+_ROW_GROUP = 32_768
+
+Survivors = Callable[[pl.DataFrame], pl.DataFrame]
+
+
+class Transaction(Snapshot):
+    """Reads see this transaction's own writes. Get one from `Store.transaction`."""
+
+    def __init__(self, root: Path, base: Manifest) -> None:
+        super().__init__(root, replace(base, serials=dict(base.serials), tables=dict(base.tables)))
+        self.written: set[str] = set()
+
+    def serial(self, name: str, wanted: int = 1) -> int:
+        """The first of `wanted` numbers that this lake has never given out for `name`."""
+        used = self.manifest.serials.get(name, 0)
+        self.manifest.serials[name] = used + wanted
+        return used + 1
+
+    def append(self, table: Table, rows: pl.DataFrame) -> None:
+        """Add rows whose keys are new."""
+        self._write(table, rows, set(), lambda stored: stored)
+
+    def put(self, table: Table, rows: pl.DataFrame) -> None:
+        """Add rows, replacing any with the same key."""
+        self.swap(table, table.conform(rows).select(table.key), rows)
+
+    def delete(self, table: Table, keys: pl.DataFrame) -> None:
+        self.swap(table, keys, self.scan(table, []).collect())
+
+    def swap(self, table: Table, keys: pl.DataFrame, rows: pl.DataFrame) -> None:
+        """Drop the rows that match `keys` on all its columns, the leading key among them, and add `rows`."""
+        keys = keys.cast({name: table.columns[name] for name in keys.columns})
+        dates = keys.get_column("date", default=pl.Series(dtype=pl.Date))
+        stale = self._holding(table, keys[table.key[0]], cast(date, dates.min()), cast(date, dates.max()))
+        self._write(
+            table, rows, stale, lambda stored: stored.join(keys, keys.columns, "anti", nulls_equal=True)
+        )
+
+    def replace_tails(self, table: Table, spans: pl.DataFrame, rows: pl.DataFrame) -> None:
+        """Keep each listed instrument's rows from `keep_from` until before `since` only, and add `rows`.
+
+        `spans` has `instrument_id`, `since` and `keep_from`, which may be null.
+        """
+        stale = {
+            part
+            for part in self._holding(table, spans[ID], None, None)
+            if not spans.filter(
+                pl.col(ID).is_between(part.low, part.high),
+                (pl.col("since") <= part.last) | (pl.col("keep_from") > part.first),
+            ).is_empty()
+        }
+        outside = (pl.col("date") >= pl.col("_since")) | (pl.col("date") < pl.col("_keep_from"))
+        limits = spans.select(ID, _since="since", _keep_from="keep_from")
+
+        def survivors(stored: pl.DataFrame) -> pl.DataFrame:
+            joined = stored.select(ID, "date").join(limits, ID, "left", maintain_order="left")
+            return stored.filter(joined.select(~outside.fill_null(False)).to_series())
+
+        self._write(table, rows, stale, survivors)
+
+    def reset(self, table: Table, rows: pl.DataFrame, note: str | None = None) -> None:
+        """Make `rows` the whole table. This is how an open-ended table changes its columns."""
+        self.manifest.tables[table.folder] = TableFiles(note=note)
+        self._write(table, rows, set(), lambda stored: stored)
+
+    def _holding(self, table: Table, ids: pl.Series, start: date | None, end: date | None) -> set[Part]:
+        wanted = ids.unique().sort().to_list()
+        return {part for part in self.parts(table) if may_hold(part, wanted, start, end)}
+
+    def _write(self, table: Table, rows: pl.DataFrame, stale: set[Part], survivors: Survivors) -> None:
+        """Add `rows`, and keep only the `survivors` of each `stale` file."""
+        files = self.manifest.tables[table.folder]
+        if rows.is_empty() and not stale and files.parts:
+            return
+        rows, cuts = table.conform(rows), files.cuts
+        by_period: dict[str | None, list[Part]] = {}
+        for part in files.parts:
+            if part.rows:
+                by_period.setdefault(part.period, []).append(part)
+
+        incoming: dict[str | None, pl.DataFrame] = {}
+        if not table.periods:
+            incoming[None] = in_order(rows, table.key)
+        elif not rows.is_empty():
+            cuts = periods.advance(cuts, table.periods, cast(date, rows["date"].max()))
+            if cuts != files.cuts:
+                ageing = [survivors(self._load(part)) for part in by_period.pop(periods.RECENT, [])]
+                rows = pl.concat([*ageing, rows])
+            incoming.update(periods.split(in_order(rows, table.key), cuts, table.periods))
+
+        for period in incoming.keys() | {part.period for part in stale}:
+            old, new = by_period.get(period, []), incoming.get(period, rows.clear())
+            by_period[period] = list(self._rewrite(table, period, old, new, stale, survivors))
+        in_time = sorted(filter(None, by_period.values()), key=lambda parts: parts[0].first or date.min)
+        parts = [part for period_parts in in_time for part in period_parts]
+        # DuckDB cannot read a table that has no file.
+        parts = parts or [self._save(table, periods.RECENT if table.periods else None, 0, rows.clear())]
+        self.manifest.tables[table.folder] = TableFiles(tuple(parts), cuts, files.note)
+
+    def _rewrite(
+        self,
+        table: Table,
+        period: str | None,
+        parts: list[Part],
+        rows: pl.DataFrame,
+        stale: set[Part],
+        survivors: Survivors,
+    ) -> Iterator[Part]:
+        """One period's files after the write, in key order."""
+        lead = table.key[0]
+        numbers = count(max((part.number for part in parts), default=-1) + 1)
+
+        def save(content: pl.DataFrame, first_number: int | None = None) -> Iterator[Part]:
+            for index, piece in enumerate(slices(content, lead, table.part_rows)):
+                number = first_number if index == 0 and first_number is not None else next(numbers)
+                yield self._save(table, period, number, piece)
+
+        if not parts:
+            yield from save(rows)
+        edges = [0, *(int(rows[lead].search_sorted(part.low, "left")) for part in parts[1:]), rows.height]
+        for part, start, end in zip(parts, edges, edges[1:], strict=False):
+            new = rows[start:end]
+            # Loading instrument after instrument must not rewrite a large file each time.
+            beyond = new.is_empty() or (new[lead][0] > part.high and part.rows >= table.part_rows // 8)
+            if part not in stale and beyond:
+                yield part
+                yield from save(new)
+                continue
+            kept = survivors(self._load(part)) if part in stale else self._load(part)
+            if new.is_empty() and kept.height == part.rows:
+                yield part
+            else:
+                yield from save(in_order(pl.concat([kept, new]), table.key), part.number)
+
+    def _load(self, part: Part) -> pl.DataFrame:
+        return self._scan([part]).collect()
+
+    def _save(self, table: Table, period: str | None, number: int, rows: pl.DataFrame) -> Part:
+        name = f"{table.name}-{uuid.uuid4().hex[:16]}.parquet"
+        self.written.add(name)
+        with (self.root / DATA / name).open("xb") as file:
+            rows.write_parquet(file, compression="lz4", row_group_size=_ROW_GROUP)
+            file.flush()
+            os.fsync(file.fileno())
+        if rows.is_empty():
+            return Part(name, number, 0, period=period)
+        lead = rows[table.key[0]]
+        dates = (rows["date"].min(), rows["date"].max()) if table.periods else (None, None)
+        return Part(name, number, rows.height, lead[0], lead[-1], period, *cast(tuple[date, date], dates))

@@ -1,0 +1,85 @@
+"""The visible hive tree and `views.sql`: the newest commit under fixed names, for outside readers."""
+
+import os
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from mdlake.store import periods
+from mdlake.store.manifest import DATA, HIDDEN, Manifest, replace_file
+from mdlake.store.views import shell_script
+
+VIEWS = "views.sql"
+_RECORD = f"{HIDDEN}/tree.json"
+
+
+class _Record(msgspec.Struct):
+    """Which data file each visible name stood for when the tree was last whole."""
+
+    links: dict[str, str] = {}
+
+
+def is_current(root: Path, manifest: Manifest) -> bool:
+    wanted = _links(manifest)
+    return _linked(root, manifest) == wanted and _read(root / VIEWS) == shell_script(root).encode()
+
+
+def relink(root: Path, manifest: Manifest) -> None:
+    """Bring the tree to `manifest`. The caller holds the write lock."""
+    wanted, linked = _links(manifest), _linked(root, manifest)
+    # Rows only ever move out of a recent period or into a new file, so in this order none shows twice.
+    changed = sorted(
+        (name for name in wanted if linked.get(name) != wanted[name]),
+        key=lambda name: (name not in linked, f"period={periods.RECENT}" not in name),
+    )
+    for name in linked.keys() - wanted.keys():
+        (root / name).unlink()
+    for name in changed:
+        _link(root / DATA / wanted[name], root / name, draft=root / HIDDEN / "link.draft")
+    if linked != wanted:
+        replace_file(root / _RECORD, msgspec.json.encode(_Record(wanted)))
+    script = shell_script(root).encode()
+    if _read(root / VIEWS) != script:
+        replace_file(root / VIEWS, script)
+
+
+def _links(manifest: Manifest) -> dict[str, str]:
+    return {
+        f"{folder}/{f'period={part.period}/' if part.period else ''}part-{part.number}.parquet": part.file
+        for folder, table in manifest.tables.items()
+        for part in table.parts
+    }
+
+
+def _linked(root: Path, manifest: Manifest) -> dict[str, str | None]:
+    """The visible files that exist, and the data file that each is known to be."""
+    try:
+        known = msgspec.json.decode(_read(root / _RECORD), type=_Record).links
+    except msgspec.DecodeError:
+        known = {}
+    names = (
+        f"{Path(folder).relative_to(root).as_posix()}/{file}"
+        for table in manifest.tables
+        for folder, _, files in os.walk(root / table)
+        for file in files
+        if file.startswith("part-") and file.endswith(".parquet")
+    )
+    return {name: known.get(name) for name in names}
+
+
+def _link(source: Path, target: Path, draft: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft.unlink(missing_ok=True)
+    try:
+        draft.hardlink_to(source)
+    except OSError:  # exFAT and some network drives have no hard links
+        shutil.copyfile(source, draft)
+    draft.replace(target)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""

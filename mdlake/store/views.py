@@ -1,0 +1,83 @@
+"""The DuckDB views. One definition serves the stock shell and queries on a snapshot."""
+
+import glob
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from string import Template
+
+import polars as pl
+
+from mdlake.model.errors import UsageError
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables import Table
+
+_HEADER = "-- Written by mdlake, which overwrites any change. Use it with: duckdb -init views.sql\n\n"
+_LISTS_VIEWS = {"show", "information_schema", "duckdb_views", "duckdb_columns", "sqlite_master"}
+
+
+@cache
+def shell_script(root: Path) -> str:
+    """Views over the visible tree, so that a shell left open sees each new commit."""
+
+    def pattern(table: Table) -> str:
+        files = "period=*/part-*.parquet" if table.periods else "part-*.parquet"
+        return _literal(f"{glob.escape(root.as_posix())}/{table.folder}/{files}")
+
+    return _HEADER + "\n".join(_statement(name, pattern) for name in _views())
+
+
+def query(snapshot: Snapshot, sql: str) -> pl.DataFrame:
+    """Run the user's SQL on one commit."""
+    import duckdb
+
+    def files(table: Table) -> str:
+        paths = (glob.escape(snapshot.path(part).as_posix()) for part in snapshot.parts(table))
+        return f"[{', '.join(map(_literal, paths))}]"
+
+    def run(views: set[str]) -> pl.DataFrame:
+        with duckdb.connect() as connection:
+            connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+            for name in views:
+                connection.execute(_statement(name, files))
+            result = connection.sql(sql)
+            return pl.DataFrame(None if result is None else result.pl())
+
+    # Each view costs a few milliseconds to bind, so make only those that the query names.
+    words = set(re.findall(r"\w+", sql.lower()))
+    named = words & _views().keys()
+    try:
+        return run(named if named and not words & _LISTS_VIEWS else set(_views()))
+    except duckdb.Error as error:
+        raise UsageError(f"{error}\n`mdlake sql 'show tables'` lists the views.") from None
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _statement(name: str, files: Callable[[Table], str]) -> str:
+    body, timeframe = _views()[name]
+    named = set(body.get_identifiers())
+    sources = {
+        table.name: f"(from read_parquet({files(table)}, hive_partitioning = false))"
+        for table in tables.ALL
+        if table.name in named and table.timeframe in (None, timeframe)
+    }
+    time = ", ".join(timeframe.time_columns) if timeframe else ""
+    return f"create or replace view {name} as\n{body.substitute(sources, time=time, timeframe=timeframe)};\n"
+
+
+@cache
+def _views() -> dict[str, tuple[Template, Timeframe | None]]:
+    """Each view's query by name. In the SQL files, a `-- view: NAME` line opens a view."""
+    views: dict[str, tuple[Template, Timeframe | None]] = {}
+    for file, timeframes in (("timeframe.sql", list(Timeframe)), ("lake.sql", [None])):
+        text = (Path(__file__).parent / "sql" / file).read_text(encoding="utf-8")
+        for section in text.split("-- view: ")[1:]:
+            name, body = section.strip().split("\n", 1)
+            views |= {f"{name}_{each}" if each else name: (Template(body), each) for each in timeframes}
+    return views
