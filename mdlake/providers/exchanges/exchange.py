@@ -1,0 +1,173 @@
+"""What all exchanges share: one ccxt client, the list of pairs, and candles as frames."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from http.cookiejar import DefaultCookiePolicy
+from threading import Lock
+from typing import Any, ClassVar
+
+import polars as pl
+
+from mdlake.config import ProviderSettings
+from mdlake.model.errors import suggest
+from mdlake.model.listing import Listing
+from mdlake.model.schemas import INSTANT, OHLCV, bar_schema
+from mdlake.model.terms import AssetClass
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
+from mdlake.providers.exchanges import spelling
+from mdlake.providers.exchanges.client import make_client
+from mdlake.providers.exchanges.failures import failure, from_exception, from_status
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MILLISECOND = timedelta(milliseconds=1)
+BEFORE_ANY_VENUE = datetime(2013, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Candles of one pair that open in [start, end). Times are in epoch milliseconds."""
+
+    pair: str  # the venue's own id
+    timeframe: Timeframe
+    start: int
+    end: int
+    now: int
+
+    @property
+    def step(self) -> int:
+        return self.timeframe.length // MILLISECOND
+
+    def slot(self, time: int) -> int:
+        """The first time on the grid at or after `time`."""
+        return time + -time % self.step
+
+    def cut(self, candles: pl.DataFrame) -> pl.DataFrame:
+        return candles.filter(pl.col("time").is_between(self.start, self.end, closed="left"))
+
+
+class Exchange(Provider):
+    """A spot venue.
+
+    Candles come from ccxt's endpoint methods. Its `fetch_ohlcv` converts row by row, and hides the
+    rows that show a page to be repeated.
+    """
+
+    asset_classes = frozenset({AssetClass.CRYPTO})
+    ccxt_id: ClassVar[str]
+    columns: ClassVar[Sequence[str | None]] = OHLCV  # what follows the time in a row
+    time_unit: ClassVar[int] = 1  # in milliseconds
+    market_query: ClassVar[Mapping[str, str]] = {}
+    error_codes: ClassVar[Mapping[str, Cause]] = {}
+
+    def __init__(self, settings: ProviderSettings) -> None:
+        super().__init__(settings)
+        self._lock = Lock()
+        self._client: Any = None
+        self._markets: dict[str, Any] = {}
+
+    @classmethod
+    def spell(cls, listing: Listing) -> str | None:
+        return spelling.spell(listing)
+
+    def fetch(self, request: Request) -> Page:
+        self._check_depth(request)
+        try:
+            market = self._market(request.provider_symbol)
+            start = max(request.start or BEFORE_ANY_VENUE, BEFORE_ANY_VENUE)
+            span = Span(market["id"], request.timeframe, *map(_epoch, (start, request.end, request.now)))
+            candles, resume = self._page(span) if span.start < span.end else (self._frame([]), span.end)
+        except ProviderError:
+            raise
+        except Exception as error:  # on a malformed reply ccxt's parsers can raise anything
+            raise from_exception(self.name, error, self.error_codes) from error
+        more = span.slot(resume) < min(span.end, span.now)
+        return Page(
+            _bars(candles, request.timeframe),
+            next_start=EPOCH + resume * MILLISECOND if more else None,
+            currency=market["quote"],
+        )
+
+    def close(self) -> None:
+        if self._client is not None:
+            self._client.close()
+
+    @abstractmethod
+    def _page(self, span: Span) -> tuple[pl.DataFrame, int]:
+        """Every candle from the span's start up to some later time, and that time."""
+
+    @abstractmethod
+    def _rows(self, span: Span) -> Any:
+        """One call to the venue: its rows, as it sent them."""
+
+    def _frame(self, rows: Any) -> pl.DataFrame:
+        """Rows as `time` and OHLCV, oldest first."""
+        if not isinstance(rows, list) or not all(isinstance(row, list) for row in rows):
+            raise TypeError("candles are not a list of rows")
+        columns = [
+            pl.Series(name, [row[place] for row in rows], strict=False).cast(pl.Float64)
+            for place, name in enumerate(self.columns, start=1)
+            if name
+        ]
+        times = pl.Series("time", [int(row[0]) * self.time_unit for row in rows], pl.Int64)
+        return pl.DataFrame([times, *columns]).sort("time", maintain_order=True)
+
+    def _repeated(self) -> ProviderError:
+        return failure(self.name, Cause.UNAVAILABLE, "sent candles of another time than was asked for")
+
+    def _check_depth(self, request: Request) -> None:
+        timeframe = request.timeframe
+        if timeframe not in self.depth:
+            message = f"{self.name} has no {timeframe} bars. Use one of {', '.join(self.depth)}."
+            raise ProviderError(Cause.UNSUPPORTED, message)
+        if (depth := self.depth[timeframe]) and request.end <= request.now - depth:
+            problem = f"keeps only its latest {depth // timeframe.length} {timeframe} bars"
+            raise failure(self.name, Cause.TOO_OLD, problem)
+
+    def _market(self, symbol: str) -> Any:
+        with self._lock:
+            self._markets = self._markets or self._load_markets()
+        if symbol in self._markets:
+            return self._markets[symbol]
+        name = spelling.recognise(symbol) or symbol
+        hint = suggest(name, filter(None, map(spelling.recognise, self._markets)))
+        hint = hint or " Check the symbol, or map it to an exchange that lists it."
+        raise ProviderError(Cause.UNKNOWN_SYMBOL, f"{self.name} has no spot pair {name}.{hint}")
+
+    def _load_markets(self) -> dict[str, Any]:
+        self._client = self._client or self._connect()
+        # Not `load_markets`, which also asks for currencies. Of two pairs with one name, the live one wins.
+        markets = self._client.fetch_markets(dict(self.market_query))
+        if not markets:
+            raise failure(self.name, Cause.BAD_REPLY, "listed no pairs")
+        return {market["symbol"]: market for market in sorted(markets, key=lambda m: bool(m["active"]))}
+
+    def _connect(self) -> Any:
+        import ccxt
+
+        client = make_client(getattr(ccxt, self.ccxt_id), self.settings)
+        client.on_rest_response = self._check_status
+        # ccxt empties the cookie jar on each call, which is safe under threads only if it stays empty.
+        client.session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
+        return client
+
+    def _check_status(
+        self, status: int, _reason: str, _url: str, _method: str, headers: Any, body: str, *_request: Any
+    ) -> str:
+        """Runs inside each call. ccxt's exceptions carry no status, and threads share its last headers."""
+        if error := from_status(self.name, status, headers):
+            raise error
+        return body.strip()
+
+
+def _epoch(instant: datetime) -> int:
+    """Rounded up, so that a half-open range holds the same whole milliseconds."""
+    return -((EPOCH - instant) // MILLISECOND)
+
+
+def _bars(candles: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
+    key = timeframe.key
+    opening = (pl.col("time") * 1000).cast(INSTANT).cast(bar_schema(timeframe)[key])
+    return candles.select(opening.alias(key), *OHLCV)
