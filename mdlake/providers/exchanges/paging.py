@@ -41,7 +41,7 @@ class CursorExchange(Exchange):
 class WindowExchange(Exchange):
     """Serves the candles inside a window, and drops the oldest if they are too many."""
 
-    window: int  # in candles; an instance lowers it on finding that the server gives fewer
+    window = 300  # in candles; an instance lowers it on finding that the server gives fewer
 
     def _page(self, span: Span) -> tuple[pl.DataFrame, int]:
         candles, resume = self._first_window(span)

@@ -62,7 +62,6 @@ class Coinbase(WindowExchange):
     depth = MappingProxyType(dict.fromkeys(map(Timeframe, ["1m", "5m", "15m", "1h", "1d"])))
     requests_per_second = 3  # of 10
     concurrency = 3
-    window = 300
     columns = ("low", "high", "open", "close", "volume")
     time_unit = 1000
     error_codes = MappingProxyType({"NotFound": Cause.UNKNOWN_SYMBOL})
@@ -88,7 +87,6 @@ class Okx(WindowExchange):
     depth = _ALL_HISTORY
     requests_per_second = 3  # of 10
     concurrency = 3
-    window = 300
 
     def _rows(self, span: Span) -> Any:
         client = self._client
@@ -107,7 +105,7 @@ class Bybit(WindowExchange):
     requests_per_second = 10  # of 120
     concurrency = 4
     window = 1000
-    error_codes = MappingProxyType({r"\b10016\b": Cause.UNAVAILABLE, r"\b10009\b": Cause.REFUSED})
+    error_codes = MappingProxyType({r"\b10016\b": Cause.UNAVAILABLE})
 
     def _rows(self, span: Span) -> Any:
         query = {
