@@ -1,0 +1,34 @@
+"""How soon a provider may be called again. Times are seconds on the monotonic clock."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from mdlake.providers.contract import Provider
+
+
+@dataclass
+class Budget:
+    """Evenly spaced calls, and the pause that the provider last asked for."""
+
+    spacing: float
+    next_call: float = 0
+    paused_until: float = 0
+
+    @property
+    def opens(self) -> float:
+        return max(self.next_call, self.paused_until)
+
+    def spend(self, now: float) -> None:
+        self.next_call = now + self.spacing
+
+    def pause(self, until: float) -> None:
+        self.paused_until = max(self.paused_until, until)
+
+
+_budgets: WeakKeyDictionary[Provider, Budget] = WeakKeyDictionary()
+
+
+def budget_of(provider: Provider) -> Budget:
+    """A budget lasts as long as its provider, so that a second batch keeps the first one's pause."""
+    rate = provider.settings.requests_per_second or provider.requests_per_second
+    return _budgets.setdefault(provider, Budget(1 / rate))

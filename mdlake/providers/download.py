@@ -1,0 +1,90 @@
+"""One request on its way through its pages."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import polars as pl
+
+from mdlake.model.schemas import bar_schema
+from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """What became of a request. There can be both a page and an error."""
+
+    provider: str
+    request: Request
+    page: Page | None
+    error: ProviderError | None
+    missing: tuple[datetime | None, datetime] | None  # the range that was not fetched
+    halted: bool  # the provider was given up on, and `error` is shared by all that it left undone
+
+
+class Download:
+    def __init__(self, provider: Provider, request: Request) -> None:
+        self.provider = provider
+        self.request = request
+        self.failures = 0  # of the page now due
+        self._pages: list[Page] = []
+        self._due = request
+        self._too_old: ProviderError | None = None
+
+    def begin(self) -> Fetched | None:
+        """Clamp the request to what the provider keeps. The result, if no call is needed."""
+        name, request = self.provider.name, self.request
+        if request.timeframe not in self.provider.depth:
+            message = f"{name} has no {request.timeframe} bars. Use one of {', '.join(self.provider.depth)}."
+            return self.result(ProviderError(Cause.UNSUPPORTED, message))
+        depth = self.provider.depth[request.timeframe]
+        if depth is None or (request.start is not None and request.start >= request.now - depth):
+            return None
+        oldest = request.now - depth
+        self._due = replace(request, start=oldest)
+        if request.start is not None or request.end <= oldest:
+            self._too_old = ProviderError(
+                Cause.TOO_OLD,
+                f"{name} keeps {request.timeframe} bars only from {oldest:%Y-%m-%d %H:%M %Z}. "
+                "Import earlier ones from a file.",
+            )
+        return self.result(self._too_old) if request.end <= oldest else None
+
+    def advance(self) -> Fetched | None:
+        """Fetch one page. The result, if it was the last."""
+        due = self._due
+        page = self.provider.fetch(due)
+        self.failures = 0
+        if page.bars.schema != bar_schema(due.timeframe):
+            raise TypeError(f"its bars have the columns {dict(page.bars.schema)}")
+        self._pages.append(page)
+        if page.next_start is None or page.next_start >= due.end:
+            return self.result()
+        if due.start is not None and page.next_start <= due.start:
+            message = (
+                f"{self.provider.name} does not page past {due.start:%Y-%m-%d %H:%M %Z}. Try again later."
+            )
+            raise ProviderError(Cause.BAD_REPLY, message)
+        self._due = replace(due, start=page.next_start, actions_from=None)
+        return None
+
+    def result(self, error: ProviderError | None = None, halted: bool = False) -> Fetched:
+        request, missing = self.request, None
+        if error is not None:
+            missing = (self._due.start if self._pages else request.start, request.end)
+        elif self._too_old is not None and (depth := self.provider.depth[request.timeframe]):
+            error, missing = self._too_old, (request.start, request.now - depth)
+        page = _join(self._pages, request.timeframe.key) if self._pages else None
+        return Fetched(self.provider.name, request, page, error, missing, halted)
+
+
+def _join(pages: list[Page], key: str) -> Page:
+    if len(pages) == 1:
+        return replace(pages[0], next_start=None)
+    spans = [page.action_dates for page in pages if page.action_dates]
+    return Page(
+        pl.concat(page.bars for page in pages).unique(key, keep="last").sort(key),
+        pl.concat(page.actions for page in pages).unique(["date", "kind"], keep="last").sort("date", "kind"),
+        (min(first for first, _ in spans), max(last for _, last in spans)) if spans else None,
+        currency=next((page.currency for page in pages if page.currency), None),
+        name=next((page.name for page in pages if page.name), None),
+    )

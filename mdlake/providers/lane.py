@@ -1,0 +1,145 @@
+"""One provider's queue: which request goes next and when, and when to give the provider up.
+
+A failed request waits out its backoff in the queue, not in a worker, so it delays no other. Failures in a
+row may be a few bad symbols or an outage. To tell which, new requests are then drawn from all over the
+queue. If STREAK symbols fail with no answer in between, only they are retried, and if that does not help
+the provider is halted.
+"""
+
+import heapq
+import random
+import threading
+from collections import deque
+from collections.abc import Iterator
+from itertools import count
+from math import inf
+from time import monotonic
+
+from mdlake.providers.budget import budget_of
+from mdlake.providers.contract import Cause, Provider, ProviderError, Request
+from mdlake.providers.download import Download, Fetched
+
+STREAK = 12
+
+
+class Lane:
+    def __init__(self, provider: Provider, requests: list[Request]) -> None:
+        self.workers = min(provider.settings.concurrency or provider.concurrency, len(requests))
+        self._provider = provider
+        self._settings = provider.settings
+        self._budget = budget_of(provider)
+        self._changed = threading.Condition()
+        self._new = deque(requests)
+        self._waiting: list[tuple[float, int, Download]] = []  # a heap of retries and further pages
+        self._order = count()
+        self._first_tries = 0  # in flight, and so still able to end a streak
+        self._streak: dict[str, float] = {}  # when each symbol first failed, since the last answer
+        self._hopeless: ProviderError | None = None
+        self._halt: ProviderError | None = None
+        self._stopped = False
+
+    def work(self) -> Iterator[Fetched]:
+        """The results of one worker. It ends when nothing is queued."""
+        while taken := self._take():
+            if fetched := taken if isinstance(taken, Fetched) else self._attempt(taken):
+                yield fetched
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+
+    def _take(self) -> Download | Fetched | None:
+        """Wait for a download's turn. One that needs no call comes back as its result."""
+        with self._changed:
+            while not self._stopped and (self._new or self._waiting):
+                now = monotonic()
+                self._halt = self._halt or self._reason_to_halt(now)
+                if self._halt:
+                    self._changed.notify_all()
+                    left = self._waiting.pop()[2] if self._waiting else self._draw()
+                    return left.result(self._halt, halted=True)
+                retry_at = self._waiting[0][0] if self._waiting else inf
+                may_start = self._new and len(self._streak) < STREAK
+                turn = max(self._budget.opens, now if may_start else retry_at)
+                if turn > now:
+                    self._changed.wait(min(turn - now, threading.TIMEOUT_MAX))
+                    continue
+                if retry_at <= now:
+                    download = heapq.heappop(self._waiting)[2]
+                elif settled := (download := self._draw()).begin():
+                    return settled
+                self._budget.spend(now)
+                self._first_tries += not download.failures
+                return download
+        return None
+
+    def _draw(self) -> Download:
+        if self._streak:
+            self._new.rotate(-round(len(self._new) * 0.618))  # the golden ratio spreads draws evenly
+        return Download(self._provider, self._new.popleft())
+
+    def _attempt(self, download: Download) -> Fetched | None:
+        first_try, fetched, error = not download.failures, None, None
+        try:
+            fetched = download.advance()
+        except ProviderError as failure:
+            error = failure
+        except BaseException as fault:  # a Polars panic is no Exception, and must not kill the worker
+            reason = f"{type(fault).__name__}: {fault}"
+            error = ProviderError(
+                Cause.BAD_REPLY,
+                f"{self._provider.name}'s reply could not be read ({reason}). Try again later.",
+            )
+        with self._changed:
+            self._changed.notify_all()
+            self._first_tries -= first_try
+            if error is not None and (error.cause.transient or error.cause is Cause.REFUSED):
+                return self._retry(download, error)
+            self._streak.clear()
+            self._hopeless = None
+            if error is None and fetched is None:
+                self._queue(download, 0)
+        return download.result(error) if error else fetched
+
+    def _retry(self, download: Download, error: ProviderError) -> Fetched | None:
+        """Queue the download again, or return its result if it has failed for good."""
+        now, settings, symbol = monotonic(), self._settings, download.request.provider_symbol
+        if error.retry_after:
+            self._budget.pause(now + error.retry_after)
+        if not download.failures:
+            self._streak.setdefault(symbol, now)
+        download.failures += 1
+        spent = download.failures >= settings.attempts
+        if symbol in self._streak and (spent or now - self._streak[symbol] > settings.max_wait_seconds):
+            self._hopeless = error
+        if error.cause is Cause.REFUSED and not self._halt:
+            message = f"{error} The remaining requests to {self._provider.name} were not sent."
+            self._halt = ProviderError(Cause.REFUSED, message, error.retry_after)
+        self._halt = self._halt or self._reason_to_halt(now)
+        if self._halt:
+            return download.result(self._halt, halted=True)
+        if spent:
+            return download.result(error)
+        backoff = settings.backoff_seconds * 2 ** (download.failures - 1) * random.uniform(0.5, 1.5)
+        self._queue(download, now + (error.retry_after or min(backoff, settings.max_wait_seconds)))
+        return None
+
+    def _queue(self, download: Download, due: float) -> None:
+        heapq.heappush(self._waiting, (due, next(self._order), download))
+
+    def _reason_to_halt(self, now: float) -> ProviderError | None:
+        name, wait = self._provider.name, self._budget.paused_until - now
+        if wait > self._settings.max_wait_seconds:
+            message = (
+                f"{name} asks for a pause of {wait:.0f} s, so its remaining requests were not sent. "
+                f"Run again after that, or raise max_wait_seconds under [providers.{name}] in lake.toml."
+            )
+            return ProviderError(Cause.RATE_LIMITED, message, wait)
+        if self._hopeless and len(self._streak) >= STREAK and not self._first_tries:
+            message = (
+                f"{name} failed for {len(self._streak)} symbols in a row, so its remaining requests were not "
+                f"sent. The next run goes on from here. The last error: {self._hopeless}"
+            )
+            return ProviderError(self._hopeless.cause, message)
+        return None

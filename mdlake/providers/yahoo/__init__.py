@@ -1,0 +1,1 @@
+"""Yahoo Finance: shares, indices, yields, FX and futures."""
