@@ -1,0 +1,1 @@
+"""One expression language, and the features and scans that are written in it."""

@@ -1,0 +1,156 @@
+"""Named features and saved scans: the lake's own, and those given for one call."""
+
+import ast
+import keyword
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from mdlake.config import FILE_NAME, Settings
+from mdlake.model.schemas import ID
+from mdlake.research.compiler import Expression, compile_expression
+from mdlake.research.functions import FUNCTIONS
+from mdlake.research.syntax import Source
+from mdlake.research.terms import COLUMNS, Misuse
+
+DEFAULT_FEATURES = {
+    "sma_20": "sma(close, 20)",
+    "sma_50": "sma(close, 50)",
+    "sma_200": "sma(close, 200)",
+    "ema_20": "ema(close, 20)",
+    "ema_50": "ema(close, 50)",
+    "rsi_14": "rsi(14)",
+    "atr_14": "atr(14)",
+    "macd": "macd()",
+    "macd_signal": "macd_signal()",
+    "stddev_20": "stddev(close, 20)",
+    "high_252": "highest(high, 252)",
+    "low_252": "lowest(low, 252)",
+    "return_1": "returns(1)",
+    "return_20": "returns(20)",
+    "avg_volume_20": "sma(volume, 20)",
+}
+_LIQUID = "close > 5 and close * sma(volume, 20) > 1e6"
+DEFAULT_SCANS = {
+    "oversold": f"rsi(14) < 30 and {_LIQUID}",
+    "overbought": f"rsi(14) > 70 and {_LIQUID}",
+    "new_high": f"high >= highest(high, 252) and {_LIQUID}",
+    "new_low": f"low <= lowest(low, 252) and {_LIQUID}",
+    "pullback": f"sma(close, 200) < close < sma(close, 50) and rsi(14) < 45 and {_LIQUID}",
+    "volume_surge": f"volume > 2 * sma(volume, 20) and abs(returns(1)) > 0.03 and {_LIQUID}",
+}
+_VIEW_COLUMNS = {*COLUMNS, ID, "symbol", "date", "ts", "adj_close", "factor", "forward", "scale"}
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    source: Source
+    scan: bool = False
+
+
+class _Scope:
+    """Compiles each name on first use. A name that is not here is looked up in the `outer` scope."""
+
+    def __init__(self, entries: Iterable[_Entry], outer: "_Scope | None" = None) -> None:
+        self.entries, self.outer = {entry.name: entry for entry in entries}, outer
+        self.compiled: dict[_Entry, Expression] = {}
+        self.pending: list[_Entry] = []
+
+    def known(self) -> list[str]:
+        return [*self.entries, *(self.outer.known() if self.outer else [])]
+
+    def resolve(self, name: str, depth: int) -> Expression | None:
+        entry = self.entries.get(name)
+        if self.outer and name in self.outer.entries and (not entry or entry in self.pending[-1:]):
+            return self.outer.resolve(name, depth)
+        if entry in self.pending:
+            circle = [each.name for each in self.pending[self.pending.index(entry) :]]
+            raise Misuse(f"{name} is defined by itself: {' -> '.join([*circle, name])}. Break the circle.")
+        return self.compile(entry, depth) if entry else None
+
+    def compile(self, entry: _Entry, depth: int = 0) -> Expression:
+        if entry not in self.compiled:
+            self.pending.append(entry)
+            self.compiled[entry] = compile_expression(entry.source, self, entry.scan, depth)
+            self.pending.pop()
+        return self.compiled[entry]
+
+
+class Definitions:
+    def __init__(self, features: Mapping[str, str] | None, scans: Mapping[str, str] | None) -> None:
+        feature_entries = _entries("features", DEFAULT_FEATURES if features is None else features)
+        scan_entries = _entries("scans", DEFAULT_SCANS if scans is None else scans)
+        _check_names(feature_entries)
+        for entry in [*feature_entries, *scan_entries]:
+            _check_against_functions(entry)
+        for entry in scan_entries:
+            if not re.fullmatch(r"\w[\w-]*", entry.name) or entry.name in COLUMNS:
+                raise entry.source.refusal("Name it with letters, digits, _ and -, and not after a column.")
+            if scans and entry.name in (features or {}):
+                raise entry.source.refusal("A feature has this name too. Rename one of them.")
+        # Where a default has the same name as a definition of the user's, the name means the user's.
+        in_rank = [*scan_entries, *feature_entries] if scans is None else [*feature_entries, *scan_entries]
+        self._scope = _Scope(in_rank)
+        self.features = {entry.name: self._scope.compile(entry) for entry in feature_entries}
+        self.scans = {entry.name: self._scope.compile(entry) for entry in scan_entries}
+
+    def scan(self, name_or_expression: str) -> Expression:
+        source = Source(name_or_expression, None)
+        return self.scans.get(source.text) or compile_expression(source, self._scope, condition=True)
+
+    def extra_features(self, expressions: Mapping[str, str]) -> dict[str, Expression]:
+        """These may use each other, and the lake's own names."""
+        entries = [_Entry(name, Source(text, f"Feature {name!r}")) for name, text in expressions.items()]
+        _check_names(entries)
+        scope = _Scope(entries, self._scope)
+        return {entry.name: scope.compile(entry) for entry in entries}
+
+
+def definitions(settings: Settings) -> Definitions:
+    features, scans = settings.features, settings.scans
+    return _definitions(*(None if each is None else tuple(each.items()) for each in (features, scans)))
+
+
+def check_definitions(settings: Settings) -> None:
+    """Raises a UsageError that names the first faulty key of `[features]` or `[scans]`."""
+    definitions(settings)
+
+
+@lru_cache(maxsize=8)
+def _definitions(*sections: tuple[tuple[str, str], ...] | None) -> Definitions:
+    return Definitions(*(None if pairs is None else dict(pairs) for pairs in sections))
+
+
+def _entries(section: str, texts: Mapping[str, str]) -> list[_Entry]:
+    return [
+        _Entry(name, Source(text, f"{FILE_NAME}, [{section}] {name}"), section == "scans")
+        for name, text in texts.items()
+    ]
+
+
+def _check_names(features: list[_Entry]) -> None:
+    """Features become SQL columns, whose names ignore letter case."""
+    taken = {name: f"the column {name!r}" for name in _VIEW_COLUMNS}
+    for entry in features:
+        name = str(entry.name)
+        usable = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
+        if not usable or keyword.iskeyword(name) or name.startswith("_"):
+            raise entry.source.refusal(
+                "Name it with letters, digits and _, starting with a letter, and not a word such as `and`."
+            )
+        if other := taken.get(name.lower()):
+            raise entry.source.refusal(f"This name clashes with {other}. Choose another.")
+        taken[name.lower()] = f"the feature {name!r} (SQL ignores letter case)"
+
+
+def _check_against_functions(entry: _Entry) -> None:
+    """A function's name may only stand for a call of that function, as in `rsi = "rsi(14)"`."""
+    name = entry.name.lower()
+    if name in FUNCTIONS:
+        match entry.source.parse():
+            case ast.Call(ast.Name(called)) if called == name:
+                return
+        raise entry.source.refusal(f"This name clashes with the function {name}. Choose another.")

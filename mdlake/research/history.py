@@ -1,0 +1,99 @@
+"""Reads the bars that a calculation needs and no more, a bounded batch of whole instruments at a time."""
+
+from collections.abc import Iterable, Iterator
+from datetime import date, timedelta
+from typing import cast
+
+import polars as pl
+
+from mdlake.ingest.faults import Flag
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.research.graph import ROW
+from mdlake.research.smoothing import STEP
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+_BATCH_ROWS = 600_000
+_SHORT_SESSION = timedelta(hours=6)
+
+
+def stored_series(snapshot: Snapshot, timeframe: Timeframe, ids: Iterable[int] | None = None) -> pl.DataFrame:
+    """`instrument_id, first, last, bars, changed_from` of the series that have bars."""
+    found = snapshot.read(tables.SERIES, ids).filter(pl.col("timeframe") == timeframe, pl.col("bars") > 0)
+    return found.select(ID, "first", "last", "bars", "changed_from")
+
+
+def lacks(flag: Flag) -> pl.Expr:
+    return ~pl.col("flags").str.contains(str(flag.name).lower(), literal=True).fill_null(False)
+
+
+def regular_bars(
+    snapshot: Snapshot, timeframe: Timeframe, ids: Iterable[int], start: date | None, end: date | None
+) -> pl.LazyFrame:
+    rows = snapshot.scan(tables.bars(timeframe), ids, start, end)
+    return rows.filter(lacks(Flag.EXTENDED_HOURS)) if timeframe.intraday else rows
+
+
+def batches(
+    snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame, columns: list[str], lookback: int
+) -> Iterator[pl.DataFrame]:
+    """Each instrument's bars from `lookback` bars before its `anchor` day, up to its `until` day.
+
+    `spans` is `stored_series` with those two columns. Rows are numbered by ROW and STEP.
+    """
+    days = _days_for(lookback, timeframe)
+    while not spans.is_empty():
+        short = []
+        for batch in _batched(spans, days):
+            start, end = cast(date, batch["_start"].min()), cast(date, batch["until"].max())
+            rows = regular_bars(snapshot, timeframe, batch[ID], start, end).select(columns).collect()
+            rows = rows if rows[ID].is_sorted() else rows.sort(ID, maintain_order=True)
+            rows, lacking = _numbered(rows.set_sorted(ID), batch, start, lookback)
+            short += lacking
+            if not rows.is_empty():
+                yield rows
+        # A series with holes reaches further back than the guess.
+        spans, days = spans.filter(pl.col(ID).is_in(short)), days * 4
+
+
+def _days_for(bars: int, timeframe: Timeframe) -> int:
+    """A guess at the days that hold so many bars, allowing for weekends and holidays."""
+    if not bars or timeframe is Timeframe.W1:
+        return bars * 7
+    sessions = bars * min(timeframe.length / _SHORT_SESSION, 1)
+    return round(sessions * 1.47) + (4 if timeframe.intraday else 8)
+
+
+def _batched(spans: pl.DataFrame, days: int) -> list[pl.DataFrame]:
+    """Only instruments that start at about the same time are read together, so none drags the others back."""
+    first, last, anchor, until = (
+        pl.col(name).cast(pl.Int32) for name in ("first", "last", "anchor", "until")
+    )
+    start = pl.max_horizontal(first, anchor - days)
+    age = (until.max() - start).clip(1).log(1.25).floor()
+    rows = pl.col("bars") * (until - start + 1).clip(0) / (last - first + 1)
+    return (
+        spans.with_columns(_start=start.cast(pl.Date), _age=pl.when(start > first).then(age), _rows=rows)
+        .with_columns(_batch=pl.col("_rows").cum_sum().over("_age") // _BATCH_ROWS)
+        .partition_by("_age", "_batch")
+    )
+
+
+def _numbered(
+    rows: pl.DataFrame, batch: pl.DataFrame, start: date, lookback: int
+) -> tuple[pl.DataFrame, list[int]]:
+    """The rows of the instruments whose history, read from `start`, is long enough; and the other ids."""
+    begins, ends = (rows[ID].search_sorted(batch[ID], side).cast(pl.Int32) for side in ("left", "right"))
+    owner = pl.select(pl.int_range(batch.height, dtype=pl.UInt32).repeat_by(ends - begins)).to_series()
+    owner = owner.explode(empty_as_null=False)
+    early = rows["date"] < batch["anchor"].gather(owner)
+    counted = pl.concat([pl.Series([0], dtype=pl.Int32), early.cum_sum().cast(pl.Int32)])
+    before = counted.gather(ends) - counted.gather(begins)
+    short = (before < lookback) & (batch["first"] < start)
+    index = pl.int_range(rows.height, dtype=pl.Int32, eager=True)
+    step = index - (begins + before).gather(owner)
+    row = step + before.clip(0, lookback).gather(owner)
+    wanted = (row >= 0) & ~short.gather(owner) & (rows["date"] <= batch["until"].gather(owner))
+    numbered = rows.with_columns(row.alias(ROW.key), step.alias(STEP)).filter(wanted)
+    return numbered, batch[ID].filter(short).to_list()

@@ -1,0 +1,82 @@
+"""Exponential smoothing, the one calculation that depends on all earlier bars.
+
+Its whole past fits in two numbers: how many values it has taken, and their sum (while it gathers its seed)
+or its level (afterwards). A run resumes by putting these on one row in place of that row's input.
+"""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from mdlake.model.schemas import ID
+from mdlake.research.arithmetic import finite
+from mdlake.research.graph import Node, node
+
+# Each row's distance from the first bar after its instrument's checkpoint; negative before that bar.
+STEP = "_step"
+
+
+def smooth(x: Node, n: int, alpha: float, skip: int = 0) -> Node:
+    """Starts at the mean of the first `n` values that follow `skip` others. Nulls are passed over."""
+    return node(_level, x, n, alpha, skip, delay=skip + n - 1)
+
+
+def is_recursive(candidate: Node) -> bool:
+    return candidate.formula is _level
+
+
+def _level(feed: pl.Expr, n: int, alpha: float, skip: int) -> pl.Expr:
+    return feed.ewm_mean(alpha=alpha, adjust=False, ignore_nulls=True).over(ID)
+
+
+@dataclass(frozen=True)
+class Smoother:
+    node: Node
+    depth: int  # its state is kept this many bars before the checkpoint, for the windows that read it
+
+    @property
+    def state_schema(self) -> dict[str, pl.DataType]:
+        return {self._name("count"): pl.Int32(), self._name("value"): pl.Float64()}
+
+    @property
+    def working_columns(self) -> list[str]:
+        """What `state` reads."""
+        return [self.node.key, self._name("taken"), self._name("total")]
+
+    def stages(self, x: pl.Expr, resumed: bool) -> list[list[pl.Expr]]:
+        """Columns to add in turn. The last is the node's."""
+        n, _, skip = self.node.parameters
+        weight = x.is_not_null().cast(pl.Int32)
+        if resumed:
+            step, carrier = pl.col(STEP), -self.depth - 1
+            count, value = map(pl.col, self.state_schema)
+            weight = pl.when(step > carrier).then(weight).when(step == carrier).then(count).otherwise(0)
+            x = pl.when(step > carrier).then(x).when(step == carrier).then(value)
+        given, taken, total = (pl.col(self._name(part)) for part in ("given", "taken", "total"))
+        seeding = pl.when(taken > skip, taken <= skip + n).then(given)
+        feed = pl.when(taken > skip + n).then(given).when(taken == skip + n).then(finite(total / n))
+        return [
+            [x.alias(self._name("given")), weight.alias(self._name("taken"))],
+            [taken.cum_sum().over(ID)],
+            [seeding.alias(self._name("total"))],
+            [total.cum_sum().over(ID)],
+            [feed.alias(self.node.key)],
+            [_level(pl.col(self.node.key), *self.node.parameters)],  # type: ignore[arg-type]
+        ]
+
+    def state(self, first: pl.Series, last: pl.Series) -> list[pl.Expr]:
+        """The state of each instrument whose rows begin at `first` and whose checkpoint is at `last`."""
+        n, _, skip = self.node.parameters
+        row = last - self.depth
+        at = pl.lit(row.clip(0))
+        taken = pl.when(pl.lit(row >= first)).then(pl.col(self._name("taken")).gather(at)).otherwise(0)
+        value = pl.coalesce(self.node.key, self._name("total")).forward_fill().gather(at)
+        # One past the seed's length says that the value is a level and no longer a sum.
+        count = pl.when(taken < skip + n).then(taken).otherwise(skip + n + 1)
+        return [
+            count.cast(pl.Int32).alias(self._name("count")),
+            pl.when(taken > skip).then(value).alias(self._name("value")),
+        ]
+
+    def _name(self, part: str) -> str:
+        return f"{self.node.key}_{part}"

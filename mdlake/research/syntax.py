@@ -1,0 +1,68 @@
+"""An expression's text and syntax tree, and errors that point into it."""
+
+import ast
+import warnings
+
+from mdlake.model.errors import UsageError
+
+MAX_LENGTH = 2_000
+MAX_DEPTH = 64
+MAX_WINDOW = 10_000
+TOO_DEEP = f"This is nested more than {MAX_DEPTH} deep, counting the names that it uses. Simplify it."
+_CONTEXT = 60  # characters shown on each side of the place
+
+
+class Source:
+    """`origin` says where the text was written, such as `lake.toml, [features] rsi_14`."""
+
+    def __init__(self, text: str, origin: str | None) -> None:
+        self.origin = origin
+        if not isinstance(text, str):
+            raise self.refusal(f'An expression is text, such as "close > 5", and {text!r} is not.')
+        self.text = " ".join(text.split())
+
+    def parse(self) -> ast.expr:
+        if not self.text:
+            raise self.refusal("The expression is empty. Write one such as `rsi(14) < 30`.")
+        if len(self.text) > MAX_LENGTH:
+            raise self.refusal(f"The expression is over {MAX_LENGTH:,} characters long. Name parts of it.")
+        for at, character in enumerate(self.text):
+            # Python would pass over everything after a #.
+            if character == "#" or not character.isprintable():
+                raise self._pointing(f"The character {character!r} has no meaning here.", at, at + 1)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(self.text, mode="eval").body
+        except SyntaxError as error:
+            at = error.offset - 1 if error.offset else len(self.text)
+            raise self._pointing(f"Cannot read this: {error.msg}.{self._hint(at)}", at, at + 1) from None
+        except (RecursionError, MemoryError):
+            raise self.refusal(TOO_DEEP) from None
+
+    def error(self, message: str, place: ast.expr | ast.keyword) -> UsageError:
+        return self._pointing(message, self._index(place.col_offset), self._index(place.end_col_offset))
+
+    def error_between(self, message: str, left: ast.expr, right: ast.expr) -> UsageError:
+        """Points at the operator."""
+        start, end = self._index(left.end_col_offset), self._index(right.col_offset)
+        operator = self.text[start:end].strip("() ")
+        start = self.text.index(operator, start)
+        return self._pointing(message, start, start + len(operator))
+
+    def refusal(self, message: str) -> UsageError:
+        return UsageError(f"{self.origin}: {message}" if self.origin else message)
+
+    def _index(self, offset: int | None) -> int:
+        """`ast` counts bytes."""
+        return len(self.text.encode()[:offset].decode())
+
+    def _hint(self, at: int) -> str:
+        rest = self.text[at:]
+        if rest.startswith(("&", "|", "!", "AND", "OR", "NOT")):
+            return " Join conditions with `and`, `or` and `not`, in lower case."
+        return " Compare with `==`, `<=` or `>=`." if rest.startswith("=") else ""
+
+    def _pointing(self, message: str, start: int, end: int) -> UsageError:
+        left, end = max(start - _CONTEXT, 0), min(end, start + _CONTEXT)
+        shown = self.text[left : end + _CONTEXT].encode(errors="replace").decode()
+        return self.refusal(f"{message}\n  {shown}\n  {' ' * (start - left)}{'^' * (end - start)}")

@@ -1,0 +1,167 @@
+"""Values of the language, each in its own day's prices.
+
+A term knows its powers of price and of volume, that is, how a split or dividend scales it. With them a
+window can run on forward-adjusted values and give its result back in the prices of the day.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from mdlake.model.schemas import PRICES
+from mdlake.research import arithmetic
+from mdlake.research.graph import Formula, Node, column, constant, constant_value, node
+
+
+class Power(NamedTuple):
+    price: float
+    volume: float
+
+    def times(self, factor: float) -> "Power":
+        return Power(self.price * factor + 0.0, self.volume * factor + 0.0)
+
+
+PLAIN, PRICE, VOLUME = Power(0.0, 0.0), Power(1.0, 0.0), Power(0.0, 1.0)
+_FORWARD, _FORWARD_SPLIT = column("forward"), column("forward_split")
+
+
+class Misuse(Exception):
+    """A term cannot be used so. The compiler adds the place: that of `culprit`, if it is given."""
+
+    def __init__(self, message: str, culprit: "Term | None" = None) -> None:
+        super().__init__(message)
+        self.culprit = culprit
+
+
+@dataclass(frozen=True)
+class Term:
+    node: Node
+    power: Power | None = PLAIN  # None where no factor restates it, as in log(close) or close - 1
+    condition: bool = False
+
+    @property
+    def dtype(self) -> pl.DataType:
+        return pl.Boolean() if self.condition else pl.Float64()
+
+    @property
+    def number(self) -> Node:
+        """A condition counts as 1 or 0."""
+        return node(arithmetic.as_number, self.node) if self.condition else self.node
+
+    @property
+    def verdict(self) -> Node:
+        if not self.condition:
+            raise Misuse("This is a number where a condition is needed. Compare it, as in `close > 5`.", self)
+        return self.node
+
+    @property
+    def adjusted(self) -> Node:
+        """On one basis through time, and so fit for a window."""
+        if self.power is None:
+            raise Misuse(
+                "This cannot be restated across splits and dividends, so it cannot be followed through "
+                "time. Use a ratio, as in `log(close / lag(close, 1))`, or move the rest outside the "
+                "window, as in `sma(close, 20) - 1`.",
+                self,
+            )
+        if constant_value(self.node) is not None:
+            return node(arithmetic.as_number, self.node)  # a whole column of it
+        if self.node.formula is _restated and self.node.parameters == self.power.times(-1):
+            return self.node.inputs[0]
+        return _restate(self.number, self.power)
+
+
+COLUMNS = {name: Term(column(name), PRICE) for name in PRICES} | {"volume": Term(column("volume"), VOLUME)}
+
+
+def literal(value: float) -> Term:
+    return Term(constant(value), condition=isinstance(value, bool))
+
+
+def in_own_prices(adjusted: Node, power: Power | None) -> Term:
+    assert power is not None  # `Term.adjusted` has refused it
+    return Term(_restate(adjusted, power.times(-1)), power)
+
+
+def _restate(x: Node, power: Power) -> Node:
+    return x if power == PLAIN else node(_restated, x, _FORWARD, _FORWARD_SPLIT, *power)
+
+
+def _restated(x: pl.Expr, forward: pl.Expr, forward_split: pl.Expr, price: float, volume: float) -> pl.Expr:
+    for factor, exponent in ((forward, price), (forward_split, -volume)):
+        if exponent:
+            scale = factor if abs(exponent) == 1 else factor.pow(abs(exponent))
+            x = x * scale if exponent > 0 else x / scale
+    return arithmetic.finite(x)
+
+
+def shared_power(*terms: Term) -> Power | None:
+    """Zero is zero on any basis, so it goes with every power."""
+    powers = {term.power for term in terms if constant_value(term.node) != 0} or {PLAIN}
+    return powers.pop() if len(powers) == 1 else None
+
+
+def alike(formula: Formula) -> Callable[..., Term]:
+    """An operation whose result scales as its operands do."""
+    return lambda *terms: Term(node(formula, *(term.number for term in terms)), shared_power(*terms))
+
+
+def of_ratios(formula: Formula, *terms: Term) -> Term:
+    """An operation that only plain numbers survive."""
+    plain = all(term.power == PLAIN for term in terms)
+    return Term(node(formula, *(term.number for term in terms)), PLAIN if plain else None)
+
+
+def multiply(a: Term, b: Term) -> Term:
+    return Term(node(arithmetic.multiply, a.number, b.number), _combined(a.power, b.power, 1))
+
+
+def divide(a: Term, b: Term) -> Term:
+    return Term(node(arithmetic.divide, a.number, b.number), _combined(a.power, b.power, -1))
+
+
+def _combined(a: Power | None, b: Power | None, sign: int) -> Power | None:
+    return a and b and Power(a.price + sign * b.price, a.volume + sign * b.volume)
+
+
+def exponentiate(base: Term, exponent: Term) -> Term:
+    if (fixed := constant_value(exponent.node)) is None:
+        return of_ratios(arithmetic.power, base, exponent)
+    return Term(node(arithmetic.power, base.number, exponent.number), base.power and base.power.times(fixed))
+
+
+def negate(x: Term) -> Term:
+    fixed = constant_value(x.node)
+    return alike(arithmetic.negate)(x) if fixed is None else literal(0.0 - fixed)
+
+
+def above(a: Term, b: Term) -> Term:
+    for side in (a, b):
+        if side.condition:
+            raise Misuse("This is a condition, and only numbers are ordered. Join it with `and`.", side)
+    return Term(node(arithmetic.above, a.node, b.node), condition=True)
+
+
+def equal(a: Term, b: Term) -> Term:
+    return Term(node(arithmetic.equal, a.number, b.number), condition=True)
+
+
+def both(a: Term, b: Term) -> Term:
+    return Term(node(pl.Expr.and_, a.verdict, b.verdict), condition=True)
+
+
+def either(a: Term, b: Term) -> Term:
+    return Term(node(pl.Expr.or_, a.verdict, b.verdict), condition=True)
+
+
+def opposite(x: Term) -> Term:
+    return Term(node(pl.Expr.not_, x.verdict), condition=True)
+
+
+def choose(yes: Term, condition: Term, no: Term) -> Term:
+    if yes.condition != no.condition:
+        raise Misuse("One branch is a number and the other a condition. Make them the same kind.")
+    chosen = node(arithmetic.choose, condition.verdict, yes.node, no.node)
+    return Term(chosen, shared_power(yes, no), yes.condition)
