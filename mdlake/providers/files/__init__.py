@@ -1,0 +1,8 @@
+"""The files that people have, read as `Rows`: right, or refused with the option that settles it."""
+
+from mdlake.providers.files.findings import Ignored, Reading, Refusal
+from mdlake.providers.files.options import Options
+from mdlake.providers.files.reader import read
+from mdlake.providers.files.watchlists import read_symbols
+
+__all__ = ["Ignored", "Options", "Reading", "Refusal", "read", "read_symbols"]

@@ -1,0 +1,93 @@
+"""What a column's name says that it holds, in the vendors' spellings and several languages."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+from mdlake.model.errors import UsageError, suggest
+from mdlake.model.schemas import OHLCV
+
+# Names are lower-case, without accents or punctuation. Of two columns for one role, the earlier name wins.
+_NAMES = {
+    "date": "ts unix opentime datetime date tradedate tradingdate traddt exdate exdividenddate effectivedate "
+    "dtyyyymmdd timestamp gmttime utctime localtime timeopen starttime tsevent windowstart unixtime epoch "
+    "pricedate day dt t period tarih fecha data datum dato дата 日期 日付 날짜 일자",
+    "time": "time hour saat hora heure zeit uhrzeit ora czas время 时间",
+    "symbol": "symbol ticker tckrsymb sym tickersymbol stocksymbol tradingsymbol pair instrument sembol "
+    "simbolo symbole code kod codigo hisse тикер 代码 股票代码",
+    "name": "name stock company security asset sirket empresa",
+    "series": "series sctysrs",
+    "open": "open o opening opnpric first acilis apertura abertura ouverture ouv eroffnung erster "
+    "eroffnungskurs otwarcie откр открытие 开盘 开盘价 始値 시가",
+    "high": "high h hghpric highest max maximum hi yuksek enyuksek maximo maxima massimo plushaut haut hoch "
+    "hoog najwyzszy макс максимум 最高 最高价 高 高値 고가",
+    "low": "low l lwpric lowest min minimum lo dusuk endusuk minimo minima plusbas bas tief laag najnizszy "
+    "мин минимум 最低 最低价 低 安値 저가",
+    "close": "close c closing clspric closelast kapanis cierre fechamento chiusura cloture schluss "
+    "schlusskurs slot zamkniecie закрытие 收盘 收盘价 終値 종가 last simdi son ultimo dernier zuletzt "
+    "laatste ostatnio цена settle price",
+    "volume": "volume vol v tottrdqty ttltradgvol ttltrdqnty totalvolume sharestraded totaltradedquantity "
+    "basevolume volumefrom realvolume hacim hac volumen volumi wolumen wol stucke "
+    "объем 成交量 交易量 出来高 거래량",
+    "tick_volume": "tickvol tickvolume",
+    "dividend": "dividend dividends dividendamount divcash exdividend div cashdividend temettu dividendo "
+    "dividendos dividende",
+    "capital_gain": "capitalgains capitalgain",
+    "split": "split splits stocksplits stocksplit splitratio splitcoefficient splitfactor",
+    "price_factor": "pricefactor",
+    "factor": "factor",
+    "kind": "kind action",
+    "value": "value",
+    "basis": "basis",
+    "timeframe": "timeframe interval",
+    "source": "source",
+}
+_NAMES |= {f"adj_{role}": f"adj{role} adjusted{role} {role}adj {role}adjusted" for role in OHLCV}
+ACTION_ROLES = ("dividend", "capital_gain", "split", "price_factor")
+NUMBER_ROLES = (*OHLCV, "adj_close", *ACTION_ROLES, "value")
+
+
+@lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    """A name without case, accents, punctuation or a leading number such as the 1 of "1. open"."""
+    letters = unicodedata.normalize("NFKD", re.sub(r"^\d+[a-z]?\.\s", "", name).casefold())
+    return "".join(filter(str.isalnum, letters)).replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")
+
+
+_RANKED = {plain(name): (role, rank) for role in _NAMES for rank, name in enumerate(_NAMES[role].split())}
+# A unit or a filler word: "Close (USD)", "Open Price", "Volume BTC", "px_last".
+_TRIMMINGS = re.compile(
+    r"(?i)\s*[(\[](?!adj)[^)\]]*[)\]]|[ _]?price$|^(price|px|precio( de)?)[ _]|[ _](usd|eur|utc|gmt|fiyat.?)$"
+    r"|(?<=^volume)[ _](?!ma$)[a-z]{2,5}$"
+)
+
+
+@lru_cache(maxsize=4096)
+def ranked_role(name: str) -> tuple[str, int] | None:
+    if "%" in name:
+        return None
+    if found := _RANKED.get(plain(name)):
+        return found
+    found = _RANKED.get(plain(_TRIMMINGS.sub("", name)))
+    # "Close Price" says more than "Last", though less than "Close".
+    return (found[0], found[1] + 1) if found else None
+
+
+def role_of(name: str) -> str | None:
+    return found[0] if (found := ranked_role(name)) else None
+
+
+def parse_columns(text: str | None) -> dict[str, str]:
+    """A column's name or number by role, from `close=Kurs,date=1` or `date,open,-,close`."""
+    chosen = {}
+    for position, item in enumerate(text.split(",") if text else [], 1):
+        role, _, column = (part.strip() for part in item.partition("="))
+        if role in ("", "-"):
+            continue
+        if role.lower() not in _NAMES:
+            raise UsageError(
+                f"--columns has no role {role!r}.{suggest(role, _NAMES)} Write it like date=Tag,close=Kurs, "
+                "with symbol, date, time, open, high, low, close, volume, dividend or split."
+            )
+        chosen[role.lower()] = column or str(position)
+    return chosen

@@ -1,0 +1,170 @@
+"""Tables of one layout, read through once: their bars, actions and what was inferred."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from mdlake.model.errors import InputError
+from mdlake.model.schemas import OHLCV
+from mdlake.model.terms import AssetClass, Basis
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.files import actions, basis
+from mdlake.providers.files.cells import LeftOut, records
+from mdlake.providers.files.findings import Reading
+from mdlake.providers.files.headers import NotBars
+from mdlake.providers.files.options import Options
+from mdlake.providers.files.parts import Part
+from mdlake.providers.files.spacing import find_timeframes
+from mdlake.providers.files.spool import Spool
+from mdlake.providers.files.symbols import Placing, name_rows
+from mdlake.providers.files.times import Clock, exchange_clock
+
+PREVIEW_ROWS = 5
+ROW_FACTS = ["basis", "adjusted_to"]  # what an export says of each bar
+
+
+@dataclass
+class Conversion:
+    """The parts that share a clock. Everything in it tells them apart by `part`."""
+
+    parts: Sequence[Part]
+    clock: Clock
+    placing: Placing
+    spool: Spool
+    readings: dict[int, Reading] = field(default_factory=dict)
+    actions: pl.DataFrame = field(default_factory=pl.DataFrame)
+    _events: list[pl.DataFrame] = field(default_factory=list)
+    _spans: list[pl.DataFrame] = field(default_factory=list)
+    _steps: dict[int, bool] = field(default_factory=dict)
+    _first: pl.DataFrame = field(default_factory=pl.DataFrame)
+
+    def add(self, frame: pl.DataFrame, left_out: LeftOut) -> None:
+        key = self.clock.timeframe.key
+        frame = self.clock.apply(frame, self.placing)
+        if frame[key].has_nulls():
+            for part, count in frame.filter(pl.col(key).is_null())["part"].value_counts().iter_rows():
+                left_out[part, f"time that the clock change in {self.clock.zone} repeats or skips"] += count
+            frame = frame.drop_nulls(key)
+        events = actions.events_in(frame)
+        if key != "date":
+            events = events.with_columns(date=exchange_clock(events, self.placing).dt.date())
+        self._events.append(events.drop("at", "offset"))
+        self._steps |= basis.close_evidence(frame)
+        day = pl.col(key).cast(pl.Date)
+        self._spans.append(
+            frame.group_by("part", "symbol", maintain_order=True).agg(
+                pl.len(), first=day.min(), last=day.max()
+            )
+        )
+        absent = [pl.lit(None, pl.Float64).alias(name) for name in OHLCV if name not in frame.columns]
+        facts = [name for name in ROW_FACTS if name in frame.columns]
+        bars = frame.with_columns(absent).select("part", "symbol", key, *OHLCV, *facts)
+        if self._first.is_empty():
+            self._first = bars.filter(pl.int_range(pl.len()).over("part") < PREVIEW_ROWS)
+        self.spool.add(bars if self.parts[0].layout.has_bars else bars.clear())
+
+    def finish(self, options: Options, left_out: LeftOut) -> None:
+        layout = self.parts[0].layout
+        closes = pl.concat(self.spool.scans()).with_columns(
+            day=pl.col(self.clock.timeframe.key).cast(pl.Date)
+        )
+        events = pl.concat(self._events).unique(maintain_order=True)
+        events = actions.with_steps(events, closes.select("part", "symbol", "day", "close"))
+        self.actions = actions.as_actions(events, layout)
+        steps = self._steps | basis.split_evidence(events)
+        columns = {role: layout.names[at] for role, at in layout.roles.items()}
+        omitted: dict[int, dict[str, int]] = defaultdict(dict)
+        for (part, reason), count in left_out.items():
+            omitted[part][reason] = count
+        previews = (self._first if layout.has_bars else self.actions).partition_by(
+            "part", as_dict=True, include_key=False
+        )
+        spans = pl.concat(self._spans).group_by("part", maintain_order=True)
+        summary = spans.agg(
+            pl.col("symbol").unique(maintain_order=True), pl.sum("len"), pl.min("first"), pl.max("last")
+        )
+        for part, symbols, rows, first, last in summary.iter_rows():
+            found, reason = basis.find_basis(
+                layout, self.clock.timeframe, options.basis, steps.get(part), last
+            )
+            self.readings[part] = Reading(
+                name=self.parts[part].table.name,
+                vendor=layout.vendor.name,
+                symbols=tuple(symbols),
+                timeframe=self.clock.timeframe,
+                zone=str(self.clock),
+                basis=found,
+                basis_reason=reason,
+                rows=rows,
+                first=first,
+                last=last,
+                columns=columns,
+                left_out=omitted[part],
+                notes=tuple(self._notes(symbols[0], found)),
+                preview=previews.get((part,), pl.DataFrame()),
+            )
+
+    def _notes(self, symbol: str, found: Basis) -> list[str]:
+        layout, listing, notes = self.parts[0].layout, self.placing.listing(symbol), []
+        stock = listing is not None and listing.asset_class is AssetClass.EQUITY
+        traded_anywhere = listing and listing.asset_class in (AssetClass.FX, AssetClass.FUTURE)
+        if listing and (layout.vendor.local_clock or traded_anywhere) and str(self.clock) == Clock.EXCHANGE:
+            notes.append(
+                f"Its times name no zone and were taken as {listing.market.zone}. Brokers and terminals "
+                "often use another: if so, pass --tz."
+            )
+        if stock and found is Basis.UNKNOWN and "basis" not in layout.roles:
+            notes.append("Nothing tells whether these prices are adjusted. If you know, pass --basis.")
+        unplaced = (
+            self.placing.market is None and not symbol.endswith(".US") and layout.vendor.name != "stooq"
+        )
+        if stock and listing and unplaced and listing.market.code == "US" and layout.foreign:
+            notes.append(
+                "Tickers that name no market were taken as US stocks. If they are not, pass --market."
+            )
+        return notes
+
+
+def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conversion]:
+    layout, left_out = parts[0].layout, LeftOut()
+    placing = Placing.of(layout, options)
+    members: dict[Clock, list[int]] = defaultdict(list)
+    conversions: dict[Clock, Conversion] = {}
+    for frame in records(parts, options, left_out):
+        frame = name_rows(frame, parts, options, left_out)
+        if not members and frame["part"].n_unique() == len(parts):
+            for part, clock in enumerate(_clocks(frame, parts, options)):
+                members[clock].append(part)
+            conversions = {clock: Conversion(parts, clock, placing, Spool(scratch)) for clock in members}
+        for clock, conversion in conversions.items():
+            conversion.add(
+                frame if len(members) == 1 else frame.filter(pl.col("part").is_in(members[clock])), left_out
+            )
+    if not conversions:
+        raise NotBars(
+            "No row has a date that can be read. Check --columns, or pass --date-format, like %d/%m/%Y."
+        )
+    for conversion in conversions.values():
+        conversion.finish(options, left_out)
+    return list(conversions.values())
+
+
+def _clocks(frame: pl.DataFrame, parts: Sequence[Part], options: Options) -> list[Clock]:
+    layout, given = parts[0].layout, options.timeframe
+    if "timeframe" in frame.columns:
+        stated = frame["timeframe"].drop_nulls().unique().sort().to_list()
+        if len(stated) > 1:
+            raise InputError(f"It mixes the timeframes {', '.join(stated[:4])}. Save one timeframe a file.")
+        given = given or next((timeframe for timeframe in Timeframe if timeframe.value in stated), None)
+    timeframes = find_timeframes(frame, parts, given) if layout.has_bars else [Timeframe.D1] * len(parts)
+    unzoned = frame["offset"].null_count()
+    if len(parts) > 1 and 0 < unzoned < frame.height and any(each.intraday for each in timeframes):
+        raise InputError(
+            "Some of these files name a zone and others do not, so they must be read one by one."
+        )
+    return [
+        Clock.of(layout, timeframe, not unzoned and timeframe.intraday, options) for timeframe in timeframes
+    ]

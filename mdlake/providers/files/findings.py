@@ -1,0 +1,44 @@
+"""What the reader has to say about each file."""
+
+from dataclasses import dataclass, field
+from datetime import date
+
+import polars as pl
+
+from mdlake.model.terms import Basis
+from mdlake.model.timeframes import Timeframe
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How one table was understood."""
+
+    name: str
+    vendor: str
+    symbols: tuple[str, ...]
+    timeframe: Timeframe
+    zone: str
+    basis: Basis
+    basis_reason: str
+    rows: int
+    first: date
+    last: date
+    columns: dict[str, str]  # what each column was taken for, and its name in the file
+    left_out: dict[str, int]  # rows that are no bars of this instrument, by reason
+    notes: tuple[str, ...]
+    preview: pl.DataFrame = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A file or sheet of which nothing was taken."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Ignored:
+    """Something that came along in a folder, archive or workbook and is no table of prices."""
+
+    name: str

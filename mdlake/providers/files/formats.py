@@ -1,0 +1,78 @@
+"""Which format a source is in, and the tables that it holds."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from mdlake.model.errors import InputError
+from mdlake.providers.files import limits
+from mdlake.providers.files.documents import json_table
+from mdlake.providers.files.sources import Source
+from mdlake.providers.files.tables import HEAD_ROWS, Table, frame_table, text_table
+
+if TYPE_CHECKING:
+    from fastexcel import ExcelReader
+
+_JSON = re.compile(r"\s*(\{|\[\s*[\[{\]\"])")
+
+
+def open_tables(source: Source, encoding: str | None) -> list[Table]:
+    if source.starts_with(b"PAR1", b"ARROW1", b"FEA1"):
+        return [_columnar(source)]
+    if source.starts_with(b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        return _sheets(source)
+    with source.text(encoding) as stream:
+        start = stream.read(1024)
+    if "\0" in start:
+        raise InputError(
+            "It is in no format that mdlake reads. If it is UTF-16 text, pass --encoding utf-16."
+        )
+    if re.match(r"(?i)\s*<(!doctype|html|\?xml)", start):
+        raise InputError("It is a web page or XML, not a table. If a download failed, fetch it again.")
+    return [json_table(source, encoding) if _JSON.match(start) else text_table(source, encoding)]
+
+
+def _columnar(source: Source) -> Table:
+    def scan() -> pl.LazyFrame:
+        content = io.BytesIO(source.content) if isinstance(source.content, bytes) else source.content
+        scanner = pl.scan_parquet if source.starts_with(b"PAR1") else pl.scan_ipc
+        return scanner(content, glob=False, hive_partitioning=False)
+
+    def chunks() -> Iterator[pl.DataFrame]:
+        for start in range(0, scan().select(pl.len()).collect().item(), limits.CHUNK_ROWS):
+            yield scan().slice(start, limits.CHUNK_ROWS).collect()
+
+    try:
+        return frame_table(source, chunks, scan().head(HEAD_ROWS).collect(), named=True)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise InputError(f"It is damaged or cut short ({error}). Save or download it again.") from None
+
+
+def _sheets(source: Source) -> list[Table]:
+    import fastexcel
+
+    limits.check_whole(source.size)
+    try:
+        with source.open() as stream:
+            book = fastexcel.read_excel(stream.read())
+        return [_sheet(source, book, name) for name in book.sheet_names]
+    except fastexcel.FastExcelError as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"The workbook cannot be read ({cause}). Save it again, with no password.") from None
+
+
+def _sheet(source: Source, book: "ExcelReader", name: str) -> Table:
+    cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+    exact = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    # As text, numbers come rounded to nine places; as floats, text such as 0700 loses its spelling.
+    cells = cells.select(
+        pl.when(pl.col(column.name).cast(pl.Float64, strict=False) != column)
+        .then(column.cast(pl.String))
+        .otherwise(pl.col(column.name))
+        .alias(column.name)
+        for column in exact
+    )
+    return frame_table(source, lambda: iter([cells]), cells, named=False, sheet=name)

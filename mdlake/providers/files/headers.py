@@ -1,0 +1,137 @@
+"""Finding the header among titles and blank rows, and matching its names to roles."""
+
+import re
+from dataclasses import dataclass
+
+from mdlake.catalog.symbols import FIAT
+from mdlake.model.errors import InputError, suggest
+from mdlake.model.schemas import PRICES
+from mdlake.providers.files.columns import parse_columns, plain, ranked_role, role_of
+from mdlake.providers.files.numbers import looks_numeric
+from mdlake.providers.files.stamps import looks_like_stamp
+from mdlake.providers.files.tables import Head, Table
+
+Roles = dict[str, int]
+_FLATTENED = re.compile(r"\('([^']*)', '([^']*)'\)")  # how pandas writes two header rows as one
+
+
+class NotBars(InputError):
+    """The table is about something else. Beside other sheets of a workbook, that is no fault."""
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]  # empty if the table has none
+    tickers: list[str]  # a second row that puts each column under a symbol
+    skip: int  # rows before the data
+    symbol: str | None = None  # if it or a title above it names one
+
+
+def find_header(table: Table, columns: str | None) -> Header:
+    head = table.head
+    given = {plain(name) for name in parse_columns(columns).values() if not name.isdigit()}
+
+    def known(row: list[str]) -> int:
+        names = (found[1] if (found := _FLATTENED.fullmatch(cell)) else cell for cell in row)
+        return len({role_of(name) or plain(name) for name in names if role_of(name) or plain(name) in given})
+
+    first_data = len(head)
+    best, most = None, 1
+    for at, row in enumerate(head):
+        if (count := known(row)) > most:
+            best, most = at, count
+        if most >= len(PRICES) or (count < 2 and _is_data(row)):
+            first_data = at
+            break
+    if best is None:
+        above = [row for row in head[:first_data] if any(row)]
+        if above and (first_data == len(head) or sum(map(bool, above[-1])) >= len(PRICES)):
+            if first_data == len(head) and not any(looks_numeric(cell) for row in above for cell in row):
+                raise NotBars("It has no header such as Date,Open,High,Low,Close and no rows of numbers.")
+            best = head.index(above[-1] if first_data < len(head) else max(above, key=len))
+        else:
+            return Header([], [], first_data)
+    return _with_levels(head, best)
+
+
+def assign(header: Header, ticker: str, rows: Head, columns: str | None) -> Roles:
+    """Columns by role: those that the user named, then the best-named of the rest."""
+    width = len(rows[0])
+    chosen = {role: _position(name, header.names, width) for role, name in parse_columns(columns).items()}
+    candidates: dict[str, list[tuple[int, int]]] = {}
+    for at, name in enumerate(header.names):
+        mine = not ticker or header.tickers[at] in ("", ticker)
+        if mine and at not in chosen.values() and (found := ranked_role(name)) and found[0] not in chosen:
+            candidates.setdefault(found[0], []).append((found[1], at))
+    for role, ranked in candidates.items():
+        (rank, at), *others = sorted(ranked)
+        for other_rank, other in others:
+            a, b = ([row[column] for row in rows] for column in (at, other))
+            # "Volume BTC" comes before "Volume USDT"; any other tie is not ours to break.
+            units = role == "volume" and plain(header.names[at]) != plain(header.names[other])
+            if other_rank == rank and a != b and not units:
+                raise InputError(
+                    f"Columns {at + 1} ({header.names[at]}) and {other + 1} ({header.names[other]}) could "
+                    f"both be the {role}. Choose with --columns {role}={at + 1}."
+                )
+            if role == "date" and "time" not in candidates and plain(header.names[other]) == "timestamp":
+                chosen.setdefault("time", other)
+        chosen[role] = at
+    return chosen
+
+
+def _is_data(row: list[str]) -> bool:
+    numbers = sum(map(looks_numeric, row))
+    return numbers >= len(PRICES) or (
+        len(row) > 1 and looks_like_stamp(row[0]) and len(row[1]) > 0 and numbers > 0
+    )
+
+
+def _with_levels(head: Head, at: int) -> Header:
+    """yfinance writes a row of tickers above or below the names, and then a row that names the index."""
+    names, tickers, skip = list(head[at]), [], at + 1
+    pairs = [_FLATTENED.fullmatch(name) for name in names]
+    if any(pairs):
+        tickers = [found[2] if found else "" for found in pairs]
+        names = [found[1] if found else name for found, name in zip(pairs, names, strict=True)]
+    elif at and _is_tickers(head[at - 1], names, {"ticker", "symbols"}):
+        tickers = ["", *head[at - 1][1:]]
+    else:
+        below = next((n for n in range(skip, len(head)) if any(head[n])), None)
+        if below is not None and _is_tickers(head[below], names, {"ticker", "symbols", ""}):
+            tickers, skip = ["", *head[below][1:]], below + 1
+    if tickers and not any(pairs):
+        below = next((n for n in range(skip, len(head)) if any(head[n])), None)
+        if below is not None and role_of(head[below][0]) == "date" and not any(head[below][1:]):
+            skip = below + 1
+        if role_of(names[0]) != "date":
+            names[0] = "Date"
+    return Header(names, tickers, skip, next(filter(None, tickers), None) or _titled_symbol(head[:at]))
+
+
+def _is_tickers(row: list[str], names: list[str], labels: set[str]) -> bool:
+    if len(row) != len(names) or plain(row[0]) not in labels:
+        return False
+    cells = [cell for cell in row[1:] if cell]
+    # With no label, the row could as well give each column's unit.
+    spelt = bool(row[0]) or all(re.fullmatch(r"\^?[\dA-Z][\dA-Z.=-]*", cell) for cell in cells)
+    units = not row[0] and any(cell in FIAT or looks_numeric(cell) for cell in cells)
+    return len(cells) >= len(PRICES) * len(set(cells)) > 0 and spelt and not units
+
+
+def _titled_symbol(titles: Head) -> str | None:
+    lines = (" ".join(filter(None, row)) for row in titles)
+    found = (
+        re.fullmatch(r"(?i:#?\s*(?:symbol|ticker))[\s:=]+([\dA-Z^][\dA-Z.=/-]*)", line) for line in lines
+    )
+    return next((match[1] for match in found if match), None)
+
+
+def _position(column: str, names: list[str], width: int) -> int:
+    if column.isdigit() and 1 <= int(column) <= width:
+        return int(column) - 1
+    for spelling in (str, plain):
+        if spelling(column) in (spelt := list(map(spelling, names))):
+            return spelt.index(spelling(column))
+    has = f"Its columns are {', '.join(names[:30])}." if names else f"It has {width} columns and no header."
+    raise InputError(f"It has no column {column!r}, which --columns names.{suggest(column, names)} {has}")

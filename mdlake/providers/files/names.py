@@ -1,0 +1,92 @@
+"""What the name of a file or sheet says: the symbol, and sometimes the timeframe."""
+
+import re
+
+from mdlake.catalog.symbols import CRYPTO_QUOTES, FIAT
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.files import tradingview
+from mdlake.providers.files.tradingview import as_pair
+from mdlake.providers.files.vendors import Vendor
+
+_VENDORS = "wiki eod quandl yahoo yahoofinance yf tiingo binance bitstamp coinbase kraken okx bybit fx oanda"
+_WORDS = frozenset(
+    "actions adj adjusted all bar bars candles chart copy daily data day dividends download export file full "
+    "historical historicaldata historicalquotes history hour hourly iday import input intraday klines min "
+    "minute new nt ohlc ohlcv out output price prices quotes raw sample sheet splits stock stocks table temp "
+    "test tmp trade week weekly".split()
+)
+_COUNTED = re.compile(
+    r"\d+(m|min|mins|minutes?|h|hr|hours?|d|days?|w|wk|y|yr)|[mhdw]\d+|sheet\d+|[a-z]{3}\d{4}"
+)
+_INVESTING = re.compile(
+    r"(?i)^(datos hist.ricos (del?|de la) )|( (stock price history|historical data|ge.mi. verileri)).*$"
+)
+_STOOQ_MARKETS = {"us": "US", "uk": "XLON", "de": "XETR", "jp": "XTKS", "hk": "XHKG"}
+_TIMEFRAMES = {
+    name: timeframe
+    for timeframe, names in {
+        Timeframe.M1: "1m 1min m1 minute",
+        Timeframe.M5: "5m 5min m5",
+        Timeframe.M15: "15m 15min m15",
+        Timeframe.M30: "30m 30min m30",
+        Timeframe.H1: "1h 60m 60min h1 hourly hour",
+        Timeframe.H4: "4h h4",
+        Timeframe.D1: "1d d1 daily",
+        Timeframe.W1: "1w 1wk w1 weekly",
+    }.items()
+    for name in names.split()
+}
+
+
+def timeframe_in(name: str) -> Timeframe | None:
+    found = {_TIMEFRAMES[word] for word in re.split(r"[\W_]+", name.lower()) if word in _TIMEFRAMES}
+    return found.pop() if len(found) == 1 else None
+
+
+def symbol_in(name: str, vendor: Vendor) -> str | None:
+    """The symbol in a name such as daily_adjusted_AAPL or IBE-MC-1d. A company's name is not one."""
+    if (
+        vendor.stem
+        and (found := re.fullmatch(vendor.stem, name, re.IGNORECASE))
+        and "symbol" in found.groupdict()
+    ):
+        *ticker, country = found["symbol"].split("_")
+        if vendor.name == "stooq":
+            return f"{'.'.join(ticker)}.{_STOOQ_MARKETS[country.lower()]}".upper().removesuffix(".US")
+        return found["symbol"].upper()
+    name = _INVESTING.sub("", re.sub(r" ?\(\d+\)$|, \w+$", "", name))
+    words = _lead(re.findall(r"[^\s_,()-]+", name))
+    if len(words) > 1 and (listed := tradingview.recognise(words[0], ".".join(words[1:]))):
+        return listed
+    if len(words) > 1 and words[1].upper() in CRYPTO_QUOTES | FIAT:
+        return f"{words[0]}-{words[1]}".upper()
+    if len(words) > 1 and re.fullmatch(r"[A-Z]{1,2}", words[1]) and not words[0].islower():
+        words = [f"{words[0]}.{words[1]}", *words[2:]]
+    if not words or (words[1:] and not (words[0].isupper() and all(word.islower() for word in words[1:]))):
+        return None
+    word = words[0]
+    if pair := as_pair(word.upper().rstrip("0123456789")):
+        return pair
+    ticker = re.split(r"[.=]", word.lstrip("^"))[0]
+    spelt_as_one = word == word.upper() or (word.islower() and len(ticker) <= 5)
+    return word.upper() if spelt_as_one and re.fullmatch(r"(?a)\^?[\w.=&]{1,20}", word) else None
+
+
+def _lead(words: list[str]) -> list[str]:
+    """The first run of words that are not about the file. A first word in capitals, even DAY, is not."""
+    lead: list[str] = []
+    for at, word in enumerate(words):
+        lower = word.lower()
+        vendor = lower in _VENDORS.split() and len(words) > at + 1 and not _about_file(words[at + 1], True)
+        if vendor or ((lead or not word.isupper()) and _about_file(word, bool(lead) or len(words) == 1)):
+            if lead:
+                break
+        else:
+            lead.append(word)
+    return lead
+
+
+def _about_file(word: str, years_too: bool) -> bool:
+    lower = word.lower()
+    dated = re.fullmatch(r"(19|20)\d{6,}" + (r"|(19|20)\d\d" if years_too else ""), word)
+    return bool(lower in _WORDS or _COUNTED.fullmatch(lower) or dated or word in ("d", "w"))

@@ -1,0 +1,46 @@
+"""What the user says about files, where they do not say it themselves."""
+
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from mdlake.model.errors import UsageError
+from mdlake.model.markets import Market
+from mdlake.model.terms import AssetClass, Basis
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.files.columns import parse_columns
+
+
+@dataclass(frozen=True)
+class Options:
+    symbol: str | None = None
+    market: Market | None = None
+    asset_class: AssetClass | None = None
+    basis: Basis | None = None
+    timeframe: Timeframe | None = None
+    tz: str | None = None
+    stamp: str | None = None  # whether an intraday time is its bar's "start" or "end"
+    columns: str | None = None
+    date_format: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        parse_columns(self.columns)
+        if self.decimal not in (None, ".", ","):
+            raise UsageError(f"--decimal is '.' or ',', not {self.decimal!r}.")
+        if self.stamp not in (None, "start", "end"):
+            raise UsageError(f"--stamp is start or end, not {self.stamp!r}.")
+        if self.date_format and "%y" not in self.date_format.lower():
+            raise UsageError(f"Write --date-format like %d/%m/%Y or %m/%d/%y, not {self.date_format!r}.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise UsageError(
+                f"There is no encoding {self.encoding!r}. Give --encoding a name like utf-16 or cp1252."
+            ) from None
+        try:
+            ZoneInfo(self.tz or "UTC")
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise UsageError(
+                f"There is no time zone {self.tz!r}. Give --tz a name like UTC or America/New_York."
+            ) from None

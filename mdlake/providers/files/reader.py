@@ -1,0 +1,149 @@
+"""From paths to `Rows`.
+
+1. `sources` opens folders and archives, and `formats` finds the tables in each file.
+2. `parts` looks at a table's first rows for its layout, symbol and spelling.
+3. `conversion` reads small tables of one layout together, and a large one in chunks. If a group fails,
+   its halves are tried, until the fault is one file's own.
+4. Only then are the rows handed on, so nothing is taken from a file that is refused.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from mdlake.model.errors import InputError
+from mdlake.model.terms import ActionKind, Basis
+from mdlake.providers.files import limits
+from mdlake.providers.files.actions import KINDS
+from mdlake.providers.files.conversion import Conversion, convert
+from mdlake.providers.files.findings import Ignored, Reading, Refusal
+from mdlake.providers.files.formats import open_tables
+from mdlake.providers.files.headers import NotBars
+from mdlake.providers.files.options import Options
+from mdlake.providers.files.parts import Part, prepare
+from mdlake.providers.files.sources import Source, find_files, open_sources
+from mdlake.providers.files.tables import TextTable
+from mdlake.providers.rows import Rows
+
+Finding = Reading | Refusal | Ignored
+_PACKING = 10  # how much larger than its file a columnar table may be
+
+
+def read(paths: Iterable[str | Path], options: Options) -> Iterator[Finding | Rows]:
+    """A finding for every table, and the rows of those that could be read. No match is an error at once."""
+    return _read(find_files(paths), options)
+
+
+def _read(files: list[Path | Ignored], options: Options) -> Iterator[Finding | Rows]:
+    waiting: dict[object, list[Part]] = defaultdict(list)
+    size = 0
+    for found in _parts(files, options):
+        if not isinstance(found, Part):
+            yield found
+            continue
+        weight = found.table.size * (1 if isinstance(found.table, TextTable) else _PACKING)
+        if size + weight > limits.CHUNK_BYTES:
+            for parts in waiting.values():
+                yield from _together(parts, options)
+            waiting, size = defaultdict(list), 0
+        if weight > limits.CHUNK_BYTES:
+            yield from _together([found], options)
+        else:
+            waiting[found.key].append(found)
+            size += weight
+    for parts in waiting.values():
+        yield from _together(parts, options)
+
+
+def _parts(files: list[Path | Ignored], options: Options) -> Iterator[Part | Refusal | Ignored]:
+    for file in files:
+        for source in open_sources(file) if isinstance(file, Path) else [file]:
+            yield from _prepared(source, options) if isinstance(source, Source) else [source]
+
+
+def _prepared(source: Source, options: Options) -> list[Part | Refusal | Ignored]:
+    try:
+        tables = open_tables(source, options.encoding)
+    except InputError as error:
+        return [Refusal(source.name, str(error))]
+    found: list[Part | Refusal | Ignored] = []
+    others = []
+    for table in tables:
+        try:
+            found.append(prepare(table, options))
+        except NotBars as error:
+            others.append(Refusal(table.name, str(error)))
+        except InputError as error:
+            found.append(Refusal(table.name, str(error)))
+    if options.symbol and len(found) > 1:
+        return [
+            Refusal(
+                source.name, "It has several sheets of prices, so --symbol cannot name them. Name the sheets."
+            )
+        ]
+    return [*found, *(Ignored(other.name) if found else other for other in others)]
+
+
+def _together(parts: Sequence[Part], options: Options) -> Iterator[Finding | Rows]:
+    with TemporaryDirectory(prefix="mdlake-") as scratch:
+        try:
+            conversions = convert(parts, options, Path(scratch))
+        except (InputError, pl.exceptions.PolarsError) as error:
+            if len(parts) == 1:
+                damage = f"It cannot be read ({str(error).splitlines()[0]})."
+                yield Refusal(parts[0].table.name, str(error) if isinstance(error, InputError) else damage)
+            else:
+                yield from _together(parts[: len(parts) // 2], options)
+                yield from _together(parts[len(parts) // 2 :], options)
+            return
+        for conversion in conversions:
+            yield from conversion.readings.values()
+            for members in _loads(conversion):
+                yield from _rows(conversion, members)
+
+
+def _loads(conversion: Conversion) -> Iterable[list[int]]:
+    """The parts that can be loaded as one.
+
+    Two files of one symbol stay apart if they are adjusted, each to its own day, or if they list actions,
+    which says nothing about the days between them.
+    """
+    loads: dict[tuple[Basis, int], list[int]] = defaultdict(list)
+    seen: Counter[str] = Counter()
+    for part, reading in conversion.readings.items():
+        turn = 0
+        if reading.basis in (Basis.SPLITS, Basis.TOTAL) or _action_kinds(conversion):
+            turn = max(seen[symbol] for symbol in reading.symbols)
+            seen.update({symbol: turn + 1 - seen[symbol] for symbol in reading.symbols})
+        loads[reading.basis, turn].append(part)
+    return loads.values()
+
+
+def _rows(conversion: Conversion, members: list[int]) -> Iterator[Rows]:
+    reading = conversion.readings[members[0]]
+    mine = pl.col("part").is_in(members) if len(members) < len(conversion.readings) else pl.lit(True)
+    actions: pl.DataFrame | None = conversion.actions.filter(mine).drop("part")
+    kinds = _action_kinds(conversion)
+    scans = list(conversion.spool.scans())
+    for scan in scans:
+        yield Rows(
+            bars=scan.filter(mine).drop("part").collect(),
+            timeframe=reading.timeframe,
+            source="import" if reading.vendor == "mdlake" else reading.vendor,
+            basis=reading.basis,
+            actions=actions if "kind" in reading.columns or kinds else None,
+            action_kinds=kinds,
+            adjusted_to=reading.last if len(scans) > 1 else None,
+            market=conversion.placing.market,
+            asset_class=conversion.placing.asset_class,
+        )
+
+
+def _action_kinds(conversion: Conversion) -> frozenset[str]:
+    roles = conversion.parts[0].layout.roles
+    return frozenset(
+        kind.value for role, kind in KINDS.items() if role in roles and kind is not ActionKind.FACTOR
+    )

@@ -1,0 +1,156 @@
+"""A column of dates, times or epochs as `at`, the clock as written, and `offset`, its distance from UTC."""
+
+import re
+from collections.abc import Callable
+from datetime import date, datetime
+
+import polars as pl
+
+from mdlake.providers.files.dates import DAY_FIRST, MONTH_FIRST, parse_day
+
+CLOCK = pl.Datetime("us")
+OFFSET = pl.Duration("us")
+
+_DAY_AND_TIME = (
+    r"^\s*(.*?)(?:(?:T|[ _,]+)(\d\d?[:.]\d\d(?:[:. ].*|[-+ZAPap].*)?|\d{6}Z?|\d\d?[- ]?[AP]M))?\s*$"
+)
+_TIME = re.compile(
+    r"(?i)(\d\d?)(?:[:.]?(\d\d))?(?:[:.]?(\d\d)(?:[.,](\d+))?)?[-\s]*(?:([AP])\.?M\.?)?\s*"
+    r"([A-Z]{1,4})?\s*(?:([-+])(\d\d?):?(\d\d)?)?"
+)
+# Only abbreviations that mean one thing: CST and IST do not.
+_ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "EST": -5, "EDT": -4, "CET": 1, "CEST": 2, "JST": 9, "HKT": 8}
+_EXCEL_DAYS = (10_000, 80_000)  # 1927 to 2119
+_EXCEL_EPOCH = 25_569
+_SECOND = 1_000_000
+
+
+def day_part(cell: str) -> str:
+    return found[1] if (found := re.match(_DAY_AND_TIME, cell)) else cell
+
+
+def day_parts(cells: pl.Series) -> pl.Series:
+    return cells.str.extract(_DAY_AND_TIME, 1)
+
+
+def is_time_of_day(cell: str) -> bool:
+    return bool(re.fullmatch(r"(?i)\d\d?:\d\d(:\d\d(\.\d+)?)?\s*([AP]M)?\s*([A-Z]{1,4}|[-+][\d:]+)?", cell))
+
+
+def looks_like_stamp(cell: str) -> bool:
+    day = day_part(cell)
+    return bool(
+        parse_day(day, DAY_FIRST) or parse_day(day, MONTH_FIRST) or re.fullmatch(r"\d{9,19}(\.\d+)?", cell)
+    )
+
+
+def parse_stamps(cells: pl.Series, order: str | None, date_format: str | None) -> pl.DataFrame:
+    """`at` is null where a cell cannot be read, and `offset` where it names no zone."""
+    if cells.dtype in (pl.Date, pl.Datetime):
+        return _typed(cells)
+    cells = cells.cast(pl.String)
+    if date_format and re.search(r"%[HITR]", date_format):
+        return _typed(cells.str.strip_chars().str.to_datetime(date_format, time_unit="us", strict=False))
+    if not date_format:
+        first = cells.head(100).drop_nulls().first()
+        if (quick := _iso(cells, str(first))) is not None:
+            return quick
+        if (counted := _counted(cells)) is not None:
+            return counted
+
+    def read_day(text: str) -> date | None:
+        try:
+            return datetime.strptime(text, date_format).date() if date_format else parse_day(text, order)  # noqa: DTZ007
+        except ValueError:
+            return None
+
+    # However long the file, it has few distinct days and few distinct times of day.
+    day, time = cells.str.extract_groups(_DAY_AND_TIME).struct.unnest()
+    time = time.fill_null("00:00")
+    since_midnight = _mapped(time, lambda text: _time_of_day(text)[0], pl.Int64()).cast(OFFSET)
+    offset = _mapped(time, lambda text: _time_of_day(text)[1], pl.Int64()).cast(OFFSET)
+    return pl.DataFrame(
+        {"at": _mapped(day, read_day, pl.Date()).cast(CLOCK) + since_midnight, "offset": offset}
+    )
+
+
+def with_time(days: pl.Series, times: pl.Series) -> pl.Series:
+    """One column from a date column and a time column, which may be written 930, 093000 or 09:30."""
+    time = times.cast(pl.String).str.strip_chars().str.replace(r"^1899-12-3[01] ", "")
+    digits = time.str.contains(r"^\d+$")
+    width = 6 if (time.filter(digits).str.len_chars() > 4).any() else 4
+    time = time.str.zfill(width).str.pad_end(6, "0").zip_with(digits.fill_null(False), time)
+    day = days.cast(pl.String).str.replace(r"[ T]00:00:00(\.0+)?$", "")
+    return (day + " " + time.fill_null("")).str.strip_chars()
+
+
+def _typed(cells: pl.Series) -> pl.DataFrame:
+    stamp = pl.col(cells.name)
+    if getattr(cells.dtype, "time_zone", None):
+        offset = (stamp.dt.base_utc_offset() + stamp.dt.dst_offset()).cast(OFFSET)
+        return cells.to_frame().select(at=stamp.dt.replace_time_zone(None).cast(CLOCK), offset=offset)
+    return cells.to_frame().select(at=stamp.cast(CLOCK), offset=pl.lit(None, OFFSET))
+
+
+def _iso(cells: pl.Series, first: str) -> pl.DataFrame | None:
+    """The commonest spellings, at the speed of Polars' own parser, if every cell is written so."""
+    found = re.fullmatch(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d:\d\d(Z|\+00:00)?)?", first)
+    if not found or (cells.str.len_bytes() != len(first)).any():
+        return None
+    if found[1]:
+        spelling = f"%Y-%m-%d{found[1]}%H:%M:%S{found[2] or ''}"
+        at = cells.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
+    else:
+        at = cells.str.to_date("%Y-%m-%d", strict=False, cache=False)
+    if at.null_count() > cells.null_count():
+        return None
+    return _typed(at.dt.replace_time_zone("UTC") if found[2] else at)
+
+
+def _counted(cells: pl.Series) -> pl.DataFrame | None:
+    """Stamps that are numbers: 20240131093000, a spreadsheet's days, or epochs in any unit."""
+    text = cells.str.strip_chars().str.strip_suffix(".0")
+    # An exponent is refused: it is what a spreadsheet leaves of an epoch once it has dropped the last digits.
+    number = text.cast(pl.Float64, strict=False).set(text.str.contains_any(["e", "E"]).fill_null(False), None)
+    middle = number.abs().median()
+    if not isinstance(middle, float) or number.count() * 2 < cells.count():
+        return None
+    for digits, spelling in [(8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")]:
+        if 1900 <= middle / 10 ** (digits - 4) < 2100:
+            return _typed(text.str.to_datetime(spelling, time_unit="us", strict=False))
+    n = pl.lit(number)
+    if _EXCEL_DAYS[0] < middle < _EXCEL_DAYS[1]:
+        seconds = pl.when(n.is_between(*_EXCEL_DAYS)).then(((n - _EXCEL_EPOCH) * 86_400).round())
+        return _typed(pl.select((seconds.cast(pl.Int64) * _SECOND).cast(CLOCK)).to_series())
+    if middle < 1e8:
+        return None
+    # Milliseconds before March 1973 are as small as seconds; only the rest of the column tells them apart.
+    small = 1e3 if (number.abs().is_between(1e10, 1e11)).any() else 1e6
+    scale = pl.when(n.abs() < 1e11).then(small).when(n.abs() < 1e14).then(1e3).when(n.abs() < 1e17).then(1.0)
+    micros = (n * scale.otherwise(1e-3)).round().cast(pl.Int64, strict=False)
+    return _typed(
+        pl.select(pl.when(micros.abs() < 1e16).then(micros).cast(pl.Datetime("us", "UTC"))).to_series()
+    )
+
+
+def _mapped(cells: pl.Series, read: Callable[[str], object], dtype: pl.DataType) -> pl.Series:
+    distinct = cells.drop_nulls().unique()
+    return cells.replace_strict(distinct, pl.Series(map(read, distinct), dtype=dtype), default=None).cast(
+        dtype
+    )
+
+
+def _time_of_day(text: str) -> tuple[int | None, int | None]:
+    """Microseconds since midnight, and the offset from UTC in microseconds."""
+    if not (found := _TIME.fullmatch(text)):
+        return None, None
+    hour, minute, second = (int(field or 0) for field in found.group(1, 2, 3))
+    fraction, half, zone, sign, hours, minutes = found.group(4, 5, 6, 7, 8, 9)
+    if hour > (12 if half else 23) or max(minute, second) > 59 or (zone and zone.upper() not in _ZONES):
+        return None, None
+    if half:
+        hour = hour % 12 + 12 * (half.upper() == "P")
+    micros = (hour * 3600 + minute * 60 + second) * _SECOND + int((fraction or "").ljust(6, "0")[:6])
+    if sign:
+        return micros, int(f"{sign}1") * (int(hours) * 3600 + int(minutes or 0) * 60) * _SECOND
+    return micros, _ZONES[zone.upper()] * 3600 * _SECOND if zone else None

@@ -1,0 +1,76 @@
+"""Stamps as the lake wants them: a trading date, or the moment at which an intraday bar opens."""
+
+from dataclasses import dataclass
+from datetime import time
+
+import polars as pl
+
+from mdlake.model.errors import InputError
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.files.layouts import Layout
+from mdlake.providers.files.options import Options
+from mdlake.providers.files.symbols import Placing
+
+_AT, _OFFSET = pl.col("at"), pl.col("offset")
+_INSTANT = (_AT - _OFFSET).dt.replace_time_zone("UTC")
+_FRIDAY, _SUNDAY = 5, 7
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a table's stamps are to be read."""
+
+    timeframe: Timeframe
+    zoned: bool  # they carry an offset
+    zone: str | None  # the one that they are in otherwise, if not the exchange's
+    end_stamps: bool
+
+    EXCHANGE = "the exchange's"
+
+    @classmethod
+    def of(cls, layout: Layout, timeframe: Timeframe, zoned: bool, options: Options) -> "Clock":
+        end_stamps = options.stamp == "end" if options.stamp else layout.vendor.end_stamps
+        return cls(timeframe, zoned, options.tz or layout.zone, end_stamps)
+
+    def __str__(self) -> str:
+        if not self.timeframe.intraday:
+            return "trading dates"
+        zone = "as stamped" if self.zoned else self.zone or self.EXCHANGE
+        return f"{zone}, bar end" if self.end_stamps else zone
+
+    def apply(self, frame: pl.DataFrame, placing: Placing) -> pl.DataFrame:
+        """Adds `date`, or `ts`, which is null for a time that a clock change repeats or skips."""
+        if not self.timeframe.intraday:
+            return frame.with_columns(date=trading_dates(frame, placing))
+        if frame["offset"].null_count() != (0 if self.zoned else frame.height):
+            raise InputError("Some of its times name a zone and others do not. Write them all one way.")
+        ts = _INSTANT if self.zoned else _AT
+        if self.zone and not self.zoned:
+            ts = _AT.dt.replace_time_zone(self.zone, ambiguous="null", non_existent="null")
+            ts = ts.dt.convert_time_zone("UTC")
+        return frame.with_columns(ts=ts - self.timeframe.length if self.end_stamps else ts)
+
+
+def trading_dates(frame: pl.DataFrame, placing: Placing) -> pl.Series:
+    """Midnight is a date, whatever offset follows it. Any other instant is dated at the exchange."""
+    days = frame["at"].dt.date()
+    if (frame["at"] == days.cast(frame["at"].dtype)).all():
+        return days
+    local = pl.when(_AT.dt.time() == time(0)).then(_AT).otherwise(exchange_clock(frame, placing))
+    # Evening stamps from Sunday to Thursday open the next day's session, as in FX and futures.
+    clock = pl.col("local")
+    late, weekday = clock.dt.hour() >= 12, clock.dt.weekday()
+    eve = ((late & (weekday == _SUNDAY)).any() & ~(late & (weekday == _FRIDAY)).any()).over("symbol")
+    day = clock.dt.date()
+    dates = pl.when(eve & late).then(day + pl.duration(days=1)).otherwise(day)
+    return frame.with_columns(local=local).select(dates).to_series()
+
+
+def exchange_clock(frame: pl.DataFrame, placing: Placing) -> pl.Expr:
+    at_exchanges = (
+        pl.when(pl.col("symbol").is_in(symbols)).then(
+            _INSTANT.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+        )
+        for zone, symbols in placing.zones(frame["symbol"]).items()
+    )
+    return pl.coalesce(*at_exchanges, _AT)

@@ -1,0 +1,90 @@
+"""What vendors' files do not say about themselves, and how to tell whose a file is. The first match wins."""
+
+import re
+from dataclasses import dataclass
+from datetime import date
+
+from mdlake.model.terms import AssetClass, Basis
+
+
+@dataclass(frozen=True)
+class Vendor:
+    name: str
+    basis: Basis = Basis.UNKNOWN
+    # A file is the vendor's if it meets all of these that are given.
+    has: str = ""  # plain column names, in any order
+    header: str = ""  # a pattern for all the plain column names, joined by commas
+    row: str = ""  # a pattern for the first row of a file with no header, joined by semicolons
+    stem: str = ""  # a pattern for the file's name, which may give its `symbol` and `day`
+    # What follows from that.
+    zone: str | None = None  # of times that name none; otherwise they are the exchange's
+    local_clock: bool = False  # times are in a zone that the user or a broker chose
+    end_stamps: bool = False
+    scale: int = 1
+    market: str | None = None
+    asset_class: AssetClass | None = None
+    suffix: str = ""
+    until: date | None = None  # after this day the same columns came split-adjusted
+    not_bars: str = ""
+
+    def matches(self, names: list[str] | None, row: list[str], stem: str) -> bool:
+        return bool(
+            (not self.has or (names and set(self.has.split()) <= set(names)))
+            and (not self.header or (names and re.fullmatch(self.header, ",".join(names))))
+            and (not self.row or (names is None and re.fullmatch(self.row, ";".join(row))))
+            and (not self.stem or re.fullmatch(self.stem, stem, re.IGNORECASE))
+        )
+
+
+_TRADED, _SPLITS, _TOTAL, _CRYPTO = Basis.TRADED, Basis.SPLITS, Basis.TOTAL, AssetClass.CRYPTO
+_LEAN_DAY = r"(?P<day>\d{8})_(?P<symbol>.+)_(minute|second)_trade"
+_STOOQ = r"(?P<symbol>[^_]+(_[a-z])?_(us|uk|de|jp|hk))_[dw]( ?\(\d+\))?"
+
+VENDORS = [
+    Vendor("mdlake", _TOTAL, has="factor"),
+    Vendor("mdlake", _TRADED, has="basis source timeframe"),
+    Vendor("mdlake", _TRADED, has="kind value"),
+    Vendor("quandl", _TRADED, has="exdividend splitratio", market="US"),
+    Vendor("tiingo", _TRADED, has="divcash splitfactor"),
+    Vendor("alphavantage", _TRADED, has="adjustedclose dividendamount"),
+    Vendor("import", has="dividend"),
+    Vendor("import", has="split"),
+    Vendor("yahoo", _TRADED, header="date,open,high,low,close,volume,adjclose", until=date(2017, 5, 17)),
+    Vendor("yahoo", _SPLITS, has="adjclose close"),
+    Vendor("yahoo", _TOTAL, has="close dividends stocksplits"),
+    Vendor("yahoo", _TOTAL, header="(price|date|datetime),close,high,low,open,volume(,ticker)?"),
+    Vendor("yahoo", _SPLITS, header="date(,dividends|,stocksplits|,capitalgains)+"),
+    Vendor("nasdaq", _SPLITS, has="closelast", market="US"),
+    Vendor("nasdaq", header="date,close,volume,open,high,low"),
+    Vendor("nse", _TRADED, has="series tottrdqty", market="XNSE"),
+    Vendor("nse", _TRADED, has="series ttltrdqnty", market="XNSE"),
+    Vendor("nse", _TRADED, has="tckrsymb sctysrs", market="XNSE"),
+    Vendor("investing", header=r"\w+,(price|simdi|ultimo|zuletzt|dernier)(,\w+){3},(vol|hac),\w+(,\w+)?"),
+    Vendor("stooq", _TOTAL, has="date close", stem=_STOOQ),
+    Vendor("stooq", has="zamkniecie", stem=_STOOQ),
+    Vendor("stooq", _TOTAL, has="ticker per openint", local_clock=True),
+    Vendor("metatrader", has="tickvol", local_clock=True),
+    Vendor("metatrader", row=r"\d{4}\.\d\d\.\d\d[; ]\d\d:\d\d;.*", local_clock=True),
+    Vendor("tradingview", has="time close", stem=r"[^_]+_.+, \w+( \(\d+\)|_\w+)?"),
+    Vendor("dukascopy", has="localtime", local_clock=True),
+    Vendor("dukascopy", has="gmttime"),
+    Vendor("ibkr", has="average barcount", local_clock=True),
+    Vendor("cryptodatadownload", _TRADED, has="unix symbol", zone="UTC"),
+    Vendor(
+        "binance", _TRADED, has="opentime count takerbuyvolume ignore", asset_class=_CRYPTO, suffix=".PERP"
+    ),
+    Vendor("binance", _TRADED, row=r"\d{13,16}(;[\d.]+){5};\d{13,16}(;[\d.]+){5}", asset_class=_CRYPTO),
+    Vendor("freqtrade", _TRADED, stem=r"[A-Z\d]+_(USDT?|USDC|BTC|ETH|EUR)-\d+[mhdw]", zone="UTC"),
+    Vendor("lean", stem=r"\d{8}_.+_(trade_tick|quote_tick|quote)", not_bars="ticks or quotes"),
+    Vendor("lean", row=r"\d{8};[\d.]+;[\d.]+;[\d.]+", not_bars="Lean's adjustment factors"),
+    Vendor("lean", row=r"\d{8};[a-z][a-z.\d]*(;\w+)?", not_bars="Lean's history of a ticker"),
+    Vendor("lean", _TRADED, row=r"\d+(;\d+){5}", stem=_LEAN_DAY, scale=10_000, market="US"),
+    Vendor("lean", _TRADED, row=r"\d{8} \d\d:\d\d(;\d+){5}", scale=10_000, market="US"),
+    Vendor("histdata", row=r"\d{8} \d{6};.*", stem=r"DAT_ASCII_(?P<symbol>[A-Z]+)_M1_\d+", zone="Etc/GMT+5"),
+    Vendor("ninjatrader", _TRADED, row=r"\d{8} \d{6}(;[\d.]+){5}", zone="UTC", end_stamps=True),
+]
+ANYONE = Vendor("import")
+
+
+def find_vendor(names: list[str] | None, row: list[str], stem: str) -> Vendor:
+    return next((vendor for vendor in VENDORS if vendor.matches(names, row, stem)), ANYONE)
