@@ -4,6 +4,8 @@ A checkpoint is their state before the first bar of an `anchor` day. It holds wh
 including that day has changed, so it is kept a little further back than a refresh reads again.
 """
 
+from itertools import chain
+
 import polars as pl
 
 from mdlake.model.schemas import ID
@@ -35,8 +37,6 @@ def taken(program: Program, computed: pl.DataFrame, days: int) -> pl.DataFrame:
     wanted = day.search_sorted(day.gather(last) - days, "left").cast(pl.Int32)
     present = first - computed[STEP].gather(first)
     anchor = wanted.zip_with(wanted > present, present)
-    return computed.select(
-        pl.col(ID).gather(first),
-        pl.col("date").gather(anchor).alias("anchor"),
-        *(part for smoother in program.smoothers.values() for part in smoother.state(first, anchor - 1)),
-    )
+    states = (smoother.state(computed, first, anchor - 1) for smoother in program.smoothers.values())
+    keys = computed[ID].gather(first), computed["date"].gather(anchor).alias("anchor")
+    return pl.DataFrame([*keys, *chain.from_iterable(states)])

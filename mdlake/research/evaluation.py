@@ -6,19 +6,23 @@
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import TypeVar
 
 import polars as pl
 
 from mdlake.model.frames import slices
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import checkpoints, history
+from mdlake.research import checkpoints, history, runs
 from mdlake.research.graph import ROW, Node
 from mdlake.research.notes import read_note
 from mdlake.research.program import Program, collect_all
 from mdlake.store.snapshot import Snapshot
 
-_SLICE_ROWS = 60_000  # small enough for a slice's columns to stay in the processor's cache
+Item = TypeVar("Item")
+_SLICE_ROWS = 125_000  # smaller ones cost more to plan, and larger ones leave the processor's cache
 
 
 def evaluate(
@@ -49,20 +53,30 @@ def run(
         (spans.filter(anchored), bool(program.smoothers)),
         (spans.filter(~anchored).with_columns(anchor="first"), False),
     ]
-    for group, resuming in groups:
-        for rows in history.batches(snapshot, timeframe, group, columns, program.lookback):
-            pieces = slices(rows, ID, _SLICE_ROWS)
-            if resuming:
-                pieces = (piece.hstack(_spread(group, list(program.state_schema), piece)) for piece in pieces)
-            queries = (program.apply(piece.set_sorted(ID), resuming) for piece in pieces)
-            yield from collect_all(query.select(*keys, *program.outputs, *also) for query in queries)
+
+    def computed_batches() -> Iterator[list[pl.DataFrame]]:
+        for group, resuming in groups:
+            for rows in _ahead(history.batches(snapshot, timeframe, group, columns, program.lookback)):
+                pieces = slices(rows, ID, _SLICE_ROWS)
+                if resuming:
+                    states = group.select(ID, *program.state_schema)
+                    pieces = (piece.hstack(runs.spread(states, piece)) for piece in pieces)
+                queries = (program.apply(piece.set_sorted(ID), resuming) for piece in pieces)
+                yield collect_all(query.select(*keys, *program.outputs, *also) for query in queries)
+
+    return chain.from_iterable(_ahead(computed_batches()))
 
 
 def wanted_rows(computed: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    return computed.filter(computed["date"] >= _spread(spans, ["since"], computed)["since"])
+    """Leaves out the bars that were read only to warm up."""
+    near = spans.filter(pl.col(ID).is_between(computed[ID][0], computed[ID][-1]))
+    return runs.between(computed, *runs.positions(computed, near, since="left", until="right"))
 
 
-def _spread(spans: pl.DataFrame, columns: list[str], rows: pl.DataFrame) -> pl.DataFrame:
-    """Each instrument's values on each of its rows."""
-    owners = spans.select(columns)[spans[ID].search_sorted(rows[ID].unique(maintain_order=True))]
-    return owners[rows[ID].rle_id()]
+def _ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Makes the next item while the caller works on this one, so that serial steps leave no core idle."""
+    with ThreadPoolExecutor(1) as worker:
+        coming = worker.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = worker.submit(next, items, None)
+            yield item

@@ -9,6 +9,7 @@ from polars.io.plugins import register_io_source
 from mdlake.config import Settings
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
+from mdlake.research import runs
 from mdlake.research.definitions import definitions
 from mdlake.research.evaluation import evaluate
 from mdlake.research.graph import column
@@ -50,10 +51,12 @@ def compute_features(
         spans = stored_series(snapshot, timeframe, ids).with_columns(
             since=pl.col("first").clip(start or date.min), until=pl.col("last").clip(None, end or date.max)
         )
-        spans, labels = spans.filter(pl.col("since") <= pl.col("until")), prices.labels(snapshot, ids)
+        spans = spans.filter(pl.col("since") <= pl.col("until"))
+        labels = prices.labels(snapshot, ids).select(ID, "symbol", "scale")
+        factor = pl.col("forward") / pl.col("scale")
         for computed in evaluate(snapshot, timeframe, outputs, spans):
-            keys = prices.labelled(computed.lazy().select(ID, "forward"), labels).select("symbol", "factor")
-            rows = computed.hstack(keys.collect()).with_columns(adj_close=pl.col("close") * pl.col("factor"))
+            rows = computed.hstack(runs.spread(labels, computed))
+            rows = rows.with_columns(factor=factor, adj_close=pl.col("close") * factor)
             if limit is not None:
                 rows, limit = rows.head(limit), max(limit - rows.height, 0)
             yield (rows if predicate is None else rows.filter(predicate)).select(columns)

@@ -9,12 +9,13 @@ import polars as pl
 from mdlake.ingest.faults import Flag
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.research import runs
 from mdlake.research.graph import ROW
 from mdlake.research.smoothing import STEP
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
-_BATCH_ROWS = 600_000
+_BATCH_ROWS = 500_000
 _SHORT_SESSION = timedelta(hours=6)
 
 
@@ -84,16 +85,13 @@ def _numbered(
     rows: pl.DataFrame, batch: pl.DataFrame, start: date, lookback: int
 ) -> tuple[pl.DataFrame, list[int]]:
     """The rows of the instruments whose history, read from `start`, is long enough; and the other ids."""
-    begins, ends = (rows[ID].search_sorted(batch[ID], side).cast(pl.Int32) for side in ("left", "right"))
-    owner = pl.select(pl.int_range(batch.height, dtype=pl.UInt32).repeat_by(ends - begins)).to_series()
-    owner = owner.explode(empty_as_null=False)
-    early = rows["date"] < batch["anchor"].gather(owner)
-    counted = pl.concat([pl.Series([0], dtype=pl.Int32), early.cum_sum().cast(pl.Int32)])
-    before = counted.gather(ends) - counted.gather(begins)
-    short = (before < lookback) & (batch["first"] < start)
-    index = pl.int_range(rows.height, dtype=pl.Int32, eager=True)
-    step = index - (begins + before).gather(owner)
-    row = step + before.clip(0, lookback).gather(owner)
-    wanted = (row >= 0) & ~short.gather(owner) & (rows["date"] <= batch["until"].gather(owner))
-    numbered = rows.with_columns(row.alias(ROW.key), step.alias(STEP)).filter(wanted)
+    bounds = batch.with_columns(start=start)
+    start_row, anchor, end = runs.positions(rows, bounds, start="left", anchor="left", until="right")
+    short = (anchor - start_row < lookback) & (batch["first"] < start)
+    begin = start_row.zip_with(anchor - start_row < lookback, anchor - lookback)
+    begin = end.zip_with(short, begin)
+    numbered = runs.between(rows, begin, end).with_columns(
+        runs.counting(begin - begin, end - begin).alias(ROW.key),
+        runs.counting(begin - anchor, end - anchor).alias(STEP),
+    )
     return numbered, batch[ID].filter(short).to_list()

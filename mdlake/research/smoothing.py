@@ -41,7 +41,7 @@ class Smoother:
     @property
     def working_columns(self) -> list[str]:
         """What `state` reads."""
-        return [self.node.key, self._name("taken"), self._name("total")]
+        return [self.node.key, self._name("taken"), self._name("seeding")]
 
     def stages(self, x: pl.Expr, resumed: bool) -> list[list[pl.Expr]]:
         """Columns to add in turn. The last is the node's."""
@@ -52,31 +52,35 @@ class Smoother:
             count, value = map(pl.col, self.state_schema)
             weight = pl.when(step > carrier).then(weight).when(step == carrier).then(count).otherwise(0)
             x = pl.when(step > carrier).then(x).when(step == carrier).then(value)
-        given, taken, total = (pl.col(self._name(part)) for part in ("given", "taken", "total"))
-        seeding = pl.when(taken > skip, taken <= skip + n).then(given)
-        feed = pl.when(taken > skip + n).then(given).when(taken == skip + n).then(finite(total / n))
+        given, taken, seeding = (pl.col(self._name(part)) for part in ("given", "taken", "seeding"))
+        seed = finite(seeding.sum() / n).over(ID)
+        feed = pl.when(taken > skip + n).then(given).when(taken == skip + n, given.is_not_null()).then(seed)
         return [
             [x.alias(self._name("given")), weight.alias(self._name("taken"))],
             [taken.cum_sum().over(ID)],
-            [seeding.alias(self._name("total"))],
-            [total.cum_sum().over(ID)],
+            [pl.when(taken > skip, taken <= skip + n).then(given).alias(self._name("seeding"))],
             [feed.alias(self.node.key)],
-            [_level(pl.col(self.node.key), *self.node.parameters)],  # type: ignore[arg-type]
+            [self.node.formula(pl.col(self.node.key), *self.node.parameters)],
         ]
 
-    def state(self, first: pl.Series, last: pl.Series) -> list[pl.Expr]:
+    def state(self, computed: pl.DataFrame, first: pl.Series, last: pl.Series) -> list[pl.Series]:
         """The state of each instrument whose rows begin at `first` and whose checkpoint is at `last`."""
         n, _, skip = self.node.parameters
+        level, counts, seeding = computed[self.working_columns]
         row = last - self.depth
-        at = pl.lit(row.clip(0))
-        taken = pl.when(pl.lit(row >= first)).then(pl.col(self._name("taken")).gather(at)).otherwise(0)
-        value = pl.coalesce(self.node.key, self._name("total")).forward_fill().gather(at)
+        at = row.clip(0)
+        taken = counts.gather(at) * (row >= first)
+        warm = taken >= skip + n
+        value = level.gather(at).set(~warm, None)
+        # The passes over all rows are for a null on the checkpoint's bar or a seed still being gathered.
+        if (warm & value.is_null()).any():
+            value = level.forward_fill().gather(at).set(~warm, None)
+        if (gathering := ~warm & (taken > skip)).any():
+            sums = computed.select(pl.col(seeding.name).fill_null(0).cum_sum().over(ID)).to_series()
+            value = sums.gather(at).zip_with(gathering, value)
         # One past the seed's length says that the value is a level and no longer a sum.
-        count = pl.when(taken < skip + n).then(taken).otherwise(skip + n + 1)
-        return [
-            count.cast(pl.Int32).alias(self._name("count")),
-            pl.when(taken > skip).then(value).alias(self._name("value")),
-        ]
+        count = taken.set(warm, skip + n + 1).cast(pl.Int32)
+        return [part.alias(name) for part, name in zip((count, value), self.state_schema, strict=True)]
 
     def _name(self, part: str) -> str:
         return f"{self.node.key}_{part}"
