@@ -1,5 +1,6 @@
 """Cells to typed records. A cell that cannot be read refuses its file; a row that is no bar is counted."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate

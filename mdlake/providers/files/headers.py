@@ -32,7 +32,7 @@ def find_header(table: Table, columns: str | None) -> Header:
     given = {plain(name) for name in parse_columns(columns).values() if not name.isdigit()}
 
     def known(row: list[str]) -> int:
-        names = (found[1] if (found := _FLATTENED.fullmatch(cell)) else cell for cell in row)
+        names = [name for name, _ in _levels(row)]
         return len({role_of(name) or plain(name) for name in names if role_of(name) or plain(name) in given})
 
     first_data = len(head)
@@ -89,24 +89,32 @@ def _is_data(row: list[str]) -> bool:
 
 def _with_levels(head: Head, at: int) -> Header:
     """yfinance writes a row of tickers above or below the names, and then a row that names the index."""
-    names, tickers, skip = list(head[at]), [], at + 1
-    pairs = [_FLATTENED.fullmatch(name) for name in names]
-    if any(pairs):
-        tickers = [found[2] if found else "" for found in pairs]
-        names = [found[1] if found else name for found, name in zip(pairs, names, strict=True)]
-    elif at and _is_tickers(head[at - 1], names, {"ticker", "symbols"}):
+    names, tickers = (list(level) for level in zip(*_levels(head[at]), strict=True))
+    skip = at + 1
+    if any(tickers):
+        return Header(names, tickers, skip, next(filter(None, tickers)))
+    tickers = []
+    if at and _is_tickers(head[at - 1], names, {"ticker", "symbols"}):
         tickers = ["", *head[at - 1][1:]]
     else:
         below = next((n for n in range(skip, len(head)) if any(head[n])), None)
         if below is not None and _is_tickers(head[below], names, {"ticker", "symbols", ""}):
             tickers, skip = ["", *head[below][1:]], below + 1
-    if tickers and not any(pairs):
+    if tickers:
         below = next((n for n in range(skip, len(head)) if any(head[n])), None)
         if below is not None and role_of(head[below][0]) == "date" and not any(head[below][1:]):
             skip = below + 1
         if role_of(names[0]) != "date":
             names[0] = "Date"
     return Header(names, tickers, skip, next(filter(None, tickers), None) or _titled_symbol(head[:at]))
+
+
+def _levels(row: list[str]) -> list[tuple[str, str]]:
+    """Each cell's name, and its ticker if it holds both."""
+    pairs = [(found[1], found[2]) if (found := _FLATTENED.fullmatch(cell)) else (cell, "") for cell in row]
+    if any(role_of(second) == "high" and len(second) > 1 for _, second in pairs):
+        return [(second, first) if second else (first, "") for first, second in pairs]
+    return pairs
 
 
 def _is_tickers(row: list[str], names: list[str], labels: set[str]) -> bool:
