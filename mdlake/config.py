@@ -54,20 +54,29 @@ class RefreshSettings(Section, frozen=True):
 
 class ClassRules(Section, frozen=True):
     min_volume: NotNegative = 0
-    stale_after_days: Count | None = None
+    large_move: Positive = 0.3
+    stale_after_days: Count = 3
+
+
+class CryptoRules(ClassRules, frozen=True):
+    large_move: Positive = 0.5
+    stale_after_days: Count = 1
+
+
+class MacroRules(ClassRules, frozen=True):
+    large_move: Positive = 1.5
 
 
 class GateSettings(Section, frozen=True):
     strict: bool = False
     rounding: NotNegative = 1e-6
-    large_move: Positive = 0.4
     split_tolerance: Positive = 0.25
     settle_minutes: NotNegative = 30
     alert_after: Count = 3
     equity: ClassRules = field(default_factory=ClassRules)
-    crypto: ClassRules = field(default_factory=ClassRules)
+    crypto: CryptoRules = field(default_factory=CryptoRules)
     fx: ClassRules = field(default_factory=ClassRules)
-    macro: ClassRules = field(default_factory=ClassRules)
+    macro: MacroRules = field(default_factory=MacroRules)
     future: ClassRules = field(default_factory=ClassRules)
 
     def rules(self, asset_class: AssetClass) -> ClassRules:

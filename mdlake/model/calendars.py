@@ -34,6 +34,17 @@ def sessions(market: Market, first: date, last: date) -> pl.DataFrame:
     return days(market).filter("trading", pl.col("date").is_between(first, last))
 
 
+def expiry_warning(market: Market, day: date) -> str | None:
+    """What to tell the user if `day` lies past the last holiday that the calendar knows."""
+    known_to: date = days(market).filter("known")["date"][-1]
+    if day <= known_to:
+        return None
+    return (
+        f"The {market.calendar} calendar ends on {known_to}, so every later weekday counts as a trading day. "
+        "Upgrade the exchange-calendars package to get newer holidays."
+    )
+
+
 def local_date(market: Market, instant: datetime) -> date:
     return instant.astimezone(ZoneInfo(market.zone)).date()
 

@@ -120,7 +120,7 @@ SERIES = Table(
         "last": _DATE,
         "bars": _COUNT,
         "has_volume": _FLAG,
-        "has_adjusted": _FLAG,  # some bars came in adjusted, or of unknown basis
+        "adjusted_to": _DATE,  # the latest of its bars'; null if all came in as traded
         "fetched_to": INSTANT,  # the opening of the newest sound bar that a provider gave
         "changed_from": _DATE,  # features from this day on are out of date
     },

@@ -40,6 +40,8 @@ from $quarantine as t join $instruments using (instrument_id)
 -- view: revisions
 select symbol, t.* exclude (instrument_id, rank, adjusted_to), instrument_id
 from $revisions as t join $instruments using (instrument_id)
+-- A confirmed bar changed its source and kept its values.
+where reason <> 'confirmed'
 
 -- view: alerts
 select run, raised, kind, symbol, message, instrument_id

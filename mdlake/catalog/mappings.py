@@ -1,0 +1,67 @@
+"""Each provider's symbol for an instrument, with the dates on which it holds. A null date is open."""
+
+from datetime import date, timedelta
+
+import polars as pl
+
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import ID
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.transaction import Transaction
+
+_FIRST, _LAST = pl.col("first").fill_null(date.min), pl.col("last").fill_null(date.max)
+_OVERLAPS = (pl.col("last_held").fill_null(date.max) >= _FIRST) & (
+    pl.col("first_held").fill_null(date.min) <= _LAST
+)
+
+
+def add(tx: Transaction, rows: pl.DataFrame) -> None:
+    """Store mappings, unless a provider symbol would stand for two instruments on one day."""
+    rows = tables.PROVIDER_SYMBOLS.conform(rows)
+    if clashes := find_clashes(tx, rows):
+        raise UsageError(next(iter(clashes.values())))
+    tx.append(tables.PROVIDER_SYMBOLS, rows)
+
+
+def find_clashes(snapshot: Snapshot, rows: pl.DataFrame) -> dict[int, str]:
+    """By instrument, why each of `rows` cannot be stored."""
+    rows = tables.PROVIDER_SYMBOLS.conform(rows)
+    held = pl.concat([snapshot.read(tables.PROVIDER_SYMBOLS), rows])
+    clashes = rows.join(held, ["provider", "provider_symbol"], suffix="_held").filter(
+        pl.col(ID) != pl.col(f"{ID}_held"), _OVERLAPS
+    )
+    if clashes.is_empty():
+        return {}
+    symbols = dict(snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]).iter_rows())
+    messages = {}
+    for clash in clashes.iter_rows(named=True):
+        holder = symbols[clash[f"{ID}_held"]]
+        messages[clash[ID]] = (
+            f"{clash['provider']}'s {clash['provider_symbol']} cannot stand for {symbols[clash[ID]]}: it "
+            f"stands for {holder}{_dates(clash['first_held'], clash['last_held'])}. Give {holder} another "
+            "provider symbol or an end date first, with `mdlake map`."
+        )
+    return messages
+
+
+def assign(
+    tx: Transaction, instrument_id: int, provider: str, symbol: str, first: date | None, last: date | None
+) -> None:
+    """Map an instrument on the given dates. Its other symbols at that provider give way on those dates."""
+    if first and last and first > last:
+        raise UsageError(f"The mapping would end on {last}, before it starts on {first}. Swap the dates.")
+    own = tx.read(tables.PROVIDER_SYMBOLS, [instrument_id]).filter(provider=provider)
+    # Mapping the same symbol again is how its dates are changed.
+    others, day, kept = own.filter(pl.col("provider_symbol") != symbol), timedelta(days=1), []
+    if first:
+        kept.append(others.filter(first > _FIRST).with_columns(last=pl.min_horizontal("last", first - day)))
+    if last:
+        kept.append(others.filter(last < _LAST).with_columns(first=pl.max_horizontal("first", last + day)))
+    new = pl.DataFrame([(instrument_id, provider, symbol, first, last)], own.schema, orient="row")
+    tx.delete(tables.PROVIDER_SYMBOLS, new.select(ID, "provider"))
+    add(tx, pl.concat([*kept, new]))
+
+
+def _dates(first: date | None, last: date | None) -> str:
+    return (f" from {first}" if first else "") + (f" until {last}" if last else "")
