@@ -1,0 +1,117 @@
+"""Deciding an instrument's actions. For any day and kind they come from one source only."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+import polars as pl
+
+from mdlake.ingest import basis, factors
+from mdlake.ingest.delivery import Delivery
+from mdlake.ingest.factors import IS_DIVIDEND, IS_SPLIT
+from mdlake.ingest.faults import Fault, first_fault, set_aside
+from mdlake.model.schemas import ID
+from mdlake.model.terms import ActionKind
+from mdlake.store import tables
+
+KEY = [ID, "date", "kind"]
+SAME_VALUE = 1e-6
+# Vendors correct an ex-date by a few days at most.
+_MOVED_WITHIN = timedelta(days=7)
+_LONG_WEEKEND = timedelta(days=4)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    actions: pl.DataFrame  # the whole new list
+    doubted: pl.DataFrame  # known splits that the source no longer lists: prices decide on them
+    rejected: pl.DataFrame  # with their `fault`
+
+
+def propose(stored: pl.DataFrame, covered: pl.DataFrame, delivery: Delivery, run: int) -> Proposal:
+    """The actions that the delivery's instruments would have, before any price is consulted."""
+    rank = delivery.action_rank.value
+    stated = tables.ACTIONS.conform(
+        delivery.actions.with_columns(source=pl.lit(delivery.source), rank=rank, run=run)
+    )
+    positive = (pl.col("value").is_finite() & (pl.col("value") > 0)).fill_null(False)
+    stated, rejected = set_aside(stated, first_fault((Fault.BAD_ACTION, ~positive)))
+
+    preferred = covered.filter(pl.col("rank") < rank)
+    stated = factors.with_known_steps(_one_per_day(stated))
+    stated = stated.join(_within(stated, preferred), KEY, "anti").join(
+        stored.filter(pl.col("rank") < rank), KEY, "anti"
+    )
+    # A garbled value is no word that the stored one is gone.
+    absent = _within(stored.filter(pl.col("rank") >= rank), delivery.coverage)
+    absent = absent.join(
+        pl.concat([stated[KEY], rejected[KEY], _within(absent, preferred)[KEY]]), KEY, "anti"
+    )
+    doubted = _unexplained(absent, stated.join(stored, KEY, "anti"), delivery.source)
+    kept = stored.join(absent.join(doubted, KEY, "anti"), KEY, "anti").join(stated, KEY, "anti")
+
+    listed = pl.concat([kept, stated])
+    stated = basis.dividends_as_traded(stated, stored.clear(), listed)
+    confirmed = stated.join(stored, KEY, suffix="_old").filter(_same("value", "value_old"))
+    confirmed = confirmed.with_columns(value="value_old", step="step_old", run="run_old")
+    actions = pl.concat(
+        [
+            basis.dividends_as_traded(kept, stored, listed),
+            stated.join(confirmed, KEY, "anti"),
+            confirmed.select(stored.columns),
+        ]
+    )
+    return Proposal(actions.sort(KEY), doubted.sort(KEY), rejected)
+
+
+def differences(old: pl.DataFrame, new: pl.DataFrame, column: str) -> pl.DataFrame:
+    """The keys of the actions that were added or dropped, or whose `column` differs."""
+    both = old.select(*KEY, column).join(new.select(*KEY, column), KEY, "full", coalesce=True)
+    return both.filter(pl.col(column).ne_missing(pl.col(f"{column}_right"))).select(KEY)
+
+
+def extend_coverage(covered: pl.DataFrame, spans: pl.DataFrame, delivery: Delivery) -> pl.DataFrame:
+    """`covered` with the delivery's `spans`, joined up where they touch."""
+    added = spans.with_columns(source=pl.lit(delivery.source), rank=delivery.action_rank.value)
+    owner = [ID, "kind", "source", "rank"]
+    ordered = pl.concat([covered, tables.ACTION_COVERAGE.conform(added)]).sort(*owner, "first")
+    reached = pl.col("last").cum_max().shift().over(owner)
+    opens = (pl.col("first") > reached + _LONG_WEEKEND).fill_null(True)
+    joined = ordered.group_by(*owner, opens.cum_sum().alias("stretch"), maintain_order=True).agg(
+        pl.col("first").min(), pl.col("last").max()
+    )
+    return tables.ACTION_COVERAGE.conform(joined)
+
+
+def _same(left: str, right: str) -> pl.Expr:
+    return (pl.col(left) - pl.col(right)).abs() <= SAME_VALUE * pl.col(right)
+
+
+def _one_per_day(actions: pl.DataFrame) -> pl.DataFrame:
+    """A repeated row counts once; a regular and a special dividend on one day add up."""
+    distinct = actions.unique([*KEY, "value"], maintain_order=True)
+    if not distinct.select(KEY).is_duplicated().any():
+        return distinct
+    total = pl.when(IS_DIVIDEND).then(pl.col("value").sum().over(KEY)).otherwise("value")
+    return distinct.with_columns(value=total).unique(KEY, keep="last", maintain_order=True)
+
+
+def _within(actions: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """The actions on days that `spans` cover for their kind. Factors go with splits."""
+    family = pl.when(IS_DIVIDEND).then("kind").otherwise(pl.lit(ActionKind.SPLIT.value))
+    inside = (
+        actions.select(*KEY, family=family)
+        .join(spans.select(ID, "first", "last", family="kind"), [ID, "family"])
+        .filter(pl.col("date").is_between("first", "last"))
+    )
+    return actions.join(inside, KEY, "semi")
+
+
+def _unexplained(absent: pl.DataFrame, new: pl.DataFrame, source: str) -> pl.DataFrame:
+    """The absent splits for which no new action stands in, on a corrected date or as another kind."""
+    own = pl.col("source") == source
+    splits = absent.filter(IS_SPLIT | (~IS_DIVIDEND & own))
+    apart = (pl.col("date") - pl.col("new_date")).abs()
+    replaced = splits.join(new.select(ID, new_date="date", cash=IS_DIVIDEND), ID).filter(
+        pl.when("cash").then((apart == timedelta(0)) & ~own).otherwise(apart <= _MOVED_WITHIN)
+    )
+    return splits.join(replaced, KEY, "anti")

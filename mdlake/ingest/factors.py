@@ -1,0 +1,78 @@
+"""The one place where actions become adjustment factors.
+
+An action's `step` multiplies the prices before its ex-date. A day's forward factor is the product of
+1 / step over the actions up to that day, so it never depends on anything later.
+"""
+
+import polars as pl
+
+from mdlake.model.schemas import ID
+from mdlake.model.terms import ActionKind
+
+IS_DIVIDEND = pl.col("kind") == ActionKind.DIVIDEND.value
+IS_SPLIT = pl.col("kind") == ActionKind.SPLIT.value
+
+# `forward` counts every action, `forward_split` splits alone, and `forward_capital` all but dividends.
+_COUNTED = {"forward": pl.lit(True), "forward_split": IS_SPLIT, "forward_capital": ~IS_DIVIDEND}
+
+
+def with_known_steps(actions: pl.DataFrame) -> pl.DataFrame:
+    """Fill in the steps that need no price. A dividend's is 1 until a close before it is known."""
+    step = (
+        pl.when(IS_SPLIT)
+        .then(1 / pl.col("value"))
+        .when(IS_DIVIDEND)
+        .then(pl.col("step").fill_null(1.0))
+        .otherwise("value")
+    )
+    return actions.with_columns(step=step)
+
+
+def forward(rows: pl.DataFrame, actions: pl.DataFrame, *names: str, on: str = "date") -> pl.DataFrame:
+    """`rows` with the named forward factors as of the dates in `on`, which ascend in each instrument."""
+    rows = rows.drop(names, strict=False)
+    if actions.is_empty():
+        return rows.with_columns(pl.lit(1.0).alias(name) for name in names)
+    growth = pl.when(IS_SPLIT).then("value").otherwise(1 / pl.col("step"))
+    cumulative = actions.sort(ID, "date", "kind").select(
+        ID,
+        pl.col("date").alias(on),
+        *(
+            pl.when(_COUNTED[name]).then(growth).otherwise(1.0).cum_prod().over(ID).alias(name)
+            for name in names
+        ),
+    )
+    joined = rows.join_asof(cumulative, on=on, by=ID, check_sortedness=False)
+    return joined.with_columns(pl.col(names).fill_null(1.0))
+
+
+def between(rows: pl.DataFrame, actions: pl.DataFrame, name: str, start: str, end: str) -> pl.Series:
+    """For each row, how much the named factor grew after the date in `start`, through that in `end`."""
+
+    def factor_on(column: str) -> pl.Series:
+        days = rows.select(ID, date=column).with_row_index().sort(ID, "date")
+        return forward(days, actions, name).sort("index")[name]
+
+    return factor_on(end) / factor_on(start)
+
+
+def previous_closes(dividends: pl.DataFrame, bars: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
+    """`dividends` with the last close before each, on the ex-date's share basis; null if there is none."""
+    closes = bars.select(ID, "date", closed="date", previous="close")
+    found = dividends.join_asof(closes, on="date", by=ID, allow_exact_matches=False, check_sortedness=False)
+    found = found.with_columns(pl.col("closed").fill_null(pl.col("date")))
+    return found.with_columns(
+        pl.col("previous") / between(found, actions, "forward_capital", "closed", "date")
+    )
+
+
+def with_dividend_steps(actions: pl.DataFrame, due: pl.DataFrame, bars: pl.DataFrame) -> pl.DataFrame:
+    """Derive the steps of the dividends `due`. One that is not below its price gets a step of 0."""
+    if due.is_empty():
+        return actions
+    previous, paid = pl.col("previous"), pl.col("value")
+    step = (
+        pl.when(previous.is_null()).then(1.0).when(previous > paid).then(1 - paid / previous).otherwise(0.0)
+    )
+    steps = previous_closes(due, bars, actions).select(ID, "date", "kind", step=step)
+    return actions.update(steps, on=[ID, "date", "kind"])

@@ -1,0 +1,105 @@
+"""Every reason for which a row is set aside or marked, and the check that it belongs to."""
+
+from enum import Enum, IntFlag, auto
+
+import polars as pl
+
+SKIPPED, QUARANTINED, FLAGGED = "skipped", "quarantined", "flagged"
+
+
+class Fault(Enum):
+    EMPTY_ROW = SKIPPED, "completeness", "empty placeholder row"
+    UNFINISHED = SKIPPED, "freshness", "bar has not closed yet"
+    REPEATED = SKIPPED, "consistency", "repeated row"
+    OUTRANKED = SKIPPED, "source", "a preferred source has this bar"
+    SPOILED = SKIPPED, "source", "the stored bar is sounder"
+    SEEN_BEFORE = SKIPPED, "quarantine", "already in quarantine"
+
+    MISSING_PRICE = QUARANTINED, "completeness", "missing price"
+    FUTURE = QUARANTINED, "freshness", "dated in the future"
+    ANCIENT = QUARANTINED, "freshness", "dated before 1870"
+    AMBIGUOUS_TIME = QUARANTINED, "freshness", "ambiguous local time at a clock change"
+    FILLER = QUARANTINED, "freshness", "flat bar with no volume on a closed day"
+    HIGH_BELOW_LOW = QUARANTINED, "validity", "high below low"
+    BAD_VOLUME = QUARANTINED, "validity", "negative or infinite volume"
+    NOT_POSITIVE = QUARANTINED, "validity", "price at or below zero"
+    BAD_ACTION = QUARANTINED, "validity", "action value is not a positive number"
+    OUTSIDE_RANGE = QUARANTINED, "consistency", "open or close outside low..high"
+    CONTRADICTED = QUARANTINED, "consistency", "a later row for the same bar differs"
+    LOW_VOLUME = QUARANTINED, "volume", "volume below the minimum"
+    UNIT_FLIP = QUARANTINED, "continuity", "price is 100 times off its neighbours"
+    SPLIT_MISMATCH = QUARANTINED, "continuity", "prices contradict a split"
+    HUGE_DIVIDEND = QUARANTINED, "continuity", "dividend at or above the price"
+    RESCALED = QUARANTINED, "continuity", "overlap came back rescaled, with no action reported"
+    UNRELATED = QUARANTINED, "continuity", "overlap does not match the stored bars"
+
+    # Under `gate.strict`, in place of the flag of the same name.
+    NO_VOLUME = QUARANTINED, "completeness", "no volume"
+    CLOSED_DAY = QUARANTINED, "freshness", "traded on a closed day"
+    ZERO_VOLUME = QUARANTINED, "volume", "zero volume"
+    LARGE_MOVE = QUARANTINED, "continuity", "large move with no action"
+
+    def __init__(self, outcome: str, check: str, reason: str) -> None:
+        self.outcome, self.check, self.reason = outcome, check, reason
+
+    @property
+    def mark(self) -> pl.Expr:
+        """This fault as a value of the `fault` column."""
+        return pl.lit(self.name, FAULT)
+
+
+class Flag(IntFlag):
+    """Marks on a kept bar. The store has their names, joined by commas."""
+
+    NO_VOLUME = auto()
+    CLOSED_DAY = auto()
+    OUTSIDE_RANGE = auto()
+    ZERO_VOLUME = auto()
+    LARGE_MOVE = auto()
+    CONTRADICTED = auto()
+    EXTENDED_HOURS = auto()
+
+    @property
+    def is_set(self) -> pl.Expr:
+        return (pl.col("flags") & self.value) != 0
+
+    def where(self, condition: pl.Expr) -> pl.Expr:
+        return condition.fill_null(False).cast(MASK) * self.value
+
+
+FAULT = pl.Enum([fault.name for fault in Fault])
+MASK = pl.UInt16()
+FAULTS = pl.DataFrame(
+    [(fault.name, *fault.value) for fault in Fault],
+    {"fault": FAULT, "outcome": pl.String, "check_name": pl.String, "reason": pl.String},
+    orient="row",
+)
+# Bars outside regular hours are marked, but nothing is wrong with them.
+DOUBTS = {flag: Fault[str(flag.name)] for flag in Flag if flag is not Flag.EXTENDED_HOURS}
+
+_FLAG_TEXTS = pl.Series(
+    [",".join(str(flag.name).lower() for flag in Flag(mask)) or None for mask in range(2 ** len(Flag))]
+)
+FLAGS_AS_TEXT = pl.lit(_FLAG_TEXTS).gather(pl.col("flags")).alias("flags")
+FLAGS_AS_MASK = (
+    pl.col("flags")
+    .replace_strict(_FLAG_TEXTS[1:], range(1, len(_FLAG_TEXTS)), return_dtype=MASK)
+    .fill_null(0)
+)
+
+
+def first_fault(*tests: tuple[Fault, pl.Expr]) -> pl.Expr:
+    """The fault of the first test that holds, or null."""
+    verdict = pl.lit(None, FAULT)
+    for fault, holds in reversed(tests):
+        verdict = pl.when(holds).then(fault.mark).otherwise(verdict)
+    return verdict.alias("fault")
+
+
+def set_aside(rows: pl.DataFrame, fault: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows for which `fault` is null, and the others with their `fault`."""
+    verdicts = rows.with_columns(fault.alias("fault"))
+    if verdicts["fault"].null_count() == rows.height:
+        return rows, verdicts.clear()
+    sound = pl.col("fault").is_null()
+    return verdicts.filter(sound).select(rows.columns), verdicts.filter(~sound)

@@ -1,0 +1,122 @@
+"""The checks that need only the bar itself: completeness, freshness, validity, consistency and volume."""
+
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from mdlake.config import GateSettings
+from mdlake.ingest.faults import DOUBTS, Fault, Flag, first_fault, set_aside
+from mdlake.model import calendars
+from mdlake.model.markets import Market
+from mdlake.model.schemas import ID, OHLCV, PRICES
+from mdlake.model.terms import AssetClass
+from mdlake.model.timeframes import Timeframe
+
+_OPEN, _HIGH, _LOW, _CLOSE, _VOLUME = map(pl.col, OHLCV)
+_CLOSE_IS_A_FIXING = {AssetClass.FX, AssetClass.FUTURE}
+_MAY_BE_NEGATIVE = {AssetClass.FUTURE, AssetClass.MACRO}
+_VOLUME_MEANS_LITTLE = {AssetClass.FX, AssetClass.MACRO}
+
+
+def screen(
+    bars: pl.DataFrame,
+    timeframe: Timeframe,
+    market: Market,
+    asset_class: AssetClass,
+    rules: GateSettings,
+    now: datetime,
+    with_volume: pl.Series,
+    provisional: bool,
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Sound bars with their `flags`, and the others with their `fault`.
+
+    `with_volume` lists the instruments whose series has volume. `provisional` bars come from a live
+    source, whose daily bar still moves for a while after the closing bell.
+    """
+    bars = _with_sessions(bars, timeframe, market).with_columns(pl.col(OHLCV).fill_nan(None))
+    closed_day = ~pl.col("trading") if timeframe is not Timeframe.W1 else pl.lit(False)
+    slack = rules.rounding * pl.max_horizontal(_HIGH.abs(), _LOW.abs())
+    outside = (pl.max_horizontal(_OPEN, _CLOSE) > _HIGH + slack) | (
+        pl.min_horizontal(_OPEN, _CLOSE) < _LOW - slack
+    )
+    has_volume = pl.col(ID).is_in(with_volume.implode()) & (asset_class not in _VOLUME_MEANS_LITTLE)
+    no_trades = _VOLUME.fill_null(0) == 0
+    flags = (
+        Flag.NO_VOLUME.where(has_volume & _VOLUME.is_null())
+        + Flag.ZERO_VOLUME.where(has_volume & (_VOLUME == 0))
+        + Flag.CLOSED_DAY.where(closed_day)
+        + Flag.OUTSIDE_RANGE.where(outside)
+        + Flag.EXTENDED_HOURS.where(_outside_hours(timeframe, market))
+    )
+    settling = timedelta(minutes=rules.settle_minutes if provisional and not market.round_the_clock else 0)
+    fault = first_fault(
+        (Fault.EMPTY_ROW, pl.all_horizontal(pl.col(PRICES).is_null()) & no_trades),
+        *_time_tests(timeframe, market, now, settling),
+        (Fault.MISSING_PRICE, ~pl.all_horizontal(pl.col(PRICES).is_finite().fill_null(False))),
+        (Fault.NOT_POSITIVE, (pl.min_horizontal(PRICES) <= 0) & (asset_class not in _MAY_BE_NEGATIVE)),
+        (Fault.HIGH_BELOW_LOW, _HIGH + slack < _LOW),
+        (Fault.BAD_VOLUME, (_VOLUME < 0) | _VOLUME.is_infinite()),
+        (Fault.OUTSIDE_RANGE, Flag.OUTSIDE_RANGE.is_set & (asset_class not in _CLOSE_IS_A_FIXING)),
+        (Fault.FILLER, closed_day & no_trades & (_HIGH == _LOW)),
+        (Fault.LOW_VOLUME, rules.rules(asset_class).min_volume > _VOLUME),
+        *((fault, flag.is_set) for flag, fault in DOUBTS.items() if rules.strict),
+    )
+    sound, faulty = set_aside(bars.with_columns(flags=flags), fault)
+    session_columns = ["trading", "session_open", "session_close"]
+    return sound.drop(session_columns, strict=False), faulty.drop(session_columns, strict=False)
+
+
+def one_row_a_bar(bars: pl.DataFrame, key: str, strict: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Of several rows for one bar keep the last. `bars` is sorted, with ties in the order given."""
+    repeated = (pl.col(ID) == pl.col(ID).shift(-1)) & (pl.col(key) == pl.col(key).shift(-1))
+    if not bars.select(repeated.any()).item():
+        return set_aside(bars, first_fault())
+    agrees = pl.all_horizontal(
+        pl.col(name).eq_missing(pl.col(name).last().over(ID, key)) for name in OHLCV
+    ).alias("agrees")
+    marked = bars.with_columns(agrees).with_columns(
+        pl.col("flags") + Flag.CONTRADICTED.where(~pl.col("agrees").all().over(ID, key))
+    )
+    kept, dropped = set_aside(
+        marked,
+        first_fault(
+            (Fault.REPEATED, repeated & pl.col("agrees")),
+            (Fault.CONTRADICTED, repeated | (Flag.CONTRADICTED.is_set & strict)),
+        ),
+    )
+    return kept.drop("agrees"), dropped.drop("agrees")
+
+
+def _with_sessions(bars: pl.DataFrame, timeframe: Timeframe, market: Market) -> pl.DataFrame:
+    days = calendars.days(market).select("trading", session_open="open", session_close="close")
+    position = (pl.col("date") - calendars.FIRST_DAY).dt.total_days().clip(0, days.height - 1)
+    wanted = days if timeframe.intraday else days.drop("session_open")
+    return bars.hstack(wanted[bars.select(position).to_series()])
+
+
+def _outside_hours(timeframe: Timeframe, market: Market) -> pl.Expr:
+    if not timeframe.intraday or market.round_the_clock:
+        return pl.lit(False)
+    start = pl.col("ts")
+    return (start + timeframe.length <= pl.col("session_open")) | (start >= pl.col("session_close"))
+
+
+def _time_tests(
+    timeframe: Timeframe, market: Market, now: datetime, settling: timedelta
+) -> list[tuple[Fault, pl.Expr]]:
+    day, bell = pl.col("date"), pl.col("session_close")
+    ancient = (Fault.ANCIENT, day < calendars.FIRST_DAY)
+    if not timeframe.intraday:
+        opens_on = day - (timeframe.length - timedelta(days=1))
+        future = opens_on > calendars.local_date(market, now)
+        return [ancient, (Fault.FUTURE, future), (Fault.UNFINISHED, bell > now - settling)]
+    start = pl.col("ts")
+    end = start + timeframe.length
+    if not market.round_the_clock:
+        end = pl.when(start < bell).then(pl.min_horizontal(end, bell)).otherwise(end)
+    return [
+        ancient,
+        (Fault.AMBIGUOUS_TIME, start.is_null()),
+        (Fault.FUTURE, start > now),
+        (Fault.UNFINISHED, end > now),
+    ]

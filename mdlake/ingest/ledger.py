@@ -1,0 +1,171 @@
+"""A run's account of itself. It is committed with the data, so even a killed run's counts are true."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+import polars as pl
+from filelock import FileLock, Timeout
+
+from mdlake.events import DataQualityAlert
+from mdlake.ingest.faults import QUARANTINED
+from mdlake.ingest.tally import COUNTS, HELD_ACTIONS, NEW_ACTIONS
+from mdlake.model.errors import StoreError
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import tables
+from mdlake.store.manifest import HIDDEN
+from mdlake.store.store import Store
+from mdlake.store.tables import OUTCOMES
+from mdlake.store.transaction import Transaction
+
+Clock = Callable[[], datetime]
+
+RUNNING, DONE, PARTIAL, FAILED, INTERRUPTED = "running", "done", "partial", "failed", "interrupted"
+SUCCEEDED = "succeeded"
+_TOTALS = ["received", *OUTCOMES, NEW_ACTIONS]
+
+
+class Run:
+    def __init__(self, store: Store, number: int, clock: Clock, alert_after: int) -> None:
+        self.store, self.number, self.clock, self._alert_after = store, number, clock, alert_after
+        self._only = pl.DataFrame({"run": [number]})
+
+    @contextmanager
+    def step(self) -> Iterator[Transaction]:
+        """One commit of this run. Its alerts go out once they are stored."""
+        with self.store.transaction() as tx:
+            yield tx
+            alerts = self._raise_alerts(tx)
+        for alert in alerts:
+            self.store.bus.publish(alert)
+
+    def record(self, tx: Transaction, items: pl.DataFrame, counts: pl.DataFrame | None = None) -> None:
+        """Add to the account. `items` has columns of `run_items`; `counts` is a tally with `timeframe`."""
+        if counts is None:
+            counts = pl.DataFrame(schema={**COUNTS, "timeframe": pl.String})
+        outcome, series = pl.col("outcome"), [ID, "timeframe"]
+        totals = counts.group_by(series).agg(
+            pl.col("rows").filter(outcome.is_in(OUTCOMES)).sum().alias("received"),
+            *(pl.col("rows").filter(outcome == name).sum().alias(name) for name in _TOTALS[1:]),
+        )
+        items = tables.RUN_ITEMS.conform(items.with_columns(run=self.number))
+        # Several rows may speak of one series; only the first takes its counts.
+        first = pl.struct(series).is_first_distinct()
+        counted = items.filter(first).drop(_TOTALS).join(totals, series, "left")
+        every = [tx.read(tables.RUN_ITEMS, [self.number]), counted, items.filter(~first)]
+        worst_first = pl.concat(every, how="diagonal").sort(pl.col("status") != FAILED, maintain_order=True)
+        merged = worst_first.group_by(tables.RUN_ITEMS.key).agg(
+            pl.col(ID, "source", "status", "cause", "reason").drop_nulls().first(), pl.col(_TOTALS).sum()
+        )
+        tx.swap(tables.RUN_ITEMS, self._only, merged)
+
+        checks = counts.drop_nulls("check_name").with_columns(run=self.number)
+        if not checks.is_empty():
+            both = pl.concat([tx.read(tables.RUN_CHECKS, [self.number]), tables.RUN_CHECKS.conform(checks)])
+            tx.swap(
+                tables.RUN_CHECKS, self._only, both.group_by(pl.exclude("rows")).agg(pl.col("rows").sum())
+            )
+
+        requested, failed = merged["symbol"].n_unique(), merged.filter(status=FAILED)["symbol"].n_unique()
+        timeframes = set(merged["timeframe"])
+        self.amend(
+            tx,
+            timeframes=",".join(timeframe for timeframe in Timeframe if timeframe in timeframes),
+            requested=requested,
+            succeeded=requested - failed,
+            failed=failed,
+            **merged.select(pl.col(_TOTALS).sum()).row(0, named=True),
+        )
+
+    def amend(self, tx: Transaction, **values: object) -> None:
+        row = tx.read(tables.RUNS, [self.number])
+        tx.put(tables.RUNS, row.with_columns(**{name: pl.lit(value) for name, value in values.items()}))
+
+    def finish(self, tx: Transaction) -> None:
+        statuses = set(tx.read(tables.RUN_ITEMS, [self.number]).filter(_achieved_something())["status"])
+        failed = tx.read(tables.RUNS, [self.number])["failed"].item()
+        self.amend(tx, status=DONE if not failed else PARTIAL if statuses else FAILED, finished=self.clock())
+
+    def _raise_alerts(self, tx: Transaction) -> list[DataQualityAlert]:
+        failures = (
+            tx.read(tables.RUN_CHECKS, [self.number])
+            .filter(pl.col("outcome").is_in([QUARANTINED, HELD_ACTIONS]))
+            .filter(pl.col("rows").sum().over(ID) >= self._alert_after)
+        )
+        if failures.is_empty():
+            return []
+        alerts = (
+            failures.join(tx.read(tables.ALERTS, [self.number]), ID, "anti")
+            .sort(ID, "reason")
+            .group_by(ID, maintain_order=True)
+            .agg(
+                message=pl.format(
+                    "{} rows quarantined: {}",
+                    pl.col("rows").sum(),
+                    pl.col("reason").unique(maintain_order=True).str.join("; "),
+                )
+            )
+            .with_columns(run=self.number, raised=self.clock(), kind=pl.lit(DataQualityAlert.kind))
+        )
+        tx.append(tables.ALERTS, alerts)
+        named = alerts.join(tx.read(tables.INSTRUMENTS, columns=[ID, "symbol"]), ID, maintain_order="left")
+        return [DataQualityAlert(*row) for row in named.select("run", "symbol", "message").iter_rows()]
+
+
+@contextmanager
+def open_run(store: Store, command: str, clock: Clock, alert_after: int) -> Iterator[Run]:
+    """Commit a started run. The block must `finish` it; an error is recorded as its end."""
+    with store.transaction() as tx:
+        _close_abandoned(store, tx)
+        run = Run(store, tx.serial("run"), clock, alert_after)
+        # Held while the process lives, so that others can tell a running run from a killed one.
+        alive = _life_lock(store, run.number)
+        alive.acquire()
+        zeros = dict.fromkeys(["requested", "succeeded", "failed", *_TOTALS], 0)
+        started = {"run": run.number, "command": command, "status": RUNNING, "started": clock()}
+        tx.append(tables.RUNS, pl.DataFrame([{**started, **zeros, "features_recomputed": False}]))
+    try:
+        yield run
+    except BaseException as error:
+        status = FAILED if isinstance(error, Exception) else INTERRUPTED
+        # On a full disk this fails too; the next run then finds this one abandoned.
+        with suppress(StoreError), store.transaction() as tx:
+            run.amend(tx, status=status, finished=clock(), message=str(error) or None)
+        raise
+    finally:
+        _release(alive)
+    store.sweep()
+
+
+def is_alive(store: Store, run: int) -> bool:
+    lock = _life_lock(store, run)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return True
+    _release(lock)
+    return False
+
+
+def _achieved_something() -> pl.Expr:
+    return (pl.col("status") != FAILED) | (pl.col("inserted") + pl.col("updated") > 0)
+
+
+def _life_lock(store: Store, run: int) -> FileLock:
+    return FileLock(store.root / HIDDEN / f"run-{run}.lock")
+
+
+def _release(lock: FileLock) -> None:
+    lock.release()
+    with suppress(OSError):
+        Path(lock.lock_file).unlink()
+
+
+def _close_abandoned(store: Store, tx: Transaction) -> None:
+    running = tx.scan(tables.RUNS).filter(status=RUNNING).collect()
+    dead = running.filter(pl.col("run").is_in([run for run in running["run"] if not is_alive(store, run)]))
+    tx.put(
+        tables.RUNS, dead.with_columns(status=pl.lit(INTERRUPTED), message=pl.lit("The process was killed."))
+    )

@@ -1,0 +1,120 @@
+"""What to ask the providers for: from a little before where each series stopped, up to now."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+from mdlake.catalog.instruments import listing_of, timeframes_of
+from mdlake.config import RefreshSettings
+from mdlake.model import calendars
+from mdlake.model.markets import Market
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.contract import Request
+from mdlake.providers.registry import provider_class
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Order:
+    """One series to fetch. It has a request for each provider symbol in the range, and none without one."""
+
+    instrument_id: int
+    symbol: str
+    provider: str
+    timeframe: Timeframe
+    requests: list[Request]
+
+
+def plan(
+    snapshot: Snapshot,
+    instruments: Sequence[Row],
+    timeframe: Timeframe | None,
+    start: date | None,
+    settings: RefreshSettings,
+    now: datetime,
+) -> list[Order]:
+    """Orders for `timeframe`, or else for each instrument's own timeframes."""
+    series = {(row[ID], row["timeframe"]): row for row in snapshot.read(tables.SERIES).iter_rows(named=True)}
+    mappings = defaultdict(list)
+    for row in snapshot.read(tables.PROVIDER_SYMBOLS).iter_rows(named=True):
+        mappings[row[ID], row["provider"]].append(row)
+
+    orders = []
+    for instrument in instruments:
+        listing, provider = listing_of(instrument), instrument["provider"]
+        # Daily bars first: they bring the actions and the closes that the others are adjusted by.
+        for each in [timeframe] if timeframe else reversed(timeframes_of(instrument)):
+            depth = provider_class(provider).depth.get(each)
+            since = _start(
+                series.get((instrument[ID], each)), listing.market, each, start, depth, settings, now
+            )
+            actions_from = since and min(since.date(), now.date() - timedelta(days=settings.action_days))
+            requests = [
+                Request(listing, symbol, each, first, last, now, actions_from)
+                for symbol, first, last in _by_mapping(
+                    mappings[instrument[ID], provider], listing.market, since, now
+                )
+            ]
+            orders.append(Order(instrument[ID], listing.symbol, provider, each, requests))
+    return orders
+
+
+@lru_cache(maxsize=4096)
+def sessions_back(market: Market, day: date, count: int) -> date:
+    """The first of the last `count` trading days up to `day`."""
+    found = calendars.sessions(market, day - timedelta(days=2 * count + 30), day)["date"].tail(count)
+    first: date = found[0] if len(found) else day
+    return first
+
+
+def _start(
+    series: Row | None,
+    market: Market,
+    timeframe: Timeframe,
+    asked: date | None,
+    depth: timedelta | None,
+    settings: RefreshSettings,
+    now: datetime,
+) -> datetime | None:
+    """None stands for all that the provider has."""
+    starts = [calendars.day_start(market, asked)] if asked else []
+    if series and (reached := series["fetched_to"]):
+        if timeframe.intraday:
+            return min([*starts, reached - timedelta(days=settings.intraday_overlap_days)])
+        overlap = sessions_back(market, reached.date(), settings.overlap_days)
+        return min([*starts, calendars.day_start(market, overlap)])
+    if not asked and not timeframe.intraday:
+        return None
+    if series and series["bars"]:
+        # Taking over from files: replace what came in adjusted, and in any case meet the stored bars.
+        meets = (
+            series["first"]
+            if series["adjusted_to"]
+            else sessions_back(market, series["last"], settings.overlap_days)
+        )
+        starts.append(calendars.day_start(market, meets))
+    if asked:
+        return min(starts)
+    first = min([*starts, now - timedelta(days=settings.intraday_first_days)])
+    return None if depth and first <= now - depth else first
+
+
+def _by_mapping(
+    mappings: Sequence[Row], market: Market, start: datetime | None, end: datetime
+) -> Iterator[tuple[str, datetime | None, datetime]]:
+    for mapping in mappings:
+        first, last = start, end
+        if mapping["first"]:
+            opens = calendars.day_start(market, mapping["first"])
+            first = max(first or opens, opens)
+        if mapping["last"]:
+            last = min(last, calendars.day_start(market, mapping["last"] + timedelta(days=1)))
+        if first is None or first < last:
+            yield mapping["provider_symbol"], first, last

@@ -1,0 +1,41 @@
+"""Rows that failed a check are kept, once each, with the check and the run."""
+
+import polars as pl
+
+from mdlake.ingest.contest import same_values
+from mdlake.ingest.faults import FAULTS, QUARANTINED, Fault
+from mdlake.model.schemas import ID, OHLCV
+from mdlake.store import tables
+from mdlake.store.transaction import Transaction
+
+HELD, REPLACED = "held", "replaced"
+_PLACE = [ID, "timeframe", "date", "ts", "kind"]
+_VALUES = [*OHLCV, "value"]
+
+
+def hold(tx: Transaction, faulty: pl.DataFrame, run: int) -> pl.DataFrame:
+    """Store the rows whose `fault` quarantines them. Returns `faulty`, with old news marked as such."""
+    faulty = faulty.with_row_index("row")
+    bad = faulty.join(FAULTS.filter(outcome=QUARANTINED), "fault")
+    if bad.is_empty():
+        return faulty
+    entries = tables.QUARANTINE.conform(bad.with_columns(state=pl.lit(HELD), run=run)).with_columns(
+        bad["row"]
+    )
+    earlier = tx.read(tables.QUARANTINE, entries[ID]).select(*_PLACE, *_VALUES)
+    seen = entries.join(earlier, _PLACE, suffix="_old", nulls_equal=True).filter(same_values(_VALUES))
+    is_old = pl.col("row").is_in(seen["row"].implode())
+    tx.append(tables.QUARANTINE, entries.filter(~is_old))
+    return faulty.with_columns(fault=pl.when(is_old).then(Fault.SEEN_BEFORE.mark).otherwise("fault"))
+
+
+def supersede(tx: Transaction, accepted: pl.DataFrame, run: int) -> None:
+    """Close the held rows of earlier runs whose place a sound row has now taken."""
+    held = tx.read(tables.QUARANTINE, accepted[ID].unique()).filter(pl.col("run") != run, state=HELD)
+    if held.is_empty():
+        return
+    places = tables.QUARANTINE.conform(accepted.filter(pl.col(ID).is_in(held[ID].implode()))).select(_PLACE)
+    closed = held.join(places, _PLACE, "semi", nulls_equal=True)
+    tx.swap(
+        tables.QUARANTINE, closed.select(*_PLACE, "run", "state"), closed.with_columns(state=pl.lit(REPLACED))
+    )

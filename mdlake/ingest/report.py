@@ -1,0 +1,71 @@
+"""What a run did, as read back from the ledger."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import polars as pl
+
+from mdlake.ingest.ledger import DONE, FAILED, PARTIAL
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import ID
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Report:
+    """A row of `runs` with its details. `received` is the sum of the five outcomes that follow it."""
+
+    run: int
+    command: str
+    status: str
+    started: datetime
+    finished: datetime | None
+    timeframes: str | None
+    requested: int
+    succeeded: int
+    failed: int
+    received: int
+    inserted: int
+    updated: int
+    unchanged: int
+    quarantined: int
+    skipped: int
+    new_actions: int
+    features_recomputed: bool
+    message: str | None
+    items: pl.DataFrame = field(repr=False)
+    checks: pl.DataFrame = field(repr=False)
+    actions: pl.DataFrame = field(repr=False)
+    alerts: pl.DataFrame = field(repr=False)
+    scans: dict[str, int] = field(default_factory=dict)  # hits by saved scan, for a run that has just ended
+
+    @property
+    def failures(self) -> pl.DataFrame:
+        return self.items.filter(status=FAILED).select("symbol", "timeframe", "cause", "reason")
+
+    @property
+    def exit_code(self) -> int:
+        return {DONE: 0, PARTIAL: 3}.get(self.status, 1)
+
+
+def read_report(snapshot: Snapshot, run: int, scans: dict[str, int] | None = None) -> Report:
+    summary = snapshot.read(tables.RUNS, [run])
+    if summary.is_empty():
+        raise UsageError(f"There is no run {run}. `mdlake runs` lists them.")
+    symbols = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"])
+
+    def by_symbol(rows: pl.DataFrame, *columns: str) -> pl.DataFrame:
+        return rows.join(symbols, ID, maintain_order="left").select("symbol", *columns)
+
+    actions = snapshot.scan(tables.ACTIONS).filter(run=run).collect()
+    return Report(
+        **summary.row(0, named=True),
+        items=snapshot.read(tables.RUN_ITEMS, [run]).drop("run"),
+        checks=by_symbol(
+            snapshot.read(tables.RUN_CHECKS, [run]), "timeframe", "outcome", "check_name", "reason", "rows"
+        ),
+        actions=by_symbol(actions, "date", "kind", "value"),
+        alerts=by_symbol(snapshot.read(tables.ALERTS, [run]), "kind", "message"),
+        scans=scans or {},
+    )

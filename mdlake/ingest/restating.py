@@ -1,0 +1,68 @@
+"""Carrying changed actions to bars that a merge did not have in hand: later ones, and other timeframes."""
+
+import polars as pl
+
+from mdlake.config import GateSettings
+from mdlake.ingest import changes
+from mdlake.ingest.actions import differences
+from mdlake.ingest.faults import Flag
+from mdlake.ingest.weave import restated, settled
+from mdlake.ingest.window import read_window, spans_of
+from mdlake.model.schemas import ID
+from mdlake.model.terms import AssetClass
+from mdlake.model.timeframes import Timeframe
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.transaction import Transaction
+
+_ROWS_AT_ONCE = 1_000_000
+
+
+def with_limits(instruments: pl.DataFrame, rules: GateSettings) -> pl.DataFrame:
+    limits = {asset_class.value: float(rules.rules(asset_class).large_move) for asset_class in AssetClass}
+    return instruments.with_columns(
+        large_move=pl.col("asset_class").replace_strict(limits, return_dtype=pl.Float64)
+    )
+
+
+def closes_before(
+    snapshot: Snapshot, dividends: pl.DataFrame, series: pl.DataFrame, skip: Timeframe
+) -> pl.DataFrame:
+    """Regular-hours closes around `dividends` from timeframes other than `skip`, the daily ones last."""
+    closes = [pl.DataFrame(schema={ID: pl.Int32, "date": pl.Date, "close": pl.Float64})]
+    others = series.join(dividends, ID, "semi").filter(pl.col("timeframe") != skip.value)
+    for timeframe in sorted(map(Timeframe, set(others["timeframe"])), key=lambda each: (each == "1d", each)):
+        # The day before, so that a whole session is read and not only its last, after-hours bar.
+        spans = spans_of(dividends).with_columns(pl.col("first") - pl.duration(days=5))
+        bars = read_window(snapshot, timeframe, spans)
+        closes.append(bars.filter(~Flag.EXTENDED_HOURS.is_set).select(ID, "date", "close"))
+    return pl.concat(closes)
+
+
+def spread(
+    tx: Transaction,
+    series: pl.DataFrame,
+    old: pl.DataFrame,
+    new: pl.DataFrame,
+    done: pl.DataFrame,
+    instruments: pl.DataFrame,
+    run: int,
+) -> None:
+    """Restate `series` for actions that went from `old` to `new`. Some are `done_to` a day already."""
+    changed = pl.concat([differences(old, new, "step"), differences(old, new, "value")])
+    since, done_to = pl.col("since"), pl.col("done_to")
+    inside_adjusted = (since <= pl.col("adjusted_to")) & done_to.is_null()
+    due = (
+        series.join(changed.group_by(ID).agg(since=pl.col("date").min()), ID)
+        .join(done, [ID, "timeframe"], "left")
+        .filter(inside_adjusted | ((since <= pl.col("last")) & (done_to < pl.col("last")).fill_null(True)))
+        .with_columns(first=pl.when(inside_adjusted).then("first").otherwise(since))
+        .sort(ID)
+    )
+    batch = pl.col("bars").cum_sum().over("timeframe") // _ROWS_AT_ONCE
+    for (name, _, merged), spans in due.group_by("timeframe", batch, done_to.is_not_null().alias("merged")):
+        timeframe = Timeframe(name)
+        before = read_window(tx, timeframe, spans.select(ID, "first", "last"))
+        after = before if merged else restated(before, old, new, timeframe.key)
+        changes.write_bars(
+            tx, timeframe, before, settled(after, new, instruments).with_columns(new=False), run
+        )
