@@ -1,0 +1,82 @@
+"""`init`, `demo` and `refresh`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mdlake.cli.app import Format, FormatOption, app
+from mdlake.cli.session import launcher, notices, open_lake, say, showing_progress
+
+_DEMO_HITS = 5
+
+
+@app.command()
+def demo(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
+    """Run the whole refresh on a simulated market, offline.
+
+    It makes a lake of its own, in ./demo-lake or a new folder named with --lake.
+    """
+    from mdlake.cli.output import table
+    from mdlake.cli.report import show_report
+    from mdlake.lake import Lake
+
+    path, bus = context.obj or Path("demo-lake"), notices()
+    say(f"Refreshing {path} from a simulated market. No price here is real.")
+    with showing_progress(bus):
+        *history, tonight = Lake.demo(path, events=bus)
+    for loaded in history:
+        say(f"Loaded {loaded.inserted:,} bars as of a week ago, in run {loaded.run}. Then tonight's:")
+    say("")
+    show_report(tonight, form)
+    best = max(tonight.scans, key=lambda name: tonight.scans[name], default=None)
+    if best and form is Format.TABLE:
+        hits = Lake(path).scan(best)
+        print(f"\nScan {best}, {min(hits.height, _DEMO_HITS)} of {hits.height} hits")
+        print(table(hits.head(_DEMO_HITS), indent="  "))
+    command = f"{launcher()} --lake {shlex.quote(str(path))}"
+    say("\nTry next:")
+    say(f'  {command} scan "rsi(14) < 40 and close > 5"')
+    say(f'  {command} sql "select symbol, date, close, rsi_14 from latest_1d order by rsi_14 limit 5"')
+    say(f"  {launcher()} refresh      (real prices, into ./lake)")
+    raise typer.Exit(tonight.exit_code)
+
+
+@app.command()
+def init(
+    context: typer.Context,
+    empty: Annotated[bool, typer.Option("--empty", help="Leave out the starter instruments.")] = False,
+) -> None:
+    """Make a lake, with a commented lake.toml."""
+    from mdlake.lake import Lake
+
+    lake = Lake.init(context.obj, empty=empty)
+    then = (
+        "Fill it with `mdlake add` or `mdlake import`"
+        if empty
+        else "Fetch its starter instruments with `mdlake refresh`"
+    )
+    say(f"Made a lake in {lake.path}. {then}.")
+
+
+@app.command()
+def refresh(
+    context: typer.Context,
+    symbols: Annotated[
+        list[str] | None, typer.Argument(metavar="[SYMBOL]...", help="Only these symbols.")
+    ] = None,
+    timeframe: Annotated[
+        str | None, typer.Option(metavar="T", help="Fetch this timeframe instead of each symbol's own.")
+    ] = None,
+    start: Annotated[str | None, typer.Option(metavar="DATE", help="Fetch again from this day on.")] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Fetch new bars, then update features and saved scans."""
+    from mdlake.cli.report import show_report
+
+    lake = open_lake(context, create="starter")
+    with showing_progress(lake.events):
+        report = lake.refresh(symbols or None, timeframe, start)
+    show_report(report, form)
+    raise typer.Exit(report.exit_code)

@@ -1,0 +1,103 @@
+"""A run's report, for reading."""
+
+import textwrap
+from collections.abc import Iterator
+
+import polars as pl
+
+from mdlake.cli.app import Format
+from mdlake.cli.output import show
+from mdlake.cli.session import printable
+from mdlake.ingest.report import Report
+from mdlake.store.tables import OUTCOMES
+
+_WIDTH, _LABEL = 110, 13
+_MOST_NAMES, _MOST_LINES = 6, 12
+
+
+def show_report(report: Report, form: Format) -> None:
+    """The summary as text, or the run's items as CSV or JSON."""
+    if form is not Format.TABLE:
+        show(report.items.select(pl.lit(report.run).alias("run"), pl.all()), form)
+        return
+    took = f" in {(report.finished - report.started).total_seconds():.1f} s" if report.finished else ""
+    print(f"Run {report.run} ({report.command}): {report.status}{took}")
+    for label, lines in _sections(report):
+        shown = list(lines)
+        if len(shown) > _MOST_LINES:
+            shown[_MOST_LINES - 1 :] = [
+                f"and {len(shown) - _MOST_LINES + 1:,} more: `mdlake runs {report.run} --format csv`"
+            ]
+        for index, line in enumerate(shown):
+            lead = f"  {label if index == 0 else '':<{_LABEL}}"
+            hanging = " " * (len(lead) + 2)
+            print(
+                textwrap.fill(
+                    printable(line),
+                    _WIDTH,
+                    initial_indent=lead,
+                    subsequent_indent=hanging,
+                    break_on_hyphens=False,
+                    break_long_words=False,
+                )
+            )
+
+
+def name_some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
+
+
+def _sections(report: Report) -> list[tuple[str, Iterator[str] | list[str]]]:
+    outcomes = ", ".join(f"{getattr(report, outcome):,} {outcome}" for outcome in OUTCOMES)
+    return [
+        (
+            "Symbols",
+            [f"{report.requested:,} requested, {report.succeeded:,} succeeded, {report.failed:,} failed"],
+        ),
+        ("Timeframes", [report.timeframes.replace(",", ", ")] if report.timeframes else []),
+        ("Rows", [f"{report.received:,} received: {outcomes}"]),
+        ("Quarantined", _checks(report, "quarantined", "action quarantined")),
+        ("Flagged", _checks(report, "flagged")),
+        ("Skipped", _checks(report, "skipped")),
+        ("New actions", _actions(report.actions)),
+        ("Features", ["recomputed where bars changed" if report.features_recomputed else "not recomputed"]),
+        (
+            "Scan hits",
+            [", ".join(f"{name} {hits:,}" for name, hits in report.scans.items())] if report.scans else [],
+        ),
+        ("Alerts", [f"{kind} {symbol}: {message}" for symbol, kind, message in report.alerts.iter_rows()]),
+        ("Stale", _by_reason(report.items.filter(cause="stale"))),
+        ("Failed", _by_reason(report.failures)),
+        ("Error", [report.message] if report.message else []),
+    ]
+
+
+def _checks(report: Report, *outcomes: str) -> Iterator[str]:
+    counted = (
+        report.checks.filter(pl.col("outcome").is_in(outcomes))
+        .group_by("check_name", "reason")
+        .agg(pl.col("rows").sum(), pl.col("symbol").unique().sort())
+        .sort("rows", "reason", descending=[True, False])
+    )
+    for check, reason, rows, symbols in counted.iter_rows():
+        yield f"{rows:,} by {check}, {reason}: {name_some(symbols)}"
+
+
+def _actions(actions: pl.DataFrame) -> Iterator[str]:
+    if actions.is_empty():
+        yield "none"
+    for (kind,), rows in actions.sort("date", descending=True).group_by("kind", maintain_order=True):
+        described = [f"{symbol} {value:g} on {day}" for symbol, day, _, value in rows.head(3).iter_rows()]
+        more = " and earlier ones" if rows.height > len(described) else ""
+        yield f"{rows.height:,} {kind}{'s' * (rows.height > 1)}: {', '.join(described)}{more}"
+
+
+def _by_reason(items: pl.DataFrame) -> Iterator[str]:
+    """One line for each reason, so that a provider which refused 500 symbols says so once."""
+    grouped = items.group_by("reason", maintain_order=True).agg(
+        pl.col("symbol", "timeframe").unique(maintain_order=True)
+    )
+    for reason, symbols, timeframes in grouped.iter_rows():
+        which = ", ".join(filter(None, timeframes))
+        yield f"{name_some(symbols)}{f' ({which})' if which else ''}: {reason}"

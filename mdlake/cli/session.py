@@ -1,0 +1,115 @@
+"""What every command needs around its one call: the lake, and a way to talk on stderr."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import typer
+
+from mdlake.events import Bus, Notice, Progress
+
+if TYPE_CHECKING:
+    from mdlake.lake import Lake
+
+CONTROL_CHARACTERS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
+_LOG_EVERY_SECONDS = 10
+
+
+def printable(text: str) -> str:
+    """Names and providers' messages must not be able to drive the terminal."""
+    return re.sub(CONTROL_CHARACTERS, " ", text)
+
+
+def say(message: str) -> None:
+    sys.stdout.flush()  # keeps the order where both streams go to one log
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def launcher() -> str:
+    """How this user starts mdlake, for commands that they can paste."""
+    return os.environ.get("MDLAKE_LAUNCHER", "mdlake")
+
+
+def notices() -> Bus:
+    bus = Bus()
+    bus.subscribe(Notice, lambda notice: say(notice.message))
+    return bus
+
+
+def open_lake(context: typer.Context, create: Literal["starter", "empty"] | None = None) -> "Lake":
+    """Open the lake. A command that fills it may `create` it, but never at a path that could be a typo."""
+    from mdlake.config import FILE_NAME
+    from mdlake.lake import Lake
+    from mdlake.store.store import is_lake
+
+    named = context.obj or os.environ.get("MDLAKE_PATH")
+    path = Path(named or "lake").expanduser()
+    unused = not named and all(entry.name == "README.md" or entry.name[0] == "." for entry in path.glob("*"))
+    if create and not is_lake(path) and (unused or (path / FILE_NAME).exists()):
+        lake = Lake.init(path, empty=create == "empty", events=notices())
+        say(
+            f"Made a new lake in {lake.path}"
+            + (", with the starter instruments." if create == "starter" else ".")
+        )
+        return lake
+    return Lake(path, events=notices())
+
+
+@contextmanager
+def showing_progress(bus: Bus) -> Iterator[None]:
+    """A live bar on a terminal; an occasional line in a log."""
+    try:
+        if sys.stderr.isatty():
+            with _progress_bar(bus):
+                yield
+        else:
+            _log_progress(bus)
+            yield
+    except KeyboardInterrupt:
+        say("Interrupted. What was committed is kept; run the command again to go on.")
+        raise typer.Exit(130) from None
+
+
+@contextmanager
+def _progress_bar(bus: Bus) -> Iterator[None]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = [
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    ]
+    with progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("Starting", total=None)
+
+        def show(event: Progress) -> None:
+            nonlocal task
+            if event.task != bar.tasks[0].description:
+                bar.remove_task(task)
+                task = bar.add_task(event.task, total=event.total)
+            bar.update(task, completed=event.done, total=event.total)
+
+        bus.subscribe(Progress, show)
+        yield
+
+
+def _log_progress(bus: Bus) -> None:
+    last_line = time.monotonic()
+
+    def log(event: Progress) -> None:
+        nonlocal last_line
+        if time.monotonic() - last_line >= _LOG_EVERY_SECONDS:
+            last_line = time.monotonic()
+            say(f"{event.task}: {event.done:,} of {event.total:,}" if event.total else event.task)
+
+    bus.subscribe(Progress, log)

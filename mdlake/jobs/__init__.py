@@ -1,0 +1,1 @@
+"""The order in which the other packages run."""

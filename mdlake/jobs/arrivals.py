@@ -1,0 +1,134 @@
+"""Storing what the providers answered."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import polars as pl
+
+from mdlake.catalog import instruments
+from mdlake.config import Settings
+from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
+from mdlake.ingest.ledger import FAILED, SUCCEEDED, Run
+from mdlake.ingest.merge import merge
+from mdlake.ingest.plan import Order
+from mdlake.ingest.stamps import stamp
+from mdlake.jobs.closing import with_blockages
+from mdlake.model.schemas import ID, INSTANT, bar_schema
+from mdlake.model.terms import ActionKind, AssetClass, Basis, Rank
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.contract import Page
+from mdlake.providers.fetching import Fetched
+from mdlake.store import tables
+from mdlake.store.transaction import Transaction
+
+_ITEM = {
+    ID: pl.Int32,
+    **dict.fromkeys(["symbol", "timeframe", "source", "status", "cause", "reason"], pl.String),
+}
+
+
+@dataclass(frozen=True)
+class Arrival:
+    order: Order
+    fetched: Fetched
+
+
+def store_arrivals(
+    tx: Transaction, run: Run, settings: Settings, arrivals: Sequence[Arrival], deliberate: bool
+) -> None:
+    # An instrument may have been deleted while its bars were on their way.
+    catalog = tx.read(tables.INSTRUMENTS)
+    present = set(catalog[ID])
+    groups = defaultdict(list)
+    for arrival in sorted(arrivals, key=lambda arrival: arrival.order.instrument_id):
+        if arrival.order.instrument_id in present:
+            groups[arrival.order.timeframe, arrival.order.provider].append(arrival)
+
+    for (timeframe, provider), group in sorted(groups.items(), key=lambda entry: -entry[0][0].length):
+        items, counts = pl.DataFrame([_item(arrival) for arrival in group], _ITEM, orient="row"), None
+        if pages := [(each.order.instrument_id, each.fetched.page) for each in group if each.fetched.page]:
+            # Closed or not is judged by when the bars were asked for, however long they then waited.
+            occasion = Occasion(run.number, group[0].fetched.request.now, settings.gate)
+            merged = merge(tx, _delivery(pages, timeframe, provider, catalog, deliberate), occasion)
+            cut_short = [each.order.instrument_id for each in group if _stopped_midway(each.fetched)]
+            _advance(tx, timeframe, merged.reached, cut_short)
+            _describe(tx, pages, catalog)
+            items = with_blockages(items, merged.blocked)
+            counts = merged.counts.with_columns(timeframe=pl.lit(timeframe.value))
+        run.record(tx, items, counts)
+
+
+def _delivery(
+    pages: list[tuple[int, Page]],
+    timeframe: Timeframe,
+    provider: str,
+    catalog: pl.DataFrame,
+    deliberate: bool,
+) -> Delivery:
+    def by_instrument(frames: list[pl.DataFrame]) -> pl.DataFrame:
+        owners = pl.DataFrame({ID: [owner for owner, _ in pages], "rows": [frame.height for frame in frames]})
+        ids = owners.filter(pl.col("rows") > 0).select(pl.col(ID).cast(pl.Int32).repeat_by("rows").explode())
+        return ids.hstack(pl.concat(frames, rechunk=True))
+
+    coverage = [
+        (owner, kind.value, *page.action_dates)
+        for owner, page in pages
+        if page.action_dates
+        for kind in (ActionKind.SPLIT, ActionKind.DIVIDEND)
+    ]
+    bars = by_instrument([page.bars for _, page in pages]).select(ID, *bar_schema(timeframe))
+    return Delivery(
+        timeframe,
+        provider,
+        Basis.TRADED,
+        Rank.PROVIDER,
+        stamp(bars, timeframe, catalog),
+        by_instrument([page.actions for _, page in pages]).select(*DELIVERED_ACTIONS),
+        pl.DataFrame(coverage, COVERAGE, orient="row"),
+        deliberate,
+    )
+
+
+def _item(arrival: Arrival) -> tuple[object, ...]:
+    order, fetched = arrival.order, arrival.fetched
+    series = (order.instrument_id, order.symbol, order.timeframe.value, order.provider)
+    if fetched.error is None:
+        return (*series, SUCCEEDED, None, None)
+    reason = str(fetched.error)
+    if fetched.page and fetched.missing:
+        first, last = fetched.missing
+        reason += f" Not fetched: {_minute(first) if first else 'the start'} to {_minute(last)} UTC."
+    return (*series, FAILED, fetched.error.cause.value, reason)
+
+
+def _minute(instant: datetime) -> str:
+    return f"{instant.astimezone(UTC):%Y-%m-%d %H:%M}"
+
+
+def _stopped_midway(fetched: Fetched) -> bool:
+    return fetched.missing is not None and fetched.missing[1] >= fetched.request.end
+
+
+def _advance(tx: Transaction, timeframe: Timeframe, reached: pl.DataFrame, cut_short: list[int]) -> None:
+    """Note how far each series has come. A backfill that broke off goes on from there next time."""
+    series = tx.read(tables.SERIES, reached[ID]).filter(timeframe=timeframe.value)
+    marks = series.join(reached.select(ID, mark=pl.col(timeframe.key).cast(INSTANT)), ID)
+    mark = (
+        pl.when(pl.col(ID).is_in(cut_short)).then("mark").otherwise(pl.max_horizontal("mark", "fetched_to"))
+    )
+    tx.put(tables.SERIES, marks.filter(mark.ne_missing(pl.col("fetched_to"))).with_columns(fetched_to=mark))
+
+
+def _describe(tx: Transaction, pages: list[tuple[int, Page]], catalog: pl.DataFrame) -> None:
+    """Take names from the provider, and the quote unit where the symbol does not settle it."""
+    told = pl.DataFrame(
+        [(owner, page.name, page.currency) for owner, page in pages],
+        {ID: pl.Int32, "name": pl.String, "currency": pl.String},
+        orient="row",
+    )
+    priced = catalog.filter(pl.col("asset_class").is_in([AssetClass.EQUITY.value, AssetClass.FUTURE.value]))
+    instruments.update(
+        tx, told.with_columns(pl.when(pl.col(ID).is_in(priced[ID].implode())).then("currency"))
+    )

@@ -1,0 +1,169 @@
+"""Bringing in bars that the user supplies, from files or frames, through the same gate and merge."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import polars as pl
+
+from mdlake.catalog import instruments
+from mdlake.config import Settings
+from mdlake.events import Notice, Progress
+from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
+from mdlake.ingest.ledger import FAILED, SUCCEEDED, Clock, Run, open_run
+from mdlake.ingest.merge import merge
+from mdlake.ingest.report import Report, read_report
+from mdlake.ingest.stamps import stamp
+from mdlake.ingest.window import spans_of
+from mdlake.jobs.cataloguing import listings_for
+from mdlake.jobs.closing import conclude, with_blockages
+from mdlake.model import calendars
+from mdlake.model.frames import slices
+from mdlake.model.markets import MARKETS
+from mdlake.model.schemas import ACTIONS, ID, bar_schema
+from mdlake.model.terms import ActionKind, Basis, Rank
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.rows import Rows
+from mdlake.research.definitions import check_definitions
+from mdlake.store import tables
+from mdlake.store.store import Store
+from mdlake.store.transaction import Transaction
+
+_ROWS_AT_ONCE = 2_000_000
+_NAMED = 8
+
+
+class Loader:
+    """One run that takes `Rows`. Each `add` is a commit; `finish` adds features and scans."""
+
+    def __init__(self, run: Run, settings: Settings) -> None:
+        self._run, self._settings = run, settings
+        self._failures: list[tuple[str, str]] = []
+        self._postponed: list[Rows] = []
+        self._new_symbols: list[str] = []
+        self._warnings: set[str] = set()
+
+    def add(self, rows: Rows) -> None:
+        if rows.adjusted_to and rows.basis is Basis.TOTAL and rows.actions is not None and rows.bars.height:
+            # Undoing a dividend takes the close before it, which may come in a later part of the file.
+            self._postponed.append(replace(rows, bars=rows.bars.clear()))
+            rows = replace(rows, actions=None, action_kinds=frozenset())
+        with self._run.step() as tx:
+            self._merge(tx, rows)
+
+    def fail(self, name: str, reason: str) -> None:
+        """Record a file, sheet or symbol that could not be read."""
+        self._failures.append((name, reason))
+
+    def finish(self, *last: Rows, features: bool = True) -> Report:
+        """End the run. The `last` rows go into the same commit as the features."""
+        run, hits = self._run, {}
+        with run.step() as tx:
+            for rows in [*last, *self._postponed]:
+                self._merge(tx, rows)
+            if self._failures:
+                failures = pl.DataFrame(self._failures, ["symbol", "reason"], orient="row")
+                run.record(tx, failures.with_columns(status=pl.lit(FAILED), cause=pl.lit("unreadable")))
+            if features:
+                run.store.bus.publish(Progress("Computing features and scans", 0, None))
+                hits = conclude(tx, self._settings, run)
+            else:
+                run.finish(tx)
+        for message in [*sorted(self._warnings), *self._news()]:
+            run.store.bus.publish(Notice(message))
+        return read_report(run.store.snapshot(), run.number, hits)
+
+    def _merge(self, tx: Transaction, rows: Rows) -> None:
+        timeframe, now = rows.timeframe, self._run.clock()
+        actions = (
+            rows.actions
+            if rows.actions is not None
+            else pl.DataFrame(schema={"symbol": pl.String, **ACTIONS})
+        )
+        ids = self._identify(tx, rows, actions)
+        if not ids:
+            return
+        catalog = tx.read(tables.INSTRUMENTS, ids.values())
+
+        def by_id(frame: pl.DataFrame, *columns: str) -> pl.DataFrame:
+            owner = pl.col("symbol").replace_strict(ids, default=None, return_dtype=pl.Int32).alias(ID)
+            return frame.select(owner, *columns).drop_nulls(ID)
+
+        bars = stamp(by_id(rows.bars, *bar_schema(timeframe)), timeframe, catalog)
+        actions = stamp(by_id(actions, *ACTIONS), Timeframe.D1, catalog).cast(pl.Schema(DELIVERED_ACTIONS))
+        spans = spans_of(bars, actions).with_columns(pl.col("last").clip(upper_bound=now.date()))
+        self._warn_of_calendars(spans.join(catalog, ID))
+        if rows.basis is not Basis.TRADED:
+            true_on = (
+                pl.lit(rows.adjusted_to)
+                if rows.adjusted_to
+                else pl.col(ID).replace_strict(spans[ID], spans["last"])
+            )
+            bars = bars.with_columns(adjusted_to=pl.max_horizontal(true_on, "date"))
+            if rows.basis is not Basis.UNKNOWN:
+                actions = actions.with_columns(
+                    adjusted_to=pl.when(kind=ActionKind.DIVIDEND.value).then(true_on)
+                )
+        kinds = {
+            kind if kind == ActionKind.DIVIDEND else ActionKind.SPLIT.value for kind in rows.action_kinds
+        }
+        coverage = spans.join(pl.DataFrame({"kind": sorted(kinds)}, {"kind": pl.String}), how="cross").select(
+            *COVERAGE
+        )
+        rank = Rank.TRADED_IMPORT if rows.basis is Basis.TRADED else Rank.OTHER_IMPORT
+        whole = Delivery(timeframe, rows.source, rows.basis, rank, bars, actions, coverage)
+
+        occasion = Occasion(self._run.number, now, self._settings.gate)
+        merged = [merge(tx, part, occasion) for part in _parts(whole)]
+        label = {"timeframe": pl.lit(timeframe.value)}
+        items = catalog.select(ID, "symbol", source=pl.lit(rows.source), status=pl.lit(SUCCEEDED), **label)
+        self._run.record(
+            tx,
+            with_blockages(items, pl.concat(part.blocked for part in merged)),
+            pl.concat(part.counts for part in merged).with_columns(**label),
+        )
+
+    def _identify(self, tx: Transaction, rows: Rows, actions: pl.DataFrame) -> dict[str, int]:
+        """The instrument behind each symbol as written, adding those that the lake does not know."""
+        texts = pl.concat([rows.bars["symbol"].rle().struct["value"], actions["symbol"]]).unique(
+            maintain_order=True
+        )
+        listings, refused = listings_for(tx, texts, rows.market, rows.asset_class)
+        self._failures += refused.items()
+        self._new_symbols += instruments.register(tx, listings.values())
+        known = instruments.ids_by_symbol(tx)
+        return {text: known[listing.symbol] for text, listing in listings.items()}
+
+    def _warn_of_calendars(self, spans: pl.DataFrame) -> None:
+        for code, last in spans.group_by("market").agg(pl.col("last").max()).iter_rows():
+            if warning := calendars.expiry_warning(MARKETS[code], last):
+                self._warnings.add(warning)
+
+    def _news(self) -> Iterator[str]:
+        if count := len(self._new_symbols):
+            named = ", ".join(self._new_symbols[:_NAMED]) + (
+                f" and {count - _NAMED:,} more" if count > _NAMED else ""
+            )
+            yield f"Added {named} with no provider. `mdlake add SYMBOL` has one fetched from now on."
+
+
+@contextmanager
+def loading(store: Store, settings: Settings, clock: Clock, command: str) -> Iterator[Loader]:
+    check_definitions(settings)
+    with open_run(store, command, clock, settings.gate.alert_after) as run:
+        yield Loader(run, settings)
+
+
+def _parts(delivery: Delivery) -> Iterator[Delivery]:
+    """Whole instruments, a bounded number of rows at a time."""
+    if delivery.bars.height <= _ROWS_AT_ONCE:
+        yield delivery
+        return
+    bars = delivery.bars if delivery.bars[ID].is_sorted() else delivery.bars.sort(ID, maintain_order=True)
+    pieces = list(slices(bars, ID, _ROWS_AT_ONCE // 2))
+    edges = [0, *(piece[ID][0] for piece in pieces[1:]), 2**31 - 1]
+    for piece, low, high in zip(pieces, edges, edges[1:], strict=False):
+        own = pl.col(ID).is_between(low, high, closed="left")
+        yield replace(
+            delivery, bars=piece, actions=delivery.actions.filter(own), coverage=delivery.coverage.filter(own)
+        )
