@@ -3,7 +3,7 @@
 import os
 import sys
 
-from mdlake.cli import catalog, ledger, refreshing, sql  # noqa: F401  (they register their commands)
+from mdlake.cli import catalog, ledger, refreshing, research, sql  # noqa: F401  (they register their commands)
 from mdlake.cli.app import app
 from mdlake.cli.session import say
 from mdlake.model.errors import MdlakeError

@@ -41,7 +41,12 @@ DEFAULT_SCANS = {
     "pullback": f"sma(close, 200) < close < sma(close, 50) and rsi(14) < 45 and {_LIQUID}",
     "volume_surge": f"volume > 2 * sma(volume, 20) and abs(returns(1)) > 0.03 and {_LIQUID}",
 }
-_VIEW_COLUMNS = {*COLUMNS, ID, "symbol", "date", "ts", "adj_close", "factor", "forward", "scale"}
+# What the views show, what they join on the way, and the folders of the hive tree.
+_VIEW_COLUMNS = {
+    *COLUMNS,
+    ID,
+    *"symbol date ts adj_close factor forward scale changed_from timeframe period".split(),
+}
 
 
 @dataclass(frozen=True)

@@ -29,5 +29,7 @@ def between(rows: pl.DataFrame, start: pl.Series, end: pl.Series) -> pl.DataFram
 
 def spread(values: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     """The other columns of `values`, which has one row an instrument, on each of that instrument's rows."""
-    owners = rows.select(pl.col(ID).unique(maintain_order=True)).join(values, ID, "left", maintain_order="left")
+    owners = rows.select(pl.col(ID).unique(maintain_order=True)).join(
+        values, ID, "left", maintain_order="left"
+    )
     return owners.drop(ID)[rows[ID].rle_id()]

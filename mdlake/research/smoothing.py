@@ -53,7 +53,8 @@ class Smoother:
             weight = pl.when(step > carrier).then(weight).when(step == carrier).then(count).otherwise(0)
             x = pl.when(step > carrier).then(x).when(step == carrier).then(value)
         given, taken, seeding = (pl.col(self._name(part)) for part in ("given", "taken", "seeding"))
-        seed = finite(seeding.sum() / n).over(ID)
+        # Without the nulls, the order of the additions does not depend on the rows around them.
+        seed = finite(seeding.drop_nulls().sum() / n).over(ID)
         feed = pl.when(taken > skip + n).then(given).when(taken == skip + n, given.is_not_null()).then(seed)
         return [
             [x.alias(self._name("given")), weight.alias(self._name("taken"))],

@@ -83,7 +83,9 @@ def _after(x: pl.Expr, row: pl.Expr, n: int) -> pl.Expr:
 
 
 def _mean(total: pl.Expr, row: pl.Expr, n: int) -> pl.Expr:
-    return pl.when(total.is_finite(), row >= n - 1).then(total / n)
+    # Polars divides by a constant through its reciprocal, which is a last digit off; by a column, exactly.
+    bars = (row + 1).clip(upper_bound=n)
+    return pl.when(total.is_finite(), bars == n).then(total / bars)
 
 
 def _deviation(squares: pl.Expr, total: pl.Expr, row: pl.Expr, n: int) -> pl.Expr:

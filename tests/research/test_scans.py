@@ -1,0 +1,122 @@
+import subprocess
+import sys
+from datetime import date
+
+import polars as pl
+import pytest
+
+from mdlake.config import Settings
+from mdlake.model.errors import UsageError
+from mdlake.research.scans import save_scans
+from mdlake.store import tables, views
+from tests.research.bench import ID, bars, weekdays
+
+MONDAY, TUESDAY, WEDNESDAY, THURSDAY, FRIDAY = weekdays(5)
+
+
+def several(*closes):
+    return pl.concat([bars(close, number + 1) for number, close in enumerate(closes)])
+
+
+def symbols(result):
+    return result.hits["symbol"].to_list()
+
+
+def test_hits_show_what_the_expression_mentions(bench):
+    lake = bench(
+        several([1, 2, 4], [9, 8, 7]), features={"mean": "sma(close, 2)"}, scans={"up": "close > mean"}
+    )
+    hits = lake.scan("up and abs(returns( 1 )) > 0 and volume > sma(volume * 0.5, 2)").hits
+    assert hits.columns == ["symbol", "date", "close", "mean", "returns(1)", "volume", "sma(volume * 0.5, 2)"]
+    assert hits.rows() == [("S1", WEDNESDAY, 4, 3, 1, 1e6, 5e5)]
+
+
+def test_what_is_left_out_is_counted(bench):
+    rows = pl.concat([several([1, 2, 3], [3, 2, 1], [1, 2], [1, 2, 3, 4]), bars([1, 2, 3], 5)[2:]])
+    lake = bench(rows)
+    lake.hold(rows, inactive=[4])
+    result = lake.scan("returns(1) > 0")
+    assert (symbols(result), result.dates) == (["S1"], {"US": WEDNESDAY})
+    assert (result.scanned, result.no_bar, result.undefined) == (3, 1, 1)
+
+
+def test_each_market_has_its_own_day_which_a_stray_bar_does_not_move(bench):
+    stray = bars([1] * 5, 3, flags=[None, None, None, None, "no_volume,closed_day"])
+    rows = pl.concat([several([1] * 2, [1] * 4), stray], how="diagonal")
+    lake = bench(rows)
+    lake.hold(rows, markets={1: "XIST"})
+    result = lake.scan("close > 0")
+    assert result.dates == {"US": THURSDAY, "XIST": TUESDAY}
+    assert result.hits["date"].to_list() == [TUESDAY, THURSDAY, THURSDAY]
+
+
+def test_undefined_arithmetic_is_no_signal(bench):
+    rows = pl.concat([bars([1, 1], number, volume=[0, now]) for number, now in ((1, 0), (2, 5))])
+    lake = bench(rows, features={"relative": "volume / lag(volume, 1)"})
+    for condition in ("relative > 2", "not relative > 2"):
+        assert (symbols(lake.scan(condition)), lake.scan(condition).undefined) == ([], 2)
+        assert views.query(lake.store.snapshot(), f"from latest_1d where {condition}").is_empty()
+
+
+def test_a_universe_has_dates(bench):
+    lake = bench(several(*[[1] * 5] * 4))
+    members = {ID: [1, 2, 3], "first": [None, None, THURSDAY], "last": [None, WEDNESDAY, None]}
+    with lake.store.transaction() as tx:
+        tx.append(tables.MEMBERS, pl.DataFrame(members).with_columns(universe=pl.lit("tech")))
+    assert symbols(lake.scan("close > 0", WEDNESDAY, "tech")) == ["S1", "S2"]
+    assert symbols(lake.scan("close > 0", THURSDAY, "tech")) == ["S1", "S3"]
+    with pytest.raises(UsageError, match="Did you mean 'tech'"):
+        lake.scan("close > 0", universe="teck")
+
+
+def test_a_day_without_bars_names_one_that_has_some(bench):
+    lake = bench(bars([1] * 10))
+    with pytest.raises(UsageError, match=r"no 1d bars to scan on Saturday 2020-01-11.* is 2020-01-10"):
+        lake.scan("close > 0", date(2020, 1, 11))
+    with pytest.raises(UsageError, match="begin on 2020-01-06"):
+        lake.scan("close > 0", date.min)
+    empty = bench(bars([1]).clear()).scan("oversold")
+    assert (empty.hits.height, empty.dates, empty.scanned) == (0, {}, 0)
+
+
+def test_stored_features_are_matched_by_structure_and_need_no_bars(bench):
+    lake = bench(several([1, 2, 4], [9, 8, 7]), features={"mean": "sma(close, 2)"})
+    lake.settings = Settings(features={"mean": "sma(close, 3)"})
+    assert lake.scan("close > mean").hits["mean"].to_list() == pytest.approx([7 / 3])
+    table = tables.bars(lake.timeframe)
+    with lake.store.transaction() as tx:
+        tx.reset(table, tx.read(table).with_columns(close=None))
+    assert symbols(lake.scan("close > sma(close, 2)")) == ["S1"]
+    assert symbols(lake.scan("close < sma(close, 2)", TUESDAY)) == ["S2"]
+
+
+def test_saved_hits_change_only_where_they_differ(bench):
+    lake = bench(several([1, 2], [1, 3], [2, 1]), scans={"up": "returns(1) > 0", "sky-high": "close > 99"})
+
+    def save(run):
+        with lake.store.transaction() as tx:
+            counts = save_scans(tx, lake.settings, run)
+        return counts, lake.store.snapshot().read(tables.SCAN_HITS).select(ID, "date", "close", "run").rows()
+
+    assert save(1) == ({"up": 2, "sky-high": 0}, [(1, TUESDAY, 2, 1), (2, TUESDAY, 3, 1)])
+    before = lake.store.snapshot().manifest
+    save(2)
+    assert lake.store.snapshot().manifest == before
+    lake.hold(several([1, 2], [1, 1], [2, 5]))
+    assert save(3)[1] == [(1, TUESDAY, 2, 1), (3, TUESDAY, 5, 3)]
+    lake.hold(several([1, 2, 3], [1, 1, 1], [2, 5, 1]))
+    assert save(4)[1] == [(1, TUESDAY, 2, 1), (1, WEDNESDAY, 3, 4), (3, TUESDAY, 5, 3)]
+    lake.settings = Settings(scans={})
+    assert save(5) == ({}, [(1, TUESDAY, 2, 1), (3, TUESDAY, 5, 3)])
+
+
+def test_a_scan_loads_no_heavy_library(bench):
+    script = """
+import pathlib, sys
+from mdlake import Lake
+assert Lake(pathlib.Path(sys.argv[1])).scan("rsi(2) > 50").height == 1
+print(sorted({"exchange_calendars", "pandas", "numpy", "duckdb", "pyarrow"} & sys.modules.keys()))
+"""
+    root = bench(bars([1, 2, 3])).store.root
+    done = subprocess.run([sys.executable, "-c", script, root], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[]\n", "")
