@@ -10,18 +10,20 @@ from mdlake.cli.session import launcher, open_lake, say
 if TYPE_CHECKING:
     from mdlake.research.scans import ScanResult
 
+ScanArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="[NAME_OR_EXPR]", help='A saved scan, or a condition like "rsi(14) < 30".'),
+]
+OnOption = Annotated[
+    str | None, typer.Option(metavar="D", help="The day.  [default: each market's last closed one]")
+]
 
-# An expression may begin with a minus sign.
-@app.command(context_settings={"ignore_unknown_options": True})
+
+@app.command()
 def scan(
     context: typer.Context,
-    condition: Annotated[
-        str | None,
-        typer.Argument(metavar="[NAME_OR_EXPR]", help='A saved scan, or a condition like "rsi(14) < 30".'),
-    ] = None,
-    on: Annotated[
-        str | None, typer.Option(metavar="D", help="The day.  [default: each market's last closed one]")
-    ] = None,
+    condition: ScanArgument = None,
+    on: OnOption = None,
     timeframe: TimeframeOption = "1d",
     universe: Annotated[str | None, typer.Option(metavar="U", help="Only that day's members.")] = None,
     form: FormatOption = Format.TABLE,

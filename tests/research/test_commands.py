@@ -19,7 +19,7 @@ def mdlake(*arguments):
 
 def test_scan_prints_hits_and_says_what_it_looked_at(bench):
     root = bench(pl.concat([bars([3, 2], 1), bars([1], 2), bars([1, 1], 3)[1:]])).store.root
-    done = mdlake("--lake", root, "scan", "-returns(1) > 0.1", "--format", "json")
+    done = mdlake("--lake", root, "scan", "returns(1) < -0.1", "--format", "json")
     assert json.loads(done.stdout) == [
         {"symbol": "S1", "date": "2020-01-07", "close": 2, "returns(1)": -1 / 3}
     ]
