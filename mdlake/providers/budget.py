@@ -1,5 +1,7 @@
 """How soon a provider may be called again. Times are seconds on the monotonic clock."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -32,3 +34,12 @@ def budget_of(provider: Provider) -> Budget:
     """A budget lasts as long as its provider, so that a second batch keeps the first one's pause."""
     rate = provider.settings.requests_per_second or provider.requests_per_second
     return _budgets.setdefault(provider, Budget(1 / rate))
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a reply asks us to wait, whether it gives a number or a date."""
+    from urllib3 import Retry, exceptions
+
+    with suppress(KeyError, exceptions.InvalidHeader):
+        return Retry().parse_retry_after(headers["Retry-After"])
+    return None

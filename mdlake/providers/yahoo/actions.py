@@ -1,0 +1,94 @@
+"""Yahoo's events as splits, price factors and cash per share as traded."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import date, timedelta
+from fractions import Fraction
+from math import isclose
+
+import numpy as np
+import polars as pl
+
+from mdlake.model.markets import Market
+from mdlake.model.schemas import ACTIONS
+from mdlake.model.terms import ActionKind
+from mdlake.providers.yahoo.chart import Chart, Payment
+from mdlake.providers.yahoo.scale import later_splits, restore
+
+# What one unit of the first currency bought of the second on the day before a date, if known.
+Rate = Callable[[str, str, date], float | None]
+
+_SUB_UNITS = {"GBp": ("GBP", 100), "ZAc": ("ZAR", 100), "ILA": ("ILS", 100), "KWF": ("KWD", 1000)}
+_ANY_BONUS_RATIO = frozenset(["XIST", "XTAI", "XSHG", "XSHE"])
+
+
+def read_actions(
+    chart: Chart, splits: dict[date, float], market: Market, span: tuple[date, date], rate: Rate
+) -> tuple[pl.DataFrame, tuple[date, date] | None]:
+    """The actions inside `span`, and the part of it for which they are complete."""
+    first, last = span
+    rows = [
+        (day, ActionKind.SPLIT, ratio)
+        if _is_share_split(ratio, market)
+        else (day, ActionKind.FACTOR, 1 / ratio)
+        for day, ratio in splits.items()
+        if first <= day <= last and ratio != 1
+    ]
+    dividends, gains = (
+        _cash(payments, chart.meta.currency, span, rate) for payments in (chart.dividends, chart.gains)
+    )
+    for day, gain in gains.items():
+        if not _includes_gain(chart, day, dividends[day], gain):
+            dividends[day] += gain
+    if dividends:
+        scale = later_splits(np.array(list(dividends), dtype="datetime64[D]"), splits)
+        for day, cash in zip(
+            dividends, restore(np.array(list(dividends.values())), scale).tolist(), strict=True
+        ):
+            if np.isnan(cash):
+                first = max(first, day + timedelta(days=1))
+            elif cash:
+                rows.append((day, ActionKind.DIVIDEND, cash))
+    columns = [list(column) for column in zip(*sorted(rows), strict=True)]
+    return pl.DataFrame(columns or None, ACTIONS, orient="col"), (first, last) if first <= last else None
+
+
+def _is_share_split(ratio: float, market: Market) -> bool:
+    """Yahoo books a spin-off as a split such as 1324:1000, which no company would declare."""
+    if ratio < 1 or market.code in _ANY_BONUS_RATIO:
+        return True
+    declared = isclose(Fraction(ratio).limit_denominator(100), ratio, rel_tol=1e-6)
+    rounded_thirds = abs(ratio * 3 - round(ratio * 3)) < 0.0011 and ratio > 1.1
+    return declared or rounded_thirds
+
+
+def _cash(
+    payments: list[tuple[date, Payment]], unit: str | None, span: tuple[date, date], rate: Rate
+) -> defaultdict[date, float]:
+    """Each day's total in the unit of the prices; NaN where no exchange rate is known."""
+    totals: defaultdict[date, float] = defaultdict(float)
+    for day, payment in payments:
+        if not span[0] <= day <= span[1]:
+            continue
+        amount = payment.amount
+        if unit and payment.currency and payment.currency != unit:
+            paid, paid_parts = _SUB_UNITS.get(payment.currency, (payment.currency, 1))
+            quoted, quoted_parts = _SUB_UNITS.get(unit, (unit, 1))
+            exchange = 1 if paid == quoted else rate(paid, quoted, day) or np.nan
+            amount *= exchange * quoted_parts / paid_parts
+        totals[day] += amount
+    return totals
+
+
+def _includes_gain(chart: Chart, day: date, dividend: float, gain: float) -> bool:
+    """Yahoo sometimes adds a fund's capital gain into its dividend too. The fall in price tells."""
+    if not dividend >= gain:
+        return False
+    closes, ex_date = chart.values[3], np.datetime64(day)
+    before, after = (
+        closes[(chart.days < ex_date) & (closes > 0)],
+        closes[(chart.days == ex_date) & (closes > 0)],
+    )
+    if dividend == gain or not (before.size and after.size):
+        return True
+    return bool(before[-1] - after[0] < dividend + gain / 2)

@@ -1,0 +1,147 @@
+"""Which charts a request needs, and the page that they make."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
+from functools import cache, partial
+
+import numpy as np
+import polars as pl
+
+from mdlake.config import ProviderSettings
+from mdlake.model.calendars import day_start, local_date
+from mdlake.model.schemas import OHLCV, PRICES, bar_schema
+from mdlake.model.terms import AssetClass
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.arrays import bar_frame, days_between, instants
+from mdlake.providers.contract import Cause, Page, ProviderError, Request
+from mdlake.providers.yahoo.actions import read_actions
+from mdlake.providers.yahoo.chart import Chart, read_chart
+from mdlake.providers.yahoo.client import Client
+from mdlake.providers.yahoo.provider import Yahoo
+from mdlake.providers.yahoo.scale import as_traded, intraday_scale, later_splits
+
+_DAY = timedelta(days=1)
+_LONGEST = timedelta(days=36_400)  # just under a century, as yfinance asks for all history
+_LEAD = timedelta(days=5)  # reaches the close before the first day
+_MINUTE_WINDOW = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class _Daily:
+    """A daily chart that runs to today, and so lists every split that it was scaled by."""
+
+    chart: Chart
+    splits: dict[date, float]
+    page: Page  # all but the bars
+
+
+class History:
+    def __init__(self, settings: ProviderSettings) -> None:
+        self._client = Client(settings)
+        self._for_next_page: dict[Request, _Daily] = {}
+
+    def page(self, request: Request) -> Page:
+        start = request.start or request.now - (Yahoo.depth[request.timeframe] or _LONGEST)
+        daily = self._for_next_page.pop(request, None) or self._daily(request, start)
+        if daily is None:
+            return Page(pl.DataFrame(schema=bar_schema(request.timeframe)))
+        if request.timeframe.intraday:
+            return self._intraday_page(request, start, daily)
+        chart = daily.chart
+        rows = days_between(chart.days, request.listing.market, start, request.end)
+        values = as_traded(chart.values[:, rows], later_splits(chart.days[rows], daily.splits))
+        return replace(daily.page, bars=bar_frame(pl.Series("date", chart.days[rows]), values))
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _daily(self, request: Request, start: datetime) -> _Daily | None:
+        listing = request.listing
+        today = local_date(listing.market, request.now)
+        first = min(local_date(listing.market, start), request.actions_from or today, today)
+        first = max(first, today - _LONGEST)
+        # Today's split is stamped with the opening bell, which may not have rung yet.
+        window = (day_start(listing.market, first - _LEAD), request.now + _DAY)
+        chart = self._chart(request.provider_symbol, Timeframe.D1, window, listing.market.zone)
+        if chart is None:
+            return None
+        # A split that is only announced has not been applied.
+        applied = max([today, *chart.days[-1:].tolist()])
+        splits = {day: ratio for day, ratio in chart.splits.items() if day <= applied}
+        rate = partial(_rate, cache(partial(self._exchange_rates, window)))
+        actions, action_dates = read_actions(chart, splits, listing.market, (first, today), rate)
+        # Yahoo calls yields and index points dollars.
+        currency = None if listing.asset_class is AssetClass.MACRO else chart.meta.currency
+        name = chart.meta.long_name or chart.meta.short_name
+        return _Daily(chart, splits, Page(pl.DataFrame(), actions, action_dates, None, currency, name))
+
+    def _intraday_page(self, request: Request, start: datetime, daily: _Daily) -> Page:
+        market, timeframe, symbol = request.listing.market, request.timeframe, request.provider_symbol
+        end = min(request.end, request.now + timedelta.resolution)
+        # Whole days, so that they can be compared with daily bars.
+        first, stop = local_date(market, start), local_date(market, end - timedelta.resolution) + _DAY
+        if timeframe is Timeframe.M1:
+            stop = min(stop, first + _MINUTE_WINDOW)
+        window = (day_start(market, first), day_start(market, stop))
+        # Yahoo has answered 30m with hourly rows.
+        asked = Timeframe.M15 if timeframe is Timeframe.M30 else timeframe
+        bars = pl.DataFrame(schema=bar_schema(timeframe))
+        if start < end and (chart := self._chart(symbol, asked, window, market.zone)):
+            values = as_traded(chart.values, intraday_scale(symbol, chart, daily.chart, daily.splits))
+            bars = bar_frame(instants(chart.seconds), values)
+            if asked is not timeframe:
+                bars = _half_hours(bars, chart.meta.current_trading_period.regular.start)
+        next_start = window[1].astimezone(UTC) if window[1] < end else None
+        if next_start:
+            self._for_next_page[replace(request, start=next_start, actions_from=None)] = daily
+        edges = (start.astimezone(UTC), (next_start or request.end).astimezone(UTC))
+        return replace(
+            daily.page, bars=bars.filter(pl.col("ts").is_between(*edges, "left")), next_start=next_start
+        )
+
+    def _exchange_rates(self, window: tuple[datetime, datetime], pair: str) -> Chart | None:
+        try:
+            return self._chart(f"{pair.removeprefix('USD')}=X", Timeframe.D1, window, "Europe/London")
+        except ProviderError as error:
+            if error.cause is Cause.UNKNOWN_SYMBOL:
+                return None
+            raise
+
+    def _chart(
+        self, symbol: str, timeframe: Timeframe, window: tuple[datetime, datetime], zone: str
+    ) -> Chart | None:
+        query: dict[str, str | int] = {
+            "period1": int(window[0].timestamp()),
+            "period2": int(window[1].timestamp()),
+            "interval": timeframe.value,
+            "includePrePost": "false",
+            "events": "div,splits,capitalGains",
+        }
+        return read_chart(symbol, *self._client.chart(symbol, query), timeframe, zone)
+
+
+def _rate(charts: Callable[[str], Chart | None], paid: str, quoted: str, day: date) -> float | None:
+    if (chart := charts(paid + quoted)) is None:
+        return None
+    recent = (chart.days < np.datetime64(day)) & (chart.days >= np.datetime64(day - _LEAD))
+    closes = chart.values[3, recent & (chart.values[3] > 0)]
+    return float(closes[-1]) if closes.size else None
+
+
+def _half_hours(quarters: pl.DataFrame, opening: int) -> pl.DataFrame:
+    """Quarter hours paired from the opening. An empty one adds nothing; a damaged one spoils both."""
+    shift = timedelta(seconds=opening % 1_800)
+    traded = pl.any_horizontal(pl.col(PRICES).is_not_null())
+    parts = {name: pl.col(name).filter(traded) for name in OHLCV}
+    joined = [
+        parts["open"].first(),
+        parts["high"].max(),
+        parts["low"].min(),
+        parts["close"].last(),
+        parts["volume"].sum(),
+    ]
+    return quarters.group_by((pl.col("ts") - shift).dt.truncate("30m") + shift, maintain_order=True).agg(
+        pl.when(traded.any() & ~part.has_nulls()).then(value)
+        for part, value in zip(parts.values(), joined, strict=True)
+    )

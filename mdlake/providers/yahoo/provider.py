@@ -1,0 +1,57 @@
+"""What Yahoo serves, and how fast."""
+
+import threading
+from datetime import timedelta
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from mdlake.config import ProviderSettings
+from mdlake.model.listing import Listing
+from mdlake.model.terms import AssetClass
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
+from mdlake.providers.yahoo import spelling
+
+if TYPE_CHECKING:
+    from mdlake.providers.yahoo.history import History
+
+
+class Yahoo(Provider):
+    name = "yahoo"
+    asset_classes = frozenset(AssetClass)
+    # A day inside Yahoo's limits, since whole days are asked for and its clock runs on during a refresh.
+    depth = MappingProxyType(
+        {
+            Timeframe.M1: timedelta(days=29),
+            **dict.fromkeys([Timeframe.M5, Timeframe.M15, Timeframe.M30], timedelta(days=59)),
+            Timeframe.H1: timedelta(days=729),
+            Timeframe.D1: None,
+        }
+    )
+    requests_per_second = 8
+    concurrency = 4
+
+    def __init__(self, settings: ProviderSettings) -> None:
+        super().__init__(settings)
+        self._history: History | None = None
+        self._connecting = threading.Lock()
+
+    @classmethod
+    def spell(cls, listing: Listing) -> str | None:
+        return spelling.spell(listing)
+
+    def fetch(self, request: Request) -> Page:
+        if request.timeframe not in self.depth:
+            raise ProviderError(Cause.UNSUPPORTED, f"Yahoo serves only {', '.join(self.depth)} bars.")
+        with self._connecting:
+            if self._history is None:
+                from mdlake.providers.yahoo.history import History  # loads yfinance
+
+                self._history = History(self.settings)
+            history = self._history
+        return history.page(request)
+
+    def close(self) -> None:
+        if self._history is not None:
+            self._history.close()
+            self._history = None

@@ -1,0 +1,83 @@
+"""From Yahoo's split-scaled float32 numbers back to what traded."""
+
+from datetime import date
+from itertools import accumulate
+from operator import mul
+
+import numpy as np
+
+from mdlake.providers.arrays import Days, Floats
+from mdlake.providers.yahoo.chart import Chart, bad_reply
+
+_DIGITS = 9  # tell any two float32 values apart
+_POWERS = 10.0 ** np.arange(23)  # all exact
+_MISMATCH = 0.05  # between a day's intraday and daily prices on one scale
+
+
+def later_splits(days: Days, splits: dict[date, float]) -> Floats:
+    """For each day, the product of the splits that came after it."""
+    scale = np.ones(len(days))
+    for ex_date, ratio in splits.items():
+        scale[days < np.datetime64(ex_date)] *= ratio
+    return scale
+
+
+def as_traded(values: Floats, scale: Floats) -> Floats:
+    return np.vstack([restore(values[:4], scale), np.rint(values[4] / scale)])
+
+
+def restore(served: Floats, scale: Floats) -> Floats:
+    """`served * scale`, as the shortest decimal that Yahoo would have served that way."""
+    traded = served * scale
+    error = _float32_error(served) * scale
+    if (scaled := scale != 1).any():
+        # Yahoo divides a float32, and rounds the quotient to six decimals before narrowing it again.
+        six_decimals = served.round(6).astype(np.float32) == served.astype(np.float32)
+        error += scaled * (_float32_error(traded) + six_decimals * 5e-7 * scale)
+    size = np.log10(np.abs(traded), out=np.zeros_like(traded), where=np.abs(traded) > 0)
+    decimals = np.add.outer(np.arange(_DIGITS), -np.floor(size).astype(np.intp))
+    power = _POWERS[decimals.clip(0, len(_POWERS) - 1)]
+    candidates = np.rint(traded * power) / power
+    fits = np.abs(candidates - traded) <= error
+    shortest = np.take_along_axis(candidates, fits.argmax(axis=0)[None], axis=0)[0]
+    return np.where(fits.any(axis=0), shortest, traded)
+
+
+def intraday_scale(symbol: str, intraday: Chart, daily: Chart, splits: dict[date, float]) -> Floats:
+    """What each intraday row was divided by. Yahoo has served these both ways, so each day is measured."""
+    full = later_splits(intraday.days, splits)
+    scale = np.ones(len(full))
+    priced = (intraday.values[:4] > 0).all(axis=0)
+    affected = np.unique(
+        intraday.days[priced & (intraday.days < np.datetime64(max(splits, default=date.min)))]
+    )
+    measured = {
+        day: _measure(day, intraday.values[:4, priced & (intraday.days == day)], daily, splits)
+        for day in affected
+    }
+    for day in affected:
+        rows = intraday.days == day
+        # A day with no daily bar to go by follows the nearest one between the same splits.
+        alike = [day] if measured[day] else np.unique(intraday.days[full == full[rows][0]])
+        known = [other for other in alike if measured.get(other)]
+        if not known:
+            raise bad_reply(symbol, f"its intraday prices of {day}, before a split, fit no daily bar")
+        scale[rows] = measured[min(known, key=lambda other: abs(other - day))]
+    return scale
+
+
+def _measure(day: np.datetime64, prices: Floats, daily: Chart, splits: dict[date, float]) -> float | None:
+    bars = daily.values[:4, daily.days == day]
+    if not bars.size or not (bars > 0).all():
+        return None
+    later = [splits[ex_date] for ex_date in sorted(splits) if np.datetime64(ex_date) > day]
+    summary = np.array([prices[0, 0], prices[1].max(), prices[2].min(), prices[3, -1]])
+    observed = np.median(bars[:, -1] * np.prod(later) / summary)
+    # None of the splits, all of them, or only the older or the newer ones.
+    candidates = np.array([1, *accumulate(later, mul), *accumulate(reversed(later), mul)])
+    misses = np.abs(np.log(candidates / observed))
+    return float(candidates[misses.argmin()]) if misses.min() < _MISMATCH else None
+
+
+def _float32_error(values: Floats) -> Floats:
+    return np.spacing(np.abs(values).astype(np.float32)).astype(np.float64) / 2

@@ -1,0 +1,162 @@
+"""Yahoo's chart service on loopback, in the shape of its recorded replies."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from tests.fakes.server import Loopback
+
+CHART = "/v8/finance/chart/"
+DEPTH_DAYS = {"1m": 30, "5m": 60, "15m": 60, "30m": 60, "1h": 730}
+OPENING = timedelta(hours=9, minutes=30)
+
+
+@dataclass
+class Series:
+    seconds: np.ndarray
+    days: np.ndarray
+    values: dict
+    zone: str
+    currency: str
+    scaled: bool
+
+
+class FakeYahoo(Loopback):
+    """Serves as-traded bars the way Yahoo would at `now`. Left as None, `now` hides nothing."""
+
+    def __init__(self, now=None):
+        super().__init__()
+        self.now = now
+        self._series, self._actions, self._recordings = {}, {}, {}
+
+    def serve(
+        self,
+        symbol,
+        bars,
+        actions=None,
+        *,
+        timeframe="1d",
+        zone="America/New_York",
+        currency="USD",
+        scaled=False,
+    ):
+        """`actions` belong to the symbol, whatever the timeframe. Besides split, dividend and factor, a kind
+        may be "gain", and a `currency` column is passed on. `scaled` sends bars and dividends as given.
+
+        Intraday bars need daily ones served too if there is a split.
+        """
+        bars = bars.sort("date" if timeframe == "1d" else "ts")
+        if timeframe == "1d":
+            days = bars["date"]
+            instants = (days.cast(pl.Datetime("us")) + OPENING).dt.replace_time_zone(zone)
+        else:
+            instants = bars["ts"]
+            days = instants.dt.convert_time_zone(zone).dt.date()
+        names = ["open", "high", "low", "close", "volume"]
+        values = {name: bars[name].cast(pl.Float64).to_numpy() for name in names}
+        series = Series(instants.dt.epoch("s").to_numpy(), days.to_numpy(), values, zone, currency, scaled)
+        self._series.setdefault(symbol, {})[timeframe] = series
+        self._recordings.pop(symbol, None)
+        if actions is not None or timeframe == "1d":
+            self._actions[symbol] = [] if actions is None else actions.to_dicts()
+
+    def replay(self, symbol, recording, *, status=200, timeframe=None):
+        """Send a file's body, or a dict as JSON, for one timeframe or all."""
+        body = recording if isinstance(recording, dict) else Path(recording).read_bytes()
+        self._recordings.setdefault(symbol, {})[timeframe] = (status, body, {})
+
+    def forget(self, symbol):
+        self._series.pop(symbol, None)
+        self._recordings.pop(symbol, None)
+
+    @property
+    def charts(self):
+        """The chart requests so far, as (symbol, query)."""
+        return [(path.removeprefix(CHART), query) for path, query in self.requests if path.startswith(CHART)]
+
+    def answer(self, path, query):
+        if path == "/v1/test/getcrumb":
+            return 200, "crumb", {}
+        if not path.startswith(CHART):
+            return super().answer(path, query)
+        symbol, interval = path.removeprefix(CHART), query["interval"]
+        recordings = self._recordings.get(symbol, {})
+        if recorded := recordings.get(interval) or recordings.get(None):
+            return recorded
+        if symbol not in self._series:
+            return refusal(404, "Not Found", "No data found, symbol may be delisted")
+        first, last = int(query["period1"]), int(query["period2"])
+        if interval == "1m" and last - first > 8 * 86_400:
+            return refusal(
+                422, "Unprocessable Entity", "Only 8 days worth of 1m granularity data are allowed."
+            )
+        depth = DEPTH_DAYS.get(interval)
+        if depth and self.now and first < self.now.timestamp() - depth * 86_400:
+            return refusal(422, "Unprocessable Entity", f"The range must be within the last {depth} days.")
+        result = self._result(symbol, interval, first, last)
+        return 200, msgspec.json.encode({"chart": {"result": [result], "error": None}}), {}
+
+    def _result(self, symbol, interval, first, last):
+        served = self._series[symbol]
+        series = served.get(interval) or next(iter(served.values()))
+        zone, now = ZoneInfo(series.zone), self.now or datetime(2200, 1, 1, tzinfo=UTC)
+        actions = [row for row in self._actions.get(symbol, []) if row["date"] <= now.astimezone(zone).date()]
+        splits = [] if series.scaled else [(row["date"], ratio(row)) for row in actions if ratio(row)]
+        meta = {
+            "currency": series.currency,
+            "symbol": symbol,
+            "instrumentType": "EQUITY",
+            "regularMarketTime": int(now.timestamp()) - 1,
+            "exchangeTimezoneName": series.zone,
+            "longName": f"{symbol} Inc.",
+            "dataGranularity": interval,
+        }
+        result = {"meta": meta, "indicators": {"quote": [{}]}}
+        rows = (series.seconds >= first) & (series.seconds <= min(last, now.timestamp()))
+        if interval in served and rows.any():
+            result["timestamp"] = series.seconds[rows].tolist()
+            result["indicators"]["quote"] = [quote(series, rows, splits)]
+        for row in actions:
+            stamp = int((datetime.combine(row["date"], datetime.min.time(), zone) + OPENING).timestamp())
+            if first <= stamp <= last:
+                group, fields = event(row, splits)
+                result.setdefault("events", {}).setdefault(group, {})[str(stamp)] = {"date": stamp, **fields}
+        return result
+
+
+def ratio(action):
+    if action["kind"] == "factor":
+        return 1 / action["value"]
+    return action["value"] if action["kind"] == "split" else None
+
+
+def quote(series, rows, splits):
+    scale = np.ones(rows.sum())
+    for ex_date, by in splits:
+        scale[series.days[rows] < np.datetime64(ex_date)] *= by
+    columns = {name: values[rows] for name, values in series.values.items()}
+    if not series.scaled:
+        volume = np.rint(columns.pop("volume") * scale)
+        columns = {name: (prices / scale).astype(np.float32) for name, prices in columns.items()}
+        columns["volume"] = volume
+    return {name: values.tolist() for name, values in columns.items()}  # msgspec writes NaN as null
+
+
+def event(action, splits):
+    if by := ratio(action):
+        numerator, denominator = (by, 1) if by >= 1 else (1, 1 / by)
+        return "splits", {"numerator": numerator, "denominator": denominator}
+    scale = np.prod([by for ex_date, by in splits if ex_date > action["date"]])
+    fields = {"amount": float(action["value"] / scale)}
+    if action.get("currency"):
+        fields["currency"] = action["currency"]
+    return "capitalGains" if action["kind"] == "gain" else "dividends", fields
+
+
+def refusal(status, code, description):
+    return status, {"chart": {"result": None, "error": {"code": code, "description": description}}}, {}
