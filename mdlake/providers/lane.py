@@ -2,8 +2,7 @@
 
 A failed request waits out its backoff in the queue, not in a worker, so it delays no other. Failures in a
 row may be a few bad symbols or an outage. To tell which, new requests are then drawn from all over the
-queue. If STREAK symbols fail with no answer in between, only they are retried, and if that does not help
-the provider is halted.
+queue. Once the streak is long, only its members are retried. If that does not help, the provider is halted.
 """
 
 import heapq
@@ -11,6 +10,7 @@ import random
 import threading
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import count
 from math import inf
 from time import monotonic
@@ -19,7 +19,21 @@ from mdlake.providers.budget import budget_of
 from mdlake.providers.contract import Cause, Provider, ProviderError, Request
 from mdlake.providers.download import Download, Fetched
 
-STREAK = 12
+_STREAK_SYMBOLS = 12
+_STREAK_PAUSES = 6
+
+
+@dataclass
+class _Streak:
+    """The failures since the provider last answered."""
+
+    began: dict[str, float] = field(default_factory=dict)  # when each symbol first failed
+    pauses: list[float] = field(default_factory=list)  # each asked of a new request, after the one before
+    hopeless: ProviderError | None = None  # set once waiting has been tried, and has not helped
+
+    @property
+    def long(self) -> bool:
+        return len(self.began) >= _STREAK_SYMBOLS
 
 
 class Lane:
@@ -33,8 +47,7 @@ class Lane:
         self._waiting: list[tuple[float, int, Download]] = []  # a heap of retries and further pages
         self._order = count()
         self._first_tries = 0  # in flight, and so still able to end a streak
-        self._streak: dict[str, float] = {}  # when each symbol first failed, since the last answer
-        self._hopeless: ProviderError | None = None
+        self._streak = _Streak()
         self._halt: ProviderError | None = None
         self._stopped = False
 
@@ -60,12 +73,12 @@ class Lane:
                     left = self._waiting.pop()[2] if self._waiting else self._draw()
                     return left.result(self._halt, halted=True)
                 retry_at = self._waiting[0][0] if self._waiting else inf
-                may_start = self._new and len(self._streak) < STREAK
+                may_start = self._new and not self._streak.long
                 turn = max(self._budget.opens, now if may_start else retry_at)
                 if turn > now:
                     self._changed.wait(min(turn - now, threading.TIMEOUT_MAX))
                     continue
-                if retry_at <= now:
+                if retry_at <= now and not (may_start and self._streak.began):
                     download = heapq.heappop(self._waiting)[2]
                 elif settled := (download := self._draw()).begin():
                     return settled
@@ -75,12 +88,12 @@ class Lane:
         return None
 
     def _draw(self) -> Download:
-        if self._streak:
+        if self._streak.began:
             self._new.rotate(-round(len(self._new) * 0.618))  # the golden ratio spreads draws evenly
         return Download(self._provider, self._new.popleft())
 
     def _attempt(self, download: Download) -> Fetched | None:
-        first_try, fetched, error = not download.failures, None, None
+        first_try, sent, fetched, error = not download.failures, monotonic(), None, None
         try:
             fetched = download.advance()
         except ProviderError as failure:
@@ -95,24 +108,27 @@ class Lane:
             self._changed.notify_all()
             self._first_tries -= first_try
             if error is not None and (error.cause.transient or error.cause is Cause.REFUSED):
-                return self._retry(download, error)
-            self._streak.clear()
-            self._hopeless = None
+                return self._retry(download, error, sent)
+            self._streak = _Streak()
             if error is None and fetched is None:
                 self._queue(download, 0)
         return download.result(error) if error else fetched
 
-    def _retry(self, download: Download, error: ProviderError) -> Fetched | None:
+    def _retry(self, download: Download, error: ProviderError, sent: float) -> Fetched | None:
         """Queue the download again, or return its result if it has failed for good."""
-        now, settings, symbol = monotonic(), self._settings, download.request.provider_symbol
+        now, settings, streak = monotonic(), self._settings, self._streak
+        symbol = download.request.provider_symbol
+        if not download.failures and symbol not in streak.began:
+            streak.began[symbol] = now
+            if error.retry_after and sent >= self._budget.paused_until:
+                streak.pauses.append(error.retry_after)
         if error.retry_after:
             self._budget.pause(now + error.retry_after)
-        if not download.failures:
-            self._streak.setdefault(symbol, now)
         download.failures += 1
         spent = download.failures >= settings.attempts
-        if symbol in self._streak and (spent or now - self._streak[symbol] > settings.max_wait_seconds):
-            self._hopeless = error
+        waited = symbol in streak.began and (spent or now - streak.began[symbol] > settings.max_wait_seconds)
+        if waited or self._paused_in_vain():
+            streak.hopeless = error
         if error.cause is Cause.REFUSED and not self._halt:
             message = f"{error} The remaining requests to {self._provider.name} were not sent."
             self._halt = ProviderError(Cause.REFUSED, message, error.retry_after)
@@ -128,6 +144,10 @@ class Lane:
     def _queue(self, download: Download, due: float) -> None:
         heapq.heappush(self._waiting, (due, next(self._order), download))
 
+    def _paused_in_vain(self) -> bool:
+        pauses = self._streak.pauses
+        return len(pauses) >= _STREAK_PAUSES or sum(pauses) > self._settings.max_wait_seconds
+
     def _reason_to_halt(self, now: float) -> ProviderError | None:
         name, wait = self._provider.name, self._budget.paused_until - now
         if wait > self._settings.max_wait_seconds:
@@ -136,10 +156,11 @@ class Lane:
                 f"Run again after that, or raise max_wait_seconds under [providers.{name}] in lake.toml."
             )
             return ProviderError(Cause.RATE_LIMITED, message, wait)
-        if self._hopeless and len(self._streak) >= STREAK and not self._first_tries:
+        streak = self._streak
+        if streak.hopeless and (streak.long or self._paused_in_vain()) and not self._first_tries:
             message = (
-                f"{name} failed for {len(self._streak)} symbols in a row, so its remaining requests were not "
-                f"sent. The next run goes on from here. The last error: {self._hopeless}"
+                f"{name} failed for {len(streak.began)} symbols in a row, so its remaining requests "
+                f"were not sent. The next run goes on from here. The last error: {streak.hopeless}"
             )
-            return ProviderError(self._hopeless.cause, message)
+            return ProviderError(streak.hopeless.cause, message)
         return None
