@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -13,8 +13,9 @@ from mdlake.config import Settings, load_settings
 from mdlake.events import Bus
 from mdlake.ingest.ledger import Clock
 from mdlake.ingest.report import Report, read_report
-from mdlake.jobs import cataloguing, demo, founding, loading, refresh
+from mdlake.jobs import cataloguing, demo, founding, importing, loading, refresh
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
+from mdlake.model.errors import UsageError
 from mdlake.model.markets import find_market
 from mdlake.model.schemas import ID
 from mdlake.model.terms import AssetClass, Basis
@@ -25,6 +26,8 @@ from mdlake.research.scans import ScanResult, run_scan
 from mdlake.store import prices, tables, views
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
+from mdlake.sync import export
+from mdlake.sync.bars import exported_bars
 
 Folder = str | os.PathLike[str] | None
 
@@ -142,6 +145,35 @@ class Lake:
         rows = to_rows(data, Timeframe(timeframe), source, Basis(basis))
         with loading.loading(self._store, self.settings, self._clock, "ingest") as loader:
             return loader.finish(*rows)
+
+    def import_files(
+        self, paths: importing.Paths, *, dry_run: bool = False, **options: str | None
+    ) -> importing.Imported:
+        """Store the bars and actions in files, folders or globs. `options` are those of `mdlake import`."""
+        if dry_run:
+            return importing.preview(paths, options)
+        return importing.import_files(self._store, self.settings, self._clock, paths, options)
+
+    def export(
+        self,
+        what: Literal["bars"] | pl.DataFrame | pl.LazyFrame,
+        path: str | os.PathLike[str],
+        *,
+        format: str | None = None,
+        plain: bool = False,
+        symbols: Symbols = None,
+        timeframe: str = "1d",
+        start: Day = None,
+        end: Day = None,
+        adjusted: bool = False,
+    ) -> int:
+        """Write a frame, or "bars" in a form that `import_files` takes back. Returns the number of rows."""
+        if isinstance(what, str):
+            if what != "bars":
+                raise UsageError(f"Export 'bars' or a frame, such as lake.sql(...), not {what!r}.")
+            snapshot, dates = self._store.snapshot(), (as_date(start), as_date(end))
+            what = exported_bars(snapshot, Timeframe(timeframe), _ids(snapshot, symbols), *dates, adjusted)
+        return export.write(what, os.fspath(path), format, plain)
 
     # The catalog
 

@@ -1,5 +1,8 @@
+from datetime import UTC, datetime
+
 import pytest
 
+from mdlake import Lake
 from tests.files.support import read_all
 
 
@@ -17,3 +20,18 @@ def save(tmp_path):
 @pytest.fixture
 def read_text(save):
     return lambda content, name="ACME.csv", **options: read_all(save(content, name), **options)
+
+
+@pytest.fixture
+def new_lake(tmp_path):
+    def make(name="lake"):
+        lake = Lake.init(tmp_path / name, empty=True, clock=lambda: datetime(2026, 9, 1, tzinfo=UTC))
+        (lake.path / "lake.toml").write_text("[features]\n[scans]\n")
+        return lake
+
+    return make
+
+
+@pytest.fixture
+def lake(new_lake):
+    return new_lake()

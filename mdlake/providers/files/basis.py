@@ -52,10 +52,10 @@ def find_basis(
     if given:
         contradicted = steps is not None and given is not Basis.UNKNOWN and steps != (given is Basis.TRADED)
         return given, "--basis, though the prices at its splits disagree" if contradicted else "--basis"
-    if "basis" in layout.roles:
-        return Basis.UNKNOWN, "its basis column"
     if "factor" in layout.roles:
         return Basis.TOTAL, "its factor column"
+    if "basis" in layout.roles:
+        return Basis.TRADED, "or as each row's basis column says"
     if steps:
         return Basis.TRADED, "prices step at splits"
     if layout.adjusted_only:

@@ -17,7 +17,7 @@ from mdlake.providers.files.stamps import CLOCK, OFFSET, is_time_of_day, parse_s
 from mdlake.providers.files.tables import OVERFLOW, TextTable
 
 LeftOut = Counter[tuple[int, str]]  # rows by part and reason
-_TEXT_ROLES = ("symbol", "series", "kind", "basis", "timeframe")
+_TEXT_ROLES = ("symbol", "series", "kind", "timeframe", "source", "basis", "adjusted_to")
 _LONGEST_FOOTER = 50
 
 

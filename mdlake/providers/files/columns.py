@@ -38,13 +38,14 @@ _NAMES = {
     "factor": "factor",
     "kind": "kind action",
     "value": "value",
-    "basis": "basis",
     "timeframe": "timeframe interval",
-    "source": "source",
 }
+# What only an export of mdlake's own says.
+EXPORT_ROLES = ("source", "basis", "adjusted_to", "source_price_scale", "source_volume_scale")
+_NAMES |= {role: role for role in EXPORT_ROLES}
 _NAMES |= {f"adj_{role}": f"adj{role} adjusted{role} {role}adj {role}adjusted" for role in OHLCV}
 ACTION_ROLES = ("dividend", "capital_gain", "split", "price_factor")
-NUMBER_ROLES = (*OHLCV, "adj_close", *ACTION_ROLES, "value")
+NUMBER_ROLES = (*OHLCV, "adj_close", *ACTION_ROLES, "value", "source_price_scale", "source_volume_scale")
 
 
 @lru_cache(maxsize=4096)

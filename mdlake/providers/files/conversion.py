@@ -11,7 +11,7 @@ from mdlake.model.errors import InputError
 from mdlake.model.schemas import OHLCV
 from mdlake.model.terms import AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.files import actions, basis
+from mdlake.providers.files import actions, basis, exports
 from mdlake.providers.files.cells import LeftOut, records
 from mdlake.providers.files.findings import Reading
 from mdlake.providers.files.headers import NotBars
@@ -23,7 +23,7 @@ from mdlake.providers.files.symbols import Placing, name_rows
 from mdlake.providers.files.times import Clock, exchange_clock
 
 PREVIEW_ROWS = 5
-ROW_FACTS = ["basis", "adjusted_to"]  # what an export says of each bar
+_SHOWN = [*OHLCV, "dividend", "split"]
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Conversion:
     clock: Clock
     placing: Placing
     spool: Spool
+    exported: bool  # each bar says its own basis
     readings: dict[int, Reading] = field(default_factory=dict)
     actions: pl.DataFrame = field(default_factory=pl.DataFrame)
     _events: list[pl.DataFrame] = field(default_factory=list)
@@ -60,10 +61,13 @@ class Conversion:
             )
         )
         absent = [pl.lit(None, pl.Float64).alias(name) for name in OHLCV if name not in frame.columns]
-        facts = [name for name in ROW_FACTS if name in frame.columns]
-        bars = frame.with_columns(absent).select("part", "symbol", key, *OHLCV, *facts)
+        bars = frame.with_columns(absent)
+        if self.exported:
+            bars = exports.with_facts(bars, self.parts[0].layout)
+        bars = bars.select("part", "symbol", key, *OHLCV, *(exports.FACTS if self.exported else []))
         if self._first.is_empty():
-            self._first = bars.filter(pl.int_range(pl.len()).over("part") < PREVIEW_ROWS)
+            first = frame.select(name for name in ["part", "symbol", key, *_SHOWN] if name in frame.columns)
+            self._first = first.filter(pl.int_range(pl.len()).over("part") < PREVIEW_ROWS)
         self.spool.add(bars if self.parts[0].layout.has_bars else bars.clear())
 
     def finish(self, options: Options, left_out: LeftOut) -> None:
@@ -104,6 +108,8 @@ class Conversion:
                 columns=columns,
                 left_out=omitted[part],
                 notes=tuple(self._notes(symbols[0], found)),
+                market=self.placing.market,
+                asset_class=self.placing.asset_class,
                 preview=previews.get((part,), pl.DataFrame()),
             )
 
@@ -116,7 +122,7 @@ class Conversion:
                 f"Its times name no zone and were taken as {listing.market.zone}. Brokers and terminals "
                 "often use another: if so, pass --tz."
             )
-        if stock and found is Basis.UNKNOWN and "basis" not in layout.roles:
+        if stock and found is Basis.UNKNOWN:
             notes.append("Nothing tells whether these prices are adjusted. If you know, pass --basis.")
         unplaced = (
             self.placing.market is None and not symbol.endswith(".US") and layout.vendor.name != "stooq"
@@ -131,6 +137,7 @@ class Conversion:
 def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conversion]:
     layout, left_out = parts[0].layout, LeftOut()
     placing = Placing.of(layout, options)
+    exported = "basis" in layout.roles and options.basis is None
     members: dict[Clock, list[int]] = defaultdict(list)
     conversions: dict[Clock, Conversion] = {}
     for frame in records(parts, options, left_out):
@@ -138,7 +145,9 @@ def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conv
         if not members and frame["part"].n_unique() == len(parts):
             for part, clock in enumerate(_clocks(frame, parts, options)):
                 members[clock].append(part)
-            conversions = {clock: Conversion(parts, clock, placing, Spool(scratch)) for clock in members}
+            conversions = {
+                clock: Conversion(parts, clock, placing, Spool(scratch), exported) for clock in members
+            }
         for clock, conversion in conversions.items():
             conversion.add(
                 frame if len(members) == 1 else frame.filter(pl.col("part").is_in(members[clock])), left_out
@@ -154,12 +163,16 @@ def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conv
 
 def _clocks(frame: pl.DataFrame, parts: Sequence[Part], options: Options) -> list[Clock]:
     layout, given = parts[0].layout, options.timeframe
+    timeframes = [] if layout.has_bars else [Timeframe.D1] * len(parts)
     if "timeframe" in frame.columns:
         stated = frame["timeframe"].drop_nulls().unique().sort().to_list()
         if len(stated) > 1:
             raise InputError(f"It mixes the timeframes {', '.join(stated[:4])}. Save one timeframe a file.")
-        given = given or next((timeframe for timeframe in Timeframe if timeframe.value in stated), None)
-    timeframes = find_timeframes(frame, parts, given) if layout.has_bars else [Timeframe.D1] * len(parts)
+        known = next((timeframe for timeframe in Timeframe if timeframe.value in stated), None)
+        if known and layout.vendor.name == "mdlake" and not given:
+            timeframes = [known] * len(parts)
+        given = given or known
+    timeframes = timeframes or find_timeframes(frame, parts, given)
     unzoned = frame["offset"].null_count()
     if len(parts) > 1 and 0 < unzoned < frame.height and any(each.intraday for each in timeframes):
         raise InputError(

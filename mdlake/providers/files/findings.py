@@ -5,7 +5,8 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.model.terms import Basis
+from mdlake.model.markets import Market
+from mdlake.model.terms import AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
 
 
@@ -26,6 +27,8 @@ class Reading:
     columns: dict[str, str]  # what each column was taken for, and its name in the file
     left_out: dict[str, int]  # rows that are no bars of this instrument, by reason
     notes: tuple[str, ...]
+    market: Market | None
+    asset_class: AssetClass | None
     preview: pl.DataFrame = field(repr=False, compare=False)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import OHLCV, PRICES
-from mdlake.providers.files.columns import ACTION_ROLES, NUMBER_ROLES, plain
+from mdlake.providers.files.columns import ACTION_ROLES, EXPORT_ROLES, NUMBER_ROLES, plain
 from mdlake.providers.files.headers import Header, NotBars, Roles, assign, find_header
 from mdlake.providers.files.numbers import looks_numeric, rough_number
 from mdlake.providers.files.options import Options
@@ -69,6 +69,8 @@ def find_layout(table: Table, options: Options) -> tuple[Layout, Header]:
         roles = assign(header, ticker, rows, options.columns) or _by_position(rows, vendor)
         adjusted_only = _settle(roles, rows)
         _require(roles, header.names)
+        if vendor.name != "mdlake" or not {"basis", "close"} <= roles.keys():
+            roles = {role: at for role, at in roles.items() if role not in EXPORT_ROLES}
         groups.append((ticker or None, tuple(roles.items())))
     labels = header.names or [f"column {at + 1}" for at in range(width)]
     return Layout(vendor, tuple(labels), tuple(groups), adjusted_only), header
@@ -97,7 +99,6 @@ def _settle(roles: Roles, rows: Head) -> bool:
     if "close" in roles or not {"kind", "value"} <= roles.keys():
         roles.pop("kind", None)
         roles.pop("value", None)
-    roles.pop("source", None)
     return adjusted_only
 
 

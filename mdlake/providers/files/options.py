@@ -1,10 +1,12 @@
 """What the user says about files, where they do not say it themselves."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from mdlake.model.errors import UsageError
-from mdlake.model.markets import Market
+from mdlake.model.errors import UsageError, suggest
+from mdlake.model.markets import Market, find_market
 from mdlake.model.terms import AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.files.columns import parse_columns
@@ -23,6 +25,15 @@ class Options:
     date_format: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+
+    @classmethod
+    def parse(cls, typed: Mapping[str, str | None]) -> "Options":
+        """From the words that a user types."""
+        readers: dict[str, Callable[[str], Any]] = {field.name: str for field in fields(cls)}
+        readers |= {"market": find_market, "asset_class": AssetClass, "basis": Basis, "timeframe": Timeframe}
+        if unknown := next((name for name in typed if name not in readers), None):
+            raise UsageError(f"There is no option {unknown!r}.{suggest(unknown, readers)}")
+        return cls(**{name: readers[name](text) for name, text in typed.items() if text is not None})
 
     def __post_init__(self) -> None:
         parse_columns(self.columns)

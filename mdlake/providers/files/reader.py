@@ -14,17 +14,18 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from mdlake.model.errors import InputError
+from mdlake.model.errors import InputError, UsageError
 from mdlake.model.terms import ActionKind, Basis
 from mdlake.providers.files import limits
 from mdlake.providers.files.actions import KINDS
 from mdlake.providers.files.conversion import Conversion, convert
+from mdlake.providers.files.exports import by_origin
 from mdlake.providers.files.findings import Ignored, Reading, Refusal
 from mdlake.providers.files.formats import open_tables
 from mdlake.providers.files.headers import NotBars
 from mdlake.providers.files.options import Options
 from mdlake.providers.files.parts import Part, prepare
-from mdlake.providers.files.sources import Source, find_files, open_sources
+from mdlake.providers.files.sources import SUFFIXES, Source, find_files, open_sources
 from mdlake.providers.files.tables import TextTable
 from mdlake.providers.rows import Rows
 
@@ -34,7 +35,12 @@ _PACKING = 10  # how much larger than its file a columnar table may be
 
 def read(paths: Iterable[str | Path], options: Options) -> Iterator[Finding | Rows]:
     """A finding for every table, and the rows of those that could be read. No match is an error at once."""
-    return _read(find_files(paths), options)
+    files = find_files(paths)
+    if not any(isinstance(file, Path) for file in files):
+        raise UsageError(
+            f"There is nothing to import. A folder's files must end in {', '.join(sorted(SUFFIXES))}."
+        )
+    return _read(files, options)
 
 
 def _read(files: list[Path | Ignored], options: Options) -> Iterator[Finding | Rows]:
@@ -125,21 +131,28 @@ def _loads(conversion: Conversion) -> Iterable[list[int]]:
 def _rows(conversion: Conversion, members: list[int]) -> Iterator[Rows]:
     reading = conversion.readings[members[0]]
     mine = pl.col("part").is_in(members) if len(members) < len(conversion.readings) else pl.lit(True)
-    actions: pl.DataFrame | None = conversion.actions.filter(mine).drop("part")
-    kinds = _action_kinds(conversion)
-    scans = list(conversion.spool.scans())
+    actions, kinds = conversion.actions.filter(mine).drop("part"), _action_kinds(conversion)
+    scans = list(conversion.spool.scans()) if "close" in reading.columns else [next(conversion.spool.scans())]
+    unseen = actions
     for scan in scans:
-        yield Rows(
-            bars=scan.filter(mine).drop("part").collect(),
+        bars = scan.filter(mine).drop("part").collect()
+        # A chunk is complete for its days only with its symbols' actions; the last takes what is left too.
+        unseen = unseen.join(bars, "symbol", "anti") if unseen.height else unseen
+        own = actions.join(bars, "symbol", "semi") if actions.height else actions
+        rows = Rows(
+            bars=bars,
             timeframe=reading.timeframe,
             source="import" if reading.vendor == "mdlake" else reading.vendor,
             basis=reading.basis,
-            actions=actions if "kind" in reading.columns or kinds else None,
+            actions=(pl.concat([own, unseen]) if scan is scans[-1] else own)
+            if kinds or actions.height
+            else None,
             action_kinds=kinds,
             adjusted_to=reading.last if len(scans) > 1 else None,
             market=conversion.placing.market,
             asset_class=conversion.placing.asset_class,
         )
+        yield from by_origin(rows) if conversion.exported else [rows]
 
 
 def _action_kinds(conversion: Conversion) -> frozenset[str]:

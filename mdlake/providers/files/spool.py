@@ -17,10 +17,11 @@ class Spool:
     def add(self, frame: pl.DataFrame) -> None:
         if self._newest is not None:
             self._written.append(self._folder / f"{id(self)}-{len(self._written)}.arrow")
-            self._newest.write_ipc(self._written[-1])
+            self._newest.cast({pl.String: pl.Categorical}).write_ipc(self._written[-1])
         self._newest = frame
 
     def scans(self) -> Iterator[pl.LazyFrame]:
-        yield from (pl.scan_ipc(path, glob=False, hive_partitioning=False) for path in self._written)
+        for path in self._written:
+            yield pl.scan_ipc(path, glob=False, hive_partitioning=False).cast({pl.Categorical: pl.String})
         if self._newest is not None:
             yield self._newest.lazy()

@@ -15,6 +15,7 @@ from mdlake.providers.files.layouts import Layout
 from mdlake.providers.files.options import Options
 from mdlake.providers.files.parts import Part
 from mdlake.providers.files.tradingview import as_pair
+from mdlake.providers.files.vendors import Vendor
 from mdlake.providers.registry import recognise
 
 # Ordinary shares on India's exchange move between these. The rest are bonds, warrants and block deals.
@@ -59,7 +60,7 @@ def name_rows(
         frame = frame.filter(shares)
     placing = Placing.of(layout, options)
     written = frame["symbol"].unique(maintain_order=True)
-    spelt = {symbol: _spelt(symbol.upper(), placing, layout.vendor.suffix) for symbol in written}
+    spelt = {symbol: _spelt(symbol.upper(), placing, layout.vendor) for symbol in written}
     if options.symbol:
         if len(names := dict.fromkeys(spelt.values())) > 1:
             raise InputError(
@@ -76,7 +77,9 @@ def listed(symbols: Iterable[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def _spelt(symbol: str, placing: Placing, suffix: str) -> str:
+def _spelt(symbol: str, placing: Placing, vendor: Vendor) -> str:
+    if vendor.name == "mdlake":
+        return symbol
     if placing.market is None and placing.asset_class is not AssetClass.EQUITY:
         symbol = as_pair(symbol) or symbol
-    return re.sub(r"^([A-Z]+)[_/ ]([A-Z])$", r"\1.\2", symbol) + suffix  # BRK_A, BRK/A and BRK A
+    return re.sub(r"^([A-Z]+)[_/ ]([A-Z])$", r"\1.\2", symbol) + vendor.suffix  # BRK_A, BRK/A and BRK A

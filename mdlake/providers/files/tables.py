@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import IO
 
 import polars as pl
 
@@ -84,13 +85,26 @@ class TextTable(Table):
         return self.separator
 
     def texts(self, skip: int) -> Iterator[bytes]:
+        """Whole rows as UTF-8, a chunk at a time."""
+        pieces, size = [], 0
+        for piece in self._pieces(skip):
+            pieces.append(piece)
+            size += len(piece)
+            if size >= limits.CHUNK_BYTES:
+                yield b"".join(pieces)
+                pieces, size = [], 0
+        if pieces:
+            yield b"".join(pieces)
+
+    def _pieces(self, skip: int) -> Iterator[bytes]:
+        """Small enough to stay in the processor's cache while they are decoded."""
         with self.source.text(self.encoding) as stream:
             for _ in range(self.ends[skip]):
                 stream.readline()
-            while text := stream.read(min(self.size, limits.CHUNK_BYTES)):
-                text += stream.readline(limits.LINE_CHARS)
+            while text := stream.read(min(self.size, limits.CHUNK_BYTES, limits.MB // 16)):
+                text += _line(stream)
                 if '"' in text and text.count('"') % 2:  # a quoted cell runs over several lines
-                    for line in islice(stream, HEAD_ROWS):
+                    for line in islice(iter(lambda: _line(stream), ""), HEAD_ROWS):
                         text += line
                         if line.count('"') % 2:
                             break
@@ -100,8 +114,7 @@ class TextTable(Table):
         schema = {str(at): pl.Float64 if at in floats else pl.String for at in range(width)}
         try:
             return pl.read_csv(
-                b"\n" + text,  # skipped: so that no first bytes are taken for a signature of compression
-                skip_lines=1,
+                text,
                 has_header=False,
                 separator=self.separator,
                 schema=schema | {OVERFLOW: pl.String},
@@ -109,7 +122,7 @@ class TextTable(Table):
                 missing_columns="insert",
                 extra_columns="ignore",
             )
-        except pl.exceptions.PolarsError as error:
+        except (pl.exceptions.PolarsError, OSError) as error:
             if floats:
                 return self.parse(text, width, ())
             cause = str(error).splitlines()[0][:120]
@@ -133,9 +146,7 @@ def frame_table(
 
 def text_table(source: Source, encoding: str | None) -> TextTable:
     with source.text(encoding) as stream:
-        lines = list(islice(iter(lambda: stream.readline(limits.LINE_CHARS), ""), HEAD_ROWS))
-    if any(len(line) == limits.LINE_CHARS for line in lines):
-        raise InputError(f"A line is longer than {limits.LINE_CHARS // limits.MB} MB. Save one bar a line.")
+        lines = list(islice(iter(lambda: _line(stream), ""), HEAD_ROWS))
     separator = _separator(lines)
     reader = csv.reader(io.StringIO("".join(lines)), delimiter=separator, skipinitialspace=True)
     head, ends = [], [0]
@@ -147,6 +158,12 @@ def text_table(source: Source, encoding: str | None) -> TextTable:
         raise InputError(f"Line {reader.line_num} is not CSV ({error}).") from None
     limits.check_columns(max(map(len, head), default=0))
     return TextTable(source.name, source.stem, None, head, source.size, source, encoding, separator, ends)
+
+
+def _line(stream: IO[str]) -> str:
+    if len(line := stream.readline(limits.LINE_CHARS)) == limits.LINE_CHARS:
+        raise InputError(f"A line is longer than {limits.LINE_CHARS // limits.MB} MB. Save one bar a line.")
+    return line
 
 
 def _separator(lines: list[str]) -> str:

@@ -42,7 +42,7 @@ _STOOQ = r"(?P<symbol>[^_]+(_[a-z])?_(us|uk|de|jp|hk))_[dw]( ?\(\d+\))?"
 
 VENDORS = [
     Vendor("mdlake", _TOTAL, has="factor"),
-    Vendor("mdlake", _TRADED, has="basis source timeframe"),
+    Vendor("mdlake", _TRADED, has="basis source"),
     Vendor("mdlake", _TRADED, has="kind value"),
     Vendor("quandl", _TRADED, has="exdividend splitratio", market="US"),
     Vendor("tiingo", _TRADED, has="divcash splitfactor"),

@@ -35,8 +35,8 @@ def read_symbols(path: str | Path, encoding: str | None = None) -> list[str]:
 
 
 def _canonical(symbol: str) -> str:
-    found = re.fullmatch(r"(\w+):([^/:]+)", symbol.upper())
-    return (tradingview.recognise(found[1], found[2]) if found else None) or symbol
+    found = re.fullmatch(r"(?:(\w+):)?([^/:]+)", symbol.upper())
+    return (tradingview.recognise(found[1] or "", found[2]) if found else None) or symbol
 
 
 def _symbols(source: Source, encoding: str | None) -> list[str]:

@@ -1,0 +1,87 @@
+"""Importing files: the reader's rows go to the loader, and its refusals into the run's report."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from mdlake.config import Settings
+from mdlake.events import Progress
+from mdlake.ingest.ledger import Clock
+from mdlake.ingest.report import Report
+from mdlake.jobs.loading import loading
+from mdlake.model.errors import UsageError
+from mdlake.providers import files
+from mdlake.providers.registry import recognise
+from mdlake.providers.rows import Rows
+from mdlake.store.store import Store
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass
+class Imported:
+    """How each table was understood, what was refused or passed over, and the run, unless it was dry."""
+
+    readings: list[files.Reading] = field(default_factory=list)
+    refusals: list[files.Refusal] = field(default_factory=list)
+    ignored: list[files.Ignored] = field(default_factory=list)
+    report: Report | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if self.report:
+            return self.report.exit_code
+        return (3 if self.readings else 1) if self.refusals else 0
+
+    def note(self, finding: files.Finding) -> None:
+        if isinstance(finding, files.Reading):
+            self.readings.append(finding)
+        elif isinstance(finding, files.Refusal):
+            self.refusals.append(finding)
+        else:
+            self.ignored.append(finding)
+
+
+def import_files(
+    store: Store, settings: Settings, clock: Clock, paths: Paths, options: Mapping[str, str | None]
+) -> Imported:
+    imported, found = Imported(), _read(paths, options)
+    held: list[Rows] = []
+    stored = 0
+    with loading(store, settings, clock, "import") as loader:
+        store.bus.publish(Progress("Reading files", 0, None))
+        for item in found:
+            if not isinstance(item, Rows):
+                imported.note(item)
+                continue
+            held.append(item)
+            # The last rows share a commit with the features, unless they are only a chunk of a file.
+            while len(held) > (item.adjusted_to is None):
+                stored += held[0].bars.height
+                loader.add(held.pop(0))
+                store.bus.publish(Progress("Storing rows", stored, sum(r.rows for r in imported.readings)))
+        for refusal in imported.refusals:
+            loader.fail(refusal.name, refusal.reason)
+        imported.report = loader.finish(*held)
+    return imported
+
+
+def preview(paths: Paths, options: Mapping[str, str | None]) -> Imported:
+    """Read everything and store nothing."""
+    imported = Imported()
+    for item in _read(paths, options):
+        if not isinstance(item, Rows):
+            imported.note(item)
+    for symbol, market, asset_class in dict.fromkeys(
+        (symbol, each.market, each.asset_class) for each in imported.readings for symbol in each.symbols
+    ):
+        try:
+            recognise(symbol, market, asset_class)
+        except UsageError as error:
+            imported.note(files.Refusal(symbol, str(error)))
+    return imported
+
+
+def _read(paths: Paths, options: Mapping[str, str | None]) -> Iterator[files.Finding | Rows]:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return files.read([os.fspath(path) for path in listed], files.Options.parse(options))

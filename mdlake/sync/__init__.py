@@ -1,0 +1,1 @@
+"""Copies of the lake's data for other programs."""
