@@ -1,6 +1,3 @@
-import json
-import time
-from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 
 import polars as pl
@@ -10,33 +7,9 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from mdlake.model.schemas import OHLCV
-from mdlake.providers.contract import Cause, ProviderError
-from mdlake.providers.fetching import fetch_all
-from tests.fakes.yahoo import CHART, FakeYahoo
-from tests.providers.asking import actions, ask, connect, fetch, flat_bars, page, utc
-
-NOW = utc("2024-03-08 23:00")
-MON, TUE, WED, THU, FRI = WEEK = [date(2024, 3, day) for day in range(4, 9)]
-BARS = flat_bars(WEEK, [100, 101, 102, 103, 104])
-DAY = timedelta(days=1)
-
-
-@pytest.fixture
-def fake():
-    with FakeYahoo(NOW) as server:
-        server.serve("A", BARS)
-        yield server
-
-
-@pytest.fixture
-def yahoo(fake):
-    with closing(connect("yahoo", fake)) as provider:
-        yield provider
-
-
-@pytest.fixture
-def recording(wire):
-    return lambda name: json.loads((wire / "yahoo" / f"chart_{name}.json").read_bytes())
+from mdlake.providers.contract import Cause
+from tests.providers.asking import actions, fetch, flat_bars, page, utc
+from tests.providers.yahoo.conftest import BARS, DAY, FRI, MON, NOW, THU, TUE, WED, WEEK
 
 
 @pytest.fixture
@@ -55,10 +28,6 @@ def replay(fake, yahoo, recording):
 
 def result_of(body):
     return body["chart"]["result"][0]
-
-
-def is_chart(path, query):
-    return path.startswith(CHART)
 
 
 def session(day, step="1h"):
@@ -299,66 +268,3 @@ def test_half_hours_are_built_from_quarters(fake, yahoo):
     bars = page(yahoo, "A", NOW, "30m").bars
     assert bars["ts"].to_list() == session(FRI, "30m")[:4]
     assert bars.drop("ts").rows() == [(1, 2, 1, 2, 30), (4, 4, 4, 4, 40), (None,) * 5, (7, None, 7, 8, 150)]
-
-
-def test_five_outcomes_are_distinct_and_two_are_retried(fake, recording):
-    fake.hang(when=lambda path, query: path.endswith("SLOW"))
-    fake.fail(429, when=lambda path, query: path.endswith("BUSY"))
-    fake.replay("OLD", recording("error_422"), status=422)
-    fake.replay("SHUT", recording("AAPL_1m_empty"))
-    with closing(connect("yahoo", fake, attempts=2, timeout_seconds=0.5)) as yahoo:
-        results = {name: fetch(yahoo, name, NOW) for name in ("SLOW", "BUSY", "NONE", "OLD", "SHUT")}
-    causes = [result.error and result.error.cause for result in results.values()]
-    assert causes == [Cause.TIMEOUT, Cause.RATE_LIMITED, Cause.UNKNOWN_SYMBOL, Cause.TOO_OLD, None]
-    assert results["SHUT"].page.bars.is_empty()
-    assert [symbol for symbol, _ in fake.charts] == ["SLOW", "SLOW", "BUSY", "BUSY", "NONE", "OLD", "SHUT"]
-
-
-def test_nothing_is_sent_before_retry_after_has_passed(fake, yahoo):
-    times = []
-    fake.fail(429, 1, headers={"Retry-After": 1}, when=is_chart)
-    fake.fail(500, when=lambda path, query: times.append(time.monotonic()))
-    began = time.monotonic()
-    with pytest.raises(ProviderError):
-        yahoo.fetch(ask(yahoo, "A", NOW))
-    sent = len(times)
-    assert yahoo.fetch(ask(yahoo, "A", NOW)).bars.height == 5
-    assert (len(fake.charts), times[sent] - began >= 1) == (2, True)
-
-
-def test_an_error_is_not_cached(fake, yahoo):
-    fake.fail(500, 1, when=is_chart)
-    assert page(yahoo, "A", NOW).bars.height == 5
-
-
-def test_a_stale_crumb_is_replaced(fake, yahoo):
-    fake.fail(401, 1, when=is_chart)
-    assert page(yahoo, "A", NOW).bars.height == 5
-    assert [path for path, _ in fake.requests].count("/v1/test/getcrumb") == 2
-
-
-@pytest.mark.parametrize("status", [404, 429, 500])
-def test_charts_need_no_crumb(fake, yahoo, status):
-    fake.fail(status, when=lambda path, query: not is_chart(path, query))
-    assert [page(yahoo, "A", NOW).bars.height for _ in range(3)] == [5, 5, 5]
-    assert len(fake.requests) <= 5
-
-
-def test_mirrors_get_every_request_and_do_not_cross(fake, yahoo, monkeypatch):
-    from yfinance import cache
-
-    monkeypatch.setattr(cache, "get_cookie_cache", lambda: pytest.fail("the user's cache was opened"))
-    with FakeYahoo(NOW) as other, closing(connect("yahoo", other)) as second:
-        other.serve("A", BARS.head(2))
-        other.fail(404, headers={"Set-Cookie": "A3=x"}, when=lambda path, query: path == "/")
-        results = fetch_all([(provider, ask(provider, "A", NOW)) for provider in (yahoo, second) * 2])
-        assert sorted(result.page.bars.height for result in results) == [2, 2, 5, 5]
-    for server in (fake, other):
-        assert [path for path, _ in server.requests] == ["/", "/v1/test/getcrumb", CHART + "A", CHART + "A"]
-
-
-def test_a_redirect_off_the_mirror_is_not_followed(fake, yahoo):
-    with FakeYahoo() as elsewhere:
-        fake.fail(302, headers={"Location": elsewhere.url})
-        assert fetch(yahoo, "A", NOW).error.cause is Cause.BAD_REPLY
-    assert elsewhere.requests == []
