@@ -1,8 +1,6 @@
 """The nightly job: plan, fetch, merge in batches, then features and saved scans."""
 
-import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
 from datetime import date
 
 import polars as pl
@@ -14,24 +12,19 @@ from mdlake.ingest.ledger import FAILED, SUCCEEDED, Clock, Run, open_run
 from mdlake.ingest.plan import Order, plan
 from mdlake.ingest.report import Report, read_report
 from mdlake.jobs import cataloguing
-from mdlake.jobs.arrivals import Arrival, store_arrivals
-from mdlake.jobs.closing import conclude, recompute_features
+from mdlake.jobs.arrivals import store_arrivals
+from mdlake.jobs.closing import conclude
+from mdlake.jobs.collecting import collect
 from mdlake.model import calendars
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.fetching import fetch_all
-from mdlake.providers.registry import open_provider
 from mdlake.research.definitions import check_definitions
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.store.transaction import Transaction
-
-_BATCH_ROWS = 1_000_000
-# Commits start frequent, so that little is lost to an early kill, and thin out, since each rewrites files.
-_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 3, 120
 
 
 def refresh(
@@ -50,7 +43,7 @@ def refresh(
         with store.transaction() as tx:
             cataloguing.follow_routes(tx, settings)
             orders = _orders(tx, run, settings, ids, timeframe, start)
-        last_batch = _fetch(run, settings, orders, deliberate=start is not None)
+        last_batch = collect(run, settings, orders, deliberate=start is not None)
         store.bus.publish(Progress("Storing bars, features and scans", 0, None))
         with run.step() as tx:
             store_arrivals(tx, run, settings, last_batch, deliberate=start is not None)
@@ -100,41 +93,6 @@ def _warn_of_calendars(run: Run, markets: set[str]) -> None:
     for market in (MARKETS[code] for code in sorted(markets)):
         if warning := calendars.expiry_warning(market, calendars.local_date(market, run.clock())):
             run.store.bus.publish(Notice(warning))
-
-
-def _fetch(run: Run, settings: Settings, orders: list[Order], deliberate: bool) -> list[Arrival]:
-    """Fetch every order and commit in batches. The last batch is returned uncommitted."""
-    order_of = {id(request): order for order in orders for request in order.requests}
-    batch: list[Arrival] = []
-    rows, wait, last_commit = 0, _FIRST_WAIT_SECONDS, time.monotonic()
-
-    def commit() -> None:
-        arrivals, batch[:] = batch[:], []
-        with run.step() as tx:
-            store_arrivals(tx, run, settings, arrivals, deliberate)
-            recompute_features(tx, settings, run)
-
-    with ExitStack() as stack:
-        providers = {
-            name: stack.enter_context(closing(open_provider(name, settings)))
-            for name in {order.provider for order in orders}
-        }
-        jobs = [(providers[order.provider], request) for order in orders for request in order.requests]
-        run.store.bus.publish(Progress("Fetching", 0, len(jobs)))
-        results = stack.enter_context(closing(fetch_all(jobs)))
-        try:
-            for done, fetched in enumerate(results, 1):
-                batch.append(Arrival(order_of[id(fetched.request)], fetched))
-                rows += fetched.page.bars.height if fetched.page else 0
-                run.store.bus.publish(Progress("Fetching", done, len(jobs)))
-                if done < len(jobs) and (rows >= _BATCH_ROWS or time.monotonic() - last_commit >= wait):
-                    commit()
-                    rows, wait, last_commit = 0, min(2 * wait, _LONGEST_WAIT_SECONDS), time.monotonic()
-        except KeyboardInterrupt:
-            results.close()
-            commit()
-            raise
-    return batch
 
 
 def _mark_stale(tx: Transaction, run: Run, settings: Settings) -> None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from queue import Empty, Full, Queue
 
@@ -16,7 +16,9 @@ _AHEAD = 32  # results that may wait for a slow consumer
 _POLL_SECONDS = 0.1  # an endless wait cannot be interrupted on Windows
 
 
-def fetch_all(jobs: Sequence[tuple[Provider, Request]]) -> Generator[Fetched, None, None]:
+def fetch_all(
+    jobs: Sequence[tuple[Provider, Request]], while_waiting: Callable[[], None] = lambda: None
+) -> Generator[Fetched, None, None]:
     """One result for each job, as they complete. Closing the generator abandons the rest at once."""
     requests = defaultdict(list)
     for provider, request in jobs:
@@ -44,17 +46,18 @@ def fetch_all(jobs: Sequence[tuple[Provider, Request]]) -> Generator[Fetched, No
             for _ in range(lane.workers):
                 threading.Thread(target=work, args=(lane,), name="mdlake-fetch", daemon=True).start()
         for _ in jobs:
-            yield _next(results)
+            yield _next(results, while_waiting)
     finally:
         for lane in lanes:
             lane.stop()
         closed.set()
 
 
-def _next(results: Queue[Fetched | BaseException]) -> Fetched:
+def _next(results: Queue[Fetched | BaseException], while_waiting: Callable[[], None]) -> Fetched:
     while True:
         with suppress(Empty):
             result = results.get(timeout=_POLL_SECONDS)
             if isinstance(result, BaseException):
                 raise result
             return result
+        while_waiting()
