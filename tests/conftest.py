@@ -3,6 +3,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.fakes.yahoo import FakeYahoo
+from tests.support import Desk, make_lake
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
@@ -23,3 +26,19 @@ def data():
 @pytest.fixture(scope="session")
 def wire():
     return shared_folder("wire")
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return make_lake(tmp_path / "lake")
+
+
+@pytest.fixture
+def yahoo():
+    with FakeYahoo() as server:
+        yield server
+
+
+@pytest.fixture
+def desk(tmp_path, yahoo):
+    return Desk(tmp_path / "desk", yahoo)

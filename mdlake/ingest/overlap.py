@@ -119,22 +119,8 @@ def join_scales(
     Adjusted bars up to the overlap's end move to the other side's scale. Later ones are the newest
     prices there are, so they stay, and the step between the two is booked as an action.
     """
-    moved_in = differences.filter("yields").select(
-        ID,
-        key,
-        "date",
-        price=(-pl.col("level")).exp(),
-        shares=(-pl.col("volume_level")).exp(),
-        true_on="adjusted_to_old",
-    )
-    moved_old = differences.filter(~pl.col("yields")).select(
-        ID,
-        key,
-        "date",
-        price=pl.col("level").exp(),
-        shares=pl.col("volume_level").exp(),
-        true_on="adjusted_to",
-    )
+    moved_in = _ratios(differences.filter("yields"), key, -1, "adjusted_to_old")
+    moved_old = _ratios(differences.filter(~pl.col("yields")), key, 1, "adjusted_to")
     replaced = stored.join(incoming, [ID, key], "semi")
     leftover = stored.join(incoming, [ID, key], "anti", maintain_order="left")
     bridges = pl.concat([_bridges(incoming, moved_in, key), _bridges(leftover, moved_old, key)])
@@ -142,9 +128,19 @@ def join_scales(
     return _moved(incoming, moved_in, key), stored, bridges
 
 
+def _ratios(differences: pl.DataFrame, key: str, direction: int, other_true_on: str) -> pl.DataFrame:
+    return differences.select(
+        ID,
+        key,
+        day="date",
+        price=(direction * pl.col("level")).exp(),
+        shares=(direction * pl.col("volume_level")).exp(),
+        true_on=pl.coalesce(other_true_on, "date"),
+    )
+
+
 def _moved(bars: pl.DataFrame, ratios: pl.DataFrame, key: str) -> pl.DataFrame:
-    nearest = ratios.select(ID, key, "price", "shares", true_on=pl.coalesce("true_on", "date"))
-    found = bars.join_asof(nearest, on=key, by=ID, strategy="forward", check_sortedness=False)
+    found = bars.join_asof(ratios, on=key, by=ID, strategy="forward", check_sortedness=False)
     moves = CAME_ADJUSTED & (pl.col("price").fill_null(1.0) != 1)
     return found.with_columns(
         *rescale(pl.when(moves).then("price").otherwise(1.0), pl.when(moves).then("shares").otherwise(1.0)),
@@ -153,7 +149,7 @@ def _moved(bars: pl.DataFrame, ratios: pl.DataFrame, key: str) -> pl.DataFrame:
 
 
 def _bridges(bars: pl.DataFrame, ratios: pl.DataFrame, key: str) -> pl.DataFrame:
-    ends = ratios.group_by(ID).agg(end=pl.col("date").last(), price=pl.col("price").last())
+    ends = ratios.group_by(ID).agg(end=pl.col("day").last(), price=pl.col("price").last())
     later = bars.join(ends.filter(pl.col("price") != 1), ID).filter(pl.col("date") > pl.col("end"))
     first_later = later.sort(ID, key).unique(ID, keep="first").filter(CAME_ADJUSTED)
     return first_later.select(ID, "date", kind=pl.lit(ActionKind.FACTOR.value), value=1 / pl.col("price"))

@@ -37,7 +37,9 @@ def resolve(snapshot: Snapshot, texts: Iterable[str]) -> list[int]:
     for text in texts:
         symbol = typed = text.strip().upper()
         if symbol not in known and (symbol := recognise(text).symbol) not in known:
-            mapped = snapshot.read(tables.PROVIDER_SYMBOLS).filter(provider_symbol=typed, last=None)
+            mapped = snapshot.read(tables.PROVIDER_SYMBOLS).filter(
+                pl.col("last").is_null(), provider_symbol=typed
+            )
             if mapped[ID].n_unique() == 1:
                 ids.append(mapped[ID][0])
                 continue

@@ -104,6 +104,6 @@ def _schedule(name: str) -> pl.DataFrame:
         start=max(_HOLIDAYS_FROM, earliest.date()) if earliest else _HOLIDAYS_FROM,
         end=min(_HOLIDAYS_TO, latest.date()) if latest else _HOLIDAYS_TO,
     ).schedule
-    return pl.DataFrame(
-        {"date": schedule.index.values, "open": schedule["open"].values, "close": schedule["close"].values}
-    ).cast({"date": pl.Date, "open": INSTANT, "close": INSTANT})
+    columns = {"date": schedule.index, "open": schedule["open"], "close": schedule["close"]}
+    instants = pl.DataFrame({name: times.to_numpy("datetime64[us]") for name, times in columns.items()})
+    return instants.cast({"date": pl.Date, "open": INSTANT, "close": INSTANT})
