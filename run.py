@@ -1,0 +1,63 @@
+#!/usr/bin/env python3
+"""Run mdlake from a clone, with nothing but Python. The first call sets up `.venv`.
+
+python3 run.py demo             any mdlake command, with its arguments
+python3 run.py test [ARGS]      the tests
+python3 run.py check            the tests, then ruff, mypy and import-linter
+python3 run.py lint             those three alone
+python3 run.py bench [NAME]     the benchmarks
+"""
+
+import hashlib
+import os
+import signal
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+
+TEST = [["pytest", "--numprocesses", "auto"]]
+LINT = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
+TASKS = {"test": TEST, "lint": LINT, "check": TEST + LINT, "bench": [["python", "-m", "benchmarks"]]}
+
+
+def install(extras: str) -> None:
+    """Install the tested versions, unless that was done here since they last changed."""
+    wanted = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
+    stamp = hashlib.sha256(wanted + bytes(ROOT)).hexdigest()
+    record = ENVIRONMENT / "installed.txt"
+    if record.exists() and record.read_text() in (stamp + extras, stamp + "[dev]"):
+        return
+    print("Setting up .venv. This happens once and takes about a minute.", file=sys.stderr)
+    venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    pip = [PROGRAMS / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    arguments = ["--constraint", "constraints.txt", "--editable", f".{extras}"]
+    if subprocess.call([*pip, *arguments], cwd=ROOT, stdout=sys.stderr):
+        sys.exit("The installation failed; pip's message is above. Run this again once that is mended.")
+    record.write_text(stamp + extras)
+
+
+def main(arguments: list[str]) -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("mdlake needs Python 3.11 or newer.")
+    task = TASKS.get(arguments[0]) if arguments else None
+    install("[dev]" if task else "")
+    # Ctrl-C reaches the program too, which knows how to stop.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    if task is None:
+        os.environ["MDLAKE_LAUNCHER"] = f"{'py' if os.name == 'nt' else 'python3'} {sys.argv[0]}"
+        return subprocess.call([PROGRAMS / "mdlake", *arguments])
+    for index, (program, *options) in enumerate(task):
+        if failure := subprocess.call(
+            [PROGRAMS / program, *options, *(arguments[1:] if index == 0 else [])], cwd=ROOT
+        ):
+            return failure
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
