@@ -48,9 +48,9 @@ def show_preview(imported: Imported, form: Format) -> None:
         show_readings(imported, print, preview=True)
     else:
         show(pl.DataFrame([_record(reading) for reading in imported.readings]), form)
+    say("This was a dry run: nothing was written, and the quality gate has not seen these rows.")
     for refusal in imported.refusals:
         say(f"Refused {refusal.name}: {refusal.reason}")
-    say("This was a dry run: nothing was written, and the quality gate has not seen these rows.")
 
 
 def _facts(readings: list[Reading], with_columns: bool) -> Iterator[tuple[str, str]]:

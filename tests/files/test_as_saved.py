@@ -137,6 +137,8 @@ def test_rows_that_are_no_bars_are_counted(read_text, content, left_out):
         (HEADER.replace(",", ";") + "2024-01-12;1,200;1,250;1,190;1,234;15\n", ["1,200", "--decimal"]),
         (PLAIN + "Date,Close,High,Low,Open,Volume\n" + BODY, ["line 4", "second header"]),
         (PLAIN.replace("Volume", "close"), ["5 (Close)", "6 (close)", "--columns close=5"]),
+        (PLAIN.replace("Volume", "Volume ('000)"), ["multiples", "--columns volume=6"]),
+        (PLAIN.replace("Date", "close_time"), ["--stamp end"]),
         (PLAIN.replace("Close", "Adj Close"), ["no column for close"]),
         ("2024-01-12,1190,1250,1200.5,1234.5,1500\n", ["no header", "--columns"]),
         (PLAIN.encode("utf-16"), ["--encoding"]),

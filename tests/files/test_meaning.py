@@ -108,9 +108,15 @@ def test_a_time_column_and_end_stamps(read_text, times):
     assert read_text(content, stamp="end").bars["ts"][0] == datetime(2024, 1, 2, 9, 30)
 
 
-def test_a_header_may_name_the_zone(read_text):
-    content = bars("2024-01-02 09:30", "2024-01-02 09:35", header=HEADER.replace("date", "Time (UTC)"))
-    assert read_text(content).bars["ts"][0] == datetime(2024, 1, 2, 9, 30, tzinfo=UTC)
+@pytest.mark.parametrize("name, hour", [("Time (UTC)", 9), ("Time (EET)", 7), ("Date (GMT+3)", 6)])
+def test_a_header_may_name_the_zone(read_text, name, hour):
+    content = bars("2024-01-02 09:30", "2024-01-02 09:35", header=HEADER.replace("date", name))
+    assert read_text(content).bars["ts"][0] == datetime(2024, 1, 2, hour, 30, tzinfo=UTC)
+
+
+def test_an_unknown_volume_column_is_pointed_out(read_text):
+    notes = read_text(bars("2024-01-02", header=HEADER.replace("volume", "vaihto"))).reading.notes
+    assert "vaihto" in notes[0]
 
 
 def test_times_with_and_without_a_zone(read_text):
@@ -163,3 +169,8 @@ def test_a_file_of_actions_alone(read_text):
     result = read_text("Date,Stock Splits\n2020-08-31,4:1\n2014-06-09,7:1\n")
     assert result.bars.is_empty()
     assert result.actions == [("2014-06-09", "split", 7), ("2020-08-31", "split", 4)]
+
+
+def test_a_file_that_runs_newest_first_is_turned_round(read_text):
+    rows = [f"2024-01-0{day},1,9,1,{close},5" for day, close in [(5, 1), (4, 2), (4, 3), (3, 4)]]
+    assert read_text("\n".join([HEADER, *rows])).rows[0].bars["close"].to_list() == [4, 3, 2, 1]

@@ -19,7 +19,7 @@ from mdlake.providers.files.options import Options
 from mdlake.providers.files.parts import Part
 from mdlake.providers.files.spacing import find_timeframes
 from mdlake.providers.files.spool import Spool
-from mdlake.providers.files.symbols import Placing, name_rows
+from mdlake.providers.files.symbols import Placing, listed, name_rows
 from mdlake.providers.files.times import Clock, exchange_clock
 
 PREVIEW_ROWS = 5
@@ -68,7 +68,7 @@ class Conversion:
         if self._first.is_empty():
             first = frame.select(name for name in ["part", "symbol", key, *_SHOWN] if name in frame.columns)
             self._first = first.filter(pl.int_range(pl.len()).over("part") < PREVIEW_ROWS)
-        self.spool.add(bars if self.parts[0].layout.has_bars else bars.clear())
+        self.spool.add(_oldest_first(bars, key) if self.parts[0].layout.has_bars else bars.clear())
 
     def finish(self, options: Options, left_out: LeftOut) -> None:
         layout = self.parts[0].layout
@@ -122,6 +122,10 @@ class Conversion:
                 f"Its times name no zone and were taken as {listing.market.zone}. Brokers and terminals "
                 "often use another: if so, pass --tz."
             )
+        if layout.has_bars and "volume" not in layout.roles and layout.unused:
+            notes.append(
+                f"It has no volume, unless --columns volume=NAME names one of {listed(layout.unused)}."
+            )
         if stock and found is Basis.UNKNOWN:
             notes.append("Nothing tells whether these prices are adjusted. If you know, pass --basis.")
         unplaced = (
@@ -159,6 +163,16 @@ def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conv
     for conversion in conversions.values():
         conversion.finish(options, left_out)
     return list(conversions.values())
+
+
+def _oldest_first(bars: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Of repeated rows the later one wins, and in a file that runs newest first that is the upper one."""
+    direction = pl.col(key).to_physical().diff().sign()
+    drift = bars.select("part", direction).group_by("part").agg(pl.col(key).sum()).filter(pl.col(key) < 0)
+    if drift.is_empty():
+        return bars
+    row = pl.int_range(pl.len())
+    return bars.sort("part", pl.when(pl.col("part").is_in(drift["part"].implode())).then(-row).otherwise(row))
 
 
 def _clocks(frame: pl.DataFrame, parts: Sequence[Part], options: Options) -> list[Clock]:

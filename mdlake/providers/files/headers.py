@@ -13,6 +13,7 @@ from mdlake.providers.files.tables import Head, Table
 
 Roles = dict[str, int]
 _FLATTENED = re.compile(r"\('([^']*)', '([^']*)'\)")  # how pandas writes two header rows as one
+_TICKER = re.compile(r"\^?[\dA-Z][\dA-Z.=/-]*")
 
 
 class NotBars(InputError):
@@ -93,20 +94,19 @@ def _with_levels(head: Head, at: int) -> Header:
     skip = at + 1
     if any(tickers):
         return Header(names, tickers, skip, next(filter(None, tickers)))
-    tickers = []
-    if at and _is_tickers(head[at - 1], names, {"ticker", "symbols"}):
-        tickers = ["", *head[at - 1][1:]]
+    below = [n for n in range(skip, len(head)) if any(head[n])]
+    if at and (label := _label_of_tickers(head[at - 1], names, {"ticker", "symbols"})) is not None:
+        tickers = list(head[at - 1])
+    elif below and (label := _label_of_tickers(head[below[0]], names, {"ticker", "symbols", ""})) is not None:
+        tickers, skip = list(head[below[0]]), below.pop(0) + 1
     else:
-        below = next((n for n in range(skip, len(head)) if any(head[n])), None)
-        if below is not None and _is_tickers(head[below], names, {"ticker", "symbols", ""}):
-            tickers, skip = ["", *head[below][1:]], below + 1
-    if tickers:
-        below = next((n for n in range(skip, len(head)) if any(head[n])), None)
-        if below is not None and role_of(head[below][0]) == "date" and not any(head[below][1:]):
-            skip = below + 1
-        if role_of(names[0]) != "date":
-            names[0] = "Date"
-    return Header(names, tickers, skip, next(filter(None, tickers), None) or _titled_symbol(head[:at]))
+        return Header(names, [], skip, _titled_symbol(head[:at]))
+    tickers[label] = ""
+    if below and [role_of(cell) for cell in head[below[0]] if cell] == ["date"]:
+        skip = below[0] + 1
+    if "date" not in map(role_of, names):
+        names[label] = "Date"
+    return Header(names, tickers, skip, next(filter(None, tickers)))
 
 
 def _levels(row: list[str]) -> list[tuple[str, str]]:
@@ -117,21 +117,20 @@ def _levels(row: list[str]) -> list[tuple[str, str]]:
     return pairs
 
 
-def _is_tickers(row: list[str], names: list[str], labels: set[str]) -> bool:
-    if len(row) != len(names) or plain(row[0]) not in labels:
-        return False
-    cells = [cell for cell in row[1:] if cell]
+def _label_of_tickers(row: list[str], names: list[str], labels: set[str]) -> int | None:
+    """If the row puts columns under tickers, which of its cells is the row's own label."""
+    label = next((at for at, cell in enumerate(row) if plain(cell) in labels), None)
+    if label is None or len(row) != len(names):
+        return None
+    cells = [cell for at, cell in enumerate(row) if cell and at != label]
     # With no label, the row could as well give each column's unit.
-    spelt = bool(row[0]) or all(re.fullmatch(r"\^?[\dA-Z][\dA-Z.=-]*", cell) for cell in cells)
-    units = not row[0] and any(cell in FIAT or looks_numeric(cell) for cell in cells)
-    return len(cells) >= len(PRICES) * len(set(cells)) > 0 and spelt and not units
+    spelt = all(_TICKER.fullmatch(cell) and cell not in FIAT and not looks_numeric(cell) for cell in cells)
+    return label if len(cells) >= len(PRICES) * len(set(cells)) > 0 and (row[label] or spelt) else None
 
 
 def _titled_symbol(titles: Head) -> str | None:
     lines = (" ".join(filter(None, row)) for row in titles)
-    found = (
-        re.fullmatch(r"(?i:#?\s*(?:symbol|ticker))[\s:=]+([\dA-Z^][\dA-Z.=/-]*)", line) for line in lines
-    )
+    found = (re.fullmatch(rf"(?i:#?\s*(?:symbol|ticker))[\s:=]+({_TICKER.pattern})", line) for line in lines)
     return next((match[1] for match in found if match), None)
 
 

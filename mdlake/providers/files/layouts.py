@@ -6,8 +6,9 @@ from functools import cached_property
 
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import OHLCV, PRICES
-from mdlake.providers.files.columns import ACTION_ROLES, EXPORT_ROLES, NUMBER_ROLES, plain
+from mdlake.providers.files.columns import ACTION_ROLES, EXPORT_ROLES, NUMBER_ROLES, parse_columns, plain
 from mdlake.providers.files.headers import Header, NotBars, Roles, assign, find_header
+from mdlake.providers.files.names import zone_in
 from mdlake.providers.files.numbers import looks_numeric, rough_number
 from mdlake.providers.files.options import Options
 from mdlake.providers.files.stamps import is_time_of_day, looks_like_stamp
@@ -15,6 +16,7 @@ from mdlake.providers.files.tables import Head, Table
 from mdlake.providers.files.vendors import Vendor, find_vendor
 
 _NAME_THEM = "name the columns, like --columns date=1,open=2,high=3,low=4,close=5,volume=6"
+_MULTIPLES = re.compile(r"(?i)000|thousand|million|billion|lakh|crore|\((k|m|mn|mm|mio|bn)\.?\)")
 _TICK_WORDS = {"side", "quantity", "qty", "amount", "size", "tradeid", "bid", "ask", "bidprice", "askprice"}
 
 
@@ -49,7 +51,12 @@ class Layout:
     def zone(self) -> str | None:
         """The zone of times that name none, if the header or the vendor does."""
         names = " ".join(self.names[self.roles[role]] for role in ("date", "time") if role in self.roles)
-        return "UTC" if re.search(r"(?i)(utc|gmt)(?!\s*[-+])", names) else self.vendor.zone
+        return zone_in(names) or self.vendor.zone
+
+    @property
+    def unused(self) -> list[str]:
+        used = {at for _, roles in self.groups for _, at in roles}
+        return [name for at, name in enumerate(self.names) if name and at not in used]
 
 
 def find_layout(table: Table, options: Options) -> tuple[Layout, Header]:
@@ -69,6 +76,7 @@ def find_layout(table: Table, options: Options) -> tuple[Layout, Header]:
         roles = assign(header, ticker, rows, options.columns) or _by_position(rows, vendor)
         adjusted_only = _settle(roles, rows)
         _require(roles, header.names)
+        _check_names(roles, header.names, options)
         if vendor.name != "mdlake" or not {"basis", "close"} <= roles.keys():
             roles = {role: at for role, at in roles.items() if role not in EXPORT_ROLES}
         groups.append((ticker or None, tuple(roles.items())))
@@ -145,6 +153,18 @@ def _by_position(rows: Head, vendor: Vendor) -> Roles:
     raise (InputError if "close" in roles else NotBars)(
         f"It has no header that mdlake knows, and its rows do not show the order: {_NAME_THEM}."
     )
+
+
+def _check_names(roles: Roles, names: list[str], options: Options) -> None:
+    chosen = parse_columns(options.columns)
+    for role, at in roles.items() if names else []:
+        if role in NUMBER_ROLES and role not in chosen and _MULTIPLES.search(names[at]):
+            raise InputError(
+                f"The column {names[at]!r} is in multiples. Multiply it out, or take it as it is written "
+                f"with --columns {role}={at + 1}."
+            )
+        if role == "date" and not options.stamp and re.search(r"^(clos|end)|(close|end)$", plain(names[at])):
+            raise InputError(f"Its only time is {names[at]!r}. If that is when bars end, pass --stamp end.")
 
 
 def _require(roles: Roles, names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""What the name of a file or sheet says: the symbol, and sometimes the timeframe."""
+"""What the name of a file, sheet or column says: a symbol, a timeframe or a zone."""
 
 import re
 
@@ -22,6 +22,12 @@ _INVESTING = re.compile(
     r"(?i)^(datos hist.ricos (del?|de la) )|( (stock price history|historical data|ge.mi. verileri)).*$"
 )
 _STOOQ_MARKETS = {"us": "US", "uk": "XLON", "de": "XETR", "jp": "XTKS", "hk": "XHKG"}
+_ZONES = {
+    **dict.fromkeys(["ET", "EST", "EDT"], "America/New_York"),
+    **dict.fromkeys(["CET", "CEST"], "Europe/Berlin"),
+    "CT": "America/Chicago",
+    "EET": "Europe/Athens",
+}
 _TIMEFRAMES = {
     name: timeframe
     for timeframe, names in {
@@ -41,6 +47,12 @@ _TIMEFRAMES = {
 def timeframe_in(name: str) -> Timeframe | None:
     found = {_TIMEFRAMES[word] for word in re.split(r"[\W_]+", name.lower()) if word in _TIMEFRAMES}
     return found.pop() if len(found) == 1 else None
+
+
+def zone_in(name: str) -> str | None:
+    if found := re.search(r"(?i)(?:utc|gmt)\s*(?:([-+])0?(1[0-2]|\d)(?::?00)?\b(?!:)|(?!\s*[-+]))", name):
+        return f"Etc/GMT{-int(found[1] + found[2]):+}" if found[1] else "UTC"  # these count westwards
+    return next((_ZONES[word] for word in re.split(r"[\W_]+", name.upper()) if word in _ZONES), None)
 
 
 def symbol_in(name: str, vendor: Vendor) -> str | None:

@@ -6,6 +6,7 @@ from datetime import time
 import polars as pl
 
 from mdlake.model.errors import InputError
+from mdlake.model.markets import MARKETS
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.files.layouts import Layout
 from mdlake.providers.files.options import Options
@@ -13,7 +14,7 @@ from mdlake.providers.files.symbols import Placing
 
 _AT, _OFFSET = pl.col("at"), pl.col("offset")
 _INSTANT = (_AT - _OFFSET).dt.replace_time_zone("UTC")
-_FRIDAY, _SUNDAY = 5, 7
+_WEEK_END, _SUNDAY = [5, 6], 7
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ def trading_dates(frame: pl.DataFrame, placing: Placing) -> pl.Series:
     # Evening stamps from Sunday to Thursday open the next day's session, as in FX and futures.
     clock = pl.col("local")
     late, weekday = clock.dt.hour() >= 12, clock.dt.weekday()
-    eve = ((late & (weekday == _SUNDAY)).any() & ~(late & (weekday == _FRIDAY)).any()).over("symbol")
+    eve = ((late & (weekday == _SUNDAY)).any() & ~(late & weekday.is_in(_WEEK_END)).any()).over("symbol")
+    eve &= ~pl.col("symbol").is_in(placing.zones(frame["symbol"]).get(MARKETS["CRYPTO"].zone, []))
     day = clock.dt.date()
     dates = pl.when(eve & late).then(day + pl.duration(days=1)).otherwise(day)
     return frame.with_columns(local=local).select(dates).to_series()

@@ -30,7 +30,7 @@ class Vendor:
     def matches(self, names: list[str] | None, row: list[str], stem: str) -> bool:
         return bool(
             (not self.has or (names and set(self.has.split()) <= set(names)))
-            and (not self.header or (names and re.fullmatch(self.header, ",".join(names))))
+            and (not self.header or (names and re.fullmatch(self.header, ",".join(filter(None, names)))))
             and (not self.row or (names is None and re.fullmatch(self.row, ";".join(row))))
             and (not self.stem or re.fullmatch(self.stem, stem, re.IGNORECASE))
         )
