@@ -32,6 +32,8 @@ class ProviderSettings(Section, frozen=True):
     max_wait_seconds: NotNegative = 60
     timeout_seconds: Positive = 20
     seed: int = 0
+    max_cost: NotNegative = 0  # US dollars a run, where calls are billed
+    dataset: str | None = None
 
 
 class Routes(Section, frozen=True):
@@ -45,11 +47,26 @@ class Routes(Section, frozen=True):
         return str(getattr(self, asset_class.lower()))
 
 
+class Fallbacks(Section, frozen=True):
+    """Who is asked for the gaps that an instrument's own provider cannot fill."""
+
+    equity: str | None = None
+    crypto: str | None = None
+    fx: str | None = None
+    macro: str | None = None
+    future: str | None = None
+
+    def provider(self, asset_class: AssetClass) -> str | None:
+        name: str | None = getattr(self, asset_class.lower())
+        return name
+
+
 class RefreshSettings(Section, frozen=True):
     overlap_days: Count = 5
     intraday_overlap_days: Count = 1
     action_days: Count = 45
     intraday_first_days: Count = 60
+    fundamentals_days: Annotated[int, Meta(ge=0)] = 7  # 0 turns them off
 
 
 class ClassRules(Section, frozen=True):
@@ -94,6 +111,8 @@ class FeatureHistory(Section, frozen=True):
 class Settings(Section, frozen=True):
     providers: dict[str, ProviderSettings] = {}
     routes: Routes = field(default_factory=Routes)
+    fallbacks: Fallbacks = field(default_factory=Fallbacks)
+    on_finish: str | list[str] | None = None
     refresh: RefreshSettings = field(default_factory=RefreshSettings)
     gate: GateSettings = field(default_factory=GateSettings)
     feature_history: FeatureHistory = field(default_factory=FeatureHistory)

@@ -2,11 +2,16 @@
 
 import os
 import sys
+from importlib import import_module
 
-from mdlake.cli import catalog, ledger, refreshing, research, sql  # noqa: F401  (they register their commands)
 from mdlake.cli.app import app
 from mdlake.cli.session import say
 from mdlake.model.errors import MdlakeError
+
+# Each module registers its commands, and `--help` lists them in this order.
+_COMMANDS = "refreshing catalog identity fundamentals files health ledger repair research studies sql"
+for _module in _COMMANDS.split():
+    import_module(f"mdlake.cli.{_module}")
 
 
 def main() -> None:

@@ -34,6 +34,9 @@ MarketOption = Annotated[
 AssetClassOption = Annotated[
     str | None, typer.Option("--asset-class", metavar="C", help="EQUITY, CRYPTO, FX, MACRO or FUTURE.")
 ]
+AsOfOption = Annotated[
+    int | None, typer.Option("--as-of", metavar="RUN", help="Use prices as they were known after this run.")
+]
 
 
 def _show_version(wanted: bool) -> None:

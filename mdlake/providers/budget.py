@@ -32,7 +32,7 @@ _budgets: WeakKeyDictionary[Provider, Budget] = WeakKeyDictionary()
 
 def budget_of(provider: Provider) -> Budget:
     """A budget lasts as long as its provider, so that a second batch keeps the first one's pause."""
-    rate = provider.settings.requests_per_second or provider.requests_per_second
+    rate = provider.settings.requests_per_second or provider.default_rate
     return _budgets.setdefault(provider, Budget(1 / rate))
 
 

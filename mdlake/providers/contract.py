@@ -81,6 +81,11 @@ class Provider(ABC):
     def __init__(self, settings: ProviderSettings) -> None:
         self.settings = settings
 
+    @property
+    def default_rate(self) -> float:
+        """Requests a second, unless the settings give a number."""
+        return self.requests_per_second
+
     @classmethod
     @abstractmethod
     def spell(cls, listing: Listing) -> str | None:

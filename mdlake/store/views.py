@@ -73,11 +73,15 @@ def _statement(name: str, files: Callable[[Table], str]) -> str:
 
 @cache
 def _views() -> dict[str, tuple[Template, Timeframe | None]]:
-    """Each view's query by name. In the SQL files, a `-- view: NAME` line opens a view."""
+    """Each view's query by name, from the files in sql/.
+
+    A `-- view: NAME` line opens a view, which exists once for each timeframe if `$timeframe` is in its
+    name. In its query, a dollar sign and a table's name stand for that table's files.
+    """
     views: dict[str, tuple[Template, Timeframe | None]] = {}
-    for file, timeframes in (("timeframe.sql", list(Timeframe)), ("lake.sql", [None])):
-        text = (Path(__file__).parent / "sql" / file).read_text(encoding="utf-8")
-        for section in text.split("-- view: ")[1:]:
+    for file in sorted((Path(__file__).parent / "sql").glob("*.sql")):
+        for section in file.read_text(encoding="utf-8").split("-- view: ")[1:]:
             name, body = section.strip().split("\n", 1)
-            views |= {f"{name}_{each}" if each else name: (Template(body), each) for each in timeframes}
+            for timeframe in Timeframe if "$timeframe" in name else [None]:
+                views[Template(name).substitute(timeframe=timeframe)] = (Template(body), timeframe)
     return views

@@ -1,5 +1,6 @@
 """What Yahoo serves, and how fast."""
 
+import math
 import threading
 from datetime import timedelta
 from types import MappingProxyType
@@ -35,6 +36,11 @@ class Yahoo(Provider):
         super().__init__(settings)
         self._history: History | None = None
         self._connecting = threading.Lock()
+
+    @property
+    def default_rate(self) -> float:
+        # Yahoo publishes no quota; the cautious pace is for its own hosts, and a mirror can answer 429.
+        return math.inf if self.settings.url else self.requests_per_second
 
     @classmethod
     def spell(cls, listing: Listing) -> str | None:

@@ -1,0 +1,1 @@
+"""The parts of `Lake`, one for each kind of work."""

@@ -1,0 +1,45 @@
+"""What every part of `Lake` works with."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+from mdlake.config import Settings, load_settings
+from mdlake.events import Bus
+from mdlake.ingest.ledger import Clock
+from mdlake.jobs import cataloguing
+from mdlake.model.arguments import Symbols, as_list
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
+
+Folder = str | os.PathLike[str] | None
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def root_of(path: Folder) -> Path:
+    return Path(path or os.environ.get("MDLAKE_PATH") or "lake").expanduser().resolve()
+
+
+def ids_of(snapshot: Snapshot, symbols: Symbols) -> list[int] | None:
+    return None if symbols is None else cataloguing.resolve(snapshot, as_list(symbols))
+
+
+class Base:
+    def __init__(self, path: Folder = None, *, clock: Clock = now, events: Bus | None = None) -> None:
+        self.path = root_of(path)
+        self.events = events or Bus()
+        self._clock = lambda: clock().astimezone(UTC)
+        self._store = Store.open(self.path, self.events)
+
+    @property
+    def settings(self) -> Settings:
+        settings = load_settings(self.path)
+        cataloguing.check_providers(settings)
+        return settings
+
+    def _snapshot(self, as_of: int | None = None) -> Snapshot:
+        """The newest commit, or the prices as they were known when run `as_of` ended."""
+        return self._store.snapshot()

@@ -1,0 +1,66 @@
+"""Instruments, their provider symbols and universes."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from mdlake.api.base import Base, ids_of
+from mdlake.catalog import instruments
+from mdlake.jobs import cataloguing
+from mdlake.model.arguments import Day, Symbols, as_date, as_list
+from mdlake.model.markets import find_market
+from mdlake.model.schemas import ID
+from mdlake.model.terms import AssetClass
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import tables
+
+
+class Catalog(Base):
+    def add(
+        self,
+        symbols: str | Iterable[str],
+        *,
+        market: str | None = None,
+        asset_class: str | None = None,
+        universe: str | None = None,
+        timeframes: str | Iterable[str] = (),
+        provider: str | None = None,
+    ) -> pl.DataFrame:
+        """Have symbols fetched, daily and in any further `timeframes`. Returns their instruments."""
+        place = find_market(market) if market else None
+        kind = AssetClass(asset_class) if asset_class else None
+        also = [Timeframe(name) for name in as_list(timeframes)]
+        settings = self.settings
+        with self._store.transaction() as tx:
+            return cataloguing.add(tx, settings, as_list(symbols), place, kind, universe, also, provider)
+
+    def remove(self, symbols: str | Iterable[str], *, purge: bool = False) -> list[str]:
+        """Stop fetching and scanning symbols. Their data stays, unless `purge` deletes it for good."""
+        with self._store.transaction() as tx:
+            chosen = tx.read(tables.INSTRUMENTS, cataloguing.resolve(tx, as_list(symbols)))
+            if purge:
+                instruments.purge(tx, chosen[ID].to_list())
+            else:
+                instruments.update(tx, chosen.select(ID, active=False))
+        return chosen["symbol"].to_list()
+
+    def map(
+        self,
+        symbol: str,
+        provider: str,
+        provider_symbol: str,
+        *,
+        start: Day = None,
+        end: Day = None,
+        use: bool = False,
+    ) -> None:
+        """Set what a provider calls a symbol, from `start` through `end`. With `use`, fetch it from there."""
+        settings, dates = self.settings, (as_date(start), as_date(end))
+        with self._store.transaction() as tx:
+            [instrument_id] = cataloguing.resolve(tx, [symbol])
+            cataloguing.assign(tx, settings, instrument_id, provider, provider_symbol, dates, use)
+
+    def mappings(self, symbols: Symbols = None) -> pl.DataFrame:
+        snapshot = self._store.snapshot()
+        named = snapshot.read(tables.INSTRUMENTS, ids_of(snapshot, symbols), columns=[ID, "symbol"])
+        return named.join(snapshot.read(tables.PROVIDER_SYMBOLS), ID, maintain_order="left_right").drop(ID)

@@ -1,0 +1,7 @@
+"""Company facts and links."""
+
+from mdlake.api.base import Base
+
+
+class Fundamentals(Base):
+    pass

@@ -1,0 +1,28 @@
+"""Bars and SQL."""
+
+import polars as pl
+
+from mdlake.api.base import Base, ids_of
+from mdlake.model.arguments import Day, Symbols, as_date
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import prices, views
+
+
+class Reading(Base):
+    def bars(
+        self,
+        symbols: Symbols = None,
+        timeframe: str = "1d",
+        start: Day = None,
+        end: Day = None,
+        *,
+        adjusted: bool = True,
+    ) -> pl.LazyFrame:
+        """Bars from `start` through `end`, adjusted to today or as traded, each symbol's in time order."""
+        snapshot = self._store.snapshot()
+        ids = ids_of(snapshot, symbols)
+        return prices.bars(snapshot, Timeframe(timeframe), ids, as_date(start), as_date(end), adjusted)
+
+    def sql(self, query: str) -> pl.DataFrame:
+        """Run DuckDB SQL on the views."""
+        return views.query(self._store.snapshot(), query)

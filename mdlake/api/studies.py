@@ -1,0 +1,7 @@
+"""Explanations, studies and pairs."""
+
+from mdlake.api.base import Base
+
+
+class Studies(Base):
+    pass

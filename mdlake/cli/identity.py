@@ -1,0 +1,1 @@
+"""`rename`, `merge`, `delist` and `universe`."""

@@ -1,0 +1,1 @@
+"""`quarantine`, `fix`, `undo`, `verify` and `backup`."""

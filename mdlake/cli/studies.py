@@ -1,0 +1,1 @@
+"""`explain`, `study`, `pairs` and `show`."""

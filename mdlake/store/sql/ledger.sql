@@ -1,0 +1,23 @@
+-- view: runs
+from $runs
+
+-- view: run_items
+from $run_items
+
+-- view: run_checks
+select run, symbol, t.* exclude (run, instrument_id), instrument_id
+from $run_checks as t left join $instruments using (instrument_id)
+
+-- view: quarantine
+select symbol, t.* exclude (instrument_id, rank, adjusted_to), instrument_id
+from $quarantine as t join $instruments using (instrument_id)
+
+-- view: revisions
+select symbol, t.* exclude (instrument_id, rank, adjusted_to), instrument_id
+from $revisions as t join $instruments using (instrument_id)
+-- A confirmed bar changed its source and kept its values.
+where reason <> 'confirmed'
+
+-- view: alerts
+select run, raised, kind, symbol, message, instrument_id
+from $alerts left join $instruments using (instrument_id)

@@ -1,0 +1,40 @@
+"""Every stored table."""
+
+from mdlake.store.tables import catalog, fundamentals, gaps, ledger, prices, research
+from mdlake.store.tables.catalog import INSTRUMENTS, MEMBERS, PROVIDER_SYMBOLS, SYMBOLS
+from mdlake.store.tables.fundamentals import FUNDAMENTALS
+from mdlake.store.tables.gaps import GAPS
+from mdlake.store.tables.ledger import ALERTS, OUTCOMES, QUARANTINE, REVISIONS, RUN_CHECKS, RUN_ITEMS, RUNS
+from mdlake.store.tables.prices import ACTION_COVERAGE, ACTIONS, REMOVALS, SCALES, SERIES, bars
+from mdlake.store.tables.research import SCAN_HITS, feature_state, features, latest
+from mdlake.store.tables.table import Table
+
+ALL = [table for area in (catalog, prices, gaps, fundamentals, research, ledger) for table in area.TABLES]
+
+__all__ = [
+    "ACTIONS",
+    "ACTION_COVERAGE",
+    "ALERTS",
+    "ALL",
+    "FUNDAMENTALS",
+    "GAPS",
+    "INSTRUMENTS",
+    "MEMBERS",
+    "OUTCOMES",
+    "PROVIDER_SYMBOLS",
+    "QUARANTINE",
+    "REMOVALS",
+    "REVISIONS",
+    "RUNS",
+    "RUN_CHECKS",
+    "RUN_ITEMS",
+    "SCALES",
+    "SCAN_HITS",
+    "SERIES",
+    "SYMBOLS",
+    "Table",
+    "bars",
+    "feature_state",
+    "features",
+    "latest",
+]

@@ -1,0 +1,38 @@
+"""Instruments and the dated facts about their identity. A null `first` or `last` is open."""
+
+from mdlake.model.schemas import ID
+from mdlake.store.tables.table import DATE, FLAG, SERIAL, TEXT, Table
+
+INSTRUMENTS = Table(
+    "instruments",
+    {
+        ID: SERIAL,
+        "symbol": TEXT,
+        "name": TEXT,
+        "asset_class": TEXT,
+        "market": TEXT,
+        "calendar": TEXT,
+        "zone": TEXT,
+        "currency": TEXT,
+        "benchmark": TEXT,
+        "provider": TEXT,  # null: never fetched
+        "pinned": FLAG,  # the provider was chosen for it, and does not follow [routes]
+        "timeframes": TEXT,
+        "active": FLAG,
+        "delisted": DATE,  # the first day on which it no longer traded
+    },
+    (ID,),
+)
+PROVIDER_SYMBOLS = Table(
+    "provider_symbols",
+    {ID: SERIAL, "provider": TEXT, "provider_symbol": TEXT, "first": DATE, "last": DATE},
+    (ID, "provider", "first"),
+)
+MEMBERS = Table(
+    "members", {ID: SERIAL, "universe": TEXT, "first": DATE, "last": DATE}, (ID, "universe", "first")
+)
+
+# The symbols that an instrument traded under.
+SYMBOLS = Table("symbols", {ID: SERIAL, "traded_as": TEXT, "first": DATE, "last": DATE}, (ID, "first"))
+
+TABLES = [INSTRUMENTS, PROVIDER_SYMBOLS, MEMBERS, SYMBOLS]

@@ -1,0 +1,87 @@
+"""What each run did, held and overwrote."""
+
+from mdlake.model.schemas import ID, INSTANT, Columns
+from mdlake.store.tables.table import COUNT, DATE, FLAG, NUMBER, OHLCV_COLUMNS, RANK, SERIAL, TEXT, Table
+
+OUTCOMES = ["inserted", "updated", "unchanged", "quarantined", "skipped"]
+
+_COUNTS: Columns = dict.fromkeys(["received", *OUTCOMES, "new_actions"], COUNT)
+RUNS = Table(
+    "runs",
+    {
+        "run": SERIAL,
+        "command": TEXT,
+        "status": TEXT,
+        "started": INSTANT,
+        "finished": INSTANT,
+        "timeframes": TEXT,
+        **dict.fromkeys(["requested", "succeeded", "failed"], COUNT),
+        **_COUNTS,
+        "features_recomputed": FLAG,
+        "message": TEXT,
+    },
+    ("run",),
+    part_rows=5_000,
+)
+RUN_ITEMS = Table(
+    "run_items",
+    {
+        "run": SERIAL,
+        "symbol": TEXT,  # or the file that could not be read
+        "timeframe": TEXT,
+        "source": TEXT,
+        "status": TEXT,
+        "cause": TEXT,
+        "reason": TEXT,
+        **_COUNTS,
+        ID: SERIAL,
+    },
+    ("run", "symbol", "timeframe"),
+    part_rows=20_000,
+)
+RUN_CHECKS = Table(
+    "run_checks",
+    {
+        "run": SERIAL,
+        ID: SERIAL,
+        "timeframe": TEXT,
+        "outcome": TEXT,
+        "check_name": TEXT,
+        "reason": TEXT,
+        "rows": COUNT,
+    },
+    ("run", ID),
+    part_rows=20_000,
+)
+# A bar, or with a null timeframe an action.
+_ENTRY: Columns = {
+    "timeframe": TEXT,
+    "date": DATE,
+    "ts": INSTANT,
+    **OHLCV_COLUMNS,
+    "kind": TEXT,
+    "value": NUMBER,
+    "source": TEXT,
+    "basis": TEXT,
+    "adjusted_to": DATE,
+    "rank": RANK,
+}
+QUARANTINE = Table(
+    "quarantine",
+    {ID: SERIAL, **_ENTRY, "check_name": TEXT, "reason": TEXT, "state": TEXT, "run": SERIAL},
+    (ID, "date", "ts"),
+)
+REVISIONS = Table(
+    "revisions",
+    {"run": SERIAL, ID: SERIAL, **_ENTRY, "flags": TEXT, "written_by": SERIAL, "reason": TEXT},
+    ("run", ID, "date", "ts"),
+    part_rows=20_000,
+)
+ALERTS = Table(
+    "alerts",
+    {"run": SERIAL, "raised": INSTANT, "kind": TEXT, ID: SERIAL, "message": TEXT},
+    ("run", ID),
+    part_rows=20_000,
+)
+
+TABLES = [RUNS, RUN_ITEMS, RUN_CHECKS, QUARANTINE, REVISIONS, ALERTS]

@@ -1,0 +1,39 @@
+"""Stored features and scan hits."""
+
+from functools import cache
+
+from mdlake.model.schemas import ID, Columns, time_schema
+from mdlake.model.timeframes import Timeframe
+from mdlake.store.tables.table import DATE, NUMBER, SERIAL, TEXT, Table
+
+
+def _feature_columns(timeframe: Timeframe) -> Columns:
+    return {ID: SERIAL, **time_schema(timeframe), "close": NUMBER, "forward": NUMBER}
+
+
+@cache
+def features(timeframe: Timeframe) -> Table:
+    key = (ID, timeframe.key)
+    return Table("features", _feature_columns(timeframe), key, timeframe, timeframe, True, 1_000_000)
+
+
+@cache
+def latest(timeframe: Timeframe) -> Table:
+    return Table("latest", _feature_columns(timeframe), (ID,), timeframe, open_ended=True)
+
+
+@cache
+def feature_state(timeframe: Timeframe) -> Table:
+    """What recursive indicators need to go on from where they stopped."""
+    return Table("feature_state", {ID: SERIAL}, (ID,), timeframe, open_ended=True)
+
+
+SCAN_HITS = Table(
+    "scan_hits",
+    {ID: SERIAL, "date": DATE, "scan": TEXT, "close": NUMBER, "expression": TEXT, "run": SERIAL},
+    (ID, "date", "scan"),
+    periods=Timeframe.D1,
+    part_rows=1_000_000,
+)
+
+TABLES = [*(table(each) for table in (features, latest, feature_state) for each in Timeframe), SCAN_HITS]
