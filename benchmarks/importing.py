@@ -18,7 +18,7 @@ import polars as pl
 from mdlake.model import calendars
 from mdlake.model.markets import MARKETS
 
-MDLAKE = [sys.executable, "-c", "from mdlake.cli import files, main; main()"]
+MDLAKE = [sys.executable, "-m", "mdlake"]
 BARE = "import polars as pl, sys; pl.scan_csv(sys.argv[1], try_parse_dates=True).sink_parquet(sys.argv[2])"
 
 

@@ -1,5 +1,7 @@
 """`import` and `export`."""
 
+import io
+import sys
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -66,6 +68,8 @@ def import_(
     from mdlake.cli.report import show_report
     from mdlake.jobs.importing import preview
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names in files may be in any script
+        sys.stdout.reconfigure(errors="replace")
     meaning = {"symbol": symbol, "market": market, "asset_class": asset_class, "basis": basis}
     times = {"timeframe": timeframe, "tz": tz, "stamp": stamp, "date_format": date_format}
     options = meaning | times | {"columns": columns, "decimal": decimal, "encoding": encoding}

@@ -59,7 +59,7 @@ def write(rows: pl.DataFrame | pl.LazyFrame, path: str | Path, file_format: str 
     if str(path) != STDOUT and (target.is_dir() or not target.parent.is_dir()):
         problem = "is a folder" if target.is_dir() else "is in a folder that does not exist"
         raise UsageError(f"{path} {problem}. Name a file in a folder that exists.")
-    replaceable = str(path) != STDOUT and (target.is_file() or not target.exists())
+    replaceable = str(path) != STDOUT and (target.is_file() or not Path(path).expanduser().exists())
     heights: list[int] = []
 
     def count(batch: pl.DataFrame) -> pl.DataFrame:

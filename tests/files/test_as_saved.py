@@ -9,6 +9,8 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 import xlsxwriter
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.files.support import read_all
 
@@ -240,3 +242,24 @@ def test_epochs_drift_and_no_first_row_is_lost(save, tmp_path):
     save("open_time,open,high,low,close,volume\n1735689600000000,1,2,1,2,5\n", "BTCUSDT-1m-2025-01.csv")
     expected = [datetime(2024, 12, 31, 23, 59, tzinfo=UTC), datetime(2025, 1, 1, tzinfo=UTC)]
     assert read_all(tmp_path).bars["ts"].to_list() == expected
+
+
+@given(
+    cents=st.lists(st.integers(1, 10**9), min_size=1, max_size=8),
+    marks=st.sampled_from([",.", ".,", " ,", "'."]),
+    spelling=st.sampled_from(["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%m-%d-%y", "%Y/%m/%d", "%d %b %Y"]),
+    first=st.dates(date(1975, 1, 1), date(2024, 1, 1)),
+)
+def test_any_spelling_is_read_right_or_asked_about(tmp_path_factory, cents, marks, spelling, first):
+    bars = [(date.fromordinal(first.toordinal() + n), price / 100) for n, price in enumerate(cents)]
+    lines = [
+        f"{day:{spelling}}" + f";{price:,.2f}".translate(str.maketrans(",.", marks)) * 4
+        for day, price in bars
+    ]
+    path = tmp_path_factory.mktemp("spelt") / "ACME.csv"
+    path.write_text("\n".join(["date;open;high;low;close", *lines]))
+    result = read_all(path)
+    if result.refusals:
+        assert "--date-format" in result.refusal
+        result = read_all(path, date_format=spelling)
+    assert result.bars.select("date", "close").rows() == bars

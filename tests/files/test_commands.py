@@ -11,7 +11,7 @@ def mdlake(tmp_path, monkeypatch):
     monkeypatch.delenv("MDLAKE_PATH", raising=False)
 
     def run(*arguments, stdin=None):
-        command = [sys.executable, "-c", "from mdlake.cli import files, main; main()", *arguments]
+        command = [sys.executable, "-m", "mdlake", *arguments]
         return subprocess.run(command, cwd=tmp_path, input=stdin, capture_output=True, text=True)
 
     return run

@@ -95,7 +95,7 @@ def test_an_adjusted_export_is_never_taken_as_traded(lake, new_lake, data, tmp_p
     assert contents(copy)[0].filter(date=date(2014, 6, 6))["close"].item() == pytest.approx(645.57)
 
 
-@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "json", "xlsx"])
 def test_identifiers_stay_strings(lake, new_lake, save, tmp_path, suffix):
     rows = "".join(f"{symbol},2024-01-12,{n},{n},{n},{n}\n" for n, symbol in enumerate(IDENTIFIERS, 1))
     lake.import_files(save("symbol,date,open,high,low,close\n" + rows))
