@@ -106,6 +106,7 @@ def test_chunks_give_what_the_whole_file_gives(new_lake, data, monkeypatch, name
     whole, chunked = new_lake("whole"), new_lake("chunked")
     whole.import_files(data / name, basis=basis)
     monkeypatch.setattr(limits, "CHUNK_BYTES", (data / name).stat().st_size // 3)
+    monkeypatch.setattr(limits, "CHUNK_ROWS", 100)
     chunked.import_files(data / name, basis=basis)
     for query in [
         "select close from adjusted_1d order by date",

@@ -20,6 +20,7 @@ LONG = "date,open,high,low,close,split\n" + "".join(
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(limits, "CHUNK_BYTES", 2_000)
+    monkeypatch.setattr(limits, "CHUNK_ROWS", 50)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
@@ -29,6 +30,14 @@ def test_a_large_file_comes_in_chunks(read_text, small_chunks, pack):
     assert result.bars["date"].to_list() == DAYS
     assert {(rows.basis, rows.adjusted_to) for rows in result.rows} == {("traded", DAYS[-1])}
     assert result.rows[0].actions.rows() == [("ACME", DAYS[390], "split", 2)]
+
+
+def test_a_large_file_in_date_order_comes_by_symbol(read_text, small_chunks):
+    lines = [f"{symbol},{day},1,9,1,{n}" for n, day in enumerate(DAYS[:40]) for symbol in "FEDCBA"]
+    result = read_text("\n".join(["symbol,date,open,high,low,close", *lines]))
+    assert len(result.rows) > 2
+    assert sorted(s for rows in result.rows for s in rows.bars["symbol"].unique()) == list("ABCDEF")
+    assert result.bars["close"].to_list() == list(range(40)) * 6
 
 
 def test_a_fault_in_the_last_chunk_refuses_the_whole_file(read_text, small_chunks):

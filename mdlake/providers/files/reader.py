@@ -132,7 +132,7 @@ def _rows(conversion: Conversion, members: list[int]) -> Iterator[Rows]:
     reading = conversion.readings[members[0]]
     mine = pl.col("part").is_in(members) if len(members) < len(conversion.readings) else pl.lit(True)
     actions, kinds = conversion.actions.filter(mine).drop("part"), _action_kinds(conversion)
-    scans = list(conversion.spool.scans()) if "close" in reading.columns else [next(conversion.spool.scans())]
+    scans = conversion.spool.scans()
     unseen = actions
     for scan in scans:
         bars = scan.filter(mine).drop("part").collect()
