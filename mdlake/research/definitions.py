@@ -10,10 +10,10 @@ from functools import lru_cache
 
 from mdlake.config import FILE_NAME, Settings
 from mdlake.model.schemas import ID
-from mdlake.research.compiler import Expression, compile_expression
-from mdlake.research.functions import FUNCTIONS
-from mdlake.research.syntax import Source
-from mdlake.research.terms import COLUMNS, Misuse
+from mdlake.research.language.compiler import Expression, compile_expression
+from mdlake.research.language.functions import FUNCTIONS
+from mdlake.research.language.syntax import Source
+from mdlake.research.language.terms import COLUMNS, Misuse
 
 DEFAULT_FEATURES = {
     "sma_20": "sma(close, 20)",
@@ -105,6 +105,13 @@ class Definitions:
     def scan(self, name_or_expression: str) -> Expression:
         source = Source(name_or_expression, None)
         return self.scans.get(source.text) or compile_expression(source, self._scope, condition=True)
+
+    def value(self, text: str) -> Expression:
+        """Any expression, which may use the lake's names."""
+        return compile_expression(Source(text, None), self._scope)
+
+    def named(self, name: str) -> Expression | None:
+        return self._scope.resolve(name, 0)
 
     def extra_features(self, expressions: Mapping[str, str]) -> dict[str, Expression]:
         """These may use each other, and the lake's own names."""

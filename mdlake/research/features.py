@@ -11,9 +11,9 @@ from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.research import runs
 from mdlake.research.definitions import definitions
-from mdlake.research.evaluation import evaluate
-from mdlake.research.graph import column
+from mdlake.research.engine.evaluation import evaluate
 from mdlake.research.history import stored_series
+from mdlake.research.language.graph import column
 from mdlake.store import prices
 from mdlake.store.snapshot import Snapshot
 

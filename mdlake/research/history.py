@@ -10,8 +10,8 @@ from mdlake.ingest.faults import Flag
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research import runs
-from mdlake.research.graph import ROW
-from mdlake.research.smoothing import STEP
+from mdlake.research.language.graph import ROW
+from mdlake.research.language.smoothing import STEP
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 

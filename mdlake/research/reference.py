@@ -4,7 +4,7 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.research.definitions import Definitions, definitions
-from mdlake.research.functions import FUNCTIONS
+from mdlake.research.language.functions import FUNCTIONS
 
 
 def function_table() -> pl.DataFrame:

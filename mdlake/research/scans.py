@@ -9,10 +9,10 @@ from mdlake.config import Settings
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.cross_section import cross_section
 from mdlake.research.definitions import definitions
+from mdlake.research.engine.cross_section import cross_section
+from mdlake.research.language.terms import COLUMNS
 from mdlake.research.scan_days import candidates, last_trading_day
-from mdlake.research.terms import COLUMNS
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction

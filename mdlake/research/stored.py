@@ -8,13 +8,13 @@ import polars as pl
 from mdlake.config import Settings
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import checkpoints, evaluation
 from mdlake.research.definitions import definitions
-from mdlake.research.graph import ROW, column, walk
+from mdlake.research.engine import checkpoints, evaluation
+from mdlake.research.engine.notes import Note
+from mdlake.research.engine.program import Program
 from mdlake.research.history import stored_series
-from mdlake.research.notes import Note
-from mdlake.research.program import Program
-from mdlake.research.smoothing import STEP, is_recursive
+from mdlake.research.language.graph import ROW, column, walk
+from mdlake.research.language.smoothing import STEP, is_recursive
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 

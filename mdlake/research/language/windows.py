@@ -7,8 +7,8 @@ taking from a running total, so a result depends on the values inside its window
 
 import polars as pl
 
-from mdlake.research import arithmetic
-from mdlake.research.graph import ROW, Node, node
+from mdlake.research.language import arithmetic
+from mdlake.research.language.graph import ROW, Node, node
 
 
 def lag(x: Node, n: int) -> Node:

@@ -15,10 +15,11 @@ import polars as pl
 from mdlake.model.frames import slices
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import checkpoints, history, runs
-from mdlake.research.graph import ROW, Node
-from mdlake.research.notes import read_note
-from mdlake.research.program import Program, collect_all
+from mdlake.research import history, runs
+from mdlake.research.engine import checkpoints
+from mdlake.research.engine.notes import read_note
+from mdlake.research.engine.program import Program, collect_all
+from mdlake.research.language.graph import ROW, Node
 from mdlake.store.snapshot import Snapshot
 
 Item = TypeVar("Item")

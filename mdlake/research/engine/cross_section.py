@@ -8,12 +8,12 @@ import polars as pl
 
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.evaluation import evaluate
-from mdlake.research.graph import ROW, Node, walk
-from mdlake.research.notes import read_note
-from mdlake.research.program import Program, collect_all
-from mdlake.research.smoothing import is_recursive
-from mdlake.research.terms import Term
+from mdlake.research.engine.evaluation import evaluate
+from mdlake.research.engine.notes import read_note
+from mdlake.research.engine.program import Program, collect_all
+from mdlake.research.language.graph import ROW, Node, walk
+from mdlake.research.language.smoothing import is_recursive
+from mdlake.research.language.terms import Term
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 

@@ -12,10 +12,10 @@ from typing import TypeVar
 
 import polars as pl
 
-from mdlake.research import arithmetic, terms, windows
-from mdlake.research.graph import Node, node
-from mdlake.research.smoothing import smooth
-from mdlake.research.terms import COLUMNS, PRICE, Misuse, Term, in_own_prices
+from mdlake.research.language import arithmetic, terms, windows
+from mdlake.research.language.graph import Node, node
+from mdlake.research.language.smoothing import smooth
+from mdlake.research.language.terms import COLUMNS, PRICE, Misuse, Term, in_own_prices
 
 Build = TypeVar("Build", bound=Callable[..., Term])
 _CLOSE = COLUMNS["close"]

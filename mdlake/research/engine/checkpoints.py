@@ -10,9 +10,9 @@ import polars as pl
 
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.graph import ROW
-from mdlake.research.program import Program
-from mdlake.research.smoothing import STEP
+from mdlake.research.engine.program import Program
+from mdlake.research.language.graph import ROW
+from mdlake.research.language.smoothing import STEP
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from mdlake.model.schemas import ID
-from mdlake.research.arithmetic import finite
-from mdlake.research.graph import Node, node
+from mdlake.research.language.arithmetic import finite
+from mdlake.research.language.graph import Node, node
 
 # Each row's distance from the first bar after its instrument's checkpoint; negative before that bar.
 STEP = "_step"

@@ -9,11 +9,11 @@ from functools import reduce
 from typing import Protocol
 
 from mdlake.model.errors import suggest
-from mdlake.research import arithmetic, terms
-from mdlake.research.functions import FUNCTIONS, Function
-from mdlake.research.graph import constant_value
-from mdlake.research.syntax import MAX_DEPTH, MAX_WINDOW, TOO_DEEP, Source
-from mdlake.research.terms import COLUMNS, Misuse, Term
+from mdlake.research.language import arithmetic, terms
+from mdlake.research.language.functions import FUNCTIONS, Function
+from mdlake.research.language.graph import constant_value
+from mdlake.research.language.syntax import MAX_DEPTH, MAX_WINDOW, TOO_DEEP, Source
+from mdlake.research.language.terms import COLUMNS, Misuse, Term
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Term]] = {
     ast.Add: terms.alike(arithmetic.add),

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import polars as pl
 
 from mdlake.model.schemas import PRICES
-from mdlake.research import arithmetic
-from mdlake.research.graph import Formula, Node, column, constant, constant_value, node
+from mdlake.research.language import arithmetic
+from mdlake.research.language.graph import Formula, Node, column, constant, constant_value, node
 
 
 class Power(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 import polars as pl
 
-from mdlake.research.graph import Node, walk
-from mdlake.research.smoothing import Smoother, is_recursive
+from mdlake.research.language.graph import Node, walk
+from mdlake.research.language.smoothing import Smoother, is_recursive
 
 # Shared nodes are columns already, and looking for more costs longer than the query runs.
 _FLAGS = pl.QueryOptFlags(comm_subplan_elim=False, comm_subexpr_elim=False, cluster_with_columns=False)

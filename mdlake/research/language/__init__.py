@@ -1,0 +1,1 @@
+"""From text to a graph of Polars formulas. Nothing here reads the lake."""
