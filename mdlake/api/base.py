@@ -8,6 +8,7 @@ from mdlake.config import Settings, load_settings
 from mdlake.events import Bus
 from mdlake.ingest.ledger import Clock
 from mdlake.jobs import cataloguing
+from mdlake.jobs.past import Past
 from mdlake.model.arguments import Symbols, as_list
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
@@ -33,6 +34,7 @@ class Base:
         self.events = events or Bus()
         self._clock = lambda: clock().astimezone(UTC)
         self._store = Store.open(self.path, self.events)
+        self._past = Past()
 
     @property
     def settings(self) -> Settings:
@@ -42,4 +44,5 @@ class Base:
 
     def _snapshot(self, as_of: int | None = None) -> Snapshot:
         """The newest commit, or the prices as they were known when run `as_of` ended."""
-        return self._store.snapshot()
+        snapshot = self._store.snapshot()
+        return snapshot if as_of is None else self._past.at(snapshot, self.settings, as_of)

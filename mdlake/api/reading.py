@@ -17,12 +17,13 @@ class Reading(Base):
         end: Day = None,
         *,
         adjusted: bool = True,
+        as_of: int | None = None,
     ) -> pl.LazyFrame:
         """Bars from `start` through `end`, adjusted to today or as traded, each symbol's in time order."""
-        snapshot = self._store.snapshot()
+        snapshot = self._snapshot(as_of)
         ids = ids_of(snapshot, symbols)
         return prices.bars(snapshot, Timeframe(timeframe), ids, as_date(start), as_date(end), adjusted)
 
-    def sql(self, query: str) -> pl.DataFrame:
+    def sql(self, query: str, *, as_of: int | None = None) -> pl.DataFrame:
         """Run DuckDB SQL on the views."""
-        return views.query(self._store.snapshot(), query)
+        return views.query(self._snapshot(as_of), query)

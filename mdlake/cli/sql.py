@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from mdlake.cli.app import Format, FormatOption, app
+from mdlake.cli.app import AsOfOption, Format, FormatOption, app
 from mdlake.cli.session import open_lake
-from mdlake.model.errors import MdlakeError
+from mdlake.model.errors import MdlakeError, UsageError
 
 
 @app.command()
@@ -22,6 +22,7 @@ def sql(
         Path | None,
         typer.Option(metavar="F", exists=True, dir_okay=False, help="Run the query in this file."),
     ] = None,
+    as_of: AsOfOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Run one SQL query, or open the DuckDB shell on the lake's views."""
@@ -30,8 +31,10 @@ def sql(
 
     lake = open_lake(context)
     if text := file.read_text(encoding="utf-8-sig", errors="replace") if file else query:
-        show(lake.sql(text), form)
+        show(lake.sql(text, as_of=as_of), form)
         return
+    if as_of is not None:
+        raise UsageError("The shell always shows the newest data. Give --as-of a query.")
     shell = shutil.which("duckdb", path=sysconfig.get_path("scripts")) or shutil.which("duckdb")
     if shell is None:
         raise MdlakeError("The DuckDB shell is not installed. Install the duckdb-cli package.")

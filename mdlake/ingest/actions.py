@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import polars as pl
 
-from mdlake.ingest import basis, factors
+from mdlake.ingest import basis, factors, unreported
 from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.factors import IS_DIVIDEND, IS_SPLIT
 from mdlake.ingest.faults import Fault, first_fault, set_aside
@@ -27,7 +27,9 @@ class Proposal:
     rejected: pl.DataFrame  # with their `fault`
 
 
-def propose(stored: pl.DataFrame, covered: pl.DataFrame, delivery: Delivery, run: int) -> Proposal:
+def propose(
+    stored: pl.DataFrame, covered: pl.DataFrame, removed: pl.DataFrame, delivery: Delivery, run: int
+) -> Proposal:
     """The actions that the delivery's instruments would have, before any price is consulted."""
     rank = delivery.action_rank.value
     stated = tables.ACTIONS.conform(
@@ -39,7 +41,7 @@ def propose(stored: pl.DataFrame, covered: pl.DataFrame, delivery: Delivery, run
     preferred = covered.filter(pl.col("rank") < rank)
     stated = factors.with_known_steps(_one_per_day(stated))
     stated = stated.join(_within(stated, preferred), KEY, "anti").join(
-        stored.filter(pl.col("rank") < rank), KEY, "anti"
+        pl.concat([stored.filter(pl.col("rank") < rank)[KEY], removed[KEY]]), KEY, "anti"
     )
     # A garbled value is no word that the stored one is gone.
     absent = _within(stored.filter(pl.col("rank") >= rank), delivery.coverage)
@@ -51,6 +53,8 @@ def propose(stored: pl.DataFrame, covered: pl.DataFrame, delivery: Delivery, run
 
     listed = pl.concat([kept, stated])
     stated = basis.dividends_as_traded(stated, stored.clear(), listed)
+    if delivery.fetched:
+        stated = unreported.restore_dividends(stated, stored, delivery)
     confirmed = stated.join(stored, KEY, suffix="_old").filter(_same("value", "value_old"))
     confirmed = confirmed.with_columns(value="value_old", step="step_old", run="run_old")
     actions = pl.concat(

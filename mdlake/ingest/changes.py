@@ -11,54 +11,75 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
+CONFIRMED, ABSENT = "confirmed", "absent"
 _DAY = pl.col("date")
 _STANDING = ["source", "basis", "rank", "adjusted_to"]
 _DERIVED = ["flags", "forward", "forward_split"]
 
 
 def write_bars(
-    tx: Transaction, timeframe: Timeframe, before: pl.DataFrame, after: pl.DataFrame, run: int
+    tx: Transaction,
+    timeframe: Timeframe,
+    before: pl.DataFrame,
+    after: pl.DataFrame,
+    run: int,
+    restoring: bool = False,
 ) -> None:
-    """Replace the window `before` by `after`, in which `new` marks the values that a source brought."""
-    table, key = tables.bars(timeframe), [ID, timeframe.key]
-    written, dropped, revised = after, before, before.with_columns(reason=pl.lit("removed"))
+    """Replace the window `before` by `after`, in which `new` marks the values that a source brought.
+
+    When `restoring` earlier versions, bars keep the run that first wrote them.
+    """
+    key, place = [ID, timeframe.key], [ID, *timeframe.time_columns]
+    written, dropped, overwritten = after, before.select(place), before.with_columns(reason=pl.lit("removed"))
     if not before.is_empty():
-        old = before.select(*key, *OHLCV, *_STANDING, *_DERIVED)
-        paired = after.join(old, key, "left", suffix="_old", maintain_order="left")
+        old = before.select(*key, *OHLCV, *_STANDING, *_DERIVED, "run")
         reason = (
             pl.when(~same_values())
             .then(pl.when("new").then(pl.lit("revised")).otherwise(pl.lit("restated")))
-            .when(_differs(_STANDING))
-            .then(pl.lit("confirmed"))
+            .when(_differs([*_STANDING, "run"] if restoring else _STANDING))
+            .then(pl.lit(CONFIRMED))
         )
-        touched = paired.with_columns(reason=reason).filter(
-            pl.col("reason").is_not_null() | _differs(_DERIVED)
+        written = (
+            after.join(old, key, "left", suffix="_old", maintain_order="left")
+            .with_columns(reason=reason)
+            .filter(pl.col("reason").is_not_null() | _differs(_DERIVED))
         )
-        replaced = touched.filter(pl.col("rank_old").is_not_null())
-        removed = revised.join(after, key, "anti")
-        written = touched.with_columns(run=pl.when(pl.col("reason").is_null()).then("run").otherwise(run))
-        dropped = pl.concat(
-            [replaced.select(ID, *timeframe.time_columns), removed.select(ID, *timeframe.time_columns)]
-        )
-        revised = pl.concat([before.join(replaced.select(*key, "reason").drop_nulls(), key), removed])
+        if not restoring:
+            written = written.with_columns(run=pl.when(pl.col("reason").is_null()).then("run").otherwise(run))
+        replaced, removed = written.drop_nulls("rank_old"), overwritten.join(after, key, "anti")
+        dropped = pl.concat([replaced.select(place), removed.select(place)])
+        overwritten = pl.concat([before.join(replaced.select(*key, "reason").drop_nulls(), key), removed])
     if written.is_empty() and dropped.is_empty():
         return
-    tx.swap(table, dropped.select(ID, *timeframe.time_columns), written.with_columns(FLAGS_AS_TEXT))
-    _keep(tx, revised.with_columns(FLAGS_AS_TEXT, timeframe=pl.lit(timeframe.value)), run)
-    _update_series(
-        tx, timeframe, before, after, pl.concat([written.select(ID, "date"), dropped.select(ID, "date")])
-    )
+    tx.swap(tables.bars(timeframe), dropped, written.with_columns(FLAGS_AS_TEXT))
+    label = pl.lit(timeframe.value)
+    _keep(tx, overwritten.with_columns(FLAGS_AS_TEXT, timeframe=label), run)
+    if restoring:
+        _note_absence(tx, written.join(before, key, "anti").select(*place, timeframe=label), run)
+    changed = pl.concat([written.select(ID, "date"), dropped.select(ID, "date")])
+    _update_series(tx, timeframe, before, after, changed)
 
 
 def write_actions(tx: Transaction, before: pl.DataFrame, after: pl.DataFrame, run: int) -> None:
     """Replace some instruments' actions."""
     columns = list(tables.ACTIONS.columns)
     dropped = before.join(after, columns, "anti", nulls_equal=True)
-    tx.swap(tables.ACTIONS, dropped.select(KEY), after.join(before, columns, "anti", nulls_equal=True))
-    successor = dropped.join(after.select(*KEY, next_value="value"), KEY, "left")
-    revised = successor.filter(pl.col("value").ne_missing(pl.col("next_value")))
-    reason = pl.when(pl.col("next_value").is_null()).then(pl.lit("removed")).otherwise(pl.lit("revised"))
-    _keep(tx, revised.with_columns(reason=reason), run)
+    added = after.join(before, columns, "anti", nulls_equal=True)
+    tx.swap(tables.ACTIONS, dropped.select(KEY), added)
+    reason = (
+        pl.when(pl.col("value_old").is_null())
+        .then(pl.lit("removed"))
+        .when(_differs(["value"]))
+        .then(pl.lit("revised"))
+        .when(_differs(["source", "rank", "adjusted_to", "run"]))
+        .then(pl.lit(CONFIRMED))
+    )
+    _keep(
+        tx,
+        dropped.join(added, KEY, "left", suffix="_old").with_columns(reason=reason).drop_nulls("reason"),
+        run,
+    )
+    _note_absence(tx, added.filter(pl.col("run") != run).join(before, KEY, "anti").select(KEY), run)
 
 
 def write_scales(tx: Transaction, ids: pl.Series, actions: pl.DataFrame) -> None:
@@ -76,6 +97,11 @@ def _differs(columns: list[str]) -> pl.Expr:
 
 def _keep(tx: Transaction, overwritten: pl.DataFrame, run: int) -> None:
     tx.append(tables.REVISIONS, overwritten.with_columns(written_by="run", run=run))
+
+
+def _note_absence(tx: Transaction, places: pl.DataFrame, run: int) -> None:
+    """A restored row bears an old run, so only this note tells that its place was empty until now."""
+    tx.append(tables.REVISIONS, places.with_columns(reason=pl.lit(ABSENT), run=run))
 
 
 def _update_series(

@@ -13,6 +13,7 @@ class Fault(Enum):
     REPEATED = SKIPPED, "consistency", "repeated row"
     OUTRANKED = SKIPPED, "source", "a preferred source has this bar"
     SPOILED = SKIPPED, "source", "the stored bar is sounder"
+    REMOVED = SKIPPED, "source", "removed by a fix"
     SEEN_BEFORE = SKIPPED, "quarantine", "already in quarantine"
 
     MISSING_PRICE = QUARANTINED, "completeness", "missing price"
@@ -58,6 +59,7 @@ class Flag(IntFlag):
     LARGE_MOVE = auto()
     CONTRADICTED = auto()
     EXTENDED_HOURS = auto()
+    RELEASED = auto()
 
     @property
     def is_set(self) -> pl.Expr:
@@ -74,8 +76,8 @@ FAULTS = pl.DataFrame(
     {"fault": FAULT, "outcome": pl.String, "check_name": pl.String, "reason": pl.String},
     orient="row",
 )
-# Bars outside regular hours are marked, but nothing is wrong with them.
-DOUBTS = {flag: Fault[str(flag.name)] for flag in Flag if flag is not Flag.EXTENDED_HOURS}
+# The flags that a strict gate turns into faults.
+DOUBTS = {flag: Fault[str(flag.name)] for flag in Flag if flag.name in Fault.__members__}
 
 _FLAG_TEXTS = pl.Series(
     [",".join(str(flag.name).lower() for flag in Flag(mask)) or None for mask in range(2 ** len(Flag))]
@@ -103,3 +105,13 @@ def set_aside(rows: pl.DataFrame, fault: pl.Expr) -> tuple[pl.DataFrame, pl.Data
         return rows, verdicts.clear()
     sound = pl.col("fault").is_null()
     return verdicts.filter(sound).select(rows.columns), verdicts.filter(~sound)
+
+
+def set_aside_matching(
+    rows: pl.DataFrame, others: pl.DataFrame, key: list[str], fault: Fault
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows whose `key` is not among `others`, and those whose key is, with `fault`."""
+    if others.is_empty():
+        return set_aside(rows, first_fault())
+    matching = rows.join(others, key, "semi").with_columns(fault=fault.mark)
+    return rows.join(others, key, "anti", maintain_order="left"), matching

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from mdlake.ingest import actions, changes, gate, overlap, quarantine, restating, tally
+from mdlake.ingest import actions, changes, gate, overlap, quarantine, restating, tally, unreported
 from mdlake.ingest.actions import KEY, Proposal
 from mdlake.ingest.delivery import Delivery, Occasion
-from mdlake.ingest.factors import IS_DIVIDEND, IS_SPLIT
-from mdlake.ingest.faults import Fault, set_aside
+from mdlake.ingest.factors import IS_SPLIT
+from mdlake.ingest.faults import Fault, set_aside, set_aside_matching
 from mdlake.ingest.weave import Threads, weave
-from mdlake.ingest.window import read_window, spans_of
+from mdlake.ingest.window import dividends_due, read_window, spans_of
 from mdlake.model.frames import in_order
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
@@ -44,13 +44,19 @@ def merge(tx: Transaction, delivery: Delivery, occasion: Occasion) -> Merged:
 
     incoming, faulty = _admit(delivery, instruments, series, occasion)
     old_actions, covered = tx.read(tables.ACTIONS, ids), tx.read(tables.ACTION_COVERAGE, ids)
-    proposal = actions.propose(old_actions, covered, delivery, run)
+    removed = tx.read(tables.REMOVALS, ids)
+    incoming, unwanted = set_aside_matching(
+        incoming, removed.filter(timeframe=timeframe.value), [ID, key], Fault.REMOVED
+    )
+    proposal = actions.propose(old_actions, covered, removed, delivery, run)
     changed = actions.differences(old_actions, proposal.actions, "value")
     spans = _whole_where_adjusted(spans_of(incoming, changed, proposal.doubted), series, changed)
     stored = read_window(tx, timeframe, spans)
+    if delivery.fetched:
+        incoming = unreported.restore_bars(incoming, stored, old_actions, delivery)
     threads = Threads(delivery, occasion.rules, run, instruments, old_actions, incoming, stored)
 
-    coverage = delivery.coverage
+    coverage, faulty = delivery.coverage, pl.concat([faulty, unwanted], how="diagonal")
     if not stored.is_empty():
         pairs = overlap.pair(*threads.on_one_basis(proposal.actions), key)
         refused = overlap.mismatches(incoming, pairs, series, delivery)
@@ -66,7 +72,7 @@ def merge(tx: Transaction, delivery: Delivery, occasion: Occasion) -> Merged:
             spans = _whole_where_adjusted(spans, series, moving.filter(~pl.col("yields")))
             threads = replace(threads, stored=read_window(tx, timeframe, spans))
 
-    due = _dividends_due(proposal.actions, spans, threads.stored)
+    due = dividends_due(proposal.actions, spans, threads.stored)
     woven = weave(threads, proposal, due, restating.closes_before(tx, due, every_series, timeframe))
 
     changes.write_bars(tx, timeframe, threads.stored, woven.bars, run)
@@ -155,21 +161,11 @@ def _distrusting(
     )
 
 
-def _dividends_due(listed: pl.DataFrame, spans: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """The dividends whose previous close may lie in the window."""
-    reach = spans.join(stored.group_by(ID).agg(next=_DAY.max()), ID, "left")
-    open_ended = (pl.col("next") <= pl.col("last")).fill_null(True)
-    return (
-        listed.filter(IS_DIVIDEND)
-        .join(reach, ID, maintain_order="left")
-        .filter(pl.col("first") <= _DAY, open_ended | (pl.col("next") >= _DAY))
-        .select(KEY)
-    )
-
-
 def _progress(sound: pl.DataFrame, faulty: pl.DataFrame, key: str) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The series that continuity has brought to a stop, and how far each has come."""
-    beaten = faulty.filter(pl.col("fault").is_in([Fault.OUTRANKED.name, Fault.SPOILED.name]))
+    beaten = faulty.filter(
+        pl.col("fault").is_in([Fault.OUTRANKED.name, Fault.SPOILED.name, Fault.REMOVED.name])
+    )
     reached = pl.concat([sound.select(ID, key), beaten.select(ID, key)]).group_by(ID).agg(pl.col(key).max())
     stopping = [
         fault.name for fault in Fault if fault.check == "continuity" and fault is not Fault.LARGE_MOVE

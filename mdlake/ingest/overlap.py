@@ -10,7 +10,7 @@ from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.faults import Fault, first_fault
 from mdlake.model.frames import in_order
 from mdlake.model.schemas import ID
-from mdlake.model.terms import ActionKind, AssetClass
+from mdlake.model.terms import ActionKind, AssetClass, Rank
 
 _SLIGHT, _FAR = math.log(1.001), math.log(1.1)
 # Two feeds of one stock differ by a steady factor; two stocks drift apart by more than this every day.
@@ -25,7 +25,9 @@ def pair(incoming: pl.DataFrame, stored: pl.DataFrame, key: str) -> pl.DataFrame
     both = incoming.select(columns).join(
         stored.select(columns), [ID, key], suffix="_old", maintain_order="left"
     )
-    return both.with_columns(gap=(pl.col("close") / pl.col("close_old")).log()).filter(_GAP.is_finite())
+    gap = (pl.col("close") / pl.col("close_old")).log()
+    # A fix is there because the source is wrong, so it says nothing of the source's scale.
+    return both.with_columns(gap=gap).filter(_GAP.is_finite(), pl.col("rank_old") != Rank.FIX.value)
 
 
 def mismatches(

@@ -8,7 +8,7 @@ from mdlake.model.schemas import ID, OHLCV
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
-HELD, REPLACED = "held", "replaced"
+HELD, REPLACED, RELEASED, DISCARDED = "held", "replaced", "released", "discarded"
 _PLACE = [ID, "timeframe", "date", "ts", "kind"]
 _VALUES = [*OHLCV, "value"]
 
@@ -35,7 +35,9 @@ def supersede(tx: Transaction, accepted: pl.DataFrame, run: int) -> None:
     if held.is_empty():
         return
     places = tables.QUARANTINE.conform(accepted.filter(pl.col(ID).is_in(held[ID].implode()))).select(_PLACE)
-    closed = held.join(places, _PLACE, "semi", nulls_equal=True)
-    tx.swap(
-        tables.QUARANTINE, closed.select(*_PLACE, "run", "state"), closed.with_columns(state=pl.lit(REPLACED))
-    )
+    settle(tx, held.join(places, _PLACE, "semi", nulls_equal=True), REPLACED, run)
+
+
+def settle(tx: Transaction, entries: pl.DataFrame, state: str, run: int | None) -> None:
+    """Give stored `entries` a new state."""
+    tx.swap(tables.QUARANTINE, entries, entries.with_columns(state=pl.lit(state), settled_by=pl.lit(run)))

@@ -14,7 +14,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
-_ROWS_AT_ONCE = 1_000_000
+ROWS_AT_ONCE = 1_000_000
 
 
 def with_limits(instruments: pl.DataFrame, rules: GateSettings) -> pl.DataFrame:
@@ -25,13 +25,13 @@ def with_limits(instruments: pl.DataFrame, rules: GateSettings) -> pl.DataFrame:
 
 
 def closes_before(
-    snapshot: Snapshot, dividends: pl.DataFrame, series: pl.DataFrame, skip: Timeframe
+    snapshot: Snapshot, dividends: pl.DataFrame, series: pl.DataFrame, skip: Timeframe | None
 ) -> pl.DataFrame:
     """Regular-hours closes around `dividends` from timeframes other than `skip`, the daily ones last."""
     closes = [pl.DataFrame(schema={ID: pl.Int32, "date": pl.Date, "close": pl.Float64})]
-    others = series.join(dividends, ID, "semi").filter(pl.col("timeframe") != skip.value)
+    others = series.join(dividends, ID, "semi").filter(pl.col("timeframe") != str(skip))
     for timeframe in sorted(map(Timeframe, set(others["timeframe"])), key=lambda each: (each == "1d", each)):
-        # The day before, so that a whole session is read and not only its last, after-hours bar.
+        # Some days before, so that a whole session is read and not only its last, after-hours bar.
         spans = spans_of(dividends).with_columns(pl.col("first") - pl.duration(days=5))
         bars = read_window(snapshot, timeframe, spans)
         closes.append(bars.filter(~Flag.EXTENDED_HOURS.is_set).select(ID, "date", "close"))
@@ -58,7 +58,7 @@ def spread(
         .with_columns(first=pl.when(inside_adjusted).then("first").otherwise(since))
         .sort(ID)
     )
-    batch = pl.col("bars").cum_sum().over("timeframe") // _ROWS_AT_ONCE
+    batch = pl.col("bars").cum_sum().over("timeframe") // ROWS_AT_ONCE
     for (name, _, merged), spans in due.group_by("timeframe", batch, done_to.is_not_null().alias("merged")):
         timeframe = Timeframe(name)
         before = read_window(tx, timeframe, spans.select(ID, "first", "last"))

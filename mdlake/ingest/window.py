@@ -5,6 +5,7 @@ from typing import cast
 
 import polars as pl
 
+from mdlake.ingest.factors import IS_DIVIDEND
 from mdlake.ingest.faults import FLAGS_AS_MASK
 from mdlake.model.frames import in_order
 from mdlake.model.schemas import ID
@@ -43,6 +44,18 @@ def read_window(snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame) -
     same_next, same_previous = pl.col(ID) == pl.col(ID).shift(-1), pl.col(ID) == pl.col(ID).shift()
     spare = (before.shift(-1) & same_next) | (after.shift() & same_previous)
     return rows.filter(~spare.fill_null(False)).drop("first", "last").with_columns(FLAGS_AS_MASK)
+
+
+def dividends_due(listed: pl.DataFrame, spans: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """The dividends whose previous close may lie in the window."""
+    reach = spans.join(stored.group_by(ID).agg(next=_DAY.max()), ID, "left")
+    open_ended = (pl.col("next") <= pl.col("last")).fill_null(True)
+    return (
+        listed.filter(IS_DIVIDEND)
+        .join(reach, ID, maintain_order="left")
+        .filter(pl.col("first") <= _DAY, open_ended | (pl.col("next") >= _DAY))
+        .select(ID, "date", "kind")
+    )
 
 
 def _read(snapshot: Snapshot, timeframe: Timeframe, wanted: pl.DataFrame, margin: timedelta) -> pl.DataFrame:

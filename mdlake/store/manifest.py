@@ -1,6 +1,7 @@
 """The manifest lists the files of every table. Replacing it is the commit."""
 
 import os
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -15,6 +16,7 @@ FORMAT = 1
 HIDDEN = ".store"
 DATA = f"{HIDDEN}/data"
 MANIFEST = f"{HIDDEN}/manifest.json"
+SPARE_MANIFEST = f"{HIDDEN}/manifest.spare.json"
 
 
 class Part(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -23,6 +25,8 @@ class Part(msgspec.Struct, frozen=True, omit_defaults=True):
     file: str
     number: int  # names it in the visible tree
     rows: int
+    size: int
+    checksum: int  # CRC-32
     low: int = 0
     high: int = 0
     period: str | None = None
@@ -40,6 +44,7 @@ class Manifest(msgspec.Struct):
     format: int
     lake_id: str
     commit: int = 0
+    is_backup: bool = False  # until something is committed to it
     serials: dict[str, int] = {}
     tables: dict[str, TableFiles] = {}
 
@@ -51,9 +56,9 @@ class _Version(msgspec.Struct):
     format: int
 
 
-def read_manifest(root: Path) -> Manifest:
+def read_manifest(root: Path, name: str = MANIFEST) -> Manifest:
     try:
-        text = (root / MANIFEST).read_bytes()
+        text = (root / name).read_bytes()
         version = msgspec.json.decode(text, type=_Version).format
         if version > FORMAT:
             raise StoreError(
@@ -63,24 +68,32 @@ def read_manifest(root: Path) -> Manifest:
         return msgspec.json.decode(text, type=Manifest)
     except (OSError, msgspec.DecodeError) as error:
         raise StoreError(
-            f"Cannot read the lake's manifest {root / MANIFEST}: {error}. Restore it from a backup."
+            f"Cannot read the lake's manifest {root / name}: {error}. Run `mdlake verify --repair`."
         ) from error
 
 
 def write_manifest(root: Path, manifest: Manifest) -> None:
     _sync_folder(root / DATA)
-    replace_file(root / MANIFEST, msgspec.json.encode(manifest))
+    content = msgspec.json.encode(manifest)
+    replace_file(root / MANIFEST, content)
     _sync_folder(root / HIDDEN)
+    # The commit stands even if the disk has no room left for the spare.
+    with suppress(OSError):
+        replace_file(root / SPARE_MANIFEST, content)
 
 
 def replace_file(path: Path, content: bytes) -> None:
     """Readers see the old content or the new. Only the holder of the write lock may call this."""
     draft = path.with_name(f".{path.name}.draft")
-    with draft.open("wb") as file:
+    write_file(draft, content)
+    draft.replace(path)
+
+
+def write_file(path: Path, content: bytes | memoryview) -> None:
+    with path.open("wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import polars as pl
 from filelock import FileLock, Timeout
 
 from mdlake.events import Bus, Notice
@@ -39,7 +38,14 @@ class Store:
                 f"{root} {state}. Make a lake there with `mdlake init`, or name another with --lake."
             )
         store = cls(root, bus)
-        if not tree.is_current(root, read_manifest(root)):
+        manifest = read_manifest(root)
+        if newer := [table for table in tables.ALL if table.folder not in manifest.tables]:
+            # A new table changes no format: a lake from before it simply has it empty.
+            with store.transaction() as transaction:
+                for table in newer:
+                    if table.folder not in transaction.manifest.tables:
+                        transaction.reset(table, table.empty())
+        elif not tree.is_current(root, manifest):
             # A writer that holds the lock mends the tree itself, and a read-only lake still opens.
             with suppress(OSError), store._lock().acquire(blocking=False):
                 tree.relink(root, read_manifest(root))
@@ -48,7 +54,7 @@ class Store:
     @contextmanager
     def creation(self) -> Iterator[Transaction]:
         """The first transaction of a new lake."""
-        with self._writing():
+        with self.writing():
             (self.root / DATA).mkdir(parents=True, exist_ok=True)
             if is_lake(self.root):
                 raise UsageError(f"{self.root} is already a lake. Add to it with `mdlake add`.")
@@ -63,12 +69,12 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         """Holds the write lock, and commits if the block ends without an error."""
-        with self._writing(), self._committing(read_manifest(self.root)) as transaction:
+        with self.writing(), self._committing(read_manifest(self.root)) as transaction:
             yield transaction
 
     def sweep(self) -> None:
         """Delete the files that no commit of the last day has listed."""
-        with self._writing():
+        with self.writing():
             listed, deadline = read_manifest(self.root).files(), time.time() - _GRACE_SECONDS
             for path in (self.root / DATA).iterdir():
                 if path.name not in listed and path.stat().st_mtime < deadline:
@@ -79,7 +85,8 @@ class Store:
         return FileLock(self.root / HIDDEN / "write.lock")
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
+        """Hold the write lock."""
         lock = self._lock()
         try:
             try:
@@ -89,19 +96,12 @@ class Store:
                 lock.acquire()
             yield
         except OSError as error:
-            raise self._write_failure(error) from error
-        except pl.exceptions.ComputeError as error:
-            if "os error" not in str(error):  # how Polars reports some failed writes
-                raise
-            raise self._write_failure(error) from error
+            raise StoreError(
+                f"Cannot write to the lake at {self.root}: {error.strerror or error}. It is whole, at its "
+                "last commit. Free some disk space or check the folder, then run again."
+            ) from error
         finally:
             lock.release()
-
-    def _write_failure(self, error: Exception) -> StoreError:
-        return StoreError(
-            f"Cannot write to the lake at {self.root}: {getattr(error, 'strerror', None) or error}. "
-            "It is whole, at its last commit. Free some disk space or check the folder, then run again."
-        )
 
     @contextmanager
     def _committing(self, base: Manifest) -> Iterator[Transaction]:
@@ -110,10 +110,11 @@ class Store:
         try:
             yield transaction
             if manifest != base:
-                manifest.commit += 1
+                manifest.commit, manifest.is_backup = base.commit + 1, False
                 # Readers of older commits get a day's grace, counted from now.
                 for name in base.files() - manifest.files():
-                    os.utime(folder / name)
+                    with suppress(FileNotFoundError):
+                        os.utime(folder / name)
                 write_manifest(self.root, manifest)
         finally:
             # An interrupt can land on either side of the commit, so ask the disk which it was.

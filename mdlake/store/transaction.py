@@ -1,7 +1,8 @@
 """Changes to any tables that become visible together or not at all."""
 
-import os
+import io
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
 from datetime import date
 from itertools import count
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from mdlake.model.frames import in_order, slices
 from mdlake.model.schemas import ID
 from mdlake.store import periods
-from mdlake.store.manifest import DATA, Manifest, Part, TableFiles
+from mdlake.store.manifest import DATA, Manifest, Part, TableFiles, write_file
 from mdlake.store.snapshot import Snapshot, may_hold
 from mdlake.store.tables import Table
 
@@ -24,11 +25,15 @@ Survivors = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 class Transaction(Snapshot):
-    """Reads see this transaction's own writes. Get one from `Store.transaction`."""
+    """Reads see this transaction's own writes. Get one from `Store.transaction`.
 
-    def __init__(self, root: Path, base: Manifest) -> None:
+    With a `scratch` folder it writes there instead: a what-if that needs no lock and is never committed.
+    """
+
+    def __init__(self, root: Path, base: Manifest, scratch: Path | None = None) -> None:
         super().__init__(root, replace(base, serials=dict(base.serials), tables=dict(base.tables)))
         self.written: set[str] = set()
+        self._prefix = f"{scratch.resolve()}/" if scratch else ""
 
     def serial(self, name: str, wanted: int = 1) -> int:
         """The first of `wanted` numbers that this lake has never given out for `name`."""
@@ -156,14 +161,15 @@ class Transaction(Snapshot):
         return self._scan([part]).collect()
 
     def _save(self, table: Table, period: str | None, number: int, rows: pl.DataFrame) -> Part:
-        name = f"{table.name}-{uuid.uuid4().hex[:16]}.parquet"
+        name = f"{self._prefix}{table.name}-{uuid.uuid4().hex[:16]}.parquet"
+        buffer = io.BytesIO()
+        rows.write_parquet(buffer, compression="lz4", row_group_size=_ROW_GROUP)
+        content = buffer.getbuffer()
         self.written.add(name)
-        with (self.root / DATA / name).open("xb") as file:
-            rows.write_parquet(file, compression="lz4", row_group_size=_ROW_GROUP)
-            file.flush()
-            os.fsync(file.fileno())
+        write_file(self.root / DATA / name, content)
+        part = Part(name, number, rows.height, len(content), zlib.crc32(content), period=period)
         if rows.is_empty():
-            return Part(name, number, 0, period=period)
+            return part
         lead = rows[table.key[0]]
-        dates = (rows["date"].min(), rows["date"].max()) if table.periods else (None, None)
-        return Part(name, number, rows.height, lead[0], lead[-1], period, *cast(tuple[date, date], dates))
+        dates = {"first": rows["date"].min(), "last": rows["date"].max()} if table.periods else {}
+        return replace(part, low=lead[0], high=lead[-1], **dates)

@@ -15,8 +15,8 @@ from $quarantine as t join $instruments using (instrument_id)
 -- view: revisions
 select symbol, t.* exclude (instrument_id, rank, adjusted_to), instrument_id
 from $revisions as t join $instruments using (instrument_id)
--- A confirmed bar changed its source and kept its values.
-where reason <> 'confirmed'
+-- These rows overwrote no value: they record a change of source, or that a place was empty.
+where reason not in ('confirmed', 'absent')
 
 -- view: alerts
 select run, raised, kind, symbol, message, instrument_id

@@ -68,7 +68,15 @@ _ENTRY: Columns = {
 }
 QUARANTINE = Table(
     "quarantine",
-    {ID: SERIAL, **_ENTRY, "check_name": TEXT, "reason": TEXT, "state": TEXT, "run": SERIAL},
+    {
+        ID: SERIAL,
+        **_ENTRY,
+        "check_name": TEXT,
+        "reason": TEXT,
+        "state": TEXT,
+        "run": SERIAL,
+        "settled_by": SERIAL,
+    },
     (ID, "date", "ts"),
 )
 REVISIONS = Table(
