@@ -1,0 +1,1 @@
+"""How the results of research look in a terminal."""

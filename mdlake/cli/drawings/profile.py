@@ -1,0 +1,95 @@
+"""One instrument on one screen."""
+
+from collections.abc import Iterator, Mapping
+
+from rich.text import Text
+
+from mdlake import charts
+from mdlake.cli.drawings.page import Page, figure, percent
+from mdlake.cli.session import launcher, printable
+from mdlake.research.studies.profile import AVERAGES, Health, Profile
+
+_LEAD, _CHART_ROWS, _RECENT_ACTIONS = 11, 22, 4
+
+
+def draw(profile: Profile, links: Mapping[str, str]) -> None:
+    page, instrument = Page(), profile.instrument
+    kind = ", ".join(
+        filter(None, [instrument["asset_class"].lower(), instrument["market"], instrument["currency"]])
+    )
+    name = instrument["name"] or profile.fundamentals.get("name")
+    page.paragraph(" ".join(filter(None, [instrument["symbol"], name, f"({kind})"])), "bold")
+    if profile.bars.height:
+        _chart(page, profile)
+    else:
+        page.paragraph(
+            f"It has no {profile.timeframe} bars. Load some with `{launcher()} refresh` or `import`."
+        )
+    page.print()
+    _columns(page, "Features", {name: figure(value, 5) for name, value in profile.features.items()})
+    facts = {name: figure(value, 4) for name, value in profile.fundamentals.items() if name != "name"}
+    _columns(page, "Facts", facts)
+    scans = (
+        "not scanned: see `mdlake explain`" if profile.scans is None else ", ".join(profile.scans) or "none"
+    )
+    sections = {
+        "Scans": [scans],
+        "Universes": [", ".join(profile.universes)],
+        "Actions": [_actions(profile)],
+        "Data": [*_standing(profile), *_health(profile.health)],
+        "Links": [f"{site} {address}" for site, address in links.items()],
+    }
+    for title, lines in sections.items():
+        for number, line in enumerate(lines):
+            page.paragraph(line, lead=("" if number else title).ljust(_LEAD))
+
+
+def _chart(page: Page, profile: Profile) -> None:
+    bar = profile.bars.row(-1, named=True)
+    when = f"{bar['ts']:%Y-%m-%d %H:%M %Z}" if profile.timeframe.intraday else bar["date"]
+    change = "" if profile.change is None else f" ({percent(profile.change)})"
+    basis = "adjusted" if profile.adjusted else "as traded"
+    page.paragraph(f"{figure(bar['close'], 7)}{change} on {when}. {profile.timeframe} bars, {basis}.")
+    page.print()
+    averages = [name for name in AVERAGES if profile.bars[name].count()]
+    page.print(charts.candles(profile.bars, page.width, _CHART_ROWS, overlays=averages, marks=profile.marks))
+
+
+def _columns(page: Page, title: str, values: Mapping[str, str]) -> None:
+    """As many to a line as fit."""
+    if not values:
+        return
+    width = max(len(name) + len(value) + 1 for name, value in values.items())
+    cells = [printable(name + value.rjust(width - len(name))) for name, value in values.items()]
+    across = max((page.width - _LEAD + 3) // (width + 3), 1)
+    height = -(-len(cells) // across)
+    for row in range(height):
+        page.print(
+            Text.assemble((("" if row else title).ljust(_LEAD), "bold"), "   ".join(cells[row::height]))
+        )
+
+
+def _actions(profile: Profile) -> str:
+    recent = profile.actions.tail(_RECENT_ACTIONS).reverse().rows()
+    earlier = profile.actions.height - len(recent)
+    texts = [f"{day} {kind} {figure(value)}" for day, kind, value in recent]
+    return ", ".join(texts + [f"and {earlier:,} earlier"] * bool(earlier)) or "none known"
+
+
+def _standing(profile: Profile) -> Iterator[str]:
+    if delisted := profile.instrument["delisted"]:
+        yield f"Delisted on {delisted}."
+    elif not profile.instrument["active"]:
+        yield "Removed: neither fetched nor scanned."
+
+
+def _health(health: Health) -> Iterator[str]:
+    for timeframe, first, last, bars in health.series.rows():
+        yield f"{timeframe}: {bars:,} bars, {first} to {last}"
+    counts = {"missing bars": health.missing_bars, "quarantined": health.quarantined}
+    counts |= {f"flagged {flag.replace('_', ' ')}": count for flag, count in health.flags.items()}
+    faults = ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
+    yield faults.capitalize() or "No gaps, quarantined rows or flags recorded"
+    if run := health.last_run:
+        source, reason = (f" from {run['source']}" if run["source"] else ""), run["reason"]
+        yield f"Run {run['run']}{source}: {run['status']}" + (f", {reason}" if reason else "")

@@ -1,0 +1,1 @@
+"""Questions about scans and instruments: explanations, studies, pairs, breadth and profiles."""

@@ -1,0 +1,107 @@
+"""What in the data could make a study look better or worse than the truth."""
+
+from collections.abc import Iterator
+from datetime import date
+
+import polars as pl
+
+from mdlake.model.schemas import ID
+from mdlake.model.terms import ActionKind, AssetClass
+from mdlake.research.studies.population import some
+from mdlake.research.studies.status import Status
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+_FEW_LEAVERS = 0.05
+
+
+def caveats(
+    snapshot: Snapshot,
+    trades: pl.DataFrame,
+    instruments: pl.DataFrame,
+    members: pl.DataFrame,
+    universe: str | None,
+) -> list[str]:
+    if trades.is_empty():
+        return []
+    longest = trades.filter(pl.col("horizon") == pl.col("horizon").max())
+    judged = longest.drop_nulls("return")
+    return [
+        *_survivors(snapshot, instruments, members, universe),
+        *_large_moves(judged),
+        *_endings(judged),
+        *_dividends(snapshot, judged, instruments),
+        *_benchmarks(judged, instruments),
+    ]
+
+
+def _survivors(
+    snapshot: Snapshot, instruments: pl.DataFrame, members: pl.DataFrame, universe: str | None
+) -> Iterator[str]:
+    lagging = pl.col("last") < pl.col("last").max().over("market") - pl.duration(days=30)
+    gone = instruments.filter(pl.col("delisted").is_not_null() | lagging)[ID]
+    leavers = len({*gone, *members.filter(pl.col("left") < date.max)[ID]})
+    subject = f"The universe {universe}" if universe else "The lake"
+    effect = "Names that failed or were dropped are missing, which flatters buying and wrongs selling short."
+    if not leavers:
+        yield f"{subject} holds only today's members. {effect}"
+    elif leavers < _FEW_LEAVERS * instruments.height:
+        yield f"{subject} is nearly all today's members: {leavers:,} of {instruments.height:,} left. {effect}"
+    elif universe and (members["joined"] == date.min).all():
+        yield f"{subject} has no joining dates, so names count from before they were chosen."
+    removed = snapshot.read(tables.INSTRUMENTS).filter(~pl.col("active"), pl.col("delisted").is_null())
+    if removed.height:
+        yield (
+            f"Removed instruments are not studied: {some(removed['symbol'].to_list())}. "
+            "Mark one that stopped trading with `mdlake delist`, and its past counts."
+        )
+
+
+def _large_moves(trades: pl.DataFrame) -> Iterator[str]:
+    moved = trades.filter("large_move").sort(pl.col("return").abs(), descending=True, maintain_order=True)
+    if moved.height:
+        names = [
+            f"{name} {gain:+.0%} from {day}" for name, gain, day in moved["symbol", "return", "signal"].rows()
+        ]
+        yield (
+            f"A large move that no action explains lies inside {_share(moved, trades)}: {some(names, 3)}. "
+            "They are counted. A split or spin-off that the lake lacks would look just so."
+        )
+
+
+def _endings(trades: pl.DataFrame) -> Iterator[str]:
+    ended = trades.filter(pl.col("status").is_in([Status.DELISTED.value, Status.STOPPED.value]))
+    if ended.height:
+        yield (
+            f"The bars end inside {_share(ended, trades)}: {_symbols(ended)}. They are counted at their last "
+            "close, though a holder may have got less."
+        )
+
+
+def _dividends(snapshot: Snapshot, trades: pl.DataFrame, instruments: pl.DataFrame) -> Iterator[str]:
+    shares = trades.join(instruments.filter(asset_class=AssetClass.EQUITY.value), ID, "semi").with_row_index()
+    covered = snapshot.read(tables.ACTION_COVERAGE).filter(kind=ActionKind.DIVIDEND.value)
+    known = shares.select("index", ID, "entry_date", "exit_date").join(
+        covered.select(ID, "first", "last"), ID
+    )
+    known = known.filter(pl.col("first") <= pl.col("entry_date"), pl.col("exit_date") <= pl.col("last"))
+    if (blind := shares.join(known, "index", "anti")).height:
+        yield (
+            f"No dividends are known for {_share(blind, trades)}. Unless the prices came adjusted for them, "
+            "those returns leave dividends out."
+        )
+
+
+def _benchmarks(trades: pl.DataFrame, instruments: pl.DataFrame) -> Iterator[str]:
+    if (bare := trades.filter(pl.col("excess_benchmark").is_null())).height:
+        names = instruments.join(bare, ID, "semi")["benchmark"].drop_nulls().unique().sort().to_list()
+        advice = f" Load the daily bars of {some(names)}." if names else ""
+        yield f"There is no benchmark return for {_share(bare, trades)}.{advice}"
+
+
+def _share(part: pl.DataFrame, trades: pl.DataFrame) -> str:
+    return f"{part.height:,} of the {trades.height:,} longest trades"
+
+
+def _symbols(trades: pl.DataFrame) -> str:
+    return some(trades["symbol"].unique().sort().to_list())
