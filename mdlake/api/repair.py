@@ -1,7 +1,122 @@
 """Correcting the lake, and checking and copying it."""
 
-from mdlake.api.base import Base
+import os
+from datetime import date, datetime
+from pathlib import Path
+
+import polars as pl
+
+from mdlake.api.base import Base, Folder, ids_of, root_of
+from mdlake.events import Bus
+from mdlake.ingest import quarantine
+from mdlake.ingest.editing import Edit
+from mdlake.ingest.ledger import Run
+from mdlake.ingest.report import Report
+from mdlake.jobs import auditing, cataloguing, fixing, mending, releasing, repairing, undoing, verifying
+from mdlake.model.arguments import Day, Symbols, as_date, as_moment
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import OHLCV
+from mdlake.model.terms import ActionKind
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import integrity
+from mdlake.store.store import Store, is_lake
+from mdlake.store.transaction import Transaction
 
 
 class Repair(Base):
-    pass
+    def quarantine(
+        self,
+        symbols: Symbols = None,
+        *,
+        start: Day = None,
+        end: Day = None,
+        timeframe: str | None = None,
+        check: str | None = None,
+        run: int | None = None,
+        settled: bool = False,
+    ) -> pl.DataFrame:
+        """The held rows that match; with `settled`, also those replaced, released or discarded since."""
+        snapshot, only = self._store.snapshot(), Timeframe(timeframe) if timeframe else None
+        rows = releasing.entries(
+            snapshot, ids_of(snapshot, symbols), as_date(start), as_date(end), only, check, run
+        )
+        return rows if settled else rows.filter(state=quarantine.HELD)
+
+    def release(self, rows: pl.DataFrame) -> Report:
+        """Store rows of `quarantine()` as they are."""
+        return self._repair("release", lambda tx, run: releasing.release(tx, run, rows))
+
+    def discard(self, rows: pl.DataFrame) -> Report:
+        """Close rows of `quarantine()` as rightly held. They stay on record, and raise nothing again."""
+        return self._repair("discard", lambda tx, run: releasing.discard(tx, run, rows))
+
+    def fix(
+        self,
+        symbol: str,
+        on: date | datetime | str,
+        timeframe: str = "1d",
+        *,
+        remove: str | None = None,
+        **values: float,
+    ) -> Report:
+        """Set a bar's `open`, `high`, `low`, `close` or `volume`, or a `split`, `dividend` or `factor`.
+
+        `remove` takes away the "bar", or an action of that kind. No later fetch or import changes a fix.
+        """
+        when, bars, rules = as_moment(on), Timeframe(timeframe), self.settings.gate
+        day = when.date() if isinstance(when, datetime) else when
+        [owner] = cataloguing.resolve(self._store.snapshot(), [symbol])
+        prices = {name: value for name, value in values.items() if name in OHLCV}
+        actions = {ActionKind(name).value: value for name, value in values.items() if name not in OHLCV}
+        if bool(prices) + bool(actions) + bool(remove) != 1:
+            raise UsageError("A fix does one thing: give a bar's values, or an action's, or what to remove.")
+
+        def plan(tx: Transaction, run: Run) -> Edit:
+            if prices:
+                return fixing.set_bar(tx, run, rules, owner, bars, when, prices)
+            if actions:
+                return fixing.set_actions(tx, run, owner, day, actions)
+            if remove == "bar":
+                return fixing.remove_bar(tx, run, owner, bars, when)
+            return fixing.remove_action(tx, run, owner, day, ActionKind(str(remove)))
+
+        return self._repair("fix", plan)
+
+    def undo(self, run: int) -> Report:
+        """Take back a run's changes to bars and actions, as a new run. Rows changed again since then stay."""
+        undoing.check_undoable(self._store, run)
+        return self._repair("undo", lambda tx, undoing_run: undoing.undo(tx, undoing_run, run))
+
+    def verify(
+        self, symbols: Symbols = None, *, deep: bool = False, provider: str | None = None
+    ) -> pl.DataFrame:
+        """What is wrong with the files, factors and features, with each remedy; empty if nothing is.
+
+        `deep` also compares the daily history of `symbols` with `provider`, by default each one's own.
+        """
+        snapshot, settings = self._store.snapshot(), self.settings
+        problems = verifying.verify(snapshot, settings, self.events)
+        if (deep or provider) and not problems:
+            problems = auditing.audit(
+                snapshot, settings, self.events, self._clock(), ids_of(snapshot, symbols), provider
+            )
+        return verifying.as_frame(problems)
+
+    @classmethod
+    def repair(cls, path: Folder = None, *, backup: Folder = None, events: Bus | None = None) -> list[str]:
+        """Mend what `verify` finds, even in a lake that no longer opens. Returns what was done."""
+        root = root_of(path)
+        done = mending.mend_manifest(Store(root, events or Bus())) if is_lake(root) else []
+        lake = cls(root, events=events)
+        done += mending.mend(
+            lake._store, lake.settings, Store.open(root_of(backup), Bus()).root if backup else None
+        )
+        lake._repair("repair", lambda tx, run: Edit())
+        return done
+
+    def backup(self, folder: str | os.PathLike[str]) -> tuple[int, int]:
+        """Make `folder` a whole, openable copy. Returns how many files and bytes had to be copied."""
+        return integrity.back_up(self._store, Path(folder).expanduser().resolve())
+
+    def _repair(self, command: str, plan: repairing.Plan) -> Report:
+        return repairing.repair(self._store, self.settings, self._clock, command, plan)

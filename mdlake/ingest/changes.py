@@ -13,6 +13,13 @@ from mdlake.store.transaction import Transaction
 
 CONFIRMED, ABSENT = "confirmed", "absent"
 _DAY = pl.col("date")
+_DESCRIPTION = {
+    "first": _DAY.min(),
+    "last": _DAY.max(),
+    "bars": pl.len(),
+    "has_volume": pl.col("volume").max() > 0,
+    "adjusted_to": pl.col("adjusted_to").max(),
+}
 _STANDING = ["source", "basis", "rank", "adjusted_to"]
 _DERIVED = ["flags", "forward", "forward_split"]
 
@@ -91,6 +98,22 @@ def write_scales(tx: Transaction, ids: pl.Series, actions: pl.DataFrame) -> None
     tx.put(tables.SCALES, scales.join(tx.read(tables.SCALES, ids), scales.columns, "anti"))
 
 
+def recount_series(tx: Transaction, timeframe: Timeframe, ids: pl.Series) -> None:
+    """Describe series afresh from their bars, and mark all their features as out of date."""
+    found = tx.scan(tables.bars(timeframe), ids).group_by(ID).agg(**_DESCRIPTION).collect()
+    known = (
+        tx.read(tables.SERIES, ids)
+        .filter(timeframe=timeframe.value)
+        .select(ID, "fetched_to", was_first="first")
+    )
+    rows = found.join(known, ID, "full", coalesce=True).with_columns(
+        pl.col("bars").fill_null(0),
+        timeframe=pl.lit(timeframe.value),
+        changed_from=pl.min_horizontal("first", "was_first"),
+    )
+    tx.put(tables.SERIES, rows)
+
+
 def _differs(columns: list[str]) -> pl.Expr:
     return pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_old")) for name in columns)
 
@@ -110,13 +133,7 @@ def _update_series(
     since = changed.group_by(ID).agg(since=_DAY.min())
     known = tx.read(tables.SERIES, since[ID]).filter(timeframe=timeframe.value)
     was = before.group_by(ID).agg(was_first=_DAY.min(), was_last=_DAY.max(), was_bars=pl.len())
-    now = after.group_by(ID).agg(
-        now_first=_DAY.min(),
-        now_last=_DAY.max(),
-        now_bars=pl.len(),
-        traded=pl.col("volume").max() > 0,
-        true_on=pl.col("adjusted_to").max(),
-    )
+    now = after.group_by(ID).agg(**{f"now_{name}": how for name, how in _DESCRIPTION.items()})
     rows = since.join(known, ID, "left").join(was, ID, "left").join(now, ID, "left")
     counts = {name: pl.col(name).cast(pl.Int64).fill_null(0) for name in ("bars", "was_bars", "now_bars")}
     tx.put(
@@ -126,8 +143,8 @@ def _update_series(
             first=pl.when(pl.col("first") < pl.col("was_first")).then("first").otherwise("now_first"),
             last=pl.when(pl.col("last") > pl.col("was_last")).then("last").otherwise("now_last"),
             bars=counts["bars"] - counts["was_bars"] + counts["now_bars"],
-            has_volume=pl.any_horizontal("has_volume", "traded").fill_null(False),
-            adjusted_to=pl.max_horizontal("adjusted_to", "true_on"),
+            has_volume=pl.any_horizontal("has_volume", "now_has_volume").fill_null(False),
+            adjusted_to=pl.max_horizontal("adjusted_to", "now_adjusted_to"),
             changed_from=pl.min_horizontal("changed_from", "since"),
         ),
     )

@@ -58,6 +58,16 @@ def apply(tx: Transaction, edit: Edit, rules: GateSettings, run: int) -> None:
     changes.write_scales(tx, ids, editor.actions)
 
 
+def rederive(tx: Transaction, ids: pl.Series, rules: GateSettings) -> None:
+    """Work out again all that follows from these instruments' bars and actions."""
+    for timeframe in Timeframe:
+        changes.recount_series(tx, timeframe, ids)
+    editor = _Editor(tx, ids, rules, run=0, restoring=False)
+    editor.derive_steps(editor.actions)
+    editor.settle_all()
+    changes.write_scales(tx, ids, editor.actions)
+
+
 class _Editor:
     def __init__(
         self, tx: Transaction, ids: pl.Series, rules: GateSettings, run: int, restoring: bool
@@ -103,6 +113,12 @@ class _Editor:
                 "Correct one of the two with `mdlake fix`. Nothing was changed."
             )
         self.change_actions(listed)
+
+    def settle_all(self) -> None:
+        for timeframe, spans in restating.in_batches(self._series()):
+            before = read_window(self._tx, timeframe, spans.select(ID, "first", "last"))
+            after = settled(before, self.actions, self._instruments).with_columns(new=False)
+            changes.write_bars(self._tx, timeframe, before, after, self._run)
 
     def _series(self) -> pl.DataFrame:
         return self._tx.read(tables.SERIES, self._ids).filter(pl.col("bars") > 0)

@@ -1,5 +1,7 @@
 """Carrying changed actions to bars that a merge did not have in hand: later ones, and other timeframes."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from mdlake.config import GateSettings
@@ -15,6 +17,13 @@ from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
 ROWS_AT_ONCE = 1_000_000
+
+
+def in_batches(series: pl.DataFrame) -> Iterator[tuple[Timeframe, pl.DataFrame]]:
+    """Rows of `series`, of one timeframe at a time and with few enough bars to hold in memory."""
+    batch = pl.col("bars").cum_sum().over("timeframe") // ROWS_AT_ONCE
+    for (name, _), members in series.sort(ID).group_by("timeframe", batch, maintain_order=True):
+        yield Timeframe(name), members
 
 
 def with_limits(instruments: pl.DataFrame, rules: GateSettings) -> pl.DataFrame:
@@ -56,13 +65,12 @@ def spread(
         .join(done, [ID, "timeframe"], "left")
         .filter(inside_adjusted | ((since <= pl.col("last")) & (done_to < pl.col("last")).fill_null(True)))
         .with_columns(first=pl.when(inside_adjusted).then("first").otherwise(since))
-        .sort(ID)
     )
-    batch = pl.col("bars").cum_sum().over("timeframe") // ROWS_AT_ONCE
-    for (name, _, merged), spans in due.group_by("timeframe", batch, done_to.is_not_null().alias("merged")):
-        timeframe = Timeframe(name)
+    for timeframe, spans in in_batches(due):
         before = read_window(tx, timeframe, spans.select(ID, "first", "last"))
-        after = before if merged else restated(before, old, new, timeframe.key)
+        # A merge has restated its own timeframe already.
+        untouched = pl.col(ID).is_in(spans.filter(done_to.is_null())[ID].implode())
+        after = restated(before, old.filter(untouched), new.filter(untouched), timeframe.key)
         changes.write_bars(
             tx, timeframe, before, settled(after, new, instruments).with_columns(new=False), run
         )

@@ -22,3 +22,15 @@ def as_date(day: Day) -> date | None:
 
 def as_list(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def as_moment(when: date | str) -> date | datetime:
+    """A date, or a time of day with or without its zone."""
+    if isinstance(when, date):
+        return when
+    try:
+        return datetime.fromisoformat(when.strip()) if ":" in when else date.fromisoformat(when.strip())
+    except ValueError:
+        raise UsageError(
+            f"{when!r} is not a date or time. Write it like 2024-03-01 or '2024-03-01 09:30'."
+        ) from None

@@ -37,6 +37,10 @@ class ActionKind(StrEnum):
     DIVIDEND = "dividend"  # cash per share, as traded on the ex-date
     FACTOR = "factor"  # multiplies earlier prices and leaves volume alone
 
+    @classmethod
+    def _missing_(cls, value: object) -> None:
+        raise UsageError(f"There is no kind of action {value!r}. Use one of {', '.join(cls)}.")
+
 
 class Rank(IntEnum):
     """Which source wins a bar: the lowest. Ranks are stored, so the numbers are part of the format."""

@@ -52,6 +52,10 @@ class Manifest(msgspec.Struct):
         return {part.file for table in self.tables.values() for part in table.parts}
 
 
+class DamagedManifest(StoreError):
+    pass
+
+
 class _Version(msgspec.Struct):
     format: int
 
@@ -67,7 +71,7 @@ def read_manifest(root: Path, name: str = MANIFEST) -> Manifest:
             )
         return msgspec.json.decode(text, type=Manifest)
     except (OSError, msgspec.DecodeError) as error:
-        raise StoreError(
+        raise DamagedManifest(
             f"Cannot read the lake's manifest {root / name}: {error}. Run `mdlake verify --repair`."
         ) from error
 

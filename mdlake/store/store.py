@@ -12,7 +12,16 @@ from filelock import FileLock, Timeout
 from mdlake.events import Bus, Notice
 from mdlake.model.errors import StoreError, UsageError
 from mdlake.store import tables, tree
-from mdlake.store.manifest import DATA, FORMAT, HIDDEN, MANIFEST, Manifest, read_manifest, write_manifest
+from mdlake.store.manifest import (
+    DATA,
+    FORMAT,
+    HIDDEN,
+    MANIFEST,
+    SPARE_MANIFEST,
+    Manifest,
+    read_manifest,
+    write_manifest,
+)
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
@@ -22,7 +31,8 @@ _SILENT_WAIT_SECONDS = 1
 
 def is_lake(root: Path) -> bool:
     """True for a lake that has lost its manifest too, so that nothing starts afresh over its data."""
-    return (root / MANIFEST).exists() or (root / tables.INSTRUMENTS.folder / "part-0.parquet").exists()
+    signs = (MANIFEST, SPARE_MANIFEST, f"{tables.INSTRUMENTS.folder}/part-0.parquet")
+    return any((root / sign).exists() for sign in signs)
 
 
 class Store:

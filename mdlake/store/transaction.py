@@ -88,6 +88,14 @@ class Transaction(Snapshot):
         self.manifest.tables[table.folder] = TableFiles(note=note)
         self._write(table, rows, set(), lambda stored: stored)
 
+    def abandon(self, table: Table, part: Part) -> None:
+        """Give up a file that cannot be read."""
+        files = self.manifest.tables[table.folder]
+        self.manifest.tables[table.folder] = replace(
+            files, parts=tuple(each for each in files.parts if each != part)
+        )
+        self.append(table, table.empty())
+
     def _holding(self, table: Table, ids: pl.Series, start: date | None, end: date | None) -> set[Part]:
         wanted = ids.unique().sort().to_list()
         return {part for part in self.parts(table) if may_hold(part, wanted, start, end)}

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from mdlake.store import periods
-from mdlake.store.manifest import DATA, HIDDEN, Manifest, replace_file
+from mdlake.store.manifest import DATA, HIDDEN, Manifest, Part, replace_file
 from mdlake.store.views import shell_script
 
 VIEWS = "views.sql"
@@ -44,9 +44,14 @@ def relink(root: Path, manifest: Manifest) -> None:
         replace_file(root / VIEWS, script)
 
 
+def visible_name(folder: str, part: Part) -> str:
+    period = f"period={part.period}/" if part.period else ""
+    return f"{folder}/{period}part-{part.number}.parquet"
+
+
 def _links(manifest: Manifest) -> dict[str, str]:
     return {
-        f"{folder}/{f'period={part.period}/' if part.period else ''}part-{part.number}.parquet": part.file
+        visible_name(folder, part): part.file
         for folder, table in manifest.tables.items()
         for part in table.parts
     }

@@ -1,0 +1,141 @@
+"""Checking a lake against itself: its files, its bookkeeping, its factors and its stored features."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import polars as pl
+
+from mdlake.config import Settings
+from mdlake.events import Bus, Progress
+from mdlake.ingest import factors, restating
+from mdlake.ingest.factors import IS_DIVIDEND
+from mdlake.model.frames import in_order
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.research.stored import update_features
+from mdlake.store import integrity, tables
+from mdlake.store.manifest import DATA
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.transaction import Transaction
+
+_REPAIR = "mdlake verify --repair"
+
+
+class Problem(NamedTuple):
+    check: str
+    subject: str
+    problem: str
+    remedy: str
+
+
+def as_frame(problems: Iterable[Problem]) -> pl.DataFrame:
+    return pl.DataFrame(list(problems), dict.fromkeys(Problem._fields, pl.String), orient="row")
+
+
+def verify(snapshot: Snapshot, settings: Settings, bus: Bus) -> list[Problem]:
+    bus.publish(Progress("Checking files", 0, None))
+    problems = [
+        Problem(
+            "files",
+            f"{DATA}/{part.file}",
+            ("damaged" if (snapshot.root / DATA / part.file).exists() else "missing")
+            + f": {part.rows:,} rows of {table.folder}",
+            f"{_REPAIR} [--from BACKUP]",
+        )
+        for table, part in integrity.damaged(snapshot.root, snapshot.manifest)
+    ]
+    if problems:
+        return problems
+    symbols = dict(snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]).iter_rows())
+    every_series = snapshot.read(tables.SERIES).filter(pl.col("bars") > 0)
+    batches = list(restating.in_batches(every_series))
+    with TemporaryDirectory(prefix="mdlake-") as scratch:
+        bus.publish(Progress("Rebuilding features", 0, None))
+        rebuilt = Transaction(snapshot.root, snapshot.manifest, Path(scratch))
+        discard_features(rebuilt)
+        update_features(rebuilt, settings)
+        for done, (timeframe, series) in enumerate(batches):
+            bus.publish(Progress("Checking factors and features", done, len(batches)))
+            for check, problem, ids in _findings(snapshot, rebuilt, timeframe, series, every_series):
+                problems += [
+                    Problem(check, f"{symbols[each]} {timeframe}", problem, _REPAIR)
+                    for each in ids.unique().sort()
+                ]
+    return problems
+
+
+def _findings(
+    snapshot: Snapshot,
+    rebuilt: Snapshot,
+    timeframe: Timeframe,
+    series: pl.DataFrame,
+    every_series: pl.DataFrame,
+) -> Iterator[tuple[str, str, pl.Series]]:
+    ids, day, key = series[ID], pl.col("date"), pl.col(timeframe.key)
+    bars = snapshot.read(
+        tables.bars(timeframe), ids, columns=[ID, *timeframe.time_columns, "forward", "forward_split"]
+    )
+    actions = snapshot.read(tables.ACTIONS, ids)
+
+    yield (
+        "bars",
+        "a bar is stored twice",
+        bars.filter(pl.col(ID) == pl.col(ID).shift(), key <= key.shift())[ID],
+    )
+    found = bars.group_by(ID).agg(first=day.min(), last=day.max(), bars=pl.len().cast(pl.Int64))
+    yield "bars", "the bars differ from their count or dates", series.join(found, found.columns, "anti")[ID]
+
+    derived = factors.forward(
+        bars.rename({"forward": "forward_old", "forward_split": "forward_split_old"}),
+        actions,
+        "forward",
+        "forward_split",
+    )
+    yield (
+        "factors",
+        "a bar's factor does not follow from the actions",
+        derived.filter(_apart("forward", "forward_split"))[ID],
+    )
+    if timeframe is Timeframe.D1:
+        dividends = actions.filter(IS_DIVIDEND)
+        closes = in_order(restating.closes_before(snapshot, dividends, every_series, None), [ID, "date"])
+        steps = factors.with_dividend_steps(actions, dividends, closes).with_columns(step_old=actions["step"])
+        yield (
+            "factors",
+            "a dividend's factor does not follow from the close before it",
+            steps.filter(_apart("step"))[ID],
+        )
+
+    for table in (tables.features(timeframe), tables.latest(timeframe)):
+        # After a change in lake.toml they differ by right, until the next run.
+        if rebuilt.note(tables.features(timeframe)) == snapshot.note(tables.features(timeframe)):
+            current = series.filter(pl.col("changed_from").is_null())[ID]
+            fresh, stored = (each.read(table, current) for each in (rebuilt, snapshot))
+            both = fresh.join(stored, [ID, *timeframe.time_columns], "full", suffix="_old", coalesce=True)
+            values = set(stored.columns) - {ID, "date", "ts"}
+            yield (
+                "features",
+                f"{table.name}_{timeframe} differs from a rebuild",
+                both.filter(_apart(*values))[ID],
+            )
+
+
+def discard_features(tx: Transaction) -> None:
+    """Have the next feature update start from nothing."""
+    for timeframe in Timeframe:
+        tx.reset(tables.features(timeframe), tables.features(timeframe).empty())
+
+
+def _apart(*names: str) -> pl.Expr:
+    def apart(name: str) -> pl.Expr:
+        new, old = (
+            pl.col(name).cast(pl.Float64, strict=False),
+            pl.col(f"{name}_old").cast(pl.Float64, strict=False),
+        )
+        return ((new - old).abs() > 1e-9 * pl.max_horizontal(old.abs(), 1.0)).fill_null(
+            new.is_null() != old.is_null()
+        )
+
+    return pl.any_horizontal(map(apart, names))
