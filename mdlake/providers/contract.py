@@ -11,6 +11,7 @@ import polars as pl
 
 from mdlake.config import ProviderSettings
 from mdlake.model.errors import MdlakeError
+from mdlake.model.facts import Facts
 from mdlake.model.listing import Listing
 from mdlake.model.schemas import ACTIONS
 from mdlake.model.terms import AssetClass
@@ -77,6 +78,7 @@ class Provider(ABC):
     depth: ClassVar[Mapping[Timeframe, timedelta | None]]  # what it serves and how far back; None is all
     requests_per_second: ClassVar[float]
     concurrency: ClassVar[int]
+    has_facts: ClassVar[bool] = False
 
     def __init__(self, settings: ProviderSettings) -> None:
         self.settings = settings
@@ -94,6 +96,10 @@ class Provider(ABC):
     @abstractmethod
     def fetch(self, request: Request) -> Page:
         """The first page of a request. Raises only `ProviderError`."""
+
+    def facts(self, listing: Listing, symbol: str, now: datetime) -> Facts | None:
+        """What the provider knows of a company now, if anything. Called only if `has_facts`."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Release connections."""

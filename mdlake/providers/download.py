@@ -7,6 +7,7 @@ import polars as pl
 
 from mdlake.model.schemas import bar_schema
 from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
+from mdlake.providers.errand import Errand
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,10 @@ class Fetched:
     halted: bool  # the provider was given up on, and `error` is shared by all that it left undone
 
 
-class Download:
+class Download(Errand[Fetched]):
     def __init__(self, provider: Provider, request: Request) -> None:
-        self.provider = provider
+        super().__init__(provider, request.provider_symbol)
         self.request = request
-        self.failures = 0  # of the page now due
         self._pages: list[Page] = []
         self._due = request
         self._too_old: ProviderError | None = None

@@ -14,10 +14,11 @@ from dataclasses import dataclass, field
 from itertools import count
 from math import inf
 from time import monotonic
+from typing import Generic
 
 from mdlake.providers.budget import budget_of
-from mdlake.providers.contract import Cause, Provider, ProviderError, Request
-from mdlake.providers.download import Download, Fetched
+from mdlake.providers.contract import Cause, Provider, ProviderError
+from mdlake.providers.errand import Errand, Result
 
 _STREAK_SYMBOLS = 12
 _STREAK_PAUSES = 6
@@ -36,34 +37,35 @@ class _Streak:
         return len(self.began) >= _STREAK_SYMBOLS
 
 
-class Lane:
-    def __init__(self, provider: Provider, requests: list[Request]) -> None:
-        self.workers = min(provider.settings.concurrency or provider.concurrency, len(requests))
+class Lane(Generic[Result]):
+    def __init__(self, provider: Provider, errands: deque[Errand[Result]]) -> None:
+        """The lane empties `errands`, so that nothing holds on to the pages of finished ones."""
+        self.workers = min(provider.settings.concurrency or provider.concurrency, len(errands))
         self._provider = provider
         self._settings = provider.settings
         self._budget = budget_of(provider)
         self._changed = threading.Condition()
-        self._new = deque(requests)
-        self._waiting: list[tuple[float, int, Download]] = []  # a heap of retries and further pages
+        self._new = errands
+        self._waiting: list[tuple[float, int, Errand[Result]]] = []  # a heap of retries and further pages
         self._order = count()
         self._first_tries = 0  # in flight, and so still able to end a streak
         self._streak = _Streak()
         self._halt: ProviderError | None = None
         self._stopped = False
 
-    def work(self) -> Iterator[Fetched]:
+    def work(self) -> Iterator[Result]:
         """The results of one worker. It ends when nothing is queued."""
         while taken := self._take():
-            if fetched := taken if isinstance(taken, Fetched) else self._attempt(taken):
-                yield fetched
+            if result := self._attempt(taken) if isinstance(taken, Errand) else taken:
+                yield result
 
     def stop(self) -> None:
         with self._changed:
             self._stopped = True
             self._changed.notify_all()
 
-    def _take(self) -> Download | Fetched | None:
-        """Wait for a download's turn. One that needs no call comes back as its result."""
+    def _take(self) -> Errand[Result] | Result | None:
+        """Wait for an errand's turn. One that needs no call comes back as its result."""
         with self._changed:
             while not self._stopped and (self._new or self._waiting):
                 now = monotonic()
@@ -79,23 +81,23 @@ class Lane:
                     self._changed.wait(min(turn - now, threading.TIMEOUT_MAX))
                     continue
                 if retry_at <= now and not (may_start and self._streak.began):
-                    download = heapq.heappop(self._waiting)[2]
-                elif settled := (download := self._draw()).begin():
+                    errand = heapq.heappop(self._waiting)[2]
+                elif settled := (errand := self._draw()).begin():
                     return settled
                 self._budget.spend(now)
-                self._first_tries += not download.failures
-                return download
+                self._first_tries += not errand.failures
+                return errand
         return None
 
-    def _draw(self) -> Download:
+    def _draw(self) -> Errand[Result]:
         if self._streak.began:
             self._new.rotate(-round(len(self._new) * 0.618))  # the golden ratio spreads draws evenly
-        return Download(self._provider, self._new.popleft())
+        return self._new.popleft()
 
-    def _attempt(self, download: Download) -> Fetched | None:
-        first_try, sent, fetched, error = not download.failures, monotonic(), None, None
+    def _attempt(self, errand: Errand[Result]) -> Result | None:
+        first_try, sent, result, error = not errand.failures, monotonic(), None, None
         try:
-            fetched = download.advance()
+            result = errand.advance()
         except ProviderError as failure:
             error = failure
         except BaseException as fault:  # a Polars panic is no Exception, and must not kill the worker
@@ -108,24 +110,24 @@ class Lane:
             self._changed.notify_all()
             self._first_tries -= first_try
             if error is not None and (error.cause.transient or error.cause is Cause.REFUSED):
-                return self._retry(download, error, sent)
+                return self._retry(errand, error, sent)
             self._streak = _Streak()
-            if error is None and fetched is None:
-                self._queue(download, 0)
-        return download.result(error) if error else fetched
+            if error is None and result is None:
+                self._queue(errand, 0)
+        return errand.result(error) if error else result
 
-    def _retry(self, download: Download, error: ProviderError, sent: float) -> Fetched | None:
-        """Queue the download again, or return its result if it has failed for good."""
+    def _retry(self, errand: Errand[Result], error: ProviderError, sent: float) -> Result | None:
+        """Queue the errand again, or return its result if it has failed for good."""
         now, settings, streak = monotonic(), self._settings, self._streak
-        symbol = download.request.provider_symbol
-        if not download.failures and symbol not in streak.began:
+        symbol = errand.symbol
+        if not errand.failures and symbol not in streak.began:
             streak.began[symbol] = now
             if error.retry_after and sent >= self._budget.paused_until:
                 streak.pauses.append(error.retry_after)
         if error.retry_after:
             self._budget.pause(now + error.retry_after)
-        download.failures += 1
-        spent = download.failures >= settings.attempts
+        errand.failures += 1
+        spent = errand.failures >= settings.attempts
         waited = symbol in streak.began and (spent or now - streak.began[symbol] > settings.max_wait_seconds)
         if waited or self._paused_in_vain():
             streak.hopeless = error
@@ -134,15 +136,15 @@ class Lane:
             self._halt = ProviderError(Cause.REFUSED, message, error.retry_after)
         self._halt = self._halt or self._reason_to_halt(now)
         if self._halt:
-            return download.result(self._halt, halted=True)
+            return errand.result(self._halt, halted=True)
         if spent:
-            return download.result(error)
-        backoff = settings.backoff_seconds * 2 ** (download.failures - 1) * random.uniform(0.5, 1.5)
-        self._queue(download, now + (error.retry_after or min(backoff, settings.max_wait_seconds)))
+            return errand.result(error)
+        backoff = settings.backoff_seconds * 2 ** (errand.failures - 1) * random.uniform(0.5, 1.5)
+        self._queue(errand, now + (error.retry_after or min(backoff, settings.max_wait_seconds)))
         return None
 
-    def _queue(self, download: Download, due: float) -> None:
-        heapq.heappush(self._waiting, (due, next(self._order), download))
+    def _queue(self, errand: Errand[Result], due: float) -> None:
+        heapq.heappush(self._waiting, (due, next(self._order), errand))
 
     def _paused_in_vain(self) -> bool:
         pauses = self._streak.pauses

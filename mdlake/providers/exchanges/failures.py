@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 
+from mdlake.providers.budget import retry_after
 from mdlake.providers.contract import Cause, ProviderError
 
 _REFUSALS = {
@@ -15,7 +15,7 @@ _REFUSALS = {
 _EXCERPT = 200
 
 
-def failure(venue: str, cause: Cause, problem: str, retry_after: float | None = None) -> ProviderError:
+def failure(venue: str, cause: Cause, problem: str, wait: float | None = None) -> ProviderError:
     table = f"[providers.{venue}] in lake.toml"
     other = "coinbase" if venue == "kraken" else "kraken"
     advice = {
@@ -24,7 +24,7 @@ def failure(venue: str, cause: Cause, problem: str, retry_after: float | None = 
         Cause.UNAVAILABLE: "Check the connection, or try again later.",
         Cause.BAD_REPLY: f"Try again later, and check any url under {table}.",
     }.get(cause, f'Use another exchange, for example with [routes] crypto = "{other}" in lake.toml.')
-    return ProviderError(cause, f"{venue} {problem}. {advice}", retry_after)
+    return ProviderError(cause, f"{venue} {problem}. {advice}", wait)
 
 
 def from_status(venue: str, status: int, headers: Mapping[str, str]) -> ProviderError | None:
@@ -37,7 +37,7 @@ def from_status(venue: str, status: int, headers: Mapping[str, str]) -> Provider
         cause, problem = Cause.UNAVAILABLE, "has a server fault"
     else:
         return None
-    return failure(venue, cause, f"{problem} (HTTP {status})", _retry_after(headers))
+    return failure(venue, cause, f"{problem} (HTTP {status})", retry_after(headers))
 
 
 def from_exception(venue: str, error: Exception, codes: Mapping[str, Cause]) -> ProviderError:
@@ -64,12 +64,3 @@ def from_exception(venue: str, error: Exception, codes: Mapping[str, Cause]) -> 
     causes = [cause for code, cause in codes.items() if re.search(code, said)]
     causes += [cause for kind, cause in kinds if isinstance(error, kind)]
     return failure(venue, next(iter(causes), Cause.BAD_REPLY), f"answered {said[:_EXCERPT]!r}")
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    from urllib3.exceptions import InvalidHeader
-    from urllib3.util import Retry
-
-    with suppress(KeyError, InvalidHeader):
-        return Retry().parse_retry_after(headers["Retry-After"])
-    return None

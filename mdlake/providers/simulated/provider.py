@@ -1,10 +1,11 @@
 """The simulated market behind the provider contract."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from random import Random
 from types import MappingProxyType
 
 from mdlake.config import ProviderSettings
+from mdlake.model.facts import Facts
 from mdlake.model.listing import Listing
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
@@ -27,6 +28,7 @@ class Simulated(Provider):
     )
     requests_per_second = 100_000
     concurrency = 2
+    has_facts = True
 
     def __init__(self, settings: ProviderSettings) -> None:
         super().__init__(settings)
@@ -54,3 +56,8 @@ class Simulated(Provider):
             self._failed.add(request)
             raise ProviderError(Cause.UNAVAILABLE, "A simulated outage. Try again.", retry_after=0.002)
         return page(seed, request, request.start or request.now - (self.depth[request.timeframe] or _EVER))
+
+    def facts(self, listing: Listing, symbol: str, now: datetime) -> Facts | None:
+        from mdlake.providers.simulated.companies import facts  # loads numpy
+
+        return None if symbol.startswith(_UNLISTED) else facts(self.settings.seed, symbol, listing, now)

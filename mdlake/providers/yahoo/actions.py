@@ -9,6 +9,7 @@ from math import isclose
 import numpy as np
 import polars as pl
 
+from mdlake.model.facts import SUB_UNITS
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ACTIONS
 from mdlake.model.terms import ActionKind
@@ -18,7 +19,6 @@ from mdlake.providers.yahoo.scale import later_splits, restore
 # What one unit of the first currency bought of the second on the day before a date, if known.
 Rate = Callable[[str, str, date], float | None]
 
-_SUB_UNITS = {"GBp": ("GBP", 100), "ZAc": ("ZAR", 100), "ILA": ("ILS", 100), "KWF": ("KWD", 1000)}
 _ANY_BONUS_RATIO = frozenset(["XIST", "XTAI", "XSHG", "XSHE"])
 
 
@@ -72,8 +72,8 @@ def _cash(
             continue
         amount = payment.amount
         if unit and payment.currency and payment.currency != unit:
-            paid, paid_parts = _SUB_UNITS.get(payment.currency, (payment.currency, 1))
-            quoted, quoted_parts = _SUB_UNITS.get(unit, (unit, 1))
+            paid, paid_parts = SUB_UNITS.get(payment.currency, (payment.currency, 1))
+            quoted, quoted_parts = SUB_UNITS.get(unit, (unit, 1))
             exchange = 1 if paid == quoted else rate(paid, quoted, day) or np.nan
             amount *= exchange * quoted_parts / paid_parts
         totals[day] += amount

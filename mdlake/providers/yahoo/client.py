@@ -13,7 +13,7 @@ from mdlake.config import ProviderSettings
 from mdlake.providers.budget import retry_after
 from mdlake.providers.contract import Cause, ProviderError
 
-_CHART = "https://query2.finance.yahoo.com/v8/finance/chart/"
+_HOST = "https://query2.finance.yahoo.com"
 _COOKIES = ("/", "/consent")  # pages whose status says nothing: the cookie comes with a 404
 _PAUSE_ADVICE = "Run again later, or lower requests_per_second under [providers.yahoo] in lake.toml."
 
@@ -26,9 +26,16 @@ class Client:
         self._data = type.__call__(_Data, self._session)
 
     def chart(self, symbol: str, query: dict[str, str | int]) -> tuple[int, bytes]:
+        return self._get("/v8/finance/chart/", symbol, query)
+
+    def summary(self, symbol: str, modules: str) -> tuple[int, bytes]:
+        return self._get("/v10/finance/quoteSummary/", symbol, {"modules": modules, "formatted": "false"})
+
+    def _get(self, path: str, symbol: str, query: dict[str, str | int]) -> tuple[int, bytes]:
         """The status and body of a reply that is about this symbol, not about Yahoo or us."""
+        url = _HOST + path + quote(symbol, safe="")
         try:
-            response = self._data.get(_CHART + quote(symbol, safe=""), params=query, timeout=self._timeout)
+            response = self._data.get(url, params=query, timeout=self._timeout)
         except _Rejected as rejection:
             response = rejection.args[0]
         status = response.status_code

@@ -8,7 +8,6 @@ from functools import cache, partial
 import numpy as np
 import polars as pl
 
-from mdlake.config import ProviderSettings
 from mdlake.model.calendars import day_start, local_date
 from mdlake.model.schemas import OHLCV, PRICES, bar_schema
 from mdlake.model.terms import AssetClass
@@ -37,8 +36,8 @@ class _Daily:
 
 
 class History:
-    def __init__(self, settings: ProviderSettings) -> None:
-        self._client = Client(settings)
+    def __init__(self, client: Client) -> None:
+        self.client = client
         self._for_next_page: dict[Request, _Daily] = {}
 
     def page(self, request: Request) -> Page:
@@ -52,9 +51,6 @@ class History:
         rows = days_between(chart.days, request.listing.market, start, request.end)
         values = as_traded(chart.values[:, rows], later_splits(chart.days[rows], daily.splits))
         return replace(daily.page, bars=bar_frame(pl.Series("date", chart.days[rows]), values))
-
-    def close(self) -> None:
-        self._client.close()
 
     def _daily(self, request: Request, start: datetime) -> _Daily | None:
         listing = request.listing
@@ -118,7 +114,7 @@ class History:
             "includePrePost": "false",
             "events": "div,splits,capitalGains",
         }
-        return read_chart(symbol, *self._client.chart(symbol, query), timeframe, zone)
+        return read_chart(symbol, *self.client.chart(symbol, query), timeframe, zone)
 
 
 def _rate(charts: Callable[[str], Chart | None], paid: str, quoted: str, day: date) -> float | None:

@@ -2,16 +2,18 @@
 
 import math
 import threading
-from datetime import timedelta
+from datetime import datetime, timedelta
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from mdlake.config import ProviderSettings
+from mdlake.model.facts import Facts
 from mdlake.model.listing import Listing
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
 from mdlake.providers.yahoo import spelling
+from mdlake.providers.yahoo.summary import MODULES, read_summary
 
 if TYPE_CHECKING:
     from mdlake.providers.yahoo.history import History
@@ -31,6 +33,7 @@ class Yahoo(Provider):
     )
     requests_per_second = 8
     concurrency = 4
+    has_facts = True
 
     def __init__(self, settings: ProviderSettings) -> None:
         super().__init__(settings)
@@ -49,15 +52,21 @@ class Yahoo(Provider):
     def fetch(self, request: Request) -> Page:
         if request.timeframe not in self.depth:
             raise ProviderError(Cause.UNSUPPORTED, f"Yahoo serves only {', '.join(self.depth)} bars.")
-        with self._connecting:
-            if self._history is None:
-                from mdlake.providers.yahoo.history import History  # loads yfinance
+        return self._connected().page(request)
 
-                self._history = History(self.settings)
-            history = self._history
-        return history.page(request)
+    def facts(self, listing: Listing, symbol: str, now: datetime) -> Facts | None:
+        return read_summary(*self._connected().client.summary(symbol, MODULES), listing.market, now)
 
     def close(self) -> None:
         if self._history is not None:
-            self._history.close()
+            self._history.client.close()
             self._history = None
+
+    def _connected(self) -> "History":
+        with self._connecting:
+            if self._history is None:
+                from mdlake.providers.yahoo.client import Client  # loads yfinance
+                from mdlake.providers.yahoo.history import History
+
+                self._history = History(Client(self.settings))
+            return self._history

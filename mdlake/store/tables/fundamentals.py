@@ -1,20 +1,17 @@
 """Company facts, dated by when they were known."""
 
+from mdlake.model.facts import FACTS
 from mdlake.model.schemas import ID
-from mdlake.store.tables.table import DATE, NUMBER, SERIAL, TEXT, Table
+from mdlake.store.tables.table import DATE, SERIAL, TEXT, Table
 
+# Each row is all that was known from its day until the instrument's next row. `carried` lists the
+# facts that its source did not speak of, and that repeat the row before.
 FUNDAMENTALS = Table(
     "fundamentals",
-    {
-        ID: SERIAL,
-        "known": DATE,
-        **dict.fromkeys(["name", "sector", "industry", "currency"], TEXT),
-        **dict.fromkeys(["market_value", "shares", "pe", "forward_pe", "price_to_book"], NUMBER),
-        **dict.fromkeys(["next_earnings", "next_ex_dividend"], DATE),
-        "source": TEXT,
-        "run": SERIAL,
-    },
+    {ID: SERIAL, "known": DATE, **FACTS, "source": TEXT, "run": SERIAL, "carried": TEXT},
     (ID, "known"),
 )
+# When a provider was last asked, and what came of it: found, none or failed.
+INQUIRIES = Table("inquiries", {ID: SERIAL, "asked": DATE, "outcome": TEXT}, (ID,))
 
-TABLES = [FUNDAMENTALS]
+TABLES = [FUNDAMENTALS, INQUIRIES]

@@ -1,0 +1,119 @@
+"""The history of company facts: a row for each day on which something new became known."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import polars as pl
+
+from mdlake.model.facts import EVENTS, FACTS, FIGURES, LABELS, SUB_UNITS
+from mdlake.model.schemas import ID
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.transaction import Transaction
+
+_KEY = [ID, "known"]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    written: int
+    disputed: pl.DataFrame  # `instrument_id` and `known` of rows that contradict a stored past day
+
+
+def known_on(snapshot: Snapshot, ids: list[int] | None, day: date | None) -> pl.DataFrame:
+    """Each instrument's newest row, or its last up to `day`."""
+    rows = snapshot.read(tables.FUNDAMENTALS, ids).filter(pl.col("known") <= (day or date.max))
+    return rows.sort(_KEY).unique(ID, keep="last", maintain_order=True)
+
+
+def upcoming(day: pl.Expr | date) -> list[pl.Expr]:
+    """The event columns without the dates that lie before `day`."""
+    return [pl.when(pl.col(name) >= day).then(name).alias(name) for name in EVENTS]
+
+
+def record(tx: Transaction, told: pl.DataFrame, settled_before: date = date.min) -> Recorded:
+    """Store rows of `instrument_id, known, source, run` and some facts, where they say something new.
+
+    A fact that `told` has no column for carries over from the row before, and so does a blank label.
+    On a day before `settled_before`, stored facts stay as they are and only blanks are filled.
+    """
+    if told.is_empty():
+        return Recorded(0, told.select(_KEY))
+    given = [name for name in FACTS if name in told.columns]
+    stored = tx.read(tables.FUNDAMENTALS, told[ID])
+    told = _tidy(tables.FUNDAMENTALS.conform(told)).unique(_KEY, keep="last")
+    met = told.join(stored.with_columns(met=True), _KEY, "left", suffix="_held")
+    fresh, settled = pl.col("met").is_null(), pl.col("known") < settled_before
+
+    def held(name: str) -> pl.Expr:
+        return pl.when(~_carries(name, "carried_held")).then(f"{name}_held")
+
+    def chosen(name: str) -> pl.Expr:
+        latest = pl.col(name) if name in given and name not in LABELS else pl.coalesce(name, held(name))
+        return pl.when(settled).then(pl.coalesce(held(name), name)).otherwise(latest).alias(name)
+
+    def unspoken(name: str) -> pl.Expr:
+        if name in LABELS:
+            return chosen(name).is_null()
+        return pl.lit(name not in given) & (fresh | _carries(name, "carried_held"))
+
+    carried = pl.concat_str(
+        [pl.when(unspoken(name)).then(pl.lit(name)) for name in FACTS], separator=",", ignore_nulls=True
+    )
+    merged = met.select(*_KEY, *map(chosen, FACTS), "source", "run", carried=carried, fresh=fresh)
+    others = stored.join(told, _KEY, "anti").with_columns(fresh=False)
+    history = _in_currency(tx, _carry_over(pl.concat([others, merged]).sort(_KEY)))
+    news = history.filter(~(pl.col("fresh") & _says_nothing_new()))
+    news = news.join(stored, [*_KEY, *FACTS], "anti", nulls_equal=True)
+    tx.put(tables.FUNDAMENTALS, news)
+    disputed = met.filter(settled, pl.any_horizontal(pl.col(name) != held(name) for name in given))
+    return Recorded(news.height, disputed.select(_KEY).sort(_KEY))
+
+
+def _tidy(rows: pl.DataFrame) -> pl.DataFrame:
+    """A ratio of a loss is undefined: kept negative, it would pass for cheap in `pe < 15`."""
+    return rows.with_columns(
+        pl.col(LABELS).str.strip_chars().replace("", None),
+        *(pl.when(pl.col(n).is_finite() & (pl.col(n) > 0)).then(n).alias(n) for n in FIGURES),
+        *upcoming(pl.col("known")),
+    ).with_columns(_whole_unit(pl.col("currency")))
+
+
+def _carries(name: str, column: str = "carried") -> pl.Expr:
+    return pl.col(column).str.contains(rf"\b{name}\b").fill_null(False)
+
+
+def _carry_over(history: pl.DataFrame) -> pl.DataFrame:
+    """Later rows follow too when an earlier one arrives, so the order of loading does not matter."""
+
+    def last_stated(name: str) -> pl.Expr:
+        row = pl.when(~_carries(name) | pl.col(ID).is_first_distinct()).then(pl.int_range(pl.len()))
+        return pl.col(name).gather(row.forward_fill())
+
+    return history.with_columns(map(last_stated, FACTS)).with_columns(upcoming(pl.col("known")))
+
+
+def _says_nothing_new() -> pl.Expr:
+    def before(name: str) -> pl.Expr:
+        value = pl.col(name).shift().over(ID)
+        # That an expected day has passed is no news.
+        return pl.when(value >= pl.col("known")).then(value) if name in EVENTS else value
+
+    return pl.all_horizontal(pl.col(name).eq_missing(before(name)) for name in FACTS)
+
+
+def _in_currency(snapshot: Snapshot, history: pl.DataFrame) -> pl.DataFrame:
+    """A market value that comes with no currency is in that of the listing."""
+    units = snapshot.read(tables.INSTRUMENTS, columns=[ID, "currency"]).select(
+        ID, listed=_whole_unit(pl.col("currency"))
+    )
+    implied = pl.when(pl.col("market_value").is_not_null()).then("listed")
+    return (
+        history.join(units, ID, maintain_order="left")
+        .with_columns(currency=pl.coalesce("currency", implied).forward_fill().over(ID))
+        .drop("listed")
+    )
+
+
+def _whole_unit(currency: pl.Expr) -> pl.Expr:
+    return currency.replace({unit: whole for unit, (whole, _) in SUB_UNITS.items()})
