@@ -32,7 +32,7 @@ class Base:
     def __init__(self, path: Folder = None, *, clock: Clock = now, events: Bus | None = None) -> None:
         self.path = root_of(path)
         self.events = events or Bus()
-        self._clock = lambda: clock().astimezone(UTC)
+        self._clock: Clock = lambda: clock().astimezone(UTC)
         self._store = Store.open(self.path, self.events)
         self._past = Past()
 

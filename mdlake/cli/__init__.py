@@ -1,5 +1,6 @@
 """The command line: it calls the public API and draws. Data goes to stdout, all else to stderr."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -15,6 +16,8 @@ for _module in _COMMANDS.split():
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a company's name must not crash an ASCII terminal
     try:
         app(prog_name="mdlake")
     except MdlakeError as error:

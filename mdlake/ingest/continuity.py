@@ -9,12 +9,16 @@ from mdlake.ingest import factors
 from mdlake.ingest.factors import IS_SPLIT
 from mdlake.ingest.faults import FAULT, MASK, Fault, Flag
 from mdlake.model.schemas import ID
+from mdlake.model.terms import ActionKind, Rank
 
 _HUNDRED = math.log(100)
 _SAME_SCALE = 0.15
 _NEIGHBOURS, _NEAR = timedelta(days=10), timedelta(days=45)
 _FOLLOWS = pl.col(ID) == pl.col(ID).shift()
 _MOVE, _JUMP, _RATIO = pl.col("move"), pl.col("jump"), pl.col("ratio")
+_LARGE_SPLIT = _RATIO.ge(math.log(4))
+# As logs: a dividend that any market would show, and one that it would show on most days.
+_PLAIN, _NOTICEABLE = 0.15, 0.04
 
 
 def off_scale(
@@ -51,6 +55,43 @@ def off_scale(
         pl.col("date").is_between(pl.col("seen") - pl.col("apart"), "seen", closed="right")
     )
     return held.unique([ID, key], keep="first"), contradicted.select(splits.columns)
+
+
+def in_doubt(bars: pl.DataFrame, held: pl.DataFrame) -> pl.Series:
+    """The instruments whose unit had to be chosen with no stored bar to go by, against many rows."""
+    flips = held.filter(fault=Fault.UNIT_FLIP.name).group_by(ID).len("flips")
+    rows = (
+        bars.join(flips, ID).group_by(ID).agg(pl.col("new").all(), share=pl.col("flips").first() / pl.len())
+    )
+    return rows.filter("new", pl.col("share") >= 0.2)[ID]
+
+
+def unpaid_dividends(dividends: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame) -> pl.DataFrame:
+    """The `dividends` by which the price did not fall, where that cannot be chance.
+
+    That is so for a very large one, as in the wrong unit, and for a sizeable one that comes with a split
+    and was not scaled by it, or that repeats one of a day or two before.
+    """
+    size = -pl.col("step").log()
+    sizeable = dividends.filter(pl.col("step") > 0, size > _NOTICEABLE, pl.col("rank") != Rank.FIX.value)
+    if sizeable.is_empty():
+        return sizeable
+    own = bars.filter(pl.col(ID).is_in(sizeable[ID].implode()))
+    ex_days = own.group_by(ID, "date").agg(
+        lowest=pl.min_horizontal(pl.col("open").first(), pl.col("close").last())
+    )
+    unseen = (
+        factors.previous_closes(sizeable, own, actions)
+        .join(ex_days, [ID, "date"])
+        .filter((pl.col("previous") / pl.col("lowest")).log() < size / 2)
+    )
+    days_after = (pl.col("date") - pl.col("date_other")).dt.total_days()
+    repeats = days_after.is_between(1, 3) & ((pl.col("value") / pl.col("value_other")).log().abs() < 0.15)
+    explained = unseen.join(actions, ID, suffix="_other").filter(
+        pl.when(kind_other=ActionKind.DIVIDEND.value).then(repeats).otherwise(days_after == 0)
+    )
+    unpaid = pl.concat([unseen.filter(size > _PLAIN).select(ID, "date"), explained.select(ID, "date")])
+    return dividends.join(unpaid, [ID, "date"], "semi")
 
 
 def flag_large_moves(bars: pl.DataFrame, limits: pl.DataFrame) -> pl.DataFrame:
@@ -99,12 +140,13 @@ def _split_breaks(steps: pl.DataFrame, splits: pl.DataFrame, tolerance: float) -
         .filter(
             (pl.col("date") - pl.col("ex_date")).abs() <= _NEAR,
             1.5 * tolerance <= _RATIO,
-            _is_about(_RATIO, pl.min_horizontal(_RATIO / 4, tolerance)),
+            _is_about(_RATIO, pl.when(_LARGE_SPLIT).then((_RATIO / 3).clip(0, 0.8)).otherwise(_RATIO / 4)),
         )
     )
     breaks = pl.concat([on_the_day.with_columns(ex_date="date", ratio=_JUMP.abs()), nearby], how="diagonal")
-    # One such move after the split, with none to undo it, may be real.
-    breaks = breaks.filter((pl.col("date") <= pl.col("ex_date")) | (pl.len().over(ID) > 1))
+    # One such move after the split, with none to undo it, may be real, unless it is both large and soon.
+    until = pl.col("ex_date") + pl.when(_LARGE_SPLIT).then(_NEIGHBOURS).otherwise(timedelta(0))
+    breaks = breaks.filter((pl.col("date") <= until) | (pl.len().over(ID) > 1))
     whole = (_MOVE / _RATIO).round() * _RATIO
     return breaks.with_columns(shift=pl.when((_MOVE - whole).abs() < _RATIO / 3).then(whole).otherwise(_MOVE))
 

@@ -102,7 +102,7 @@ class _Editor:
         self.actions = listed
 
     def derive_steps(self, due: pl.DataFrame) -> None:
-        dividends = self.actions.filter(IS_DIVIDEND).join(due, KEY, "semi")
+        dividends = self.actions.filter(IS_DIVIDEND).join(due, KEY, "semi", maintain_order="left")
         closes = in_order(restating.closes_before(self._tx, dividends, self._series(), None), [ID, "date"])
         listed = factors.with_dividend_steps(self.actions, dividends, closes)
         for day, value, symbol in (

@@ -31,6 +31,7 @@ class Fault(Enum):
     UNIT_FLIP = QUARANTINED, "continuity", "price is 100 times off its neighbours"
     SPLIT_MISMATCH = QUARANTINED, "continuity", "prices contradict a split"
     HUGE_DIVIDEND = QUARANTINED, "continuity", "dividend at or above the price"
+    UNPAID_DIVIDEND = QUARANTINED, "continuity", "prices contradict a dividend"
     RESCALED = QUARANTINED, "continuity", "overlap came back rescaled, with no action reported"
     UNRELATED = QUARANTINED, "continuity", "overlap does not match the stored bars"
 
@@ -39,6 +40,7 @@ class Fault(Enum):
     CLOSED_DAY = QUARANTINED, "freshness", "traded on a closed day"
     ZERO_VOLUME = QUARANTINED, "volume", "zero volume"
     LARGE_MOVE = QUARANTINED, "continuity", "large move with no action"
+    UNIT_IN_DOUBT = QUARANTINED, "continuity", "many rows beside it are in another unit"
 
     def __init__(self, outcome: str, check: str, reason: str) -> None:
         self.outcome, self.check, self.reason = outcome, check, reason
@@ -60,6 +62,7 @@ class Flag(IntFlag):
     CONTRADICTED = auto()
     EXTENDED_HOURS = auto()
     RELEASED = auto()
+    UNIT_IN_DOUBT = auto()
 
     @property
     def is_set(self) -> pl.Expr:

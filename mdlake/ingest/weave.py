@@ -9,7 +9,7 @@ from mdlake.ingest import basis, contest, continuity, factors, overlap
 from mdlake.ingest.actions import KEY, Proposal, differences
 from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.factors import IS_DIVIDEND, IS_SPLIT
-from mdlake.ingest.faults import Fault, Flag
+from mdlake.ingest.faults import DOUBTS, Fault, Flag, first_fault
 from mdlake.model.frames import in_order
 from mdlake.model.schemas import ID
 from mdlake.model.terms import AssetClass, Basis
@@ -58,19 +58,21 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
 
         held, contradicted = _off_scale(threads, bars, listed)
         if not held.is_empty():
-            judged, bars = _holding(threads, judged, held, actions)
+            doubt = Flag.UNIT_IN_DOUBT.where(pl.col(ID).is_in(continuity.in_doubt(bars, held).implode()))
+            judged, bars = _holding(threads, judged.with_columns(pl.col("flags") + doubt), held, actions)
         closes = bars.select(ID, "date", "close")
         if not other_closes.is_empty():
             # On one day, the daily close is the official one.
             sources = [closes, other_closes] if threads.delivery.timeframe != "1d" else [other_closes, closes]
             closes = in_order(pl.concat(sources), [ID, "date"])
-        listed = factors.with_dividend_steps(
-            listed, listed.filter(IS_DIVIDEND).join(due, KEY, "semi"), closes
-        )
+        listed = factors.with_dividend_steps(listed, _dividends(listed, due), closes)
         refused = pl.concat(
             [
                 contradicted.with_columns(fault=Fault.SPLIT_MISMATCH.mark),
                 listed.filter(step=0).with_columns(fault=Fault.HUGE_DIVIDEND.mark),
+                continuity.unpaid_dividends(_dividends(listed, due), listed, bars).with_columns(
+                    fault=Fault.UNPAID_DIVIDEND.mark
+                ),
             ]
         )
         if refused.is_empty():
@@ -85,7 +87,11 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
     bars = settled(bars, listed, threads.instruments)
     if threads.rules.strict:
         key = threads.delivery.timeframe.key
-        held = bars.filter("new", Flag.LARGE_MOVE.is_set).select(ID, key, fault=Fault.LARGE_MOVE.mark)
+        held = (
+            bars.filter("new")
+            .select(ID, key, first_fault(*((fault, flag.is_set) for flag, fault in DOUBTS.items())))
+            .drop_nulls()
+        )
         judged, bars = _holding(threads, judged, held, actions)
         bars = settled(bars, listed, threads.instruments)
     return Weave(bars, judged, listed, pl.concat(rejected))
@@ -108,6 +114,10 @@ def restated(stored: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame, key: st
     return in_order(
         pl.concat([stored.filter(~affected), basis.restate(stored.filter(affected), old, new)]), [ID, key]
     )
+
+
+def _dividends(actions: pl.DataFrame, due: pl.DataFrame) -> pl.DataFrame:
+    return actions.filter(IS_DIVIDEND).join(due, KEY, "semi", maintain_order="left")
 
 
 def _aligned(threads: Threads, actions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:

@@ -13,7 +13,7 @@ from mdlake.model.errors import UsageError, suggest
 from mdlake.model.frames import in_order
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, OHLCV
-from mdlake.model.terms import AssetClass
+from mdlake.model.terms import AssetClass, Rank
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
@@ -99,7 +99,8 @@ def release(tx: Transaction, run: Run, chosen: pl.DataFrame) -> Edit:
             pl.col("flags") + Flag.RELEASED.value
         )
         bars[timeframe] = basis.as_traded(marked, actions, measure=True).with_columns(FLAGS_AS_TEXT)
-    return Edit(put_bars=bars, put_actions=newest.drop_nulls("kind"))
+    # An action is tried against the prices at each fetch, unless the user has had the last word on it.
+    return Edit(put_bars=bars, put_actions=newest.drop_nulls("kind").with_columns(rank=Rank.FIX.value))
 
 
 def _still_held(snapshot: Snapshot, chosen: pl.DataFrame) -> pl.DataFrame:

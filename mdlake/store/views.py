@@ -44,7 +44,17 @@ def query(snapshot: Snapshot, sql: str) -> pl.DataFrame:
             for name in views:
                 connection.execute(_statement(name, files))
             result = connection.sql(sql)
-            return pl.DataFrame(None if result is None else result.pl())
+            if result is None:
+                return pl.DataFrame()
+            if "INTERVAL" in map(str, result.types):  # it can count months, which Polars has no type for
+                kinds = enumerate(zip(result.columns, map(str, result.types), strict=True), 1)
+                result = result.project(
+                    ", ".join(
+                        f"#{at}{'::varchar' * (kind == 'INTERVAL')} as {_identifier(name)}"
+                        for at, (name, kind) in kinds
+                    )
+                )
+            return pl.DataFrame(result.pl())
 
     # Each view costs a few milliseconds to bind, so make only those that the query names.
     words = set(re.findall(r"\w+", sql.lower()))
@@ -53,6 +63,10 @@ def query(snapshot: Snapshot, sql: str) -> pl.DataFrame:
         return run(named if named and not words & _LISTS_VIEWS else set(_views()))
     except duckdb.Error as error:
         raise UsageError(f"{error}\n`mdlake sql 'show tables'` lists the views.") from None
+
+
+def _identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _literal(text: str) -> str:

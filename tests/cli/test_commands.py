@@ -140,6 +140,7 @@ def test_sql_prints_in_each_format_and_opens_the_shell(lake):
     assert printed(query) == "symbol   close\nAAA     645.57\nAAA     600.50\n"
     assert printed(query, "--format", "csv") == "symbol,close\nAAA,645.57\nAAA,600.5\n"
     assert json.loads(printed(query, "--format", "json"))[0] == {"symbol": "AAA", "close": 645.57}
+    assert printed("select interval 1 month as wait", "--format", "csv") == "wait\n1 month\n"
     assert "645.57" in printed(stdin=f"{query};")
 
 

@@ -106,3 +106,28 @@ def test_a_few_corrected_bars_are_revisions(lake):
     lake.ingest(daily([100, 150, 150, 100]))
     assert outcomes(lake.ingest(daily([100, 100], start=DAYS[1]))) == {"updated": 2}
     assert column(lake, "select flags from bars_1d") == [None] * 4
+
+
+@pytest.mark.parametrize(
+    ("prices", "dividends", "splits", "kept"),
+    [
+        ([27, 27, 27], [0, 18, 0], [0, 0, 0], []),
+        ([27, 9, 9], [0, 18, 0], [0, 0, 0], [18]),
+        ([500, 99, 99], [0, 6, 0], [0, 5, 0], []),
+        ([500, 94, 94], [0, 6, 0], [0, 5, 0], [6]),
+        ([26, 24, 24], [0, 2, 2.1], [0, 0, 0], [2]),
+        ([26, 24, 22], [0, 2, 2.1], [0, 0, 0], [2, 2.1]),
+        ([26, 26, 26], [0, 2, 0], [0, 0, 0], [2]),
+    ],
+    ids=["in pence", "special", "not split", "split", "repeated", "two", "a strong day"],
+)
+def test_a_dividend_that_the_price_contradicts_is_held(lake, prices, dividends, splits, kept):
+    frame = daily(prices, dividend=list(map(float, dividends)), split=list(map(float, splits)))
+    assert lake.ingest(frame).inserted == 3
+    assert column(lake, "select value from actions where kind = 'dividend' order by date") == kept
+    if lake.quarantine().height:
+        lake.release(lake.quarantine())
+        lake.ingest(frame)
+    assert column(lake, "select value from actions where kind = 'dividend' order by date") == [
+        d for d in dividends if d
+    ]
