@@ -1,14 +1,31 @@
 """Features and scans."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TypedDict, Unpack
 
 import polars as pl
 
 from mdlake.api.base import Base, ids_of
-from mdlake.model.arguments import Day, Symbols, as_date
+from mdlake.model.arguments import Day, Symbols, as_date, as_list
+from mdlake.model.errors import UsageError
 from mdlake.model.timeframes import Timeframe
+from mdlake.research.definitions import definitions
 from mdlake.research.features import compute_features
+from mdlake.research.layout import Layout
+from mdlake.research.range_scans import scan_range
+from mdlake.research.reference import function_table, scan_table
 from mdlake.research.scans import ScanResult, run_scan
+
+
+class ScanOptions(TypedDict, total=False):
+    start: Day
+    end: Day
+    columns: str | Sequence[str] | None
+    sort: str | None
+    descending: bool
+    limit: int | None
+    offset: int
+    as_of: int | None
 
 
 class Research(Base):
@@ -19,24 +36,64 @@ class Research(Base):
         timeframe: str = "1d",
         start: Day = None,
         end: Day = None,
+        *,
+        as_of: int | None = None,
     ) -> pl.LazyFrame:
         """Named expressions, or else the lake's own features, over all history in each day's own prices."""
-        snapshot = self._store.snapshot()
+        snapshot = self._snapshot(as_of)
         ids = ids_of(snapshot, symbols)
         return compute_features(
             snapshot, self.settings, expressions, ids, Timeframe(timeframe), as_date(start), as_date(end)
         )
 
     def scan(
-        self, scan: str, on: Day = None, timeframe: str = "1d", universe: str | None = None
+        self,
+        scan: str,
+        on: Day = None,
+        timeframe: str = "1d",
+        universe: str | None = None,
+        **options: Unpack[ScanOptions],
     ) -> pl.DataFrame:
         """The hits of a saved scan or an expression, by default on each market's last closed day."""
-        return self.scan_result(scan, on, timeframe, universe).hits
+        return self.scan_result(scan, on, timeframe, universe, marks=False, **options).hits
 
     def scan_result(
-        self, scan: str, on: Day = None, timeframe: str = "1d", universe: str | None = None
+        self,
+        scan: str,
+        on: Day = None,
+        timeframe: str = "1d",
+        universe: str | None = None,
+        *,
+        start: Day = None,
+        end: Day = None,
+        columns: str | Sequence[str] | None = None,
+        sort: str | None = None,
+        descending: bool = False,
+        limit: int | None = None,
+        offset: int = 0,
+        as_of: int | None = None,
+        marks: bool = True,
     ) -> ScanResult:
-        """`scan`, with the dates that were used and the counts of what was left out."""
-        return run_scan(
-            self._store.snapshot(), self.settings, scan, Timeframe(timeframe), as_date(on), universe
-        )
+        """`scan`, with what is new or dropped, the dates that were used and the counts of what was left out.
+
+        `start` or `end` scans every bar of a range. `columns` and `sort` are any expressions.
+        """
+        layout = Layout(None if columns is None else as_list(columns), sort, descending, limit, offset, marks)
+        asked = self._snapshot(as_of), self.settings, scan, Timeframe(timeframe)
+        if start is None and end is None:
+            return run_scan(*asked, as_date(on), universe, layout)
+        if on is not None:
+            raise UsageError("Give one day to scan, or the start and end of a range, but not both.")
+        return scan_range(*asked, as_date(start), as_date(end), universe, layout)
+
+    def saved_scans(self) -> pl.DataFrame:
+        """`scan, expression, bars`: the last is the history that it needs."""
+        return scan_table(self.settings)
+
+    def functions(self) -> pl.DataFrame:
+        """`name, family, function, example, bars, meaning` of the language's functions and built-in names."""
+        return function_table()
+
+    def check_scan(self, scan: str) -> None:
+        """Raises an `ExpressionError`, which says where the fault is, without reading any data."""
+        definitions(self.settings).scan(scan)

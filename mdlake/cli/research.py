@@ -1,10 +1,12 @@
 """`scan` and `functions`."""
 
+import textwrap
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mdlake.cli.app import Format, FormatOption, TimeframeOption, app
+from mdlake.cli.app import AsOfOption, Format, FormatOption, TimeframeOption, app
 from mdlake.cli.session import launcher, open_lake, say
 
 if TYPE_CHECKING:
@@ -24,45 +26,98 @@ def scan(
     context: typer.Context,
     condition: ScanArgument = None,
     on: OnOption = None,
+    start: Annotated[str | None, typer.Option(metavar="D", help="Scan every bar from this day.")] = None,
+    end: Annotated[str | None, typer.Option(metavar="D", help="Scan every bar up to this day.")] = None,
     timeframe: TimeframeOption = "1d",
     universe: Annotated[str | None, typer.Option(metavar="U", help="Only that day's members.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="EXPR", help="Show this, not what the scan mentions. Repeatable."),
+    ] = None,
+    sort: Annotated[str | None, typer.Option(metavar="EXPR", help="Order the hits by this.")] = None,
+    descending: Annotated[bool, typer.Option("--descending", help="Put the greatest first.")] = False,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Show at most so many hits.")] = None,
+    offset: Annotated[int, typer.Option(metavar="N", help="Skip so many hits first.")] = 0,
+    as_of: AsOfOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the instruments for which a condition holds, or with none the saved scans."""
     from mdlake.cli.output import show
-    from mdlake.research.reference import scan_table
 
     lake = open_lake(context)
     if condition is None:
-        show(scan_table(lake.settings), form)
+        show(lake.saved_scans(), form)
         say(f"Run one with `{launcher()} scan NAME`. Your own go under [scans] in lake.toml.")
         return
-    result = lake.scan_result(condition, on, timeframe, universe)
+    result = lake.scan_result(
+        condition,
+        on,
+        timeframe,
+        universe,
+        start=start,
+        end=end,
+        columns=column or None,
+        sort=sort,
+        descending=descending,
+        limit=limit,
+        offset=offset,
+        as_of=as_of,
+    )
     if result.hits.height or form is not Format.TABLE:
         show(result.hits, form)
+    ranged = bool(start or end)
     if result.dates:
-        say(_summary(result))
+        say(" ".join(_summary(result, ranged)))
     else:
-        say(f"There are no {timeframe} bars to scan. Load some with `{launcher()} refresh` or `import`.")
+        where = " in that range" if ranged else ""
+        say(f"There are no {timeframe} bars to scan{where}. Load some with `{launcher()} refresh`.")
+    for note in result.notes:
+        say(note)
 
 
 @app.command()
-def functions(form: FormatOption = Format.TABLE) -> None:
-    """List the functions for features and scans, each with an example and the bars that it needs."""
+def functions(
+    search: Annotated[
+        str, typer.Argument(metavar="[WORD]", help="Only those that mention this.", show_default=False)
+    ] = "",
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the functions and names for features and scans, each with an example."""
+    import polars as pl
+
     from mdlake.cli.output import show
     from mdlake.research.reference import function_table
 
-    show(function_table(), form)
+    words = pl.concat_str("name", "family", "meaning", separator=" ").str.to_lowercase()
+    found = function_table().filter(words.str.contains(search.lower(), literal=True))
+    if form is not Format.TABLE:
+        show(found, form)
+        return
+    if found.is_empty():
+        say(f"No function mentions {search!r}. `{launcher()} functions` lists them all.")
+    for (family,), rows in found.group_by("family", maintain_order=True):
+        print(family.capitalize())
+        for usage, example, meaning in rows.select("function", "example", "meaning").iter_rows():
+            print(f"  {usage}" if example == usage else f"  {usage:<48} e.g. {example}")
+            print(textwrap.indent(textwrap.fill(meaning, 100), " " * 6))
 
 
-def _summary(result: "ScanResult") -> str:
+def _summary(result: "ScanResult", ranged: bool) -> Iterator[str]:
+    from mdlake.cli.report import name_some
+
     markets: dict[str, list[str]] = {}
     for market, day in result.dates.items():
         markets.setdefault(str(day), []).append(market)
     days = ", ".join(f"{day} ({', '.join(names)})" for day, names in markets.items())
-    sentences = [f"{result.hits.height:,} of {result.scanned:,} matched on {days}."]
-    if result.undefined:
-        sentences.append(f"{result.undefined:,} could not be judged: too little history, or a value missing.")
+    matched = "bars matched up to" if ranged else "matched on"
+    yield f"{result.matched:,} of {result.scanned:,} {matched} {days}."
+    if result.hits.height < result.matched:
+        yield f"Shown: {result.hits.height:,}."
+    if result.dropped.height and not ranged:
+        yield f"Dropped since the day before: {name_some(result.dropped['symbol'].to_list())}."
+    if result.warming_up:
+        yield f"Still warming up: {result.warming_up:,}."
+    if lacking := result.undefined - result.warming_up:
+        yield f"{'Warming up or lacking' if ranged else 'Lacking'} a value: {lacking:,}."
     if result.no_bar:
-        sentences.append(f"Left out for having no bar that day: {result.no_bar:,}.")
-    return " ".join(sentences)
+        yield f"Left out as stale, with no bar that day: {result.no_bar:,}."

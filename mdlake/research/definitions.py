@@ -1,6 +1,5 @@
 """Named features and saved scans: the lake's own, and those given for one call."""
 
-import ast
 import keyword
 import re
 import unicodedata
@@ -11,7 +10,6 @@ from functools import lru_cache
 from mdlake.config import FILE_NAME, Settings
 from mdlake.model.schemas import ID
 from mdlake.research.language.compiler import Expression, compile_expression
-from mdlake.research.language.functions import FUNCTIONS
 from mdlake.research.language.syntax import Source
 from mdlake.research.language.terms import COLUMNS, Misuse
 
@@ -32,20 +30,30 @@ DEFAULT_FEATURES = {
     "return_20": "returns(20)",
     "avg_volume_20": "sma(volume, 20)",
 }
-_LIQUID = "close > 5 and close * sma(volume, 20) > 1e6"
-DEFAULT_SCANS = {
-    "oversold": f"rsi(14) < 30 and {_LIQUID}",
-    "overbought": f"rsi(14) > 70 and {_LIQUID}",
-    "new_high": f"high >= highest(high, 252) and {_LIQUID}",
-    "new_low": f"low <= lowest(low, 252) and {_LIQUID}",
-    "pullback": f"sma(close, 200) < close < sma(close, 50) and rsi(14) < 45 and {_LIQUID}",
-    "volume_surge": f"volume > 2 * sma(volume, 20) and abs(returns(1)) > 0.03 and {_LIQUID}",
+_IDEAS = {
+    # Long
+    "oversold": "rsi(14) < 30",
+    "pullback": "sma(close, 200) < close < sma(close, 50) and rsi(14) < 45",
+    "new_high": "high >= highest(high, 252)",
+    "golden_cross": "crosses_above(sma(close, 50), sma(close, 200))",
+    "gap_up": "gap() > 0.03 and close >= open",
+    "leaders": "percentile(returns(126), among=liquid()) >= 98 and close > sma(close, 50)",
+    # Short
+    "overbought": "rsi(14) > 70",
+    "weak_bounce": "sma(close, 50) < close < sma(close, 200) and rsi(14) > 55",
+    "new_low": "low <= lowest(low, 252)",
+    "death_cross": "crosses_below(sma(close, 50), sma(close, 200))",
+    "gap_down": "gap() < -0.03 and close <= open",
+    # Either way
+    "volume_surge": "volume > 2 * sma(volume, 20) and abs(returns(1)) > 0.03",
+    "squeeze": "bb_width(20) <= lowest(bb_width(20), 126)",
 }
+DEFAULT_SCANS = {name: f"{idea} and liquid()" for name, idea in _IDEAS.items()}
 # What the views show, what they join on the way, and the folders of the hive tree.
 _VIEW_COLUMNS = {
     *COLUMNS,
     ID,
-    *"symbol date ts adj_close factor forward scale changed_from timeframe period".split(),
+    *"symbol date ts adj_close factor forward forward_split scale changed_from timeframe period".split(),
 }
 
 
@@ -89,8 +97,6 @@ class Definitions:
         feature_entries = _entries("features", DEFAULT_FEATURES if features is None else features)
         scan_entries = _entries("scans", DEFAULT_SCANS if scans is None else scans)
         _check_names(feature_entries)
-        for entry in [*feature_entries, *scan_entries]:
-            _check_against_functions(entry)
         for entry in scan_entries:
             if not re.fullmatch(r"\w[\w-]*", entry.name) or entry.name in COLUMNS:
                 raise entry.source.refusal("Name it with letters, digits, _ and -, and not after a column.")
@@ -156,13 +162,3 @@ def _check_names(features: list[_Entry]) -> None:
         if other := taken.get(name.lower()):
             raise entry.source.refusal(f"This name clashes with {other}. Choose another.")
         taken[name.lower()] = f"the feature {name!r} (SQL ignores letter case)"
-
-
-def _check_against_functions(entry: _Entry) -> None:
-    """A function's name may only stand for a call of that function, as in `rsi = "rsi(14)"`."""
-    name = entry.name.lower()
-    if name in FUNCTIONS:
-        match entry.source.parse():
-            case ast.Call(ast.Name(called)) if called == name:
-                return
-        raise entry.source.refusal(f"This name clashes with the function {name}. Choose another.")

@@ -16,12 +16,14 @@ from typing import Literal
 import polars as pl
 
 from mdlake.config import Settings
+from mdlake.model.frames import in_order
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import Definitions, definitions
 from mdlake.research.engine.cross_section import cross_section
-from mdlake.research.engine.evaluation import evaluate
-from mdlake.research.history import stored_series
+from mdlake.research.engine.panel import panel
+from mdlake.research.language.functions import FUNCTIONS
+from mdlake.research.needs import check_needs
 from mdlake.research.scan_days import candidates
 from mdlake.store.snapshot import Snapshot
 
@@ -51,14 +53,12 @@ def verdicts(
     universe: str | None,
 ) -> pl.DataFrame:
     """`instrument_id, date, [ts]` of every hit from `start` to `end`, by instrument and then time."""
-    outputs = {"_hit": definitions(settings).scan(scan).term.node}
-    spans = stored_series(snapshot, timeframe).with_columns(
-        since=pl.col("first").clip(start or date.min), until=pl.col("last").clip(None, end or date.max)
-    )
-    spans = spans.filter(pl.col("since") <= pl.col("until"))
-    hits = [rows.filter("_hit").drop("_hit") for rows in evaluate(snapshot, timeframe, outputs, spans)]
+    expression = definitions(settings).scan(scan)
+    check_needs(snapshot, timeframe, [expression], None, end)
+    frames = panel(snapshot, timeframe, {"_hit": expression.term.node}, start, end, universe)
+    hits = [rows.filter("_hit").drop("_hit") for rows in frames]
     none = pl.DataFrame(schema={ID: pl.Int32(), **time_schema(timeframe)})
-    return pl.concat([none, *hits]).sort(ID, timeframe.key)
+    return in_order(pl.concat([none, *hits], rechunk=True), [ID, timeframe.key])
 
 
 def clauses(settings: Settings, scan: str) -> Clause:
@@ -82,9 +82,16 @@ def values_on(
     Ranks are among the same peers as in the scan.
     """
     texts, known = list(texts), definitions(settings)
-    terms = {f"_value_{number}": known.value(text).term for number, text in enumerate(texts)}
-    wanted = candidates(snapshot, timeframe, on, universe).filter(pl.col(ID) == instrument)
-    found = cross_section(snapshot, timeframe, terms, wanted)
+    expressions = [known.value(text) for text in texts]
+    terms = {f"_value_{number}": each.term for number, each in enumerate(expressions)}
+    wanted, itself = candidates(snapshot, timeframe, on, universe), pl.col(ID) == instrument
+    check_needs(snapshot, timeframe, expressions, wanted[ID], on)
+    # Only a rank needs the peers' values.
+    ranked = {name: term for name, term in terms.items() if term.node.ranked}
+    own = {name: term for name, term in terms.items() if name not in ranked}
+    found = cross_section(snapshot, timeframe, own, wanted.filter(itself))
+    if ranked and found.height:
+        found = found.join(cross_section(snapshot, timeframe, ranked, wanted, universe), ID)
     return {text: found[name][0] for text, name in zip(texts, terms, strict=True)} if found.height else None
 
 
@@ -105,7 +112,8 @@ def _clause(known: Definitions, source: str, tree: ast.expr, name: str | None = 
             return Clause("not", text, bars, (_clause(known, source, operand),), name=name)
         case ast.Compare(left, _, others):
             operands = [left, *others]
-        case ast.Call(_, arguments):
+        # The arguments of other calls, such as `weekly`, do not mean there what they would alone.
+        case ast.Call(ast.Name(called), arguments) if not FUNCTIONS[called].shown:
             operands = arguments
     varying = [each for each in operands if any(isinstance(part, ast.Name) for part in ast.walk(each))]
     return Clause("test", text, bars, operands=tuple(map(written, varying)), name=name)

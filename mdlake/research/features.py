@@ -12,8 +12,11 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research import runs
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.evaluation import evaluate
-from mdlake.research.history import stored_series
+from mdlake.research.engine.panel import panel
+from mdlake.research.history import spanning, stored_series
 from mdlake.research.language.graph import column
+from mdlake.research.language.terms import Term
+from mdlake.research.needs import check_needs
 from mdlake.store import prices
 from mdlake.store.snapshot import Snapshot
 
@@ -33,6 +36,7 @@ def compute_features(
     """
     known = definitions(settings)
     features = known.features if expressions is None else known.extra_features(expressions)
+    check_needs(snapshot, timeframe, features.values(), ids)
     schema = {
         "symbol": pl.String(),
         **time_schema(timeframe),
@@ -46,15 +50,10 @@ def compute_features(
     ) -> Iterator[pl.DataFrame]:
         columns = list(schema) if columns is None else columns
         used = {*columns, *(() if predicate is None else predicate.meta.root_names())}
-        outputs = {name: column(name) for name in ("close", "forward")}
-        outputs |= {name: feature.term.node for name, feature in features.items() if name in used}
-        spans = stored_series(snapshot, timeframe, ids).with_columns(
-            since=pl.col("first").clip(start or date.min), until=pl.col("last").clip(None, end or date.max)
-        )
-        spans = spans.filter(pl.col("since") <= pl.col("until"))
+        terms = {name: feature.term for name, feature in features.items() if name in used}
         labels = prices.labels(snapshot, ids).select(ID, "symbol", "scale")
         factor = pl.col("forward") / pl.col("scale")
-        for computed in evaluate(snapshot, timeframe, outputs, spans):
+        for computed in _computed(snapshot, timeframe, terms, ids, start, end):
             rows = computed.hstack(runs.spread(labels, computed))
             rows = rows.with_columns(factor=factor, adj_close=pl.col("close") * factor)
             if limit is not None:
@@ -64,3 +63,33 @@ def compute_features(
                 return
 
     return register_io_source(source, schema=schema, is_pure=True, explain_name="mdlake features")
+
+
+def _computed(
+    snapshot: Snapshot,
+    timeframe: Timeframe,
+    terms: Mapping[str, Term],
+    ids: list[int] | None,
+    start: date | None,
+    end: date | None,
+) -> Iterator[pl.DataFrame]:
+    """Ranks are among all the lake's instruments, whichever were asked for."""
+    own = {name: column(name) for name in ("close", "forward")}
+    own |= {name: term.node for name, term in terms.items() if not term.node.ranked}
+    spans = spanning(stored_series(snapshot, timeframe, ids), start, end)
+    frames = (rows for rows in evaluate(snapshot, timeframe, own, spans) if rows.height)
+    if not (ranked := {name: term.node for name, term in terms.items() if name not in own}):
+        return frames
+    keys = {ID: pl.Int32(), **time_schema(timeframe)}
+    asked = pl.col(ID).is_in(spans[ID].implode())
+    pieces = (rows.filter(asked) for rows in panel(snapshot, timeframe, ranked, start, end, None))
+    ranks = pl.concat([pl.DataFrame(schema=keys | {name: terms[name].dtype for name in ranked}), *pieces])
+    return (
+        rows.join(
+            ranks.filter(pl.col(ID).is_between(rows[ID][0], rows[ID][-1])),
+            [*keys],
+            "left",
+            maintain_order="left",
+        )
+        for rows in frames
+    )

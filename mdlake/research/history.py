@@ -10,11 +10,11 @@ from mdlake.ingest.faults import Flag
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research import runs
-from mdlake.research.language.graph import ROW
-from mdlake.research.language.smoothing import STEP
+from mdlake.research.language.graph import ROW, STEP
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
+LONGEST_CLOSURE = timedelta(days=14)  # of a market, holidays and weekends together
 _BATCH_ROWS = 500_000
 _SHORT_SESSION = timedelta(hours=6)
 
@@ -23,6 +23,14 @@ def stored_series(snapshot: Snapshot, timeframe: Timeframe, ids: Iterable[int] |
     """`instrument_id, first, last, bars, changed_from` of the series that have bars."""
     found = snapshot.read(tables.SERIES, ids).filter(pl.col("timeframe") == timeframe, pl.col("bars") > 0)
     return found.select(ID, "first", "last", "bars", "changed_from")
+
+
+def spanning(series: pl.DataFrame, start: date | None, end: date | None) -> pl.DataFrame:
+    """The rows whose days from `first` to `last` meet the range, with that part as `since` and `until`."""
+    spans = series.with_columns(
+        since=pl.col("first").clip(start or date.min), until=pl.col("last").clip(None, end or date.max)
+    )
+    return spans.filter(pl.col("since") <= pl.col("until"))
 
 
 def lacks(flag: Flag) -> pl.Expr:

@@ -1,23 +1,57 @@
-"""What the language offers, as tables for people."""
+"""What the language offers, as tables for people and as the manual's page.
+
+`python -m mdlake.research.reference > docs/functions.md` writes that page.
+"""
 
 import polars as pl
 
 from mdlake.config import Settings
 from mdlake.research.definitions import Definitions, definitions
+from mdlake.research.language.facts import FACTS
 from mdlake.research.language.functions import FUNCTIONS
+from mdlake.research.language.terms import COLUMNS
+
+_PAGE = """# Functions
+
+`mdlake functions` and `Lake.functions()` give this list, and this page is generated from the same source.
+`x` and `y` are any expression, and `n` is a number of bars. "Bars" is the history that the example needs for
+its first value. [Expressions](expressions.md) has the rules that they all follow.
+"""
 
 
 def function_table() -> pl.DataFrame:
-    """`bars` is the history that the example needs for its first value."""
-    examples = {name: function.example for name, function in FUNCTIONS.items()}
-    compiled = Definitions({}, {}).extra_features(examples)
+    """The functions, then the names. `bars` is the history that the example needs for its first value."""
+    blank = Definitions({}, {})
+    names = {name: f"The bar's {name}, as traded." for name in COLUMNS}
+    names |= {name: fact.doc for name, fact in FACTS.items()}
+    entries = [(each.name, each.family, each.usage, each.example, each.doc) for each in FUNCTIONS.values()]
+    families = sorted(entries, key=lambda entry: entry[1])
+    families += [(name, "names", name, name, doc) for name, doc in names.items()]
     rows = [
-        (function.usage, function.example, compiled[name].term.node.warmup + 1, function.doc)
-        for name, function in FUNCTIONS.items()
+        (name, family, usage, example, blank.value(example).term.node.warmup + 1, doc)
+        for name, family, usage, example, doc in families
     ]
-    return pl.DataFrame(rows, ["function", "example", "bars", "meaning"], orient="row")
+    return pl.DataFrame(rows, ["name", "family", "function", "example", "bars", "meaning"], orient="row")
 
 
 def scan_table(settings: Settings) -> pl.DataFrame:
-    rows = [(name, scan.text) for name, scan in definitions(settings).scans.items()]
-    return pl.DataFrame(rows, {"scan": pl.String, "expression": pl.String}, orient="row")
+    scans = definitions(settings).scans.items()
+    rows = [(name, scan.text, scan.term.node.warmup + 1) for name, scan in scans]
+    return pl.DataFrame(rows, {"scan": pl.String, "expression": pl.String, "bars": pl.Int64}, orient="row")
+
+
+def manual_page() -> str:
+    lines = [_PAGE]
+    for (family,), rows in function_table().group_by("family", maintain_order=True):
+        lines += [
+            f"## {family.capitalize()}\n",
+            "| Written as | Meaning | Example | Bars |",
+            "|---|---|---|---|",
+        ]
+        cells = rows.select("function", "meaning", "example", "bars").iter_rows()
+        lines += [*("| `{}` | {} | `{}` | {} |".format(*row) for row in cells), ""]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(manual_page(), end="")

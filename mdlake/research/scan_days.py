@@ -9,25 +9,72 @@ from mdlake.ingest.faults import Flag
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.history import lacks, regular_bars, stored_series
+from mdlake.research.history import LONGEST_CLOSURE, lacks, regular_bars, stored_series
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+
+_ONE_DAY = pl.duration(days=1)
+
+
+def roster(snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
+    """The instruments that scans look at, with their `stored_series` columns, which are null without bars."""
+    listed = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "market", "active", "delisted"])
+    listed = listed.filter(pl.col("active") | pl.col("delisted").is_not_null())
+    return listed.join(stored_series(snapshot, timeframe), ID, "left", maintain_order="left")
 
 
 def candidates(
     snapshot: Snapshot, timeframe: Timeframe, on: date | None, universe: str | None
 ) -> pl.DataFrame:
-    """Active instruments with their `stored_series` columns and the `date` to scan, all null without bars."""
-    catalog = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "market", "active"]).filter("active")
-    found = catalog.join(stored_series(snapshot, timeframe), ID, "left", maintain_order="left")
+    """Those of the `roster` that belong to the scan, with the `date` to scan."""
+    listed = roster(snapshot, timeframe)
     if on:
-        day = pl.lit(on)
-    else:
-        markets = found.drop_nulls("last").partition_by("market")
-        days = {series["market"][0]: last_trading_day(snapshot, timeframe, series) for series in markets}
-        day = pl.col("market").replace_strict(days, default=None, return_dtype=pl.Date)
-    found = found.with_columns(date=day)
-    return found if universe is None else _members(snapshot, found, universe)
+        return on_days(snapshot, listed, dict.fromkeys(listed["market"].unique(), on), universe)
+    markets = listed.drop_nulls("last").partition_by("market")
+    days = {series["market"][0]: last_trading_day(snapshot, timeframe, series) for series in markets}
+    return on_days(snapshot, listed, days, universe)
+
+
+def day_before(
+    snapshot: Snapshot, timeframe: Timeframe, days: dict[str, date], universe: str | None
+) -> pl.DataFrame:
+    """The `candidates` of each market's last trading day before its one in `days`."""
+    listed = roster(snapshot, timeframe)
+    earlier = {
+        market: last_trading_day(snapshot, timeframe, listed.filter(market=market), day - timedelta(days=1))
+        for market, day in days.items()
+    }
+    return on_days(snapshot, listed, earlier, universe)
+
+
+def on_days(
+    snapshot: Snapshot, listed: pl.DataFrame, days: dict[str, date | None], universe: str | None
+) -> pl.DataFrame:
+    day = pl.col("date")
+    found = listed.with_columns(
+        date=pl.col("market").replace_strict(days, default=None, return_dtype=pl.Date)
+    )
+    gone = (pl.col("delisted") <= day).fill_null(pl.col("delisted").is_not_null())
+    found = found.filter(~gone)
+    if universe is None:
+        return found
+    outside = ((day < pl.col("first")) | (day > pl.col("last"))).fill_null(False)
+    current = _members(snapshot, universe).join(found.select(ID, "date"), ID).filter(~outside)
+    return found.filter(pl.col(ID).is_in(current[ID].implode()))
+
+
+def tenures(snapshot: Snapshot, listed: pl.DataFrame, universe: str | None) -> pl.DataFrame:
+    """`instrument_id, first, last`: the stretches of days, in order, on which each belongs to the scan."""
+    first, last = pl.col("first"), pl.col("last")
+    lives = listed.select(ID, first, pl.min_horizontal(last, pl.col("delisted") - _ONE_DAY))
+    if universe is None:
+        return lives
+    return (
+        lives.join(_members(snapshot, universe).select(ID, joined=first, left=last), ID)
+        .select(ID, pl.max_horizontal(first, "joined"), pl.min_horizontal(last, "left"))
+        .sort(ID, "first")
+        .with_columns(pl.max_horizontal(first, last.cum_max().shift().over(ID) + _ONE_DAY))
+    )
 
 
 def last_trading_day(
@@ -37,20 +84,17 @@ def last_trading_day(
     if (newest := cast(date | None, series["last"].max())) is None:
         return None
     end = min(newest, limit)
-    for start in (end, max(end, date(2, 1, 1)) - timedelta(days=14), None):
+    for start in (end, max(end, date(2, 1, 1)) - LONGEST_CLOSURE, None):
         rows = regular_bars(snapshot, timeframe, series[ID], start, end).filter(lacks(Flag.CLOSED_DAY))
         if day := rows.select(pl.col("date").max()).collect().item():
             return cast(date, day)
     return None
 
 
-def _members(snapshot: Snapshot, found: pl.DataFrame, universe: str) -> pl.DataFrame:
+def _members(snapshot: Snapshot, universe: str) -> pl.DataFrame:
     members = snapshot.read(tables.MEMBERS)
     names = members["universe"].unique().sort().to_list()
     if universe not in names:
         listing = f" There are {', '.join(names)}." if names else " Make one with `mdlake add --universe`."
         raise UsageError(f"There is no universe {universe!r}.{suggest(universe, names) or listing}")
-    day = pl.col("date")
-    outside = ((day < pl.col("first")) | (day > pl.col("last"))).fill_null(False)
-    current = members.filter(universe=universe).join(found.select(ID, "date"), ID).filter(~outside)
-    return found.filter(pl.col(ID).is_in(current[ID].implode()))
+    return members.filter(universe=universe)

@@ -1,7 +1,8 @@
-"""Scans: the instruments for which a condition holds on a day."""
+"""Scans: the instruments for which a condition holds, on a day or over a range."""
 
 from dataclasses import dataclass
 from datetime import date
+from typing import cast
 
 import polars as pl
 
@@ -11,23 +12,33 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.cross_section import cross_section
-from mdlake.research.language.terms import COLUMNS
-from mdlake.research.scan_days import candidates, last_trading_day
+from mdlake.research.history import regular_bars
+from mdlake.research.language.terms import CLOSE
+from mdlake.research.layout import DROPPED, HIT, MARK, STATUS, Layout, Sheet
+from mdlake.research.needs import check_needs
+from mdlake.research.scan_days import candidates, day_before, last_trading_day
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
-_CLOSE = {"close": COLUMNS["close"]}
+_CLOSE = {"close": CLOSE}
+_USUAL = Layout()
 
 
 @dataclass(frozen=True)
 class ScanResult:
+    """Over a range, the counts are of bars, and `no_bar` and `warming_up` are not taken."""
+
     expression: str
-    hits: pl.DataFrame  # symbol, date, [ts,] close, then the values that the expression mentions
-    dates: dict[str, date]  # the day scanned in each market; empty if the lake has no such bars
+    hits: pl.DataFrame  # symbol, date, [ts,] [status,] close, then the values; one page of them
+    dropped: pl.DataFrame  # with marks, the same for those that were hits on the day before and are no more
+    dates: dict[str, date]  # the (last) day scanned in each market; empty if the lake has no such bars
+    matched: int  # hits on all pages
     scanned: int  # instruments with a bar on their day, the undefined among them
-    no_bar: int  # left out for having none
+    no_bar: int  # left out as stale: listed, but without a bar on their day
     undefined: int  # neither a hit nor a miss: warming up, or lacking a value
+    warming_up: int  # those of the undefined that have too few bars so far
+    notes: tuple[str, ...]  # what the lake lacks for some instruments, such as a benchmark
 
 
 def run_scan(
@@ -37,24 +48,40 @@ def run_scan(
     timeframe: Timeframe,
     on: date | None,
     universe: str | None,
+    layout: Layout = _USUAL,
 ) -> ScanResult:
-    scan = definitions(settings).scan(name_or_expression)
-    shown = _CLOSE | scan.mentions
+    known = definitions(settings)
+    scan = known.scan(name_or_expression)
+    sheet = Sheet(layout, known, scan, timeframe, ranged=False)
     wanted = candidates(snapshot, timeframe, on, universe)
-    # Labels such as `sma(close * 2, 5)` go on last, since Polars reads some column names as patterns.
-    terms = {f"_shown_{number}": term for number, term in enumerate(shown.values())} | {"_hit": scan.term}
-    values = cross_section(snapshot, timeframe, terms, wanted)
+    notes = check_needs(snapshot, timeframe, sheet.expressions, wanted[ID], on)
+    values = cross_section(snapshot, timeframe, sheet.terms | {"_hit": scan.term}, wanted, universe)
     if on and values.is_empty():
         raise _no_bars(snapshot, timeframe, wanted, on)
-    hits = values.filter("_hit").join(wanted.select(ID, "symbol"), ID).sort("symbol")
-    hits = hits.select("symbol", *timeframe.time_columns, *terms).drop("_hit")
+    dates = dict(wanted.select("market", "date").drop_nulls().unique().sort("market").iter_rows())
+    named = values.join(wanted.select(ID, "symbol"), ID)
+    dropped = named.clear()
+    if layout.marks:
+        earlier = day_before(snapshot, timeframe, dates, universe)
+        before = cross_section(snapshot, timeframe, {"_was": scan.term}, earlier, universe).filter("_was")
+        # One that has no bar today, or has left the universe, is dropped too, with no values.
+        before = before.join(earlier.select(ID, "symbol"), ID).select(ID, "symbol", "_was")
+        named = named.join(before, [ID, "symbol"], "full", coalesce=True).with_columns(MARK.alias(STATUS))
+        dropped = named.filter(status=DROPPED)
+    hits = named.filter(HIT)
+    undefined = wanted.filter(pl.col(ID).is_in(values[ID].filter(values["_hit"].is_null()).implode()))
+    unborn = (wanted["first"] > wanted["date"]).sum()
     return ScanResult(
         scan.text,
-        hits.rename(dict(zip(terms, shown, strict=False))),
-        dict(wanted.select("market", "date").drop_nulls().unique().sort("market").iter_rows()),
+        sheet.page(hits),
+        sheet.labelled(dropped.sort("symbol")),
+        dates,
+        matched=hits.height,
         scanned=values.height,
-        no_bar=wanted.height - values.height,
-        undefined=values["_hit"].null_count(),
+        no_bar=wanted.height - int(unborn) - values.height,
+        undefined=undefined.height,
+        warming_up=_warming_up(snapshot, timeframe, undefined, scan.term.node.warmup),
+        notes=tuple(notes),
     )
 
 
@@ -77,6 +104,16 @@ def save_scans(tx: Transaction, settings: Settings, run: int) -> dict[str, int]:
     dropped, added = earlier.join(hits, content, "anti"), hits.join(earlier, content, "anti")
     tx.swap(table, dropped.select(table.key), added)
     return {name: rows.height for name, rows in found.items()}
+
+
+def _warming_up(snapshot: Snapshot, timeframe: Timeframe, undefined: pl.DataFrame, warmup: int) -> int:
+    if undefined.is_empty():
+        return 0
+    if not timeframe.intraday and (undefined["date"] == undefined["last"]).all():
+        return int((undefined["bars"] <= warmup).sum())
+    rows = regular_bars(snapshot, timeframe, undefined[ID], None, cast(date, undefined["date"].max()))
+    so_far = rows.join(undefined.lazy().select(ID, day="date"), ID).filter(pl.col("date") <= pl.col("day"))
+    return so_far.group_by(ID).len().filter(pl.col("len") <= warmup).collect().height
 
 
 def _no_bars(snapshot: Snapshot, timeframe: Timeframe, wanted: pl.DataFrame, on: date) -> UsageError:

@@ -11,10 +11,10 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.engine import checkpoints, evaluation
 from mdlake.research.engine.notes import Note
-from mdlake.research.engine.program import Program
+from mdlake.research.engine.program import PEAKS, Program
 from mdlake.research.history import stored_series
-from mdlake.research.language.graph import ROW, column, walk
-from mdlake.research.language.smoothing import STEP, is_recursive
+from mdlake.research.language.graph import ROW, Reach, column, walk
+from mdlake.research.language.recursion import is_recursive
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
@@ -48,16 +48,26 @@ class _StoredFeatures:
         history, refresh, known = settings.feature_history, settings.refresh, definitions(settings)
         self.history = history.intraday if timeframe.intraday else history.daily
         self.overlap = refresh.intraday_overlap_days if timeframe.intraday else refresh.overlap_days
-        self.dtypes = {name: feature.term.dtype for name, feature in known.features.items()}
+        # A feature that depends on anything but the instrument's own bars is computed when it is asked for.
+        terms = {
+            name: each.term for name, each in known.features.items() if each.term.node.reach is Reach.OWN_BARS
+        }
+        self.dtypes = {name: term.dtype for name, term in terms.items()}
 
-        nodes = {name: feature.term.node for name, feature in known.features.items()}
-        # Saved scans run every night too, so their smoothers need checkpoints as well.
+        nodes = {name: term.node for name, term in terms.items()}
+        # Saved scans run every night too, so their recursions need checkpoints as well.
         scans = [scan.term.node for scan in known.scans.values()] if timeframe is Timeframe.D1 else []
         needed = Program({each.key: each for each in [*nodes.values(), *scans]})
         depths = {key: depth + _SPARE_DEPTH for key, depth in needed.depths.items()}
-        carried = {f"_{each.key}": each for each in walk(scans) if is_recursive(each)}
-        outputs = {"close": column("close"), "forward": column("forward"), **nodes, **carried}
-        self.program = Program(outputs, depths=depths)
+        carried = {
+            f"_{each.key}": each
+            for each in walk(scans)
+            if is_recursive(each) and each.reach is Reach.OWN_BARS
+        }
+        bar = {
+            name: column(name) for name in self.latest.columns if name not in (ID, *timeframe.time_columns)
+        }
+        self.program = Program(bar | nodes | carried | checkpoints.SIZES, depths=depths)
         columns = [(name, each.key) for name, each in nodes.items()]
         self.note = Note(history=self.history, features=columns, depths=self.program.depths).text()
 
@@ -65,7 +75,7 @@ class _StoredFeatures:
         no_rows = pl.DataFrame(schema=self.features.columns | self.dtypes)
         no_state = pl.DataFrame(schema=checkpoints.checkpoint_schema(self.program) | {"kept_from": pl.Date()})
         self.tx.reset(self.features, no_rows, self.note)
-        self.tx.reset(self.latest, no_rows)
+        self.tx.reset(self.latest, pl.DataFrame(schema=self.latest.columns | self.dtypes))
         self.tx.reset(self.state, no_state)
         return self.update(stored_series(self.tx, self.timeframe)[ID])
 
@@ -79,7 +89,7 @@ class _StoredFeatures:
             .select(ID, since=pl.col("stale_from").fill_null(date.min), keep_from=pl.col("moved_to"))
         )
         latest, states = [tx.read(self.latest, [])], [tx.read(self.state, []).drop("kept_from")]
-        rows = [latest[0]]
+        rows = [tx.read(self.features, [])]
         for wanted, last, state in self._computed(spans):
             if sum(each.height for each in rows) >= _WRITE_ROWS:
                 done = pl.col(ID).is_in(pl.concat(latest)[ID].implode())
@@ -90,7 +100,10 @@ class _StoredFeatures:
             states.append(state)
         tx.replace_tails(self.features, unwritten, pl.concat(rows))
         tx.swap(self.latest, ids.to_frame(), pl.concat(latest))
-        tx.swap(self.state, ids.to_frame(), pl.concat(states).join(spans.select(ID, "kept_from"), ID))
+        # A resumed series keeps the peaks of the bars that were not read again.
+        state = pl.concat(states).join(spans.select(ID, "kept_from", *PEAKS), ID, suffix="_before")
+        state = state.with_columns(pl.max_horizontal(peak, f"{peak}_before") for peak in PEAKS)
+        tx.swap(self.state, ids.to_frame(), state.select(*states[0].columns, "kept_from"))
         return len(ids)
 
     def _spans(self, ids: pl.Series) -> pl.DataFrame:
@@ -118,12 +131,10 @@ class _StoredFeatures:
 
     def _computed(self, spans: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]]:
         """For each slice of instruments: the rows to store, the latest rows and the new checkpoints."""
-        columns = [*self.features.columns, *self.dtypes]
-        working = [name for smoother in self.program.smoothers.values() for name in smoother.working_columns]
-        for computed in evaluation.run(
-            self.tx, self.timeframe, self.program, spans, [ROW.key, STEP, *working]
-        ):
-            rows = computed.select(columns)
-            last = rows.filter(computed[ROW.key].shift(-1, fill_value=0) == 0)
+        working = checkpoints.working_columns(self.program)
+        for computed in evaluation.run(self.tx, self.timeframe, self.program, spans, working):
+            rows = computed[[*self.features.columns, *self.dtypes]]
+            last = (computed[ROW.key].shift(-1, fill_value=0) == 0).arg_true()
+            latest = computed[[*self.latest.columns, *self.dtypes]][last]
             state = checkpoints.taken(self.program, computed, self.overlap + 1)
-            yield evaluation.wanted_rows(rows, spans), last, state
+            yield evaluation.wanted_rows(rows, spans), latest, state

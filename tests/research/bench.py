@@ -9,6 +9,8 @@ from mdlake.config import Settings
 from mdlake.events import Bus
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.features import compute_features
+from mdlake.research.layout import Layout
+from mdlake.research.range_scans import scan_range
 from mdlake.research.scans import run_scan
 from mdlake.research.stored import update_features
 from mdlake.store import tables
@@ -49,7 +51,7 @@ class Bench:
         with self.store.creation():
             pass
 
-    def hold(self, rows, update=True, markets=None, inactive=()):
+    def hold(self, rows, update=True, markets=None, inactive=(), delisted=None):
         """Make `rows` all the bars there are. Returns how many series were recomputed."""
         table, day = tables.bars(self.timeframe), pl.col("date")
         rows = table.conform(rows).sort(table.key)
@@ -65,6 +67,10 @@ class Bench:
                 ID,
                 symbol="S" + pl.col(ID).cast(pl.String),
                 market=pl.col(ID).replace_strict(markets or {0: "US"}, default="US"),
+                asset_class=pl.lit("EQUITY"),
+                currency=pl.lit("USD"),
+                benchmark=pl.lit("S1"),
+                delisted=pl.col(ID).replace_strict(delisted or {0: None}, default=None, return_dtype=pl.Date),
                 active=~pl.col(ID).is_in(list(inactive)),
             )
             scales = rows.group_by(ID).agg(scale=pl.last("forward"), split_scale=pl.last("forward_split"))
@@ -92,5 +98,14 @@ class Bench:
     def values(self, expression):
         return self.features({"x": expression})["x"].to_list()
 
-    def scan(self, expression, on=None, universe=None):
-        return run_scan(self.store.snapshot(), self.settings, expression, self.timeframe, on, universe)
+    def scan(self, expression, on=None, universe=None, **layout):
+        asked = self.store.snapshot(), self.settings, expression, self.timeframe
+        return run_scan(*asked, on, universe, Layout(**layout))
+
+    def scan_range(self, expression, start=None, end=None, universe=None, **layout):
+        asked = self.store.snapshot(), self.settings, expression, self.timeframe
+        return scan_range(*asked, start, end, universe, Layout(**layout))
+
+    def put(self, table, **columns):
+        with self.store.transaction() as tx:
+            tx.append(table, pl.DataFrame(columns))

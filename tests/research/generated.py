@@ -10,13 +10,25 @@ def expressions(seed, count):
 
 
 def _window(choose, inner):
-    name = choose.choice(["lag", "sma", "ema", "ema", "stddev", "highest", "lowest"])
+    name = choose.choice(["lag", "sma", "ema", "ema", "stddev", "highest", "lowest", "wma", "rma", "median"])
     return f"{name}({inner}, {choose.choice([1, 2, 3, 7, 20, 45])})"
 
 
 def _price(choose, depth):
     if not depth:
-        return choose.choice(["close", "high", "low", "open", "atr(5)", "macd()", "macd_signal(3, 8, 4)"])
+        return choose.choice(
+            [
+                "close",
+                "high",
+                "low",
+                "open",
+                "atr(5)",
+                "macd()",
+                "macd_signal(3, 8, 4)",
+                "vwap(4)",
+                "slope(close, 5)",
+            ]
+        )
     price = _price(choose, depth - 1)
     return choose.choice(
         [
@@ -31,7 +43,17 @@ def _price(choose, depth):
 
 def _ratio(choose, depth):
     if not depth:
-        return choose.choice(["rsi(4)", "returns(3)", f"(volume / {_window(choose, 'volume')})"])
+        return choose.choice(
+            [
+                "rsi(4)",
+                "returns(3)",
+                f"(volume / {_window(choose, 'volume')})",
+                "adx(3)",
+                "(obv() / volume)",
+                "cci(4)",
+                "aroon_up(6)",
+            ]
+        )
     ratio = _ratio(choose, depth - 1)
     return choose.choice(
         [
@@ -40,6 +62,7 @@ def _ratio(choose, depth):
             f"({_price(choose, depth - 1)} / close)",
             f"rsi(6, {_window(choose, 'close')})",
             f"ema({_condition(choose, depth - 1)}, 5)",
+            f"{choose.choice(['streak', 'bars_since'])}({_condition(choose, depth - 1)})",
         ]
     )
 

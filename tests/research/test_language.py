@@ -8,6 +8,7 @@ import pytest
 from mdlake.config import Settings
 from mdlake.model.errors import UsageError
 from mdlake.research.definitions import DEFAULT_FEATURES, DEFAULT_SCANS, check_definitions
+from mdlake.research.language.syntax import ExpressionError
 from tests.research.bench import bars, random_bars
 
 
@@ -178,7 +179,19 @@ def test_the_deepest_and_longest_windows_run(values):
         ("(close > 1) > 0", "close > 1", "only numbers are ordered"),
         ("1 if close else 2", "close", "a condition is needed"),
         ("close > 1e999", "1e999", "too large"),
-        ("close > 'five'", "'five'", "not part of the language"),
+        ("close > 'five'", "'five'", "This is text"),
+        ("sector > 'A'", "sector", "This is text"),
+        ("sma(sector, 3)", "sector", "This is text"),
+        ("of(VIX, close)", "VIX", "in quotes"),
+        ("bb_upper(20, close)", "close", "a plain number"),
+        ("rank(close, 'secter')", "'secter'", "Did you mean 'sector'"),
+        ("lag(rank(close), 1)", "rank(close)", "Put the window inside"),
+        ("streak(rank(close) < 5)", "streak(rank(close) < 5)", "Put the window inside"),
+        ("of('VIX', rank(close))", "rank(close)", "instrument that is scanned"),
+        ("sma(of('VIX'), 5)", "of('VIX')", "put the window inside"),
+        ("weekly(beta(20))", "beta(20)", "own prices"),
+        ("count(close, 5)", "close", "a condition is needed"),
+        ("cci(501)", "cci(501)", "at most 500"),
         ("__import__('os').getcwd()", "__import__('os').getcwd()", "not part of the language"),
     ],
 )
@@ -189,6 +202,45 @@ def test_an_error_points_at_the_place(expression, place, advice):
     assert message.startswith("lake.toml, [features] mine: ")
     assert advice in message
     assert text[carets.index("^") : len(carets)] == place
+
+
+def test_an_error_gives_its_place_in_the_text_as_it_was_typed():
+    typed = "  close >\n   smaa( é, 5)"
+    with pytest.raises(ExpressionError) as caught:
+        check_definitions(Settings(scans={"mine": typed}))
+    error = caught.value
+    assert (error.text, typed[error.start : error.end]) == (typed, "smaa")
+    assert error.problem.startswith("There is no function")
+
+
+def test_a_feature_may_be_named_like_a_function_or_a_fact(bench):
+    lake = bench(bars([1, 3]), features={"gap": "close + 1", "pe": "close * 2"})
+    assert lake.values("gap + pe + gap()") == [None, 12]
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("crosses_above(close, 2)", [False, False, True, False, False, False]),
+        ("crosses_below(close, 3)", [None, False, False, False, True, False]),
+        ("count(close > 1, 3)", [None, None, 2, 3, 2, 1]),
+        ("all(close > 1, 2)", [None, False, True, True, False, False]),
+        ("any(close > 2, 2)", [None, False, True, True, True, False]),
+        ("streak(close > 0)", [1, 2, 3, 4, 5, 6]),
+        ("streak(returns(1) > 0)", [None, 1, 2, 3, 0, 0]),
+        ("bars_since(close > 2)", [None, None, 0, 0, 1, 2]),
+        ("drawdown(3)", [None, None, 0, 0, -0.75, -0.75]),
+        ("gap()", [None, 1, 0.5, 1 / 3, -0.75, 0]),
+        ("slope(close, 2)", [None, 1, 1, 1, -3, 0]),
+        ("median(close, 3)", [None, None, 2, 3, 3, 1]),
+        ("relative_volume(2) + dollar_volume(2)", [None, None, 2.5e6 + 1, 3.5e6 + 1, 2.5e6 + 1, 1e6 + 1]),
+        ("vwap(2)", [None, 1.5, 2.5, 3.5, 2.5, 1]),
+        ("zscore(close, 2)", [None, 1, 1, 1, -1, None]),
+        ("close in (1, 4) and symbol not in ('A', 'B')", [True, False, False, True, True, True]),
+    ],
+)
+def test_conditions_over_time_and_simple_measures(values, expression, expected):
+    assert values(expression, [1, 2, 3, 4, 1, 1]) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -204,7 +256,6 @@ def test_an_error_points_at_the_place(expression, place, advice):
         ({"features": {"Close": "open"}}, "column 'close'"),
         ({"features": {"factor": "open"}}, "column 'factor'"),
         ({"features": {"a": "open", "A": "low"}}, "feature 'a'"),
-        ({"features": {"SMA": "open"}}, "function sma"),
         ({"features": {"my feature": "open"}}, "letters, digits"),
         ({"features": {"not": "open"}}, "letters, digits"),
         ({"features": {"a": "open"}, "scans": {"a": "open > 1"}}, "[scans] a: A feature has this name"),
@@ -238,5 +289,5 @@ def test_any_text_gives_a_result_or_a_usage_error(bench):
         except UsageError:
             continue
         results += 1
-        assert all(value is None or math.isfinite(value) for value in found), text
+        assert all(not isinstance(value, float) or math.isfinite(value) for value in found), text
     assert results > 100

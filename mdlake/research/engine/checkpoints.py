@@ -1,24 +1,39 @@
-"""Where each instrument's smoothers can go on from.
+"""Where each instrument's recursions can go on from.
 
 A checkpoint is their state before the first bar of an `anchor` day. It holds while no bar up to and
-including that day has changed, so it is kept a little further back than a refresh reads again.
+including that day has changed, so it is kept a little further back than a refresh reads again. Beside it
+lie the instrument's peaks, which bound what a recursion without a checkpoint could have met.
 """
-
-from itertools import chain
 
 import polars as pl
 
-from mdlake.model.schemas import ID
+from mdlake.model.schemas import ID, PRICES
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.engine.program import Program
-from mdlake.research.language.graph import ROW
-from mdlake.research.language.smoothing import STEP
+from mdlake.research.engine.program import PEAKS, Program, collect_all
+from mdlake.research.language.graph import PEAK_PRICE, PEAK_VOLUME, ROW, STEP, node
+from mdlake.research.language.recursion import Recursion
+from mdlake.research.language.terms import COLUMNS, TRADED
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 
+def _largest(*values: pl.Expr) -> pl.Expr:
+    return pl.max_horizontal(value.abs() for value in values)
+
+
+# Outputs that `taken` reads.
+SIZES = {
+    f"_{PEAK_PRICE}": node(_largest, *(COLUMNS[name].adjusted for name in PRICES)),
+    f"_{PEAK_VOLUME}": TRADED.adjusted,
+}
+
+
 def checkpoint_schema(program: Program) -> dict[str, pl.DataType]:
-    return {ID: pl.Int32(), "anchor": pl.Date(), **program.state_schema}
+    return {ID: pl.Int32(), "anchor": pl.Date(), **program.state_schema, **PEAKS}
+
+
+def working_columns(program: Program) -> list[str]:
+    return [ROW.key, STEP, *(name for each in program.recursions.values() for name in each.working_columns)]
 
 
 def resumed(snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: pl.DataFrame) -> pl.DataFrame:
@@ -29,14 +44,40 @@ def resumed(snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: p
     return spans.join(usable.select(stored.columns), ID, "left", maintain_order="left")
 
 
+def peaked(snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame) -> pl.DataFrame:
+    """Those of `spans` whose peaks are current, with them."""
+    stored = snapshot.read(tables.feature_state(timeframe), spans[ID], columns=[ID, *PEAKS])
+    return spans.filter(pl.col("changed_from").is_null()).join(stored, ID, maintain_order="left")
+
+
 def taken(program: Program, computed: pl.DataFrame, days: int) -> pl.DataFrame:
-    """New checkpoints, so many trading days before each last bar. None moves back."""
-    first = (computed[ROW.key] == 0).arg_true().cast(pl.Int32)
-    last = first.shift(-1, fill_value=computed.height) - 1
-    day = computed["date"].rle_id().cast(pl.Int32)
+    """New checkpoints, so many trading days before each last bar. None moves back.
+
+    The peaks are those of the `computed` rows alone.
+    """
+    day = pl.col("date").rle_id().cast(pl.Int32)
+    first = (pl.col(ROW.key) == 0).arg_true().cast(pl.Int32)
+    last = first.shift(-1).fill_null(computed.height) - 1
     wanted = day.search_sorted(day.gather(last) - days, "left").cast(pl.Int32)
-    present = first - computed[STEP].gather(first)
-    anchor = wanted.zip_with(wanted > present, present)
-    states = (smoother.state(computed, first, anchor - 1) for smoother in program.smoothers.values())
-    keys = computed[ID].gather(first), computed["date"].gather(anchor).alias("anchor")
-    return pl.DataFrame([*keys, *chain.from_iterable(states)])
+    present = first - pl.col(STEP).gather(first)
+    places = computed.select(_first=first, _anchor=pl.max_horizontal(wanted, present))
+    start, anchor = (pl.lit(each) for each in places)
+
+    def states(recursions: list[Recursion], thorough: bool) -> list[pl.Expr]:
+        rows = [(each, anchor - 1 - each.depth) for each in recursions]
+        return [part for each, row in rows for part in each.state(row.clip(0), row >= start, thorough)]
+
+    keys = pl.col(ID).gather(start), pl.col("date").gather(anchor).alias("anchor")
+    every = list(program.recursions.values())
+    found, peaks = collect_all(
+        [
+            computed.lazy().select(*keys, *states(every, thorough=False)),
+            computed.lazy()
+            .group_by(pl.col(ID).set_sorted(), maintain_order=True)
+            .agg(pl.col(size).max().alias(peak) for size, peak in zip(SIZES, PEAKS, strict=True)),
+        ]
+    )
+    flags = found.select(each.unfinished().any().alias(each.node.key) for each in every)
+    if unfinished := [each for each in every if flags[each.node.key].item()]:
+        found = found.with_columns(computed.select(states(unfinished, thorough=True)))
+    return found.hstack(peaks.drop(ID))

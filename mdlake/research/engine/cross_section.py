@@ -10,73 +10,125 @@ from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.evaluation import evaluate
 from mdlake.research.engine.notes import read_note
+from mdlake.research.engine.panel import panel
 from mdlake.research.engine.program import Program, collect_all
+from mdlake.research.engine.ranking import Ranking
+from mdlake.research.engine.supplier import Supplier
 from mdlake.research.language.graph import ROW, Node, walk
-from mdlake.research.language.smoothing import is_recursive
+from mdlake.research.language.recursion import is_recursive
 from mdlake.research.language.terms import Term
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables import Table
 
 
 def cross_section(
-    snapshot: Snapshot, timeframe: Timeframe, terms: Mapping[str, Term], wanted: pl.DataFrame
+    snapshot: Snapshot,
+    timeframe: Timeframe,
+    terms: Mapping[str, Term],
+    wanted: pl.DataFrame,
+    universe: str | None = None,
 ) -> pl.DataFrame:
     """A row for each instrument that has a bar on its `date`: the day's last, if intraday.
 
-    `wanted` is `history.stored_series` with that column.
+    `wanted` comes from `scan_days.candidates` for `universe`, and must be all of them if a term is ranked.
     """
     outputs = {name: term.node for name, term in terms.items()}
     dtypes = {name: term.dtype for name, term in terms.items()}
-    pieces = [pl.DataFrame(schema={ID: pl.Int32(), **time_schema(timeframe), **dtypes})]
     wanted = wanted.filter(pl.col("date").is_between("first", "last"))
-    pieces += _from_features(snapshot, timeframe, outputs, wanted)
-    unserved = wanted.filter(~pl.col(ID).is_in(pl.concat(pieces)[ID].implode()))
-    return pl.concat([*pieces, *_from_bars(snapshot, timeframe, outputs, unserved)])
+    if wanted.is_empty():
+        pieces = []
+    elif any(each.ranked for each in outputs.values()):
+        pieces = _ranked(snapshot, timeframe, outputs, wanted, universe)
+    else:
+        pieces = _own(snapshot, timeframe, outputs, wanted)
+    return pl.concat([pl.DataFrame(schema={ID: pl.Int32(), **time_schema(timeframe), **dtypes}), *pieces])
 
 
-def _from_features(
+def _ranked(
+    snapshot: Snapshot,
+    timeframe: Timeframe,
+    outputs: Mapping[str, Node],
+    wanted: pl.DataFrame,
+    universe: str | None,
+) -> list[pl.DataFrame]:
+    ranking = Ranking(outputs, timeframe)
+    if timeframe.intraday or (ranking.across_markets and wanted["market"].n_unique() > 1):
+        # A peer's bar of the same moment may not be the one that is wanted of it.
+        days = cast(date, wanted["date"].min()), cast(date, wanted["date"].max())
+        frames = panel(snapshot, timeframe, outputs, *days, universe)
+        return [_on_the_day(rows.lazy(), wanted) for rows in frames]
+    pieces = _own(snapshot, timeframe, ranking.inputs, wanted)
+    return [ranking.apply(pl.concat(pieces))] if pieces else []
+
+
+def _own(
     snapshot: Snapshot, timeframe: Timeframe, outputs: Mapping[str, Node], wanted: pl.DataFrame
 ) -> list[pl.DataFrame]:
-    """For the instruments whose stored row is current: its columns, and from bars only what it lacks."""
+    pieces = []
+    day = pl.col("date")
+    current = (day < pl.col("changed_from")).fill_null(True)
+    for table, there in (
+        (tables.latest(timeframe), day == pl.col("last")),
+        (tables.features(timeframe), pl.lit(True)),
+    ):
+        rows = _from_table(snapshot, timeframe, table, outputs, wanted.filter(current, there))
+        if rows is not None:
+            pieces.append(rows)
+            if rows.height == wanted.height:
+                return pieces
+            wanted = wanted.filter(~pl.col(ID).is_in(rows[ID].implode()))
+    return pieces + _from_bars(snapshot, timeframe, outputs, wanted)
+
+
+def _from_table(
+    snapshot: Snapshot, timeframe: Timeframe, table: Table, outputs: Mapping[str, Node], wanted: pl.DataFrame
+) -> pl.DataFrame | None:
+    """For the instruments that have a stored row: its columns, and from bars only what it lacks."""
+    if wanted.is_empty():
+        return None
     names = {key: name for name, key in read_note(snapshot, timeframe).features}
-    names |= {"close": "close", "forward": "forward"}
+    names |= {name: name for name in table.columns}
     given = {each for each in walk(outputs.values()) if each.key in names or not _is_pointwise(each)}
     edge = [each for each in walk(outputs.values(), given) if each in given]
-    current = wanted.filter((pl.col("date") < pl.col("changed_from")).fill_null(True))
     stored = {each.key: names[each.key] for each in edge if each.key in names}
-    if (rows := _stored_rows(snapshot, timeframe, stored, current)).is_empty():
-        return []
-    if lacking := {each.key: each for each in edge if each.key not in names}:
+    found = [
+        _on_the_day(rows.select(ID, *timeframe.time_columns, **stored), those)
+        for rows, those in _stored_rows(snapshot, table, wanted)
+    ]
+    if (rows := pl.concat(found)).is_empty():
+        return None
+    rows = Supplier(snapshot, timeframe, [each for each in edge if each.supply], evaluate).attach(rows)
+    if lacking := {each.key: each for each in edge if each.key not in names and not each.supply}:
         served = wanted.filter(pl.col(ID).is_in(rows[ID].implode()))
         computed = pl.concat(_from_bars(snapshot, timeframe, lacking, served))
         rows = rows.join(computed.drop(timeframe.time_columns), ID)
-    return collect_all([Program(outputs, given).apply(rows).select(ID, *timeframe.time_columns, *outputs)])
+    return collect_all([Program(outputs, given).apply(rows).select(ID, *timeframe.time_columns, *outputs)])[0]
 
 
 def _is_pointwise(candidate: Node) -> bool:
     """Whether it follows from its inputs' values on one row."""
     in_window = any(each.lookback or each == ROW for each in (candidate, *candidate.inputs))
-    return not (in_window or is_recursive(candidate) or candidate.is_column)
+    return not (in_window or is_recursive(candidate) or candidate.is_column or candidate.supply)
 
 
 def _stored_rows(
-    snapshot: Snapshot, timeframe: Timeframe, columns: Mapping[str, str], wanted: pl.DataFrame
-) -> pl.DataFrame:
-    def on_the_day(rows: pl.LazyFrame, days: pl.DataFrame) -> pl.DataFrame:
-        named = rows.select(ID, *timeframe.time_columns, **columns)
-        return named.join(days.lazy(), [ID, "date"], "semi", maintain_order="left").collect()
+    snapshot: Snapshot, table: Table, wanted: pl.DataFrame
+) -> list[tuple[pl.LazyFrame, pl.DataFrame]]:
+    if not table.periods:
+        return [(snapshot.scan(table), wanted)]
+    days = wanted.partition_by("date", as_dict=True).items()
+    return [(snapshot.scan(table, those[ID], day, day), those) for (day,), those in days]
 
-    found = [on_the_day(snapshot.scan(tables.latest(timeframe)), wanted)]
-    for (day,), earlier in wanted.join(found[0], ID, "anti").group_by("date"):
-        rows = snapshot.scan(tables.features(timeframe), earlier[ID], cast(date, day), cast(date, day))
-        found.append(on_the_day(rows, earlier))
-    return pl.concat(found).unique(ID, keep="last")
+
+def _on_the_day(rows: pl.LazyFrame, wanted: pl.DataFrame) -> pl.DataFrame:
+    on_it = rows.join(wanted.lazy().select(ID, "date"), [ID, "date"], "semi", maintain_order="left")
+    return collect_all([on_it.filter(pl.col(ID).is_last_distinct())])[0]
 
 
 def _from_bars(
     snapshot: Snapshot, timeframe: Timeframe, outputs: Mapping[str, Node], wanted: pl.DataFrame
 ) -> list[pl.DataFrame]:
-    if wanted.is_empty():
-        return []
     spans = wanted.with_columns(since="date", until="date")
-    return [rows.unique(ID, keep="last") for rows in evaluate(snapshot, timeframe, outputs, spans)]
+    pieces = list(evaluate(snapshot, timeframe, outputs, spans))
+    return [pl.concat(pieces).unique(ID, keep="last")] if pieces else []

@@ -7,14 +7,14 @@ from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 # Raise this when a formula's results change: every lake then rebuilds its features.
-VERSION = 1
+VERSION = 2
 
 
 class Note(msgspec.Struct):
     version: int = VERSION
     history: int | str | None = None
     features: list[tuple[str, str]] = []  # each column's name and its node's key
-    depths: dict[str, int] = {}  # the smoothers that checkpoints hold
+    depths: dict[str, int] = {}  # the recursions that checkpoints hold
 
     def text(self) -> str:
         return msgspec.json.encode(self, order="deterministic").decode()

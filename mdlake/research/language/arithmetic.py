@@ -77,3 +77,11 @@ def choose(condition: pl.Expr, yes: pl.Expr, no: pl.Expr) -> pl.Expr:
 
 def as_number(x: pl.Expr) -> pl.Expr:
     return x.cast(pl.Float64)
+
+
+def growth(now: pl.Expr, base: pl.Expr) -> pl.Expr:
+    return pl.when(base > 0).then(divide(difference(now, base), base))
+
+
+def alongside(x: pl.Expr, other: pl.Expr) -> pl.Expr:
+    return pl.when(other.is_not_null()).then(x)

@@ -6,18 +6,20 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
+from itertools import product
 from typing import Protocol
 
 from mdlake.model.errors import suggest
-from mdlake.research.language import arithmetic, terms
+from mdlake.research.language import terms
+from mdlake.research.language.facts import FACTS
 from mdlake.research.language.functions import FUNCTIONS, Function
 from mdlake.research.language.graph import constant_value
 from mdlake.research.language.syntax import MAX_DEPTH, MAX_WINDOW, TOO_DEEP, Source
 from mdlake.research.language.terms import COLUMNS, Misuse, Term
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Term]] = {
-    ast.Add: terms.alike(arithmetic.add),
-    ast.Sub: terms.alike(arithmetic.subtract),
+    ast.Add: terms.add,
+    ast.Sub: terms.subtract,
     ast.Mult: terms.multiply,
     ast.Div: terms.divide,
     ast.Pow: terms.exponentiate,
@@ -41,8 +43,8 @@ _ADVICE: dict[type[ast.AST], str] = {
     ast.Subscript: "For an earlier bar, write `lag(close, 1)`.",
 }
 _GRAMMAR = (
-    "This is not part of the language. It has numbers, names, functions, + - * / **, comparisons, "
-    "`and`, `or`, `not` and `x if c else y`."
+    "This is not part of the language. It has numbers, text, names, functions, + - * / **, comparisons, "
+    "`x in (a, b)`, `and`, `or`, `not` and `x if c else y`."
 )
 
 
@@ -52,6 +54,7 @@ class Expression:
     term: Term
     mentions: dict[str, Term]  # the columns, features and indicators that a reader would want to see
     depth: int
+    compared: frozenset[tuple[str, str]]  # each fact and a text that it is compared with
 
 
 class Names(Protocol):
@@ -65,10 +68,9 @@ def compile_expression(source: Source, names: Names, condition: bool = False, de
     tree, compiler = source.parse(), _Compiler(source, names, depth)
     term = compiler.visit(tree)
     if condition and not term.condition:
-        raise source.error(
-            "A scan must be a condition, and this is a number. Compare it, as in `x > 5`.", tree
-        )
-    return Expression(source.text, term, compiler.mentions, compiler.deepest - depth)
+        raise source.error("A scan must be a condition, and this is not. Compare it, as in `x > 5`.", tree)
+    compared = frozenset(compiler.compared)
+    return Expression(source.text, term, compiler.mentions, compiler.deepest - depth, compared)
 
 
 class _Compiler:
@@ -76,6 +78,7 @@ class _Compiler:
         self.source, self.names = source, names
         self.depth = self.deepest = depth
         self.mentions: dict[str, Term] = {}
+        self.compared: set[tuple[str, str]] = set()
         self.places: dict[Term, ast.expr] = {}
 
     def visit(self, tree: ast.expr) -> Term:
@@ -97,7 +100,7 @@ class _Compiler:
 
     def _translate(self, tree: ast.expr) -> Term:
         match tree:
-            case ast.Constant(bool(value)):
+            case ast.Constant(bool(value) | str(value)):
                 return terms.literal(value)
             case ast.Constant(int(value) | float(value)):
                 if value > sys.float_info.max:
@@ -113,14 +116,29 @@ class _Compiler:
                 return self._operator(op, left, right)(self.visit(left), self.visit(right))
             case ast.BoolOp(op, clauses):
                 return _OPERATORS[type(op)](*map(self.visit, clauses))
+            case ast.Compare(x, [ast.In() | ast.NotIn() as op], [ast.Tuple(options) | ast.List(options)]) if (
+                options
+            ):
+                self._note_texts([x, *options])
+                among = reduce(
+                    terms.either, [terms.equal(self.visit(x), self.visit(each)) for each in options]
+                )
+                return among if isinstance(op, ast.In) else terms.opposite(among)
             case ast.Compare(first, ops, others):
                 places = [first, *others]
+                self._note_texts(places)
                 tests = list(map(self._operator, ops, places, others))
                 sides = list(map(self.visit, places))
                 return reduce(terms.both, [test(*sides[at : at + 2]) for at, test in enumerate(tests)])
             case ast.IfExp(test, yes, no):
                 return terms.choose(self.visit(yes), self.visit(test), self.visit(no))
         raise Misuse(_ADVICE.get(type(getattr(tree, "op", tree)), _GRAMMAR))
+
+    def _note_texts(self, sides: list[ast.expr]) -> None:
+        for pair in product(sides, sides):
+            match pair:
+                case ast.Name(name), ast.Constant(str(text)) if name in FACTS:
+                    self.compared.add((name, text))
 
     def _operator(self, op: ast.AST, left: ast.expr, right: ast.expr) -> Callable[..., Term]:
         if type(op) not in _OPERATORS:
@@ -133,10 +151,13 @@ class _Compiler:
         if named := self.names.resolve(name, self.depth):
             self._reach(self.depth + named.depth)
             self.mentions |= named.mentions if named.term.condition else {name: named.term}
+            self.compared |= named.compared
             return named.term
+        if name in FACTS:
+            return self.mentions.setdefault(name, FACTS[name].term)
         if name in FUNCTIONS:
             raise Misuse(f"{name} is a function. Call it, as in `{FUNCTIONS[name].example}`.")
-        hint = suggest(name, [*COLUMNS, *self.names.known(), *FUNCTIONS])
+        hint = suggest(name, [*COLUMNS, *self.names.known(), *FACTS, *FUNCTIONS])
         listing = f" The columns are {', '.join(COLUMNS)}; features and scans are named in lake.toml."
         raise Misuse(f"There is no column, feature or scan {name!r}.{hint or listing}")
 
@@ -156,20 +177,31 @@ class _Compiler:
         for key, given in bound.arguments.items():
             bound.arguments[key] = self._argument(function, parameters[key], given)
         term = function.build(*bound.args, **bound.kwargs)
-        if any(parameter.annotation is int for parameter in parameters.values()):
+        if function.shown:
             self.mentions = outer | {ast.unparse(call): term}
         return term
 
     def _argument(
         self, function: Function, parameter: inspect.Parameter, given: ast.expr | tuple[ast.expr, ...]
-    ) -> Term | int | tuple[Term, ...]:
+    ) -> Term | float | str | tuple[Term, ...]:
         if isinstance(given, tuple):
             return tuple(map(self.visit, given))
+        if parameter.annotation is str and isinstance(given, ast.Name):
+            raise self.source.error(f'Put {parameter.name} in quotes: "{given.id}".', given)
         term = self.visit(given)
-        if parameter.annotation is not int:
-            return term
-        bars = constant_value(term.node)
-        if bars is None or term.condition or bars % 1 or not 1 <= bars <= MAX_WINDOW:
+        number = None if term.condition else constant_value(term.node)
+        if parameter.annotation is int:
+            if number is not None and number % 1 == 0 and 1 <= number <= MAX_WINDOW:
+                return int(number)
             wanted = f"a whole number of bars from 1 to {MAX_WINDOW:,}"
-            raise Misuse(f"In {function.usage}, {parameter.name} must be {wanted}.", term)
-        return int(bars)
+        elif parameter.annotation is float:
+            if number is not None and number >= 0:
+                return number
+            wanted = "a plain number, zero or more"
+        elif parameter.annotation is str:
+            if isinstance(given, ast.Constant) and isinstance(given.value, str):
+                return given.value
+            wanted = "text in quotes"
+        else:
+            return term
+        raise Misuse(f"In {function.usage}, {parameter.name} must be {wanted}.", term)

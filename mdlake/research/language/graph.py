@@ -1,12 +1,40 @@
 """A calculation as a graph of Polars formulas. Nodes of equal structure are equal, so each runs once."""
 
 from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from hashlib import blake2b
+from typing import Literal, NamedTuple
 
 import polars as pl
 
 Formula = Callable[..., pl.Expr]
+_NUMBER = pl.Float64()
+
+
+class Reach(IntEnum):
+    """What a value depends on. Only the first kind is ever stored, so no other can go stale."""
+
+    OWN_BARS = 0
+    SUPPLIES = 1
+    MARKET_PEERS = 2
+    ALL_PEERS = 3
+
+
+class Ceiling(NamedTuple):
+    """A size that a node has never exceeded: so many times its instrument's `peak`, or a plain number."""
+
+    times: float
+    peak: str | None = None
+
+
+class Supply(NamedTuple):
+    """A column that is not in the bars, and that the engine puts beside them."""
+
+    kind: Literal["catalog", "company", "symbol", "benchmark", "period"]
+    name: str = ""
+    inner: "Node | None" = None  # what to compute on the other bars
+    dtype: pl.DataType = _NUMBER
 
 
 @dataclass(frozen=True)
@@ -18,30 +46,54 @@ class Node:
     lookback: int = field(default=0, compare=False)  # earlier rows of its inputs that it reads
     warmup: int = field(default=0, compare=False)  # bars that pass before its first value
     inline: bool = field(default=False, compare=False)  # too cheap to deserve a column
+    reach: Reach = field(default=Reach.OWN_BARS, compare=False)
+    supply: Supply | None = field(default=None, compare=False)
+    ceiling: Ceiling | None = field(default=None, compare=False)
 
     @property
     def is_column(self) -> bool:
-        return not self.inputs and not self.parameters
+        return not self.key.startswith("#")
+
+    @property
+    def ranked(self) -> bool:
+        return self.reach >= Reach.MARKET_PEERS
+
+    def under(self, ceiling: Ceiling | None, times: float = 1) -> "Node":
+        return replace(self, ceiling=ceiling and ceiling._replace(times=ceiling.times * times))
 
 
 def node(
-    formula: Formula, *arguments: Node | float, lookback: int = 0, delay: int = 0, inline: bool = False
+    formula: Formula,
+    *arguments: Node | float,
+    lookback: int = 0,
+    delay: int = 0,
+    inline: bool = False,
+    reach: Reach = Reach.OWN_BARS,
 ) -> Node:
     """`delay` is how many bars it stays null for, beyond its lookback."""
     inputs = tuple(each for each in arguments if isinstance(each, Node))
     parameters = tuple(each for each in arguments if not isinstance(each, Node))
-    structure = repr((formula.__name__, [each.key for each in inputs], parameters))
-    key = "#" + blake2b(structure.encode(), digest_size=12).hexdigest()
+    key = _digest(formula.__name__, [each.key for each in inputs], parameters)
     warmup = max((each.warmup for each in inputs), default=0) + lookback + delay
-    return Node(key, formula, inputs, parameters, lookback, warmup, inline)
+    reach = max([reach, *(each.reach for each in inputs)])
+    return Node(key, formula, inputs, parameters, lookback, warmup, inline, reach)
 
 
 def column(name: str) -> Node:
     return Node(name, lambda: pl.col(name), inline=True)
 
 
+def supplied(supply: Supply, warmup: int = 0) -> Node:
+    key = _digest(supply.kind, supply.name, supply.inner and supply.inner.key)
+    return Node(key, lambda: pl.col(key), warmup=warmup, inline=True, reach=Reach.SUPPLIES, supply=supply)
+
+
 def constant(value: float) -> Node:
     return node(_literal, value, inline=True)
+
+
+def words(text: str) -> Node:
+    return Node(_digest("text", text), lambda: pl.lit(text, pl.String), inline=True)
 
 
 def constant_value(candidate: Node) -> float | None:
@@ -50,6 +102,10 @@ def constant_value(candidate: Node) -> float | None:
 
 def _literal(value: float) -> pl.Expr:
     return pl.lit(value, pl.Boolean if isinstance(value, bool) else pl.Float64)
+
+
+def _digest(*structure: object) -> str:
+    return "#" + blake2b(repr(structure).encode(), digest_size=12).hexdigest()
 
 
 def walk(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
@@ -68,3 +124,9 @@ def walk(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
 
 # Each row's place among the bars read for its instrument, from 0.
 ROW = column("_row")
+# Each row's distance from the first bar that is wanted or that follows a checkpoint; negative before it.
+STEP = "_step"
+# Rows with the same value here are compared with each other.
+MOMENT = "_moment"
+# The greatest adjusted price and volume in an instrument's history.
+PEAK_PRICE, PEAK_VOLUME = "peak_price", "peak_volume"

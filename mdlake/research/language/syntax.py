@@ -1,6 +1,7 @@
 """An expression's text and syntax tree, and errors that point into it."""
 
 import ast
+import re
 import warnings
 
 from mdlake.model.errors import UsageError
@@ -12,11 +13,21 @@ TOO_DEEP = f"This is nested more than {MAX_DEPTH} deep, counting the names that 
 _CONTEXT = 60  # characters shown on each side of the place
 
 
+class ExpressionError(UsageError):
+    """`problem` is about `text[start:end]`, in the text as it was written at `origin`."""
+
+    problem: str
+    origin: str | None
+    text: str
+    start: int
+    end: int
+
+
 class Source:
     """`origin` says where the text was written, such as `lake.toml, [features] rsi_14`."""
 
     def __init__(self, text: str, origin: str | None) -> None:
-        self.origin = origin
+        self.origin, self._written = origin, str(text)
         if not isinstance(text, str):
             raise self.refusal(f'An expression is text, such as "close > 5", and {text!r} is not.')
         self.text = " ".join(text.split())
@@ -39,18 +50,21 @@ class Source:
         except (RecursionError, MemoryError):
             raise self.refusal(TOO_DEEP) from None
 
-    def error(self, message: str, place: ast.expr | ast.keyword) -> UsageError:
+    def error(self, message: str, place: ast.expr | ast.keyword) -> ExpressionError:
         return self._pointing(message, self._index(place.col_offset), self._index(place.end_col_offset))
 
-    def error_between(self, message: str, left: ast.expr, right: ast.expr) -> UsageError:
+    def error_between(self, message: str, left: ast.expr, right: ast.expr) -> ExpressionError:
         """Points at the operator."""
         start, end = self._index(left.end_col_offset), self._index(right.col_offset)
         operator = self.text[start:end].strip("() ")
         start = self.text.index(operator, start)
         return self._pointing(message, start, start + len(operator))
 
-    def refusal(self, message: str) -> UsageError:
-        return UsageError(f"{self.origin}: {message}" if self.origin else message)
+    def refusal(self, message: str, picture: str = "") -> ExpressionError:
+        error = ExpressionError((f"{self.origin}: " if self.origin else "") + message + picture)
+        error.problem, error.origin, error.text = message, self.origin, self._written
+        error.start, error.end = 0, len(self._written)
+        return error
 
     def _index(self, offset: int | None) -> int:
         """`ast` counts bytes."""
@@ -62,7 +76,13 @@ class Source:
             return " Join conditions with `and`, `or` and `not`, in lower case."
         return " Compare with `==`, `<=` or `>=`." if rest.startswith("=") else ""
 
-    def _pointing(self, message: str, start: int, end: int) -> UsageError:
-        left, end = max(start - _CONTEXT, 0), min(end, start + _CONTEXT)
-        shown = self.text[left : end + _CONTEXT].encode(errors="replace").decode()
-        return self.refusal(f"{message}\n  {shown}\n  {' ' * (start - left)}{'^' * (end - start)}")
+    def _pointing(self, message: str, start: int, end: int) -> ExpressionError:
+        left, right = max(start - _CONTEXT, 0), min(end, start + _CONTEXT)
+        shown = self.text[left : right + _CONTEXT].encode(errors="replace").decode()
+        error = self.refusal(message, f"\n  {shown}\n  {' ' * (start - left)}{'^' * (right - start)}")
+        # Where each character of `text` stood before the spacing was evened out.
+        places = [
+            at for word in re.finditer(r"\S+", self._written) for at in range(word.start(), word.end() + 1)
+        ]
+        error.start, error.end = (places[min(at, len(places) - 1)] for at in (start, end))
+        return error

@@ -12,7 +12,19 @@ import polars as pl
 
 from mdlake.model.schemas import PRICES
 from mdlake.research.language import arithmetic
-from mdlake.research.language.graph import Formula, Node, column, constant, constant_value, node
+from mdlake.research.language.graph import (
+    PEAK_PRICE,
+    PEAK_VOLUME,
+    Ceiling,
+    Formula,
+    Node,
+    column,
+    constant,
+    constant_value,
+    node,
+    walk,
+    words,
+)
 
 
 class Power(NamedTuple):
@@ -40,25 +52,41 @@ class Term:
     node: Node
     power: Power | None = PLAIN  # None where no factor restates it, as in log(close) or close - 1
     condition: bool = False
+    text: bool = False
 
     @property
     def dtype(self) -> pl.DataType:
-        return pl.Boolean() if self.condition else pl.Float64()
+        return pl.Boolean() if self.condition else pl.String() if self.text else pl.Float64()
 
     @property
     def number(self) -> Node:
         """A condition counts as 1 or 0."""
-        return node(arithmetic.as_number, self.node) if self.condition else self.node
+        if self.text:
+            raise Misuse('This is text, which can only be compared, as in `sector == "Energy"`.', self)
+        return node(arithmetic.as_number, self.node).under(Ceiling(1)) if self.condition else self.node
 
     @property
     def verdict(self) -> Node:
         if not self.condition:
-            raise Misuse("This is a number where a condition is needed. Compare it, as in `close > 5`.", self)
+            kind, example = ("text", 'sector == "Energy"') if self.text else ("a number", "close > 5")
+            raise Misuse(f"This is {kind} where a condition is needed. Compare it, as in `{example}`.", self)
         return self.node
 
     @property
     def adjusted(self) -> Node:
         """On one basis through time, and so fit for a window."""
+        if self.node.ranked:
+            raise Misuse(
+                "A comparison with other instruments is made last, on the day scanned, so it cannot be "
+                "followed through time. Put the window inside it, as in `rank(lag(returns(20), 1))`.",
+                self,
+            )
+        if self.power is None and any(each.supply and each.supply.inner for each in walk([self.node])):
+            raise Misuse(
+                "This cannot be restated across splits and dividends. If it holds another instrument's "
+                'prices, put the window inside, as in `of("VIX", sma(close, 10))`, or use a ratio.',
+                self,
+            )
         if self.power is None:
             raise Misuse(
                 "This cannot be restated across splits and dividends, so it cannot be followed through "
@@ -70,13 +98,31 @@ class Term:
             return node(arithmetic.as_number, self.node)  # a whole column of it
         if self.node.formula is _restated and self.node.parameters == self.power.times(-1):
             return self.node.inputs[0]
-        return _restate(self.number, self.power)
+        restated = _restate(self.number, self.power)
+        if self.node.is_column:
+            return restated.under(Ceiling(1, PEAK_PRICE if self.power == PRICE else PEAK_VOLUME))
+        return restated
+
+    @property
+    def signed(self) -> bool:
+        """Whether its values may cancel in a sum."""
+        return not self.condition and not self.node.is_column
+
+    def like(self, adjusted: Node) -> "Term":
+        """A value of this term's kind, from one that was picked among its `adjusted` values."""
+        picked = in_own_prices(adjusted, self.power)
+        return equal(picked, literal(1.0)) if self.condition else picked
 
 
 COLUMNS = {name: Term(column(name), PRICE) for name in PRICES} | {"volume": Term(column("volume"), VOLUME)}
 
 
-def literal(value: float) -> Term:
+OPEN, HIGH, LOW, CLOSE, TRADED = COLUMNS.values()
+
+
+def literal(value: float | str) -> Term:
+    if isinstance(value, str):
+        return Term(words(value), text=True)
     return Term(constant(value), condition=isinstance(value, bool))
 
 
@@ -114,12 +160,19 @@ def of_ratios(formula: Formula, *terms: Term) -> Term:
     return Term(node(formula, *(term.number for term in terms)), PLAIN if plain else None)
 
 
+add, subtract = alike(arithmetic.add), alike(arithmetic.subtract)
+
+
 def multiply(a: Term, b: Term) -> Term:
     return Term(node(arithmetic.multiply, a.number, b.number), _combined(a.power, b.power, 1))
 
 
 def divide(a: Term, b: Term) -> Term:
     return Term(node(arithmetic.divide, a.number, b.number), _combined(a.power, b.power, -1))
+
+
+def scaled(x: Term, factor: float) -> Term:
+    return multiply(x, literal(float(factor)))
 
 
 def _combined(a: Power | None, b: Power | None, sign: int) -> Power | None:
@@ -141,10 +194,12 @@ def above(a: Term, b: Term) -> Term:
     for side in (a, b):
         if side.condition:
             raise Misuse("This is a condition, and only numbers are ordered. Join it with `and`.", side)
-    return Term(node(arithmetic.above, a.node, b.node), condition=True)
+    return Term(node(arithmetic.above, a.number, b.number), condition=True)
 
 
 def equal(a: Term, b: Term) -> Term:
+    if a.text and b.text:
+        return Term(node(pl.Expr.eq, a.node, b.node), condition=True)
     return Term(node(arithmetic.equal, a.number, b.number), condition=True)
 
 
@@ -161,7 +216,7 @@ def opposite(x: Term) -> Term:
 
 
 def choose(yes: Term, condition: Term, no: Term) -> Term:
-    if yes.condition != no.condition:
-        raise Misuse("One branch is a number and the other a condition. Make them the same kind.")
+    if yes.dtype != no.dtype:
+        raise Misuse("The branches differ in kind. Make them both numbers, conditions or text.")
     chosen = node(arithmetic.choose, condition.verdict, yes.node, no.node)
-    return Term(chosen, shared_power(yes, no), yes.condition)
+    return Term(chosen, shared_power(yes, no), yes.condition, yes.text)

@@ -10,7 +10,8 @@ where changed_from is null or date < changed_from
 
 -- view: latest_$timeframe
 select symbol, $time, close, close * (forward / scale) as adj_close, forward / scale as factor,
-    stored.* exclude (instrument_id, $time, close, forward), instrument_id
+    stored.* exclude (instrument_id, $time, open, high, low, close, volume, forward, forward_split),
+    instrument_id
 from $latest as stored join (
     select instrument_id, symbol, scale
     from $instruments join $scales using (instrument_id) join $series using (instrument_id)

@@ -4,7 +4,7 @@ from functools import cache
 
 from mdlake.model.schemas import ID, Columns, time_schema
 from mdlake.model.timeframes import Timeframe
-from mdlake.store.tables.table import DATE, NUMBER, SERIAL, TEXT, Table
+from mdlake.store.tables.table import DATE, NUMBER, OHLCV_COLUMNS, SERIAL, TEXT, Table
 
 
 def _feature_columns(timeframe: Timeframe) -> Columns:
@@ -19,7 +19,9 @@ def features(timeframe: Timeframe) -> Table:
 
 @cache
 def latest(timeframe: Timeframe) -> Table:
-    return Table("latest", _feature_columns(timeframe), (ID,), timeframe, open_ended=True)
+    """It holds the whole bar, so that a scan of stored features reads nothing else."""
+    columns = _feature_columns(timeframe) | OHLCV_COLUMNS | {"forward_split": NUMBER}
+    return Table("latest", columns, (ID,), timeframe, open_ended=True)
 
 
 @cache

@@ -1,0 +1,91 @@
+"""Puts beside an instrument's bars the columns that come from elsewhere."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import date, timedelta
+from functools import cache, cached_property
+from typing import cast
+
+import polars as pl
+
+from mdlake.model.schemas import ID, time_schema
+from mdlake.model.timeframes import Timeframe
+from mdlake.research import runs
+from mdlake.research.engine import closings, company, longer_bars
+from mdlake.research.engine.catalog import catalog
+from mdlake.research.engine.program import Program
+from mdlake.research.history import LONGEST_CLOSURE, spanning, stored_series
+from mdlake.research.language.graph import Node, Supply
+from mdlake.store.snapshot import Snapshot
+
+Evaluate = Callable[[Snapshot, Timeframe, Mapping[str, Node], pl.DataFrame], Iterator[pl.DataFrame]]
+
+
+class Supplier:
+    def __init__(
+        self, snapshot: Snapshot, timeframe: Timeframe, nodes: Iterable[Node], evaluate: Evaluate
+    ) -> None:
+        self.snapshot, self.timeframe, self._evaluate = snapshot, timeframe, evaluate
+        # By kind, and then by the series that they are computed on.
+        self._wanted: dict[tuple[str, str], dict[str, Supply]] = defaultdict(dict)
+        for each in nodes:
+            assert each.supply
+            kind, name, inner, _ = each.supply
+            self._wanted[kind, name if inner else ""][each.key] = each.supply
+        self._series = cache(self._read_series)
+
+    def attach(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Each instrument's `rows` must be one run, in time order."""
+        times = rows.select(ID, *self.timeframe.time_columns) if self._wanted else rows
+        for (kind, name), supplies in self._wanted.items():
+            names = {key: supply.name for key, supply in supplies.items()}
+            if kind == "catalog":
+                added = runs.spread(self._catalog.select(ID, **names), rows)
+            elif kind == "company":
+                added = company.as_known(self.snapshot, self.timeframe, times, {*names.values()}).select(
+                    **names
+                )
+            elif kind == "period":
+                program = Program(self._inner(kind, name))
+                added = longer_bars.last_closed(
+                    self.snapshot, self.timeframe, name, program, self._placed(times)
+                )
+            else:
+                added = self._borrowed(kind, name, self._placed(times))
+            rows = rows.hstack(added)
+        return rows
+
+    @cached_property
+    def _catalog(self) -> pl.DataFrame:
+        return catalog(self.snapshot)
+
+    def _inner(self, kind: str, name: str) -> dict[str, Node]:
+        return {key: supply.inner for key, supply in self._wanted[kind, name].items() if supply.inner}
+
+    def _placed(self, times: pl.DataFrame) -> pl.DataFrame:
+        return times.hstack(runs.spread(self._catalog.select(ID, "market", "benchmark"), times))
+
+    def _borrowed(self, kind: str, name: str, rows: pl.DataFrame) -> pl.DataFrame:
+        key, dates = self.timeframe.key, rows["date"]
+        start, end = cast(date, dates.min()) - LONGEST_CLOSURE, cast(date, dates.max()) + timedelta(days=1)
+        rows = rows.with_columns(lender=pl.lit(name) if name else pl.col("benchmark").fill_null(""))
+        found = []
+        for (market, lender), ours in (
+            rows.with_row_index("_at").partition_by("market", "lender", as_dict=True).items()
+        ):
+            home, theirs = self._series(kind, name, lender, start, end)
+            pairs = closings.matched(self.timeframe, market, ours, home or market, theirs)
+            values = pairs.join(theirs.select(*self._inner(kind, name), _theirs=key), "_theirs")
+            found.append(ours.select("_at", key).join(values, key, "left", maintain_order="left"))
+        return pl.concat(found).sort("_at").select(*self._inner(kind, name))
+
+    def _read_series(
+        self, kind: str, name: str, symbol: str, start: date, end: date
+    ) -> tuple[str | None, pl.DataFrame]:
+        """The symbol's market and values. One that the lake lacks has neither."""
+        outputs, lender = self._inner(kind, name), self._catalog.filter(symbol=symbol)
+        spans = spanning(stored_series(self.snapshot, self.timeframe, lender[ID]), start, end)
+        if pieces := list(self._evaluate(self.snapshot, self.timeframe, outputs, spans)):
+            return lender["market"].item(), pl.concat(pieces)
+        kinds = {key: supply.dtype for key, supply in self._wanted[kind, name].items()}
+        return None, pl.DataFrame(schema={**time_schema(self.timeframe), **kinds})

@@ -1,0 +1,62 @@
+"""Arithmetic on one bar's values."""
+
+from functools import reduce
+
+import polars as pl
+
+from mdlake.research.language import arithmetic, terms
+from mdlake.research.language.functions.registry import function
+from mdlake.research.language.graph import (
+    node,
+)
+from mdlake.research.language.terms import (
+    Term,
+)
+
+
+@function("abs(close - open)", shown=False)
+def abs_(x: Term) -> Term:
+    """The size of a number, without its sign."""
+    return terms.alike(pl.Expr.abs)(x)
+
+
+@function("sign(close - open)", shown=False)
+def sign(x: Term) -> Term:
+    """1 above zero, -1 below it, and otherwise 0."""
+    return Term(node(pl.Expr.sign, x.number))
+
+
+@function("min(open, close)", shown=False)
+def min_(x: Term, y: Term, *more: Term) -> Term:
+    """The least of several values on one bar. Null if any of them is."""
+    return reduce(terms.alike(arithmetic.lesser), (x, y, *more))
+
+
+@function("max(open, close)", shown=False)
+def max_(x: Term, y: Term, *more: Term) -> Term:
+    """The greatest of several values on one bar. Null if any of them is."""
+    return reduce(terms.alike(arithmetic.greater), (x, y, *more))
+
+
+@function("log(close / open)", shown=False)
+def log(x: Term) -> Term:
+    """The natural logarithm. Null at or below zero."""
+    return terms.of_ratios(arithmetic.log, x)
+
+
+@function("exp(close / open - 1)", shown=False)
+def exp(x: Term) -> Term:
+    """e to the power of x."""
+    return terms.of_ratios(arithmetic.exp, x)
+
+
+@function("sqrt(high * low)", shown=False)
+def sqrt(x: Term) -> Term:
+    """The square root. Null below zero."""
+    return Term(node(arithmetic.sqrt, x.number), x.power and x.power.times(0.5))
+
+
+@function("defined(volume)", shown=False)
+def defined(x: Term) -> Term:
+    """Whether x has a value. This is never null itself."""
+    return Term(node(pl.Expr.is_not_null, x.node), condition=True)

@@ -1,0 +1,70 @@
+"""What was traded."""
+
+import polars as pl
+
+from mdlake.research.language import arithmetic, terms, windows
+from mdlake.research.language.facts import listed
+from mdlake.research.language.functions.averages import TYPICAL, lag, sma, typical_price
+from mdlake.research.language.functions.momentum import change, percentage
+from mdlake.research.language.functions.registry import function
+from mdlake.research.language.graph import column, node
+from mdlake.research.language.recursion import FIRST_BAR, tally
+from mdlake.research.language.terms import CLOSE, PRICE, TRADED, VOLUME, Term, in_own_prices
+
+_FLOW = node(arithmetic.multiply, TYPICAL, TRADED.adjusted)
+
+
+@function("relative_volume(20)")
+def relative_volume(n: int) -> Term:
+    """The volume over its mean of the n bars before this one."""
+    return terms.divide(TRADED, lag(sma(TRADED, n), 1))
+
+
+@function("dollar_volume(20)")
+def dollar_volume(n: int) -> Term:
+    """The mean of close times volume, in the instrument's own quote unit."""
+    return sma(terms.multiply(CLOSE, TRADED), n)
+
+
+@function("liquid()", shown=False)
+def liquid(dollars: float = 1_000_000) -> Term:
+    """Whether the close times the mean volume of 20 bars is over about so many US dollars, and a stock costs
+    over 5 dollars, or elsewhere over 1 of its currency (100 pence). Exchange rates are fixed and rough."""
+    turnover = terms.multiply(terms.multiply(CLOSE, sma(TRADED, 20)), listed("rough_dollars"))
+    priced = terms.above(CLOSE, listed("price_floor"))
+    return terms.both(priced, terms.above(turnover, terms.literal(float(dollars))))
+
+
+@function("obv()")
+def obv() -> Term:
+    """On-balance volume: the first bar's volume, plus that of each up bar, less that of each down bar."""
+    signed = node(_signed, TRADED.adjusted, change(CLOSE, 1).adjusted, FIRST_BAR, delay=-1)
+    return in_own_prices(node(arithmetic.alongside, tally(signed, FIRST_BAR), TRADED.node), VOLUME)
+
+
+@function("mfi(14)")
+def mfi(n: int) -> Term:
+    """The money flow index: the share of turnover, from 0 to 100, on bars whose typical price rose."""
+    direction = node(pl.Expr.sign, change(typical_price(), 1).adjusted)
+    sides = node(pl.Expr.clip, direction, 0.0), node(pl.Expr.abs, direction)
+    flows = (windows.total(node(arithmetic.multiply, _FLOW, side), n, signed=False) for side in sides)
+    return Term(percentage(*flows))
+
+
+@function("vwap(20)")
+def vwap(n: int) -> Term:
+    """The typical price of the last n bars, weighted by volume."""
+    totals = (windows.total(each, n, signed=False) for each in (_FLOW, TRADED.adjusted))
+    return in_own_prices(node(arithmetic.divide, *totals), PRICE)
+
+
+@function("session_vwap()")
+def session_vwap() -> Term:
+    """The typical price of the day's bars so far, weighted by volume."""
+    day = column("date")
+    opens = node(pl.Expr.ne_missing, day, windows.lag(day, 1), delay=-1)
+    return in_own_prices(node(arithmetic.divide, tally(_FLOW, opens), tally(TRADED.adjusted, opens)), PRICE)
+
+
+def _signed(volume: pl.Expr, moved: pl.Expr, first: pl.Expr) -> pl.Expr:
+    return pl.when(first).then(volume).otherwise(volume * moved.sign())

@@ -1,0 +1,98 @@
+"""Whether the lake has what expressions ask of it beyond each instrument's own bars."""
+
+from collections.abc import Collection, Iterable, Iterator
+from datetime import date
+
+import polars as pl
+
+from mdlake.model.errors import UsageError, suggest
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.research.engine.catalog import catalog
+from mdlake.research.history import stored_series
+from mdlake.research.language.compiler import Expression
+from mdlake.research.language.graph import Node, Supply, walk
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+_MOST_NAMED = 5
+
+
+def check_needs(
+    snapshot: Snapshot,
+    timeframe: Timeframe,
+    expressions: Collection[Expression],
+    ids: Iterable[int] | None,
+    end: date | None = None,
+) -> list[str]:
+    """Raises if a value would be null for all of `ids` for want of something. Returns lesser lacks."""
+    supplies = set(_supplies(each.term.node for each in expressions))
+    kinds, compared = (
+        {each.kind for each in supplies},
+        {pair for each in expressions for pair in each.compared},
+    )
+    if kinds <= {"catalog"} and not compared:
+        return []
+    listed = catalog(snapshot)
+    listed = listed.with_columns(has_bars=pl.col(ID).is_in(stored_series(snapshot, timeframe)[ID].implode()))
+    asked = listed.filter("has_bars", True if ids is None else pl.col(ID).is_in(list(ids)))
+    if asked.is_empty():
+        return []
+    for supply in supplies:
+        if supply.kind == "symbol" and (lack := _lack(listed, timeframe, supply.name)):
+            raise UsageError(lack)
+    if "period" in kinds and stored_series(snapshot, Timeframe.D1, asked[ID]).is_empty():
+        raise UsageError("Days, weeks and months are made from 1d bars, and these instruments have none.")
+    notes = _benchmarks(listed, timeframe, asked) if "benchmark" in kinds else []
+    if "company" in kinds:
+        notes += _companies(snapshot, asked, end or date.max)
+    for fact, text in sorted(compared):
+        holder = listed if fact in listed.columns else snapshot.read(tables.FUNDAMENTALS, columns=[ID, fact])
+        if text not in (known := holder[fact].drop_nulls().unique().to_list()):
+            notes.append(f"No instrument's {fact} is {text!r}.{suggest(text, known)}")
+    return notes
+
+
+def _supplies(roots: Iterable[Node]) -> Iterator[Supply]:
+    for each in walk(roots):
+        if each.supply:
+            yield each.supply
+            yield from _supplies([each.supply.inner] if each.supply.inner else [])
+
+
+def _lack(listed: pl.DataFrame, timeframe: Timeframe, symbol: str) -> str | None:
+    found = listed.filter(symbol=symbol)
+    if found.is_empty():
+        hint = suggest(symbol, listed["symbol"])
+        return f"{symbol} is not in this lake.{hint} Run `mdlake add {symbol}` and refresh, or import it."
+    if not found["has_bars"].item():
+        command = f"mdlake refresh {symbol} --timeframe {timeframe}"
+        return f"{symbol} has no {timeframe} bars. Load them with `{command}`."
+    return None
+
+
+def _benchmarks(listed: pl.DataFrame, timeframe: Timeframe, asked: pl.DataFrame) -> list[str]:
+    counts = asked["benchmark"].value_counts().sort("benchmark", nulls_last=True)
+    notes, lacking = [], 0
+    for symbol, count in counts.iter_rows():
+        if lack := _lack(listed, timeframe, symbol) if symbol else "The catalog names none for them.":
+            notes.append(f"The benchmark is missing for {count:,} of {asked.height:,} instruments. {lack}")
+            lacking += count
+    if lacking == asked.height:
+        raise UsageError(" ".join(notes[:_MOST_NAMED]))
+    return notes
+
+
+def _companies(snapshot: Snapshot, asked: pl.DataFrame, end: date) -> list[str]:
+    reports = snapshot.read(tables.FUNDAMENTALS, asked[ID], columns=[ID, "known"])
+    if reports.is_empty():
+        raise UsageError(
+            "The lake has no company facts for these instruments. `mdlake refresh` fetches them."
+        )
+    if (known := reports.filter(pl.col("known") <= end)).is_empty():
+        raise UsageError(
+            f"No company facts were known by {end}: the first are from {reports['known'].min()!s}. "
+            "Choose a later day, or import earlier facts."
+        )
+    without = asked.height - known[ID].n_unique()
+    return [f"No company facts are known for {without:,} of {asked.height:,} instruments."] if without else []
