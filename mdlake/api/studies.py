@@ -22,9 +22,9 @@ class Studies(Base):
         self, scan: str, symbol: str, on: Day = None, timeframe: str = "1d", universe: str | None = None
     ) -> Explanation:
         """Each clause's values and verdict in the same `scan` call, or the cause in the data."""
-        snapshot = self._snapshot()
-        [instrument] = cataloguing.resolve(snapshot, [symbol])
-        where = Timeframe(timeframe), as_date(on), universe
+        snapshot, day = self._snapshot(), as_date(on)
+        [instrument] = cataloguing.resolve(snapshot, [symbol], day, day)
+        where = Timeframe(timeframe), day, universe
         return explain(snapshot, self._snapshot, self.settings, scan, instrument, *where)
 
     def study(

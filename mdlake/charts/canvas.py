@@ -19,8 +19,9 @@ def known(value: float | None) -> TypeGuard[float]:
 
 
 def stacked(rows: Iterable[Text], width: int) -> Text:
-    cut = [row[:width] for row in rows]
+    cut = list(rows)
     for row in cut:
+        row.truncate(width, overflow="crop")
         row.rstrip()
     return Text("\n", no_wrap=True, overflow="crop").join(cut)
 

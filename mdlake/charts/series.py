@@ -11,7 +11,7 @@ from mdlake.charts.canvas import DOWN, FAINT, UP, Canvas, Label, Scale, Values, 
 from mdlake.charts.rows import EIGHTHS
 
 _RISING, _FALLING, _BAND = "║", "┃", "╌"
-_OVERLAYS = [("·", "blue"), ("∘", "magenta"), ("+", "cyan"), ("~", "")]
+_OVERLAYS = [("·", "blue"), ("∘", "cyan"), ("+", "magenta"), ("~", "")]
 _BRAILLE = [(0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08)]  # each column's dots, from the bottom up
 _FRAME_ROWS = 3  # the time axis and the legend
 _NOTHING = "Nothing to draw."

@@ -1,5 +1,6 @@
 """`explain`, `study`, `pairs`, `correlations`, `breadth` and `show`."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -133,4 +134,4 @@ def show(
     from mdlake.cli.drawings import profile
 
     lake = open_lake(context)
-    profile.draw(lake.show(symbol, timeframe, adjusted=not traded), {})
+    profile.draw(lake.show(symbol, timeframe, adjusted=not traded), asdict(lake.links(symbol)))

@@ -12,13 +12,13 @@ from mdlake.research.studies.profile import AVERAGES, Health, Profile
 _LEAD, _CHART_ROWS, _RECENT_ACTIONS = 11, 22, 4
 
 
-def draw(profile: Profile, links: Mapping[str, str]) -> None:
+def draw(profile: Profile, links: Mapping[str, str | None]) -> None:
     page, instrument = Page(), profile.instrument
     kind = ", ".join(
         filter(None, [instrument["asset_class"].lower(), instrument["market"], instrument["currency"]])
     )
     name = instrument["name"] or profile.fundamentals.get("name")
-    page.paragraph(" ".join(filter(None, [instrument["symbol"], name, f"({kind})"])), "bold")
+    page.paragraph(" · ".join(filter(None, [instrument["symbol"], name, kind])), "bold")
     if profile.bars.height:
         _chart(page, profile)
     else:
@@ -37,7 +37,7 @@ def draw(profile: Profile, links: Mapping[str, str]) -> None:
         "Universes": [", ".join(profile.universes)],
         "Actions": [_actions(profile)],
         "Data": [*_standing(profile), *_health(profile.health)],
-        "Links": [f"{site} {address}" for site, address in links.items()],
+        "Links": [address for address in links.values() if address],
     }
     for title, lines in sections.items():
         for number, line in enumerate(lines):
@@ -59,7 +59,7 @@ def _columns(page: Page, title: str, values: Mapping[str, str]) -> None:
     """As many to a line as fit."""
     if not values:
         return
-    width = max(len(name) + len(value) + 1 for name, value in values.items())
+    width = max(len(name) + len(value) + 2 for name, value in values.items())
     cells = [printable(name + value.rjust(width - len(name))) for name, value in values.items()]
     across = max((page.width - _LEAD + 3) // (width + 3), 1)
     height = -(-len(cells) // across)

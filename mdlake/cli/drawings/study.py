@@ -67,7 +67,7 @@ def _figures(page: Page, result: Study) -> None:
 def _estimates(page: Page, summary: pl.DataFrame) -> None:
     digits = len(str(summary["horizon"][-1]))
     estimates = {
-        f"{title:<14} {row['horizon']:>{digits}}d": (row[f"{name}_low"], row[name], row[f"{name}_high"])
+        f"{row['horizon']:>{digits}}d {title}": (row[f"{name}_low"], row[name], row[f"{name}_high"])
         for name, title in _ESTIMATES.items()
         for row in summary.drop_nulls(name).iter_rows(named=True)
     }

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from mdlake.ingest.gap_states import UNFILLED, GapState
 from mdlake.ingest.ledger import FAILED
 from mdlake.ingest.quarantine import HELD
 from mdlake.model import calendars
@@ -99,9 +100,7 @@ def _in_runs(snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timef
     if series and day < series[0][0]:
         return Finding(Cause.NO_HISTORY, f"Its {timeframe} bars begin on {series[0][0]}.")
     if series and day < series[0][1]:
-        return Finding(
-            Cause.GAP, "That day's bar is missing, though later ones are there. See `mdlake gaps`."
-        )
+        return _in_gaps(snapshot, instrument[ID], timeframe, day)
     stored = f"Its last {timeframe} bar is of {series[0][1]}." if series else f"It has no {timeframe} bars."
     cause = Cause.STALE if series else Cause.NO_HISTORY
     local_day = pl.col("started").dt.convert_time_zone(instrument["zone"]).dt.date()
@@ -120,3 +119,15 @@ def _in_runs(snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timef
         )
         return Finding(Cause.FETCH_FAILED, text, run)
     return Finding(cause, f"{stored} Run {run}, the last to deal with it, brought nothing newer.", run)
+
+
+def _in_gaps(snapshot: Snapshot, instrument: int, timeframe: Timeframe, day: date) -> Finding:
+    gaps = snapshot.read(tables.GAPS, [instrument]).filter(
+        UNFILLED, pl.lit(day).is_between("first_date", "last_date"), timeframe=timeframe.value
+    )
+    state, cause, run = gaps.select("state", "cause", "run").row(0) if gaps.height else (None, None, None)
+    account = ", ".join(filter(None, [state, cause, run and f"run {run}"]))
+    text = f"That day's bar is missing, though later ones are there{account and f' ({account})'}."
+    return Finding(
+        Cause.FETCH_FAILED if state == GapState.FAILED else Cause.GAP, f"{text} See `mdlake gaps`.", run
+    )

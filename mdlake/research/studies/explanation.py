@@ -8,6 +8,7 @@ from typing import Any, cast
 import polars as pl
 
 from mdlake.config import Settings
+from mdlake.model.errors import UsageError
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.evaluating import Clause, clauses, values_on
@@ -57,11 +58,14 @@ def explain(
     timeframe: Timeframe,
     on: date | None,
     universe: str | None,
-    today: date,
 ) -> Explanation:
     root = clauses(settings, scan)
     instrument = snapshot.read(tables.INSTRUMENTS, [instrument_id]).row(0, named=True)
-    day = on or _scanned_day(snapshot, timeframe, instrument) or today
+    day = on or _scanned_day(snapshot, timeframe, instrument)
+    if day is None:
+        raise UsageError(
+            f"There are no {timeframe} bars to scan. Load some with `mdlake refresh` or `import`."
+        )
     texts = dict.fromkeys(text for each in root.walk() for text in (each.text, *each.operands))
     values = values_on(snapshot, settings, texts, instrument_id, timeframe, on, universe)
     if values is None:

@@ -7,6 +7,7 @@ from datetime import date
 
 import polars as pl
 
+from mdlake.ingest.changes import CONFIRMED
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
@@ -38,8 +39,7 @@ def look_back(
     """`saved_scan` is a name and its expression. An earlier state is built only if the ledger gives cause."""
     name, expression = saved_scan
     saved = snapshot.read(tables.SCAN_HITS, [instrument], day, day).filter(scan=name).sort("run")
-    if saved.height and hit:
-        return None
+    saved = saved.clear() if hit else saved  # only a hit that is gone needs accounting for
     night = saved["run"][0] if saved.height else _first_stored(snapshot, instrument, day)
     if night is None:
         return None
@@ -84,7 +84,7 @@ def _touched(snapshot: Snapshot, ids: list[int] | None, day: date, night: int) -
     """`run, instrument_id, date` of the daily bars and actions up to `day` written after `night`."""
     later = snapshot.read(tables.RUNS).filter(pl.col("run") > night)["run"]
     revised = snapshot.scan(tables.REVISIONS, later, end=day).filter(
-        pl.col("reason") != "confirmed",
+        pl.col("reason") != CONFIRMED,
         pl.col("timeframe").fill_null(Timeframe.D1.value) == Timeframe.D1.value,
         pl.col(ID).is_in(ids) if ids else True,
     )

@@ -4,7 +4,7 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.model.errors import UsageError, suggest
+from mdlake.catalog.universes import check_exists
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.history import stored_series
@@ -25,13 +25,10 @@ def memberships(snapshot: Snapshot, universe: str | None) -> pl.DataFrame:
     catalog = snapshot.read(tables.INSTRUMENTS).filter(pl.col("active") | pl.col("delisted").is_not_null())
     if universe is None:
         return catalog.select(ID, joined=date.min, left=date.max)
-    members = snapshot.read(tables.MEMBERS)
-    if universe not in (names := members["universe"].unique().sort().to_list()):
-        raise UsageError(
-            f"There is no universe {universe!r}.{suggest(universe, names)} `mdlake universe` lists them."
-        )
+    check_exists(snapshot, universe)
     return (
-        members.filter(universe=universe)
+        snapshot.read(tables.MEMBERS)
+        .filter(universe=universe)
         .join(catalog, ID, "semi", maintain_order="left")
         .select(ID, joined=pl.col("first").fill_null(date.min), left=pl.col("last").fill_null(date.max))
     )

@@ -6,10 +6,13 @@ from typing import Any
 
 import polars as pl
 
+from mdlake.catalog.fundamentals import known_on, upcoming
 from mdlake.config import Settings
 from mdlake.ingest.faults import Flag
+from mdlake.ingest.gap_states import UNFILLED
 from mdlake.ingest.quarantine import HELD
 from mdlake.model.errors import UsageError
+from mdlake.model.facts import FACTS
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
@@ -72,7 +75,8 @@ def profile(
         change = features and features.pop("returns(1)")
     texts = [scan.text for scan in known.scans.values()]
     verdicts = values_on(snapshot, settings, texts, instrument, Timeframe.D1, None, None)
-    facts = snapshot.read(tables.FUNDAMENTALS, ids).drop(ID, "run").tail(1).to_dicts()
+    newest = bars["date"][-1] if bars.height else date.min
+    facts = known_on(snapshot, ids, None).with_columns(upcoming(newest)).select("known", *FACTS).to_dicts()
     return Profile(
         snapshot.read(tables.INSTRUMENTS, ids).row(0, named=True),
         timeframe,
@@ -100,7 +104,7 @@ def _health(snapshot: Snapshot, instrument: int, timeframe: Timeframe) -> Health
         snapshot.read(tables.SERIES, ids)
         .filter(pl.col("bars") > 0)
         .select("timeframe", "first", "last", "bars"),
-        int(snapshot.read(tables.GAPS, ids).filter(timeframe=timeframe.value)["bars"].sum()),
+        int(snapshot.read(tables.GAPS, ids).filter(UNFILLED, timeframe=timeframe.value)["bars"].sum()),
         snapshot.read(tables.QUARANTINE, ids).filter(state=HELD).height,
         {flag: count for flag, count in counts if flag.upper() != Flag.EXTENDED_HOURS.name},
         next(iter(items.sort("run").tail(1).collect().to_dicts()), None),

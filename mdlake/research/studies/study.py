@@ -111,8 +111,10 @@ def _sided(trades: pl.DataFrame, instruments: pl.DataFrame, short: bool) -> pl.D
         excess_benchmark=pl.col("return") - pl.col("benchmark"),
         excess_universe=pl.col("return") - pl.col("universe"),
     )
-    if short:
-        trades = trades.with_columns(0 - pl.col(*_MEANS), best=0 - pl.col("worst"), worst=0 - pl.col("best"))
+    if short:  # from zero, since negating would give -0.0
+        trades = trades.with_columns(
+            (0 - pl.col(*_MEANS)).name.keep(), best=0 - pl.col("worst"), worst=0 - pl.col("best")
+        )
     named = trades.join(instruments.select(ID, "symbol", place=pl.col("symbol").rank("ordinal")), ID)
     return named.sort("signal", "place", "horizon").select(*_TRADES)
 
