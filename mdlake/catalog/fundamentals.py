@@ -41,7 +41,7 @@ def record(tx: Transaction, told: pl.DataFrame, settled_before: date = date.min)
         return Recorded(0, told.select(_KEY))
     given = [name for name in FACTS if name in told.columns]
     stored = tx.read(tables.FUNDAMENTALS, told[ID])
-    told = _tidy(tables.FUNDAMENTALS.conform(told)).unique(_KEY, keep="last")
+    told = _in_currency(tx, _tidy(tables.FUNDAMENTALS.conform(told))).unique(_KEY, keep="last")
     met = told.join(stored.with_columns(met=True), _KEY, "left", suffix="_held")
     fresh, settled = pl.col("met").is_null(), pl.col("known") < settled_before
 
@@ -62,7 +62,7 @@ def record(tx: Transaction, told: pl.DataFrame, settled_before: date = date.min)
     )
     merged = met.select(*_KEY, *map(chosen, FACTS), "source", "run", carried=carried, fresh=fresh)
     others = stored.join(told, _KEY, "anti").with_columns(fresh=False)
-    history = _in_currency(tx, _carry_over(pl.concat([others, merged]).sort(_KEY)))
+    history = _carry_over(pl.concat([others, merged]).sort(_KEY))
     news = history.filter(~(pl.col("fresh") & _says_nothing_new()))
     news = news.join(stored, [*_KEY, *FACTS], "anti", nulls_equal=True)
     tx.put(tables.FUNDAMENTALS, news)
@@ -76,7 +76,7 @@ def _tidy(rows: pl.DataFrame) -> pl.DataFrame:
         pl.col(LABELS).str.strip_chars().replace("", None),
         *(pl.when(pl.col(n).is_finite() & (pl.col(n) > 0)).then(n).alias(n) for n in FIGURES),
         *upcoming(pl.col("known")),
-    ).with_columns(_whole_unit(pl.col("currency")))
+    )
 
 
 def _carries(name: str, column: str = "carried") -> pl.Expr:
@@ -87,10 +87,12 @@ def _carry_over(history: pl.DataFrame) -> pl.DataFrame:
     """Later rows follow too when an earlier one arrives, so the order of loading does not matter."""
 
     def last_stated(name: str) -> pl.Expr:
-        row = pl.when(~_carries(name) | pl.col(ID).is_first_distinct()).then(pl.int_range(pl.len()))
-        return pl.col(name).gather(row.forward_fill())
+        stated = ~_carries(name) | pl.col(ID).is_first_distinct()
+        return pl.when(stated).then(pl.int_range(pl.len())).forward_fill()
 
-    return history.with_columns(map(last_stated, FACTS)).with_columns(upcoming(pl.col("known")))
+    filled = history.with_columns(pl.col(name).gather(last_stated(name)) for name in FACTS)
+    same_currency = pl.col("currency").eq_missing(pl.col("currency").gather(last_stated("market_value")))
+    return filled.with_columns(*upcoming(pl.col("known")), pl.when(same_currency).then("market_value"))
 
 
 def _says_nothing_new() -> pl.Expr:
@@ -102,18 +104,9 @@ def _says_nothing_new() -> pl.Expr:
     return pl.all_horizontal(pl.col(name).eq_missing(before(name)) for name in FACTS)
 
 
-def _in_currency(snapshot: Snapshot, history: pl.DataFrame) -> pl.DataFrame:
-    """A market value that comes with no currency is in that of the listing."""
-    units = snapshot.read(tables.INSTRUMENTS, columns=[ID, "currency"]).select(
-        ID, listed=_whole_unit(pl.col("currency"))
-    )
-    implied = pl.when(pl.col("market_value").is_not_null()).then("listed")
-    return (
-        history.join(units, ID, maintain_order="left")
-        .with_columns(currency=pl.coalesce("currency", implied).forward_fill().over(ID))
-        .drop("listed")
-    )
-
-
-def _whole_unit(currency: pl.Expr) -> pl.Expr:
-    return currency.replace({unit: whole for unit, (whole, _) in SUB_UNITS.items()})
+def _in_currency(snapshot: Snapshot, told: pl.DataFrame) -> pl.DataFrame:
+    """A market value is in whole units: of the listing's currency, if it comes with none."""
+    listed = snapshot.read(tables.INSTRUMENTS, columns=[ID, "currency"]).rename({"currency": "listed"})
+    currency = pl.coalesce("currency", pl.when(pl.col("market_value").is_not_null()).then("listed"))
+    whole = currency.replace({unit: whole for unit, (whole, _) in SUB_UNITS.items()})
+    return told.join(listed, ID, maintain_order="left").with_columns(whole).drop("listed")

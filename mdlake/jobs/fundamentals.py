@@ -14,7 +14,6 @@ from mdlake.config import Settings
 from mdlake.events import Notice, Progress
 from mdlake.ingest.ledger import FAILED, Run
 from mdlake.model.calendars import local_date
-from mdlake.model.errors import MdlakeError
 from mdlake.model.schemas import ID
 from mdlake.model.terms import AssetClass
 from mdlake.providers.contract import Cause
@@ -42,7 +41,7 @@ def refresh_fundamentals(run: Run, settings: Settings, ids: list[int] | None) ->
         answers = ask(run, settings, due, patient=False)
         keep(run, due, answers)
         problem = next((answer.error for answer in answers if answer.error), None)
-    except MdlakeError as error:
+    except Exception as error:  # whatever it is, features and scans must still follow the bars
         run.store.bus.publish(Notice(f"Fundamentals were not updated: {error}"))
         return
     if problem:

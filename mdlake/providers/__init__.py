@@ -1,1 +1,29 @@
-"""Where bars come from. A source's spellings, conventions and exceptions stop here."""
+"""Where bars come from. A source's spellings, conventions and exceptions stop here.
+
+These names are all that a provider in another package needs.
+"""
+
+from mdlake.config import ProviderSettings
+from mdlake.model.facts import Facts
+from mdlake.model.listing import Listing
+from mdlake.model.schemas import ACTIONS, bar_schema
+from mdlake.model.terms import AssetClass
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
+from mdlake.providers.http import Http
+
+__all__ = [
+    "ACTIONS",
+    "AssetClass",
+    "Cause",
+    "Facts",
+    "Http",
+    "Listing",
+    "Page",
+    "Provider",
+    "ProviderError",
+    "ProviderSettings",
+    "Request",
+    "Timeframe",
+    "bar_schema",
+]

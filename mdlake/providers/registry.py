@@ -15,6 +15,8 @@ from mdlake.providers.yahoo import spelling
 _PACKAGES = {
     "yahoo": "yahoo",
     **dict.fromkeys(["binance", "kraken", "coinbase", "okx", "bybit"], "exchanges"),
+    "binance_archive": "archive",
+    "databento": "databento",
     "simulated": "simulated",
 }
 NAMES = tuple(_PACKAGES)
@@ -24,12 +26,19 @@ _US_SUFFIX = re.compile(r"[A-Z]|WS|WT|WI|WD|UN|RT|CL|PR[A-Z]?|[0-9]+")
 
 
 def provider_class(name: str) -> type[Provider]:
-    if name not in _PACKAGES:
+    if name in _PACKAGES:
+        package = import_module(f"mdlake.providers.{_PACKAGES[name]}")
+        found: type[Provider] = getattr(package, name.title().replace("_", ""))
+        return found
+    from mdlake.providers import plugins  # reads every installed package's metadata
+
+    try:
+        return plugins.load(name)
+    except KeyError:
+        names = [*NAMES, *plugins.installed()]
         raise UsageError(
-            f"There is no provider {name!r}.{suggest(name, NAMES)} The providers are {', '.join(NAMES)}."
-        )
-    found: type[Provider] = getattr(import_module(f"mdlake.providers.{_PACKAGES[name]}"), name.capitalize())
-    return found
+            f"There is no provider {name!r}.{suggest(name, names)} The providers are {', '.join(names)}."
+        ) from None
 
 
 def open_provider(name: str, settings: Settings) -> Provider:

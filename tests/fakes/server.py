@@ -22,6 +22,8 @@ class Fault:
 class Loopback:
     """Subclasses override `answer`. A body is bytes, text, or anything else as JSON.
 
+    `query` has a form's fields too, and any `authorization` header.
+
     A fault applies to the requests for which `when(path, query)` holds, `times` times or for ever.
     """
 
@@ -89,9 +91,14 @@ class _Handler(BaseHTTPRequestHandler):
         connections.discard(self.connection)
 
     def do_GET(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         target = urlsplit(self.path)
-        outcome = self.server.loopback._outcome(unquote(target.path), dict(parse_qsl(target.query)))
+        query = dict(parse_qsl(target.query))
+        if self.headers.get_content_type() == "application/x-www-form-urlencoded":
+            query |= parse_qsl(sent.decode())
+        if "Authorization" in self.headers:
+            query["authorization"] = self.headers["Authorization"]
+        outcome = self.server.loopback._outcome(unquote(target.path), query)
         if outcome == HANG:
             self.server.loopback._closing.wait()
         if outcome in (HANG, DROP):

@@ -1,4 +1,4 @@
-"""Yahoo's chart service on loopback, in the shape of its recorded replies."""
+"""Yahoo's chart and quoteSummary services on loopback, in the shape of its recorded replies."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -11,7 +11,7 @@ import polars as pl
 
 from tests.fakes.server import Loopback
 
-CHART = "/v8/finance/chart/"
+CHART, SUMMARY = "/v8/finance/chart/", "/v10/finance/quoteSummary/"
 DEPTH_DAYS = {"1m": 30, "5m": 60, "15m": 60, "30m": 60, "1h": 730}
 OPENING = timedelta(hours=9, minutes=30)
 
@@ -33,6 +33,7 @@ class FakeYahoo(Loopback):
         super().__init__()
         self.now = now
         self._series, self._actions, self._recordings = {}, {}, {}
+        self.companies = {}  # quoteSummary's modules, by symbol
 
     def serve(
         self,
@@ -79,7 +80,17 @@ class FakeYahoo(Loopback):
         """The chart requests so far, as (symbol, query)."""
         return [(path.removeprefix(CHART), query) for path, query in self.requests if path.startswith(CHART)]
 
+    @property
+    def summaries(self):
+        """The symbols whose facts were asked for so far."""
+        return [path.removeprefix(SUMMARY) for path, _ in self.requests if path.startswith(SUMMARY)]
+
     def answer(self, path, query):
+        if path.startswith(SUMMARY):
+            if (modules := self.companies.get(path.removeprefix(SUMMARY))) is None:
+                return refusal(404, "Not Found", "No fundamentals data found", "quoteSummary")
+            asked = {name: fields for name, fields in modules.items() if name in query["modules"].split(",")}
+            return 200, {"quoteSummary": {"result": [asked], "error": None}}, {}
         if path == "/v1/test/getcrumb":
             return 200, "crumb", {}
         if not path.startswith(CHART):
@@ -158,5 +169,5 @@ def event(action, splits):
     return "capitalGains" if action["kind"] == "gain" else "dividends", fields
 
 
-def refusal(status, code, description):
-    return status, {"chart": {"result": None, "error": {"code": code, "description": description}}}, {}
+def refusal(status, code, description, service="chart"):
+    return status, {service: {"result": None, "error": {"code": code, "description": description}}}, {}

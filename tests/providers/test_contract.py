@@ -16,6 +16,8 @@ from mdlake.providers.contract import Cause, Provider, ProviderError
 from mdlake.providers.fetching import fetch_all
 from mdlake.providers.registry import NAMES, recognise
 from tests.fakes import exchanges
+from tests.fakes.archive import FakeArchive
+from tests.fakes.databento import FakeDatabento
 from tests.fakes.server import Loopback
 from tests.fakes.yahoo import FakeYahoo
 from tests.providers.asking import actions, ask, connect, fetch, page, utc
@@ -23,6 +25,15 @@ from tests.providers.asking import actions, ask, connect, fetch, page, utc
 NOW = utc("2024-03-15 23:58")
 DAY = timedelta(days=1)
 REMOTE = [name for name in NAMES if name != "simulated"]
+SHARES = {"yahoo": FakeYahoo, "databento": FakeDatabento}
+COINS = {
+    "binance": exchanges.FakeBinance,
+    "kraken": exchanges.FakeKraken,
+    "coinbase": exchanges.FakeCoinbase,
+    "okx": exchanges.FakeOkx,
+    "bybit": exchanges.FakeBybit,
+    "binance_archive": FakeArchive,
+}
 
 
 @dataclass
@@ -52,16 +63,16 @@ def sources(wire):
     def start(name):
         if name == "simulated":
             return Source(connect(name, None), None, ["AAA", "BBB"], "ZZZZ")
-        server = FakeYahoo() if name == "yahoo" else getattr(exchanges, f"Fake{name.capitalize()}")(wire)
+        server = SHARES[name]() if name in SHARES else COINS[name](wire)
         server.now = NOW
         stack.enter_context(server)
         provider = stack.enter_context(closing(connect(name, server)))
-        shares = name == "yahoo"
+        shares = name in SHARES
         symbols = ["AAA", "BBB"] if shares else ["BTC/USDT", "ETH/USDT"]
         for offset, symbol in zip((100, 300), symbols, strict=True):
             for timeframe in ("1m", "1h", "1d"):
                 server.serve(symbol, truth(timeframe, offset), timeframe=timeframe)
-        if shares:
+        if name == "yahoo":
             server.serve("AAA", truth("1d", 100), actions((date(2023, 6, 1), "split", 7.0)))
         return Source(provider, server, symbols, "ZZZZ" if shares else "ZZZZ/USDT")
 

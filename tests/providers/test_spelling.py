@@ -91,6 +91,6 @@ def test_spelling_loads_no_client_library():
     script = (
         "import sys; from mdlake.providers.registry import *;"
         "[provider_class(name).spell(recognise('BTC/USDT')) for name in NAMES];"
-        "print(*{'yfinance', 'ccxt', 'pandas', 'numpy'} & set(sys.modules))"
+        "print(*{'yfinance', 'ccxt', 'httpx', 'pandas', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

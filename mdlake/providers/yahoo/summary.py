@@ -48,11 +48,11 @@ def read_summary(status: int, body: bytes, market: Market, now: datetime) -> Fac
     }
     earnings = results[0].get("calendarEvents", {}).get("earnings", {}).get("earningsDate", [])
     expected = [local_date(market, _instant(_bare(stamp))) for stamp in earnings]
-    currency, units = SUB_UNITS.get(fields.get("currency", ""), (fields.get("currency"), 1))
+    currency, units = SUB_UNITS.get(fields.get("currency", ""), (_text(fields, "currency"), 1))
     return Facts(
-        name=fields.get("longName") or fields.get("shortName"),
-        sector=fields.get("sector"),
-        industry=fields.get("industry"),
+        name=_text(fields, "longName") or _text(fields, "shortName"),
+        sector=_text(fields, "sector"),
+        industry=_text(fields, "industry"),
         exchange=_US_EXCHANGES.get(fields.get("exchange", "")),
         currency=currency,
         market_value=_number(fields, "marketCap"),
@@ -71,6 +71,10 @@ def read_summary(status: int, body: bytes, market: Market, now: datetime) -> Fac
 def _bare(value: Any) -> Any:
     """Yahoo may wrap a number as {"raw": 1.5, "fmt": "1.50"}, and writes a missing one as {}."""
     return value.get("raw") if isinstance(value, dict) else value
+
+
+def _text(fields: dict[str, Any], name: str) -> str | None:
+    return str(fields[name]) if name in fields else None
 
 
 def _number(fields: dict[str, Any], name: str) -> float | None:

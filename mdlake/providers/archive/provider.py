@@ -1,0 +1,109 @@
+"""A page is one month: its own file, daily files for the days that it lacks, then the API for the tail."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+from msgspec import structs
+
+from mdlake.config import ProviderSettings
+from mdlake.model.listing import Listing
+from mdlake.model.schemas import OHLCV, bar_schema
+from mdlake.model.terms import AssetClass
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.archive.shelf import NAME, Shelf
+from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
+from mdlake.providers.exchanges import Binance
+
+_OPENED = datetime(2017, 7, 1, tzinfo=UTC)
+_DAY = timedelta(days=1)
+_PUBLISHED_WITHIN = timedelta(days=14)  # a month's file is due on the next month's first Monday
+_PUBLIC_API = "https://data-api.binance.vision"
+
+
+class BinanceArchive(Provider):
+    name = NAME
+    asset_classes = frozenset({AssetClass.CRYPTO})
+    depth = Binance.depth
+    requests_per_second = Binance.requests_per_second  # any page may go to the API
+    concurrency = 8
+
+    def __init__(self, settings: ProviderSettings) -> None:
+        super().__init__(settings)
+        self._shelf = Shelf(settings)
+        self._api = Binance(structs.replace(settings, url=settings.url or _PUBLIC_API))
+
+    @classmethod
+    def spell(cls, listing: Listing) -> str | None:
+        base, _, quote = listing.ticker.rpartition("-")
+        if base and listing.symbol.endswith(".PERP"):
+            return (
+                None if quote == "USD" else f"{base}/{quote}:{quote}"
+            )  # USD ones count contracts, not coins
+        return Binance.spell(listing)
+
+    def fetch(self, request: Request) -> Page:
+        timeframe = request.timeframe
+        if timeframe not in self.depth:
+            raise ProviderError(Cause.UNSUPPORTED, f"{NAME} serves only {', '.join(self.depth)} bars.")
+        start = max(request.start or _OPENED, _OPENED).astimezone(UTC)
+        last = min(request.end, request.now + timedelta.resolution).astimezone(UTC)
+        month = _midnight(start).replace(day=1)
+        next_month = (month + 32 * _DAY).replace(day=1)
+        end = min(last, next_month)
+        if start >= end:
+            return Page(pl.DataFrame(schema=bar_schema(timeframe)))
+        recent = request.now < next_month + _PUBLISHED_WITHIN
+        part = replace(request, start=start, end=end)
+        candles = self._candles(part, start, (month, next_month), recent)
+        page = Page(_bars(candles, timeframe))
+        resume = end
+        if recent and not candles.is_empty():
+            resume = min(end, _midnight(candles["ts"][-1]) + _DAY)
+        elif recent and ":" not in request.provider_symbol:
+            page = self._tail(part, start)
+            resume = page.next_start or end
+        return replace(page, next_start=resume if resume < last else None)
+
+    def close(self) -> None:
+        self._shelf.http.close()
+        self._api.close()
+
+    def _candles(
+        self, part: Request, start: datetime, month: tuple[datetime, datetime], recent: bool
+    ) -> pl.DataFrame:
+        def file(first: datetime, stop: datetime) -> pl.DataFrame | None:
+            return self._shelf.candles(part.provider_symbol, part.timeframe, first, stop)
+
+        days = [month[0] + number * _DAY for number in range((month[1] - month[0]).days)]
+        days = [day for day in days if start < day + _DAY <= part.now and day < part.end]
+        monthly = file(*month) if month[1] <= part.now else None
+        files = [pl.DataFrame(schema=bar_schema(Timeframe.M1))]
+        if monthly is not None:
+            files.append(monthly)
+            held = set(monthly["ts"].dt.date().unique())
+            days = [day for day in days if day.date() not in held]
+        elif not recent and all(file(day, day + _DAY) is None for day in {*days[:1], *days[-1:]}):
+            days = []  # before the listing or after it, where 31 more calls would find nothing
+        files += [daily for day in days if (daily := file(day, day + _DAY)) is not None]
+        candles = pl.concat(files).filter(pl.col("ts").is_between(start, part.end, "left"))
+        return candles.unique(maintain_order=True).sort("ts", maintain_order=True)
+
+    def _tail(self, part: Request, start: datetime) -> Page:
+        try:
+            return self._api.fetch(part)
+        except ProviderError as error:
+            if error.cause not in (Cause.REFUSED, Cause.BAD_REPLY):
+                raise
+            # Not a refusal of ours, which would keep the other pairs from their files.
+            message = f"{NAME} has no files from {start:%Y-%m-%d} on yet, and the API failed: {error}"
+            raise ProviderError(Cause.UNSUPPORTED, message) from None
+
+
+def _midnight(instant: datetime) -> datetime:
+    return datetime(instant.year, instant.month, instant.day, tzinfo=UTC)
+
+
+def _bars(candles: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
+    key = timeframe.key
+    return candles.select(pl.col("ts").cast(bar_schema(timeframe)[key]).alias(key), *OHLCV)

@@ -1,0 +1,77 @@
+"""HTTP through httpx, for providers that have no client library of their own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from threading import Lock
+from typing import TYPE_CHECKING, Any
+
+from mdlake.config import ProviderSettings
+from mdlake.providers.budget import retry_after
+from mdlake.providers.contract import Cause, ProviderError
+
+if TYPE_CHECKING:
+    import httpx
+
+_MB = 2**20
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Http:
+    """Calls to `origin`, or to the mirror in the settings. Threads may share it. It follows no redirect."""
+
+    def __init__(self, name: str, origin: str, settings: ProviderSettings, largest_mb: int = 256) -> None:
+        self._name, self._origin = name, (settings.url or origin).rstrip("/")
+        self._timeout, self._largest_mb = settings.timeout_seconds, largest_mb
+        self._lock = Lock()
+        self._client: httpx.Client | None = None
+
+    def call(self, method: str, path: str, **options: Any) -> Reply:
+        """`options` are those of httpx. Faults of the network or server, and rate limits, are raised."""
+        import httpx
+
+        with self._lock:
+            client = self._client = self._client or httpx.Client(timeout=self._timeout)
+        try:
+            with client.stream(method, self._origin + path, **options) as response:
+                reply = Reply(response.status_code, response.headers, self._read(response))
+        except httpx.TimeoutException:
+            problem = f"did not answer in {self._timeout:g} s. Try again, or raise timeout_seconds"
+            raise self._failure(Cause.TIMEOUT, problem) from None
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            problem = f"cannot be reached ({type(error).__name__}). Check the network, and any url"
+            raise self._failure(Cause.UNAVAILABLE, problem) from None
+        if reply.status == 429:
+            problem = "is getting too many requests (HTTP 429). Wait, or lower requests_per_second"
+            raise self._failure(Cause.RATE_LIMITED, problem, retry_after(reply.headers))
+        if reply.status == 408 or reply.status >= 500:
+            message = f"{self._name} has a server fault (HTTP {reply.status}). Try again later."
+            raise ProviderError(Cause.UNAVAILABLE, message, retry_after(reply.headers))
+        return reply
+
+    def unreadable(self, problem: str) -> ProviderError:
+        return self._failure(Cause.BAD_REPLY, f"{problem}. Try again later, and check any url")
+
+    def close(self) -> None:
+        if self._client is not None:
+            self._client.close()
+            self._client = None
+
+    def _read(self, response: "httpx.Response") -> bytes:
+        pieces, size = [], 0
+        for piece in response.iter_bytes():
+            pieces.append(piece)
+            size += len(piece)
+            if size > self._largest_mb * _MB:
+                raise self.unreadable(f"sent more than {self._largest_mb} MB")
+        return b"".join(pieces)
+
+    def _failure(self, cause: Cause, problem: str, wait: float | None = None) -> ProviderError:
+        return ProviderError(
+            cause, f"{self._name} {problem} under [providers.{self._name}] in lake.toml.", wait
+        )
