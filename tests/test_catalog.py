@@ -122,3 +122,14 @@ def test_a_scan_can_keep_to_a_universe(lake):
         lake.ingest(daily([10], symbol))
     lake.add("BBB", universe="mine")
     assert lake.scan("close > 0", universe="mine")["symbol"].to_list() == ["BBB"]
+
+
+def test_a_timeframe_may_be_one_that_is_built_from_a_finer_one(lake):
+    assert lake.add("AAPL", timeframes="4h")["timeframes"].to_list() == ["4h,1d"]
+
+
+@pytest.mark.parametrize(("name", "message"), [("yaho", "Did you mean 'yahoo'"), ("binance", "no EQUITY")])
+def test_fallbacks_are_checked_like_routes(lake, name, message):
+    (lake.path / "lake.toml").write_text(f'[fallbacks]\nequity = "{name}"\n', encoding="utf-8")
+    with pytest.raises(UsageError, match=message):
+        lake.add("AAPL")

@@ -25,14 +25,18 @@ class Catalog(Base):
         universe: str | None = None,
         timeframes: str | Iterable[str] = (),
         provider: str | None = None,
+        new: bool | None = None,
     ) -> pl.DataFrame:
-        """Have symbols fetched, daily and in any further `timeframes`. Returns their instruments."""
+        """Have symbols fetched, daily and in any further `timeframes`. Returns their instruments.
+
+        A delisted instrument's ticker means a new company and a renamed one's does not, unless `new` says.
+        """
         place = find_market(market) if market else None
         kind = AssetClass(asset_class) if asset_class else None
         also = [Timeframe(name) for name in as_list(timeframes)]
         settings = self.settings
         with self._store.transaction() as tx:
-            return cataloguing.add(tx, settings, as_list(symbols), place, kind, universe, also, provider)
+            return cataloguing.add(tx, settings, as_list(symbols), place, kind, universe, also, provider, new)
 
     def remove(self, symbols: str | Iterable[str], *, purge: bool = False) -> list[str]:
         """Stop fetching and scanning symbols. Their data stays, unless `purge` deletes it for good."""

@@ -20,6 +20,10 @@ def ids_by_symbol(snapshot: Snapshot) -> dict[str, int]:
     return dict(snapshot.read(tables.INSTRUMENTS, columns=["symbol", ID]).iter_rows())
 
 
+def row_of(snapshot: Snapshot, instrument_id: int) -> dict[str, Any]:
+    return snapshot.read(tables.INSTRUMENTS, [instrument_id]).row(0, named=True)
+
+
 def listing_of(instrument: Mapping[str, Any]) -> Listing:
     return identify(
         instrument["symbol"], MARKETS[instrument["market"]], AssetClass(instrument["asset_class"])
@@ -41,6 +45,13 @@ def register(tx: Transaction, listings: Iterable[Listing]) -> dict[str, int]:
     new = list({listing.symbol: listing for listing in listings if listing.symbol not in known}.values())
     if not new:
         return {}
+    # A market's benchmark may have been renamed in this lake.
+    symbols = {instrument_id: symbol for symbol, instrument_id in known.items()}
+    renamed = {
+        former: symbols[holder]
+        for holder, former, *_ in tx.read(tables.SYMBOLS).iter_rows()
+        if former not in known
+    }
     rows = [
         {
             ID: instrument_id,
@@ -50,7 +61,7 @@ def register(tx: Transaction, listings: Iterable[Listing]) -> dict[str, int]:
             "calendar": listing.market.calendar,
             "zone": listing.market.zone,
             "currency": listing.currency,
-            "benchmark": listing.market.benchmark,
+            "benchmark": renamed.get(listing.market.benchmark, listing.market.benchmark),
             "pinned": False,
             "timeframes": Timeframe.D1.value,
             "active": True,
@@ -69,6 +80,20 @@ def update(tx: Transaction, changes: pl.DataFrame) -> None:
     after = before.update(typed.unique(ID, keep="last"), on=ID)
     if not after.equals(before):
         tx.put(tables.INSTRUMENTS, after)
+
+
+def overwrite(tx: Transaction, instrument_id: int, **values: object) -> None:
+    """Set columns of one instrument, to null if need be."""
+    tx.put(tables.INSTRUMENTS, pl.DataFrame([row_of(tx, instrument_id) | values], tables.INSTRUMENTS.columns))
+
+
+def set_symbol(tx: Transaction, instrument: Mapping[str, Any], symbol: str) -> None:
+    overwrite(tx, instrument[ID], symbol=symbol)
+    follow_benchmark(tx, instrument["symbol"], symbol)
+
+
+def follow_benchmark(tx: Transaction, old: str, new: str) -> None:
+    update(tx, tx.read(tables.INSTRUMENTS).filter(benchmark=old).select(ID, benchmark=pl.lit(new)))
 
 
 def purge(tx: Transaction, ids: list[int]) -> None:

@@ -4,11 +4,16 @@ from datetime import date, timedelta
 
 import polars as pl
 
+from mdlake.catalog.spans import Span
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
+
+# These serve a company's whole history under its newest ticker, and nothing under an earlier one.
+# Exchanges and tick vendors keep each day under the ticker that it had.
+NEWEST_TICKER_ONLY = ("yahoo", "simulated")
 
 _FIRST, _LAST = pl.col("first").fill_null(date.min), pl.col("last").fill_null(date.max)
 _OVERLAPS = (pl.col("last_held").fill_null(date.max) >= _FIRST) & (
@@ -61,6 +66,36 @@ def assign(
     new = pl.DataFrame([(instrument_id, provider, symbol, first, last)], own.schema, orient="row")
     tx.delete(tables.PROVIDER_SYMBOLS, new.select(ID, "provider"))
     add(tx, pl.concat([*kept, new]))
+
+
+def switch(tx: Transaction, instrument_id: int, provider: str, symbol: str, day: date) -> None:
+    """Use another symbol from `day` on, and leave the days before as they are."""
+    own = tx.read(tables.PROVIDER_SYMBOLS, [instrument_id]).filter(provider=provider)
+    before = own.filter(day > _FIRST).with_columns(last=pl.min_horizontal("last", day - timedelta(days=1)))
+    new = pl.DataFrame([(instrument_id, provider, symbol, day, None)], own.schema, orient="row")
+    tx.delete(tables.PROVIDER_SYMBOLS, new.select(ID, "provider"))
+    add(tx, pl.concat([before, new]))
+
+
+def hand_over(tx: Transaction, old: int, into: int, day: date | None) -> None:
+    """Give `into` the mappings of `old`: where it has none, and where a provider needs them before `day`."""
+    theirs, ours = (tx.read(tables.PROVIDER_SYMBOLS, [each]) for each in (old, into))
+    theirs = theirs.with_columns(pl.lit(into, pl.Int32).alias(ID))
+    tx.delete(tables.PROVIDER_SYMBOLS, pl.DataFrame({ID: [old]}))
+    add(tx, theirs.join(ours, "provider", "anti"))
+    for _, provider, symbol, first, last in theirs.join(ours, "provider", "semi").iter_rows():
+        if twins := ours.filter(provider=provider, provider_symbol=symbol).select("first", "last").rows():
+            spans = [Span.of(*days) for days in [(first, last), *twins]]
+            assign(tx, into, provider, symbol, *Span(min(spans).first, max(s.last for s in spans)).stored)
+        elif day and provider not in NEWEST_TICKER_ONLY and (first or date.min) < day:
+            assign(tx, into, provider, symbol, first, min(last or date.max, day - timedelta(days=1)))
+
+
+def retire(tx: Transaction, instrument_id: int, last: date) -> None:
+    """Free an instrument's provider symbols for the ticker's next holder."""
+    own = tx.read(tables.PROVIDER_SYMBOLS, [instrument_id])
+    dated = own.filter(~pl.col("provider").is_in(NEWEST_TICKER_ONLY), last >= _FIRST)
+    tx.swap(tables.PROVIDER_SYMBOLS, own.select(ID), dated.with_columns(last=pl.min_horizontal("last", last)))
 
 
 def _dates(first: date | None, last: date | None) -> str:

@@ -52,6 +52,14 @@ def identify(text: str, market: Market | None = None, asset_class: AssetClass | 
     return _stock(symbol, market or MARKETS["US"])
 
 
+def numbered(listing: Listing, number: int) -> str:
+    """The symbol for an earlier holder of a ticker: AAA.1, SAN.1.XMAD, LUNA.1-USDT."""
+    paired = listing.asset_class in (AssetClass.CRYPTO, AssetClass.FX)
+    base = listing.ticker.partition("-")[0] if paired else listing.ticker
+    symbol = listing.symbol.replace(base, f"{base}.{number}", 1)
+    return identify(symbol, listing.market, listing.asset_class).symbol
+
+
 def split_pair(name: str) -> str | None:
     """BTCUSDT as BTC-USDT, if it ends in a known quote currency."""
     if "-" in name:

@@ -34,6 +34,9 @@ def add(
     provider: Annotated[
         str | None, typer.Option(metavar="P", help="Fetch from here, whatever the routes say.")
     ] = None,
+    new: Annotated[
+        bool, typer.Option("--new", help="A ticker that was given up now stands for another company.")
+    ] = False,
     encoding: Annotated[
         str | None, typer.Option(metavar="E", help="The file's encoding, such as cp1254.")
     ] = None,
@@ -56,14 +59,18 @@ def add(
         universe=universe,
         timeframes=timeframe or (),
         provider=provider,
+        # A saved list may be older than a delisting; a typed ticker is one that trades today.
+        new=new if new or file else None,
     )
     show(
         added.select("symbol", "asset_class", "market", "calendar", "benchmark", "provider", "timeframes"),
         form,
     )
-    new = int(added["new"].sum())
-    known = f"; {added.height - new:,} already in the lake" if new < added.height else ""
-    say(f"Added {new:,}{known}. `mdlake refresh` fetches the bars.")
+    for note in added["note"].drop_nulls():
+        say(note)
+    made = int(added["new"].sum())
+    known = f"; {added.height - made:,} already in the lake" if made < added.height else ""
+    say(f"Added {made:,}{known}. `mdlake refresh` fetches the bars.")
 
 
 @app.command()

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
+from itertools import pairwise
+from typing import Any
 
 import polars as pl
 
-from mdlake.catalog import instruments, mappings, universes
+from mdlake.catalog import instruments, mappings, succession
+from mdlake.catalog.spans import DAY, Span
+from mdlake.catalog.tickers import Tickers
+from mdlake.catalog.universes import Roll
 from mdlake.config import FILE_NAME, Settings
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.listing import Listing
@@ -26,28 +31,26 @@ def check_providers(settings: Settings) -> None:
             provider_class(name)
         for asset_class in AssetClass:
             _check_serves(settings.routes.provider(asset_class), asset_class)
+            if fallback := getattr(settings.fallbacks, asset_class.lower()):
+                _check_serves(fallback, asset_class)
     except UsageError as error:
         raise UsageError(f"{FILE_NAME}: {error}") from None
 
 
-def resolve(snapshot: Snapshot, texts: Iterable[str]) -> list[int]:
-    """The ids of symbols in canonical or provider spelling."""
-    known = instruments.ids_by_symbol(snapshot)
-    ids = []
-    for text in texts:
-        symbol = typed = text.strip().upper()
-        if symbol not in known and (symbol := recognise(text).symbol) not in known:
-            mapped = snapshot.read(tables.PROVIDER_SYMBOLS).filter(
-                pl.col("last").is_null(), provider_symbol=typed
-            )
-            if mapped[ID].n_unique() == 1:
-                ids.append(mapped[ID][0])
-                continue
-            listed = [name for name in known if name.startswith(f"{symbol}.")]
-            hint = f" Did you mean {listed[0]!r}?" if listed else suggest(symbol, known)
-            raise UsageError(f"{symbol} is not in this lake.{hint} Add it with `mdlake add {symbol}`.")
-        ids.append(known[symbol])
-    return list(dict.fromkeys(ids))
+def resolve(
+    snapshot: Snapshot, texts: Iterable[str], start: date | None = None, end: date | None = None
+) -> list[int]:
+    """The ids of symbols, present or former, in canonical or provider spelling.
+
+    With dates, a ticker that changed hands means its holder at that time.
+    """
+    texts = list(texts)
+    if not start and not end:
+        ids = instruments.ids_by_symbol(snapshot)
+        if all(text in ids for text in texts):
+            return list(dict.fromkeys(ids[text] for text in texts))
+    known, days = Tickers(snapshot), Span.of(start, end)
+    return list(dict.fromkeys(_find(snapshot, known, text, days) for text in texts))
 
 
 def listings_for(
@@ -56,6 +59,8 @@ def listings_for(
     """What each text stands for; and for those that stand for nothing, why."""
     stored = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "market", "asset_class"])
     known = {row["symbol"]: row for row in stored.iter_rows(named=True)}
+    former = snapshot.read(tables.SYMBOLS).join(stored, ID).with_columns(symbol="traded_as")
+    known = {row["symbol"]: row for row in former.iter_rows(named=True)} | known
     found, refused = {}, {}
     for text in texts:
         # A symbol that the lake has needs no guessing, unless the user places it elsewhere.
@@ -72,6 +77,25 @@ def listings_for(
     return found, refused
 
 
+def enter(
+    tx: Transaction, texts: Iterable[str], market: Market | None, asset_class: AssetClass | None
+) -> tuple[dict[str, str], list[str]]:
+    """The ticker behind each text, and those that were unknown and now have an instrument."""
+    found, refused = listings_for(tx, texts, market, asset_class)
+    if refused:
+        more = f" {len(refused) - 1} more could not be read: {', '.join(map(repr, list(refused)[1:10]))}."
+        raise UsageError(
+            f"{next(iter(refused.values()))}{more if len(refused) > 1 else ''} Nothing was added."
+        )
+    return {text: listing.symbol for text, listing in found.items()}, register(tx, found.values())
+
+
+def register(tx: Transaction, listings: Iterable[Listing]) -> list[str]:
+    """Give an instrument to each ticker that nobody here has ever held."""
+    held = set(tx.read(tables.SYMBOLS)["traded_as"])
+    return list(instruments.register(tx, (listing for listing in listings if listing.symbol not in held)))
+
+
 def add(
     tx: Transaction,
     settings: Settings,
@@ -81,31 +105,34 @@ def add(
     universe: str | None = None,
     timeframes: Sequence[Timeframe] = (),
     provider: str | None = None,
+    new: bool | None = None,
 ) -> pl.DataFrame:
-    """Have these symbols fetched. Returns their instruments, with `new` for those that were unknown."""
-    found, refused = listings_for(tx, texts, market, asset_class)
-    if refused:
-        more = f" {len(refused) - 1} more could not be read: {', '.join(map(repr, list(refused)[1:10]))}."
-        raise UsageError(
-            f"{next(iter(refused.values()))}{more if len(refused) > 1 else ''} Nothing was added."
-        )
-    new = instruments.register(tx, found.values())
-    known = instruments.ids_by_symbol(tx)
-    ids = list(dict.fromkeys(known[listing.symbol] for listing in found.values()))
+    """Have these symbols fetched. Returns their instruments, with `new` for those made, and a `note`."""
+    before = list(instruments.ids_by_symbol(tx).values())
+    tickers, _ = enter(tx, texts, market, asset_class)
+    notes = _meant(tx, dict.fromkeys(tickers.values()), new)
+    ids = list(notes)
 
     changes = []
     for row in tx.read(tables.INSTRUMENTS, ids).iter_rows(named=True):
+        if row["delisted"] and not provider:
+            notes[row[ID]] = f"{row['symbol']} was delisted on {row['delisted']}, and is left as it is."
+            continue
         name = provider or row["provider"] or settings.routes.provider(row["asset_class"])
         _check_serves(name, AssetClass(row["asset_class"]), timeframes)
         fetched = instruments.timeframes_text([*instruments.timeframes_of(row), *timeframes])
         changes.append((row[ID], name, row["pinned"] or provider is not None, fetched, True))
-    instruments.update(
-        tx, pl.DataFrame(changes, [ID, "provider", "pinned", "timeframes", "active"], orient="row")
-    )
-    mappings.add(tx, _missing_mappings(tx, ids))
+    if changes:
+        changed = pl.DataFrame(changes, [ID, "provider", "pinned", "timeframes", "active"], orient="row")
+        instruments.update(tx, changed)
+        mappings.add(tx, missing_mappings(tx, changed[ID].to_list()))
     if universe is not None:
-        universes.enrol(tx, universe, ids)
-    return tx.read(tables.INSTRUMENTS, ids).with_columns(new=pl.col(ID).is_in(list(new.values())))
+        roll = Roll(tx, universe)
+        roll.enrol(ids)
+        roll.save(tx)
+    return tx.read(tables.INSTRUMENTS, ids).with_columns(
+        new=~pl.col(ID).is_in(before), note=pl.col(ID).replace_strict(notes, return_dtype=pl.String)
+    )
 
 
 def assign(
@@ -118,7 +145,7 @@ def assign(
     use: bool,
 ) -> None:
     """Set a provider's symbol. The provider is used if `use` says so, or if the instrument has none."""
-    row = tx.read(tables.INSTRUMENTS, [instrument_id]).row(0, named=True)
+    row = instruments.row_of(tx, instrument_id)
     _check_serves(provider, AssetClass(row["asset_class"]))
     if not provider_symbol.strip():
         raise UsageError(f"Give the symbol that {provider} uses for {row['symbol']}.")
@@ -135,20 +162,58 @@ def follow_routes(tx: Transaction, settings: Settings) -> None:
     moved = tx.read(tables.INSTRUMENTS).filter(~pl.col("pinned"), pl.col("provider") != route)
     if not moved.is_empty():
         instruments.update(tx, moved.select(ID, provider=route))
-        spelled = _missing_mappings(tx, moved[ID].to_list())
+        spelled = missing_mappings(tx, moved[ID].to_list())
         mappings.add(tx, spelled.filter(~pl.col(ID).is_in(list(mappings.find_clashes(tx, spelled)))))
 
 
-def _missing_mappings(snapshot: Snapshot, ids: list[int]) -> pl.DataFrame:
+def missing_mappings(snapshot: Snapshot, ids: list[int]) -> pl.DataFrame:
+    """Mappings for the instruments whose provider has none. A shared ticker is asked for their days only."""
     unmapped = snapshot.read(tables.INSTRUMENTS, ids).join(
         snapshot.read(tables.PROVIDER_SYMBOLS), [ID, "provider"], "anti"
     )
-    spelled = [
-        (row[ID], row["provider"], provider_class(row["provider"]).spell(instruments.listing_of(row)))
-        for row in unmapped.iter_rows(named=True)
-    ]
-    schema = {ID: pl.Int32, "provider": pl.String, "provider_symbol": pl.String}
-    return pl.DataFrame(spelled, schema, orient="row").drop_nulls()
+    known, spelled = Tickers(snapshot), []
+    for row in unmapped.drop_nulls("provider").iter_rows(named=True):
+        own, whole = known.of(row[ID]), row["provider"] in mappings.NEWEST_TICKER_ONLY
+        if whole or not all(a.span.last < b.span.first for a, b in pairwise(own)):
+            own = [known.newest(row[ID])._replace(span=known.life(row[ID]))]
+        for span, ticker, _ in own:
+            days = span if len(own) > 1 or len(known.under(ticker)) > 1 else Span()
+            spelled.append((row[ID], row["provider"], spell(row["provider"], row, ticker), *days.stored))
+    return pl.DataFrame(spelled, tables.PROVIDER_SYMBOLS.columns, orient="row").drop_nulls("provider_symbol")
+
+
+def spell(provider: str, instrument: Mapping[str, Any], ticker: str) -> str | None:
+    return provider_class(provider).spell(instruments.listing_of({**instrument, "symbol": ticker}))
+
+
+def _find(snapshot: Snapshot, known: Tickers, text: str, days: Span) -> int:
+    symbol = typed = text.strip().upper()
+    if known.knows(symbol) or known.knows(symbol := recognise(text).symbol):
+        return known.find(symbol, days)
+    mapped = snapshot.read(tables.PROVIDER_SYMBOLS).filter(pl.col("last").is_null(), provider_symbol=typed)
+    if mapped[ID].n_unique() == 1:
+        return int(mapped[ID][0])
+    listed = [name for name in known.ids if name.startswith(f"{symbol}.")]
+    hint = f" Did you mean {' or '.join(map(repr, listed))}?" if listed else suggest(symbol, known.ids)
+    raise UsageError(f"{symbol} is not in this lake.{hint} Add it with `mdlake add {symbol}`.")
+
+
+def _meant(tx: Transaction, tickers: Iterable[str], new: bool | None) -> dict[int, str | None]:
+    """The instrument that adding each ticker means, with a note where that is not plain."""
+    known = Tickers(tx)
+    meant: dict[int, str | None] = {}
+    for ticker in tickers:
+        span, _, holder = known.under(ticker)[-1]
+        delisted = known.life(holder).last < date.max
+        if span.last < date.max and (delisted if new is None else new):
+            holder, meant[holder] = succession.admit(tx, ticker, Span(span.last + DAY))
+        elif known.symbols[holder] == ticker:
+            meant[holder] = None
+        else:
+            meant[holder] = (
+                f"{ticker} is now {known.symbols[holder]}. If you mean another company, add it with --new."
+            )
+    return meant
 
 
 def _check_serves(name: str, asset_class: AssetClass, timeframes: Iterable[Timeframe] = ()) -> None:
@@ -156,5 +221,7 @@ def _check_serves(name: str, asset_class: AssetClass, timeframes: Iterable[Timef
     if asset_class not in provider.asset_classes:
         raise UsageError(f"{name} has no {asset_class} data. Choose another provider.")
     for timeframe in timeframes:
-        if timeframe not in provider.depth:
-            raise UsageError(f"{name} has no {timeframe} bars. It has {', '.join(provider.depth)}.")
+        if timeframe.length < min(served.length for served in provider.depth):
+            raise UsageError(
+                f"{name} has no {timeframe} bars, nor finer ones. It has {', '.join(provider.depth)}."
+            )

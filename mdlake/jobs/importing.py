@@ -11,6 +11,7 @@ from mdlake.ingest.report import Report
 from mdlake.jobs.loading import loading
 from mdlake.model.errors import UsageError
 from mdlake.providers import files
+from mdlake.providers.files import lean
 from mdlake.providers.registry import recognise
 from mdlake.providers.rows import Rows
 from mdlake.store.store import Store
@@ -47,19 +48,30 @@ def import_files(
 ) -> Imported:
     imported, found = Imported(), _read(paths, options)
     held: list[Rows] = []
+    histories: list[lean.TickerHistory] = []
+    factors: list[lean.Factors] = []
     stored = 0
     with loading(store, settings, clock, "import") as loader:
         store.bus.publish(Progress("Reading files", 0, None))
         for item in found:
-            if not isinstance(item, Rows):
+            if isinstance(item, lean.TickerHistory):
+                histories.append(item)
+            elif isinstance(item, lean.Factors):
+                factors.append(item)
+            elif not isinstance(item, Rows):
                 imported.note(item)
+            if not isinstance(item, Rows):
                 continue
+            loader.add_histories(histories)
+            histories.clear()
             held.append(item)
             # The last rows share a commit with the features, unless they are only a chunk of a file.
             while len(held) > (item.adjusted_to is None):
                 stored += held[0].bars.height
                 loader.add(held.pop(0))
                 store.bus.publish(Progress("Storing rows", stored, sum(r.rows for r in imported.readings)))
+        loader.add_histories(histories)
+        loader.add_factors(factors)
         for refusal in imported.refusals:
             loader.fail(refusal.name, refusal.reason)
         imported.report = loader.finish(*held)
@@ -70,7 +82,7 @@ def preview(paths: Paths, options: Mapping[str, str | None]) -> Imported:
     """Read everything and store nothing."""
     imported = Imported()
     for item in _read(paths, options):
-        if not isinstance(item, Rows):
+        if isinstance(item, files.Finding):
             imported.note(item)
     for symbol, market, asset_class in dict.fromkeys(
         (symbol, each.market, each.asset_class) for each in imported.readings for symbol in each.symbols
@@ -82,6 +94,6 @@ def preview(paths: Paths, options: Mapping[str, str | None]) -> Imported:
     return imported
 
 
-def _read(paths: Paths, options: Mapping[str, str | None]) -> Iterator[files.Finding | Rows]:
+def _read(paths: Paths, options: Mapping[str, str | None]) -> Iterator[files.Finding | Rows | lean.SideFile]:
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     return files.read([os.fspath(path) for path in listed], files.Options.parse(options))

@@ -1,12 +1,12 @@
 """Bringing in bars that the user supplies, from files or frames, through the same gate and merge."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 import polars as pl
 
-from mdlake.catalog import instruments
+from mdlake.catalog.tickers import Tickers
 from mdlake.config import Settings
 from mdlake.events import Notice, Progress
 from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
@@ -15,14 +15,17 @@ from mdlake.ingest.merge import merge
 from mdlake.ingest.report import Report, read_report
 from mdlake.ingest.stamps import stamp
 from mdlake.ingest.window import spans_of
-from mdlake.jobs.cataloguing import listings_for
+from mdlake.jobs.cataloguing import listings_for, register
 from mdlake.jobs.closing import conclude, with_blockages
+from mdlake.jobs.histories import take
+from mdlake.jobs.routing import Router, admit_strangers
 from mdlake.model import calendars
 from mdlake.model.frames import slices
-from mdlake.model.markets import MARKETS
+from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ACTIONS, ID, bar_schema
-from mdlake.model.terms import ActionKind, Basis, Rank
+from mdlake.model.terms import ActionKind, AssetClass, Basis, Rank
 from mdlake.model.timeframes import Timeframe
+from mdlake.providers.files import lean
 from mdlake.providers.rows import Rows
 from mdlake.research.definitions import check_definitions
 from mdlake.store import tables
@@ -42,6 +45,7 @@ class Loader:
         self._postponed: list[Rows] = []
         self._new_symbols: list[str] = []
         self._warnings: set[str] = set()
+        self._notes: list[str] = []
 
     def add(self, rows: Rows) -> None:
         if rows.adjusted_to and rows.basis is Basis.TOTAL and rows.actions is not None and rows.bars.height:
@@ -50,6 +54,40 @@ class Loader:
             rows = replace(rows, actions=None, action_kinds=frozenset())
         with self._run.step() as tx:
             self._merge(tx, rows)
+
+    def add_histories(self, histories: Sequence[lean.TickerHistory]) -> None:
+        if not histories:
+            return
+        with self._run.step() as tx:
+            outcome = take(tx, histories, self._settings.gate, self._run.number)
+            if outcome.taken:
+                named = tx.read(tables.INSTRUMENTS, outcome.taken, columns=[ID, "symbol"])
+                label = {"source": lean.SOURCE, "status": SUCCEEDED, "timeframe": Timeframe.D1.value}
+                self._run.record(
+                    tx, named.with_columns(**{name: pl.lit(text) for name, text in label.items()})
+                )
+        self._failures += outcome.refused
+        self._new_symbols += outcome.added
+        self._notes += outcome.notes
+
+    def add_factors(self, files: Sequence[lean.Factors]) -> None:
+        """A factor file has one security's actions, whatever its ticker was on their dates."""
+        if not files:
+            return
+        with self._run.step() as tx:
+            tickers = self._identify(tx, (each.symbol for each in files), lean.MARKET, None)
+            dated = [each for each in files if each.symbol in tickers and each.actions.height]
+            known, listed = Tickers(tx), [pl.DataFrame(schema=DELIVERED_ACTIONS)]
+            for each in dated:
+                ticker, day = tickers[each.symbol], each.actions["date"][-1]
+                if ticker not in known.ids:  # only its earlier holders are known so far
+                    self._notes += admit_strangers(tx, pl.DataFrame({"ticker": ticker, "date": day}), True)
+                    known = Tickers(tx)
+                holder = known.bearer(ticker, day)
+                listed.append(each.actions.select(pl.lit(holder, pl.Int32).alias(ID), *ACTIONS))
+            bars = pl.DataFrame(schema={ID: pl.Int32, **bar_schema(Timeframe.D1)})
+            rows = Rows(bars, Timeframe.D1, lean.SOURCE, Basis.TRADED, action_kinds=frozenset(ActionKind))
+            self._deliver(tx, rows, bars, pl.concat(listed))
 
     def fail(self, name: str, reason: str) -> None:
         """Record a file, sheet or symbol that could not be read."""
@@ -74,24 +112,19 @@ class Loader:
         return read_report(run.store.snapshot(), run.number, hits)
 
     def _merge(self, tx: Transaction, rows: Rows) -> None:
-        timeframe, now = rows.timeframe, self._run.clock()
         actions = (
             rows.actions
             if rows.actions is not None
             else pl.DataFrame(schema={"symbol": pl.String, **ACTIONS})
         )
-        ids = self._identify(tx, rows, actions)
-        if not ids:
+        self._deliver(tx, rows, *self._route(tx, rows, actions))
+
+    def _deliver(self, tx: Transaction, rows: Rows, bars: pl.DataFrame, actions: pl.DataFrame) -> None:
+        timeframe, now = rows.timeframe, self._run.clock()
+        if bars.is_empty() and actions.is_empty():
             return
-        catalog = tx.read(tables.INSTRUMENTS, ids.values())
-
-        def by_id(frame: pl.DataFrame, *columns: str) -> pl.DataFrame:
-            owner = pl.col("symbol").replace_strict(ids, default=None, return_dtype=pl.Int32).alias(ID)
-            return frame.select(owner, *columns).drop_nulls(ID)
-
-        bars = stamp(by_id(rows.bars, *bar_schema(timeframe)), timeframe, catalog)
-        actions = stamp(by_id(actions, *ACTIONS), Timeframe.D1, catalog).cast(pl.Schema(DELIVERED_ACTIONS))
         spans = spans_of(bars, actions).with_columns(pl.col("last").clip(upper_bound=now.date()))
+        catalog = tx.read(tables.INSTRUMENTS, spans[ID])
         self._warn_of_calendars(spans.join(catalog, ID))
         if rows.basis is not Basis.TRADED:
             true_on = (
@@ -105,7 +138,7 @@ class Loader:
                     adjusted_to=pl.when(kind=ActionKind.DIVIDEND.value).then(true_on)
                 )
         kinds = {
-            kind if kind == ActionKind.DIVIDEND else ActionKind.SPLIT.value for kind in rows.action_kinds
+            str(kind) if kind == ActionKind.DIVIDEND else ActionKind.SPLIT.value for kind in rows.action_kinds
         }
         coverage = spans.join(pl.DataFrame({"kind": sorted(kinds)}, {"kind": pl.String}), how="cross").select(
             *COVERAGE
@@ -123,16 +156,47 @@ class Loader:
             pl.concat(part.counts for part in merged).with_columns(**label),
         )
 
-    def _identify(self, tx: Transaction, rows: Rows, actions: pl.DataFrame) -> dict[str, int]:
-        """The instrument behind each symbol as written, adding those that the lake does not know."""
+    def _route(self, tx: Transaction, rows: Rows, actions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Bars and actions by `instrument_id` and trading date, adding the symbols that the lake lacks."""
         texts = pl.concat([rows.bars["symbol"].rle().struct["value"], actions["symbol"]]).unique(
             maintain_order=True
         )
-        listings, refused = listings_for(tx, texts, rows.market, rows.asset_class)
+        tickers = self._identify(tx, texts, rows.market, rows.asset_class)
+        router, timeframe = Router(tx, tickers), rows.timeframe
+        catalog = tx.read(tables.INSTRUMENTS, router.latest.values())
+
+        def placed(frame: pl.DataFrame, columns: Iterable[str], unit: Timeframe) -> pl.DataFrame:
+            return stamp(router.to_latest(frame.select("symbol", *columns)).drop_nulls(ID), unit, catalog)
+
+        bars, actions = (
+            placed(rows.bars, bar_schema(timeframe), timeframe),
+            placed(actions, ACTIONS, Timeframe.D1),
+        )
+        if router.dated:
+            of_the_day = rows.source == lean.SOURCE
+            priced = bars.filter(pl.col("symbol").is_in(router.dated), pl.col("close").is_not_nan())
+            days = priced.select("date", ticker=pl.col("symbol").replace(tickers))
+            if timeframe is not Timeframe.W1 and (news := admit_strangers(tx, days, of_the_day)):
+                self._notes += news
+                router = Router(tx, tickers)
+                bars, actions = router.to_latest(bars), router.to_latest(actions)
+            if not of_the_day:
+                router.recognise_repeats(tx, bars, timeframe)
+            self._notes += router.detours(bars)
+            bars, actions = router.by_date(bars), router.by_date(actions)
+        return (
+            bars.select(ID, pl.exclude(ID, "symbol")),
+            actions.select(*DELIVERED_ACTIONS).cast(pl.Schema(DELIVERED_ACTIONS)),
+        )
+
+    def _identify(
+        self, tx: Transaction, texts: Iterable[str], market: Market | None, asset_class: AssetClass | None
+    ) -> dict[str, str]:
+        """The ticker behind each symbol as written."""
+        listings, refused = listings_for(tx, texts, market, asset_class)
         self._failures += refused.items()
-        self._new_symbols += instruments.register(tx, listings.values())
-        known = instruments.ids_by_symbol(tx)
-        return {text: known[listing.symbol] for text, listing in listings.items()}
+        self._new_symbols += register(tx, listings.values())
+        return {text: listing.symbol for text, listing in listings.items()}
 
     def _warn_of_calendars(self, spans: pl.DataFrame) -> None:
         for code, last in spans.group_by("market").agg(pl.col("last").max()).iter_rows():
@@ -140,6 +204,10 @@ class Loader:
                 self._warnings.add(warning)
 
     def _news(self) -> Iterator[str]:
+        notes = list(dict.fromkeys(self._notes))
+        yield from notes[:_NAMED]
+        if len(notes) > _NAMED:
+            yield f"And {len(notes) - _NAMED:,} more like these: see `mdlake lookup`."
         if count := len(self._new_symbols):
             named = ", ".join(self._new_symbols[:_NAMED]) + (
                 f" and {count - _NAMED:,} more" if count > _NAMED else ""

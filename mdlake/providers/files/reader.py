@@ -16,7 +16,7 @@ import polars as pl
 
 from mdlake.model.errors import InputError, UsageError
 from mdlake.model.terms import ActionKind, Basis
-from mdlake.providers.files import limits
+from mdlake.providers.files import lean, limits
 from mdlake.providers.files.actions import KINDS
 from mdlake.providers.files.conversion import Conversion, convert
 from mdlake.providers.files.exports import by_origin
@@ -33,17 +33,18 @@ Finding = Reading | Refusal | Ignored
 _PACKING = 10  # how much larger than its file a columnar table may be
 
 
-def read(paths: Iterable[str | Path], options: Options) -> Iterator[Finding | Rows]:
+def read(paths: Iterable[str | Path], options: Options) -> Iterator[Finding | Rows | lean.SideFile]:
     """A finding for every table, and the rows of those that could be read. No match is an error at once."""
     files = find_files(paths)
     if not any(isinstance(file, Path) for file in files):
         raise UsageError(
             f"There is nothing to import. A folder's files must end in {', '.join(sorted(SUFFIXES))}."
         )
-    return _read(files, options)
+    # Map files come first, since they say whose the bars are.
+    return _read(sorted(files, key=lambda file: lean.MAP_FOLDER not in str(file)), options)
 
 
-def _read(files: list[Path | Ignored], options: Options) -> Iterator[Finding | Rows]:
+def _read(files: list[Path | Ignored], options: Options) -> Iterator[Finding | Rows | lean.SideFile]:
     waiting: dict[object, list[Part]] = defaultdict(list)
     size = 0
     for found in _parts(files, options):
@@ -64,15 +65,17 @@ def _read(files: list[Path | Ignored], options: Options) -> Iterator[Finding | R
         yield from _together(parts, options)
 
 
-def _parts(files: list[Path | Ignored], options: Options) -> Iterator[Part | Refusal | Ignored]:
+def _parts(files: list[Path | Ignored], options: Options) -> Iterator[Part | Finding | lean.SideFile]:
     for file in files:
         for source in open_sources(file) if isinstance(file, Path) else [file]:
             yield from _prepared(source, options) if isinstance(source, Source) else [source]
 
 
-def _prepared(source: Source, options: Options) -> list[Part | Refusal | Ignored]:
+def _prepared(source: Source, options: Options) -> Sequence[Part | Finding | lean.SideFile]:
     try:
         tables = open_tables(source, options.encoding)
+        if len(tables) == 1 and not options.columns and (side_file := lean.read(tables[0])):
+            return side_file
     except InputError as error:
         return [Refusal(source.name, str(error))]
     found: list[Part | Refusal | Ignored] = []

@@ -8,3 +8,7 @@ from $provider_symbols as t join $instruments using (instrument_id)
 -- view: members
 select symbol, t.* exclude (instrument_id), instrument_id
 from $members as t join $instruments using (instrument_id)
+
+-- view: symbols
+select symbol, coalesce(traded_as, symbol) as traded_as, first, last, instrument_id
+from $instruments left join $symbols using (instrument_id)

@@ -1,0 +1,126 @@
+"""Who traded under which ticker, and when.
+
+An instrument with no row in `symbols` has held its own symbol on every date.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import date
+from typing import NamedTuple
+
+import polars as pl
+
+from mdlake.catalog.instruments import ids_by_symbol
+from mdlake.catalog.spans import DAY, Span, joined, without
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import ID
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.transaction import Transaction
+
+
+class Tenure(NamedTuple):
+    span: Span
+    ticker: str
+    holder: int
+
+
+class Tickers:
+    """The tenures of one snapshot."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.ids = ids_by_symbol(snapshot)
+        self.symbols = {holder: symbol for symbol, holder in self.ids.items()}
+        self.dated: dict[int, list[Tenure]] = defaultdict(list)
+        self._by_ticker: dict[str, list[Tenure]] = defaultdict(list)
+        rows = snapshot.read(tables.SYMBOLS).iter_rows()
+        for tenure in sorted(Tenure(Span.of(*days), ticker, holder) for holder, ticker, *days in rows):
+            self.dated[tenure.holder].append(tenure)
+            self._by_ticker[tenure.ticker].append(tenure)
+
+    def knows(self, ticker: str) -> bool:
+        return ticker in self.ids or ticker in self._by_ticker
+
+    def is_dated(self, ticker: str) -> bool:
+        return ticker in self._by_ticker
+
+    def of(self, holder: int) -> list[Tenure]:
+        return self.dated.get(holder) or [Tenure(Span(), self.symbols[holder], holder)]
+
+    def newest(self, holder: int) -> Tenure:
+        symbol = self.symbols[holder]
+        return max(self.of(holder), key=lambda tenure: (tenure.span.last, tenure.ticker == symbol))
+
+    def life(self, holder: int) -> Span:
+        return Span(self.of(holder)[0].span.first, self.newest(holder).span.last)
+
+    def under(self, ticker: str) -> list[Tenure]:
+        """A ticker's tenures in order. A numbered symbol was never traded, and stands for one instrument."""
+        if ticker in self._by_ticker:
+            return self._by_ticker[ticker]
+        return [Tenure(Span(), ticker, self.ids[ticker])] if ticker in self.ids else []
+
+    def vacancies(self, ticker: str) -> list[Span]:
+        vacant = [Span()]
+        for tenure in self.under(ticker):
+            vacant = without(vacant, tenure.span)
+        return vacant
+
+    def holder(self, ticker: str, day: date) -> int:
+        """Who held a ticker on a day. Failing that, a holder that then had another name; or the next one."""
+        tenures = self.under(ticker)
+        likeliest_first = [
+            *(tenure for tenure in tenures if tenure.span.has(day)),
+            *(tenure for tenure in reversed(tenures) if self.life(tenure.holder).has(day)),
+            *(tenure for tenure in tenures if tenure.span.first > day),
+            tenures[-1],
+        ]
+        return likeliest_first[0].holder
+
+    def bearer(self, symbol: str, day: date) -> int:
+        """The instrument now so named, unless on `day` the ticker was another's and it did not exist."""
+        named = self.ids.get(symbol)
+        return named if named and self.life(named).has(day) else self.holder(symbol, day)
+
+    def timeline(self, ticker: str) -> list[tuple[date, int]]:
+        """Each day from which `holder` gives another answer."""
+        spans = [span for each in self.under(ticker) for span in (each.span, self.life(each.holder))]
+        turns = {date.min, *(s.first for s in spans), *(s.last + DAY for s in spans if s.last < date.max)}
+        line: list[tuple[date, int]] = []
+        for day in sorted(turns):
+            if not line or line[-1][1] != self.holder(ticker, day):
+                line.append((day, self.holder(ticker, day)))
+        return line
+
+    def find(self, ticker: str, days: Span) -> int:
+        """The one instrument that a known ticker means over these days. Of several, the one now so named."""
+        tenures = self.under(ticker)
+        holders = {tenure.holder for tenure in tenures if tenure.span.meets(days)}
+        holders = holders or {each.holder for each in tenures if self.life(each.holder).meets(days)}
+        if self.ids.get(ticker) in holders:
+            return self.ids[ticker]
+        if len(candidates := holders or {tenure.holder for tenure in tenures}) == 1:
+            return candidates.pop()
+        asked = f"on {days.first}" if days.first == days.last else str(days)
+        problem = "stood for several instruments" if holders else f"stood for nothing in this lake {asked}"
+        raise UsageError(
+            f"{ticker} {problem}. It was {'; '.join(map(self.describe, tenures))}. Name one of them."
+        )
+
+    def describe(self, tenure: Tenure) -> str:
+        return f"{self.symbols[tenure.holder]} {tenure.span}"
+
+
+def record(tx: Transaction, tenures: Mapping[int, Iterable[Tenure]]) -> None:
+    """Replace some instruments' tenures."""
+    rows = []
+    for holder, own in tenures.items():
+        by_ticker = defaultdict(list)
+        for tenure in own:
+            by_ticker[tenure.ticker].append(tenure.span)
+        rows += [(holder, name, *span.stored) for name, spans in by_ticker.items() for span in joined(spans)]
+    tx.swap(
+        tables.SYMBOLS,
+        pl.DataFrame({ID: list(tenures)}),
+        pl.DataFrame(rows, tables.SYMBOLS.columns, orient="row"),
+    )

@@ -1,0 +1,148 @@
+"""The end of an instrument's life, and the way back."""
+
+from datetime import date
+
+import polars as pl
+
+from mdlake.catalog import instruments, mappings, succession, tickers
+from mdlake.catalog.spans import DAY, Span, within
+from mdlake.catalog.tickers import Tickers
+from mdlake.config import GateSettings
+from mdlake.ingest import editing
+from mdlake.ingest.faults import FLAGS_AS_MASK, FLAGS_AS_TEXT, Flag
+from mdlake.jobs.cataloguing import missing_mappings
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.transaction import Transaction
+
+_DAY = pl.col("date")
+
+
+def delist(tx: Transaction, holder: int, day: date) -> list[str]:
+    """`day` is the first on which it no longer traded, or the day of its last bar."""
+    row, newest = instruments.row_of(tx, holder), last_bar(tx, holder)
+    if newest and newest > day:
+        raise UsageError(
+            f"{row['symbol']} has bars after {day}, through {newest}. If that was its last day, use "
+            f"--on {newest + DAY}. If the bars from {day} on are another company's, add --split."
+        )
+    _end_life(tx, holder, day + DAY if newest == day else day)
+    return [f"It has a bar on {day}, so that counts as its last day."] if newest == day else []
+
+
+def relist(tx: Transaction, holder: int) -> None:
+    row = instruments.row_of(tx, holder)
+    if not row["delisted"]:
+        raise UsageError(f"{row['symbol']} is not delisted.")
+    _end_life(tx, holder, None)
+
+
+def check_split(snapshot: Snapshot, holder: int, day: date) -> None:
+    series = snapshot.read(tables.SERIES, [holder])
+    if not ((series["first"] < day).any() and (series["last"] >= day).any()):
+        symbol = instruments.row_of(snapshot, holder)["symbol"]
+        raise UsageError(f"{symbol} does not have bars on both sides of {day}, so there is nothing to split.")
+
+
+def split(tx: Transaction, holder: int, day: date, rules: GateSettings, run: int) -> list[str]:
+    """Delist an instrument, and give all that it has from `day` on to a new holder of its ticker."""
+    row, known = instruments.row_of(tx, holder), Tickers(tx)
+    ticker, mapped = known.newest(holder).ticker, tx.read(tables.PROVIDER_SYMBOLS, [holder])
+    _end_life(tx, holder, day)
+    heir, news = succession.admit(tx, ticker, Span(day, known.life(holder).last))
+    kept = {name: row[name] for name in ("name", "currency", "provider", "pinned", "timeframes", "active")}
+    instruments.overwrite(tx, heir, **kept)
+    instruments.overwrite(tx, holder, name=None)
+    to_heir = pl.lit(heir, pl.Int32).alias(ID)
+    mappings.add(tx, _since(mapped, day).with_columns(to_heir))
+    mappings.add(tx, missing_mappings(tx, [heir]))
+
+    bars = {timeframe: tx.read(tables.bars(timeframe), [holder]) for timeframe in Timeframe}
+    later = {timeframe: rows.filter(day <= _DAY) for timeframe, rows in bars.items()}
+    actions = tx.read(tables.ACTIONS, [holder], day)
+    # What the later company's actions did to an adjusted file has been taken out, and must stay out.
+    earlier = {
+        timeframe: rows.filter(day > _DAY, pl.col("adjusted_to") >= day).with_columns(adjusted_to=day - DAY)
+        for timeframe, rows in bars.items()
+    }
+    editing.apply(tx, editing.Edit(earlier, later, remove_actions=actions), rules, run)
+    given = {timeframe: rows.with_columns(to_heir) for timeframe, rows in later.items()}
+    editing.apply(tx, editing.Edit(given, put_actions=actions.with_columns(to_heir)), rules, run)
+    clear_first_moves(tx, [heir], rules, run)
+    _divide_records(tx, holder, heir, day)
+    return [news]
+
+
+def clear_first_moves(tx: Transaction, ids: list[int], rules: GateSettings, run: int) -> None:
+    """A first bar's large move was one from another company's close."""
+    cleared = {}
+    for (name,), series in tx.read(tables.SERIES, ids).filter(pl.col("bars") > 0).group_by("timeframe"):
+        firsts = tx.read(tables.bars(Timeframe(name)), series[ID]).unique(
+            ID, keep="first", maintain_order=True
+        )
+        flagged = firsts.with_columns(FLAGS_AS_MASK).filter(Flag.LARGE_MOVE.is_set)
+        cleared[Timeframe(name)] = flagged.with_columns(pl.col("flags") - Flag.LARGE_MOVE.value).with_columns(
+            FLAGS_AS_TEXT
+        )
+    editing.apply(tx, editing.Edit(cleared, restoring=True), rules, run)
+
+
+def _divide_records(tx: Transaction, holder: int, heir: int, day: date) -> None:
+    only, to_heir = pl.DataFrame({ID: [holder]}), pl.lit(heir, pl.Int32).alias(ID)
+    for table, column in [
+        (tables.QUARANTINE, "date"),
+        (tables.REMOVALS, "date"),
+        (tables.FUNDAMENTALS, "known"),
+    ]:
+        owner = pl.when(pl.col(column) >= day).then(to_heir).otherwise(ID)
+        tx.swap(table, only, tx.read(table, [holder]).with_columns(owner))
+    for table in (tables.MEMBERS, tables.ACTION_COVERAGE):
+        spans = tx.read(table, [holder])
+        before = spans.filter(pl.col("first").fill_null(date.min) < day)
+        parts = [
+            before.with_columns(last=pl.min_horizontal("last", pl.lit(day - DAY))),
+            _since(spans, day).with_columns(to_heir),
+        ]
+        tx.swap(table, only, pl.concat(parts))
+    for table in (tables.GAPS, tables.SCAN_HITS):
+        found = tx.read(table, [holder])
+        tx.swap(table, only, found.filter(pl.col("date" if "date" in found else "last").dt.date() < day))
+
+
+def _since(spans: pl.DataFrame, day: date) -> pl.DataFrame:
+    reaching = spans.filter(pl.col("last").fill_null(date.max) >= day)
+    return reaching.with_columns(first=pl.max_horizontal("first", pl.lit(day)))
+
+
+def last_bar(snapshot: Snapshot, holder: int) -> date | None:
+    # A week's bar is dated by its end, which may come after the last trade.
+    series = snapshot.read(tables.SERIES, [holder]).filter(pl.col("timeframe") != Timeframe.W1.value)
+    return max(series["last"].drop_nulls(), default=None)
+
+
+def _end_life(tx: Transaction, holder: int, day: date | None) -> None:
+    known = Tickers(tx)
+    symbol, current = known.symbols[holder], known.newest(holder)
+    if day and day <= current.span.first:
+        raise UsageError(f"{symbol} cannot be delisted on {day}: it has its ticker {current.span}.")
+    span = Span(current.span.first, day - DAY if day else date.max)
+    for rival in known.under(current.ticker):
+        if rival.holder != holder and rival.span.meets(span):
+            raise UsageError(
+                f"{symbol} cannot have the ticker {current.ticker} {span}: it is {known.describe(rival)}. "
+                f"If they are one company, run `mdlake merge {symbol} {known.symbols[rival.holder]}`."
+            )
+    own = [
+        each._replace(span=Span(each.span.first)) if each.span.last == current.span.last else each
+        for each in known.of(holder)
+    ]
+    life = Span(last=span.last)
+    tickers.record(
+        tx, {holder: [each._replace(span=kept) for each in own for kept in within([each.span], life)]}
+    )
+    instruments.overwrite(tx, holder, delisted=day)
+    if not day and symbol != current.ticker and current.ticker not in known.ids:
+        instruments.set_symbol(tx, instruments.row_of(tx, holder), current.ticker)

@@ -1,0 +1,177 @@
+"""Making one instrument of two that are the same security.
+
+Rows keep the run that wrote them, so the lake's past is that of the one instrument too.
+"""
+
+import math
+from datetime import date
+
+import polars as pl
+
+from mdlake.catalog import instruments, mappings, tickers
+from mdlake.catalog.spans import DAY, Span, without
+from mdlake.catalog.tickers import Tenure, Tickers
+from mdlake.catalog.universes import Roll
+from mdlake.config import GateSettings
+from mdlake.ingest import editing, overlap, quarantine
+from mdlake.ingest.changes import ABSENT
+from mdlake.ingest.contest import same_values
+from mdlake.ingest.factors import IS_DIVIDEND
+from mdlake.ingest.weave import restated
+from mdlake.jobs.delisting import last_bar
+from mdlake.jobs.renaming import follow_ticker
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.transaction import Transaction
+
+# Two vendors' closes of one stock are mostly equal, and seldom far apart.
+_USUALLY, _SELDOM = math.log(1.001), math.log(1.02)
+_MOVED_DAYS = 7
+
+
+def plan(snapshot: Snapshot, old: int, into: int) -> tuple[editing.Edit, int]:
+    """What `into` gains, and how many bars both have. Refuses two that do not match."""
+    ours, theirs = instruments.row_of(snapshot, into), instruments.row_of(snapshot, old)
+    if old == into:
+        raise UsageError(f"Both symbols mean {ours['symbol']} already.")
+    refusal = f"{theirs['symbol']} cannot be merged into {ours['symbol']}"
+    for name in ("asset_class", "market", "currency"):
+        if ours[name] != theirs[name]:
+            raise UsageError(f"{refusal}: one's {name} is {theirs[name]} and the other's {ours[name]}.")
+    to_into = pl.lit(into, pl.Int32).alias(ID)
+    own, given = (snapshot.read(tables.ACTIONS, [each]).with_columns(to_into) for each in (into, old))
+    gained = _unknown_actions(given, own, refusal)
+    actions, put, shared = pl.concat([own, gained]).sort("date", "kind"), {}, 0
+    for timeframe in Timeframe:
+        table, key = tables.bars(timeframe), timeframe.key
+        if (incoming := snapshot.read(table, [old]).with_columns(to_into)).is_empty():
+            continue
+        incoming = restated(incoming, given, actions, key)
+        stored = restated(snapshot.read(table, [into]), own, actions, key)
+        pairs = overlap.pair(incoming, stored, key)
+        _check_match(pairs, f"{refusal}: their {timeframe} bars")
+        put[timeframe], shared = winners(incoming, stored, key), shared + pairs.height
+    return editing.Edit(put, put_actions=gained, restoring=True), shared
+
+
+def winners(incoming: pl.DataFrame, stored: pl.DataFrame, key: str) -> pl.DataFrame:
+    """The incoming bars that have no stored rival, or are from a better source."""
+    rivals = stored.select(ID, key, rival="rank")
+    found = incoming.join(rivals, [ID, key], "left", maintain_order="left")
+    return found.filter((pl.col("rank") < pl.col("rival")).fill_null(True)).drop("rival")
+
+
+def merge(tx: Transaction, old: int, into: int, rules: GateSettings, run: int) -> list[str]:
+    edit, shared = plan(tx, old, into)
+    ours, theirs, known = instruments.row_of(tx, into), instruments.row_of(tx, old), Tickers(tx)
+    tenures, day = _tenures(tx, known, old, into)
+    editing.apply(tx, edit, rules, run)
+    arrivals = pl.DataFrame({"run": run, "reason": ABSENT})
+    tx.delete(tables.REVISIONS, arrivals)  # they were known before this run, under the other name
+    _keep_losers(tx, old, into, edit, run)
+    absorb(tx, old, into, day)
+    tickers.record(tx, {into: tenures})
+
+    last = max(tenure.span.last for tenure in tenures)
+    fetcher = ours if ours["provider"] or not theirs["provider"] else theirs
+    instruments.overwrite(
+        tx,
+        into,
+        name=ours["name"] or theirs["name"],
+        provider=fetcher["provider"],
+        pinned=fetcher["pinned"],
+        timeframes=instruments.timeframes_text(
+            [*instruments.timeframes_of(ours), *instruments.timeframes_of(theirs)]
+        ),
+        active=ours["active"] or theirs["active"],
+        delisted=last + DAY if last < date.max else None,
+    )
+    ticker = Tickers(tx).newest(into).ticker
+    if ours["symbol"] != known.newest(into).ticker and ticker == theirs["symbol"]:
+        instruments.set_symbol(tx, ours, ticker)  # it had only stepped aside for the other
+    notes = follow_ticker(tx, into, known.newest(old).ticker, ticker, day) if day else []
+    moved = sum(rows.height for rows in edit.put_bars.values())
+    checked = f"The {shared:,} bars that both had match" if shared else "They had no bar in common to compare"
+    return [f"{moved:,} bars and {edit.put_actions.height:,} actions came over. {checked}.", *notes]
+
+
+def absorb(tx: Transaction, old: int, into: int, day: date | None = None) -> None:
+    """Hand over all but bars, actions and tickers, and delete the instrument `old`."""
+    to_into = pl.lit(into, pl.Int32).alias(ID)
+    for table in (tables.FUNDAMENTALS, tables.REMOVALS, tables.SCAN_HITS):
+        key = [name for name in (*table.key, "timeframe", "kind") if name in table.columns]
+        rows = tx.read(table, [old]).with_columns(to_into)
+        tx.append(table, rows.join(tx.read(table, [into]), key, "anti", nulls_equal=True))
+    for table in (tables.QUARANTINE, tables.ACTION_COVERAGE):
+        tx.append(table, tx.read(table, [old]).with_columns(to_into))
+    for table in (tables.RUN_ITEMS, tables.RUN_CHECKS, tables.ALERTS, tables.REVISIONS):
+        rows = tx.scan(table).filter(pl.col(ID) == old).collect()
+        tx.swap(table, rows.select("run", ID).unique(), rows.with_columns(to_into))
+    for universe in set(tx.read(tables.MEMBERS, [old])["universe"]):
+        roll = Roll(tx, universe)
+        roll.spans[into] += roll.spans[old]
+        roll.save(tx)
+    mappings.hand_over(tx, old, into, day)
+    instruments.follow_benchmark(tx, *(instruments.row_of(tx, each)["symbol"] for each in (old, into)))
+    instruments.purge(tx, [old])
+
+
+def _keep_losers(tx: Transaction, old: int, into: int, edit: editing.Edit, run: int) -> None:
+    """Keep in quarantine the values of `old` that gave way to different ones."""
+    for timeframe, taken in edit.put_bars.items():
+        theirs, ours = (tx.read(tables.bars(timeframe), [each]) for each in (old, into))
+        rivals = theirs.join(taken, timeframe.key, "anti").join(ours, timeframe.key, suffix="_old")
+        losers = rivals.filter(~same_values()).with_columns(
+            pl.lit(into).alias(ID),
+            timeframe=pl.lit(timeframe.value),
+            check_name=pl.lit("merge"),
+            reason=pl.lit("the instrument that it was merged into had this bar too"),
+            state=pl.lit(quarantine.DISCARDED),
+            run=run,
+        )
+        tx.append(tables.QUARANTINE, losers)
+
+
+def _unknown_actions(given: pl.DataFrame, own: pl.DataFrame, refusal: str) -> pl.DataFrame:
+    """Those of `given` that are no event of `own`, which another source may date or book differently."""
+    apart = (pl.col("date") - pl.col("date_own")).dt.total_days().abs()
+    same_kind, size = pl.col("kind") == pl.col("kind_own"), pl.col("step").log()
+    alike = (size - pl.col("step_own").log()).abs() < size.abs() / 10
+    near = (apart <= _MOVED_DAYS) & (pl.col("source") != pl.col("source_own"))
+    twins = given.join(own, ID, suffix="_own").filter((apart == 0) | near, same_kind | alike)
+    for twin in twins.filter(~IS_DIVIDEND, ~alike).iter_rows(named=True):
+        raise UsageError(
+            f"{refusal}: one has a {twin['kind']} of {twin['value']:g} on {twin['date']} and the other of "
+            f"{twin['value_own']:g} on {twin['date_own']}. Correct one with `mdlake fix`."
+        )
+    return given.join(twins, ["date", "kind"], "anti")
+
+
+def _check_match(pairs: pl.DataFrame, whose: str) -> None:
+    gap = pl.col("gap").abs()
+    if pairs.height and pairs.select((gap.median() > _USUALLY) | ((gap > _SELDOM).mean() > 0.05)).item():
+        day, close, other = pairs.sort(gap).select("date", "close", "close_old").row(-1)
+        raise UsageError(
+            f"{whose} differ on {pairs.filter(gap > _USUALLY).height:,} of the {pairs.height:,} that both "
+            f"have; on {day} they close at {close:g} and {other:g}. If one came from an adjusted file, "
+            "import its splits and dividends first."
+        )
+
+
+def _tenures(snapshot: Snapshot, known: Tickers, old: int, into: int) -> tuple[list[Tenure], date | None]:
+    """Both instruments' tickers as one's, and the day that `into`'s took over, where the bars show one."""
+    ours, theirs = known.of(into), known.of(old)
+    ended, end = (min(last_bar(snapshot, each) or date.max, known.life(each).last) for each in (old, into))
+    if known.newest(old).ticker == known.newest(into).ticker:
+        both = [known.newest(old).span, known.newest(into).span]
+        whole = Span(min(span.first for span in both), max(span.last for span in both))
+        return [*ours, *theirs, known.newest(into)._replace(span=whole)], None
+    if ended >= end:
+        return [*ours, *theirs], None
+    day = max(ended + DAY, known.newest(into).span.first)
+    before = [each._replace(span=span) for each in theirs for span in without([each.span], Span(day))]
+    after = [known.newest(into)._replace(span=Span(day, known.life(into).last))]
+    return [*before, *(each for each in ours if each != known.newest(into)), *after], day
