@@ -186,7 +186,7 @@ def test_the_deepest_and_longest_windows_run(values):
         ("bb_upper(20, close)", "close", "a plain number"),
         ("rank(close, 'secter')", "'secter'", "Did you mean 'sector'"),
         ("lag(rank(close), 1)", "rank(close)", "Put the window inside"),
-        ("streak(rank(close) < 5)", "streak(rank(close) < 5)", "Put the window inside"),
+        ("streak(rank(close) < 5)", "rank(close) < 5", "Put the window inside"),
         ("of('VIX', rank(close))", "rank(close)", "instrument that is scanned"),
         ("sma(of('VIX'), 5)", "of('VIX')", "put the window inside"),
         ("weekly(beta(20))", "beta(20)", "own prices"),

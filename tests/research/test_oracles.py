@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 from mdlake import Lake
 from mdlake.research.definitions import DEFAULT_FEATURES
-from tests.research.bench import weekdays
+from tests.research.bench import bars, weekdays
 
 
 def empty_lake(path):
@@ -36,12 +36,17 @@ def lake(aapl, tmp_path_factory):
     return made
 
 
-def chart_on_last_day(rows):
-    """What TA-Lib shows on the last day, given a chart adjusted on that day."""
+def chart(rows):
+    """The high, low, close and volume, adjusted on the last day."""
     split, dividend = rows["split"].to_numpy()[1:], rows["dividend"].to_numpy()[1:]
     step = (1 - dividend * split / rows["close"].to_numpy()[:-1]) / split
     factor, shares = (np.append(each[::-1].cumprod()[::-1], 1) for each in (step, split))
-    high, low, close = (rows[name].to_numpy() * factor for name in ("high", "low", "close"))
+    prices = [rows[name].to_numpy() * factor for name in ("high", "low", "close")]
+    return *prices, rows["volume"].to_numpy() * shares
+
+
+def chart_on_last_day(rows):
+    high, low, close, volume = chart(rows)
     line, signal, _ = talib.MACD(close)
     series = {
         **{f"sma_{n}": talib.SMA(close, n) for n in (20, 50, 200)},
@@ -55,7 +60,7 @@ def chart_on_last_day(rows):
         "high_252": talib.MAX(high, 252),
         "low_252": talib.MIN(low, 252),
         **{f"return_{n}": talib.ROCP(close, n) for n in (1, 20)},
-        "avg_volume_20": talib.SMA(rows["volume"].to_numpy() * shares, 20),
+        "avg_volume_20": talib.SMA(volume, 20),
     }
     return {name: values[-1] for name, values in series.items()}
 
@@ -66,6 +71,54 @@ def test_every_day_of_aapl_is_what_a_chart_adjusted_on_that_day_showed(lake, aap
     assert (aapl["split"] != 1).sum() == 4
     expected = pl.DataFrame([chart_on_last_day(aapl[: day + 1]) for day in range(aapl.height)])
     assert_frame_equal(found[list(DEFAULT_FEATURES)], expected.fill_nan(None), rel_tol=1e-9, abs_tol=1e-11)
+
+
+# Each takes the high, low, close and volume of a chart.
+TA_LIB = {
+    "wma(close, 21)": lambda h, lo, c, v: talib.WMA(c[-21:], 21),
+    "dema(close, 20)": lambda h, lo, c, v: talib.DEMA(c, 20),
+    "tema(close, 9)": lambda h, lo, c, v: talib.TEMA(c, 9),
+    "sum(volume, 5)": lambda h, lo, c, v: talib.SUM(v, 5),
+    "typical_price()": lambda h, lo, c, v: talib.TYPPRICE(h, lo, c),
+    "bb_upper(20)": lambda h, lo, c, v: talib.BBANDS(c[-20:], 20, 2, 2)[0],
+    "bb_lower(20, 1.5)": lambda h, lo, c, v: talib.BBANDS(c[-20:], 20, 1.5, 1.5)[2],
+    "keltner_upper(20)": lambda h, lo, c, v: talib.EMA(c, 20) + 2 * talib.ATR(h, lo, c, 10),
+    "keltner_lower(20, 1, 5)": lambda h, lo, c, v: talib.EMA(c, 20) - talib.ATR(h, lo, c, 5),
+    "donchian_upper(20) - donchian_lower(20)": lambda h, lo, c, v: talib.MAX(h, 20) - talib.MIN(lo, 20),
+    "change(close, 10)": lambda h, lo, c, v: talib.MOM(c, 10),
+    "macd_hist()": lambda h, lo, c, v: talib.MACD(c)[2],
+    "stoch_k(14, 1)": lambda h, lo, c, v: talib.STOCHF(h, lo, c, 14, 1)[0],
+    "stoch_k(14)": lambda h, lo, c, v: talib.STOCH(h, lo, c, 14, 3, 0, 1, 0)[0],
+    "stoch_d(14)": lambda h, lo, c, v: talib.STOCH(h, lo, c, 14, 3, 0, 3, 0)[1],
+    "williams_r(14)": lambda h, lo, c, v: talib.WILLR(h, lo, c, 14),
+    "cci(20)": lambda h, lo, c, v: talib.CCI(h, lo, c, 20),
+    "plus_di(14)": lambda h, lo, c, v: talib.PLUS_DI(h, lo, c, 14),
+    "minus_di(14)": lambda h, lo, c, v: talib.MINUS_DI(h, lo, c, 14),
+    "adx(14)": lambda h, lo, c, v: talib.ADX(h, lo, c, 14),
+    "aroon_up(25)": lambda h, lo, c, v: talib.AROON(h, lo, 25)[1],
+    "aroon_down(25)": lambda h, lo, c, v: talib.AROON(h, lo, 25)[0],
+    "slope(close, 20)": lambda h, lo, c, v: talib.LINEARREG_SLOPE(c[-20:], 20),
+    "true_range()": lambda h, lo, c, v: talib.TRANGE(h, lo, c),
+    "natr(14)": lambda h, lo, c, v: talib.NATR(h, lo, c, 14),
+    "volatility(20)": lambda h, lo, c, v: (
+        talib.STDDEV(np.diff(np.log(c[-21:]), prepend=np.nan), 20) * 252**0.5
+    ),
+    "obv()": lambda h, lo, c, v: talib.OBV(c, v),
+    "mfi(14)": lambda h, lo, c, v: talib.MFI(h[-15:], lo[-15:], c[-15:], v[-15:], 14),
+    "corr(close, volume, 30)": lambda h, lo, c, v: talib.CORREL(c[-30:], v[-30:], 30),
+}
+
+
+def test_the_other_indicators_agree_with_ta_lib_while_warming_up_and_across_splits(lake, aapl):
+    names = {f"x{number}": text for number, text in enumerate(TA_LIB)}
+    found = lake.features(names).collect().rename(names)
+    splits = (aapl["split"] != 1).arg_true()
+    days = sorted(
+        {*range(70), *range(0, aapl.height, 25), *(day for at in splits for day in range(at - 1, at + 31))}
+    )
+    charts = [chart(aapl[: day + 1]) for day in days]
+    expected = pl.DataFrame({text: [oracle(*each)[-1] for each in charts] for text, oracle in TA_LIB.items()})
+    assert_frame_equal(found[list(TA_LIB)][days], expected.fill_nan(None), rel_tol=1e-9, abs_tol=1e-9)
 
 
 def test_night_by_night_across_a_split_equals_one_load(lake, aapl, tmp_path):
@@ -118,6 +171,16 @@ def test_stockcharts_worksheets(data, tmp_path, file, given, column, expression,
     assert found.to_list() == pytest.approx(sheet[column].to_list(), abs=tolerance)
 
 
+def test_stockcharts_obv_and_adx(data, bench):
+    sheet = pl.read_csv(data / "indicators/stockcharts/cs-obv.csv")
+    lake = bench(bars(sheet["Close"], volume=sheet["Volume"].fill_null(0)), update=False)
+    assert lake.values("obv()")[1:] == sheet["OBV"][1:].to_list()
+    # This sheet seeds otherwise than TA-Lib, which has worn off after 200 bars.
+    sheet = pl.read_csv(data / "indicators/stockcharts/cs-adx.csv")
+    lake = bench(bars(sheet["Close"], high=sheet["High"], low=sheet["Low"]), update=False)
+    assert lake.values("adx(14)")[200:] == pytest.approx(sheet["ADX"][200:].to_list(), abs=1e-4)
+
+
 def test_hourly_bitcoin(data, tmp_path):
     def read(path):
         return pl.read_csv(data / path).rename({"open_time": "ts"}).cast({"ts": pl.Datetime("us", "UTC")})
@@ -135,6 +198,8 @@ def test_hourly_bitcoin(data, tmp_path):
         ("macd-12-26-9-close", "macd", "ema(close, 12) - ema(close, 26)", 0),
         ("macd-12-26-9-close", "signal", "macd_signal()", 400),
         ("atr-14", "expected", "atr(14)", 400),
+        ("bb-20-2-close", "lower", "bb_lower(20)", 0),
+        ("vwap-day-hlc3", "expected", "session_vwap()", 0),
     ]:
         expected = read(f"indicators/btcusdt_1h/{file}.csv")[unlike:]
         found = expected.join(lake.features({"x": expression}, timeframe="1h").collect(), "ts", "left")

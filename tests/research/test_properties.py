@@ -6,6 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from mdlake.config import FeatureHistory
+from mdlake.research.evaluating import verdicts
 from mdlake.store import tables
 from tests.research.bench import ID, random_bars, weekdays
 from tests.research.generated import expressions
@@ -96,3 +97,37 @@ def test_every_way_to_a_value_agrees(bench, seed):
             result = lake.scan(verdict, day)
             assert result.hits["symbol"].to_list() == expected.filter("hit")["symbol"].to_list(), verdict
             assert (result.scanned, result.undefined) == (expected.height, expected["hit"].null_count())
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_new_recursion_on_a_tail_equals_one_on_all_history(bench, seed):
+    """Also after a fall by thirty orders of magnitude, a long flat spell, and beside a short history."""
+    rows = [random_bars(seed, 1500, instrument) for instrument in (1, 2, 3, 4)]
+    prices, place = pl.col("open", "high", "low", "close"), pl.int_range(pl.len())
+    rows[1] = rows[1].with_columns(prices * pl.when(place < 1200).then(1e30).otherwise(1))
+    rows[2] = rows[2].with_columns(pl.when(place < 1000).then(prices).otherwise(7).name.keep(), forward=1.0)
+    rows[3] = rows[3][1480:]
+    lake = bench(pl.concat(rows)[:-1], features={}, scans={})
+    lake.hold(pl.concat(rows))
+    texts = ["rsi(7)", "ema(close, 9)", "lag(macd_signal(3, 8, 4), 5)", "adx(4)", "ema(volume, 5)", "atr(8)"]
+    texts += ["streak(close > 0)", "bars_since(close > 1e20)", *expressions(seed, 6).values()]
+    whole = lake.features({f"x{number}": text for number, text in enumerate(texts)})
+    last = whole.filter(date=whole["date"].max())
+    for number, text in enumerate(texts):
+        found = lake.scan("close > 0", columns=[text]).hits
+        assert_same(found.select(x=found[text]), last.select(x=f"x{number}"))
+
+
+def test_a_range_holds_the_hits_of_each_of_its_days(bench, monkeypatch):
+    monkeypatch.setattr("mdlake.research.engine.panel._RANKED_CELLS", 40)
+    lake = bench(market(0))
+    stays = {"first": [None, DAYS[236], None, DAYS[229]], "last": [DAYS[231], None, None, DAYS[235]]}
+    lake.put(tables.MEMBERS, instrument_id=[1, 1, 2, 3], universe=["some"] * 4, **stays)
+    for text in ("rsi(3) > 50 or weekly(returns(1)) > 0.02", "rank(returns(2)) == 1 and close > 0"):
+        for universe in (None, "some"):
+            days = [lake.scan(text, day, universe, marks=not universe).hits for day in DAYS[228:238]]
+            ranged = lake.scan_range(text, DAYS[228], DAYS[237], universe, marks=not universe).hits
+            assert ranged.height > 5
+            assert_same(ranged, pl.concat(days))
+            asked = lake.store.snapshot(), lake.settings, text, lake.timeframe, DAYS[228], DAYS[237], universe
+            assert verdicts(*asked)["date"].sort().equals(ranged["date"])

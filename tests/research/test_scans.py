@@ -5,8 +5,10 @@ from datetime import date
 import polars as pl
 import pytest
 
+from mdlake import Lake
 from mdlake.config import Settings
 from mdlake.model.errors import UsageError
+from mdlake.model.schemas import OHLCV
 from mdlake.research.scans import save_scans
 from mdlake.store import tables, views
 from tests.research.bench import ID, bars, weekdays
@@ -67,6 +69,79 @@ def test_a_universe_has_dates(bench):
     assert symbols(lake.scan("close > 0", THURSDAY, "tech")) == ["S1", "S3"]
     with pytest.raises(UsageError, match="Did you mean 'tech'"):
         lake.scan("close > 0", universe="teck")
+
+
+def test_a_delisted_name_is_in_earlier_scans_and_is_not_stale_later(bench):
+    rows = pl.concat([several([1] * 5, [1] * 2, [1] * 2), bars([1] * 5, 4)[4:]])
+    lake = bench(rows)
+    lake.hold(rows, inactive=[2], delisted={2: WEDNESDAY})
+    assert symbols(lake.scan("close > 0", TUESDAY)) == ["S1", "S2", "S3"]
+    assert [lake.scan("close > 0", day).no_bar for day in (TUESDAY, WEDNESDAY, None)] == [0, 1, 1]
+    assert symbols(lake.scan_range("close > 0", TUESDAY, WEDNESDAY)) == ["S1", "S2", "S3", "S1"]
+
+
+def test_warming_up_is_told_from_a_missing_value(bench):
+    lake = bench(pl.concat([bars([1] * 5, 1, volume=None), bars([1] * 5, 2)[2:], bars([1] * 5, 3)]))
+    counts = [lake.scan("sma(volume, 3) > 0", day) for day in (THURSDAY, FRIDAY)]
+    assert [(each.undefined, each.warming_up) for each in counts] == [(2, 1), (1, 0)]
+
+
+def test_marks_compare_with_the_day_before(bench):
+    lake = bench(several([9, 1, 9], [1, 9, 9], [9, 9, 1], [9, 1, 1], [9, 9]))
+    result = lake.scan("close > 5", marks=True)
+    assert result.hits.select("symbol", "status").rows() == [("S1", "new"), ("S2", "still in")]
+    assert result.dropped.select("symbol", "close").rows() == [("S3", 1), ("S5", None)]
+    ranged = lake.scan_range("close > 5", TUESDAY, marks=True)
+    assert ranged.hits["status"].to_list() == ["new", "still in", "still in", "new", "still in"]
+    assert ranged.dropped.select("symbol", "date").rows() == [
+        ("S1", TUESDAY),
+        ("S4", TUESDAY),
+        ("S3", WEDNESDAY),
+    ]
+
+
+def test_columns_order_and_pages(bench):
+    lake = bench(pl.concat([bars([2, 3], 1), bars([1, 4], 2), bars([9, 9], 3)[1:], bars([8, 2], 4)]))
+    asked = {"columns": ["close *  2", "market"], "sort": "returns(1)", "descending": True}
+    whole = lake.scan("volume > 0", **asked).hits
+    assert whole.columns == ["symbol", "date", "close", "close * 2", "market", "returns(1)"]
+    assert whole["symbol"].to_list() == ["S2", "S1", "S4", "S3"]
+    page = lake.scan("volume > 0", **asked, limit=2, offset=1)
+    assert (page.hits.rows(), page.matched) == (whole[1:3].rows(), 4)
+    assert symbols(lake.scan("volume > 0", sort="symbol", descending=True, limit=1)) == ["S4"]
+    with pytest.raises(UsageError, match="zero or more"):
+        lake.scan("volume > 0", limit=-1)
+
+
+def test_liquidity_floors_mind_the_quote_unit(tmp_path):
+    traded = {
+        "BIG": (10, 2e5, True),
+        "PENNY": (4, 1e9, False),
+        "THIN.XIST": (100, 2e4, False),
+        "THYAO.XIST": (100, 1e6, True),
+        "THIN.XLON": (500, 1e4, False),
+        "VOD.XLON": (500, 1e6, True),
+        "PENNY.XLON": (50, 1e9, False),
+        "SAN.XMAD": (4, 1e6, True),
+        "DOGE-USDT": (0.1, 1e9, True),
+        "ETH-BTC": (0.05, 1e4, True),
+    }
+    lake = Lake.init(tmp_path, empty=True)
+    frames = [
+        bars([price] * 30, volume=volume).with_columns(symbol=pl.lit(name))
+        for name, (price, volume, _) in traded.items()
+    ]
+    lake.ingest(pl.concat(frames).select("symbol", "date", *OHLCV))
+    assert set(lake.scan("liquid()")["symbol"]) == {name for name, row in traded.items() if row[2]}
+
+
+def test_scans_and_features_as_known_after_a_run(tmp_path):
+    lake = Lake.init(tmp_path, empty=True)
+    for closes in ([10, 10, 10, 10, 11], [10, 10, 10, 10, 9]):
+        lake.ingest(bars(closes).select("date", *OHLCV, symbol=pl.lit("AAA")))
+    first = lake.runs()["run"].sort()[-2]
+    assert (lake.scan("returns(1) > 0").height, lake.scan("returns(1) > 0", as_of=first).height) == (0, 1)
+    assert lake.features({"x": "sma(close, 2)"}, as_of=first).collect()["x"][-1] == 10.5
 
 
 def test_a_day_without_bars_names_one_that_has_some(bench):

@@ -45,6 +45,16 @@ def test_a_night_reads_no_old_bars(bench):
         assert tx.read(tables.latest(Timeframe.D1))["x"].to_list() == pytest.approx(expected.to_list())
 
 
+def test_a_new_recursion_reads_no_old_bars(bench):
+    lake = bench(random_bars(0, 2000))
+    expected = lake.values("rsi(3) + streak(returns(1) > 0)")[-1]
+    snapshot = lake.store.snapshot()
+    [archive] = [part for part in snapshot.parts(tables.bars(Timeframe.D1)) if part.period == "archive"]
+    snapshot.path(archive).write_bytes(b"")
+    hits = lake.scan("rsi(3) + streak(returns(1) > 0) > 0").hits
+    assert hits["rsi(3)"].item() + hits["streak(returns(1) > 0)"].item() == pytest.approx(expected, rel=1e-12)
+
+
 def test_history_starts_on_a_month_counted_from_each_instruments_newest_bar(bench):
     lake = bench(pl.concat([random_bars(0, 700, 1), random_bars(0, 600, 2)]))
     spans = lake.stored().group_by(ID, maintain_order=True).agg(first=pl.min("date"), last=pl.max("date"))
