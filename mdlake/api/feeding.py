@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from mdlake.api.base import Base
+from mdlake.api.base import Base, ids_of
 from mdlake.ingest.report import Report, read_report
 from mdlake.jobs import loading, refresh
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
@@ -20,6 +20,11 @@ class Feeding(Base):
         chosen = None if symbols is None else as_list(symbols)
         only = Timeframe(timeframe) if timeframe else None
         return refresh.refresh(self._store, self.settings, self._clock, chosen, only, as_date(start))
+
+    def build(self, timeframe: str, symbols: Symbols = None) -> Report:
+        """Make `timeframe` bars from finer stored ones, now and whenever those change."""
+        ids = ids_of(self._store.snapshot(), symbols)
+        return refresh.build(self._store, self.settings, self._clock, Timeframe(timeframe), ids)
 
     def ingest(
         self, data: Any, timeframe: str = "1d", source: str | None = None, basis: str = "traded"

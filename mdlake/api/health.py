@@ -1,7 +1,52 @@
 """Whether the data can be trusted: status and gaps."""
 
-from mdlake.api.base import Base
+from collections.abc import Iterable
+from datetime import UTC
+
+import polars as pl
+
+from mdlake.api.base import Base, ids_of
+from mdlake.events import GapFillRequest
+from mdlake.ingest.gap_states import NOT_RECEIVED, GapState
+from mdlake.ingest.report import Report
+from mdlake.ingest.status import Status, read_status
+from mdlake.jobs import filling, watching
+from mdlake.model.arguments import Symbols, as_list
+from mdlake.model.errors import UsageError
+from mdlake.model.timeframes import Timeframe
 
 
 class Health(Base):
-    pass
+    def status(self) -> Status:
+        """Whether last night's data can be trusted, and what needs attention."""
+        return read_status(self._store, self.settings, self._clock())
+
+    def gaps(
+        self, symbols: Symbols = None, timeframe: str | None = None, state: str | Iterable[str] | None = None
+    ) -> pl.DataFrame:
+        """Missing bars as of now. Filled and quarantined gaps show if `state` names them, or is "all"."""
+        snapshot, only = self._store.snapshot(), Timeframe(timeframe) if timeframe else None
+        names = as_list(NOT_RECEIVED if state is None else state)
+        states = list(GapState) if "all" in names else [GapState(name) for name in names]
+        return watching.current(
+            snapshot, self.settings, self._clock(), ids_of(snapshot, symbols), only, states
+        )
+
+    def fill_gaps(
+        self, symbols: Symbols = None, timeframe: str | None = None, *, again: bool = False
+    ) -> Report:
+        """Fetch the gaps that a provider or fallback has yet to answer for; with `again`, all of them."""
+        ids, only = ids_of(self._store.snapshot(), symbols), Timeframe(timeframe) if timeframe else None
+        return filling.fill_gaps(self._store, self.settings, self._clock, ids, only, again)
+
+    def request_fill(self, request: GapFillRequest) -> int:
+        """Have the next refresh or fill ask for the gaps that meet a window. Returns how many there are."""
+        if request.first.tzinfo is None or request.last.tzinfo is None or request.first > request.last:
+            raise UsageError("A fill request needs `first` and `last` in order, each with its time zone.")
+        meets = (
+            (pl.col("timeframe") == Timeframe(request.timeframe).value)
+            & (pl.col("last") >= request.first.astimezone(UTC))
+            & (pl.col("first") <= request.last.astimezone(UTC))
+        )
+        with self._store.transaction() as tx:
+            return watching.reopen(tx, self.settings, self._clock(), ids_of(tx, request.symbol), meets)

@@ -67,16 +67,36 @@ def refresh(
         list[str] | None, typer.Argument(metavar="[SYMBOL]...", help="Only these symbols.")
     ] = None,
     timeframe: Annotated[
-        str | None, typer.Option(metavar="T", help="Fetch this timeframe instead of each symbol's own.")
+        str | None,
+        typer.Option(metavar="T", help="Fetch or build this timeframe instead of each symbol's own."),
     ] = None,
     start: Annotated[str | None, typer.Option(metavar="DATE", help="Fetch again from this day on.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Fetch new bars, then update features and saved scans."""
+    """Fetch new bars and fill gaps, then update features and saved scans."""
     from mdlake.cli.report import show_report
 
     lake = open_lake(context, create="starter")
     with showing_progress(lake.events):
         report = lake.refresh(symbols or None, timeframe, start)
+    show_report(report, form)
+    raise typer.Exit(report.exit_code)
+
+
+@app.command()
+def build(
+    context: typer.Context,
+    timeframe: Annotated[str, typer.Argument(metavar="TIMEFRAME", help="5m, 15m, 30m, 1h, 4h, 1d or 1w.")],
+    symbols: Annotated[
+        list[str] | None, typer.Argument(metavar="[SYMBOL]...", help="Only these symbols.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Make a timeframe from finer stored bars, and keep it in step with them."""
+    from mdlake.cli.report import show_report
+
+    lake = open_lake(context)
+    with showing_progress(lake.events):
+        report = lake.build(timeframe, symbols or None)
     show_report(report, form)
     raise typer.Exit(report.exit_code)

@@ -29,23 +29,30 @@ def show_report(report: Report, form: Format) -> None:
                 f"and {len(shown) - _MOST_LINES + 1:,} more: `mdlake runs {report.run} --format csv`"
             ]
         for index, line in enumerate(shown):
-            lead = f"  {label if index == 0 else '':<{_LABEL}}"
-            hanging = " " * (len(lead) + 2)
-            print(
-                textwrap.fill(
-                    printable(line),
-                    _WIDTH,
-                    initial_indent=lead,
-                    subsequent_indent=hanging,
-                    break_on_hyphens=False,
-                    break_long_words=False,
-                )
-            )
+            print_line("" if index else label, line)
 
 
-def name_some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
+def print_line(label: str, text: str, mark: str = " ") -> None:
+    """A labelled line, wrapped anywhere but at a no-break space."""
+    lead = f"{mark} {label:<{_LABEL}}"
+    wrapped = textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=lead,
+        subsequent_indent=" " * (len(lead) + 2),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+    print(wrapped.replace("\N{NO-BREAK SPACE}", " "))
+
+
+def name_some(names: list[str], most: int = _MOST_NAMES) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _sections(report: Report) -> list[tuple[str, Iterator[str] | list[str]]]:
@@ -74,13 +81,13 @@ def _sections(report: Report) -> list[tuple[str, Iterator[str] | list[str]]]:
 
 
 def _checks(report: Report, *outcomes: str) -> Iterator[str]:
-    counted = (
+    totals = (
         report.checks.filter(pl.col("outcome").is_in(outcomes))
         .group_by("check_name", "reason")
         .agg(pl.col("rows").sum(), pl.col("symbol").unique().sort())
         .sort("rows", "reason", descending=[True, False])
     )
-    for check, reason, rows, symbols in counted.iter_rows():
+    for check, reason, rows, symbols in totals.iter_rows():
         yield f"{rows:,} by {check}, {reason}: {name_some(symbols)}"
 
 
@@ -90,7 +97,7 @@ def _actions(actions: pl.DataFrame) -> Iterator[str]:
     for (kind,), rows in actions.sort("date", descending=True).group_by("kind", maintain_order=True):
         described = [f"{symbol} {value:g} on {day}" for symbol, day, _, value in rows.head(3).iter_rows()]
         more = " and earlier ones" if rows.height > len(described) else ""
-        yield f"{rows.height:,} {kind}{'s' * (rows.height > 1)}: {', '.join(described)}{more}"
+        yield f"{counted(rows.height, kind)}: {', '.join(described)}{more}"
 
 
 def _by_reason(items: pl.DataFrame) -> Iterator[str]:

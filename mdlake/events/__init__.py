@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, ClassVar, TypeVar
 
 
@@ -31,7 +32,18 @@ class DataQualityAlert:
     message: str
 
 
-Event = TypeVar("Event", Progress, Notice, DataQualityAlert)
+@dataclass(frozen=True)
+class GapFillRequest:
+    """The bars that open from `first` through `last` are wanted. A day is given as its midnight in UTC."""
+
+    kind: ClassVar[str] = "GAP_FILL_REQUEST"
+    symbol: str
+    timeframe: str
+    first: datetime
+    last: datetime
+
+
+Event = TypeVar("Event", Progress, Notice, DataQualityAlert, GapFillRequest)
 
 
 class Bus:

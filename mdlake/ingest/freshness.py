@@ -1,43 +1,63 @@
 """Which series have fallen behind their market."""
 
+from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 
 import polars as pl
 
 from mdlake.config import GateSettings
-from mdlake.ingest.plan import sessions_back
 from mdlake.model import calendars
 from mdlake.model.markets import MARKETS, Market
-from mdlake.model.schemas import ID
 from mdlake.model.terms import AssetClass
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.gaps import CLOSES
+from mdlake.store.transaction import Transaction
+
+_NEEDED, _STORED = timedelta(days=60), timedelta(days=400)
+
+
+def settling(market: Market, rules: GateSettings) -> timedelta:
+    """How long after its close a bar may still be on its way."""
+    return timedelta(minutes=0 if market.round_the_clock else rules.settle_minutes)
 
 
 def last_closed_day(market: Market, now: datetime) -> date:
-    today = calendars.local_date(market, now)
-    closed = calendars.sessions(market, today - timedelta(days=40), today).filter(pl.col("close") <= now)
-    day: date = closed["date"][-1]
+    day: date = _closes(market.code, now, _NEEDED).filter(pl.col("close") <= now)["date"][-1]
     return day
 
 
-def stale(
-    series: pl.DataFrame, instruments: pl.DataFrame, rules: GateSettings, now: datetime
-) -> pl.DataFrame:
-    """The `series` that have missed more trading days than their asset class allows, or have no `last`."""
-    kinds = instruments.select(ID, "market", "asset_class").join(series, ID, "semi")
-    deadlines = [
-        (
-            code,
-            kind,
-            sessions_back(
-                MARKETS[code],
-                last_closed_day(MARKETS[code], now),
-                rules.rules(AssetClass(kind)).stale_after_days + 1,
-            ),
-        )
-        for code, kind in kinds.select("market", "asset_class").unique().iter_rows()
-    ]
-    due = pl.DataFrame(
-        deadlines, {"market": pl.String, "asset_class": pl.String, "due": pl.Date}, orient="row"
+def closes(snapshot: Snapshot, markets: Iterable[str], now: datetime) -> pl.DataFrame:
+    """`market, date, close` of the sessions around `now`: as stored, or else from the calendar."""
+    stored, wanted = snapshot.read(CLOSES), set(markets)
+    near = pl.col("close").min() <= now - _NEEDED, pl.col("close").max() > now
+    usable = stored.filter(pl.col("market").is_in(wanted), *(test.over("market") for test in near))
+    return pl.concat([usable, *(_closes(code, now, _STORED) for code in wanted - set(usable["market"]))])
+
+
+def store_closes(tx: Transaction, now: datetime) -> None:
+    markets = tx.read(tables.INSTRUMENTS)["market"].unique()
+    ahead = closes(tx, markets, now + _NEEDED).sort(CLOSES.key)
+    if not ahead.equals(tx.read(CLOSES)):
+        tx.reset(CLOSES, ahead)
+
+
+def is_stale(sessions: pl.DataFrame, rules: GateSettings, now: datetime) -> pl.Expr:
+    """Whether `last` is null, or more of its `market`'s sessions behind than its `asset_class` allows."""
+    closed = sessions.filter(pl.col("close") <= now).sort("date").group_by("market").agg("date")
+    due = {
+        f"{code} {kind}": days[-rules.rules(kind).stale_after_days - 1 :][0]
+        for code, days in closed.iter_rows()
+        for kind in AssetClass
+    }
+    deadline = pl.format("{} {}", "market", "asset_class").replace_strict(
+        due, default=None, return_dtype=pl.Date
     )
-    dated = series.join(kinds.join(due, ["market", "asset_class"]).select(ID, "due"), ID)
-    return dated.filter((pl.col("last") < pl.col("due")).fill_null(True)).drop("due")
+    return (pl.col("last") < deadline).fill_null(True)
+
+
+def _closes(code: str, now: datetime, reach: timedelta) -> pl.DataFrame:
+    found = calendars.sessions(MARKETS[code], (now - reach).date(), (now + reach).date())
+    return CLOSES.conform(
+        found.filter(~pl.col("thin")).with_columns(year=pl.col("date").dt.year(), market=pl.lit(code))
+    )

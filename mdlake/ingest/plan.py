@@ -9,9 +9,11 @@ from typing import Any
 
 from mdlake.catalog.instruments import listing_of, timeframes_of
 from mdlake.config import RefreshSettings
+from mdlake.ingest.supply import fetched_as
 from mdlake.model import calendars
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ID
+from mdlake.model.terms import Rank
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Request
 from mdlake.providers.registry import provider_class
@@ -30,6 +32,8 @@ class Order:
     provider: str
     timeframe: Timeframe
     requests: list[Request]
+    rank: Rank = Rank.PROVIDER
+    fills: bool = False  # it asks for a gap, and says nothing of how far the series has come
 
 
 def plan(
@@ -40,17 +44,16 @@ def plan(
     settings: RefreshSettings,
     now: datetime,
 ) -> list[Order]:
-    """Orders for `timeframe`, or else for each instrument's own timeframes."""
+    """Orders for `timeframe`, or else for each instrument's own, or for the finer ones that those need."""
     series = {(row[ID], row["timeframe"]): row for row in snapshot.read(tables.SERIES).iter_rows(named=True)}
-    mappings = defaultdict(list)
-    for row in snapshot.read(tables.PROVIDER_SYMBOLS).iter_rows(named=True):
-        mappings[row[ID], row["provider"]].append(row)
-
-    orders = []
+    mappings, orders = mappings_by_provider(snapshot), []
     for instrument in instruments:
         listing, provider = listing_of(instrument), instrument["provider"]
+        wanted = [timeframe] if timeframe else reversed(timeframes_of(instrument))
+        delisted = instrument["delisted"]
+        end = min(now, calendars.day_start(listing.market, delisted)) if delisted else now
         # Daily bars first: they bring the actions and the closes that the others are adjusted by.
-        for each in [timeframe] if timeframe else reversed(timeframes_of(instrument)):
+        for each in dict.fromkeys(fetched_as(provider, each) for each in wanted):
             depth = provider_class(provider).depth.get(each)
             since = _start(
                 series.get((instrument[ID], each)), listing.market, each, start, depth, settings, now
@@ -58,12 +61,19 @@ def plan(
             actions_from = since and min(since.date(), now.date() - timedelta(days=settings.action_days))
             requests = [
                 Request(listing, symbol, each, first, last, now, actions_from)
-                for symbol, first, last in _by_mapping(
-                    mappings[instrument[ID], provider], listing.market, since, now
+                for symbol, first, last in by_mapping(
+                    mappings[instrument[ID], provider], listing.market, since, end
                 )
             ]
             orders.append(Order(instrument[ID], listing.symbol, provider, each, requests))
     return orders
+
+
+def mappings_by_provider(snapshot: Snapshot) -> dict[tuple[int, str], list[Row]]:
+    mappings: dict[tuple[int, str], list[Row]] = defaultdict(list)
+    for row in snapshot.read(tables.PROVIDER_SYMBOLS).iter_rows(named=True):
+        mappings[row[ID], row["provider"]].append(row)
+    return mappings
 
 
 @lru_cache(maxsize=4096)
@@ -106,7 +116,7 @@ def _start(
     return None if depth and first <= now - depth else first
 
 
-def _by_mapping(
+def by_mapping(
     mappings: Sequence[Row], market: Market, start: datetime | None, end: datetime
 ) -> Iterator[tuple[str, datetime | None, datetime]]:
     for mapping in mappings:

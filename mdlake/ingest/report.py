@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 import polars as pl
 
 from mdlake.ingest.ledger import DONE, FAILED, PARTIAL
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
+from mdlake.model.terms import ActionKind
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+
+_MOST_LISTED = 100
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,18 @@ class Report:
     @property
     def exit_code(self) -> int:
         return {DONE: 0, PARTIAL: 3}.get(self.status, 1)
+
+    def summary(self) -> dict[str, Any]:
+        """The report in plain values, without its longer lists."""
+        plain = {name: value for name, value in vars(self).items() if not isinstance(value, pl.DataFrame)}
+        lists = {
+            "failures": self.failures,
+            "stale": self.items.filter(cause="stale").select("symbol", "timeframe", "reason"),
+            "splits": self.actions.filter(kind=ActionKind.SPLIT.value).sort("date", descending=True),
+            "alerts": self.alerts,
+        }
+        listed = {name: rows.head(_MOST_LISTED).to_dicts() for name, rows in lists.items()}
+        return plain | {"exit_code": self.exit_code} | listed
 
 
 def read_report(snapshot: Snapshot, run: int, scans: dict[str, int] | None = None) -> Report:

@@ -1,7 +1,7 @@
 """Storing what the providers answered."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -10,19 +10,23 @@ import polars as pl
 from mdlake.catalog import instruments
 from mdlake.config import Settings
 from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
+from mdlake.ingest.gap_states import ANSWERS, GapState
+from mdlake.ingest.holes import place_of
 from mdlake.ingest.ledger import FAILED, SUCCEEDED, Run
 from mdlake.ingest.merge import merge
 from mdlake.ingest.plan import Order
 from mdlake.ingest.stamps import stamp
 from mdlake.jobs.closing import with_blockages
 from mdlake.model.schemas import ID, INSTANT, bar_schema
-from mdlake.model.terms import ActionKind, AssetClass, Basis, Rank
+from mdlake.model.terms import ActionKind, AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.contract import Page
+from mdlake.providers.contract import Cause, Page
 from mdlake.providers.fetching import Fetched
+from mdlake.providers.registry import provider_class
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
+_EVER = datetime(1800, 1, 1, tzinfo=UTC)
 _ITEM = {
     ID: pl.Int32,
     **dict.fromkeys(["symbol", "timeframe", "source", "status", "cause", "reason"], pl.String),
@@ -37,36 +41,60 @@ class Arrival:
 
 def store_arrivals(
     tx: Transaction, run: Run, settings: Settings, arrivals: Sequence[Arrival], deliberate: bool
-) -> None:
+) -> pl.DataFrame:
+    """Merge and account for what arrived. Returns the providers' word on bars that are still missing."""
     # An instrument may have been deleted while its bars were on their way.
     catalog = tx.read(tables.INSTRUMENTS)
     present = set(catalog[ID])
     groups = defaultdict(list)
     for arrival in sorted(arrivals, key=lambda arrival: arrival.order.instrument_id):
         if arrival.order.instrument_id in present:
-            groups[arrival.order.timeframe, arrival.order.provider].append(arrival)
+            groups[arrival.order.timeframe, arrival.order.provider, arrival.order.rank].append(arrival)
 
-    for (timeframe, provider), group in sorted(groups.items(), key=lambda entry: -entry[0][0].length):
+    for (timeframe, *_), group in sorted(groups.items(), key=lambda entry: -entry[0][0].length):
         items, counts = pl.DataFrame([_item(arrival) for arrival in group], _ITEM, orient="row"), None
+        order = group[0].order
         if pages := [(each.order.instrument_id, each.fetched.page) for each in group if each.fetched.page]:
             # Closed or not is judged by when the bars were asked for, however long they then waited.
             occasion = Occasion(run.number, group[0].fetched.request.now, settings.gate)
-            merged = merge(tx, _delivery(pages, timeframe, provider, catalog, deliberate), occasion)
-            cut_short = [each.order.instrument_id for each in group if _stopped_midway(each.fetched)]
-            _advance(tx, timeframe, merged.reached, cut_short)
-            _describe(tx, pages, catalog)
-            items = with_blockages(items, merged.blocked)
+            merged = merge(tx, _delivery(pages, order, catalog, deliberate), occasion)
+            if not order.fills:
+                cut_short = [each.order.instrument_id for each in group if _stopped_midway(each.fetched)]
+                _advance(tx, timeframe, merged.reached, cut_short)
+                _describe(tx, pages, catalog)
+                items = with_blockages(items, merged.blocked)
             counts = merged.counts.with_columns(timeframe=pl.lit(timeframe.value))
         run.record(tx, items, counts)
+    return pl.DataFrame([row for each in arrivals for row in _answers(each)], ANSWERS, orient="row")
+
+
+def _answers(arrival: Arrival) -> Iterator[tuple[object, ...]]:
+    order, request, error = arrival.order, arrival.fetched.request, arrival.fetched.error
+    name, timeframe = order.provider, order.timeframe
+    depth = provider_class(name).depth.get(timeframe)
+    start = request.start or _EVER
+    oldest = min(max(start, request.now - depth), request.end) if depth else start
+    reached = request.end
+    if error and error.cause is not Cause.TOO_OLD:
+        reached = max(oldest, (arrival.fetched.missing or (None,))[0] or oldest)
+    elif error and not arrival.fetched.page:
+        oldest = reached
+    verdicts = [
+        (start, oldest, GapState.TOO_OLD, f"{name} keeps no {timeframe} bars that old"),
+        (oldest, reached, GapState.EMPTY, f"{name} has no bars for it"),
+        (reached, request.end, GapState.FAILED, str(error)),
+    ]
+    for first, end, state, cause in verdicts:
+        if first < end:
+            span = (place_of(instant, timeframe, request.listing.market) for instant in (first, end))
+            yield order.instrument_id, timeframe.value, *span, state.value, cause, name
 
 
 def _delivery(
-    pages: list[tuple[int, Page]],
-    timeframe: Timeframe,
-    provider: str,
-    catalog: pl.DataFrame,
-    deliberate: bool,
+    pages: list[tuple[int, Page]], order: Order, catalog: pl.DataFrame, deliberate: bool
 ) -> Delivery:
+    timeframe = order.timeframe
+
     def by_instrument(frames: list[pl.DataFrame]) -> pl.DataFrame:
         owners = pl.DataFrame({ID: [owner for owner, _ in pages], "rows": [frame.height for frame in frames]})
         ids = owners.filter(pl.col("rows") > 0).select(pl.col(ID).cast(pl.Int32).repeat_by("rows").explode())
@@ -81,9 +109,9 @@ def _delivery(
     bars = by_instrument([page.bars for _, page in pages]).select(ID, *bar_schema(timeframe))
     return Delivery(
         timeframe,
-        provider,
+        order.provider,
         Basis.TRADED,
-        Rank.PROVIDER,
+        order.rank,
         stamp(bars, timeframe, catalog),
         by_instrument([page.actions for _, page in pages]).select(*DELIVERED_ACTIONS),
         pl.DataFrame(coverage, COVERAGE, orient="row"),
@@ -94,7 +122,8 @@ def _delivery(
 def _item(arrival: Arrival) -> tuple[object, ...]:
     order, fetched = arrival.order, arrival.fetched
     series = (order.instrument_id, order.symbol, order.timeframe.value, order.provider)
-    if fetched.error is None:
+    # A gap keeps its own account of failures.
+    if fetched.error is None or order.fills:
         return (*series, SUCCEEDED, None, None)
     reason = str(fetched.error)
     if fetched.page and fetched.missing:

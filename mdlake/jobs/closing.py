@@ -4,10 +4,17 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.ingest.faults import Fault
+from mdlake.ingest.freshness import store_closes
+from mdlake.ingest.gap_states import ANSWERS
+from mdlake.ingest.gaps import Review
 from mdlake.ingest.ledger import FAILED, Run
+from mdlake.ingest.supply import SERIES
+from mdlake.jobs.building import build
+from mdlake.jobs.watching import watch
 from mdlake.model.schemas import ID
 from mdlake.research.scans import save_scans
 from mdlake.research.stored import update_features
+from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
 _LOOK = "The rows are in `quarantine`."
@@ -32,14 +39,26 @@ def with_blockages(items: pl.DataFrame, blocked: pl.DataFrame) -> pl.DataFrame:
     return items.with_columns(**unmarked).update(failures, on=ID)
 
 
-def recompute_features(tx: Transaction, settings: Settings, run: Run) -> None:
+def catch_up(tx: Transaction, settings: Settings, run: Run, answers: pl.DataFrame | None = None) -> None:
+    """Carry changed bars to built timeframes, gaps and features. Features come last, as they clear the marks.
+
+    `answers` are what providers said in this commit.
+    """
+    build(tx, settings, run)
+    # Tails are judged by when the run began: it cannot have fetched the bars that closed since.
+    started = tx.read(tables.RUNS, [run.number])["started"].item()
+    changed = tx.read(tables.SERIES).drop_nulls("changed_from")
+    answers = pl.DataFrame(schema=ANSWERS) if answers is None else answers
+    tails = pl.concat([changed[SERIES], answers[SERIES]])
+    watch(tx, settings, run, Review(started, run.number, tails, answers))
     if update_features(tx, settings):
         run.amend(tx, features_recomputed=True)
 
 
 def conclude(tx: Transaction, settings: Settings, run: Run) -> dict[str, int]:
-    """Bring features up to date, run the saved scans and end the run. Returns each scan's hits."""
-    recompute_features(tx, settings, run)
+    """Bring all that follows from bars up to date, and end the run. Returns each saved scan's hits."""
+    catch_up(tx, settings, run)
+    store_closes(tx, run.clock())
     hits = save_scans(tx, settings, run.number)
     run.finish(tx)
     return hits

@@ -8,7 +8,7 @@ from mdlake.events import Progress
 from mdlake.ingest.ledger import Run
 from mdlake.ingest.plan import Order
 from mdlake.jobs.arrivals import Arrival, store_arrivals
-from mdlake.jobs.closing import recompute_features
+from mdlake.jobs.closing import catch_up
 from mdlake.providers.fetching import fetch_all
 from mdlake.providers.registry import open_provider
 
@@ -36,13 +36,14 @@ class _Batch:
         if not arrivals:
             return
         with self._run.step() as tx:
-            store_arrivals(tx, self._run, self._settings, arrivals, self._deliberate)
-            recompute_features(tx, self._settings, self._run)
+            answers = store_arrivals(tx, self._run, self._settings, arrivals, self._deliberate)
+            catch_up(tx, self._settings, self._run, answers)
         self._rows, self._wait, self._since = 0, min(2 * self._wait, _LONGEST_WAIT_SECONDS), time.monotonic()
 
 
-def collect(run: Run, settings: Settings, orders: list[Order], deliberate: bool) -> list[Arrival]:
-    """Fetch every order. The last batch is returned uncommitted, to share a commit with what follows."""
+def collect(run: Run, settings: Settings, orders: list[Order], deliberate: bool, task: str) -> set[str]:
+    """Fetch and store every order. Returns the providers that were given up on."""
+    halted = set()
     order_of = {id(request): order for order in orders for request in order.requests}
     batch = _Batch(run, settings, deliberate)
     with ExitStack() as stack:
@@ -51,16 +52,20 @@ def collect(run: Run, settings: Settings, orders: list[Order], deliberate: bool)
             for name in {order.provider for order in orders}
         }
         jobs = [(providers[order.provider], request) for order in orders for request in order.requests]
-        run.store.bus.publish(Progress("Fetching", 0, len(jobs)))
+        run.store.bus.publish(Progress(task, 0, len(jobs)))
         results = stack.enter_context(closing(fetch_all(jobs, while_waiting=batch.commit_if_due)))
         try:
             for done, fetched in enumerate(results, 1):
+                if fetched.halted:
+                    halted.add(fetched.provider)
                 batch.add(Arrival(order_of[id(fetched.request)], fetched))
-                run.store.bus.publish(Progress("Fetching", done, len(jobs)))
+                run.store.bus.publish(Progress(task, done, len(jobs)))
                 if done < len(jobs):
                     batch.commit_if_due()
         except KeyboardInterrupt:
             results.close()
             batch.commit()
             raise
-    return batch.arrivals
+    run.store.bus.publish(Progress("Storing bars and features", 0, None))
+    batch.commit()
+    return halted

@@ -1,20 +1,25 @@
-"""The nightly job: plan, fetch, merge in batches, then features and saved scans."""
+"""The nightly job: plan, fetch, merge in batches, fill gaps, then fundamentals and saved scans."""
 
 from collections.abc import Sequence
 from datetime import date
 
 import polars as pl
 
+from mdlake.catalog.instruments import timeframes_of
 from mdlake.config import Settings
 from mdlake.events import Notice, Progress
 from mdlake.ingest import freshness
 from mdlake.ingest.ledger import FAILED, SUCCEEDED, Clock, Run, open_run
 from mdlake.ingest.plan import Order, plan
 from mdlake.ingest.report import Report, read_report
+from mdlake.ingest.supply import SERIES, fetched_as, is_listed
 from mdlake.jobs import cataloguing
-from mdlake.jobs.arrivals import store_arrivals
+from mdlake.jobs.announcing import announce
+from mdlake.jobs.building import adopt, recipes_for
 from mdlake.jobs.closing import conclude
 from mdlake.jobs.collecting import collect
+from mdlake.jobs.filling import fill
+from mdlake.jobs.fundamentals import refresh_fundamentals
 from mdlake.model import calendars
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
@@ -22,8 +27,8 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import check_definitions
 from mdlake.store import tables
-from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
+from mdlake.store.tables.gaps import RECIPES
 from mdlake.store.transaction import Transaction
 
 
@@ -35,20 +40,50 @@ def refresh(
     timeframe: Timeframe | None = None,
     start: date | None = None,
 ) -> Report:
-    check_definitions(settings)
     if start and not calendars.FIRST_DAY <= start <= clock().date():
         raise UsageError(f"The start {start} must lie between {calendars.FIRST_DAY} and today.")
     ids = None if symbols is None else cataloguing.resolve(store.snapshot(), symbols)
-    with open_run(store, "refresh", clock, settings.gate.alert_after) as run:
-        with store.transaction() as tx:
-            cataloguing.follow_routes(tx, settings)
-            orders = _orders(tx, run, settings, ids, timeframe, start)
-        last_batch = collect(run, settings, orders, deliberate=start is not None)
-        store.bus.publish(Progress("Storing bars, features and scans", 0, None))
-        with run.step() as tx:
-            store_arrivals(tx, run, settings, last_batch, deliberate=start is not None)
-            _mark_stale(tx, run, settings)
-            hits = conclude(tx, settings, run)
+    number = None
+    try:
+        check_definitions(settings)
+        with open_run(store, "refresh", clock, settings.gate.alert_after) as run:
+            number = run.number
+            with store.transaction() as tx:
+                cataloguing.follow_routes(tx, settings)
+                orders = _orders(tx, run, settings, ids, timeframe, start)
+            halted = collect(run, settings, orders, start is not None, "Fetching")
+            fill(run, settings, ids, timeframe, halted=halted)
+            refresh_fundamentals(run, settings, ids)
+            store.bus.publish(Progress("Running saved scans", 0, None))
+            with run.step() as tx:
+                _mark_stale(tx, run, settings, orders)
+                hits = conclude(tx, settings, run)
+    except Exception as error:
+        known = read_report(store.snapshot(), number).summary() if number else {"command": "refresh"}
+        announce(settings, store.bus, known | {"status": FAILED, "exit_code": 1, "message": str(error)})
+        raise
+    report = read_report(store.snapshot(), run.number, hits)
+    announce(settings, store.bus, report.summary())
+    return report
+
+
+def build(
+    store: Store, settings: Settings, clock: Clock, timeframe: Timeframe, ids: list[int] | None
+) -> Report:
+    """A run that fetches nothing, and builds `timeframe` from the finer bars that are stored."""
+    check_definitions(settings)
+    snapshot = store.snapshot()
+    recipes = recipes_for(snapshot, timeframe, ids)
+    lacking = snapshot.read(tables.INSTRUMENTS, ids or []).join(recipes, ID, "anti")["symbol"]
+    if recipes.is_empty() or len(lacking):
+        raise UsageError(
+            f"{lacking[0] if len(lacking) else 'This lake'} has no bars finer than {timeframe}. "
+            "Import some, or fetch them with `mdlake refresh --timeframe`."
+        )
+    with open_run(store, "build", clock, settings.gate.alert_after) as run, run.step() as tx:
+        store.bus.publish(Progress(f"Building {timeframe} bars", 0, None))
+        adopt(tx, recipes)
+        hits = conclude(tx, settings, run)
     return read_report(store.snapshot(), run.number, hits)
 
 
@@ -63,6 +98,13 @@ def _orders(
     """Plan, and record as failed what was asked for but cannot be fetched."""
     chosen = tx.read(tables.INSTRUMENTS, ids)
     fetchable = pl.col("active") & pl.col("provider").is_not_null()
+    if ids is None:
+        fetchable &= is_listed(run.clock().date())
+    _adopt_recipes(tx, chosen.filter(fetchable), timeframe)
+    if timeframe:
+        imported = recipes_for(tx, timeframe, ids).join(chosen.filter("active", ~fetchable), ID, "semi")
+        adopt(tx, imported)
+        chosen = chosen.join(imported, ID, "anti")
     orders = plan(tx, chosen.filter(fetchable).to_dicts(), timeframe, start, settings.refresh, run.clock())
     problems = [
         (
@@ -95,15 +137,37 @@ def _warn_of_calendars(run: Run, markets: set[str]) -> None:
             run.store.bus.publish(Notice(warning))
 
 
-def _mark_stale(tx: Transaction, run: Run, settings: Settings) -> None:
-    items = tx.read(tables.RUN_ITEMS, [run.number]).filter(status=SUCCEEDED).select(ID, "symbol", "timeframe")
-    behind = freshness.stale(_with_last(tx, items), tx.read(tables.INSTRUMENTS), settings.gate, run.clock())
+def _adopt_recipes(tx: Transaction, fetched: pl.DataFrame, timeframe: Timeframe | None) -> None:
+    """Have the timeframes built that an instrument's provider lacks."""
+    recipes = [
+        (row[ID], each.value, finer.value)
+        for row in fetched.iter_rows(named=True)
+        for each in ([timeframe] if timeframe else timeframes_of(row))
+        if (finer := fetched_as(row["provider"], each)) is not each
+    ]
+    adopt(tx, pl.DataFrame(recipes, RECIPES.columns, orient="row"))
+
+
+def _mark_stale(tx: Transaction, run: Run, settings: Settings, orders: list[Order]) -> None:
+    ordered = pl.DataFrame(
+        {
+            ID: [order.instrument_id for order in orders],
+            "timeframe": [order.timeframe.value for order in orders],
+        },
+        {ID: pl.Int32, "timeframe": pl.String},
+    )
+    now, succeeded = run.clock(), tx.read(tables.RUN_ITEMS, [run.number]).filter(status=SUCCEEDED)
+    fetched = (
+        ordered.join(succeeded, SERIES, "semi")
+        .join(tx.read(tables.SERIES), SERIES, "left")
+        .join(tx.read(tables.INSTRUMENTS).filter(is_listed(now.date())), ID)
+    )
+    behind = fetched.filter(
+        freshness.is_stale(freshness.closes(tx, fetched["market"], now), settings.gate, now)
+    )
     if not behind.is_empty():
         reason = pl.format("The newest bar is of {}.", "last").fill_null("The provider has no bars for it.")
-        run.record(tx, behind.with_columns(status=pl.lit(SUCCEEDED), cause=pl.lit("stale"), reason=reason))
-
-
-def _with_last(snapshot: Snapshot, items: pl.DataFrame) -> pl.DataFrame:
-    return items.join(
-        snapshot.read(tables.SERIES, columns=[ID, "timeframe", "last"]), [ID, "timeframe"], "left"
-    )
+        stale = behind.select(
+            *SERIES, "symbol", status=pl.lit(SUCCEEDED), cause=pl.lit("stale"), reason=reason
+        )
+        run.record(tx, stale)

@@ -1,7 +1,7 @@
 """When each market trades."""
 
 import threading
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo
 
@@ -15,6 +15,7 @@ LAST_DAY = date(2069, 12, 31)
 _HOLIDAYS_FROM = date(1970, 1, 1)
 _HOLIDAYS_TO = date(2049, 12, 31)
 _WEEKS = {"24/7": 7, "24/5": 5}
+_FX_HOLIDAYS = [1224, 1225, 1226, 1231, 101]  # as month and day
 _building = threading.Lock()
 
 
@@ -23,7 +24,8 @@ def days(market: Market) -> pl.DataFrame:
 
     `trading` says whether the market has a session, and `known` whether its holidays are known for
     that day; where they are not, every weekday trades. `open` and `close` are UTC instants, and span
-    the whole local day when there are no hours to go by.
+    the whole local day when there are no hours to go by. `break_start` and `break_end` enclose lunch.
+    `thin` marks the holidays on which a round-the-clock market trades in part or not at all.
     """
     with _building:
         return _days(market)
@@ -32,6 +34,29 @@ def days(market: Market) -> pl.DataFrame:
 def sessions(market: Market, first: date, last: date) -> pl.DataFrame:
     """The trading days from `first` to `last`, as rows of `days`."""
     return days(market).filter("trading", pl.col("date").is_between(first, last))
+
+
+@cache
+def hours(market: Market) -> pl.DataFrame:
+    """`date, open, close` of each unbroken stretch in which the market is sure to trade."""
+    sure = days(market).filter("trading", "known", ~pl.col("thin"))
+    if market.round_the_clock and market.calendar != "24/7":
+        # Venues pause at different times around 17:00 in New York, and start the week at different times.
+        day = pl.col("date").cast(pl.Datetime("us"))
+        evening = pl.when(day.diff() == timedelta(days=1)).then(-6).otherwise(0)
+        return sure.select(
+            "date",
+            *(
+                (day + pl.duration(hours=hour))
+                .dt.replace_time_zone("America/New_York")
+                .dt.convert_time_zone("UTC")
+                .alias(name)
+                for name, hour in (("open", evening), ("close", pl.lit(16)))
+            ),
+        )
+    mornings = sure.select("date", "open", close=pl.min_horizontal("break_start", "close"))
+    afternoons = sure.select("date", open="break_end", close="close")
+    return pl.concat([mornings, afternoons]).filter(pl.col("open") < pl.col("close")).sort("open")
 
 
 def expiry_warning(market: Market, day: date) -> str | None:
@@ -71,6 +96,10 @@ def _days(market: Market) -> pl.DataFrame:
         known=pl.lit(market.calendar in _WEEKS),
         open=_midnight(day, market.zone),
         close=_midnight(day + pl.duration(days=1), market.zone),
+        break_start=pl.lit(None, INSTANT),
+        break_end=pl.lit(None, INSTANT),
+        thin=(day.dt.month().cast(pl.Int16) * 100 + day.dt.day()).is_in(_FX_HOLIDAYS)
+        & (market.calendar == "24/5"),
     )
     if market.calendar in _WEEKS:
         return weekdays
@@ -80,7 +109,10 @@ def _days(market: Market) -> pl.DataFrame:
     with_holidays = weekdays.with_columns(
         known=known, trading=pl.when(known).then(listed).otherwise("trading")
     )
-    return with_holidays if market.round_the_clock else with_holidays.update(schedule, on="date")
+    if not market.round_the_clock:
+        return with_holidays.update(schedule, on="date")
+    short = schedule.filter(pl.col("close") - pl.col("open") < timedelta(hours=23))
+    return with_holidays.with_columns(thin=day.is_in(short["date"].implode()))
 
 
 def _midnight(day: pl.Expr, zone: str) -> pl.Expr:
@@ -104,6 +136,7 @@ def _schedule(name: str) -> pl.DataFrame:
         start=max(_HOLIDAYS_FROM, earliest.date()) if earliest else _HOLIDAYS_FROM,
         end=min(_HOLIDAYS_TO, latest.date()) if latest else _HOLIDAYS_TO,
     ).schedule
-    columns = {"date": schedule.index, "open": schedule["open"], "close": schedule["close"]}
+    hours = ["open", "close", "break_start", "break_end"]
+    columns = {"date": schedule.index, **{name: schedule[name] for name in hours}}
     instants = pl.DataFrame({name: times.to_numpy("datetime64[us]") for name, times in columns.items()})
-    return instants.cast({"date": pl.Date, "open": INSTANT, "close": INSTANT})
+    return instants.cast({"date": pl.Date, **dict.fromkeys(hours, INSTANT)})

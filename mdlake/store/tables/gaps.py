@@ -1,12 +1,35 @@
-"""Bars that should exist and do not."""
+"""Bars that should exist and do not, and what it takes to tell which should."""
 
 from mdlake.model.schemas import ID, INSTANT
-from mdlake.store.tables.table import COUNT, SERIAL, TEXT, Table
+from mdlake.store.tables.table import COUNT, DATE, SERIAL, TEXT, Table
 
 GAPS = Table(
     "gaps",
-    {ID: SERIAL, "timeframe": TEXT, "first": INSTANT, "last": INSTANT, "bars": COUNT, "state": TEXT},
+    {
+        ID: SERIAL,
+        "timeframe": TEXT,
+        # The first and last missing bar: its opening, or its date at midnight in UTC.
+        "first": INSTANT,
+        "last": INSTANT,
+        "bars": COUNT,
+        "state": TEXT,
+        "cause": TEXT,
+        "first_date": DATE,
+        "last_date": DATE,
+        "source": TEXT,  # the provider whose answer the state reflects
+        "asked": TEXT,  # the providers that have said their last word, each followed by a comma
+        "attempts": SERIAL,  # that failed
+        "retry_at": INSTANT,
+        "requested": INSTANT,  # null unless a fill request waits to be served
+        "run": SERIAL,  # that last asked for it, or filled it
+    },
     (ID, "timeframe", "first"),
 )
+# The series that are built, each from the `finer` timeframe.
+RECIPES = Table("recipes", {ID: SERIAL, "timeframe": TEXT, "finer": TEXT}, (ID, "timeframe"))
+# Closing times around today. Loading a calendar takes longer than all the rest of `status`.
+CLOSES = Table(
+    "closes", {"year": SERIAL, "market": TEXT, "date": DATE, "close": INSTANT}, ("year", "market", "date")
+)
 
-TABLES = [GAPS]
+TABLES = [GAPS, RECIPES, CLOSES]

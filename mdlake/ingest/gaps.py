@@ -1,0 +1,174 @@
+"""Keeping the gaps current, at a cost that follows what changed.
+
+1. Each series is looked at from its first day that changed, was held, was asked about or is overdue (`_due`).
+2. Its bars are read from the one before that day, and the missing ones are found (`holes`).
+3. Those get their state, from earlier gaps, from the providers' answers and from quarantine (`gap_states`).
+"""
+
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from typing import cast
+
+import polars as pl
+
+from mdlake.config import Settings
+from mdlake.ingest import gap_states, holes
+from mdlake.ingest.faults import Flag
+from mdlake.ingest.freshness import settling
+from mdlake.ingest.gap_states import ANSWERS, NO_PROVIDER, NOT_ASKED, UNFILLED, GapState, unasked
+from mdlake.ingest.stamps import stamp
+from mdlake.ingest.supply import SERIES, supply
+from mdlake.model.markets import MARKETS, Market
+from mdlake.model.schemas import ID, INSTANT
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+REGULAR = ~pl.col("flags").str.contains(str(Flag.EXTENDED_HOURS.name).lower(), literal=True).fill_null(False)
+IN_LIFE = pl.col("active") & (pl.col("last_date") < pl.col("delisted")).fill_null(True)
+_ROWS_AT_ONCE = 4_000_000
+_SINCE = pl.col("since")
+
+
+@dataclass(frozen=True)
+class Review:
+    """What gives cause to look at gaps, besides the bars that changed."""
+
+    now: datetime
+    run: int = 0
+    tails: pl.DataFrame | None = None  # the series whose tail is to be judged; None for all
+    answers: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=ANSWERS))
+
+
+def review(
+    snapshot: Snapshot, settings: Settings, cause: Review, ids: list[int] | None = None
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The stored gaps, and the gaps as they now are."""
+    stored, series = snapshot.read(tables.GAPS, ids), supply(snapshot, settings, cause.now.date(), ids)
+    held = _held(snapshot, ids)
+    due = _due(series, stored, held, cause)
+    outdated, found = [stored.clear()], []
+    batch = (pl.col("bars") * _share_due()).cum_sum().over("timeframe", "market") // _ROWS_AT_ONCE
+    for (name, code, _), group in due.group_by("timeframe", "market", batch):
+        timeframe, market = Timeframe(name), MARKETS[code]
+        runs = _stretches(snapshot, group, timeframe, market)
+        spans = runs.group_by(ID).agg(pl.col("start").min(), pl.col("end").max())
+        whole = (pl.col("start").dt.date() >= _SINCE).fill_null(True) | (pl.col("first") >= _SINCE)
+        anchors = group.join(spans, ID, "left").select(*SERIES, anchor=pl.when(~whole).then("start"))
+        old = stored.join(anchors, SERIES).filter((pl.col("first") > pl.col("anchor")).fill_null(True))
+        tails = spans.join(group.filter("kept"), ID, "semi").select(
+            ID, start="end", end=pl.lit(cause.now + timedelta(days=8), INSTANT)
+        )
+        closed_by = cause.now - settling(market, settings.gate)
+        inside = holes.missing(holes.between(runs), timeframe, market, None)
+        after = holes.missing(tails, timeframe, market, closed_by)
+        slots = pl.concat([inside, after.with_columns(pl.col("hole") + runs.height)]).sort(ID, "at")
+        outdated.append(old := old.drop("anchor"))
+        if not old.is_empty():
+            found.append(gap_states.filled(old, slots, spans, cause.run))
+        if not slots.is_empty():
+            found.append(_explained(slots, timeframe, group, old, held, cause))
+    kept = stored.join(pl.concat(outdated), [*SERIES, "first"], "anti")
+    return stored, with_requests(pl.concat([kept, *map(tables.GAPS.conform, found)]), series, cause.now)
+
+
+def _due(series: pl.DataFrame, stored: pl.DataFrame, held: pl.DataFrame, cause: Review) -> pl.DataFrame:
+    unfilled = stored.filter(UNFILLED)
+    asked = cause.answers.group_by(SERIES).agg(pl.col("start").min())
+    judged = series if cause.tails is None else series.join(cause.tails, SERIES, "semi")
+    # A tail that is no longer anyone's to fetch is dropped.
+    trailing = unfilled.join(series.filter(~pl.col("kept")), SERIES, suffix="_bar").filter(
+        pl.col("last_date") > pl.col("last_bar")
+    )
+    days = [
+        series.select(*SERIES, since="changed_from"),
+        judged.filter("kept").select(*SERIES, since=pl.col("last") + timedelta(days=1)),
+        trailing.select(*SERIES, since="first_date"),
+        held.filter(run=cause.run).select(*SERIES, since="date"),
+        unfilled.join(asked, SERIES)
+        .filter(pl.col("last") >= pl.col("start"))
+        .select(*SERIES, since="first_date"),
+    ]
+    since = pl.concat(days).drop_nulls().group_by(SERIES).agg(_SINCE.min())
+    return series.join(since, SERIES).sort(ID)
+
+
+def _share_due() -> pl.Expr:
+    days = (pl.col("last") - pl.max_horizontal("first", "since")).dt.total_days() + 1
+    return (days / ((pl.col("last") - pl.col("first")).dt.total_days() + 1)).fill_null(0).clip(0)
+
+
+def _stretches(
+    snapshot: Snapshot, series: pl.DataFrame, timeframe: Timeframe, market: Market
+) -> pl.DataFrame:
+    """Each series' runs of bars, from some bar well before `since` or else from its first."""
+    found = [pl.DataFrame(schema={ID: pl.Int32, "start": INSTANT, "end": INSTANT})]
+    wanted, margin = series.filter(pl.col("bars") > 0), timedelta(days=3 if timeframe.intraday else 7)
+    while not wanted.is_empty():
+        start = pl.min_horizontal("since", "last") - margin
+        # Series that reach about equally far back are read together, so one backfill slows no other.
+        age = pl.when(start > pl.col("first")).then((start.max() - start).dt.total_days().log1p().floor())
+        short = []
+        for _, group in wanted.with_columns(start=start).group_by(age.alias("age")):
+            first = cast(date, group["start"].min())
+            rows = snapshot.scan(tables.bars(timeframe), group[ID], first)
+            bars = (rows.filter(REGULAR) if timeframe.intraday else rows).select(ID, timeframe.key).collect()
+            runs = holes.stretches(bars, timeframe, market)
+            seen = group.join(runs.group_by(ID).agg(seen=pl.col("start").min().dt.date()), ID, "left")
+            # A trading date and its date in UTC may differ by a day.
+            anchored = (pl.col("seen") + timedelta(days=1) < _SINCE).fill_null(False)
+            short.append(seen.filter(~anchored, pl.col("first") < first).select(wanted.columns))
+            found.append(runs.join(short[-1], ID, "anti"))
+        wanted, margin = pl.concat(short), margin * 6
+    return pl.concat(found).sort(ID, "start")
+
+
+def _held(snapshot: Snapshot, ids: list[int] | None) -> pl.DataFrame:
+    """The bars that quarantine or the user keeps out."""
+    columns = [*SERIES, "date", "ts", "run"]
+    quarantined = snapshot.scan(tables.QUARANTINE, ids).filter(pl.col("state").is_in(["held", "discarded"]))
+    removed = snapshot.scan(tables.REMOVALS, ids).select(*columns, reason=pl.lit("removed by a fix"))
+    rows = pl.concat([quarantined.select(*columns, "reason"), removed]).drop_nulls("timeframe")
+    return rows.with_columns(at=pl.coalesce("ts", pl.col("date").cast(INSTANT))).collect()
+
+
+def _explained(
+    slots: pl.DataFrame,
+    timeframe: Timeframe,
+    series: pl.DataFrame,
+    old: pl.DataFrame,
+    held: pl.DataFrame,
+    cause: Review,
+) -> pl.DataFrame:
+    if timeframe.intraday:
+        slots = stamp(slots.with_columns(ts="at"), timeframe, series).drop("ts")
+    else:
+        slots = slots.with_columns(date=pl.col("at").dt.date())
+    slots = slots.filter(
+        (pl.col("date") < pl.col(ID).replace_strict(series[ID], series["delisted"])).fill_null(True)
+    )
+    slots = gap_states.remembered(slots, old)
+    slots = gap_states.answered(slots, cause.answers.filter(timeframe=timeframe.value), cause.run, cause.now)
+    its_held = held.filter(timeframe=timeframe.value).select(ID, "at", "reason")
+    slots = gap_states.withheld(slots, its_held, timeframe.length)
+    return gap_states.gathered(slots).with_columns(timeframe=pl.lit(timeframe.value))
+
+
+def with_requests(gaps: pl.DataFrame, series: pl.DataFrame, now: datetime) -> pl.DataFrame:
+    """A request stands for as long as some provider has yet to answer."""
+    sources = series.select(*SERIES, "provider", "fallback", "finer", "active", "delisted")
+    fillable = UNFILLED & IN_LIFE & (unasked("provider") | unasked("fallback"))
+    waiting = (
+        pl.when(fillable)
+        .then(pl.lit(NOT_ASKED))
+        .otherwise(pl.format("its {} bars are incomplete", "finer").fill_null(NO_PROVIDER))
+    )
+    return (
+        gaps.join(sources, SERIES)
+        .with_columns(
+            requested=pl.when(fillable).then(pl.col("requested").fill_null(now)),
+            cause=pl.when(state=GapState.OPEN.value).then(waiting).otherwise("cause"),
+        )
+        .select(gaps.columns)
+        .sort(tables.GAPS.key)
+    )

@@ -1,0 +1,77 @@
+"""Coarser bars from finer ones. A pure function over frames."""
+
+from datetime import timedelta
+
+import polars as pl
+
+from mdlake.ingest import holes
+from mdlake.ingest.stamps import stamp
+from mdlake.model import calendars
+from mdlake.model.markets import Market
+from mdlake.model.schemas import ID, PRICES
+from mdlake.model.timeframes import Timeframe
+
+_TS, _BUCKET = pl.col("ts"), pl.col("bucket")
+
+
+def resample(bars: pl.DataFrame, finer: Timeframe, timeframe: Timeframe, market: Market) -> pl.DataFrame:
+    """The `timeframe` bars for which one market's regular-hours `bars` have every part.
+
+    `bars` has `instrument_id`, the time columns and OHLCV, each instrument's in time order. Intraday bars
+    are counted from the opening and again from the end of lunch. If there is a `forward_split` column, a
+    week is given in the shares of its last day; it and `forward` then come back as of that day.
+    """
+    runs = holes.stretches(bars, finer, market)
+    edge, margin = runs.group_by(ID), timeframe.length + timedelta(days=3)
+    start, end = pl.col("start").min(), pl.col("end").max()
+    around = [
+        holes.between(runs),
+        edge.agg(start=start - margin, end=start),
+        edge.agg(start=end, end=end + margin),
+    ]
+    absent = holes.missing(pl.concat(around), finer, market, None).select(ID, pl.col("at").alias(finer.key))
+    absent = stamp(absent, finer, runs.select(pl.col(ID).unique(), market=pl.lit(market.code)))
+
+    parts = _bucketed(bars, finer, timeframe, market)
+    spoiled = [_bucketed(absent, finer, timeframe, market).select(ID, "bucket")]
+    if timeframe.intraday:
+        # A bar on another grid may lie across two of ours, and cannot be divided.
+        across = parts.filter("across").select(ID, "bucket")
+        spoiled += [across, across.with_columns(_BUCKET + timeframe.length)]
+    factors = [name for name in ("forward", "forward_split") if name in bars.columns]
+    if "forward_split" in factors and timeframe is Timeframe.W1:
+        scale = pl.col("forward_split") / pl.col("forward_split").last().over(ID, "bucket")
+        parts = parts.with_columns(pl.col(PRICES) * scale, pl.col("volume") / scale)
+    volume = pl.col("volume")
+    built = parts.group_by(ID, "bucket", maintain_order=True).agg(
+        *([pl.col("date").first()] if timeframe.intraday else []),
+        pl.col("open").first(),
+        pl.col("high").max(),
+        pl.col("low").min(),
+        pl.col("close").last(),
+        pl.when(volume.null_count() == 0).then(volume.sum()).alias("volume"),
+        *(pl.col(name).last() for name in factors),
+    )
+    whole = built.join(pl.concat(spoiled), [ID, "bucket"], "anti").rename({"bucket": timeframe.key})
+    return whole.select(ID, *timeframe.time_columns, *PRICES, "volume", *factors).sort(ID, timeframe.key)
+
+
+def _bucketed(rows: pl.DataFrame, finer: Timeframe, timeframe: Timeframe, market: Market) -> pl.DataFrame:
+    day = pl.col("date")
+    if not timeframe.intraday:
+        return rows.with_columns(
+            bucket=calendars.week_ending(market, day) if timeframe is Timeframe.W1 else day
+        )
+    hours = calendars.days(market).select("date", "break_start", "break_end", opens="open", bell="close")
+    ends = _TS + finer.length
+    afternoon = ends > pl.col("break_end")
+    opens = pl.when(afternoon).then("break_end").otherwise("opens")
+    bell = pl.when(afternoon).then("bell").otherwise(pl.min_horizontal("break_start", "bell"))
+    start = _TS if market.round_the_clock else pl.max_horizontal(_TS, opens)
+    steps = (start - opens).dt.total_seconds() // int(timeframe.length.total_seconds())
+    return (
+        rows.join(hours, "date", maintain_order="left")
+        .filter(bell > _TS)
+        .with_columns(bucket=opens + steps * pl.lit(timeframe.length))
+        .with_columns(across=pl.min_horizontal(ends, bell) > _BUCKET + timeframe.length)
+    )

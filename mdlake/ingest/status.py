@@ -1,0 +1,201 @@
+"""Whether the lake can be trusted today, from the ledger alone: no bar is read."""
+
+from dataclasses import dataclass, fields
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from mdlake.config import Settings
+from mdlake.ingest import freshness
+from mdlake.ingest.gap_states import UNFILLED, GapState
+from mdlake.ingest.gaps import IN_LIFE
+from mdlake.ingest.ledger import FAILED, INTERRUPTED, RUNNING, is_alive
+from mdlake.ingest.quarantine import HELD
+from mdlake.ingest.supply import SERIES, is_listed, supply
+from mdlake.model.schemas import ID
+from mdlake.model.terms import ActionKind
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
+
+KILLED = "killed"
+# A session's bars are due this long after its close, or as soon as its market is refreshed after it.
+_GRACE = timedelta(hours=6)
+# Runs that began this long before the last refresh count as part of its night.
+_NIGHT = timedelta(hours=20)
+# Trouble with bars older than this is listed, but is not last night's.
+_RECENT = timedelta(days=7)
+_SERIOUS = pl.col("serious")
+
+
+@dataclass(frozen=True)
+class Status:
+    """Rows marked `serious` are why the lake cannot be trusted. "Last night" is the `runs` listed."""
+
+    now: datetime
+    markets: pl.DataFrame  # market, timeframe, due, complete, current, series, bars, first
+    runs: pl.DataFrame  # run, command, status, started, finished, message, serious
+    failed: pl.DataFrame  # symbol, timeframe, cause, reason, run, serious
+    stale: pl.DataFrame  # symbol, timeframe, last, due, fetched, serious
+    gaps: pl.DataFrame  # by state: gaps, bars, requested, symbols, serious
+    quarantine: pl.DataFrame  # by check and reason: rows, symbols, serious
+    alerts: pl.DataFrame  # symbol, kind, message, run, serious
+    splits: pl.DataFrame  # symbol, date, value, run
+    revisions: pl.DataFrame  # by run: rows, symbols
+
+    @property
+    def frames(self) -> dict[str, pl.DataFrame]:
+        return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+
+    @property
+    def troubles(self) -> list[str]:
+        """The names of the frames that have a serious row."""
+        return [name for name, rows in self.frames.items() if "serious" in rows and rows["serious"].any()]
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if self.troubles else 0 if self.markets["bars"].sum() else 1
+
+    @property
+    def verdict(self) -> str:
+        return {0: "trusted", 1: "no data", 3: "not trusted"}[self.exit_code]
+
+
+def read_status(store: Store, settings: Settings, now: datetime) -> Status:
+    snapshot, lately = store.snapshot(), (now - _RECENT).date()
+    runs = _last_night(store, snapshot)
+    if runs.filter(status=KILLED).height and store.snapshot().manifest.commit != snapshot.manifest.commit:
+        return read_status(store, settings, now)  # it may just have ended
+    catalog = snapshot.read(tables.INSTRUMENTS).filter("active").select(ID, "symbol", "active", "delisted")
+    names, numbers = catalog.select(ID, "symbol"), runs["run"].to_list()
+    series = _with_due_days(snapshot, settings, runs, now)
+    symbols = pl.col("symbol").unique().sort().alias("symbols")
+
+    unfilled = snapshot.read(tables.GAPS).join(catalog, ID).filter(UNFILLED, IN_LIFE)
+    pressing = pl.col("state").is_in([GapState.OPEN.value, GapState.FAILED.value])
+    held = snapshot.scan(tables.QUARANTINE).filter(state=HELD).collect().join(names, ID)
+    alerts = snapshot.read(tables.ALERTS, numbers).join(names, ID)
+    splits = snapshot.scan(tables.ACTIONS).filter(pl.col("run").is_in(numbers), kind=ActionKind.SPLIT.value)
+    revised = snapshot.scan(tables.REVISIONS, numbers).filter(pl.col("reason").is_in(["revised", "removed"]))
+    unresolved = pl.struct(ID, "run").is_in(held.select(pl.struct(ID, "run")).to_series().implode())
+    return Status(
+        now,
+        _markets(series),
+        runs,
+        _failed(snapshot, runs, catalog.filter(is_listed(now.date()))),
+        _stale(series),
+        unfilled.group_by("state")
+        .agg(
+            pl.len().alias("gaps"),
+            pl.col("bars").sum(),
+            pl.col("requested").count(),
+            symbols,
+            serious=(pressing & (pl.col("last_date") >= lately) & pl.col("requested").is_not_null()).any(),
+        )
+        .sort("state"),
+        held.group_by("check_name", "reason")
+        .agg(pl.len().alias("rows"), symbols, serious=pl.col("date").is_between(lately, now.date()).any())
+        .sort("rows", "reason", descending=[True, False]),
+        alerts.select("symbol", "kind", "message", "run", serious=unresolved),
+        splits.collect()
+        .join(names, ID)
+        .select("symbol", "date", "value", "run")
+        .sort("date", descending=True),
+        revised.select(ID, "run")
+        .collect()
+        .join(names, ID)
+        .group_by("run")
+        .agg(pl.len().alias("rows"), symbols)
+        .sort("run"),
+    )
+
+
+def _last_night(store: Store, snapshot: Snapshot) -> pl.DataFrame:
+    """The runs from shortly before the last refresh on, or before the last run if there is no refresh."""
+    started, status = pl.col("started"), pl.col("status")
+    latest = pl.coalesce(started.filter(command="refresh").max(), started.max())
+    runs = snapshot.read(tables.RUNS).filter(started >= latest - _NIGHT)
+    dead = [run for run in runs.filter(status=RUNNING)["run"] if not is_alive(store, run)]
+    runs = runs.with_columns(status=pl.when(pl.col("run").is_in(dead)).then(pl.lit(KILLED)).otherwise(status))
+    # Running the command again is what deals with it. A repair that was refused has changed nothing.
+    last_ended = pl.col("run") == pl.col("run").filter(status != RUNNING).max().over("command")
+    broke_off = status.is_in([KILLED, INTERRUPTED]) | ((status == FAILED) & (pl.col("command") == "refresh"))
+    serious = (broke_off & last_ended).fill_null(False)
+    return runs.select("run", "command", "status", "started", "finished", "message", serious=serious)
+
+
+def _with_due_days(snapshot: Snapshot, settings: Settings, runs: pl.DataFrame, now: datetime) -> pl.DataFrame:
+    """The series of listed instruments, with the trading day that each should have reached."""
+    series = supply(snapshot, settings, now.date()).filter(
+        is_listed(now.date()), pl.col("kept") | (pl.col("bars") > 0)
+    )
+    sessions = freshness.closes(snapshot, series["market"].unique(), now)
+    group, settled = ["market", "timeframe"], timedelta(minutes=settings.gate.settle_minutes)
+    ended = runs.filter(pl.col("finished").is_not_null(), command="refresh")
+    fetched = snapshot.read(tables.RUN_ITEMS, ended["run"], columns=["run", *SERIES]).join(ended, "run")
+    deadlines = (
+        series.join(fetched, SERIES, "left")
+        .group_by(group)
+        .agg(by=(pl.col("started").max() - settled).fill_null(now - _GRACE).clip(now - _GRACE, now))
+    )
+    closed = deadlines.join(sessions, "market").filter(pl.col("close") <= pl.col("by"))
+    weekly = pl.col("timeframe") == Timeframe.W1.value
+    return series.join(closed.group_by(group).agg(due=pl.col("date").max()), group).with_columns(
+        due=pl.when(weekly).then(pl.col("due") - timedelta(days=6)).otherwise("due"),
+        stale=freshness.is_stale(sessions, settings.gate, now) & ~weekly,
+    )
+
+
+def _markets(series: pl.DataFrame) -> pl.DataFrame:
+    """`complete` is the last day that every series has reached, apart from those long stale."""
+    last = pl.col("last")
+    reached = pl.coalesce(last.filter(~pl.col("stale")).min(), last.max())
+    return (
+        series.group_by("market", "timeframe")
+        .agg(
+            pl.col("due").first(),
+            complete=pl.when(pl.col("timeframe").first().str.ends_with("w") | reached.is_null())
+            .then(reached)
+            .otherwise(pl.min_horizontal(reached, pl.col("due").first())),
+            current=(last >= pl.col("due")).sum(),
+            series=pl.len(),
+            bars=pl.col("bars").sum(),
+            first=pl.col("first").min(),
+        )
+        .sort("market", pl.col("timeframe").cast(pl.Enum([each.value for each in Timeframe])))
+    )
+
+
+def _stale(series: pl.DataFrame) -> pl.DataFrame:
+    behind = (pl.col("last") < pl.col("due")).fill_null(True)
+    own = series.filter(pl.col("provider").is_not_null() | pl.col("finer").is_null())
+    # One that has stood still for a week while its market moves on is halted or gone, and no news.
+    others_move = (~behind).any().over("market", "timeframe")
+    dormant = (pl.col("last") < pl.col("due") - _RECENT).fill_null(False) & others_move
+    # Files are as current as their owner makes them, unless they are all that the lake has.
+    matters = pl.col("kept") | (pl.col("stale") & ~pl.col("kept").any())
+    return (
+        own.with_columns(serious=matters & ~dormant)
+        .filter(behind, pl.col("kept") | pl.col("stale"))
+        .select("symbol", "timeframe", "last", "due", fetched="kept", serious=_SERIOUS)
+        .sort(~_SERIOUS, "symbol")
+    )
+
+
+def _failed(snapshot: Snapshot, runs: pl.DataFrame, listed: pl.DataFrame) -> pl.DataFrame:
+    """The series whose latest refresh failed."""
+    items = snapshot.scan(tables.RUN_ITEMS, runs.filter(command="refresh")["run"])
+    latest = (
+        items.select(*SERIES, "run", "status", "cause", "reason")
+        .collect()
+        .sort("run")
+        .unique(SERIES, keep="last")
+    )
+    # What is too old was asked for by hand, and the provider gave all the rest.
+    return (
+        latest.filter(status=FAILED)
+        .join(listed, ID)
+        .select("symbol", "timeframe", "cause", "reason", "run", serious=pl.col("cause") != "too old")
+        .sort("symbol", "timeframe")
+    )

@@ -1,0 +1,117 @@
+"""Timeframes that no source gives are built from finer ones, and follow them from then on."""
+
+from datetime import date, timedelta
+from typing import cast
+
+import polars as pl
+
+from mdlake.config import Settings
+from mdlake.ingest import changes
+from mdlake.ingest.contest import same_values
+from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
+from mdlake.ingest.gaps import REGULAR
+from mdlake.ingest.ledger import SUCCEEDED, Run
+from mdlake.ingest.merge import merge
+from mdlake.ingest.resampling import resample
+from mdlake.ingest.supply import SERIES
+from mdlake.ingest.window import read_window, spans_of
+from mdlake.model.markets import MARKETS
+from mdlake.model.schemas import ID, OHLCV
+from mdlake.model.terms import Basis, Rank
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.gaps import RECIPES
+from mdlake.store.transaction import Transaction
+
+_ROWS_AT_ONCE = 1_000_000
+_RANK = max(Rank)
+_BUILT = pl.col("source").str.starts_with("built from ")
+_LENGTH = pl.col("timeframe").replace_strict({each.value: each.length for each in Timeframe})
+# A bar that was whole before it had closed, as in a week that ends with a holiday, gets another chance.
+_LOOK_BACK = timedelta(days=7)
+_RESCALED = 1e-3
+
+
+def recipes_for(snapshot: Snapshot, timeframe: Timeframe, ids: list[int] | None) -> pl.DataFrame:
+    """For instruments with finer bars: the series that reaches back furthest, or the coarsest of those."""
+    stored = snapshot.read(tables.SERIES, ids).filter(pl.col("bars") > 0, timeframe.length > _LENGTH)
+    best = stored.sort(pl.col("first"), -_LENGTH).unique(ID, keep="first")
+    return best.select(ID, timeframe=pl.lit(timeframe.value), finer="timeframe")
+
+
+def unbuilt(snapshot: Snapshot, timeframe: Timeframe, ids: list[int] | None) -> str | None:
+    """What to tell a user who reads `timeframe` for instruments that have only finer bars."""
+    stored = snapshot.read(tables.SERIES, ids).filter(pl.col("bars") > 0, timeframe=timeframe.value)
+    if ids is None and not stored.is_empty():
+        return None
+    lacking = recipes_for(snapshot, timeframe, ids).join(stored, ID, "anti")
+    if lacking.is_empty():
+        return None
+    first, *others = snapshot.read(tables.INSTRUMENTS, lacking[ID])["symbol"]
+    which = f"{first} and {len(others):,} more have" if others else f"{first} has"
+    return f"{which} no {timeframe} bars yet. `mdlake build {timeframe}` makes them from finer ones."
+
+
+def adopt(tx: Transaction, recipes: pl.DataFrame) -> None:
+    """Have these series built. New ones are built from their first day, by the next `build`."""
+    new = RECIPES.conform(recipes).join(tx.read(RECIPES), list(RECIPES.columns), "anti")
+    tx.put(RECIPES, new)
+    finer = tx.read(tables.SERIES, new[ID]).join(new.select(ID, timeframe="finer"), SERIES, "semi")
+    tx.put(tables.SERIES, finer.with_columns(changed_from=pl.min_horizontal("changed_from", "first")))
+
+
+def build(tx: Transaction, settings: Settings, run: Run) -> None:
+    """Bring built series into line with the finer bars that changed, or that this run asked for."""
+    recipes = tx.read(RECIPES)
+    if recipes.is_empty():
+        return
+    asked = pl.col(ID).is_in(tx.read(tables.RUN_ITEMS, [run.number])[ID].implode())
+    # Finer ones first, since one built series may feed another.
+    for timeframe in (each for each in Timeframe if each in set(recipes["timeframe"])):
+        own = recipes.filter(timeframe=timeframe.value).select(ID, timeframe="finer")
+        due = (
+            own.join(tx.read(tables.SERIES, own[ID]), SERIES)
+            .join(tx.read(tables.INSTRUMENTS, own[ID]).select(ID, "symbol", "market"), ID)
+            .with_columns(since=pl.min_horizontal("changed_from", pl.when(asked).then("last")) - _LOOK_BACK)
+            .drop_nulls("since")
+            .sort(ID)
+        )
+        age = (pl.col("since").max() - pl.col("since")).dt.total_days().log1p().floor().alias("age")
+        batch = (
+            pl.when(pl.col("since") <= pl.col("first")).then("bars").otherwise(0).cum_sum() // _ROWS_AT_ONCE
+        )
+        for _, group in due.group_by("timeframe", "market", age, batch.alias("batch")):
+            _rebuild(tx, settings, run, timeframe, group)
+
+
+def _rebuild(tx: Transaction, settings: Settings, run: Run, timeframe: Timeframe, due: pl.DataFrame) -> None:
+    finer, market = Timeframe(due["timeframe"][0]), MARKETS[due["market"][0]]
+    since, key, source = cast(date, due["since"].min()), [ID, timeframe.key], f"built from {finer}"
+    parts = tx.read(tables.bars(finer), due[ID], since - _LOOK_BACK).filter(REGULAR)
+    bars = resample(parts, finer, timeframe, market).filter(pl.col("date") >= since)
+    bars = bars.select(ID, *timeframe.time_columns, *OHLCV)
+    stored = tx.read(tables.bars(timeframe), due[ID], since)
+
+    paired = stored.filter(_BUILT).join(bars, key, "left", suffix="_new")
+    # The merge would take several bars that moved together for another company's.
+    moved = (pl.col("close_new") / pl.col("close") - 1).abs() > _RESCALED
+    withdrawn = paired.filter(pl.col("close_new").is_null() | (moved & (moved.sum().over(ID) > 1)))
+    if not withdrawn.is_empty():
+        before = read_window(tx, timeframe, spans_of(withdrawn))
+        after = before.join(withdrawn, key, "anti", maintain_order="left").with_columns(new=False)
+        changes.write_bars(tx, timeframe, before, after, run.number)
+        changes.write_scales(tx, withdrawn[ID], tx.read(tables.ACTIONS, withdrawn[ID]))
+
+    rivals = stored.select(*key, *OHLCV, ours=_BUILT)
+    news = bars.join(rivals, key, "left", suffix="_old").filter(
+        pl.col("ours").fill_null(True), ~same_values()
+    )
+    if news.is_empty():
+        return
+    no_actions, no_coverage = pl.DataFrame(schema=DELIVERED_ACTIONS), pl.DataFrame(schema=COVERAGE)
+    delivery = Delivery(timeframe, source, Basis.TRADED, _RANK, news[bars.columns], no_actions, no_coverage)
+    merged = merge(tx, delivery, Occasion(run.number, run.clock(), settings.gate))
+    label = {"timeframe": pl.lit(timeframe.value)}
+    items = due.join(news, ID, "semi").select(ID, "symbol", source=pl.lit(source), status=pl.lit(SUCCEEDED))
+    run.record(tx, items.with_columns(**label), merged.counts.with_columns(**label))
