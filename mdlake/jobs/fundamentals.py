@@ -49,7 +49,7 @@ def refresh_fundamentals(run: Run, settings: Settings, ids: list[int] | None) ->
         run.store.bus.publish(
             Notice(
                 f"Fundamentals of {left:,} symbol(s) were not updated; bars are not affected. {problem} "
-                "A later refresh tries again, unless you set fundamentals_days = 0 under [refresh]."
+                "To stop asking, set fundamentals_days = 0 under [refresh] in lake.toml."
             )
         )
 

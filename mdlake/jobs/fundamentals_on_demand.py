@@ -106,5 +106,8 @@ def load_file(
 def _finish(tx: Transaction, run: Run, learned: Learned) -> Learned:
     status = {0: DONE, 3: PARTIAL}.get(learned.exit_code, FAILED)
     message = f"Facts of {learned.found:,} symbol(s), {learned.written:,} row(s) new."
-    run.amend(tx, status=status, finished=run.clock(), failed=len(learned.problems), message=message)
+    counts = {"succeeded": learned.found, "failed": len(learned.problems)}
+    run.amend(
+        tx, status=status, finished=run.clock(), message=message, requested=sum(counts.values()), **counts
+    )
     return learned

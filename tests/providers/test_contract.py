@@ -43,6 +43,10 @@ class Source:
     symbols: list[str]
     unknown: str
 
+    @property
+    def intraday(self):
+        return Timeframe.H1 if Timeframe.H1 in self.provider.depth else Timeframe.M1
+
 
 def bars(key, times, offset):
     """Every value tells its symbol, row and column."""
@@ -91,8 +95,9 @@ def source(request, sources):
 remote = pytest.mark.parametrize("source", REMOTE, indirect=True)
 
 
-@pytest.mark.parametrize("timeframe", [Timeframe.D1, Timeframe.H1])
-def test_one_schema_in_order(source, timeframe):
+@pytest.mark.parametrize("daily", [True, False])
+def test_one_schema_in_order(source, daily):
+    timeframe = Timeframe.D1 if daily else source.intraday
     got = page(source.provider, source.symbols[0], NOW, timeframe, NOW - 9 * DAY)
     assert (got.bars.schema, got.actions.schema) == (bar_schema(timeframe), ACTIONS)
     times = got.bars[timeframe.key]
@@ -157,7 +162,7 @@ def test_concurrent_requests_give_the_rows_of_serial_ones(source):
     jobs = [
         (provider, ask(provider, symbol, NOW, timeframe, NOW - days * DAY))
         for symbol in source.symbols
-        for timeframe in ("1d", "1h")
+        for timeframe in ("1d", source.intraday)
         for days in (2, 5, 11)
     ]
     together = {result.request: result.page for result in fetch_all(jobs)}

@@ -162,3 +162,9 @@ def test_switching_from_yahoo_keeps_history_and_meaning(tmp_path, fake, yahoo):
     lake.import_files(tmp_path / "splits.csv")
     refresh(29)
     assert closes(lake, adjusted=True) == pytest.approx([24.75] * 9 + [25] * 21)
+
+
+def test_hours_on_another_grid_are_not_bought(fake, databento):
+    error = fetch(databento, "A", NOW, "1h").error
+    assert (error.cause, fake.requests) == (Cause.UNSUPPORTED, [])
+    assert "1m" in str(error)

@@ -28,7 +28,8 @@ class Databento(Provider):
 
     name = "databento"
     asset_classes = frozenset({AssetClass.EQUITY, AssetClass.FUTURE})
-    depth = MappingProxyType(dict.fromkeys([Timeframe.M1, Timeframe.H1, Timeframe.D1]))
+    # Its hours open on the clock hour, and would interleave with those that follow a 09:30 bell.
+    depth = MappingProxyType(dict.fromkeys([Timeframe.M1, Timeframe.D1]))
     requests_per_second = 15  # each asks the cost, and metadata calls are limited to 20
     concurrency = 4
 

@@ -6,7 +6,7 @@ from mdlake.model.schemas import INSTANT, OHLCV, PRICES, bar_schema
 from mdlake.model.timeframes import Timeframe
 
 _UNDEFINED = 2**63 - 1
-_RECORD_TYPES = {Timeframe.M1: 33, Timeframe.H1: 34, Timeframe.D1: 35}
+_RECORD_TYPES = {Timeframe.M1: 33, Timeframe.D1: 35}
 _COLUMNS = {**dict.fromkeys(["ts_event", "rtype", *PRICES], pl.Int64()), "volume": pl.UInt64()}
 
 
