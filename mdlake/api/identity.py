@@ -123,7 +123,7 @@ class Identity(Base):
             )
         rows = pl.DataFrame({"symbol": as_list(symbols)}, {"symbol": pl.String})
         spans = rows.with_columns(first=pl.lit(first, pl.Date), last=pl.lit(last, pl.Date))
-        return self._enrol(universe, Memberships("spans", spans), market, whole=False)
+        return self._enrol(universe, Memberships("spans", spans), market, self._clock().date())
 
     def remove_members(self, universe: str, symbols: Symbols, *, on: Day = None, forget: bool = False) -> int:
         """End memberships from a day (or today), or `forget` them. None means all. Returns how many."""
@@ -155,11 +155,11 @@ class Identity(Base):
         given = read_memberships(Path(path), encoding, date_format)
         if day := as_date(on):
             given = Memberships("snapshots", given.members_on(day))
-        return self._enrol(universe, given, market, whole=True)
+        return self._enrol(universe, given, market, None)
 
-    def _enrol(self, universe: str, given: Memberships, market: str | None, whole: bool) -> Enrolment:
+    def _enrol(self, universe: str, given: Memberships, market: str | None, today: date | None) -> Enrolment:
         with self._store.transaction() as tx:
-            return enrol(tx, universe, given, find_market(market) if market else None, whole=whole)
+            return enrol(tx, universe, given, find_market(market) if market else None, today)
 
     def _as_run(self, command: str, holder: int, work: Callable[[Transaction, int], list[str]]) -> Change:
         settings = self.settings

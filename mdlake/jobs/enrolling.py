@@ -26,9 +26,9 @@ class Enrolment:
 
 
 def enrol(
-    tx: Transaction, universe: str, given: Memberships, market: Market | None, *, whole: bool
+    tx: Transaction, universe: str, given: Memberships, market: Market | None, today: date | None
 ) -> Enrolment:
-    """With `whole`, spans are all that there is to say about their instruments."""
+    """A file's spans replace their instruments' own. Typed ones come with `today`, and add to them."""
     roll, rows = Roll(tx, universe), given.rows
     tickers, added = enter(tx, rows["symbol"].unique(maintain_order=True), market, None)
     router = Router(tx, tickers)
@@ -37,10 +37,12 @@ def enrol(
         roll.enrol(rows[ID])
     elif given.form == "spans":
         rows = rows.with_columns(pl.Series(ID, _holders(Tickers(tx), tickers, rows), pl.Int32))
-        if whole:
+        if not today:
             roll.spans.update({member: [] for member in rows[ID]})
         for member, first, last in rows.select(ID, "first", "last").iter_rows():
-            roll.add(member, Span.of(first, last))
+            # With no dates, one that has been a member before joins today, and its past stays.
+            again = today and not first and not last and roll.spans[member] not in ([], [Span()])
+            roll.add(member, Span.of(today if again else first, last))
     elif given.form == "events":
         # One that leaves is named as on its last day as a member.
         eve = pl.col("date") - pl.duration(days=(~pl.col("joins")).cast(pl.Int32))

@@ -72,3 +72,11 @@ def test_a_rename_that_was_read_as_a_delisting(lake):
         ("MATIC/USDT", None, date(2024, 3, 5)),
         ("POL/USDT", date(2024, 3, 6), None),
     ]
+
+
+def test_fundamentals_come_over(lake, tmp_path):
+    lake.ingest(pl.concat([daily([10], "OLD"), daily([10], "NEW", DAYS[1])]))
+    (file := tmp_path / "facts.csv").write_text("symbol,sector\nOLD,Energy\n", encoding="utf-8")
+    lake.import_fundamentals(file)
+    lake.merge("OLD", "NEW")
+    assert lake.sql("select symbol, sector from fundamentals").rows() == [("NEW", "Energy")]

@@ -80,6 +80,7 @@ def test_adding_and_removing(lake):
     assert lake.remove_members("u", "AAA", on="2021-01-04") == 1
     lake.add_members("u", "AAA", start="2022-01-03")
     assert [members(lake, day) for day in ("2021-01-03", "2021-01-04", None)] == ["AAA BBB", "BBB", "AAA BBB"]
+    assert lake.add_members("u", "AAA").changed == 0
     lake.remove_members("u", "AAA", forget=True)
     assert lake.members("u", history=True)["symbol"].to_list() == ["BBB"]
     with pytest.raises(UsageError, match="Did you mean 'u'"):
