@@ -110,7 +110,7 @@ def _clause(known: Definitions, source: str, tree: ast.expr, name: str | None = 
             return Clause("and" if isinstance(op, ast.And) else "or", text, bars, parts, name=name)
         case ast.UnaryOp(ast.Not(), operand):
             return Clause("not", text, bars, (_clause(known, source, operand),), name=name)
-        case ast.Compare(left, _, others):
+        case ast.Compare(left, _, [ast.Tuple(others) | ast.List(others)]) | ast.Compare(left, _, others):
             operands = [left, *others]
         # The arguments of other calls, such as `weekly`, do not mean there what they would alone.
         case ast.Call(ast.Name(called), arguments) if not FUNCTIONS[called].shown:

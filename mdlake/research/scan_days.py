@@ -19,8 +19,7 @@ _ONE_DAY = pl.duration(days=1)
 def roster(snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
     """The instruments that scans look at, with their `stored_series` columns, which are null without bars."""
     listed = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "market", "active", "delisted"])
-    listed = listed.filter(pl.col("active") | pl.col("delisted").is_not_null())
-    return listed.join(stored_series(snapshot, timeframe), ID, "left", maintain_order="left")
+    return listed.filter("active").join(stored_series(snapshot, timeframe), ID, "left", maintain_order="left")
 
 
 def candidates(

@@ -1,5 +1,6 @@
 """Scans: the instruments for which a condition holds, on a day or over a range."""
 
+import logging
 from dataclasses import dataclass
 from datetime import date
 from typing import cast
@@ -70,7 +71,8 @@ def run_scan(
         dropped = named.filter(status=DROPPED)
     hits = named.filter(HIT)
     undefined = wanted.filter(pl.col(ID).is_in(values[ID].filter(values["_hit"].is_null()).implode()))
-    unborn = (wanted["first"] > wanted["date"]).sum()
+    # Every instrument should have daily bars, but one without any of another length is not stale.
+    begun = (wanted["first"] <= wanted["date"]).fill_null(timeframe is Timeframe.D1)
     return ScanResult(
         scan.text,
         sheet.page(hits),
@@ -78,7 +80,7 @@ def run_scan(
         dates,
         matched=hits.height,
         scanned=values.height,
-        no_bar=wanted.height - int(unborn) - values.height,
+        no_bar=int(begun.sum()) - values.height,
         undefined=undefined.height,
         warming_up=_warming_up(snapshot, timeframe, undefined, scan.term.node.warmup),
         notes=tuple(notes),
@@ -87,8 +89,14 @@ def run_scan(
 
 def save_scans(tx: Transaction, settings: Settings, run: int) -> dict[str, int]:
     """Store every saved scan's hits on each market's last day. Returns how many each has."""
-    scans, table = definitions(settings).scans, tables.SCAN_HITS
-    wanted = candidates(tx, Timeframe.D1, None, None).drop_nulls("date")
+    wanted, table = candidates(tx, Timeframe.D1, None, None).drop_nulls("date"), tables.SCAN_HITS
+    scans = {}
+    for name, scan in definitions(settings).scans.items():
+        try:
+            check_needs(tx, Timeframe.D1, [scan], wanted[ID])
+            scans[name] = scan
+        except UsageError as lack:  # which must neither stop the run nor pass for a night without hits
+            logging.getLogger(__name__).warning("The saved scan %s was not run. %s", name, lack)
     verdicts = {f"_hit_{name}": scan.term for name, scan in scans.items()}
     values = cross_section(tx, Timeframe.D1, _CLOSE | verdicts, wanted)
     found = {

@@ -1,6 +1,8 @@
 import math
 import random
 import re
+from contextlib import suppress
+from datetime import date
 
 import polars as pl
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from mdlake.config import Settings
 from mdlake.model.errors import UsageError
 from mdlake.research.definitions import DEFAULT_FEATURES, DEFAULT_SCANS, check_definitions
+from mdlake.research.language.functions import FUNCTIONS
 from mdlake.research.language.syntax import ExpressionError
 from tests.research.bench import bars, random_bars
 
@@ -291,3 +294,32 @@ def test_any_text_gives_a_result_or_a_usage_error(bench):
         results += 1
         assert all(not isinstance(value, float) or math.isfinite(value) for value in found), text
     assert results > 100
+
+
+def test_any_call_gives_a_usage_error_or_the_same_value_in_a_scan_and_a_feature(bench):
+    lake, choose = bench(pl.concat([random_bars(0, 30, number) for number in (1, 2)])), random.Random(0)
+    values = ["close", "volume", "2", "True", "'S1'", "market", "close > 5", "close * 1e305", "rank(low)"]
+    constants = {int: ["1", "2", "3", "7"], float: ["0", "1.5"], str: ["'S1'", "'market'", "'universe'"]}
+
+    def call(function, nested):
+        def argument(kind):
+            inner = nested and kind not in constants and choose.random() < 0.4
+            return (
+                call(choose.choice(functions), False) if inner else choose.choice(constants.get(kind, values))
+            )
+
+        kinds = [each.annotation for each in function.signature.parameters.values()]
+        return f"{function.name}({', '.join(map(argument, kinds))})"
+
+    functions, texts = list(FUNCTIONS.values()), {}
+    for number, function in enumerate(functions * 4):
+        with suppress(UsageError):
+            lake.features({"x": (text := call(function, True))}, start=date.max)
+            texts[f"x{number}"] = text
+    assert len(texts) > 150
+    found = lake.features(texts)
+    assert found.select(pl.all_horizontal(pl.col(pl.Float64).is_finite().all())).item()
+    hits = lake.scan("True", columns=list(texts.values())).hits
+    last = found.filter(date=found["date"].max())
+    for name, text in texts.items():
+        assert hits[text].to_list() == pytest.approx(last[name].to_list()), text

@@ -9,6 +9,7 @@ from mdlake import Lake
 from mdlake.config import Settings
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import OHLCV
+from mdlake.research.evaluating import clauses
 from mdlake.research.scans import save_scans
 from mdlake.store import tables, views
 from tests.research.bench import ID, bars, weekdays
@@ -74,10 +75,11 @@ def test_a_universe_has_dates(bench):
 def test_a_delisted_name_is_in_earlier_scans_and_is_not_stale_later(bench):
     rows = pl.concat([several([1] * 5, [1] * 2, [1] * 2), bars([1] * 5, 4)[4:]])
     lake = bench(rows)
-    lake.hold(rows, inactive=[2], delisted={2: WEDNESDAY})
+    lake.hold(rows, delisted={2: WEDNESDAY})
     assert symbols(lake.scan("close > 0", TUESDAY)) == ["S1", "S2", "S3"]
     assert [lake.scan("close > 0", day).no_bar for day in (TUESDAY, WEDNESDAY, None)] == [0, 1, 1]
     assert symbols(lake.scan_range("close > 0", TUESDAY, WEDNESDAY)) == ["S1", "S2", "S3", "S1"]
+    assert set(views.query(lake.store.snapshot(), "from latest_1d")["symbol"]) == {"S1", "S3", "S4"}
 
 
 def test_warming_up_is_told_from_a_missing_value(bench):
@@ -185,6 +187,13 @@ def test_saved_hits_change_only_where_they_differ(bench):
     assert save(5) == ({}, [(1, TUESDAY, 2, 1), (3, TUESDAY, 5, 3)])
 
 
+def test_a_saved_scan_that_lacks_a_series_is_reported_and_the_others_run(bench, caplog):
+    lake = bench(several([1, 2]), scans={"calm": "of('VIX') < 20", "up": "returns(1) > 0"})
+    with lake.store.transaction() as tx:
+        assert save_scans(tx, lake.settings, 1) == {"up": 1}
+    assert "The saved scan calm was not run. VIX is not in this lake" in caplog.text
+
+
 def test_a_scan_loads_no_heavy_library(bench):
     script = """
 import pathlib, sys
@@ -195,3 +204,13 @@ print(sorted({"exchange_calendars", "pandas", "numpy", "duckdb", "pyarrow"} & sy
     root = bench(bars([1, 2, 3])).store.root
     done = subprocess.run([sys.executable, "-c", script, root], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("[]\n", "")
+
+
+def test_clauses_open_up_names_and_say_what_each_needs():
+    root = clauses(Settings(scans={"up": "close > sma_20", "mine": "up and not (open in (low, 5))"}), "mine")
+    assert [(each.kind, each.text, each.bars, each.operands, each.name) for each in root.walk()] == [
+        ("and", "up and not (open in (low, 5))", 20, (), None),
+        ("test", "close > sma_20", 20, ("close", "sma_20"), "up"),
+        ("not", "not (open in (low, 5))", 1, (), None),
+        ("test", "open in (low, 5)", 1, ("open", "low"), None),
+    ]

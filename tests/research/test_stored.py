@@ -94,7 +94,7 @@ def test_intraday_features_use_regular_hours(bench):
     stamps = pl.Series([start + timedelta(days=day, hours=hour) for day in range(60) for hour in range(5)])
     flags = ["zero_volume,extended_hours", None, "zero_volume", None, "extended_hours"] * 60
     rows = random_bars(0, 300).with_columns(ts=stamps, date=stamps.dt.date(), flags=pl.Series(flags))
-    features = {"x": "ema(sma(close, 4), 30)"}
+    features = {"x": "ema(sma(close, 4), 30)", "y": "lag(session_vwap(), 4)", "z": "obv()"}
     lake = bench(rows[:1], "1h", features=features)
     for count in (2, 200, 201, 202, 204, 211, 205, 295, 296, 300):
         lake.hold(rows[:count])

@@ -154,7 +154,7 @@ class _Smoother(Recursion):
         level, counts, seeding = map(pl.col, self.working_columns)
         taken = pl.when(begun).then(counts.gather(row)).otherwise(0)
         warm = taken >= skip + n
-        value = pl.when(warm).then(level.gather(row))
+        value: pl.Expr = pl.when(warm).then(level.gather(row))
         # These passes over all rows are for a null on the checkpoint's bar or a seed still being gathered.
         if thorough:
             sums = seeding.fill_null(0).cum_sum().over(ID)

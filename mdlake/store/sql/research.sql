@@ -16,6 +16,7 @@ from $latest as stored join (
     select instrument_id, symbol, scale
     from $instruments join $scales using (instrument_id) join $series using (instrument_id)
     where timeframe = '$timeframe' and changed_from is null and active
+        and (delisted is null or delisted > (select max(last) from $series))
 ) using (instrument_id)
 
 -- view: scan_hits
