@@ -13,6 +13,7 @@ class Fault(Enum):
     REPEATED = SKIPPED, "consistency", "repeated row"
     OUTRANKED = SKIPPED, "source", "a preferred source has this bar"
     SPOILED = SKIPPED, "source", "the stored bar is sounder"
+    COVERED = SKIPPED, "source", "a preferred source covers this time on another grid"
     REMOVED = SKIPPED, "source", "removed by a fix"
     SEEN_BEFORE = SKIPPED, "quarantine", "already in quarantine"
 
@@ -27,6 +28,7 @@ class Fault(Enum):
     BAD_ACTION = QUARANTINED, "validity", "action value is not a positive number"
     OUTSIDE_RANGE = QUARANTINED, "consistency", "open or close outside low..high"
     CONTRADICTED = QUARANTINED, "consistency", "a later row for the same bar differs"
+    OFF_GRID = QUARANTINED, "consistency", "overlaps a stored bar that opens at another time"
     LOW_VOLUME = QUARANTINED, "volume", "volume below the minimum"
     UNIT_FLIP = QUARANTINED, "continuity", "price is 100 times off its neighbours"
     SPLIT_MISMATCH = QUARANTINED, "continuity", "prices contradict a split"

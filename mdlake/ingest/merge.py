@@ -52,11 +52,12 @@ def merge(tx: Transaction, delivery: Delivery, occasion: Occasion) -> Merged:
     changed = actions.differences(old_actions, proposal.actions, "value")
     spans = _whole_where_adjusted(spans_of(incoming, changed, proposal.doubted), series, changed)
     stored = read_window(tx, timeframe, spans)
+    incoming, straddling = overlap.on_one_grid(incoming, stored, timeframe)
     if delivery.fetched:
         incoming = unreported.restore_bars(incoming, stored, old_actions, delivery)
     threads = Threads(delivery, occasion.rules, run, instruments, old_actions, incoming, stored)
 
-    coverage, faulty = delivery.coverage, pl.concat([faulty, unwanted], how="diagonal")
+    coverage, faulty = delivery.coverage, pl.concat([faulty, unwanted, straddling], how="diagonal")
     if not stored.is_empty():
         pairs = overlap.pair(*threads.on_one_basis(proposal.actions), key)
         refused = overlap.mismatches(incoming, pairs, series, delivery)
@@ -164,7 +165,9 @@ def _distrusting(
 def _progress(sound: pl.DataFrame, faulty: pl.DataFrame, key: str) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The series that continuity has brought to a stop, and how far each has come."""
     beaten = faulty.filter(
-        pl.col("fault").is_in([Fault.OUTRANKED.name, Fault.SPOILED.name, Fault.REMOVED.name])
+        pl.col("fault").is_in(
+            [Fault.OUTRANKED.name, Fault.SPOILED.name, Fault.REMOVED.name, Fault.COVERED.name]
+        )
     )
     reached = pl.concat([sound.select(ID, key), beaten.select(ID, key)]).group_by(ID).agg(pl.col(key).max())
     stopping = [

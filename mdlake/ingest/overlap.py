@@ -7,10 +7,11 @@ import polars as pl
 
 from mdlake.ingest.basis import CAME_ADJUSTED, rescale
 from mdlake.ingest.delivery import Delivery
-from mdlake.ingest.faults import Fault, first_fault
+from mdlake.ingest.faults import Fault, Flag, first_fault, set_aside
 from mdlake.model.frames import in_order
 from mdlake.model.schemas import ID
 from mdlake.model.terms import ActionKind, AssetClass, Rank
+from mdlake.model.timeframes import Timeframe
 
 _SLIGHT, _FAR = math.log(1.001), math.log(1.1)
 # Two feeds of one stock differ by a steady factor; two stocks drift apart by more than this every day.
@@ -28,6 +29,27 @@ def pair(incoming: pl.DataFrame, stored: pl.DataFrame, key: str) -> pl.DataFrame
     gap = (pl.col("close") / pl.col("close_old")).log()
     # A fix is there because the source is wrong, so it says nothing of the source's scale.
     return both.with_columns(gap=gap).filter(_GAP.is_finite(), pl.col("rank_old") != Rank.FIX.value)
+
+
+def on_one_grid(
+    incoming: pl.DataFrame, stored: pl.DataFrame, timeframe: Timeframe
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Set aside bars that straddle another source's: hours from :00 beside hours from :30 count twice."""
+    if not timeframe.intraday or stored.is_empty():
+        return set_aside(incoming, first_fault())
+    regular = ~Flag.EXTENDED_HOURS.is_set
+    others = stored.filter(regular).select(ID, "ts", ts_old="ts", rank_old="rank", source_old="source")
+    near = incoming.join_asof(others, on="ts", by=ID, strategy="nearest", check_sortedness=False)
+    apart = (pl.col("ts") - pl.col("ts_old")).abs()
+    straddles = (
+        regular
+        & apart.is_between(timedelta(0), timeframe.length, "none")
+        & (pl.col("source") != pl.col("source_old"))
+    )
+    fault = first_fault(
+        (Fault.COVERED, straddles & (pl.col("rank") > pl.col("rank_old"))), (Fault.OFF_GRID, straddles)
+    )
+    return set_aside(incoming, pl.lit(near.select(fault).to_series()))
 
 
 def mismatches(

@@ -136,3 +136,10 @@ def test_epochs_in_milliseconds_and_microseconds_with_and_without_a_header(lake,
         utc(2024, 12, 31, 23, 59),
         utc(2025, 1, 1),
     ]
+
+
+@pytest.mark.parametrize(("basis", "outcome"), [("traded", "quarantined"), ("unknown", "skipped")])
+def test_hours_on_two_grids_are_not_interleaved(lake, basis, outcome):
+    lake.ingest(intraday([10] * 3, utc(2024, 3, 4, 14, 30), 60), "1h", "half past")
+    report = lake.ingest(intraday([10] * 5, utc(2024, 3, 4, 15), 60), "1h", "on the hour", basis)
+    assert outcomes(report) == {"inserted": 2, outcome: 3}
