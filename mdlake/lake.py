@@ -7,17 +7,36 @@ from mdlake.api.files import Files
 from mdlake.api.fundamentals import Fundamentals
 from mdlake.api.health import Health
 from mdlake.api.identity import Identity
+from mdlake.api.live import Live
 from mdlake.api.reading import Reading
 from mdlake.api.repair import Repair
 from mdlake.api.research import Research
+from mdlake.api.running import Running
+from mdlake.api.sharing import Sharing
 from mdlake.api.studies import Studies
+from mdlake.api.ticks import Ticks
 from mdlake.events import Bus
 from mdlake.ingest.ledger import Clock
 from mdlake.ingest.report import Report
 from mdlake.jobs import demo, founding
 
 
-class Lake(Reading, Research, Feeding, Files, Catalog, Identity, Fundamentals, Health, Repair, Studies):
+class Lake(
+    Reading,
+    Research,
+    Feeding,
+    Files,
+    Catalog,
+    Identity,
+    Fundamentals,
+    Health,
+    Repair,
+    Studies,
+    Live,
+    Ticks,
+    Running,
+    Sharing,
+):
     """A folder of market data. Each call reads the newest commit and the current `lake.toml`.
 
     `path` defaults to `$MDLAKE_PATH`, then `./lake`. `clock` gives the time with its zone, for replays

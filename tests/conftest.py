@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.fakes.yahoo import FakeYahoo
+from tests.servers import RedisServer
 from tests.support import Desk, make_lake
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
@@ -42,3 +43,9 @@ def yahoo():
 @pytest.fixture
 def desk(tmp_path, yahoo):
     return Desk(tmp_path / "desk", yahoo)
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server

@@ -1,0 +1,7 @@
+"""Live feeds and their monitors."""
+
+from mdlake.api.base import Base
+
+
+class Live(Base):
+    pass

@@ -1,0 +1,7 @@
+"""Copies of the lake in other systems."""
+
+from mdlake.api.base import Base
+
+
+class Sharing(Base):
+    pass

@@ -1,0 +1,7 @@
+"""Stored ticks and their candles."""
+
+from mdlake.api.base import Base
+
+
+class Ticks(Base):
+    pass

@@ -1,0 +1,1 @@
+"""Live ticks: feeds, the normalizer, the stream and its consumers."""
