@@ -9,7 +9,7 @@ from mdlake.events import Bus
 from mdlake.ingest.ledger import Clock
 from mdlake.jobs import cataloguing
 from mdlake.jobs.past import Past
-from mdlake.model.arguments import Symbols, as_list
+from mdlake.model.arguments import Day, Symbols, as_date, as_list
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 
@@ -24,8 +24,13 @@ def root_of(path: Folder) -> Path:
     return Path(path or os.environ.get("MDLAKE_PATH") or "lake").expanduser().resolve()
 
 
-def ids_of(snapshot: Snapshot, symbols: Symbols) -> list[int] | None:
-    return None if symbols is None else cataloguing.resolve(snapshot, as_list(symbols))
+def ids_of(snapshot: Snapshot, symbols: Symbols, start: Day = None, end: Day = None) -> list[int] | None:
+    """With dates, a reused ticker stands for whoever held it then."""
+    return (
+        None
+        if symbols is None
+        else cataloguing.resolve(snapshot, as_list(symbols), as_date(start), as_date(end))
+    )
 
 
 class Base:

@@ -21,7 +21,7 @@ class Reading(Base):
     ) -> pl.LazyFrame:
         """Bars from `start` through `end`, adjusted to today or as traded, each symbol's in time order."""
         snapshot = self._snapshot(as_of)
-        ids = ids_of(snapshot, symbols)
+        ids = ids_of(snapshot, symbols, start, end)
         return prices.bars(snapshot, Timeframe(timeframe), ids, as_date(start), as_date(end), adjusted)
 
     def sql(self, query: str, *, as_of: int | None = None) -> pl.DataFrame:

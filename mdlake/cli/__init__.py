@@ -10,7 +10,10 @@ from mdlake.cli.session import say
 from mdlake.model.errors import MdlakeError
 
 # Each module registers its commands, and `--help` lists them in this order.
-_COMMANDS = "refreshing catalog identity fundamentals files health ledger repair research studies sql live running sharing"
+_COMMANDS = """
+    refreshing catalog identity fundamentals files health ledger repair
+    research studies sql live running sharing
+"""
 for _module in _COMMANDS.split():
     import_module(f"mdlake.cli.{_module}")
 

@@ -2,10 +2,10 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import msgspec
-from msgspec import Meta, field
+from msgspec import field
 
 from mdlake.config.live import StreamSettings
 from mdlake.config.nightly import (
@@ -20,15 +20,22 @@ from mdlake.config.schedule import ScheduleSettings
 from mdlake.config.section import Section
 from mdlake.config.servers import Server
 from mdlake.model.errors import UsageError, suggest
-from mdlake.model.terms import AssetClass
 
-__all__ = ["FILE_NAME", "GateSettings", "ProviderSettings", "RefreshSettings", "Settings", "load_settings"]
+__all__ = [
+    "FILE_NAME",
+    "FeatureHistory",
+    "GateSettings",
+    "ProviderSettings",
+    "RefreshSettings",
+    "Settings",
+    "load_settings",
+]
 
 FILE_NAME = "lake.toml"
 
 
 class Settings(Section, frozen=True):
-    providers: dict[str, ProviderSettings] = {}
+    providers: dict[str, ProviderSettings] = field(default_factory=dict)
     routes: Routes = field(default_factory=Routes)
     fallbacks: Fallbacks = field(default_factory=Fallbacks)
     on_finish: str | list[str] | None = None
