@@ -18,7 +18,7 @@ def bars(values: Mapping[str, float | None], width: int, label: Label = "{:,.4g}
     for row, value in enumerate(reversed(list(values.values()))):
         if known(value) and value:
             end = scale.step(value, canvas.width)
-            for column in range(min(end, zero + 1), max(end + 1, zero)):
+            for column in range(zero + 1, end + 1) if value > 0 else range(end, zero):
                 canvas.put(column, row, "■", UP if value > 0 else DOWN)
     return _captioned(list(values), captions, canvas, width)
 

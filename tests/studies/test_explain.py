@@ -38,7 +38,12 @@ def parts_of(clauses, at):
 @pytest.mark.parametrize("seed", range(4))
 def test_explain_agrees_with_scan_on_generated_expressions(market, seed):
     (lake, days), chance, seen = market, random.Random(seed), set()
-    conditions = [*list(expressions(seed, 24).values())[2::3], "oversold", "rsi_14 > 50"]
+    conditions = [
+        *list(expressions(seed, 24).values())[2::3],
+        "oversold",
+        "rsi_14 > 50",
+        "rank(returns(3)) <= 2",
+    ]
     for condition in conditions:
         joined = f"({condition}) {chance.choice(['and', 'or', 'and not'])} ({chance.choice(conditions)})"
         scan, day = chance.choice([condition, joined]), chance.choice([None, days[8], days[75]])

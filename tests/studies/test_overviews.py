@@ -51,3 +51,10 @@ def test_show_of_other_timeframes_and_of_no_bars(lake):
     assert lake.show("AAA", "5m").bars["sma_20"][-1] == pytest.approx(119.5)
     empty = lake.show("AAA", "1m")
     assert (empty.bars.height, empty.features, empty.change) == (0, {}, None)
+
+
+def test_show_survives_a_feature_that_needs_a_missing_series(tmp_path):
+    lake = make_lake(tmp_path, settings='[features]\nb = "beta(3)"\ns = "sma(close, 2)"\n[scans]\n')
+    lake.ingest(daily([10, 11, 12, 13, 15]))
+    shown = lake.show("AAA")
+    assert (shown.features, shown.scans) == ({"b": None, "s": pytest.approx(14)}, [])

@@ -106,7 +106,7 @@ def test_a_short_before_apples_seven_for_one_gains_no_86_percent(lake, data):
     assert (trade["entry_date"], trade["exit_date"]) == (date(2014, 6, 5), date(2014, 6, 11))
     assert (trade["entry"], trade["exit"]) == pytest.approx((646.20, 93.86))
     assert trade["return"] == pytest.approx(1 - 93.86 * 7 / 646.20)
-    assert not any("dividends" in warning for warning in study.warnings)
+    assert not any("Dividends" in warning for warning in study.warnings)
 
 
 @pytest.mark.parametrize("status", ["delisted", "stopped"])
@@ -164,7 +164,7 @@ def test_warnings_name_what_could_mislead(lake):
     lake.ingest(picked([100] * 25 + [40] * 10, on=[22]))
     survivors, jump, dividends, benchmark = lake.study(PICK, 5, short=True).warnings
     assert "only today's members" in survivors and f"AAA +60% from {DAYS[22]}" in jump
-    assert "No dividends are known for 1 of the 1" in dividends and "SPY" in benchmark
+    assert "Dividends are unknown for every pick" in dividends and "SPY" in benchmark
 
 
 def test_no_hit_gives_empty_frames_of_the_same_shape(lake):

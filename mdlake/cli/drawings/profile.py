@@ -85,7 +85,7 @@ def _standing(profile: Profile) -> Iterator[str]:
 
 def _health(health: Health) -> Iterator[str]:
     for timeframe, first, last, bars in health.series.rows():
-        yield f"{timeframe}: {bars:,} bars, {first} to {last}"
+        yield f"{timeframe}: {bars:,} bar{'s' * (bars > 1)}, {first} to {last}"
     counts = {"missing bars": health.missing_bars, "quarantined": health.quarantined}
     counts |= {f"flagged {flag.replace('_', ' ')}": count for flag, count in health.flags.items()}
     faults = ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)

@@ -24,8 +24,8 @@ def caveats(
 ) -> list[str]:
     if trades.is_empty():
         return []
-    longest = trades.filter(pl.col("horizon") == pl.col("horizon").max())
-    judged = longest.drop_nulls("return")
+    # One trade for each pick: its longest that has a result.
+    judged = trades.drop_nulls("return").unique([ID, "signal"], keep="last", maintain_order=True)
     return [
         *_survivors(snapshot, instruments, members, universe),
         *_large_moves(judged),
@@ -42,7 +42,7 @@ def _survivors(
     gone = instruments.filter(pl.col("delisted").is_not_null() | lagging)[ID]
     leavers = len({*gone, *members.filter(pl.col("left") < date.max)[ID]})
     subject = f"The universe {universe}" if universe else "The lake"
-    effect = "Names that failed or were dropped are missing, which flatters buying and wrongs selling short."
+    effect = "Names that failed or were dropped are missing, so buying looks better than it was."
     if not leavers:
         yield f"{subject} holds only today's members. {effect}"
     elif leavers < _FEW_LEAVERS * instruments.height:
@@ -87,7 +87,7 @@ def _dividends(snapshot: Snapshot, trades: pl.DataFrame, instruments: pl.DataFra
     known = known.filter(pl.col("first") <= pl.col("entry_date"), pl.col("exit_date") <= pl.col("last"))
     if (blind := shares.join(known, "index", "anti")).height:
         yield (
-            f"No dividends are known for {_share(blind, trades)}. Unless the prices came adjusted for them, "
+            f"Dividends are unknown for {_share(blind, trades)}. Unless the prices came adjusted for them, "
             "those returns leave dividends out."
         )
 
@@ -96,11 +96,11 @@ def _benchmarks(trades: pl.DataFrame, instruments: pl.DataFrame) -> Iterator[str
     if (bare := trades.filter(pl.col("excess_benchmark").is_null())).height:
         names = instruments.join(bare, ID, "semi")["benchmark"].drop_nulls().unique().sort().to_list()
         advice = f" Load the daily bars of {some(names)}." if names else ""
-        yield f"There is no benchmark return for {_share(bare, trades)}.{advice}"
+        yield f"The benchmark's return is missing for {_share(bare, trades)}.{advice}"
 
 
 def _share(part: pl.DataFrame, trades: pl.DataFrame) -> str:
-    return f"{part.height:,} of the {trades.height:,} longest trades"
+    return "every pick" if part.height == trades.height else f"{part.height:,} of {trades.height:,} picks"
 
 
 def _symbols(trades: pl.DataFrame) -> str:

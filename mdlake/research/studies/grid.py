@@ -6,18 +6,15 @@ A hole in the bars is a hole in the grid, so it cannot pass for a next day.
 
 from dataclasses import dataclass
 from datetime import date
-from typing import cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mdlake.ingest.faults import Flag
 from mdlake.model import calendars
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, PRICES
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.history import lacks
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
@@ -51,9 +48,10 @@ def _looked_up(by_day: np.ndarray, days: pl.Series) -> np.ndarray:
 class Grid:
     instruments: pl.DataFrame  # one for each row of the grid
     origin: int  # the session of the first column
-    bars: pl.DataFrame  # as traded, in the order of their cells
-    cells: Indices  # each bar's place in the flattened grid
-    stops: Indices  # where each instrument's bars end
+    bars: pl.DataFrame  # as traded, and as the files hold them
+    order: Indices  # the rows of `bars` that are on the grid, by instrument and day
+    cells: Indices  # their places in the flattened grid
+    stops: Indices  # where each instrument's cells end
     opens: Floats  # adjusted; 0 where there is no bar
     exits: Floats  # the next adjusted close; the last one once a series has `ended`, and else NaN
 
@@ -62,44 +60,47 @@ class Grid:
         return int(self.opens.shape[1])
 
     def adjusted(self, price: str) -> Floats:
-        return (self.bars[price] * self.bars["forward"]).to_numpy()
+        """One for each of `cells`."""
+        return np.asarray((self.bars[price] * self.bars["forward"]).to_numpy().take(self.order))
 
-    def large_moves(self) -> Indices:
-        """The positions of the bars so flagged."""
-        flagged = self.bars.select("flags").with_row_index().drop_nulls().filter(~lacks(Flag.LARGE_MOVE))
-        return flagged["index"].to_numpy().astype(np.intp)
+    def traded(self, positions: Indices, wanted: np.ndarray, **columns: str) -> pl.DataFrame:
+        """Columns of the bars at these positions in `cells`; null where not `wanted`."""
+        rows = np.zeros(len(positions), np.intp)
+        rows[wanted] = self.order[positions[wanted]]
+        return self.bars.select(**columns).select(
+            pl.all().gather(pl.Series(rows).set(pl.Series(~wanted), None))
+        )
 
 
 def read_grid(
     snapshot: Snapshot, instruments: pl.DataFrame, sessions: Sessions, start: date, reach: int
 ) -> Grid:
     """`instruments` have `first`, `last` and `ended`. The grid runs `reach` sessions past the last bar."""
-    rows = snapshot.read(
-        tables.bars(Timeframe.D1), instruments[ID], start, columns=[ID, "date", *PRICES, "forward", "flags"]
-    )
-    ends = instruments[ID].to_numpy()
-    counts = np.diff(rows[ID].search_sorted(ends, "right").to_numpy(), prepend=0)
-    wanted = sessions.trades_on(rows["date"])
-    if instruments["delisted"].is_not_null().any():
-        wanted &= rows["date"].to_numpy() <= instruments["last"].to_numpy().repeat(counts)
-    if not wanted.all():
-        rows = rows.filter(wanted)
-    stops = rows[ID].search_sorted(ends, "right").to_numpy().astype(np.intp)
-    begins = np.concatenate([[0], stops[:-1]])
+    stored = snapshot.scan(tables.bars(Timeframe.D1), instruments[ID], start)
+    bars = stored.select(ID, "date", *PRICES, "forward").collect()
+    lasts = sessions.number(instruments["last"])
+    origin = int(sessions.number(instruments["first"].clip(start)).min())
+    height, width = instruments.height, int(lasts.max()) - origin + 1 + reach
 
-    span = [max(start, cast(date, instruments["first"].min())), instruments["last"].max()]
-    origin, final = map(int, sessions.number(pl.Series(span)))
-    shape = (instruments.height, final - origin + 1 + reach)
-    cells = sessions.number(rows["date"]) + (np.arange(shape[0]) * shape[1] - origin).repeat(stops - begins)
-    opens, exits = np.zeros(shape), np.full(shape, np.nan)
-    grid = Grid(instruments, origin, rows, cells, stops, opens, exits)
+    owners = bars[ID].rle().struct.unnest()
+    rows = instruments[ID].search_sorted(owners["value"]).to_numpy().astype(np.intp)
+    numbers, lengths = sessions.number(bars["date"]), owners["len"].to_numpy()
+    cells = numbers + (rows * width - origin).repeat(lengths)
+    order = cells.argsort(kind="stable")
+    if not (wanted := sessions.trades_on(bars["date"]) & (numbers <= lasts[rows].repeat(lengths))).all():
+        order = order[wanted[order]]
+    cells = cells.take(order)
+    stops = cells.searchsorted(np.arange(1, height + 1) * width)
+
+    opens, exits = np.zeros((height, width)), np.full((height, width), np.nan)
+    grid = Grid(instruments, origin, bars, order, cells, stops, opens, exits)
     opens.ravel()[cells] = grid.adjusted("open")
     closes = grid.adjusted("close")
-    for row, (begin, stop, ended) in enumerate(zip(begins, stops, instruments["ended"], strict=True)):
+    for row, (begin, stop, ended) in enumerate(zip([0, *stops], stops, instruments["ended"], strict=False)):
         if begin < stop:
-            columns, own = cells[begin:stop] - row * shape[1], closes[begin:stop]
-            first, last = columns[0], columns[-1]
-            whole = last - first == len(own) - 1
-            exits[row, first : last + 1] = own if whole else own.repeat(np.diff(columns, prepend=first - 1))
+            own, (first, last) = closes[begin:stop], cells[[begin, stop - 1]] % width
+            if last - first >= len(own):
+                own = own.repeat(np.diff(cells[begin:stop], prepend=cells[begin] - 1))
+            exits[row, first : last + 1] = own
             exits[row, last + 1 :] = own[-1] if ended else np.nan
     return grid

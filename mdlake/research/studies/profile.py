@@ -1,5 +1,6 @@
 """Everything about one instrument that fits on a screen."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
@@ -18,6 +19,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.evaluating import values_on
 from mdlake.research.features import compute_features
+from mdlake.research.needs import check_needs
 from mdlake.research.studies.explanation import Value
 from mdlake.store import prices, tables
 from mdlake.store.snapshot import Snapshot
@@ -71,10 +73,10 @@ def profile(
         averages = pl.col(*AVERAGES) * (pl.col("factor") if adjusted else 1)
         bars = bars.join(lines.select(timeframe.key, averages), timeframe.key, "left", maintain_order="left")
         texts = ["returns(1)", *known.features]
-        features = values_on(snapshot, settings, texts, instrument, timeframe, bars["date"][-1], None)
+        features = _values(snapshot, settings, texts, instrument, timeframe, bars["date"][-1])
         change = features and features.pop("returns(1)")
     texts = [scan.text for scan in known.scans.values()]
-    verdicts = values_on(snapshot, settings, texts, instrument, Timeframe.D1, None, None)
+    verdicts = _values(snapshot, settings, texts, instrument, Timeframe.D1, None)
     newest = bars["date"][-1] if bars.height else date.min
     facts = known_on(snapshot, ids, None).with_columns(upcoming(newest)).select("known", *FACTS).to_dicts()
     return Profile(
@@ -90,6 +92,24 @@ def profile(
         {name: value for each in facts for name, value in each.items() if value is not None},
         _health(snapshot, instrument, timeframe),
     )
+
+
+def _values(
+    snapshot: Snapshot,
+    settings: Settings,
+    texts: list[str],
+    instrument: int,
+    timeframe: Timeframe,
+    on: date | None,
+) -> dict[str, Value] | None:
+    """A text that needs what the lake lacks is undefined here, where a scan would refuse it."""
+    known, usable = definitions(settings), []
+    for text in texts:
+        with suppress(UsageError):
+            check_needs(snapshot, timeframe, [known.value(text)], None, on)
+            usable.append(text)
+    found = values_on(snapshot, settings, usable, instrument, timeframe, on, None)
+    return None if found is None else dict.fromkeys(texts) | found
 
 
 def _health(snapshot: Snapshot, instrument: int, timeframe: Timeframe) -> Health:

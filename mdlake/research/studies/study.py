@@ -18,7 +18,7 @@ from mdlake.research.studies.status import STATUS, Status
 from mdlake.research.studies.uncertainty import interval
 from mdlake.store.snapshot import Snapshot
 
-LONGEST_HORIZON, MOST_HORIZONS, MOST_TRADES = 1_000, 12, 20_000_000
+LONGEST_HORIZON, MOST_HORIZONS, MOST_TRADES = 1_000, 12, 10_000_000
 _MEANS = {"return": "mean", "excess_benchmark": "excess_benchmark", "excess_universe": "excess_universe"}
 _TRADES = {
     "symbol": pl.String(),

@@ -13,8 +13,11 @@ from typing import cast
 import numpy as np
 import polars as pl
 
+from mdlake.ingest.faults import Flag
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.research import runs
+from mdlake.research.history import lacks
 from mdlake.research.studies.grid import Floats, Grid, Sessions, read_grid
 from mdlake.research.studies.outcomes import outcomes
 from mdlake.store import tables
@@ -28,14 +31,12 @@ _GRACE_SESSIONS = 10
 
 def collapse(hits: pl.DataFrame, instruments: pl.DataFrame, cooldown: int) -> pl.DataFrame:
     """The hits that follow `cooldown` sessions without one, each with the number of its `session`."""
-    hits = hits.join(instruments.select(ID, *_PEERS, "last"), ID, maintain_order="left")
-    hits = hits.filter(pl.col("date") <= pl.col("last"))
-    numbered = [
-        own.with_columns(session=Sessions(own["market"][0]).number(own["date"]))
-        for own in hits.partition_by("market")
-    ]
-    fresh = (pl.col(ID).diff() != 0) | (pl.col("session").diff() > cooldown)
-    return pl.concat(numbered).filter(fresh.fill_null(True)) if numbered else hits
+    fresh = ((pl.col(ID).diff() != 0) | (pl.col("session").diff() > cooldown)).fill_null(True)
+    signals = [hits.clear().with_columns(session=pl.lit(0, pl.Int64))]
+    for market, ids in instruments.group_by("market").agg(ID).iter_rows():
+        if (own := hits.filter(pl.col(ID).is_in(ids))).height:
+            signals.append(own.with_columns(session=Sessions(market).number(own["date"])).filter(fresh))
+    return pl.concat(signals)
 
 
 def follow(
@@ -46,12 +47,13 @@ def follow(
     horizons: Sequence[int],
 ) -> pl.DataFrame:
     """A row for each signal and horizon, with the returns of a long trade."""
+    signals = signals.join(instruments.select(ID, *_PEERS), ID, maintain_order="left")
     peers = instruments.partition_by(_PEERS, as_dict=True)
     markets = [
         _market_trades(snapshot, peers[group], members, own, horizons)
         for group, own in signals.partition_by(_PEERS, as_dict=True).items()
     ]
-    return _with_benchmarks(snapshot, pl.concat(markets))
+    return _with_large_moves(snapshot, _with_benchmarks(snapshot, pl.concat(markets, rechunk=True)))
 
 
 def _market_trades(
@@ -125,3 +127,11 @@ def _with_benchmarks(snapshot: Snapshot, trades: pl.DataFrame) -> pl.DataFrame:
         .select(*trades.columns, benchmark=pl.col("close") / pl.col("open") - 1)
         .collect()
     )
+
+
+def _with_large_moves(snapshot: Snapshot, trades: pl.DataFrame) -> pl.DataFrame:
+    """Whether a bar so flagged lies from the entry day through the exit day."""
+    flagged = snapshot.scan(tables.bars(Timeframe.D1)).filter(pl.col("flags").is_not_null())
+    jumps = flagged.filter(~lacks(Flag.LARGE_MOVE)).select(ID, "date").sort(ID, "date").collect()
+    before, through = runs.positions(jumps, trades, entry_date="left", exit_date="right")
+    return trades.with_columns(large_move=pl.col("exit_date").is_not_null() & (through > before))
