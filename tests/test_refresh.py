@@ -8,7 +8,7 @@ import pytest
 
 from mdlake import Lake, UsageError
 from mdlake.events import Progress
-from tests.fakes.exchanges import FakeBinance, FakeCoinbase, FakeKraken
+from tests.fakes.exchanges import FakeBinance, FakeKraken
 from tests.support import Clock, Desk, closes, column, daily, intraday, make_lake, outcomes, sessions
 
 DAYS = sessions(100)
@@ -117,17 +117,6 @@ def test_a_failed_page_is_named_and_fetched_by_the_next_run(tmp_path, wire):
         binance.heal()
         lake.refresh(timeframe="1m")
     assert closes(lake, "BTC-USDT", timeframe="1m") == bars["close"].to_list()
-
-
-def test_bars_after_a_hole_arrive(tmp_path, wire):
-    bars = intraday([1] * 480, MIDNIGHT, minutes=1).filter(pl.col("ts").dt.hour() != 6)
-    with FakeCoinbase(wire) as coinbase:
-        coinbase.max_rows = 30
-        coinbase.serve("BTC/USDT", bars, timeframe="1m")
-        clock = Clock(MIDNIGHT + timedelta(hours=8))
-        lake = make_lake(tmp_path, clock, '[routes]\ncrypto = "coinbase"', coinbase=coinbase)
-        lake.add("BTC-USDT")
-        assert outcomes(lake.refresh(timeframe="1m", start="2024-03-04")) == {"inserted": 420}
 
 
 def test_changing_a_route_moves_the_instrument_and_keeps_its_history(tmp_path, wire):

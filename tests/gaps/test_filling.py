@@ -96,7 +96,7 @@ def test_an_hour_that_the_exchange_lacks_is_one_gap_and_is_settled(tmp_path, wir
         clock = Clock(MIDNIGHT + timedelta(hours=8))
         lake = make_lake(tmp_path, clock, '[routes]\ncrypto = "coinbase"', coinbase=coinbase)
         lake.add("BTC-USDT")
-        lake.refresh(timeframe="1m", start="2024-03-04")
+        assert lake.refresh(timeframe="1m", start="2024-03-04").inserted == 420
         coinbase.requests.clear()
         lake.fill_gaps()
         assert (states(lake), coinbase.requests) == ([(60, "empty at the provider")], [])

@@ -26,7 +26,8 @@ def test_nvidias_minutes_rebuild_its_five_minute_file(tmp_path, data):
         lake.import_files(data / "intraday/us_stocks" / name, symbol="NVDA", tz="America/New_York")
     ours.build("5m")
     february = f"""select ts, {", ".join(OHLCV)} from bars_5m
-        where date between '2026-02-01' and '2026-02-28' and coalesce(flags, '') not like '%extended%' order by ts"""
+        where date between '2026-02-01' and '2026-02-28'
+        and coalesce(flags, '') not like '%extended%' order by ts"""
     assert ours.sql(february).height == 1482
     assert ours.sql(february).equals(theirs.sql(february))
 
