@@ -13,6 +13,7 @@ from mdlake.store.periods import Cuts
 FORMAT = 1
 
 # Relative to the lake.
+TICK_FOLDER = "ticks"  # a store of its own, laid out like the lake
 HIDDEN = ".store"
 DATA = f"{HIDDEN}/data"
 MANIFEST = f"{HIDDEN}/manifest.json"
@@ -32,6 +33,8 @@ class Part(msgspec.Struct, frozen=True, omit_defaults=True):
     period: str | None = None
     first: date | None = None
     last: date | None = None
+    since: int = 0  # a tick file's range of times, in microseconds from 1970
+    until: int = 0
 
 
 class TableFiles(msgspec.Struct, frozen=True, omit_defaults=True):

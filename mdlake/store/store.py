@@ -18,11 +18,14 @@ from mdlake.store.manifest import (
     HIDDEN,
     MANIFEST,
     SPARE_MANIFEST,
+    TICK_FOLDER,
     Manifest,
     read_manifest,
     write_manifest,
 )
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables import ticks
+from mdlake.store.tick_files import TickTransaction
 from mdlake.store.transaction import Transaction
 
 _GRACE_SECONDS = 24 * 3600
@@ -36,6 +39,9 @@ def is_lake(root: Path) -> bool:
 
 
 class Store:
+    tables = tables.ALL
+    _transaction_type = Transaction
+
     def __init__(self, root: Path, bus: Bus) -> None:
         self.root = root
         self.bus = bus
@@ -55,23 +61,46 @@ class Store:
                 for table in newer:
                     if table.folder not in transaction.manifest.tables:
                         transaction.reset(table, table.empty())
-        elif not tree.is_current(root, manifest):
-            # A writer that holds the lock mends the tree itself, and a read-only lake still opens.
-            with suppress(OSError), store._lock().acquire(blocking=False):
-                tree.relink(root, read_manifest(root))
+        else:
+            store._mend_tree(manifest)
+        with suppress(StoreError):  # damaged ticks must not keep anyone from the bars
+            folder = store.tick_folder()
+            folder._mend_tree(read_manifest(folder.root))
         return store
+
+    def _mend_tree(self, manifest: Manifest) -> None:
+        if not tree.is_current(self.root, manifest):
+            # A writer that holds the lock mends the tree itself, and a read-only lake still opens.
+            with suppress(OSError), self._lock().acquire(blocking=False):
+                tree.relink(self.root, read_manifest(self.root))
+
+    def tick_folder(self) -> "TickFolder":
+        """Where the ticks are. Every lake has one, since DuckDB cannot make a view over no file."""
+        folder = TickFolder(self.root / TICK_FOLDER, self.bus)
+        if not folder.exists():
+            with folder.writing():
+                if not folder.exists():
+                    with folder._founding():
+                        pass
+        return folder
 
     @contextmanager
     def creation(self) -> Iterator[Transaction]:
         """The first transaction of a new lake."""
         with self.writing():
-            (self.root / DATA).mkdir(parents=True, exist_ok=True)
             if is_lake(self.root):
                 raise UsageError(f"{self.root} is already a lake. Add to it with `mdlake add`.")
-            with self._committing(Manifest(FORMAT, uuid.uuid4().hex)) as transaction:
-                for table in tables.ALL:
-                    transaction.reset(table, table.empty())
+            with self._founding() as transaction:
                 yield transaction
+        self.tick_folder()
+
+    @contextmanager
+    def _founding(self) -> Iterator[Transaction]:
+        (self.root / DATA).mkdir(parents=True, exist_ok=True)
+        with self._committing(Manifest(FORMAT, uuid.uuid4().hex)) as transaction:
+            for table in self.tables:
+                transaction.reset(table, table.empty())
+            yield transaction
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.root, read_manifest(self.root))
@@ -83,13 +112,19 @@ class Store:
             yield transaction
 
     def sweep(self) -> None:
-        """Delete the files that no commit of the last day has listed."""
+        """Delete the files that no recent commit has listed."""
         with self.writing():
-            listed, deadline = read_manifest(self.root).files(), time.time() - _GRACE_SECONDS
+            listed, now = read_manifest(self.root).files(), time.time()
             for path in (self.root / DATA).iterdir():
-                if path.name not in listed and path.stat().st_mtime < deadline:
+                if path.name not in listed and (seen := path.stat()).st_mtime < now - self._grace(
+                    seen.st_size
+                ):
                     with suppress(PermissionError):  # Windows keeps a file that a reader has open
                         path.unlink()
+
+    def _grace(self, size: int) -> float:
+        """For how many seconds a file of this size outlives the last commit that listed it."""
+        return _GRACE_SECONDS
 
     def _lock(self) -> FileLock:
         return FileLock(self.root / HIDDEN / "write.lock")
@@ -115,13 +150,13 @@ class Store:
 
     @contextmanager
     def _committing(self, base: Manifest) -> Iterator[Transaction]:
-        transaction, folder = Transaction(self.root, base), self.root / DATA
+        transaction, folder = self._transaction_type(self.root, base), self.root / DATA
         manifest = transaction.manifest
         try:
             yield transaction
             if manifest != base:
                 manifest.commit, manifest.is_backup = base.commit + 1, False
-                # Readers of older commits get a day's grace, counted from now.
+                # Readers of older commits get their grace, counted from now.
                 for name in base.files() - manifest.files():
                     with suppress(FileNotFoundError):
                         os.utime(folder / name)
@@ -141,3 +176,18 @@ class Store:
             self.bus.publish(
                 Notice(f"views.sql shows older data until the next mdlake command can relink it: {error}")
             )
+
+
+class TickFolder(Store):
+    """The ticks' own manifest and lock, so that a stream and a refresh never wait for each other."""
+
+    tables = ticks.TABLES
+    _transaction_type = TickTransaction
+
+    def exists(self) -> bool:
+        signs = (MANIFEST, SPARE_MANIFEST, ticks.TICKS.folder)
+        return any((self.root / sign).exists() for sign in signs)
+
+    def _grace(self, size: int) -> float:
+        # A stream supersedes several small files every second.
+        return 300 if size < 2**20 else 3600

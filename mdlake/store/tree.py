@@ -8,6 +8,7 @@ import msgspec
 
 from mdlake.store import periods
 from mdlake.store.manifest import DATA, HIDDEN, Manifest, Part, replace_file
+from mdlake.store.tables.ticks import TICKS
 from mdlake.store.views import shell_script
 
 VIEWS = "views.sql"
@@ -21,8 +22,7 @@ class _Record(msgspec.Struct):
 
 
 def is_current(root: Path, manifest: Manifest) -> bool:
-    wanted = _links(manifest)
-    return _linked(root, manifest) == wanted and _read(root / VIEWS) == shell_script(root).encode()
+    return _linked(root, manifest) == _links(manifest) and not _stale_script(root, manifest)
 
 
 def relink(root: Path, manifest: Manifest) -> None:
@@ -39,9 +39,16 @@ def relink(root: Path, manifest: Manifest) -> None:
         _link(root / DATA / wanted[name], root / name, draft=root / HIDDEN / "link.draft")
     if linked != wanted:
         replace_file(root / _RECORD, msgspec.json.encode(_Record(wanted)))
-    script = shell_script(root).encode()
-    if _read(root / VIEWS) != script:
+    if script := _stale_script(root, manifest):
         replace_file(root / VIEWS, script)
+
+
+def _stale_script(root: Path, manifest: Manifest) -> bytes | None:
+    """What `views.sql` should hold, if it does not. The lake's serves its tick store too."""
+    if TICKS.folder in manifest.tables:
+        return None
+    script = shell_script(root).encode()
+    return None if _read(root / VIEWS) == script else script
 
 
 def visible_name(folder: str, part: Part) -> str:
@@ -64,9 +71,10 @@ def _linked(root: Path, manifest: Manifest) -> dict[str, str | None]:
     except msgspec.DecodeError:
         known = {}
     names = (
-        f"{Path(folder).relative_to(root).as_posix()}/{file}"
+        f"{prefix}/{file}"
         for table in manifest.tables
         for folder, _, files in os.walk(root / table)
+        for prefix in [Path(folder).relative_to(root).as_posix()]
         for file in files
         if file.startswith("part-") and file.endswith(".parquet")
     )

@@ -12,8 +12,9 @@ import polars as pl
 from mdlake.model.errors import UsageError
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
+from mdlake.store.manifest import TICK_FOLDER, read_manifest
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.tables import Table
+from mdlake.store.tables import Table, ticks
 
 _HEADER = "-- Written by mdlake, which overwrites any change. Use it with: duckdb -init views.sql\n\n"
 _LISTS_VIEWS = {"show", "information_schema", "duckdb_views", "duckdb_columns", "sqlite_master"}
@@ -25,7 +26,8 @@ def shell_script(root: Path) -> str:
 
     def pattern(table: Table) -> str:
         files = "period=*/part-*.parquet" if table.periods else "part-*.parquet"
-        return _literal(f"{glob.escape(root.as_posix())}/{table.folder}/{files}")
+        home = root / TICK_FOLDER if table in ticks.TABLES else root
+        return _literal(f"{glob.escape(home.as_posix())}/{table.folder}/{files}")
 
     return _HEADER + "\n".join(_statement(name, pattern) for name in _views())
 
@@ -34,8 +36,13 @@ def query(snapshot: Snapshot, sql: str) -> pl.DataFrame:
     """Run the user's SQL on one commit."""
     import duckdb
 
+    @cache
+    def tick_snapshot() -> Snapshot:
+        return Snapshot(snapshot.root / TICK_FOLDER, read_manifest(snapshot.root / TICK_FOLDER))
+
     def files(table: Table) -> str:
-        paths = (glob.escape(snapshot.path(part).as_posix()) for part in snapshot.parts(table))
+        home = tick_snapshot() if table in ticks.TABLES else snapshot
+        paths = (glob.escape(home.path(part).as_posix()) for part in home.parts(table))
         return f"[{', '.join(map(_literal, paths))}]"
 
     def run(views: set[str]) -> pl.DataFrame:
@@ -78,7 +85,7 @@ def _statement(name: str, files: Callable[[Table], str]) -> str:
     named = set(body.get_identifiers())
     sources = {
         table.name: f"(from read_parquet({files(table)}, hive_partitioning = false))"
-        for table in tables.ALL
+        for table in (*tables.ALL, *ticks.TABLES)
         if table.name in named and table.timeframe in (None, timeframe)
     }
     time = ", ".join(timeframe.time_columns) if timeframe else ""

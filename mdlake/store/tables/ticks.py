@@ -1,0 +1,20 @@
+"""The tables of the tick store, which commits apart from the rest of the lake."""
+
+from mdlake.model import ticks
+from mdlake.model.schemas import ID, INSTANT
+from mdlake.model.timeframes import Timeframe
+from mdlake.store.tables.table import COUNT, SERIAL, TEXT, Table
+
+# Its periods are UTC days. Its note holds each consumer's position.
+TICKS = Table("ticks", ticks.TICKS, (ID, "ts"), periods=Timeframe.M1, part_rows=1_000_000)
+# Each tape's newest trade, and its greatest id.
+TAPES = Table(
+    "tapes", {ID: SERIAL, "venue": TEXT, "trade_id": TEXT, "ts": INSTANT, "top_id": TEXT}, (ID, "venue")
+)
+HOLES = Table("holes", ticks.HOLES, (ID, "venue", "first"))
+# Where every trade is stored, but for the holes.
+COVERAGE = Table("coverage", ticks.SPANS, (ID, "venue", "first"))
+# Where candles are out of date. `claim` numbers the compaction that is building them.
+CHANGES = Table("changes", {**ticks.SPANS, "claim": COUNT}, (ID, "venue", "first"))
+
+TABLES = [TICKS, TAPES, HOLES, COVERAGE, CHANGES]

@@ -1,0 +1,170 @@
+"""The tick store: each trade once, with the consumers' positions and what is known to be complete."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+import polars as pl
+
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import ID
+from mdlake.model.ticks import SPANS, TAPE, id_order, in_trade_order, joined
+from mdlake.store import repeats
+from mdlake.store.store import Store
+from mdlake.store.tables.ticks import CHANGES, COVERAGE, HOLES, TAPES, TICKS
+from mdlake.store.tick_files import TickSnapshot, TickTransaction
+
+_CROWDED = 120  # small files, at which the writer merges them itself: no compactor is running
+_SWEEP_SECONDS = 60
+_MINUTE = timedelta(minutes=1)
+
+
+class TickStore:
+    def __init__(self, store: Store) -> None:
+        self.files = store.tick_folder()
+        self._swept = time.monotonic()
+
+    def snapshot(self) -> TickSnapshot:
+        """The newest commit. Read it soon: a small file outlives its commit by minutes only."""
+        return TickSnapshot(self.files.root, self.files.snapshot().manifest)
+
+    def offset(self, name: str) -> str | None:
+        return self.snapshot().offsets().get(name)
+
+    def checkpoints(self) -> pl.DataFrame:
+        """`instrument_id`, `venue`, and the `trade_id` and `ts` of the newest stored trade."""
+        return self.snapshot().read(TAPES).drop("top_id")
+
+    def holes(self) -> pl.DataFrame:
+        return self.snapshot().read(HOLES)
+
+    def append(
+        self,
+        ticks: pl.DataFrame,
+        *,
+        offset: tuple[str, str] | None = None,
+        holes: pl.DataFrame | None = None,
+        covered: pl.DataFrame | None = None,
+        whole: bool = False,
+    ) -> int:
+        """Commit all that is given, together. Returns how many ticks were new.
+
+        `covered` has `model.ticks.SPANS`: stretches in which every trade is now stored, but for the holes.
+        Spans that overlap or touch add up, and only a candle that lies wholly inside one is built.
+        A tick with no id always counts, unless the batch is `whole`: it then holds every tick of its
+        instants, as a file does, and only those beyond the stored number of look-alikes are new.
+        """
+        ticks = _checked(ticks)
+        with self.transaction() as transaction:
+            if ticks.height:
+                known = repeats.by_id(transaction, ticks)
+                ticks = ticks.filter(~(known | repeats.by_count(transaction, ticks) if whole else known))
+            changed = []
+            if ticks.height:
+                transaction.add(ticks)
+                changed.append(_note_trades(transaction, ticks.filter(~pl.col("snapshot"))))
+            if holes is not None and holes.height:
+                changed.append(_note_holes(transaction, HOLES.conform(holes)))
+            if covered is not None and covered.height:
+                changed.append(_note_coverage(transaction, COVERAGE.conform(covered)))
+            if any(spans.height for spans in changed):
+                spans = pl.concat([transaction.read(CHANGES), *map(CHANGES.conform, changed)])
+                transaction.reset(CHANGES, joined(spans, [*TAPE, "claim"], _MINUTE))
+            if offset:
+                transaction.set_offset(*offset)
+            if transaction.crowding() >= _CROWDED:
+                transaction.merge()
+        if time.monotonic() - self._swept > _SWEEP_SECONDS:
+            self._swept = time.monotonic()
+            self.files.sweep()
+        return ticks.height
+
+    def merge(self) -> int:
+        """Join small files and delete superseded ones. Returns how many fewer files hold the ticks."""
+        with self.transaction() as transaction:
+            fewer = transaction.merge()
+        self.files.sweep()
+        return fewer
+
+    @contextmanager
+    def changes(self) -> Iterator[TickSnapshot]:
+        """A commit whose `CHANGES` count as dealt with if the block ends well. Writers go on meanwhile."""
+        claim = None
+        with self.transaction() as transaction:
+            if (spans := transaction.read(CHANGES)).height:
+                claim = transaction.serial("claim")
+                transaction.reset(CHANGES, joined(spans, TAPE, _MINUTE).with_columns(claim=claim))
+        yield transaction
+        if claim:
+            with self.transaction() as transaction:
+                transaction.reset(
+                    CHANGES, transaction.read(CHANGES).filter(pl.col("claim").ne_missing(claim))
+                )
+
+    def purge(self, ids: Sequence[int]) -> None:
+        with self.transaction() as transaction:
+            transaction.forget(ids)
+            for table in (TAPES, HOLES, COVERAGE, CHANGES):
+                transaction.delete(table, pl.DataFrame({ID: ids}))
+
+    @contextmanager
+    def transaction(self) -> Iterator[TickTransaction]:
+        with self.files.transaction() as transaction:
+            assert isinstance(transaction, TickTransaction)
+            yield transaction
+
+
+def _checked(ticks: pl.DataFrame) -> pl.DataFrame:
+    if ticks.is_empty():
+        return TICKS.empty()
+    ticks = TICKS.conform(ticks).with_columns(pl.col("snapshot").fill_null(False))
+    if lacking := [name for name in (*TAPE, "ts", "price") if ticks[name].has_nulls()]:
+        raise UsageError(f"Some ticks have no {' or '.join(lacking)}, so none was stored. Leave those out.")
+    return in_trade_order(ticks)
+
+
+def _note_trades(transaction: TickTransaction, trades: pl.DataFrame) -> pl.DataFrame:
+    """Move the checkpoints on. Returns the stretches that the trades, which are in order, fall in."""
+    trade_id, ts = pl.col("trade_id"), pl.col("ts")
+    length = trade_id.str.len_bytes()
+    minutes = trades.group_by(*TAPE, ts.dt.truncate("1m").alias("first")).agg(
+        trade_id.last(), ts.last(), top_id=trade_id.filter(length == length.max()).max()
+    )
+    if minutes.height:
+        tapes = pl.concat([transaction.read(TAPES), TAPES.conform(minutes)]).sort(ts, *id_order())
+        top = pl.col("top_id").sort_by(id_order("top_id")).last()
+        transaction.reset(TAPES, tapes.group_by(TAPE).agg(trade_id.last(), ts.last(), top))
+    return minutes.rename({"ts": "last"})
+
+
+def _note_holes(transaction: TickTransaction, holes: pl.DataFrame) -> pl.DataFrame:
+    """Returns the stretches that the holes lie over, or lay over before."""
+    holes = holes.unique(HOLES.key, keep="last")
+    before = transaction.read(HOLES, holes[ID]).join(holes, HOLES.key, "semi")
+    transaction.put(HOLES, holes)
+    # A hole whose end is not known yet has no `last`.
+    return pl.concat([before, holes]).with_columns(pl.col("last").fill_null(pl.col("first")))
+
+
+def _note_coverage(transaction: TickTransaction, covered: pl.DataFrame) -> pl.DataFrame:
+    """Returns the stretches that were not covered before."""
+    before = transaction.read(COVERAGE)
+    covered = covered.filter(pl.col("first") <= pl.col("last"))
+    after = joined(pl.concat([before, covered]), TAPE, timedelta(microseconds=1))
+    if not after.equals(before.select(after.columns)):
+        transaction.reset(COVERAGE, after)
+    # A stream names the same start each time, and only its growing end is news.
+    reached = pl.col("reached")
+    return (
+        covered.sort("first")
+        .join_asof(
+            before.select(*TAPE, "first", reached="last").sort("first"),
+            on="first",
+            by=TAPE,
+            check_sortedness=False,
+        )
+        .filter(reached.is_null() | (reached < pl.col("last")))
+        .with_columns(first=pl.max_horizontal("first", reached))
+        .select(*SPANS)
+    )
