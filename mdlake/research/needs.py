@@ -40,7 +40,8 @@ def check_needs(
         return []
     for supply in supplies:
         if supply.kind == "symbol" and (lack := _lack(listed, timeframe, supply.name)):
-            raise UsageError(lack)
+            misspelt = supply.name not in listed["symbol"]
+            raise UsageError(lack + (suggest(supply.name, listed["symbol"]) if misspelt else ""))
     if "period" in kinds and stored_series(snapshot, Timeframe.D1, asked[ID]).is_empty():
         raise UsageError("Days, weeks and months are made from 1d bars, and these instruments have none.")
     notes = _benchmarks(listed, timeframe, asked) if "benchmark" in kinds else []
@@ -63,8 +64,7 @@ def _supplies(roots: Iterable[Node]) -> Iterator[Supply]:
 def _lack(listed: pl.DataFrame, timeframe: Timeframe, symbol: str) -> str | None:
     found = listed.filter(symbol=symbol)
     if found.is_empty():
-        hint = suggest(symbol, listed["symbol"])
-        return f"{symbol} is not in this lake.{hint} Run `mdlake add {symbol}` and refresh, or import it."
+        return f"{symbol} is not in this lake. Run `mdlake add {symbol}` and refresh, or import it."
     if not found["has_bars"].item():
         command = f"mdlake refresh {symbol} --timeframe {timeframe}"
         return f"{symbol} has no {timeframe} bars. Load them with `{command}`."

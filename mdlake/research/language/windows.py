@@ -159,8 +159,7 @@ def _after(x: pl.Expr, row: pl.Expr, n: int) -> pl.Expr:
 
 def _mean(total: pl.Expr, row: pl.Expr, n: int) -> pl.Expr:
     # Polars divides by a constant through its reciprocal, which is a last digit off; by a column, exactly.
-    bars = (row + 1).clip(upper_bound=n)
-    return pl.when(total.is_finite(), bars == n).then(total / bars)
+    return pl.when(total.is_finite(), row >= n - 1).then(total / (total * 0.0 + n))
 
 
 def _deviation(squares: pl.Expr, total: pl.Expr, row: pl.Expr, n: int) -> pl.Expr:
