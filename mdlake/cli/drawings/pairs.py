@@ -57,8 +57,8 @@ def _tally(page: Page, result: Pairs) -> None:
     passing, surviving = ((result.table[name] < _LEVEL).sum() for name in ("p_value", "q_value"))
     page.paragraph(
         f"Of {result.tested:,} pairs, {passing:,} have p below {_LEVEL}, where chance alone gives about "
-        f"{result.tested * _LEVEL:,.0f}. Going by q, which allows for the number tested, leaves {surviving:,}. "
-        "Name two symbols to see their spread."
+        f"{result.tested * _LEVEL:,.0f}. Going by q, which allows for the number tested, leaves "
+        f"{surviving:,}. Name two symbols to see their spread."
     )
 
 
