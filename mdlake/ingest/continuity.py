@@ -135,7 +135,7 @@ def _split_breaks(steps: pl.DataFrame, splits: pl.DataFrame, tolerance: float) -
     wide = (pl.col("apart") <= _NEIGHBOURS) & (least > pl.max_horizontal(_JUMP.abs() / 2, tolerance))
     on_the_day = steps.filter(_JUMP.abs() >= tolerance, wide | _is_about(_JUMP.abs(), tolerance / 2))
     nearby = (
-        steps.filter(_JUMP == 0)
+        steps.filter(_JUMP == 0, pl.col("apart") <= _NEIGHBOURS)
         .join(splits.select(ID, ex_date="date", ratio=pl.col("value").log().abs()), ID)
         .filter(
             (pl.col("date") - pl.col("ex_date")).abs() <= _NEAR,

@@ -52,7 +52,8 @@ def _account(tx: Transaction, run: Run, edit: Edit) -> None:
     ]
     for timeframe, rows in edit.put_bars.items():
         table = tables.bars(timeframe)
-        stored = tx.read(table, rows[ID].unique(), *rows["date"].sort().gather([0, -1]), columns=table.key)
+        first, last = rows.select(pl.min("date"), last=pl.max("date")).row(0)
+        stored = tx.read(table, rows[ID].unique(), first, last, table.key)
         counts.append(count(rows.join(stored, table.key, "semi"), timeframe.value, "updated"))
         counts.append(count(rows.join(stored, table.key, "anti"), timeframe.value, "inserted"))
     tally = pl.concat(counts, how="diagonal_relaxed")
