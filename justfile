@@ -14,6 +14,10 @@ refresh *args:
 demo *args:
     @{{ run }} demo "$@"
 
+# Browse runs, gaps, scans and charts
+tui *args:
+    @{{ run }} tui "$@"
+
 # One query, or the DuckDB shell
 sql *args:
     @{{ run }} sql "$@"

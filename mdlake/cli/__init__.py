@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from importlib import import_module
 
 from mdlake.cli.app import app
@@ -12,7 +13,7 @@ from mdlake.model.errors import MdlakeError
 # Each module registers its commands, and `--help` lists them in this order.
 _COMMANDS = """
     refreshing catalog identity fundamentals files health ledger repair
-    research studies sql live running sharing
+    research studies sql browsing live running sharing
 """
 for _module in _COMMANDS.split():
     import_module(f"mdlake.cli.{_module}")
@@ -21,6 +22,7 @@ for _module in _COMMANDS.split():
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a company's name must not crash an ASCII terminal
+    warnings.showwarning = lambda message, *_: say(str(message))
     try:
         app(prog_name="mdlake")
     except MdlakeError as error:

@@ -51,3 +51,4 @@ class Rank(IntEnum):
     FALLBACK = 3
     OTHER_IMPORT = 4
     TICKS = 5
+    BUILT = 6  # from finer bars

@@ -1,0 +1,1 @@
+"""The terminal UI: a thin layer over the public API."""
