@@ -3,14 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mdlake.model.errors import InputError, MdlakeError, StoreError, UsageError
+from mdlake.model.errors import ExpressionError, InputError, MdlakeError, StoreError, UsageError
 from mdlake.model.market_data import MarketData
 from mdlake.model.terms import AssetClass
 
 if TYPE_CHECKING:
     from mdlake.lake import Lake
 
-__all__ = ["AssetClass", "InputError", "Lake", "MarketData", "MdlakeError", "StoreError", "UsageError"]
+__all__ = [
+    "AssetClass",
+    "ExpressionError",
+    "InputError",
+    "Lake",
+    "MarketData",
+    "MdlakeError",
+    "StoreError",
+    "UsageError",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -16,6 +16,16 @@ class UsageError(MdlakeError, ValueError):
     exit_code = 2
 
 
+class ExpressionError(UsageError):
+    """`problem` is about `text[start:end]`, in the text as it was written at `origin`."""
+
+    problem: str
+    origin: str | None
+    text: str
+    start: int
+    end: int
+
+
 class InputError(MdlakeError, ValueError):
     """A file or frame cannot be read without guessing."""
 

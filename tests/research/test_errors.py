@@ -7,11 +7,11 @@ from datetime import date
 import polars as pl
 import pytest
 
+from mdlake import ExpressionError
 from mdlake.config import Settings
 from mdlake.model.errors import UsageError
 from mdlake.research.definitions import check_definitions
 from mdlake.research.language.functions import FUNCTIONS
-from mdlake.research.language.syntax import ExpressionError
 from tests.research.bench import bars, random_bars
 
 

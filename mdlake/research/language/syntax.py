@@ -4,23 +4,13 @@ import ast
 import re
 import warnings
 
-from mdlake.model.errors import UsageError
+from mdlake.model.errors import ExpressionError
 
 MAX_LENGTH = 2_000
 MAX_DEPTH = 64
 MAX_WINDOW = 10_000
 TOO_DEEP = f"This is nested more than {MAX_DEPTH} deep, counting the names that it uses. Simplify it."
 _CONTEXT = 60  # characters shown on each side of the place
-
-
-class ExpressionError(UsageError):
-    """`problem` is about `text[start:end]`, in the text as it was written at `origin`."""
-
-    problem: str
-    origin: str | None
-    text: str
-    start: int
-    end: int
 
 
 class Source:
