@@ -1,0 +1,103 @@
+"""The Redis cache. Every value is JSON with its time, under a key with canonical symbols."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, TypeVar, cast
+
+import msgspec
+from msgspec import Meta
+
+from mdlake.config import Settings
+from mdlake.events.connection import connect, reaching_redis
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+Instant = Annotated[datetime, Meta(tz=True)]
+Value = TypeVar("Value")
+
+PRICE_LIFE = timedelta(seconds=30)
+COINTEGRATION_LIFE, CORRELATION_LIFE, SENTIMENT_LIFE = (timedelta(hours=hours) for hours in (4, 1, 1))
+
+# A refresh's last close must not replace the stream's newer trade. Without their Z, times sort as text.
+_SET_UNLESS_OLDER = """
+for at, key in ipairs(KEYS) do
+  local value = ARGV[at + 1]
+  local read, held = pcall(function() return cjson.decode(redis.call('GET', key)).ts:sub(1, -2) end)
+  if not read or held <= cjson.decode(value).ts:sub(1, -2) then
+    redis.call('SET', key, value, 'EX', ARGV[1])
+  end
+end
+"""
+
+
+class Price(msgspec.Struct, frozen=True):
+    symbol: str
+    price: float  # as traded
+    ts: Instant  # when it traded, or when its bar closed
+    source: str  # the venue or provider
+    bid: float | None = None
+    ask: float | None = None
+
+
+class Sentiment(msgspec.Struct, frozen=True):
+    symbol: str
+    score: Annotated[float, Meta(ge=-1, le=1)]
+    ts: Instant
+    source: str | None = None
+
+
+class Cache:
+    """With no `[redis] url` it holds nothing. While Redis is away, each call raises `RedisError` in 2 s."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._server = settings.redis
+        self.enabled = bool(settings.redis.url)
+
+    def set_prices(self, prices: Iterable[Price]) -> None:
+        """In one round trip. It blocks, so a coroutine calls it in a thread."""
+        in_utc = [msgspec.structs.replace(each, ts=each.ts.astimezone(UTC)) for each in prices]
+        if self.enabled and in_utc:
+            keys = [f"price:{each.symbol}:live" for each in in_utc]
+            with reaching_redis():
+                values = map(msgspec.json.encode, in_utc)
+                self._client.eval(_SET_UNLESS_OLDER, len(keys), *keys, PRICE_LIFE.seconds, *values)
+
+    def price(self, symbol: str) -> Price | None:
+        return self.get([f"price:{symbol}:live"], Price)[0]
+
+    def set_sentiment(self, sentiment: Sentiment) -> None:
+        self.put({f"sentiment:{sentiment.symbol}": sentiment}, SENTIMENT_LIFE)
+
+    def sentiment(self, symbol: str) -> Sentiment | None:
+        return self.get([f"sentiment:{symbol}"], Sentiment)[0]
+
+    def put(self, values: Mapping[str, msgspec.Struct], life: timedelta) -> None:
+        if self.enabled:
+            with reaching_redis(), self._client.pipeline(transaction=False) as batch:
+                for key, value in values.items():
+                    batch.set(key, msgspec.json.encode(value), ex=life)
+                batch.execute()
+
+    def get(self, keys: list[str], kind: type[Value]) -> list[Value | None]:
+        """None stands for a value that is absent, or that is not a `kind`: anyone may write to Redis."""
+        if not self.enabled:
+            return [None] * len(keys)
+        with reaching_redis():
+            return [_decoded(text, kind) for text in cast(list[bytes | None], self._client.mget(keys))]
+
+    def close(self) -> None:
+        if "_client" in vars(self):
+            self._client.close()
+
+    @cached_property
+    def _client(self) -> "Redis":
+        return connect(self._server)
+
+
+def _decoded(text: bytes | None, kind: type[Value]) -> Value | None:
+    try:
+        return msgspec.json.decode(text, type=kind) if text else None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
