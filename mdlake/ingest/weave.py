@@ -51,8 +51,11 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
     while True:
         judged, bars, bridges = _contested(threads, actions)
         listed = pl.concat([actions, bridges.join(actions, KEY, "anti")]).sort(KEY)
-        doubted = basis.shown_splits(proposal.doubted.join(actions, KEY, "semi"), bars)
-        if not (withdrawn := doubted.filter(~pl.col("shown"))).is_empty():
+        doubted = proposal.doubted.join(actions, KEY, "semi", maintain_order="left")
+        if (
+            doubted.height
+            and (withdrawn := basis.shown_splits(doubted, bars).filter(~pl.col("shown"))).height
+        ):
             actions = actions.join(withdrawn, KEY, "anti")
             continue
 

@@ -1,17 +1,18 @@
 """Bringing in bars that the user supplies, from files or frames, through the same gate and merge."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 import polars as pl
 
+from mdlake.catalog.instruments import ids_by_symbol
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import Settings
 from mdlake.events import Notice, Progress
 from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
 from mdlake.ingest.ledger import FAILED, SUCCEEDED, Clock, Run, open_run
-from mdlake.ingest.merge import merge
+from mdlake.ingest.merge import merge_each
 from mdlake.ingest.report import Report, read_report
 from mdlake.ingest.stamps import stamp
 from mdlake.ingest.window import spans_of
@@ -32,7 +33,7 @@ from mdlake.store import tables
 from mdlake.store.store import Store
 from mdlake.store.transaction import Transaction
 
-_ROWS_AT_ONCE = 2_000_000
+_ROWS_AT_ONCE = 1_000_000
 _NAMED = 8
 
 
@@ -75,7 +76,7 @@ class Loader:
         if not files:
             return
         with self._run.step() as tx:
-            tickers = self._identify(tx, (each.symbol for each in files), lean.MARKET, None)
+            tickers = self._identify(tx, [each.symbol for each in files], lean.MARKET, None)
             dated = [each for each in files if each.symbol in tickers and each.actions.height]
             known, listed = Tickers(tx), [pl.DataFrame(schema=DELIVERED_ACTIONS)]
             for each in dated:
@@ -147,7 +148,7 @@ class Loader:
         whole = Delivery(timeframe, rows.source, rows.basis, rank, bars, actions, coverage)
 
         occasion = Occasion(self._run.number, now, self._settings.gate)
-        merged = [merge(tx, part, occasion) for part in _parts(whole)]
+        merged = merge_each(tx, _parts(whole), occasion)
         label = {"timeframe": pl.lit(timeframe.value)}
         items = catalog.select(ID, "symbol", source=pl.lit(rows.source), status=pl.lit(SUCCEEDED), **label)
         self._run.record(
@@ -161,7 +162,7 @@ class Loader:
         texts = pl.concat([rows.bars["symbol"].rle().struct["value"], actions["symbol"]]).unique(
             maintain_order=True
         )
-        tickers = self._identify(tx, texts, rows.market, rows.asset_class)
+        tickers = self._identify(tx, texts.to_list(), rows.market, rows.asset_class)
         router, timeframe = Router(tx, tickers), rows.timeframe
         catalog = tx.read(tables.INSTRUMENTS, router.latest.values())
 
@@ -190,13 +191,18 @@ class Loader:
         )
 
     def _identify(
-        self, tx: Transaction, texts: Iterable[str], market: Market | None, asset_class: AssetClass | None
+        self, tx: Transaction, texts: Collection[str], market: Market | None, asset_class: AssetClass | None
     ) -> dict[str, str]:
         """The ticker behind each symbol as written."""
-        listings, refused = listings_for(tx, texts, market, asset_class)
+        # Most loads name only symbols that the lake has, which need no reading.
+        known = ids_by_symbol(tx) if market is None and asset_class is None else {}
+        listings, refused = listings_for(
+            tx, [text for text in texts if text not in known], market, asset_class
+        )
         self._failures += refused.items()
         self._new_symbols += register(tx, listings.values())
-        return {text: listing.symbol for text, listing in listings.items()}
+        read = {text: listing.symbol for text, listing in listings.items()}
+        return {text: text for text in texts if text in known} | read
 
     def _warn_of_calendars(self, spans: pl.DataFrame) -> None:
         for code, last in spans.group_by("market").agg(pl.col("last").max()).iter_rows():
@@ -228,7 +234,7 @@ def _parts(delivery: Delivery) -> Iterator[Delivery]:
         yield delivery
         return
     bars = delivery.bars if delivery.bars[ID].is_sorted() else delivery.bars.sort(ID, maintain_order=True)
-    pieces = list(slices(bars, ID, _ROWS_AT_ONCE // 2))
+    pieces = list(slices(bars, ID, _ROWS_AT_ONCE))
     edges = [0, *(piece[ID][0] for piece in pieces[1:]), 2**31 - 1]
     for piece, low, high in zip(pieces, edges, edges[1:], strict=False):
         own = pl.col(ID).is_between(low, high, closed="left")

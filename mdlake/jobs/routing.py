@@ -33,8 +33,10 @@ class Router:
 
     def to_latest(self, rows: pl.DataFrame) -> pl.DataFrame:
         """`rows` with the `instrument_id` of their `symbol`'s latest holder; null if it is not known."""
-        owner = pl.col("symbol").replace_strict(self.latest, default=None, return_dtype=pl.Int32)
-        return rows.with_columns(owner.alias(ID))
+        # A symbol's rows mostly stand together, and looking up each run is far cheaper than each row.
+        runs = rows["symbol"].rle().struct.unnest()
+        owners = runs["value"].replace_strict(self.latest, default=None, return_dtype=pl.Int32)
+        return rows.with_columns(owners.gather(rows["symbol"].rle_id()).alias(ID))
 
     def by_date(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Rows that went `to_latest`, with the `instrument_id` of their own `date`."""

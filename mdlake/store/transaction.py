@@ -154,7 +154,7 @@ class Transaction(Snapshot):
         for part, start, end in zip(parts, edges, edges[1:], strict=False):
             new = rows[start:end]
             # Loading instrument after instrument must not rewrite a large file each time.
-            beyond = new.is_empty() or (new[lead][0] > part.high and part.rows >= table.part_rows // 8)
+            beyond = new.is_empty() or (new[lead][0] > part.high and part.rows >= table.part_rows // 24)
             if part not in stale and beyond:
                 yield part
                 yield from save(new)

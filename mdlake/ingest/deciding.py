@@ -1,0 +1,143 @@
+"""The half of a merge that only reads: what the lake should hold once a delivery is in."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from mdlake.ingest import actions, gate, overlap, restating, unreported
+from mdlake.ingest.actions import KEY, Proposal
+from mdlake.ingest.delivery import Delivery, Occasion
+from mdlake.ingest.factors import IS_SPLIT
+from mdlake.ingest.faults import Fault, set_aside, set_aside_matching
+from mdlake.ingest.weave import Threads, Weave, weave
+from mdlake.ingest.window import dividends_due, read_window, spans_of
+from mdlake.model.frames import in_order
+from mdlake.model.markets import MARKETS
+from mdlake.model.schemas import ID
+from mdlake.model.terms import AssetClass, Basis
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+_DAY = pl.col("date")
+
+
+@dataclass(frozen=True)
+class Decision:
+    threads: Threads
+    woven: Weave
+    faulty: pl.DataFrame  # the rows set aside before the weave, with their `fault`
+    spans: pl.DataFrame  # the days that the weave covers
+    series: pl.DataFrame  # the instruments' series in every timeframe, as they were
+    coverage: pl.DataFrame | None  # their whole action coverage, if it grows
+
+
+def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decision:
+    timeframe, key, run = delivery.timeframe, delivery.timeframe.key, occasion.run
+    ids = pl.concat([delivery.bars[ID].unique(), delivery.actions[ID], delivery.coverage[ID]]).unique()
+    instruments = restating.with_limits(snapshot.read(tables.INSTRUMENTS, ids), occasion.rules)
+    every_series = snapshot.read(tables.SERIES, ids).filter(pl.col("bars") > 0)
+    series = every_series.filter(timeframe=timeframe.value).join(instruments.select(ID, "asset_class"), ID)
+
+    incoming, faulty = _admit(delivery, instruments, series, occasion)
+    old_actions, covered = snapshot.read(tables.ACTIONS, ids), snapshot.read(tables.ACTION_COVERAGE, ids)
+    removed = snapshot.read(tables.REMOVALS, ids)
+    incoming, unwanted = set_aside_matching(
+        incoming, removed.filter(timeframe=timeframe.value), [ID, key], Fault.REMOVED
+    )
+    proposal = actions.propose(old_actions, covered, removed, delivery, run)
+    changed = actions.differences(old_actions, proposal.actions, "value")
+    spans = _whole_where_adjusted(spans_of(incoming, changed, proposal.doubted), series, changed)
+    stored = read_window(snapshot, timeframe, spans)
+    incoming, straddling = overlap.on_one_grid(incoming, stored, timeframe)
+    if delivery.fetched:
+        incoming = unreported.restore_bars(incoming, stored, old_actions, delivery)
+    threads = Threads(delivery, occasion.rules, run, instruments, old_actions, incoming, stored)
+
+    coverage, faulty = delivery.coverage, pl.concat([faulty, unwanted, straddling], how="diagonal")
+    if not stored.is_empty():
+        pairs = overlap.pair(*threads.on_one_basis(proposal.actions), key)
+        refused = overlap.mismatches(incoming, pairs, series, delivery)
+        if not refused.is_empty():
+            sound, held = _hold(incoming, refused)
+            threads, faulty = replace(threads, incoming=sound), pl.concat([faulty, held], how="diagonal")
+            strangers = refused.filter(pl.col("until").is_null())
+            proposal = _distrusting(proposal, strangers, old_actions, every_series)
+            coverage = coverage.join(strangers, ID, "anti")
+        if not (moving := overlap.scale_differences(pairs, delivery.fetched)).is_empty():
+            spans = _whole_where_adjusted(spans, series, moving.filter(~pl.col("yields")))
+            threads = replace(threads, stored=read_window(snapshot, timeframe, spans))
+
+    due = dividends_due(proposal.actions, spans, threads.stored)
+    woven = weave(threads, proposal, due, restating.closes_before(snapshot, due, every_series, timeframe))
+
+    extended = actions.extend_coverage(covered, coverage, delivery)
+    return Decision(
+        threads, woven, faulty, spans, every_series, None if extended.equals(covered) else extended
+    )
+
+
+def _admit(
+    delivery: Delivery, instruments: pl.DataFrame, series: pl.DataFrame, occasion: Occasion
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """One sound row for each bar, sorted and in the stored columns; and the other rows with their `fault`."""
+    bars, timeframe = delivery.bars, delivery.timeframe
+    traded = bars.select(pl.col(ID).filter(pl.col("volume") > 0).unique()).to_series()
+    with_volume = pl.concat([traded, series.filter("has_volume")[ID]])
+    groups = instruments.partition_by("market", "asset_class", as_dict=True)
+    screened = [
+        gate.screen(
+            bars if len(groups) == 1 else bars.filter(pl.col(ID).is_in(members[ID].implode())),
+            timeframe,
+            MARKETS[market],
+            AssetClass(asset_class),
+            occasion.rules,
+            occasion.now,
+            with_volume,
+            provisional=delivery.fetched,
+        )
+        for (market, asset_class), members in groups.items()
+    ]
+    sound = in_order(pl.concat(sound for sound, _ in screened), [ID, timeframe.key])
+    sound, repeats = gate.one_row_a_bar(sound, timeframe.key, occasion.rules.strict)
+    origin = {
+        "source": pl.lit(delivery.source),
+        "basis": pl.lit(delivery.basis.value),
+        "adjusted_to": pl.lit(None, pl.Date) if delivery.basis is Basis.TRADED else pl.col("adjusted_to"),
+        "rank": pl.lit(delivery.rank.value, pl.Int8),
+        "run": pl.lit(occasion.run, pl.Int32),
+    }
+    faulty = pl.concat([*(faulty for _, faulty in screened), repeats])
+    return sound.with_columns(**origin), faulty.with_columns(**origin)
+
+
+def _hold(incoming: pl.DataFrame, refused: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    verdicts = incoming.join(refused, ID, "left", maintain_order="left")
+    fault = pl.when(pl.col("until").is_null() | (pl.col("until") > _DAY)).then("fault")
+    return set_aside(incoming, pl.lit(verdicts.select(fault).to_series()))
+
+
+def _whole_where_adjusted(spans: pl.DataFrame, series: pl.DataFrame, causes: pl.DataFrame) -> pl.DataFrame:
+    """Widen to all history where a dated cause lies inside bars that came in adjusted."""
+    inside = causes.select(ID, "date").join(series, ID).filter(pl.col("adjusted_to") >= _DAY)
+    whole = pl.concat([spans, inside.select(ID, "first", "last")])
+    return whole.group_by(ID).agg(pl.col("first").min(), pl.col("last").max())
+
+
+def _distrusting(
+    proposal: Proposal, strangers: pl.DataFrame, old_actions: pl.DataFrame, series: pl.DataFrame
+) -> Proposal:
+    """Ignore a source's actions where its bars do not fit, but note a split that applies to no bar yet."""
+    newest = (
+        series.join(strangers.filter(fault=Fault.RESCALED.name), ID, "semi")
+        .group_by(ID)
+        .agg(pl.col("last").max())
+    )
+    coming = proposal.actions.join(newest, ID).filter(IS_SPLIT, pl.col("last") < _DAY).drop("last")
+    kept = [
+        proposal.actions.join(strangers, ID, "anti"),
+        old_actions.join(strangers, ID, "semi").join(coming, KEY, "anti"),
+        coming,
+    ]
+    return Proposal(
+        pl.concat(kept).sort(KEY), proposal.doubted.join(strangers, ID, "anti"), proposal.rejected
+    )
