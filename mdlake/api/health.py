@@ -1,7 +1,6 @@
 """Whether the data can be trusted: status and gaps."""
 
 from collections.abc import Iterable
-from datetime import UTC
 
 import polars as pl
 
@@ -12,7 +11,6 @@ from mdlake.ingest.report import Report
 from mdlake.ingest.status import Status, read_status
 from mdlake.jobs import filling, watching
 from mdlake.model.arguments import Symbols, as_list
-from mdlake.model.errors import UsageError
 from mdlake.model.timeframes import Timeframe
 
 
@@ -41,12 +39,5 @@ class Health(Base):
 
     def request_fill(self, request: GapFillRequest) -> int:
         """Have the next refresh or fill ask for the gaps that meet a window. Returns how many there are."""
-        if request.first.tzinfo is None or request.last.tzinfo is None or request.first > request.last:
-            raise UsageError("A fill request needs `first` and `last` in order, each with its time zone.")
-        meets = (
-            (pl.col("timeframe") == Timeframe(request.timeframe).value)
-            & (pl.col("last") >= request.first.astimezone(UTC))
-            & (pl.col("first") <= request.last.astimezone(UTC))
-        )
         with self._store.transaction() as tx:
-            return watching.reopen(tx, self.settings, self._clock(), ids_of(tx, request.symbol), meets)
+            return watching.take_request(tx, self.settings, self._clock(), request)

@@ -1,9 +1,11 @@
-"""Typed events, and the bus that carries them inside one process."""
+"""Typed events, and the bus that carries them inside one process. Every command imports this: keep it light."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, ClassVar, TypeVar
+from datetime import date, datetime
+from typing import Any, ClassVar, Literal, TypeVar, get_args
 
 
 @dataclass(frozen=True)
@@ -43,16 +45,69 @@ class GapFillRequest:
     last: datetime
 
 
-Event = TypeVar("Event", Progress, Notice, DataQualityAlert, GapFillRequest)
+@dataclass(frozen=True)
+class ArbitrageDiscovery:
+    """The spread `log(a) - hedge_ratio * log(b)` of a watched pair has crossed its threshold."""
+
+    kind: ClassVar[str] = "ARBITRAGE_DISCOVERY"
+    a: str
+    b: str
+    date: date
+    z_score: float
+    threshold: float
+    hedge_ratio: float
+    p_value: float | None = None
+
+
+@dataclass(frozen=True)
+class RetrainingTrigger:
+    """A refresh has brought new daily features for so many instruments, up to `date`."""
+
+    kind: ClassVar[str] = "SCHEDULED_RETRAINING_TRIGGER"
+    run: int
+    date: date
+    instruments: int
+
+
+@dataclass(frozen=True)
+class FillEvent:
+    """A broker has executed an order, or part of one. `broker` and `fill_id` tell fills apart."""
+
+    kind: ClassVar[str] = "FILL_EVENT"
+    symbol: str
+    side: Literal["buy", "sell"]
+    quantity: float
+    price: float
+    ts: datetime
+    fill_id: str
+    broker: str = ""
+    order_id: str | None = None
+    fee: float | None = None
+
+
+# These have JSON, and leave the process.
+Shared = DataQualityAlert | GapFillRequest | ArbitrageDiscovery | RetrainingTrigger | FillEvent
+KINDS: dict[str, type[Shared]] = {each.kind: each for each in get_args(Shared)}
+
+Event = TypeVar("Event", bound=Progress | Notice | Shared)
 
 
 class Bus:
     def __init__(self) -> None:
+        self.origin = os.urandom(8).hex()  # marks its events, so that none comes back to it as new
         self._handlers: dict[type, list[Callable[[Any], object]]] = {}
 
     def subscribe(self, kind: type[Event], handler: Callable[[Event], object]) -> None:
         self._handlers.setdefault(kind, []).append(handler)
 
-    def publish(self, event: Event) -> None:
-        for handler in self._handlers.get(type(event), []):
+    @contextmanager
+    def subscribed(self, kind: type[Event], handler: Callable[[Event], object]) -> Iterator[None]:
+        self.subscribe(kind, handler)
+        try:
+            yield
+        finally:
+            self._handlers[kind].remove(handler)
+
+    def publish(self, event: Progress | Notice | Shared) -> None:
+        for handler in tuple(self._handlers.get(type(event), [])):
             handler(event)

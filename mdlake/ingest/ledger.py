@@ -8,10 +8,12 @@ from pathlib import Path
 import polars as pl
 from filelock import FileLock, Timeout
 
-from mdlake.events import DataQualityAlert
+from mdlake.config import load_settings
+from mdlake.events import DataQualityAlert, Shared
+from mdlake.ingest import outbox
 from mdlake.ingest.faults import QUARANTINED
 from mdlake.ingest.tally import COUNTS, HELD_ACTIONS, NEW_ACTIONS
-from mdlake.model.errors import StoreError
+from mdlake.model.errors import MdlakeError, StoreError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
@@ -31,15 +33,28 @@ class Run:
     def __init__(self, store: Store, number: int, clock: Clock, alert_after: int) -> None:
         self.store, self.number, self.clock, self._alert_after = store, number, clock, alert_after
         self._only = pl.DataFrame({"run": [number]})
+        self._queued: list[Shared] = []
+        self._sending = True
 
     @contextmanager
     def step(self) -> Iterator[Transaction]:
-        """One commit of this run. Its alerts go out once they are stored."""
+        """One commit of this run. Its events are logged in it, and go out only if it succeeds."""
+        events = self._queued = []
         with self.store.transaction() as tx:
             yield tx
-            alerts = self._raise_alerts(tx)
-        for alert in alerts:
-            self.store.bus.publish(alert)
+            events += self._raise_alerts(tx)
+            outbox.log(tx, events, self.store.bus.origin, self.clock())
+        if events and self._sending:
+            try:
+                outbox.send(self.store, load_settings(self.store.root), self.clock(), len(events))
+            except (MdlakeError, OSError):
+                self._sending = False  # they wait in the log, and a refresh reports the outage
+        for event in events:
+            self.store.bus.publish(event)
+
+    def after_commit(self, event: Shared) -> None:
+        """Publish an event once the current `step` is committed."""
+        self._queued.append(event)
 
     def record(self, tx: Transaction, items: pl.DataFrame, counts: pl.DataFrame | None = None) -> None:
         """Add to the account. `items` has columns of `run_items`; `counts` is a tally with `timeframe`."""

@@ -1,16 +1,17 @@
 """Storing and reading gaps, and the requests to fill them."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 import polars as pl
 
 from mdlake.config import Settings
-from mdlake.events import GapFillRequest
+from mdlake.events import GapFillRequest, wire
 from mdlake.ingest.gap_states import UNFILLED, GapState
 from mdlake.ingest.gaps import IN_LIFE, Review, review, with_requests
 from mdlake.ingest.ledger import Run
 from mdlake.ingest.supply import SERIES, supply
+from mdlake.jobs import cataloguing
 from mdlake.model.schemas import ID
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
@@ -26,7 +27,18 @@ def watch(tx: Transaction, settings: Settings, run: Run, cause: Review, ids: lis
     key = list(tables.GAPS.key)
     raised = after.drop_nulls("requested").join(before.drop_nulls("requested"), key, "anti")
     for row in named(tx, raised).select("symbol", "timeframe", "first", "last").iter_rows():
-        run.store.bus.publish(GapFillRequest(*row))
+        run.after_commit(GapFillRequest(*row))
+
+
+def take_request(tx: Transaction, settings: Settings, now: datetime, request: GapFillRequest) -> int:
+    """Have the gaps that meet a request's window asked for again. Returns how many there are."""
+    wire.check(request)
+    meets = (
+        (pl.col("timeframe") == request.timeframe)
+        & (pl.col("last") >= request.first.astimezone(UTC))
+        & (pl.col("first") <= request.last.astimezone(UTC))
+    )
+    return reopen(tx, settings, now, cataloguing.resolve(tx, [request.symbol]), meets)
 
 
 def reopen(tx: Transaction, settings: Settings, now: datetime, ids: list[int] | None, which: pl.Expr) -> int:

@@ -21,3 +21,10 @@ where reason not in ('confirmed', 'absent')
 -- view: alerts
 select run, raised, kind, symbol, message, instrument_id
 from $alerts left join $instruments using (instrument_id)
+
+-- view: events
+from $events
+
+-- view: fills
+select coalesce(i.symbol, f.symbol) as symbol, f.* exclude (symbol, fill, instrument_id), instrument_id
+from $fills as f left join $instruments as i using (instrument_id)

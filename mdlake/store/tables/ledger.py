@@ -21,7 +21,7 @@ RUNS = Table(
         "message": TEXT,
     },
     ("run",),
-    part_rows=5_000,
+    part_rows=20_000,
 )
 RUN_ITEMS = Table(
     "run_items",
@@ -91,5 +91,25 @@ ALERTS = Table(
     ("run", ID),
     part_rows=20_000,
 )
+EVENTS = Table(
+    "events", {"event": SERIAL, "raised": INSTANT, "kind": TEXT, "json": TEXT}, ("event",), part_rows=20_000
+)
+FILLS = Table(
+    "fills",
+    {
+        "fill": SERIAL,
+        "symbol": TEXT,  # as the broker gave it
+        "ts": INSTANT,
+        "side": TEXT,
+        **dict.fromkeys(["quantity", "price", "fee"], NUMBER),
+        **dict.fromkeys(["broker", "fill_id", "order_id"], TEXT),
+        "received": INSTANT,
+        ID: SERIAL,  # null if the lake did not know the symbol
+    },
+    ("fill",),
+    part_rows=20_000,
+)
+# Where each watched pair's spread last stood: 1 above its threshold, -1 below, or 0.
+SPREADS = Table("spreads", {ID: SERIAL, "other": SERIAL, "side": RANK}, (ID, "other"))
 
-TABLES = [RUNS, RUN_ITEMS, RUN_CHECKS, QUARANTINE, REVISIONS, ALERTS]
+TABLES = [RUNS, RUN_ITEMS, RUN_CHECKS, QUARANTINE, REVISIONS, ALERTS, EVENTS, FILLS, SPREADS]

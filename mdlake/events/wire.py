@@ -1,0 +1,69 @@
+"""Events as JSON: one flat object, with `type` and the event's own fields."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from mdlake.events import KINDS, FillEvent, GapFillRequest, Shared
+from mdlake.model.errors import UsageError, suggest
+from mdlake.model.timeframes import Timeframe
+
+_MOST_BYTES = 64 * 1024
+_YEARS = range(1870, 2070)  # those of the calendars
+
+
+@dataclass(frozen=True)
+class Envelope:
+    event: Shared
+    lake: str | None = None  # the id of the lake that has recorded it; None for another program's
+    origin: str | None = None  # the bus that it was first published on
+
+
+class _Header(msgspec.Struct):
+    type: str | None = None
+    lake: str | None = None
+    origin: str | None = None
+
+
+def kind_named(name: str) -> type[Shared]:
+    if name.upper() not in KINDS:
+        raise UsageError(f"There is no event {name!r}.{suggest(name, KINDS)} They are {', '.join(KINDS)}.")
+    return KINDS[name.upper()]
+
+
+def encode(event: Shared, **labels: object) -> str:
+    return msgspec.json.encode({"type": event.kind, **vars(event), **labels}).decode()
+
+
+def decode(text: str | bytes, kind: str | None = None) -> Envelope:
+    """`kind` is the channel's name, which `type` may repeat. Unknown fields are ignored."""
+    if len(text) > _MOST_BYTES:
+        raise UsageError(f"An event has at most {_MOST_BYTES:,} bytes, and this one has {len(text):,}.")
+    try:
+        header = msgspec.json.decode(text, type=_Header)
+        wanted = kind_named(kind or header.type or "")
+        if header.type and kind_named(header.type) is not wanted:
+            raise UsageError(f"A {header.type} was sent as {wanted.kind}. Make the two agree.")
+        event = msgspec.json.decode(text, type=wanted)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        problem = str(error).replace("`$.", "`")
+        raise UsageError(f"This is no {kind or 'event'}: {problem}. See docs/events.md.") from None
+    check(event)
+    return Envelope(event, header.lake, header.origin)
+
+
+def check(event: Shared) -> None:
+    """What the types alone do not say."""
+    for name, value in vars(event).items():
+        if isinstance(value, datetime) and (value.tzinfo is None or value.year not in _YEARS):
+            raise UsageError(f"A {event.kind} needs `{name}` with its time zone, like 2026-03-02T14:30:00Z.")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise UsageError(f"A {event.kind} needs a finite number for `{name}`.")
+    if isinstance(event, GapFillRequest):
+        Timeframe(event.timeframe)
+        if event.first > event.last:
+            raise UsageError("A fill request needs `first` and `last` in order, each with its time zone.")
+    if isinstance(event, FillEvent) and not (event.quantity > 0 and event.fill_id and event.symbol.strip()):
+        raise UsageError("A FILL_EVENT needs a `symbol`, a `fill_id` and a `quantity` above zero.")
