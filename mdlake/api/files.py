@@ -18,7 +18,7 @@ class Files(Base):
     def import_files(
         self, paths: importing.Paths, *, dry_run: bool = False, **options: str | None
     ) -> importing.Imported:
-        """Store the bars and actions in files, folders or globs. `options` are those of `mdlake import`."""
+        """Store the bars, actions and trades in files, folders or globs. `options` are those of `import`."""
         if dry_run:
             return importing.preview(paths, options)
         return importing.import_files(self._store, self.settings, self._clock, paths, options)

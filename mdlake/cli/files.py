@@ -1,7 +1,5 @@
 """`import` and `export`."""
 
-import io
-import sys
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -14,7 +12,7 @@ if TYPE_CHECKING:
 
     from mdlake.lake import Lake
 
-export = typer.Typer(no_args_is_help=True, help="Write bars, features, a scan or a query to a file.")
+export = typer.Typer(no_args_is_help=True, help="Write bars, ticks, features, a scan or a query to a file.")
 app.add_typer(export, name="export")
 
 
@@ -63,13 +61,11 @@ def import_(
     encoding: Annotated[str | None, _option("E", "Such as utf-16 or cp1252.  [default: utf-8]")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Bring in bars and actions from CSV, Parquet, Feather, JSON or xlsx files, packed or not."""
+    """Bring in bars, actions and trades from CSV, Parquet, Feather, JSON or xlsx files, packed or not."""
     from mdlake.cli.readings import show_preview, show_readings
     from mdlake.cli.report import show_report
     from mdlake.jobs.importing import preview
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # names in files may be in any script
-        sys.stdout.reconfigure(errors="replace")
     meaning = {"symbol": symbol, "market": market, "asset_class": asset_class, "basis": basis}
     times = {"timeframe": timeframe, "tz": tz, "stamp": stamp, "date_format": date_format}
     options = meaning | times | {"columns": columns, "decimal": decimal, "encoding": encoding}
@@ -101,6 +97,21 @@ def bars(
     """Bars as traded, with dividends and splits. `import` takes them back."""
     chosen = {"symbols": symbols or None, "timeframe": timeframe, "start": start, "end": end}
     _write(open_lake(context), "bars", to, form, plain, adjusted=adjusted, **chosen)
+
+
+@export.command()
+def ticks(
+    context: typer.Context,
+    symbols: SymbolsArgument = None,
+    to: ToOption = "-",
+    start: Annotated[str | None, _option("WHEN", "The first day or time, by the exchange's clock.")] = None,
+    end: Annotated[str | None, _option("WHEN", "The last day or time.")] = None,
+    form: FileFormatOption = None,
+    plain: PlainOption = False,
+) -> None:
+    """Stored ticks, as traded. `import` takes them back."""
+    lake = open_lake(context)
+    _write(lake, lake.ticks(symbols or None, start, end).drop("instrument_id"), to, form, plain)
 
 
 @export.command()

@@ -13,6 +13,7 @@ from mdlake.jobs.importing import Imported
 from mdlake.model.errors import UsageError
 from mdlake.model.terms import Basis
 from mdlake.providers.files import Reading
+from mdlake.providers.files.findings import TICKER_HISTORY
 from mdlake.providers.registry import recognise
 
 _ONE_BY_ONE = 5
@@ -37,6 +38,8 @@ def show_readings(imported: Imported, write: Callable[[str], None], preview: boo
             write(f"  {label:<13}{printable(text)}")
         if preview:
             write(table(first.preview, indent="    "))
+    if imported.new_ticks or imported.known_ticks:
+        write(f"Ticks: {imported.new_ticks:,} new, {imported.known_ticks:,} stored already.")
     if imported.ignored:
         write(
             printable(f"Passed over, as no table of prices: {name_some([i.name for i in imported.ignored])}")
@@ -61,12 +64,13 @@ def _facts(readings: list[Reading], with_columns: bool) -> Iterator[tuple[str, s
         name_some(list(dict.fromkeys(_canonical(symbol, readings[at]) for symbol, at in written))),
     )
     span = f"{min(each.first for each in readings)} to {max(each.last for each in readings)}"
-    kind = f"{first.timeframe} bars" if "close" in first.columns else "actions"
+    kind = first.holds or (f"{first.timeframe} bars" if "close" in first.columns else "actions")
     layout = "" if first.vendor == "import" else f", {first.vendor} layout"
     yield "Read", f"{sum(each.rows for each in readings):,} rows of {kind}, {span}{layout}"
-    if first.timeframe.intraday:
+    if not first.timeframe or first.timeframe.intraday:
         yield "Time zone", first.zone
-    yield "Prices", f"{_BASES[first.basis]} ({first.basis_reason})"
+    if first.holds != TICKER_HISTORY:
+        yield "Prices", f"{_BASES[first.basis]} ({first.basis_reason})"
     if with_columns:
         yield "Columns", ", ".join(f"{role}={name or '(unnamed)'}" for role, name in first.columns.items())
     for reason, rows in sum((Counter(each.left_out) for each in readings), Counter[str]()).items():
@@ -87,7 +91,7 @@ def _record(reading: Reading) -> dict[str, object]:
         "file": reading.name,
         "vendor": reading.vendor,
         "symbols": " ".join(_canonical(symbol, reading) for symbol in reading.symbols),
-        "timeframe": reading.timeframe.value,
+        "timeframe": reading.timeframe.value if reading.timeframe else "tick",
         "zone": reading.zone,
         "basis": reading.basis.value,
         "rows": reading.rows,

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 
 from mdlake.config import Settings
 from mdlake.events import Progress
-from mdlake.ingest.ledger import Clock
+from mdlake.ingest.ledger import Clock, open_run
 from mdlake.ingest.report import Report
-from mdlake.jobs.loading import loading
+from mdlake.jobs.tick_loading import TickLoader
 from mdlake.model.errors import UsageError
 from mdlake.providers import files
 from mdlake.providers.files import lean
+from mdlake.providers.files.ticks import TickFile
 from mdlake.providers.registry import recognise
 from mdlake.providers.rows import Rows
+from mdlake.research.definitions import check_definitions
 from mdlake.store.store import Store
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -26,7 +28,9 @@ class Imported:
     readings: list[files.Reading] = field(default_factory=list)
     refusals: list[files.Refusal] = field(default_factory=list)
     ignored: list[files.Ignored] = field(default_factory=list)
-    report: Report | None = None
+    report: Report | None = None  # of bars, candles among them
+    new_ticks: int = 0
+    known_ticks: int = 0  # those that were stored already
 
     @property
     def exit_code(self) -> int:
@@ -51,13 +55,21 @@ def import_files(
     histories: list[lean.TickerHistory] = []
     factors: list[lean.Factors] = []
     stored = 0
-    with loading(store, settings, clock, "import") as loader:
+    check_definitions(settings)
+    with open_run(store, "import", clock, settings.gate.alert_after) as run:
+        loader = TickLoader(run, settings)
         store.bus.publish(Progress("Reading files", 0, None))
         for item in found:
             if isinstance(item, lean.TickerHistory):
                 histories.append(item)
             elif isinstance(item, lean.Factors):
                 factors.append(item)
+            elif isinstance(item, TickFile):
+                loader.add_histories(histories)
+                histories.clear()
+                new, known = loader.add_ticks(item)
+                imported.new_ticks += new
+                imported.known_ticks += known
             elif not isinstance(item, Rows):
                 imported.note(item)
             if not isinstance(item, Rows):
@@ -72,6 +84,8 @@ def import_files(
                 store.bus.publish(Progress("Storing rows", stored, sum(r.rows for r in imported.readings)))
         loader.add_histories(histories)
         loader.add_factors(factors)
+        if imported.new_ticks or imported.known_ticks:
+            loader.add_candles()
         for refusal in imported.refusals:
             loader.fail(refusal.name, refusal.reason)
         imported.report = loader.finish(*held)
@@ -94,6 +108,6 @@ def preview(paths: Paths, options: Mapping[str, str | None]) -> Imported:
     return imported
 
 
-def _read(paths: Paths, options: Mapping[str, str | None]) -> Iterator[files.Finding | Rows | lean.SideFile]:
+def _read(paths: Paths, options: Mapping[str, str | None]) -> Iterator[files.Item]:
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     return files.read([os.fspath(path) for path in listed], files.Options.parse(options))

@@ -3,14 +3,16 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import polars as pl
+from filelock import FileLock
 
 from mdlake.model.errors import UsageError
-from mdlake.model.schemas import ID
+from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.ticks import SPANS, TAPE, id_order, in_trade_order, joined
 from mdlake.store import repeats
+from mdlake.store.manifest import HIDDEN
 from mdlake.store.store import Store
 from mdlake.store.tables.ticks import CHANGES, COVERAGE, HOLES, TAPES, TICKS
 from mdlake.store.tick_files import TickSnapshot, TickTransaction
@@ -70,7 +72,7 @@ class TickStore:
                 changed.append(_note_coverage(transaction, COVERAGE.conform(covered)))
             if any(spans.height for spans in changed):
                 spans = pl.concat([transaction.read(CHANGES), *map(CHANGES.conform, changed)])
-                transaction.reset(CHANGES, joined(spans, [*TAPE, "claim"], _MINUTE))
+                transaction.reset(CHANGES, joined(spans, [*TAPE, "claimed"], _MINUTE))
             if offset:
                 transaction.set_offset(*offset)
             if transaction.crowding() >= _CROWDED:
@@ -88,19 +90,36 @@ class TickStore:
         return fewer
 
     @contextmanager
-    def changes(self) -> Iterator[TickSnapshot]:
-        """A commit whose `CHANGES` count as dealt with if the block ends well. Writers go on meanwhile."""
-        claim = None
-        with self.transaction() as transaction:
-            if (spans := transaction.read(CHANGES)).height:
-                claim = transaction.serial("claim")
-                transaction.reset(CHANGES, joined(spans, TAPE, _MINUTE).with_columns(claim=claim))
-        yield transaction
-        if claim:
+    def changes(self, now: datetime) -> Iterator[TickSnapshot]:
+        """A commit whose `CHANGES` up to `now` count as dealt with if the block ends well.
+
+        Writers go on meanwhile. Compactors take turns, so that an older candle never replaces a newer.
+        """
+        with FileLock(self.files.root / HIDDEN / "candles.lock"):
             with self.transaction() as transaction:
-                transaction.reset(
-                    CHANGES, transaction.read(CHANGES).filter(pl.col("claim").ne_missing(claim))
-                )
+                if (spans := transaction.read(CHANGES)).height:
+                    transaction.reset(CHANGES, joined(spans, TAPE, _MINUTE).with_columns(claimed=True))
+            yield transaction
+            if spans.height:
+                claimed = pl.col("claimed").is_not_null()
+                first = pl.when(claimed).then(pl.max_horizontal("first", now)).otherwise("first")
+                with self.transaction() as transaction:
+                    left = transaction.read(CHANGES).filter(
+                        ~claimed | (pl.col("last") >= now - timedelta.resolution)
+                    )
+                    transaction.reset(
+                        CHANGES, left.with_columns(pl.min_horizontal(first, "last").alias("first"))
+                    )
+
+    def hand_over(self, old: int, into: int) -> None:
+        """Make one instrument's ticks another's. Repeating it after a kill adds none twice."""
+        snapshot, renamed = self.snapshot(), pl.lit(into, pl.Int32).alias(ID)
+        for day in {part.period for part in snapshot.parts(TICKS) if part.low <= old <= part.high}:
+            ticks = snapshot.ticks_in([part for part in snapshot.parts(TICKS) if part.period == day])
+            self.append(ticks.filter(pl.col(ID) == old).with_columns(renamed).collect(), whole=True)
+        holes, covered = (snapshot.read(table, [old]).with_columns(renamed) for table in (HOLES, COVERAGE))
+        self.append(pl.DataFrame(), holes=holes, covered=covered)
+        self.purge([old])
 
     def purge(self, ids: Sequence[int]) -> None:
         with self.transaction() as transaction:
@@ -144,7 +163,10 @@ def _note_holes(transaction: TickTransaction, holes: pl.DataFrame) -> pl.DataFra
     before = transaction.read(HOLES, holes[ID]).join(holes, HOLES.key, "semi")
     transaction.put(HOLES, holes)
     # A hole whose end is not known yet has no `last`.
-    return pl.concat([before, holes]).with_columns(pl.col("last").fill_null(pl.col("first")))
+    newest = pl.lit(transaction.read(COVERAGE, holes[ID])["last"].max(), INSTANT)
+    return pl.concat([before, holes]).with_columns(
+        pl.col("last").fill_null(pl.max_horizontal("first", newest))
+    )
 
 
 def _note_coverage(transaction: TickTransaction, covered: pl.DataFrame) -> pl.DataFrame:

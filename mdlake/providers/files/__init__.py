@@ -2,7 +2,7 @@
 
 from mdlake.providers.files.findings import Ignored, Reading, Refusal
 from mdlake.providers.files.options import Options
-from mdlake.providers.files.reader import Finding, read
+from mdlake.providers.files.reader import Finding, Item, read
 from mdlake.providers.files.watchlists import read_symbols
 
-__all__ = ["Finding", "Ignored", "Options", "Reading", "Refusal", "read", "read_symbols"]
+__all__ = ["Finding", "Ignored", "Item", "Options", "Reading", "Refusal", "read", "read_symbols"]

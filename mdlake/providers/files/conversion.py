@@ -22,6 +22,7 @@ from mdlake.providers.files.spacing import find_timeframes
 from mdlake.providers.files.spool import Spool
 from mdlake.providers.files.symbols import Placing, listed, name_rows
 from mdlake.providers.files.times import Clock, exchange_clock
+from mdlake.providers.files.vendors import binance_note
 
 PREVIEW_ROWS = 5
 _SHOWN = [*OHLCV, "dividend", "split"]
@@ -108,13 +109,13 @@ class Conversion:
                 last=last,
                 columns=columns,
                 left_out=omitted[part],
-                notes=tuple(self._notes(symbols[0], found)),
+                notes=tuple(self._notes(symbols[0], found, options)),
                 market=self.placing.market,
                 asset_class=self.placing.asset_class,
                 preview=previews.get((part,), pl.DataFrame()),
             )
 
-    def _notes(self, symbol: str, found: Basis) -> list[str]:
+    def _notes(self, symbol: str, found: Basis, options: Options) -> list[str]:
         layout, listing, notes = self.parts[0].layout, self.placing.listing(symbol), []
         stock = listing is not None and listing.asset_class is AssetClass.EQUITY
         traded_anywhere = listing and listing.asset_class in (AssetClass.FX, AssetClass.FUTURE)
@@ -127,6 +128,8 @@ class Conversion:
             notes.append(
                 f"It has no volume, unless --columns volume=NAME names one of {listed(layout.unused)}."
             )
+        if layout.vendor.name == "binance" and not options.symbol:
+            notes.append(binance_note(futures=bool(layout.vendor.suffix)))
         if stock and found is Basis.UNKNOWN:
             notes.append("Nothing tells whether these prices are adjusted. If you know, pass --basis.")
         unplaced = (

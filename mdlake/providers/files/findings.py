@@ -9,6 +9,8 @@ from mdlake.model.markets import Market
 from mdlake.model.terms import AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
 
+TRADES, TICKER_HISTORY = "trades", "ticker history"
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -17,7 +19,7 @@ class Reading:
     name: str
     vendor: str
     symbols: tuple[str, ...]
-    timeframe: Timeframe
+    timeframe: Timeframe | None  # none for trades
     zone: str
     basis: Basis
     basis_reason: str
@@ -30,6 +32,7 @@ class Reading:
     market: Market | None
     asset_class: AssetClass | None
     preview: pl.DataFrame = field(repr=False, compare=False)
+    holds: str | None = None  # if it is neither bars nor actions
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Refusal:
 
     name: str
     reason: str
+
+    @classmethod
+    def of_damage(cls, name: str, error: Exception) -> "Refusal":
+        return cls(name, f"It cannot be read ({str(error).splitlines()[0]}).")
 
 
 @dataclass(frozen=True)

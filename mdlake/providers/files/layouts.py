@@ -65,9 +65,9 @@ def find_layout(table: Table, options: Options) -> tuple[Layout, Header]:
     if not rows:
         raise NotBars("It has a header and no rows." if header.names else "It is empty.")
     names = [plain(name) for name in header.names] if header.names else None
-    vendor = find_vendor(names, rows[0], table.stem)
+    vendor = find_vendor(names, rows[0], table.stem, table.name)
     if vendor.not_bars:
-        raise NotBars(f"It holds {vendor.not_bars}, not bars. Only bars and actions can be imported.")
+        raise NotBars(f"It holds {vendor.not_bars}, not bars. Only bars, actions and trades can be imported.")
     width = len(header.names or rows[0])
     rows = [row + [""] * (width - len(row)) for row in rows]
     groups, adjusted_only = [], False
@@ -172,7 +172,10 @@ def _require(roles: Roles, names: list[str]) -> None:
     if not missing or (missing == PRICES and roles.keys() & {*ACTION_ROLES, "kind"}):
         return
     if "open" in missing and _TICK_WORDS.intersection(map(plain, names)):
-        raise NotBars("It holds ticks or quotes, not bars. Only bars and actions can be imported.")
+        raise NotBars(
+            "It holds quotes, or trades whose columns are not named time, price and size. Only bars, "
+            "actions and trades can be imported."
+        )
     listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
     raise (NotBars if "open" in missing and "high" in missing else InputError)(
         f"It has no column for {', '.join(missing)}{f' among {listed}' if names else ''}. "

@@ -15,7 +15,7 @@ from mdlake.model.schemas import ACTIONS
 from mdlake.model.terms import ActionKind, Basis
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.files.dates import parse_day
-from mdlake.providers.files.findings import Reading
+from mdlake.providers.files.findings import TICKER_HISTORY, Reading
 from mdlake.providers.files.tables import Table, TextTable
 
 SOURCE, MARKET = "lean", MARKETS["US"]
@@ -71,7 +71,7 @@ def read(table: Table) -> list[Reading | SideFile]:
         shown = pl.DataFrame(found.tenures, ["ticker", "first", "last"], orient="row")
     else:
         found = Factors(symbol, shown := _actions(rows))
-    what = "a map file, of tickers and delistings" if shape is _MAP_ROW else "a factor file"
+    what = "a map file" if shape is _MAP_ROW else "a factor file"
     reading = Reading(
         name=table.name,
         vendor=SOURCE,
@@ -89,6 +89,7 @@ def read(table: Table) -> list[Reading | SideFile]:
         market=MARKET,
         asset_class=None,
         preview=shown.head(),
+        holds=TICKER_HISTORY if shape is _MAP_ROW else None,
     )
     return [reading, found]
 

@@ -16,7 +16,7 @@ import polars as pl
 
 from mdlake.model.errors import InputError, UsageError
 from mdlake.model.terms import ActionKind, Basis
-from mdlake.providers.files import lean, limits
+from mdlake.providers.files import lean, limits, ticks
 from mdlake.providers.files.actions import KINDS
 from mdlake.providers.files.conversion import Conversion, convert
 from mdlake.providers.files.exports import by_origin
@@ -27,13 +27,15 @@ from mdlake.providers.files.options import Options
 from mdlake.providers.files.parts import Part, prepare
 from mdlake.providers.files.sources import SUFFIXES, Source, find_files, open_sources
 from mdlake.providers.files.tables import TextTable
+from mdlake.providers.files.tick_layouts import find_tick_layout
 from mdlake.providers.rows import Rows
 
 Finding = Reading | Refusal | Ignored
+Item = Finding | Rows | lean.SideFile | ticks.TickFile
 _PACKING = 10  # how much larger than its file a columnar table may be
 
 
-def read(paths: Iterable[str | Path], options: Options) -> Iterator[Finding | Rows | lean.SideFile]:
+def read(paths: Iterable[str | Path], options: Options) -> Iterator[Item]:
     """A finding for every table, and the rows of those that could be read. No match is an error at once."""
     files = find_files(paths)
     if not any(isinstance(file, Path) for file in files):
@@ -44,7 +46,7 @@ def read(paths: Iterable[str | Path], options: Options) -> Iterator[Finding | Ro
     return _read(sorted(files, key=lambda file: lean.MAP_FOLDER not in str(file)), options)
 
 
-def _read(files: list[Path | Ignored], options: Options) -> Iterator[Finding | Rows | lean.SideFile]:
+def _read(files: list[Path | Ignored], options: Options) -> Iterator[Item]:
     waiting: dict[object, list[Part]] = defaultdict(list)
     size = 0
     for found in _parts(files, options):
@@ -65,17 +67,19 @@ def _read(files: list[Path | Ignored], options: Options) -> Iterator[Finding | R
         yield from _together(parts, options)
 
 
-def _parts(files: list[Path | Ignored], options: Options) -> Iterator[Part | Finding | lean.SideFile]:
+def _parts(files: list[Path | Ignored], options: Options) -> Iterator[Part | Item]:
     for file in files:
         for source in open_sources(file) if isinstance(file, Path) else [file]:
             yield from _prepared(source, options) if isinstance(source, Source) else [source]
 
 
-def _prepared(source: Source, options: Options) -> Sequence[Part | Finding | lean.SideFile]:
+def _prepared(source: Source, options: Options) -> Iterable[Part | Item]:
     try:
         tables = open_tables(source, options.encoding)
         if len(tables) == 1 and not options.columns and (side_file := lean.read(tables[0])):
             return side_file
+        if len(tables) == 1 and not options.columns and (layout := find_tick_layout(tables[0])):
+            return ticks.read(tables[0], layout, options)
     except InputError as error:
         return [Refusal(source.name, str(error))]
     found: list[Part | Refusal | Ignored] = []
@@ -102,8 +106,12 @@ def _together(parts: Sequence[Part], options: Options) -> Iterator[Finding | Row
             conversions = convert(parts, options, Path(scratch))
         except (InputError, pl.exceptions.PolarsError) as error:
             if len(parts) == 1:
-                damage = f"It cannot be read ({str(error).splitlines()[0]})."
-                yield Refusal(parts[0].table.name, str(error) if isinstance(error, InputError) else damage)
+                name = parts[0].table.name
+                yield (
+                    Refusal(name, str(error))
+                    if isinstance(error, InputError)
+                    else Refusal.of_damage(name, error)
+                )
             else:
                 yield from _together(parts[: len(parts) // 2], options)
                 yield from _together(parts[len(parts) // 2 :], options)
@@ -144,7 +152,7 @@ def _rows(conversion: Conversion, members: list[int]) -> Iterator[Rows]:
         own = actions.join(bars, "symbol", "semi") if actions.height else actions
         rows = Rows(
             bars=bars,
-            timeframe=reading.timeframe,
+            timeframe=conversion.clock.timeframe,
             source="import" if reading.vendor == "mdlake" else reading.vendor,
             basis=reading.basis,
             actions=(pl.concat([own, unseen]) if scan is scans[-1] else own)

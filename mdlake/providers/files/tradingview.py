@@ -19,10 +19,30 @@ _PREFIXES = _table(
 )
 _EURONEXT = {"XPAR", "XAMS", "XBRU", "XLIS"}
 _SERIES = _table(
-    "VIX=TVC:VIX US10Y=TVC:US10Y DXY=TVC:DXY GSPC.IDX=SP:SPX IBEX.IDX=BME:IBC XU100.IDX=BIST:XU100"
+    "VIX=TVC:VIX US10Y=TVC:US10Y DXY=TVC:DXY GSPC=SP:SPX IBEX=BME:IBC DJI=DJ:DJI IXIC=NASDAQ:IXIC "
+    "NDX=NASDAQ:NDX RUT=TVC:RUT FTSE=TVC:UKX DAX=XETR:DAX CAC40=EURONEXT:PX1 AEX=EURONEXT:AEX "
+    "BEL20=EURONEXT:BEL20 PSI20=EURONEXT:PSI20 FTSEMIB=MIL:FTSEMIB SMI=SIX:SMI OMXS30=OMXSTO:OMXS30 "
+    "OMXC25=OMXCOP:OMXC25 OMXH25=OMXHEX:OMXH25 OSEBX=OSL:OSEBX WIG20=GPW:WIG20 STOXX50=TVC:SX5E "
+    "TSX=TSX:TSX IPC=BMV:ME IBOV=BMFBOVESPA:IBOV N225=TVC:NI225 HSI=TVC:HSI SSEC=SSE:000001 "
+    "KOSPI=KRX:KOSPI TAIEX=TWSE:TAIEX STI=TVC:STI JCI=IDX:COMPOSITE SENSEX=BSE:SENSEX NIFTY=NSE:NIFTY "
+    "ASX200=ASX:XJO NZ50=NZX:NZ50G JTOPI=JSE:J200 ATX=VIE:ATX "
+    "XU100=BIST:XU100"
 )
+_WELL_KNOWN = {"VIX", "US10Y", "DXY"}
+_UNDERSCORED = {"XSTO", "XCSE", "XHEL", "XNSE", "XBOM"}
+_FUTURES = {
+    root: prefix
+    for prefix, roots in {
+        "CME_MINI": "ES NQ RTY MES MNQ",
+        "CBOT_MINI": "YM",
+        "NYMEX": "CL NG RB HO PL PA",
+        "COMEX": "GC SI HG",
+        "CBOT": "ZB ZN ZF ZT ZC ZS ZW",
+    }.items()
+    for root in roots.split()
+}
 _MARKETS = {prefix: code for code, prefix in _PREFIXES.items()}
-_SERIES_SYMBOLS = {theirs: ours for ours, theirs in _SERIES.items()}
+_SERIES_SYMBOLS = {theirs: ours if ours in _WELL_KNOWN else f"{ours}.IDX" for ours, theirs in _SERIES.items()}
 _US = {"NASDAQ", "NYSE", "AMEX", "BATS", "CBOE", "ARCA", "NYSEARCA", "OTC"}
 _CRYPTO = {"BINANCE", "KRAKEN", "COINBASE", "OKX", "BYBIT", "BITSTAMP", "BITFINEX", "KUCOIN", "CRYPTO"}
 _FX = {"FX", "FX_IDC", "OANDA", "FOREXCOM", "SAXO", "PEPPERSTONE"}
@@ -48,15 +68,20 @@ def spell(listing: Listing) -> str:
     ticker, code = listing.ticker, listing.market.code
     match listing.asset_class:
         case AssetClass.MACRO:
-            return _SERIES.get(listing.symbol, ticker)
+            return _SERIES.get(ticker, f"BIST:{ticker}" if code == "XIST" else ticker)
         case AssetClass.FUTURE:
-            return f"{ticker}1!"
+            return f"{_FUTURES[ticker]}:{ticker}1!" if ticker in _FUTURES else f"{ticker}1!"
         case AssetClass.FX:
             return f"FX_IDC:{ticker.replace('-', '')}"
         case AssetClass.CRYPTO:
-            return f"BINANCE:{ticker.replace('-', '')}{'.P' if listing.symbol.endswith('.PERP') else ''}"
+            venue = "CRYPTO" if listing.symbol.endswith("-USD") else "BINANCE"
+            return f"{venue}:{ticker.replace('-', '')}{'.P' if listing.symbol.endswith('.PERP') else ''}"
     if code == "US":
         return ticker
+    if code == "XLON" and len(ticker) == 2:
+        ticker += "."
+    elif code in _UNDERSCORED:
+        ticker = ticker.translate(str.maketrans(".-&", "___"))
     prefix = "EURONEXT" if code in _EURONEXT else _PREFIXES[code]
     return f"{prefix}:{ticker.lstrip('0') if code == 'XHKG' else ticker}"
 

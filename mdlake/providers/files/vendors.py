@@ -1,7 +1,7 @@
 """What vendors' files do not say about themselves, and how to tell whose a file is. The first match wins."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from mdlake.model.terms import AssetClass, Basis
@@ -70,12 +70,10 @@ VENDORS = [
     Vendor("dukascopy", has="gmttime"),
     Vendor("ibkr", has="average barcount", local_clock=True),
     Vendor("cryptodatadownload", _TRADED, has="unix symbol", zone="UTC"),
-    Vendor(
-        "binance", _TRADED, has="opentime count takerbuyvolume ignore", asset_class=_CRYPTO, suffix=".PERP"
-    ),
+    Vendor("binance", _TRADED, has="opentime count takerbuyvolume ignore", asset_class=_CRYPTO),
     Vendor("binance", _TRADED, row=r"\d{13,16}(;[\d.]+){5};\d{13,16}(;[\d.]+){5}", asset_class=_CRYPTO),
     Vendor("freqtrade", _TRADED, stem=r"[A-Z\d]+_(USDT?|USDC|BTC|ETH|EUR)-\d+[mhdw]", zone="UTC"),
-    Vendor("lean", stem=r"\d{8}_.+_(trade_tick|quote_tick|quote)", not_bars="ticks or quotes"),
+    Vendor("lean", stem=r"\d{8}_.+_(quote_tick|quote)", not_bars="quotes"),
     Vendor("lean", row=r"\d{8};[\d.]+;[\d.]+;[\d.]+", not_bars="Lean's adjustment factors"),
     Vendor("lean", row=r"\d{8};[a-z][a-z.\d]*(;\w+)?", not_bars="Lean's history of a ticker"),
     Vendor("lean", _TRADED, row=r"\d+(;\d+){5}", stem=_LEAN_DAY, scale=10_000, market="US"),
@@ -84,7 +82,16 @@ VENDORS = [
     Vendor("ninjatrader", _TRADED, row=r"\d{8} \d{6}(;[\d.]+){5}", zone="UTC", end_stamps=True),
 ]
 ANYONE = Vendor("import")
+FUTURES_FOLDER = r"(?i)(^|[/\\])futures[/\\]"
 
 
-def find_vendor(names: list[str] | None, row: list[str], stem: str) -> Vendor:
-    return next((vendor for vendor in VENDORS if vendor.matches(names, row, stem)), ANYONE)
+def find_vendor(names: list[str] | None, row: list[str], stem: str, path: str) -> Vendor:
+    vendor = next((vendor for vendor in VENDORS if vendor.matches(names, row, stem)), ANYONE)
+    futures = vendor.name == "binance" and re.search(FUTURES_FOLDER, path)
+    return replace(vendor, suffix=".PERP") if futures else vendor
+
+
+def binance_note(futures: bool) -> str:
+    if futures:
+        return "It is in a folder named futures, so it was taken as a perpetual. If it is not, pass --symbol."
+    return "Binance's spot and futures files look alike: taken as spot. For futures, pass --symbol PAIR.PERP."

@@ -3,7 +3,7 @@
 from mdlake.model import ticks
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.timeframes import Timeframe
-from mdlake.store.tables.table import COUNT, SERIAL, TEXT, Table
+from mdlake.store.tables.table import FLAG, SERIAL, TEXT, Table
 
 # Its periods are UTC days. Its note holds each consumer's position.
 TICKS = Table("ticks", ticks.TICKS, (ID, "ts"), periods=Timeframe.M1, part_rows=1_000_000)
@@ -14,7 +14,7 @@ TAPES = Table(
 HOLES = Table("holes", ticks.HOLES, (ID, "venue", "first"))
 # Where every trade is stored, but for the holes.
 COVERAGE = Table("coverage", ticks.SPANS, (ID, "venue", "first"))
-# Where candles are out of date. `claim` numbers the compaction that is building them.
-CHANGES = Table("changes", {**ticks.SPANS, "claim": COUNT}, (ID, "venue", "first"))
+# Where candles are out of date. A compaction has `claimed` those that it is building.
+CHANGES = Table("changes", {**ticks.SPANS, "claimed": FLAG}, (ID, "venue", "first"))
 
 TABLES = [TICKS, TAPES, HOLES, COVERAGE, CHANGES]

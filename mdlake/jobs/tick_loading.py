@@ -1,0 +1,62 @@
+"""Bringing in files of trades, and the candles that they make."""
+
+from datetime import timedelta
+
+import polars as pl
+
+from mdlake.events import Progress
+from mdlake.ingest.ledger import SUCCEEDED
+from mdlake.ingest.stamps import stamp
+from mdlake.jobs import compacting
+from mdlake.jobs.loading import Loader
+from mdlake.jobs.routing import Router
+from mdlake.model.schemas import ID
+from mdlake.model.ticks import TAPE
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.files.findings import Reading
+from mdlake.providers.files.ticks import TickFile
+from mdlake.store import tables
+from mdlake.store.ticks import TickStore
+
+_TS = pl.col("ts")
+_CLOSED = timedelta(hours=1)  # a longer silence is the market's night, and says nothing of its pace
+
+
+class TickLoader(Loader):
+    def add_ticks(self, file: TickFile) -> tuple[int, int]:
+        """Returns how many ticks were new, and how many were stored already."""
+        store, reading = TickStore(self._run.store), file.reading
+        router, catalog = self._enrol(reading)
+        spans, new, seen = [], 0, 0
+        for batch in file.batches():
+            self._run.store.bus.publish(Progress("Storing ticks", seen, reading.rows))
+            ticks = router.by_date(stamp(router.to_latest(batch).drop_nulls(ID), Timeframe.M1, catalog))
+            new, seen = new + store.append(ticks, whole=True), seen + ticks.height
+            silence = _TS.sort().diff()
+            longest = silence.filter(silence < _CLOSED).max().fill_null(timedelta(0))
+            spans.append(ticks.group_by(TAPE).agg(first=_TS.min(), last=_TS.max(), silence=longest))
+        if file.unbroken:
+            # A file does not say when its recording began and ended. It is trusted to have been listening
+            # for as long before its first trade, and after its last, as it ever waited between two.
+            reach = pl.max("silence")
+            covered = pl.concat(spans).group_by(TAPE).agg(pl.min("first") - reach, pl.max("last") + reach)
+            store.append(pl.DataFrame(), covered=covered)
+        return new, seen - new
+
+    def add_candles(self) -> None:
+        run, store = self._run, TickStore(self._run.store)
+        run.store.bus.publish(Progress("Building candles", 0, None))
+        store.merge()
+        now = run.clock()
+        with store.changes(now) as ticks:
+            batches = compacting.due(run.store.snapshot(), ticks, now)
+            with run.step() as tx:
+                compacting.deliver(tx, self._settings, run, batches)
+
+    def _enrol(self, reading: Reading) -> tuple[Router, pl.DataFrame]:
+        with self._run.step() as tx:
+            router = Router(tx, self._identify(tx, reading.symbols, reading.market, reading.asset_class))
+            catalog = tx.read(tables.INSTRUMENTS, router.latest.values())
+            label = {"source": compacting.SOURCE, "status": SUCCEEDED, "timeframe": Timeframe.M1.value}
+            self._run.record(tx, catalog.select(ID, "symbol", **{k: pl.lit(v) for k, v in label.items()}))
+        return router, catalog
