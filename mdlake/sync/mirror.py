@@ -1,0 +1,108 @@
+"""The hive tree of one commit, kept current in a folder or an S3-compatible store.
+
+The mirror's record lists the files that mdlake wrote there, and no other file is ever replaced or removed.
+A name enters the record before its file is written, so an interrupted mirror resumes and leaves no orphan.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from mdlake.events import Progress
+from mdlake.model.errors import MdlakeError, StoreError, UsageError
+from mdlake.store.integrity import sound_content
+from mdlake.store.manifest import HIDDEN, Part
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
+from mdlake.store.ticks import TickStore
+from mdlake.store.tree import visible_name
+from mdlake.sync.destinations import Destination, destination
+
+RECORD = "_mdlake.json"  # Spark and Trino pass over names that start with an underscore
+_RECORD_EVERY_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Mirrored:
+    files: int
+    sent: int
+    bytes_sent: int
+    removed: int
+
+
+class _Record(msgspec.Struct):
+    lake_id: str
+    commit: int | None = None  # null while the files are changing
+    files: dict[str, str | None] = {}  # the data file that each name holds, if that is certain
+
+
+def mirror(store: Store, target: str | os.PathLike[str], endpoint: str | None) -> Mirrored:
+    try:
+        place = destination(os.fspath(target), endpoint, store.root)
+        with FileLock(store.root / HIDDEN / "mirror.lock"):
+            return _update(store, place)
+    except OSError as error:
+        cause = " ".join(str(error.strerror or error).split()).rstrip(".")
+        raise MdlakeError(f"The mirror at {target} failed: {cause}. Run it again to go on.") from None
+
+
+def _update(store: Store, place: Destination) -> Mirrored:
+    snapshot, sizes = store.snapshot(), place.sizes()
+    # Ticks go first, since a running stream supersedes their files within minutes.
+    wanted = dict([*_files(TickStore(store).snapshot(), store.root), *_files(snapshot, store.root)])
+    record = _read_record(place, snapshot) if RECORD in sizes else _Record(snapshot.manifest.lake_id)
+    if foreign := sorted(wanted.keys() & sizes.keys() - record.files.keys()):
+        raise UsageError(f"{foreign[0]} is there already, and mdlake did not write it. Choose another place.")
+
+    def save() -> None:
+        place.write(RECORD, msgspec.json.encode(record))
+
+    stale = [name for name in record.files if name not in wanted and name in sizes]
+    changed = {
+        name: (source, part)
+        for name, (source, part) in wanted.items()
+        if (record.files.get(name), sizes.get(name)) != (part.file, part.size)
+    }
+    if stale or changed:
+        record.commit = None
+        record.files |= dict.fromkeys(changed)
+        save()
+    for name in stale:
+        place.delete(name)
+    saved = time.monotonic()
+    for done, (name, (source, part)) in enumerate(changed.items()):
+        store.bus.publish(Progress("Mirroring", done, len(changed)))
+        if (content := sound_content(source.path(part), part)) is None:
+            raise StoreError(
+                f"The lake's file {part.file} is damaged, and was not sent. Run `mdlake verify`."
+            )
+        place.write(name, content)
+        record.files[name] = part.file
+        if time.monotonic() - saved > _RECORD_EVERY_SECONDS:
+            saved = time.monotonic()
+            save()
+    if record.commit != snapshot.manifest.commit:
+        record.commit, record.files = snapshot.manifest.commit, {name: record.files[name] for name in wanted}
+        save()
+    return Mirrored(len(wanted), len(changed), sum(part.size for _, part in changed.values()), len(stale))
+
+
+def _files(snapshot: Snapshot, lake: Path) -> Iterator[tuple[str, tuple[Snapshot, Part]]]:
+    for folder, table in snapshot.manifest.tables.items():
+        for part in reversed(table.parts):
+            yield (snapshot.root / visible_name(folder, part)).relative_to(lake).as_posix(), (snapshot, part)
+
+
+def _read_record(place: Destination, snapshot: Snapshot) -> _Record:
+    try:
+        record = msgspec.json.decode(place.read(RECORD), type=_Record)
+    except msgspec.DecodeError:
+        raise UsageError(f"The mirror's {RECORD} is damaged. Empty that place, or choose another.") from None
+    if record.lake_id != snapshot.manifest.lake_id:
+        raise UsageError("That place mirrors another lake, and was left alone. Choose another.")
+    return record

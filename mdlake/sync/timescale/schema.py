@@ -1,0 +1,161 @@
+"""The database's tables and views, and its record of the pieces that it holds.
+
+Each table and view carries a digest of its definition as its comment. Nothing is dropped with `cascade`,
+so a user's own views are never lost.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from string import Template
+
+import psycopg
+
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.sync.timescale.database import Database, quoted
+from mdlake.sync.timescale.relations import ALL, STORE, VIEWS, Relation
+
+LAKE_ROW, PIECES = f"{STORE}.lake", f"{STORE}.pieces"
+
+_FOUNDATION = f"""
+    create schema if not exists {STORE};
+    create schema if not exists {VIEWS};
+    create table if not exists {LAKE_ROW} (lake_id text primary key, commit bigint, synced_at timestamptz);
+    create table if not exists {PIECES} (
+        relation text, name text, segments bytea not null, primary key (relation, name)
+    );
+    alter table {PIECES} alter segments set storage external
+"""
+_COMMENTS = """
+    select nspname || '.' || relname, obj_description(pg_class.oid, 'pg_class')
+    from pg_class join pg_namespace on pg_namespace.oid = relnamespace where nspname in (%s, %s)
+"""
+
+
+class Schema:
+    """The database as it is, beside what `snapshot` wants of it. Another lake's is refused."""
+
+    def __init__(self, database: Database, snapshot: Snapshot, ticks: Snapshot) -> None:
+        self._database, self._snapshot = database, snapshot
+        self._digests: dict[str, str | None] = dict(database.run(_COMMENTS, [STORE, VIEWS]))
+        self._definitions = {
+            relation: relation.definition(snapshot if relation.table in tables.ALL else ticks)
+            for relation in ALL
+        }
+        owners = database.run(f"select lake_id, commit from {LAKE_ROW}") if LAKE_ROW in self._digests else []
+        self.commit: int | None = owners[0][1] if owners else None
+        if owners and owners[0][0] != snapshot.manifest.lake_id:
+            raise UsageError(
+                "The database at [timescale] url belongs to another lake, and was left alone. "
+                f"Name another database, or free this one with `drop schema {VIEWS}, {STORE} cascade`."
+            )
+
+    def fits(self, relation: Relation) -> bool:
+        return self._digests.get(relation.stored) == _digest(self._definitions[relation])
+
+    def prepare(self, afresh: bool) -> None:
+        """Make what is missing, and make the record true of tables that someone has emptied."""
+        run = self._database.run
+        with self._database.transaction():
+            if missing := [relation for relation in ALL if relation.stored not in self._digests]:
+                run("create extension if not exists timescaledb")
+            if missing or not self._digests.keys() >= {LAKE_ROW, PIECES}:
+                run(_FOUNDATION)
+            run(
+                f"insert into {LAKE_ROW} values (%s) on conflict do nothing",
+                [self._snapshot.manifest.lake_id],
+            )
+            for relation in missing:
+                self._create(relation)
+            probes = (f"(select '{each.name}' from {each.stored} limit 1)" for each in ALL)
+            filled = {name for (name,) in run(" union all ".join(probes))}
+            recorded = {name for (name,) in run(f"select distinct relation from {PIECES}")}
+            if afresh or filled - recorded:
+                run(f"truncate {PIECES}, {', '.join(relation.stored for relation in ALL)}")
+                run(f"update {LAKE_ROW} set commit = null, synced_at = null")
+            elif emptied := recorded - filled:
+                run(f"delete from {PIECES} where relation = any(%s)", [list(emptied)])
+
+    def reshape(self, relation: Relation) -> None:
+        """Replace a table whose columns have changed with an empty one."""
+        for name, query in self._views():
+            if relation.stored in query.split():
+                self._database.run(f"drop view if exists {name}")
+                self._digests.pop(name, None)
+        self._database.run(f"drop table {relation.stored}")
+        self._create(relation)
+
+    def publish(self) -> None:
+        """Bring the views up to date, and say which commit they show."""
+        for name, query in self._views():
+            if self._digests.get(name) != _digest(query):
+                self._database.run(f"drop view if exists {name}; create view {name} as {query}")
+                self._sign("view", name, query)
+        self._database.run(
+            f"update {LAKE_ROW} set commit = %s, synced_at = clock_timestamp()",
+            [self._snapshot.manifest.commit],
+        )
+
+    def _create(self, relation: Relation) -> None:
+        run = self._database.run
+        run(self._definitions[relation])
+        self._sign("table", relation.stored, self._definitions[relation])
+        run(f"delete from {PIECES} where relation = %s", [relation.name])
+        if not relation.unique:
+            run(f"create index on {relation.stored} ({', '.join(filter(None, [ID, relation.time]))})")
+        if relation.chunk_days:
+            self._cut_into_chunks(relation, relation.chunk_days)
+
+    def _cut_into_chunks(self, relation: Relation, days: int) -> None:
+        run, table = self._database.run, relation.stored
+        [(home,)] = run(
+            "select extnamespace::regnamespace::text from pg_extension where extname = 'timescaledb'"
+        )
+        chunks = f"{home}.by_range('{relation.time}', interval '{days} days')"
+        run(f"select {home}.create_hypertable('{table}', {chunks}, create_default_indexes => false)")
+        run("savepoint compression")
+        try:
+            run(
+                f"alter table {table} set (timescaledb.compress, timescaledb.compress_segmentby = '{ID}', "
+                f"timescaledb.compress_orderby = '{relation.time}')"
+            )
+            # Past the days that refreshes revise, and not while the first sync is still writing.
+            run(
+                f"select {home}.add_compression_policy('{table}', interval '{min(7 * days, 60)} days', "
+                "initial_start => now() + interval '1 day')"
+            )
+        except psycopg.errors.FeatureNotSupported:  # the Apache build
+            run("rollback to savepoint compression")
+        run("release savepoint compression")
+
+    def _sign(self, kind: str, name: str, definition: str) -> None:
+        self._digests[name] = _digest(definition)
+        self._database.run(f"comment on {kind} {name} is '{_digest(definition)}'")
+
+    def _views(self) -> Iterator[tuple[str, str]]:
+        """Names and queries from views.sql, which is laid out like the DuckDB views."""
+        text = Path(__file__).with_name("views.sql").read_text(encoding="utf-8")
+        for section in text.split("-- view: ")[1:]:
+            name, query = map(Template, section.strip().split("\n", 1))
+            for timeframe in Timeframe if "$timeframe" in name.template else [None]:
+                words = {
+                    each.table.name: each.stored for each in ALL if each.table.timeframe in (None, timeframe)
+                }
+                if timeframe:
+                    words |= {"timeframe": timeframe, "time": ", ".join(timeframe.time_columns)}
+                    if "features" in query.get_identifiers():
+                        words["features"] = self._features(timeframe)
+                yield f"{VIEWS}.{name.substitute(words)}", query.substitute(words, lake=LAKE_ROW)
+
+    def _features(self, timeframe: Timeframe) -> str:
+        table = tables.latest(timeframe)
+        names = Relation(table).columns(self._snapshot)
+        return "".join(f"stored.{quoted(name)}, " for name in names if name not in table.columns)
+
+
+def _digest(definition: str) -> str:
+    return f"Kept by mdlake: {hashlib.sha256(definition.encode()).hexdigest()[:16]}"
