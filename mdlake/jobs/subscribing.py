@@ -1,0 +1,55 @@
+"""From symbols to subscriptions: each instrument streams from its own provider."""
+
+from collections.abc import Sequence
+from datetime import date
+
+import polars as pl
+
+from mdlake.config import Settings
+from mdlake.jobs import cataloguing
+from mdlake.live.subscription import Subscription
+from mdlake.live.venues import VENUES
+from mdlake.model.errors import UsageError
+from mdlake.model.markets import MARKETS
+from mdlake.model.schemas import ID
+from mdlake.model.terms import AssetClass
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+_SIGNED = (AssetClass.FUTURE, AssetClass.MACRO)
+
+
+def subscriptions(snapshot: Snapshot, settings: Settings, today: date) -> list[Subscription]:
+    symbols: Sequence[str] = settings.stream.symbols
+    instruments = snapshot.read(
+        tables.INSTRUMENTS, cataloguing.resolve(snapshot, symbols) if symbols else None
+    )
+    if not symbols:
+        instruments = instruments.filter("active", pl.col("delisted").is_null(), asset_class="CRYPTO")
+    current = snapshot.read(tables.PROVIDER_SYMBOLS).filter(
+        pl.col("first").fill_null(today) <= today, pl.col("last").fill_null(today) >= today
+    )
+    mapped = {(row[0], row[1]): row[2] for row in current.iter_rows()}
+    found = []
+    for row in instruments.iter_rows(named=True):
+        # As a refresh would, follow [routes] unless the provider was chosen for this instrument.
+        symbol, routed = row["symbol"], settings.routes.provider(row["asset_class"])
+        venue = row["provider"] if row["pinned"] else routed
+        if not symbols and not (row["provider"] and venue in VENUES):
+            continue
+        if row["delisted"] and row["delisted"] <= today:
+            raise UsageError(f"{symbol} was delisted on {row['delisted']}, so it has no ticks. Leave it out.")
+        spelling = mapped.get((row[ID], venue)) or cataloguing.spell(venue, row, symbol)
+        if venue not in VENUES or not spelling:
+            raise UsageError(
+                f"{symbol} comes from {venue}, which has no live feed for it. Move it to one of "
+                f"{', '.join(VENUES)} with `mdlake map`, or leave it out."
+            )
+        signed = row["asset_class"] in _SIGNED
+        found.append(Subscription(row[ID], symbol, venue, spelling, MARKETS[row["market"]], signed))
+    if not found:
+        raise UsageError(
+            "This lake has no crypto pair with a live feed. Add one with `mdlake add BTC-USDT`, "
+            "or name what to stream: `mdlake stream SPY`."
+        )
+    return found

@@ -1,0 +1,126 @@
+"""A feed keeps one connection and stamps what arrives. Reconnecting is its main loop."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from mdlake.config import ProviderSettings
+from mdlake.live.normalizer import Frame
+from mdlake.live.subscription import Route
+from mdlake.live.venues.contract import Subscriptions
+from mdlake.providers.contract import ProviderError
+
+_GATHER_SECONDS = 0.004  # frames wait this long at most, to travel together
+_PING_MILLISECONDS = 10_000  # ccxt's own three minutes would leave a dead link for six
+_STEADY_SECONDS = 30  # a connection that lasted this long starts the backoff afresh
+
+
+class Owner(Protocol):
+    client: Any
+    settings: ProviderSettings
+    renew_seconds: float | None
+
+    async def subscriptions(self, route: Route) -> Subscriptions: ...
+    def connected(self, route: Route) -> None: ...
+    def disconnected(self, route: Route) -> None: ...
+    def take(self, route: Route, frames: Sequence[Frame]) -> None: ...
+
+
+def backoff(settings: ProviderSettings, failures: int) -> float:
+    """Doubling with each failure. The jitter keeps many clients from returning at once."""
+    longest = min(settings.backoff_seconds * 2.0 ** min(failures, 30), settings.max_wait_seconds)
+    return longest * random.uniform(0.5, 1)
+
+
+class Feed:
+    def __init__(self, route: Route, owner: Owner, tell: Callable[[str], object]) -> None:
+        self.route = route
+        self.state, self.since = "connecting", time.time()
+        self.messages = self.reconnects = 0
+        self.error: str | None = None
+        self._owner, self._tell = owner, tell
+        self._sockets: list[Any] = []
+        self._frames: list[Frame] = []
+        self._next_handover = 0.0
+
+    async def run(self) -> None:
+        import ccxt
+
+        failures = 0
+        while True:
+            asked_wait = None
+            try:
+                await self._listen()
+            except ProviderError as error:
+                reason, asked_wait = str(error), error.retry_after
+            except (ccxt.BaseError, OSError) as error:
+                reason = str(error) or type(error).__name__
+                asked_wait = max((socket.last_retry_after or 0 for socket in self._sockets), default=0)
+            finally:
+                await self._hang_up()
+            if self.state == "live":
+                self._owner.disconnected(self.route)
+                self.reconnects += 1
+                failures = 0 if time.time() - self.since > _STEADY_SECONDS else failures
+            if self.state != "retrying":
+                self._tell(f"{self.route.name} is not connected, and keeps trying: {reason}")
+                self.state, self.since = "retrying", time.time()
+            self.error = reason
+            await asyncio.sleep(max(backoff(self._owner.settings, failures), asked_wait or 0))
+            failures += 1
+
+    def cut(self, reason: str) -> None:
+        """Drop the connection, so that `run` makes it again."""
+        for socket in self._sockets:
+            socket.reject(ConnectionError(reason))
+
+    async def _listen(self) -> None:
+        """Returns only by raising."""
+        client, wanted = self._owner.client, await self._owner.subscriptions(self.route)
+        ends = []
+        for address in wanted:
+            socket = client.client(address)
+            del client.clients[address]  # or a twin would be given the same socket
+            # The tap. ccxt's own handlers drop trades in a burst, and stop reading at bad JSON.
+            socket.handle_text_or_binary_message = self._tap
+            socket.keepAlive = _PING_MILLISECONDS
+            self._sockets.append(socket)
+            await socket.connect(client.session)
+            ends.append(socket.future("end"))
+            ends[-1].add_done_callback(lambda end: end.cancelled() or end.exception())
+        while not any(end.done() for end in ends):
+            for socket, messages in zip(self._sockets, wanted.values(), strict=True):
+                for message in messages:
+                    await socket.send(message)
+            if self.state != "live":
+                if self.error:
+                    self._tell(f"{self.route.name} is connected again.")
+                self.state, self.since, self.error = "live", time.time(), None
+                self._owner.connected(self.route)
+            await asyncio.wait(ends, timeout=self._owner.renew_seconds, return_when=asyncio.FIRST_COMPLETED)
+        await next(end for end in ends if end.done())
+
+    async def _hang_up(self) -> None:
+        sockets, self._sockets = self._sockets, []
+        for socket in sockets:
+            closing = asyncio.ensure_future(socket.close())
+            await asyncio.wait([closing], timeout=0.5)  # a silent peer never answers the goodbye
+            closing.cancel()
+        self._hand_over()
+
+    def _tap(self, message: str | bytes) -> None:
+        if not self._frames:
+            wait = max(self._next_handover - time.monotonic(), 0)
+            asyncio.get_running_loop().call_later(wait, self._hand_over)
+        self._frames.append((time.time_ns(), message))
+
+    def _hand_over(self) -> None:
+        frames, self._frames = self._frames, []
+        self._next_handover = time.monotonic() + _GATHER_SECONDS
+        if frames:
+            self.messages += len(frames)
+            for socket in self._sockets:  # some venues answer a ping with a message
+                socket.lastPong = frames[-1][0] // 1_000_000
+            self._owner.take(self.route, frames)

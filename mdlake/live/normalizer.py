@@ -1,0 +1,170 @@
+"""From one venue's frames to batches of ticks in the one schema, each trade once."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from mdlake.live.quarantine import Quarantine
+from mdlake.live.stream.batch import COLUMNS, Batch, Heard, Lost
+from mdlake.live.subscription import Route, Subscription
+from mdlake.live.tape import Key, Tape
+from mdlake.live.venues.contract import Pair, Quote, Trade, Venue
+from mdlake.model.schemas import ID, INSTANT
+
+Frame = tuple[int, Any]  # the receive time in nanoseconds, and the message
+Row = tuple[Any, ...]
+
+_EARLIEST = 1_262_304_000_000_000  # 2010, in microseconds
+_DAY = 86_400_000_000
+_BOOK = ("bid", "bid_size", "ask", "ask_size", "depth")
+_NO_BOOK = (None,) * len(_BOOK)
+
+
+@dataclass(slots=True, eq=False)
+class Line:
+    """What is known of one pair."""
+
+    subscription: Subscription
+    pair: Pair
+    tape: Tape | None
+    newest: Row | None = None
+    book: Row = _NO_BOOK
+    recent: dict[Row, None] = field(default_factory=dict)  # snapshots, which have no id to tell repeats by
+
+
+class Normalizer:
+    def __init__(
+        self,
+        venue: Venue,
+        tapes: dict[Key, Tape],
+        publish: Callable[[Batch], object],
+        quarantine: Quarantine,
+        depth: bool,
+    ) -> None:
+        self.lines: dict[str, Line] = {}  # by the pair's name in frames
+        self.counts: Counter[str] = Counter()
+        self._venue, self._tapes, self._depth = venue, tapes, depth
+        self._publish, self._quarantine = publish, quarantine
+
+    def follow(self, subscription: Subscription, pair: Pair) -> None:
+        tape = self._tapes.get((subscription.instrument, subscription.venue))
+        self.lines[pair.socket] = Line(subscription, pair, tape)
+
+    def take(self, route: Route, frames: Sequence[Frame]) -> None:
+        rows, repeats = self._admit(route.name, frames, self._venue.decode)
+        heard = Counter([*(row[0] for row in rows), *repeats]) if route.twinned else {}
+        self._send(rows, False, [Heard(route.name, *each) for each in heard.items()])
+        self.counts["received"] += len(rows)
+
+    def take_page(self, trades: Sequence[Trade]) -> int:
+        """Trades from REST. Returns how many were new."""
+        now, feed = time.time_ns(), f"{self._venue.name} REST"
+        rows, _ = self._admit(feed, [(now, trade) for trade in trades], lambda trade: (trade,))
+        self._send([(*row[:-1], _NO_BOOK) for row in rows], True, [])
+        self.counts["filled"] += len(rows)
+        return len(rows)
+
+    def repeat_newest(self) -> None:
+        """If the stream lost its end, these show the writer the hole."""
+        self._send([line.newest for line in self.lines.values() if line.newest], True, [])
+
+    def give_up(self, holes: list[Lost]) -> None:
+        if holes:
+            self._publish(Batch(lost=holes))
+
+    def _admit(
+        self, feed: str, frames: Sequence[Frame], decode: Callable[[Any], Iterable[Trade | Quote]]
+    ) -> tuple[list[Row], list[int]]:
+        """The new ticks, and the instrument of each repeat. This loop sets the pace of the whole stream."""
+        rows: list[Row] = []
+        repeats: list[int] = []
+        lines, infinity, latest = self.lines, math.inf, time.time_ns() // 1000 + _DAY
+        for received, frame in frames:
+            try:
+                for event in decode(frame):
+                    if (line := lines.get(event[0])) is None:
+                        raise ValueError(f"{event[0]!r} was not subscribed to")
+                    if isinstance(event, Quote):
+                        line.book = _book(event, line.book)
+                        continue
+                    _, number, ts, price, quantity, side = event
+                    if not _EARLIEST < ts < latest:
+                        raise ValueError("its time is impossible")
+                    if not 0 < price < infinity and not (line.subscription.signed and -infinity < price < 0):
+                        raise ValueError("its price is impossible")
+                    if quantity is not None and not 0 < quantity < infinity:
+                        raise ValueError("its quantity is impossible")
+                    instrument, tape = line.subscription.instrument, line.tape
+                    row = (instrument, ts, received, price, quantity, side, number, line.book)
+                    if tape and number == tape.high + 1:
+                        tape.high, tape.high_time, line.newest = number, ts, row
+                    elif not _is_new(line, number, ts, row):
+                        repeats.append(instrument)
+                        continue
+                    rows.append(row)
+            except Exception as error:  # whatever a frame holds, the feed goes on
+                self._quarantine.hold(feed, frame, error)
+        return rows, repeats
+
+    def _send(self, rows: list[Row], filled: bool, heard: list[Heard]) -> None:
+        if rows:
+            self._publish(Batch(self._frame(rows, filled), heard))
+        elif heard:
+            self._publish(Batch(heard=heard))
+
+    def _frame(self, rows: list[Row], filled: bool) -> pl.DataFrame:
+        instrument, ts, received, price, quantity, side, number, books = zip(*rows, strict=True)
+        plain = {ID: instrument, "price": price, "quantity": quantity, "side": side}
+        if self._depth:
+            plain |= zip(_BOOK, zip(*books, strict=True), strict=True)
+        same = {"venue": self._venue.name, "snapshot": number[0] is None, "filled": filled}
+        return pl.DataFrame(
+            [
+                *(pl.Series(name, values, COLUMNS[name]) for name, values in plain.items()),
+                pl.Series("ts", ts, pl.Int64).cast(INSTANT),
+                pl.Series("received", [each // 1000 for each in received], pl.Int64).cast(INSTANT),
+                pl.Series("trade_id", number, pl.Int64).cast(pl.String),
+                *(pl.Series(name, [value]).new_from_index(0, len(rows)) for name, value in same.items()),
+            ]
+        )
+
+
+def _is_new(line: Line, number: int | None, ts: int, row: Row) -> bool:
+    """For all but the next trade in line."""
+    if number is None:
+        look = (ts, row[3])
+        new, line.recent[look] = look not in line.recent, None
+        if len(line.recent) > 64:
+            del line.recent[next(iter(line.recent))]
+        return new
+    if not 0 <= number < 2**62:
+        raise ValueError("its id is impossible")
+    if line.tape is None:
+        line.tape, new = Tape(number, ts), True
+    else:
+        new = line.tape.admit(number, number, ts, ts)
+        line.tape.touched.clear()
+    if number == line.tape.high:
+        line.newest = row
+    return new
+
+
+def _book(quote: Quote, before: Row) -> Row:
+    if not all(math.isfinite(price) and 0 <= size < math.inf for price, size in [*quote.bids, *quote.asks]):
+        raise ValueError("a level of its book is impossible")
+    levels = before[-1]
+    if quote.levels:
+        levels = msgspec.json.encode({"bids": quote.bids, "asks": quote.asks}).decode()
+    return (*next(iter(quote.bids), (None, None)), *next(iter(quote.asks), (None, None)), levels)
+
+
+def forget_books(lines: Iterable[Line]) -> None:
+    """A book from before a disconnect must not be taken for today's."""
+    for line in lines:
+        line.book = _NO_BOOK

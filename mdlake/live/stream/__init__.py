@@ -1,0 +1,17 @@
+"""The stream between feeds and consumers: in Redis, or in this process."""
+
+from mdlake.config import Settings
+from mdlake.live.stream.batch import Batch
+from mdlake.live.stream.consumer import Consumer
+from mdlake.live.stream.contract import Stream
+from mdlake.live.stream.in_process import MemoryStream
+from mdlake.live.stream.in_redis import RedisStream
+from mdlake.live.stream.outbox import Outbox
+
+__all__ = ["Batch", "Consumer", "MemoryStream", "Outbox", "Stream", "open_stream"]
+
+
+def open_stream(settings: Settings, lake_id: str) -> Stream:
+    if not settings.redis.url:
+        return MemoryStream(settings.stream)
+    return RedisStream(settings, lake_id)

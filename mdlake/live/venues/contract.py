@@ -1,0 +1,92 @@
+"""What a venue's adapter does: name its sockets, read their frames, and fetch trades by REST."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+
+from mdlake.config import ProviderSettings
+from mdlake.live.tape import Hole
+from mdlake.providers.exchanges.client import make_client
+from mdlake.providers.exchanges.exchange import Exchange
+
+# Pair, id, exchange time in microseconds, price, quantity and the taker's side. A snapshot has no id.
+# A plain tuple, because one is made for every trade.
+Trade = tuple[str, int | None, int, float, float | None, str | None]
+Level = tuple[float, float]  # price and size
+Subscriptions = Mapping[str, Sequence[object]]  # the messages to send on each address
+
+
+class Quote(NamedTuple):
+    """The top of a book, best first. With `levels` false it has the best bid and ask alone."""
+
+    pair: str
+    bids: Sequence[Level]
+    asks: Sequence[Level]
+    levels: bool = False
+
+
+class Pair(NamedTuple):
+    socket: str  # its name in frames
+    rest: str
+
+
+class Venue(ABC):
+    name: ClassVar[str]
+    pairs_per_socket: ClassVar[int] = 100
+    renew_seconds: ClassVar[float | None] = None  # how often subscriptions must be sent again
+
+    @abstractmethod
+    def client(self, settings: ProviderSettings) -> Any:
+        """An asynchronous ccxt client."""
+
+    @abstractmethod
+    async def pairs(self, client: Any, symbols: Sequence[str]) -> Mapping[str, Pair]:
+        """By provider symbol; those that the venue does not list are left out."""
+
+    @abstractmethod
+    def subscriptions(self, client: Any, pairs: Sequence[str], depth: bool) -> Subscriptions: ...
+
+    @abstractmethod
+    def decode(self, frame: str | bytes) -> Sequence[Trade | Quote]:
+        """Empty for an acknowledgement or a pong. Raises if the frame is malformed or reports an error."""
+
+
+class TradeVenue(Venue):
+    """An exchange, whose trades have consecutive ids and can be fetched again."""
+
+    provider: ClassVar[type[Exchange]]
+    requests_per_second: ClassVar[float]  # for fills, leaving room for a refresh at the same time
+
+    def client(self, settings: ProviderSettings) -> Any:
+        import ccxt.pro
+
+        return make_client(getattr(ccxt.pro, self.provider.ccxt_id), settings)
+
+    async def pairs(self, client: Any, symbols: Sequence[str]) -> Mapping[str, Pair]:
+        markets = await client.fetch_markets(dict(self.provider.market_query))
+        return {
+            market["symbol"]: Pair(self.socket_name(market), market["id"])
+            for market in sorted(markets, key=lambda market: bool(market["active"]))
+            if market["symbol"] in symbols
+        }
+
+    def socket_name(self, market: Mapping[str, Any]) -> str:
+        return str(market["id"])
+
+    @abstractmethod
+    async def page(self, client: Any, pair: Pair, hole: Hole | None) -> list[Trade]:
+        """One call's worth of trades from either end of `hole`; with none, the newest."""
+
+
+def reader(kind: Any) -> "msgspec.json.Decoder[Any]":
+    """Venues send most numbers as text."""
+    return msgspec.json.Decoder(kind, strict=False)
+
+
+def microseconds(instant: datetime) -> int:
+    if instant.tzinfo is None:
+        raise ValueError("a time has no zone")
+    return round(instant.timestamp() * 1e6)
