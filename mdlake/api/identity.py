@@ -24,6 +24,7 @@ from mdlake.model.schemas import ID
 from mdlake.providers.files.memberships import Memberships, read_memberships
 from mdlake.research.definitions import check_definitions
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.ticks import TickStore
 from mdlake.store.transaction import Transaction
 
 _AHEAD = timedelta(days=7)  # the next trading day may lie behind a long weekend
@@ -67,7 +68,9 @@ class Identity(Base):
         snapshot, rules = self._store.snapshot(), self.settings.gate
         [gone], [kept] = resolve(snapshot, [old]), resolve(snapshot, [into])
         merging.plan(snapshot, gone, kept)  # so that a refusal leaves no failed run
-        return self._as_run("merge", kept, lambda tx, run: merging.merge(tx, gone, kept, rules, run))
+        change = self._as_run("merge", kept, lambda tx, run: merging.merge(tx, gone, kept, rules, run))
+        TickStore(self._store).hand_over(gone, kept)
+        return change
 
     def delist(self, symbol: str, on: date | str, *, split: bool = False) -> Change:
         """`on` is the first day without trading. With `split`, bars from then on are another company's."""

@@ -12,7 +12,17 @@ from mdlake.ingest import quarantine
 from mdlake.ingest.editing import Edit
 from mdlake.ingest.ledger import Run
 from mdlake.ingest.report import Report
-from mdlake.jobs import auditing, cataloguing, fixing, mending, releasing, repairing, undoing, verifying
+from mdlake.jobs import (
+    auditing,
+    cataloguing,
+    fixing,
+    mending,
+    releasing,
+    repairing,
+    tick_mending,
+    undoing,
+    verifying,
+)
 from mdlake.model.arguments import Day, Symbols, as_date, as_moment
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import OHLCV
@@ -108,9 +118,9 @@ class Repair(Base):
         root = root_of(path)
         done = mending.mend_manifest(Store(root, events or Bus())) if is_lake(root) else []
         lake = cls(root, events=events)
-        done += mending.mend(
-            lake._store, lake.settings, Store.open(root_of(backup), Bus()).root if backup else None
-        )
+        earlier = Store.open(root_of(backup), Bus()).root if backup else None
+        done += mending.mend(lake._store, lake.settings, earlier)
+        done += tick_mending.mend(lake._store, earlier)
         lake._repair("repair", lambda tx, run: Edit())
         return done
 

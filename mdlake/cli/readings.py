@@ -7,11 +7,11 @@ import polars as pl
 
 from mdlake.cli.app import Format
 from mdlake.cli.output import show, table
-from mdlake.cli.report import name_some
-from mdlake.cli.session import printable, say
+from mdlake.cli.session import say
 from mdlake.jobs.importing import Imported
 from mdlake.model.errors import UsageError
 from mdlake.model.terms import Basis
+from mdlake.model.wording import name_some, printable
 from mdlake.providers.files import Reading
 from mdlake.providers.files.findings import TICKER_HISTORY
 from mdlake.providers.registry import recognise

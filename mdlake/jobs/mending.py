@@ -1,6 +1,5 @@
 """Repairing damaged files: from a sound copy, else from a backup's rows, else by fetching again."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -12,15 +11,12 @@ from mdlake.ingest import editing
 from mdlake.jobs.verifying import discard_features
 from mdlake.model.errors import StoreError, UsageError
 from mdlake.model.schemas import ID, INSTANT
-from mdlake.store import integrity, tables, tree
+from mdlake.store import integrity, tables
 from mdlake.store.manifest import (
-    DATA,
-    HIDDEN,
     SPARE_MANIFEST,
     DamagedManifest,
     Part,
     read_manifest,
-    replace_file,
     write_manifest,
 )
 from mdlake.store.snapshot import Snapshot
@@ -56,9 +52,7 @@ def mend(store: Store, settings: Settings, backup: Path | None) -> list[str]:
             raise UsageError(f"{backup} is a backup of another lake.")
         lost, done = [], []
         for table, part in list(integrity.damaged(store.root, tx.manifest)):
-            if content := next(filter(None, _copies(store.root, earlier, table, part)), None):
-                replace_file(store.root / DATA / part.file, content)
-                (store.root / tree.visible_name(table.folder, part)).unlink(missing_ok=True)
+            if integrity.restore(store.root, earlier, table, part):
                 done.append(f"Restored {part.file} from a sound copy.")
             elif table in _IRREPLACEABLE and not earlier:
                 raise StoreError(
@@ -67,7 +61,7 @@ def mend(store: Store, settings: Settings, backup: Path | None) -> list[str]:
             else:
                 lost.append((table, part))
         for table, part in lost:
-            _set_aside(store.root, part)
+            integrity.set_aside(store.root, part)
             tx.abandon(table, part)
         done += [
             _replace_rows(tx, earlier, table, part) for table, part in lost if table.name not in _DERIVED
@@ -75,20 +69,6 @@ def mend(store: Store, settings: Settings, backup: Path | None) -> list[str]:
         discard_features(tx)
         editing.rederive(tx, tx.read(tables.INSTRUMENTS)[ID], settings.gate)
     return [*done, "Worked out factors and features again."]
-
-
-def _copies(root: Path, earlier: Snapshot | None, table: Table, part: Part) -> Iterator[bytes | None]:
-    yield integrity.sound_content(root / tree.visible_name(table.folder, part), part)
-    if earlier:
-        yield integrity.sound_content(earlier.root / DATA / part.file, part)
-
-
-def _set_aside(root: Path, part: Part) -> None:
-    """What is left of a damaged file may still be worth something to its owner."""
-    with suppress(FileNotFoundError):
-        content = (root / DATA / part.file).read_bytes()
-        (root / HIDDEN / "damaged").mkdir(exist_ok=True)
-        replace_file(root / HIDDEN / "damaged" / part.file, content)
 
 
 def _replace_rows(tx: Transaction, earlier: Snapshot | None, table: Table, part: Part) -> str:

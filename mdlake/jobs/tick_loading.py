@@ -16,10 +16,14 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.providers.files.findings import Reading
 from mdlake.providers.files.ticks import TickFile
 from mdlake.store import tables
+from mdlake.store.tables.ticks import TICKS
 from mdlake.store.ticks import TickStore
 
 _TS = pl.col("ts")
 _CLOSED = timedelta(hours=1)  # a longer silence is the market's night, and says nothing of its pace
+_EDGE = 1000  # trades at either end of a file, whose pace tells how far it reaches
+_PLACE = _TS.rank("ordinal").over(TAPE)
+_AT_AN_EDGE = (_PLACE <= _EDGE) | (pl.len().over(TAPE) < _PLACE + _EDGE)
 
 
 class TickLoader(Loader):
@@ -27,20 +31,14 @@ class TickLoader(Loader):
         """Returns how many ticks were new, and how many were stored already."""
         store, reading = TickStore(self._run.store), file.reading
         router, catalog = self._enrol(reading)
-        spans, new, seen = [], 0, 0
+        edges, new, seen = TICKS.empty().select(*TAPE, "ts"), 0, 0
         for batch in file.batches():
             self._run.store.bus.publish(Progress("Storing ticks", seen, reading.rows))
             ticks = router.by_date(stamp(router.to_latest(batch).drop_nulls(ID), Timeframe.M1, catalog))
             new, seen = new + store.append(ticks, whole=True), seen + ticks.height
-            silence = _TS.sort().diff()
-            longest = silence.filter(silence < _CLOSED).max().fill_null(timedelta(0))
-            spans.append(ticks.group_by(TAPE).agg(first=_TS.min(), last=_TS.max(), silence=longest))
+            edges = pl.concat([edges, ticks.select(edges.columns)]).filter(_AT_AN_EDGE)
         if file.unbroken:
-            # A file does not say when its recording began and ended. It is trusted to have been listening
-            # for as long before its first trade, and after its last, as it ever waited between two.
-            reach = pl.max("silence")
-            covered = pl.concat(spans).group_by(TAPE).agg(pl.min("first") - reach, pl.max("last") + reach)
-            store.append(pl.DataFrame(), covered=covered)
+            store.append(pl.DataFrame(), covered=_coverage(edges))
         return new, seen - new
 
     def add_candles(self) -> None:
@@ -60,3 +58,19 @@ class TickLoader(Loader):
             label = {"source": compacting.SOURCE, "status": SUCCEEDED, "timeframe": Timeframe.M1.value}
             self._run.record(tx, catalog.select(ID, "symbol", **{k: pl.lit(v) for k, v in label.items()}))
         return router, catalog
+
+
+def _coverage(edges: pl.DataFrame) -> pl.DataFrame:
+    """A file does not say when its recording began and ended.
+
+    It is trusted for as long before its first trade, and after its last, as it waited between two nearby.
+    """
+
+    def longest_wait(times: pl.Expr) -> pl.Expr:
+        return times.diff().filter(times.diff() < _CLOSED).max().fill_null(timedelta(0))
+
+    return (
+        edges.sort("ts")
+        .group_by(TAPE)
+        .agg(first=_TS.min() - longest_wait(_TS.head(_EDGE)), last=_TS.max() + longest_wait(_TS.tail(_EDGE)))
+    )

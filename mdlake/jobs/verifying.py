@@ -16,7 +16,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.stored import update_features
 from mdlake.store import integrity, tables
-from mdlake.store.manifest import DATA
+from mdlake.store.manifest import DATA, TICK_FOLDER, read_manifest
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
@@ -36,15 +36,17 @@ def as_frame(problems: Iterable[Problem]) -> pl.DataFrame:
 
 def verify(snapshot: Snapshot, settings: Settings, bus: Bus) -> list[Problem]:
     bus.publish(Progress("Checking files", 0, None))
+    ticks = snapshot.root / TICK_FOLDER
     problems = [
         Problem(
             "files",
-            f"{DATA}/{part.file}",
-            ("damaged" if (snapshot.root / DATA / part.file).exists() else "missing")
+            (root / DATA / part.file).relative_to(snapshot.root).as_posix(),
+            ("damaged" if (root / DATA / part.file).exists() else "missing")
             + f": {part.rows:,} rows of {table.folder}",
             f"{_REPAIR} [--from BACKUP]",
         )
-        for table, part in integrity.damaged(snapshot.root, snapshot.manifest)
+        for root, manifest in [(ticks, read_manifest(ticks)), (snapshot.root, snapshot.manifest)]
+        for table, part in integrity.damaged(root, manifest)
     ]
     if problems:
         return problems

@@ -51,4 +51,4 @@ def by_count(stored: TickSnapshot, ticks: pl.DataFrame) -> pl.Series:
 
 
 def _marked(ticks: pl.DataFrame, rows: pl.Series) -> pl.Series:
-    return pl.int_range(ticks.height, dtype=rows.dtype, eager=True).is_in(rows.implode())
+    return pl.repeat(False, ticks.height, eager=True).scatter(rows.unique().sort(), True)

@@ -65,7 +65,7 @@ class TickStore:
             changed = []
             if ticks.height:
                 transaction.add(ticks)
-                changed.append(_note_trades(transaction, ticks.filter(~pl.col("snapshot"))))
+                changed.append(note_trades(transaction, ticks))
             if holes is not None and holes.height:
                 changed.append(_note_holes(transaction, HOLES.conform(holes)))
             if covered is not None and covered.height:
@@ -112,7 +112,7 @@ class TickStore:
                     )
 
     def hand_over(self, old: int, into: int) -> None:
-        """Make one instrument's ticks another's. Repeating it after a kill adds none twice."""
+        """Make one instrument's ticks another's."""
         snapshot, renamed = self.snapshot(), pl.lit(into, pl.Int32).alias(ID)
         for day in {part.period for part in snapshot.parts(TICKS) if part.low <= old <= part.high}:
             ticks = snapshot.ticks_in([part for part in snapshot.parts(TICKS) if part.period == day])
@@ -143,8 +143,9 @@ def _checked(ticks: pl.DataFrame) -> pl.DataFrame:
     return in_trade_order(ticks)
 
 
-def _note_trades(transaction: TickTransaction, trades: pl.DataFrame) -> pl.DataFrame:
+def note_trades(transaction: TickTransaction, ticks: pl.DataFrame) -> pl.DataFrame:
     """Move the checkpoints on. Returns the stretches that the trades, which are in order, fall in."""
+    trades = ticks.filter(~pl.col("snapshot"))
     trade_id, ts = pl.col("trade_id"), pl.col("ts")
     length = trade_id.str.len_bytes()
     minutes = trades.group_by(*TAPE, ts.dt.truncate("1m").alias("first")).agg(

@@ -140,7 +140,7 @@ def test_any_query(lake, tmp_path, suffix):
 def test_a_watchlist(lake, tmp_path):
     symbols = ["AAPL", "BRK.B", "THYAO.XIST", "0700.XHKG", "BTC-USDT", "EUR-USD", "CL.FUT", "VIX"]
     lake.export(pl.DataFrame({"symbol": symbols * 2}), tmp_path / "hits.txt")
-    written = "AAPL,BRK.B,BIST:THYAO,HKEX:700,BINANCE:BTCUSDT,FX_IDC:EURUSD,CL1!,TVC:VIX"
+    written = "AAPL,BRK.B,BIST:THYAO,HKEX:700,BINANCE:BTCUSDT,FX_IDC:EURUSD,NYMEX:CL1!,TVC:VIX"
     assert (tmp_path / "hits.txt").read_text() == written
     assert read_symbols(tmp_path / "hits.txt") == symbols
 
@@ -165,3 +165,8 @@ def test_a_failed_export_leaves_the_old_file(lake, save, suffix):
 def test_what_cannot_be_written(lake, tmp_path, name, rows, words):
     with pytest.raises(UsageError, match=words):
         lake.export(pl.select(n=pl.int_range(rows)), tmp_path / name)
+
+
+def test_a_watchlist_spells_as_tradingview_does(lake, tmp_path):
+    lake.export(pl.DataFrame({"symbol": ["BP.XLON", "VOLV.B.XSTO", "FTSE.IDX"]}), tmp_path / "hits.txt")
+    assert (tmp_path / "hits.txt").read_text() == "LSE:BP.,OMXSTO:VOLV_B,TVC:UKX"

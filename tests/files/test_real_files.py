@@ -39,7 +39,7 @@ crypto/freqtrade/XRP*1m* | XRP-ETH | 1m | traded | 2469 | 2019-10-11 | 2019-10-1
 crypto/freqtrade/XRP*5m* | XRP-ETH | 5m | traded | 706 | 2019-10-11 | 2019-10-13
 crypto/freqtrade/ADA* | ADA-BTC | 5m | traded | 5720 | 2018-01-10 | 2018-01-30
 crypto/binance/ADA* | ADA-BTC | 1m | traded | 10 | 2021-11-27 | 2021-11-27
-crypto/binance/FIL* | FIL-USDT.PERP | 1m | traded | 40320 | 2025-02-01 | 2025-02-28
+crypto/binance/FIL* | FIL-USDT | 1m | traded | 40320 | 2025-02-01 | 2025-02-28
 crypto/binance/btc* | BTC-USDT | 1h | unknown | 744 | 2025-01-01 | 2025-01-31
 crypto/bitstamp/* | BTC-USD | 1d | unknown | 365 | 2015-01-01 | 2015-12-31
 ticks/lean/minute/aig/* | AIG | 1m | traded | 862 | 2013-10-07 | 2013-10-08
@@ -117,8 +117,7 @@ def test_the_table_covers_every_file(data):
 def test_ticks_are_not_taken_for_bars(data, pattern):
     result = read(data, pattern)
     assert result.rows == []
-    assert len(result.refusals) == len(list(data.glob(pattern)))
-    assert all("not bars" in refusal.reason for refusal in result.refusals)
+    assert [reading.holds for reading in result.readings] == ["trades" for _ in data.glob(pattern)]
 
 
 @pytest.mark.parametrize("pattern", OPTIONS)

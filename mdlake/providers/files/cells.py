@@ -77,7 +77,7 @@ def _convert(
     frame = _stamps(cells["date"], block, parts, options).with_columns(
         block["part"],
         *numbers.values(),
-        *(_text(cells[role]) for role in _TEXT_ROLES if role in cells),
+        *(bare_text(cells[role]) for role in _TEXT_ROLES if role in cells),
     )
     dated = frame["at"].is_not_null()
     if not dated.all():
@@ -90,7 +90,7 @@ def _convert(
 
     if OVERFLOW in block.columns and block[OVERFLOW].null_count() < block.height:
         problem = "{!r} is beyond the last column. Quote any cell that has the separator in it."
-        refuse(_text(block[OVERFLOW]).is_not_null(), block[OVERFLOW], problem)
+        refuse(bare_text(block[OVERFLOW]).is_not_null(), block[OVERFLOW], problem)
     for role, column in numbers.items():
         mark = part.spelling.decimal
         problem = (
@@ -112,7 +112,7 @@ def _convert(
     return frame if dated.all() else frame.filter(dated)
 
 
-def _text(cells: pl.Series) -> pl.Series:
+def bare_text(cells: pl.Series) -> pl.Series:
     """Trimmed, and without the wrapping that keeps text as text in a spreadsheet: ="0700"."""
     cells = cells.cast(pl.String)
     distinct = cells.unique()
@@ -137,7 +137,7 @@ def _account_for_undated(
     undated = (
         frame.with_columns(
             block["row"],
-            *(_text(column).alias(f"{role} cell") for role, column in cells.items()),
+            *(bare_text(column).alias(f"{role} cell") for role, column in cells.items()),
             numbers=pl.sum_horizontal(pl.col(numeric).is_not_null()),
         )
         .with_columns(

@@ -9,6 +9,7 @@ import polars as pl
 
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import INSTANT
+from mdlake.providers.files.cells import bare_text
 from mdlake.providers.files.dates import day_order
 from mdlake.providers.files.names import symbol_in, zone_in
 from mdlake.providers.files.numbers import decimal_mark, parse_numbers, unreadable
@@ -54,9 +55,9 @@ class TickCells:
             )
 
         venue = text("venue").fill_null(self._layout.venue)
-        symbol, stamps = self._symbols(text("symbol"), venue), self._stamps(cells)
+        symbol, stamps = self._symbols(bare_text(text("symbol")), venue), self._stamps(cells)
         # A table that had an empty id keeps the others as 12.0.
-        ids = text("trade_id").str.strip_suffix(".0").replace("", None)
+        ids = bare_text(text("trade_id")).str.strip_suffix(".0")
         return pl.DataFrame(
             {
                 "symbol": symbol,

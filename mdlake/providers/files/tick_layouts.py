@@ -46,17 +46,21 @@ class TickLayout:
 
 
 def find_tick_layout(table: Table) -> TickLayout | None:
-    if len(table.head) < 1 or not (first := table.head[0]):
+    if not table.head or not (first := table.head[0]):
         return None
     if (lean := _LEAN.fullmatch(table.stem)) and first[0].isdigit() and len(first) >= 3:
         names = ["ts", "price", "quantity", "exchange", "condition", "suspicious"][: len(first)]
         roles = {name: at for at, name in enumerate(names) if name not in ("exchange", "condition")}
         day = parse_day(lean[1], None)
-        return day and TickLayout("lean", names, roles, 0, "lean", lean[2].upper(), day=day, scale=10_000)
+        return (
+            TickLayout("lean", names, roles, 0, "lean", lean[2].upper(), day=day, scale=10_000)
+            if day
+            else None
+        )
     # A table whose columns have no names may still have a row of made-up ones.
-    for skip, row in enumerate(table.head[:2]):
+    for skip, row in enumerate([] if _roles(first) else table.head[:2]):
         if unnamed := _names_of(row):
-            return _named(table, unnamed, skip) if not skip or not _roles(first) else _named(table, first, 1)
+            return _named(table, unnamed, skip)
     return _named(table, first, 1)
 
 
@@ -89,6 +93,9 @@ def _named(table: Table, names: list[str], skip: int) -> TickLayout | None:
         return None
     # A price and a volume are as likely a series of closes.
     if plain(names[roles["quantity"]]) == "volume" and not roles.keys() & {"side", "trade_id"}:
+        return None
+    # Tardis writes a book's changes, and liquidations, in much the same columns.
+    if "issnapshot" in written or "liquidation" in table.stem.lower():
         return None
     futures = bool(re.search(FUTURES_FOLDER, table.name))
     if set(_EXPORTED) <= set(names):

@@ -80,6 +80,7 @@ def _reading(
         raise InputError("Its times are too round for trades, and for bars it lacks open, high and low.")
     notes = {
         "binance": None if options.symbol else binance_note(layout.futures),
+        "tardis": "Sizes are as the venue gives them: for a derivative, often a number of contracts.",
         "mdlake": "An export does not say where trades are missing, so it builds no candles.",
     }
     return Reading(
