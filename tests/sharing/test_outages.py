@@ -115,7 +115,7 @@ def test_a_killed_first_sync_resumes_though_the_lake_has_moved_on(shared, copy):
     bars = pl.concat(daily([100] * 3000, symbol, date(2012, 1, 3)) for symbol in SYMBOLS)
     shared.ingest(bars.filter(pl.col("date").dt.year() < 2023))
     process = subprocess.Popen([sys.executable, "-m", "mdlake", "--lake", shared.path, "sync"])
-    copy.relay.allowance, copy.relay.then = 1_000_000, process.kill
+    copy.relay.allowance, copy.relay.then = 1_100_000, process.kill
     assert process.wait() == -9
     [(kept,)] = copy.query("select count(*) from mdlake_store.bars_1d")
     assert 0 < kept < 9000
@@ -187,3 +187,15 @@ def test_with_no_database_set(lake):
     assert after_a_run(lake) is None
     with pytest.raises(UsageError, match=r"\[timescale\]"):
         lake.sync()
+
+
+def test_a_refresh_outlives_an_outage_and_the_next_catches_up(tmp_path, yahoo, copy):
+    desk, bars = Desk(tmp_path, yahoo, copy.settings), daily([10, 11, 12])
+    desk.serve(bars)
+    copy.relay.allowance = 0
+    report = desk.refresh(bars["date"][1])
+    assert (report.exit_code, report.inserted) == (3, 2)
+    assert not any(PASSWORD.encode() in path.read_bytes() for path in tmp_path.rglob("*.parquet"))
+    copy.relay.allowance = None
+    assert desk.refresh(bars["date"][2]).exit_code == 0
+    copy.assert_equals(desk.lake)

@@ -94,7 +94,7 @@ def test_renames_merges_purges_and_a_restored_backup_arrive(shared, copy, tmp_pa
 
 
 def test_feature_columns_follow_the_settings(shared, copy):
-    for features in ('avg = "sma(close, 2)"', 'Order = "close > 101"\nuser = "volume"', ""):
+    for features in ('avg = "sma(close, 2)"', 'Order = "close > 101"\nuser = "count(close > 101, 2)"', ""):
         (shared.path / "lake.toml").write_text(f"{copy.settings}[features]\n{features}")
         shared.ingest(history(5))
         shared.sync()

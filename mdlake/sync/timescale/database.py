@@ -119,7 +119,7 @@ def connected(url: str) -> Iterator[Database]:
             cause = cause.replace(password, "***")
         raise ServerError(
             f"TimescaleDB at {place} failed: {' '.join(cause.split()).rstrip('.')}. "
-            "The lake is unharmed, and the next refresh or `mdlake sync` catches up."
+            "Run `mdlake sync` once that is mended."
         ) from None
 
 

@@ -14,6 +14,7 @@ from mdlake.sync.timescale.binary import sql_type
 from mdlake.sync.timescale.database import quoted
 
 VIEWS, STORE = "mdlake", "mdlake_store"  # the two schemas
+LAKE_ROW, PIECES = f"{STORE}.lake", f"{STORE}.pieces"
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from mdlake.store.snapshot import Snapshot
 from mdlake.sync.timescale.binary import sql_type
 from mdlake.sync.timescale.database import BATCH_ROWS, Database, quoted
 from mdlake.sync.timescale.pieces import SEGMENT, Fingerprints, Piece, pieces_of, unpacked
-from mdlake.sync.timescale.relations import Relation
-from mdlake.sync.timescale.schema import PIECES
+from mdlake.sync.timescale.relations import PIECES, Relation
 
 
 class Replica:

@@ -5,21 +5,16 @@ so a user's own views are never lost.
 """
 
 import hashlib
-from collections.abc import Iterator
-from pathlib import Path
-from string import Template
 
 import psycopg
 
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
-from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.sync.timescale.database import Database, quoted
-from mdlake.sync.timescale.relations import ALL, STORE, VIEWS, Relation
-
-LAKE_ROW, PIECES = f"{STORE}.lake", f"{STORE}.pieces"
+from mdlake.sync.timescale.database import Database
+from mdlake.sync.timescale.relations import ALL, LAKE_ROW, PIECES, STORE, VIEWS, Relation
+from mdlake.sync.timescale.views import views
 
 _FOUNDATION = f"""
     create schema if not exists {STORE};
@@ -82,7 +77,7 @@ class Schema:
 
     def reshape(self, relation: Relation) -> None:
         """Replace a table whose columns have changed with an empty one."""
-        for name, query in self._views():
+        for name, query in views(self._snapshot):
             if relation.stored in query.split():
                 self._database.run(f"drop view if exists {name}")
                 self._digests.pop(name, None)
@@ -91,7 +86,7 @@ class Schema:
 
     def publish(self) -> None:
         """Bring the views up to date, and say which commit they show."""
-        for name, query in self._views():
+        for name, query in views(self._snapshot):
             if self._digests.get(name) != _digest(query):
                 self._database.run(f"drop view if exists {name}; create view {name} as {query}")
                 self._sign("view", name, query)
@@ -135,26 +130,6 @@ class Schema:
     def _sign(self, kind: str, name: str, definition: str) -> None:
         self._digests[name] = _digest(definition)
         self._database.run(f"comment on {kind} {name} is '{_digest(definition)}'")
-
-    def _views(self) -> Iterator[tuple[str, str]]:
-        """Names and queries from views.sql, which is laid out like the DuckDB views."""
-        text = Path(__file__).with_name("views.sql").read_text(encoding="utf-8")
-        for section in text.split("-- view: ")[1:]:
-            name, query = map(Template, section.strip().split("\n", 1))
-            for timeframe in Timeframe if "$timeframe" in name.template else [None]:
-                words = {
-                    each.table.name: each.stored for each in ALL if each.table.timeframe in (None, timeframe)
-                }
-                if timeframe:
-                    words |= {"timeframe": timeframe, "time": ", ".join(timeframe.time_columns)}
-                    if "features" in query.get_identifiers():
-                        words["features"] = self._features(timeframe)
-                yield f"{VIEWS}.{name.substitute(words)}", query.substitute(words, lake=LAKE_ROW)
-
-    def _features(self, timeframe: Timeframe) -> str:
-        table = tables.latest(timeframe)
-        names = Relation(table).columns(self._snapshot)
-        return "".join(f"stored.{quoted(name)}, " for name in names if name not in table.columns)
 
 
 def _digest(definition: str) -> str:
