@@ -122,8 +122,10 @@ class Reporter:
     def _report(self) -> None:
         lags, troubles = {}, set()
         with suppress(RedisError):
-            self._line.trim()
             lags = self._line.lags()
+            if Stage.FEEDS in self._workers and WRITER not in lags:  # Redis came back empty
+                self._line.join(WRITER, replay=True)
+            self._line.trim()
         for stage, worker in self._workers.items():
             state = worker.state()
             state.transport = self._line.transport

@@ -78,8 +78,8 @@ class Backfill:
         answered = await self._fetch(line, hole)
         hole.due = time.monotonic()  # behind the others, so that a long hole holds up no short one
         if answered and hole.size == size and line.tape and hole in line.tape.holes:
-            # REST can lag behind the socket.
-            hole.due += backoff(self._settings, hole.tries)
+            # REST can lag behind the socket, so these waits start long.
+            hole.due += backoff(self._settings, hole.tries + 3)
             hole.tries += 1
             if hole.tries >= self._settings.attempts:
                 self._give_up(line, hole, f"{self._venue.name} does not serve them")

@@ -28,6 +28,7 @@ class Quarantine:
         reason = f"it has no {error}" if isinstance(error, KeyError) else str(error)
         row = (time.time_ns() // 1000, feed, reason[:_MOST_CHARACTERS], str(message)[:_MOST_CHARACTERS])
         with suppress(OSError):  # the feed goes on even with a full disk
+            self._path.parent.mkdir(exist_ok=True)
             with self._path.open("ab") as file:
                 file.write(msgspec.json.encode(row) + b"\n")
                 full = file.tell() > _MOST_BYTES

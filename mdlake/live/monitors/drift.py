@@ -2,53 +2,65 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
+from itertools import permutations
 
 from mdlake.live.monitors.heartbeat import Pulse
 from mdlake.live.monitors.incidents import Fault, Kind, spoken
 from mdlake.live.stream.batch import Heard
 
+Counts = Counter[tuple[str, int]]  # by feed and instrument
+
 _LEAST_DIFFERENCE = 10
-_PERSISTENCE = 1 / 12  # of the window: one feed is always a moment ahead, at either edge of it
+_EDGE = 1 / 30  # of the window
 
 
 class Drift:
+    """One feed is always a moment ahead, so ticks at the window's edges are never held against its twin."""
+
     def __init__(self, pulses: Mapping[int, Pulse], window: float, share: float) -> None:
         self._twinned = [pulse for pulse in pulses.values() if len(pulse.feeds) > 1]
         self._window, self._share = window, share
-        self._recent: deque[tuple[float, Counter[tuple[str, int]]]] = deque()
-        self._counts: Counter[tuple[str, int]] = Counter()
-        self._apart_since: dict[int, float] = {}
+        self._recent: deque[tuple[float, Counts]] = deque()
+        self._whole: Counts = Counter()
         self._faults: dict[int, Fault] = {}
 
     def see(self, heard: Iterable[Heard], now: float) -> None:
-        counts: Counter[tuple[str, int]] = Counter()
+        counts: Counts = Counter()
         for feed, instrument, ticks in heard:
             counts[feed, instrument] += ticks
         self._recent.append((now, counts))
-        self._counts += counts
+        self._whole += counts
 
     def faults(self, now: float) -> list[Fault]:
-        while self._recent and self._recent[0][0] < now - self._window:
-            self._counts -= self._recent.popleft()[1]
+        start, edge = now - self._window, self._window * _EDGE
+        while self._recent and self._recent[0][0] < start:
+            self._whole -= self._recent.popleft()[1]
+        oldest: Counts = sum((counts for at, counts in self._recent if at < start + edge), Counter())
+        newest: Counts = sum((counts for at, counts in self._recent if at > now - edge), Counter())
+        inner = self._whole - oldest - newest
         for pulse in self._twinned:
-            self._judge(pulse, now)
+            self._judge(pulse, inner, newest)
         return list(self._faults.values())
 
-    def _judge(self, pulse: Pulse, now: float) -> None:
+    def _judge(self, pulse: Pulse, inner: Counts, newest: Counts) -> None:
         of = pulse.subscription
-        (least, behind), (most, ahead) = sorted((self._counts[f, of.instrument], f) for f in pulse.feeds)
-        allowed = max(most * self._share, _LEAST_DIFFERENCE)
-        if most - least <= allowed:
-            self._apart_since.pop(of.instrument, None)
-            if least and most - least <= allowed / 2:  # so that an incident does not flicker at the limit
-                self._faults.pop(of.instrument, None)
-        elif now - self._apart_since.setdefault(of.instrument, now) >= self._window * _PERSISTENCE:
+        behind, ahead = max(
+            permutations([(feed, of.instrument) for feed in pulse.feeds], 2),
+            key=lambda pair: inner[pair[1]] - self._whole[pair[0]],
+        )
+        short, allowed = (
+            inner[ahead] - self._whole[behind],
+            max(inner[ahead] * self._share, _LEAST_DIFFERENCE),
+        )
+        if short > allowed:
             message = (
-                f"{of.symbol}: {behind} brought {least:,} ticks in {spoken(self._window)} "
-                f"and {ahead} brought {most:,}. Reconnecting {behind}."
+                f"{of.symbol}: {behind[0]} brought {self._whole[behind]:,} ticks in {spoken(self._window)} "
+                f"and {ahead[0]} brought {self._whole[ahead]:,}. Reconnecting {behind[0]}."
             )
             # A feed that has caught up still trails in the window, and needs no second reconnect.
-            latest = [counts for at, counts in self._recent if at >= now - self._window * _PERSISTENCE]
-            short, full = (sum(counts[feed, of.instrument] for counts in latest) for feed in (behind, ahead))
-            feeds = (behind,) if short < full * (1 - self._share) else ()
+            caught_up = of.instrument in self._faults and newest[behind] >= newest[ahead] * (1 - self._share)
+            feeds = () if caught_up else (behind[0],)
             self._faults[of.instrument] = Fault(Kind.DRIFT, of.symbol, message, of.instrument, feeds)
+        # Ending takes agreement over the whole window, so that an incident cannot flicker.
+        elif self._whole[behind] and abs(self._whole[ahead] - self._whole[behind]) <= allowed / 2:
+            self._faults.pop(of.instrument, None)

@@ -38,9 +38,10 @@ class Consumer:
         self.behind = len(delivery) == _MOST_ENTRIES or (bool(delivery) and self.position == START)
         if not delivery:
             return None
-        self.position = delivery[-1][0]
+        # A Redis that was killed can forget its last deliveries, and make them again.
+        seen, self.position = max(self._offset, self.position), max(self.position, delivery[-1][0])
         self._unacknowledged += [position for position, _ in delivery]
-        return Batch.decode([entry for position, entry in delivery if position > self._offset])
+        return Batch.decode([entry for position, entry in delivery if position > seen])
 
     def acknowledge(self) -> None:
         """All that was read is dealt with. If the stream is away, the next call tells it."""
