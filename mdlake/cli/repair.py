@@ -12,7 +12,7 @@ from mdlake.model.errors import UsageError
 if TYPE_CHECKING:
     from mdlake.ingest.report import Report
 
-Price = Annotated[float | None, typer.Option(metavar="X", help="As traded on that day.")]
+Price = Annotated[float | None, typer.Option(metavar="X", help="As bars_1d would show it.")]
 
 
 @app.command()
@@ -72,7 +72,7 @@ def fix(
     ],
     timeframe: TimeframeOption = "1d",
     opening: Annotated[
-        float | None, typer.Option("--open", metavar="X", help="As traded on that day.")
+        float | None, typer.Option("--open", metavar="X", help="As bars_1d would show it.")
     ] = None,
     high: Price = None,
     low: Price = None,

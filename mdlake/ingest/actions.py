@@ -10,7 +10,7 @@ from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.factors import IS_DIVIDEND, IS_SPLIT
 from mdlake.ingest.faults import Fault, first_fault, set_aside
 from mdlake.model.schemas import ID
-from mdlake.model.terms import ActionKind
+from mdlake.model.terms import BRIDGE_KIND, ActionKind, Rank
 from mdlake.store import tables
 
 KEY = [ID, "date", "kind"]
@@ -32,8 +32,14 @@ def propose(
 ) -> Proposal:
     """The actions that the delivery's instruments would have, before any price is consulted."""
     rank = delivery.action_rank.value
+    bridge = pl.col("kind") == BRIDGE_KIND
     stated = tables.ACTIONS.conform(
-        delivery.actions.with_columns(source=pl.lit(delivery.source), rank=rank, run=run)
+        delivery.actions.with_columns(
+            pl.col("kind").replace(BRIDGE_KIND, ActionKind.FACTOR.value),
+            source=pl.when(bridge).then(pl.lit(basis.BRIDGE)).otherwise(pl.lit(delivery.source)),
+            rank=rank,
+            run=run,
+        )
     )
     positive = (pl.col("value").is_finite() & (pl.col("value") > 0)).fill_null(False)
     stated, rejected = set_aside(stated, first_fault((Fault.BAD_ACTION, ~positive)))
@@ -43,12 +49,14 @@ def propose(
     stated = stated.join(_within(stated, preferred), KEY, "anti").join(
         pl.concat([stored.filter(pl.col("rank") < rank)[KEY], removed[KEY]]), KEY, "anti"
     )
+    unlisted_fixes = stored.filter(rank=Rank.FIX.value).join(delivery.actions, KEY, "anti")
+    stated = stated.join(twins(stated, unlisted_fixes), KEY, "anti")
     # A garbled value is no word that the stored one is gone.
-    absent = _within(stored.filter(pl.col("rank") >= rank), delivery.coverage)
+    absent = _within(stored.filter(pl.col("rank") >= rank, ~basis.IS_BRIDGE), delivery.coverage)
     absent = absent.join(
         pl.concat([stated[KEY], rejected[KEY], _within(absent, preferred)[KEY]]), KEY, "anti"
     )
-    doubted = _unexplained(absent, stated.join(stored, KEY, "anti"), delivery.source)
+    doubted = _doubted(absent, stated.join(stored, KEY, "anti"), delivery.source)
     kept = stored.join(absent.join(doubted, KEY, "anti"), KEY, "anti").join(stated, KEY, "anti")
 
     listed = pl.concat([kept, stated])
@@ -110,12 +118,23 @@ def _within(actions: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     return actions.join(inside, KEY, "semi")
 
 
-def _unexplained(absent: pl.DataFrame, new: pl.DataFrame, source: str) -> pl.DataFrame:
-    """The absent splits for which no new action stands in, on a corrected date or as another kind."""
-    own = pl.col("source") == source
+def _doubted(absent: pl.DataFrame, new: pl.DataFrame, source: str) -> pl.DataFrame:
+    """The absent splits, less those now booked as another kind, with the date of any that is `moved_to`."""
+    own, cash = pl.col("source") == source, pl.col("cash")
     splits = absent.filter(IS_SPLIT | (~IS_DIVIDEND & own))
-    apart = (pl.col("date") - pl.col("new_date")).abs()
-    replaced = splits.join(new.select(ID, new_date="date", cash=IS_DIVIDEND), ID).filter(
-        pl.when("cash").then((apart == timedelta(0)) & ~own).otherwise(apart <= _MOVED_WITHIN)
+    near = splits.join(new.select(ID, moved_to="date", cash=IS_DIVIDEND), ID)
+    apart = (pl.col("date") - pl.col("moved_to")).abs()
+    rebooked = near.filter(apart == timedelta(0), ~cash | ~own)
+    moves = near.filter(~cash, apart <= _MOVED_WITHIN).select(*KEY, "moved_to").unique(KEY)
+    return splits.join(rebooked, KEY, "anti").join(moves, KEY, "left")
+
+
+def twins(actions: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    """The `actions` that are one of `others` again, dated a day or a weekend apart."""
+    alike = actions.join(
+        others.select(ID, "kind", other_date="date", other_value="value"), [ID, "kind"]
+    ).filter(
+        (pl.col("date") - pl.col("other_date")).abs() <= _LONG_WEEKEND,
+        (pl.col("value") / pl.col("other_value")).log().abs() < 0.15,
     )
-    return splits.join(replaced, KEY, "anti")
+    return actions.join(alike, KEY, "semi")

@@ -1,38 +1,42 @@
 """Checks that compare a bar with its neighbours: prices on a wrong scale pass every other check."""
 
 import math
+from dataclasses import dataclass
 from datetime import timedelta
 
 import polars as pl
 
 from mdlake.ingest import factors
 from mdlake.ingest.factors import IS_SPLIT
-from mdlake.ingest.faults import FAULT, MASK, Fault, Flag
+from mdlake.ingest.faults import MASK, Fault, Flag
 from mdlake.model.schemas import ID
 from mdlake.model.terms import ActionKind, Rank
 
 _HUNDRED = math.log(100)
-_SAME_SCALE = 0.15
-_NEIGHBOURS, _NEAR = timedelta(days=10), timedelta(days=45)
+_SAME_SCALE = _SMALLEST_SPLIT = 0.07
+_NEIGHBOURS, _NEAR, _YEAR = timedelta(days=10), timedelta(days=45), timedelta(days=365)
 _FOLLOWS = pl.col(ID) == pl.col(ID).shift()
 _MOVE, _JUMP, _RATIO = pl.col("move"), pl.col("jump"), pl.col("ratio")
-_LARGE_SPLIT = _RATIO.ge(math.log(4))
 # As logs: a dividend that any market would show, and one that it would show on most days.
 _PLAIN, _NOTICEABLE = 0.15, 0.04
 
 
+@dataclass(frozen=True)
+class Verdict:
+    held: pl.DataFrame  # new bars on a wrong scale, with their `fault`
+    doubtful: pl.DataFrame  # new bars that may be, where a real move could explain it too
+    contradicted: pl.DataFrame  # splits that the stored bars on both sides do not show
+
+
 def off_scale(
     bars: pl.DataFrame, actions: pl.DataFrame, key: str, tolerance: float, priced_in_units: pl.Series
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The `new` bars on a wrong scale, with their `fault`; and the splits that stored bars contradict.
-
-    `bars` is the series as it would be stored. Only `priced_in_units` instruments can flip by 100.
-    """
-    steps = _steps(bars, actions, key)
-    splits = actions.filter(IS_SPLIT)
-    split_breaks = _split_breaks(steps, splits, math.log1p(tolerance))
-    unit_breaks = (
-        steps.join(split_breaks, [ID, key], "anti")
+) -> Verdict:
+    """`bars` is the series as it would be stored. Only `priced_in_units` instruments can flip by 100."""
+    steps, splits = _steps(bars, actions, key), actions.filter(IS_SPLIT)
+    breaks = _split_breaks(steps, splits, math.log1p(tolerance))
+    sure = breaks.filter("sure")
+    flips = (
+        steps.join(sure, [ID, key], "anti")
         .filter(
             pl.col(ID).is_in(priced_in_units.implode()),
             pl.col("apart") <= _NEAR,
@@ -43,27 +47,24 @@ def off_scale(
     # With nothing stored to go by: today's prices are always as traded, but a unit is what it began as.
     level = pl.col("level")
     established = ((level - level.first()).abs() < _SAME_SCALE).mean() >= 0.02
-    usual = pl.when(established).then(level.first()).otherwise(level.median())
-    held = pl.concat(
-        [
-            _strays(bars, split_breaks, key, level.last(), Fault.SPLIT_MISMATCH),
-            _strays(bars, unit_breaks, key, usual, Fault.UNIT_FLIP),
-        ]
-    )
-    between_stored = split_breaks.filter(_JUMP != 0, ~pl.col("new"), ~pl.col("after_new"))
+    flipped = _strays(bars, flips, key, pl.when(established).then(level.first()).otherwise(level.median()))
+    held = [
+        _strays(bars, sure, key, level.last()).with_columns(fault=Fault.SPLIT_MISMATCH.mark),
+        flipped.with_columns(fault=Fault.UNIT_FLIP.mark),
+    ]
+    doubtful = [
+        _strays(bars, breaks.filter(~pl.col("sure")), key, level.last()),
+        _outvoted(bars, flipped, key),
+    ]
+    between_stored = sure.filter(_JUMP != 0, ~pl.col("new"), ~pl.col("after_new"))
     contradicted = splits.join(between_stored.select(ID, "apart", seen="date"), ID).filter(
         pl.col("date").is_between(pl.col("seen") - pl.col("apart"), "seen", closed="right")
     )
-    return held.unique([ID, key], keep="first"), contradicted.select(splits.columns)
-
-
-def in_doubt(bars: pl.DataFrame, held: pl.DataFrame) -> pl.Series:
-    """The instruments whose unit had to be chosen with no stored bar to go by, against many rows."""
-    flips = held.filter(fault=Fault.UNIT_FLIP.name).group_by(ID).len("flips")
-    rows = (
-        bars.join(flips, ID).group_by(ID).agg(pl.col("new").all(), share=pl.col("flips").first() / pl.len())
+    return Verdict(
+        pl.concat(held).unique([ID, key], keep="first"),
+        pl.concat(doubtful),
+        contradicted.select(splits.columns),
     )
-    return rows.filter("new", pl.col("share") >= 0.2)[ID]
 
 
 def unpaid_dividends(dividends: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame) -> pl.DataFrame:
@@ -94,14 +95,20 @@ def unpaid_dividends(dividends: pl.DataFrame, actions: pl.DataFrame, bars: pl.Da
     return dividends.join(unpaid, [ID, "date"], "semi")
 
 
-def flag_large_moves(bars: pl.DataFrame, limits: pl.DataFrame) -> pl.DataFrame:
-    """Set or clear the flag by each instrument's `large_move` limit. A first row has nothing to go by."""
-    adjusted = pl.col("close") * pl.col("forward")
+def flag_steps(bars: pl.DataFrame, limits: pl.DataFrame) -> pl.DataFrame:
+    """Set or clear the flags that depend on the bar before. A first row has nothing to go by."""
+    adjusted, apart, true_on = (
+        pl.col("close") * pl.col("forward"),
+        pl.col("date").diff(),
+        pl.col("adjusted_to"),
+    )
     limit = pl.col(ID).replace_strict(limits[ID], limits["large_move"], return_dtype=pl.Float64)
     large = ((adjusted / adjusted.shift() - 1).abs() > limit) & (adjusted.shift() > 0)
-    others = pl.col("flags") & (~Flag.LARGE_MOVE).value
-    flags = pl.when(_FOLLOWS).then(others + Flag.LARGE_MOVE.where(large)).otherwise("flags")
-    return bars.with_columns(flags=flags.cast(MASK))
+    # Across a long hole, nothing shows that two files share a scale, or even a company.
+    unchecked = apart > pl.when(true_on.ne_missing(true_on.shift())).then(_NEAR).otherwise(_YEAR)
+    others = pl.col("flags") & (~(Flag.LARGE_MOVE | Flag.UNCHECKED_JOIN)).value
+    flags = others + Flag.LARGE_MOVE.where(large) + Flag.UNCHECKED_JOIN.where(unchecked)
+    return bars.with_columns(flags=pl.when(_FOLLOWS).then(flags).otherwise("flags").cast(MASK))
 
 
 def _steps(bars: pl.DataFrame, actions: pl.DataFrame, key: str) -> pl.DataFrame:
@@ -130,34 +137,50 @@ def _is_about(size: pl.Expr | float, tolerance: pl.Expr | float) -> pl.Expr:
 
 
 def _split_breaks(steps: pl.DataFrame, splits: pl.DataFrame, tolerance: float) -> pl.DataFrame:
-    """Steps that a split made, by being missing, doubled, upside down or applied to some rows only."""
+    """Steps that a split made, by being missing, doubled, upside down or applied to some rows only.
+
+    Each has the `shift` in scale that it makes, and is `sure` unless a real move could look the same.
+    """
+    close_by, size = pl.col("apart") <= _NEIGHBOURS, _RATIO.abs()
     least = pl.min_horizontal(pl.col("move", "opening_move").abs())
-    wide = (pl.col("apart") <= _NEIGHBOURS) & (least > pl.max_horizontal(_JUMP.abs() / 2, tolerance))
-    on_the_day = steps.filter(_JUMP.abs() >= tolerance, wide | _is_about(_JUMP.abs(), tolerance / 2))
-    nearby = (
-        steps.filter(_JUMP == 0, pl.col("apart") <= _NEIGHBOURS)
-        .join(splits.select(ID, ex_date="date", ratio=pl.col("value").log().abs()), ID)
+    wide = close_by & (least > pl.max_horizontal(size / 2, tolerance))
+    on_the_day = (
+        steps.with_columns(ratio=_JUMP)
+        .with_columns(sure=size >= tolerance)
         .filter(
-            (pl.col("date") - pl.col("ex_date")).abs() <= _NEAR,
-            1.5 * tolerance <= _RATIO,
-            _is_about(_RATIO, pl.when(_LARGE_SPLIT).then((_RATIO / 3).clip(0, 0.8)).otherwise(_RATIO / 4)),
+            size > _SMALLEST_SPLIT,
+            (wide & pl.col("sure")) | _is_about(size, pl.min_horizontal(size / 4, tolerance / 2)),
         )
     )
-    breaks = pl.concat([on_the_day.with_columns(ex_date="date", ratio=_JUMP.abs()), nearby], how="diagonal")
-    # One such move after the split, with none to undo it, may be real, unless it is both large and soon.
-    until = pl.col("ex_date") + pl.when(_LARGE_SPLIT).then(_NEIGHBOURS).otherwise(timedelta(0))
-    breaks = breaks.filter((pl.col("date") <= until) | (pl.len().over(ID) > 1))
-    whole = (_MOVE / _RATIO).round() * _RATIO
-    return breaks.with_columns(shift=pl.when((_MOVE - whole).abs() < _RATIO / 3).then(whole).otherwise(_MOVE))
+    large = size > math.log(7.5)
+    nearby = (
+        steps.filter(_JUMP == 0, close_by)
+        .join(splits.select(ID, ex_date="date", ratio=pl.col("value").log()), ID)
+        .with_columns(since=pl.col("date") - pl.col("ex_date"))
+        .filter(
+            pl.col("since").abs() <= _NEAR,
+            size >= 1.5 * tolerance,
+            _is_about(size, pl.when(large).then((size / 3).clip(0, 0.8)).otherwise(size / 4)),
+        )
+    )
+    whole = (_MOVE / size).round() * size
+    breaks = pl.concat([on_the_day, nearby], how="diagonal").with_columns(
+        shift=pl.when((_MOVE - whole).abs() < size / 3).then(whole).otherwise(_MOVE)
+    )
+    # Off the ex-date, a step is sure if another undoes it, or if a split that began too early explains it.
+    soon = pl.col("since").abs() <= _NEIGHBOURS
+    undone = pl.col("shift").sum().over(ID).abs() < _SAME_SCALE
+    began_early = soon & (pl.col("since") < timedelta(0)) & (_MOVE * _RATIO < 0)
+    return breaks.with_columns(pl.col("sure").fill_null(undone | began_early)).filter(
+        pl.col("sure") | (_JUMP != 0) | (soon & large)
+    )
 
 
-def _strays(
-    bars: pl.DataFrame, breaks: pl.DataFrame, key: str, fallback: pl.Expr, fault: Fault
-) -> pl.DataFrame:
+def _strays(bars: pl.DataFrame, breaks: pl.DataFrame, key: str, fallback: pl.Expr) -> pl.DataFrame:
     """The new bars that `breaks` leave on another scale than the nearest stored bar."""
     rows = bars.select(ID, key, "new")
     if breaks.is_empty():
-        return rows.clear().select(ID, key, fault=pl.lit(None, FAULT))
+        return rows.clear().select(ID, key)
     shifts = breaks.select(ID, key, "shift").unique([ID, key])
     level = pl.col("level")
     trusted = pl.when(~pl.col("new")).then(level).forward_fill().backward_fill()
@@ -166,5 +189,13 @@ def _strays(
         .join(shifts, [ID, key], "left", maintain_order="left")
         .with_columns(level=pl.col("shift").fill_null(0.0).cum_sum().over(ID))
         .filter("new", (level - trusted.fill_null(fallback).over(ID)).abs() > _SAME_SCALE)
-        .select(ID, key, fault=fault.mark)
+        .select(ID, key)
     )
+
+
+def _outvoted(bars: pl.DataFrame, flipped: pl.DataFrame, key: str) -> pl.DataFrame:
+    """The bars whose unit was chosen with no stored bar to go by, and against many rows."""
+    if flipped.is_empty():
+        return flipped
+    rows = bars.select(ID, key, "new").join(flipped.group_by(ID).len("flips"), ID)
+    return rows.filter((pl.col("new").all() & (pl.col("flips") >= pl.len() / 5)).over(ID)).select(ID, key)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from mdlake.ingest import actions, gate, overlap, restating, unreported
+from mdlake.ingest import actions, gate, overlap, restating, scales, unreported
 from mdlake.ingest.actions import KEY, Proposal
 from mdlake.ingest.delivery import Delivery, Occasion
 from mdlake.ingest.factors import IS_SPLIT
@@ -40,7 +40,7 @@ def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decisi
 
     incoming, faulty = _admit(delivery, instruments, series, occasion)
     old_actions, covered = snapshot.read(tables.ACTIONS, ids), snapshot.read(tables.ACTION_COVERAGE, ids)
-    removed = snapshot.read(tables.REMOVALS, ids)
+    removed = snapshot.read(tables.REMOVALS, ids).filter(pl.col("lifted_by").is_null())
     incoming, unwanted = set_aside_matching(
         incoming, removed.filter(timeframe=timeframe.value), [ID, key], Fault.REMOVED
     )
@@ -55,15 +55,15 @@ def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decisi
 
     coverage, faulty = delivery.coverage, pl.concat([faulty, unwanted, straddling], how="diagonal")
     if not stored.is_empty():
-        pairs = overlap.pair(*threads.on_one_basis(proposal.actions), key)
-        refused = overlap.mismatches(incoming, pairs, series, delivery)
+        sides = threads.on_one_basis(proposal.actions)
+        refused = overlap.mismatches(incoming, overlap.pair(*sides, key), series, delivery)
         if not refused.is_empty():
             sound, held = _hold(incoming, refused)
             threads, faulty = replace(threads, incoming=sound), pl.concat([faulty, held], how="diagonal")
             strangers = refused.filter(pl.col("until").is_null())
             proposal = _distrusting(proposal, strangers, old_actions, every_series)
             coverage = coverage.join(strangers, ID, "anti")
-        if not (moving := overlap.scale_differences(pairs, delivery.fetched)).is_empty():
+        if threads.has_adjusted and (moving := scales.differences(*sides, key, delivery.fetched)).height:
             spans = _whole_where_adjusted(spans, series, moving.filter(~pl.col("yields")))
             threads = replace(threads, stored=read_window(snapshot, timeframe, spans))
 

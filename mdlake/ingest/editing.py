@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from mdlake.config import GateSettings
-from mdlake.ingest import changes, factors, restating
+from mdlake.ingest import bridges, changes, factors, restating
 from mdlake.ingest.actions import KEY, differences
 from mdlake.ingest.factors import IS_DIVIDEND
 from mdlake.ingest.faults import FLAGS_AS_MASK
@@ -40,7 +40,7 @@ class Edit:
 def apply(tx: Transaction, edit: Edit, rules: GateSettings, run: int) -> None:
     frames = [*edit.put_bars.values(), *edit.remove_bars.values(), edit.put_actions, edit.remove_actions]
     ids = pl.concat(rows[ID].cast(pl.Int32).unique() for rows in frames).unique()
-    editor = _Editor(tx, ids, rules, run, edit.restoring)
+    editor, before = _Editor(tx, ids, rules, run, edit.restoring), tx.so_far()
     due = [editor.change_bars(timeframe, rows, remove=True) for timeframe, rows in edit.remove_bars.items()]
 
     old, put = editor.actions, editor.stamped(tables.ACTIONS.conform(edit.put_actions))
@@ -55,6 +55,8 @@ def apply(tx: Transaction, edit: Edit, rules: GateSettings, run: int) -> None:
         (pl.col("date") - pl.col("changed")).dt.total_days().is_between(0, 31)
     )
     editor.derive_steps(pl.concat([*due, beside[KEY], put[KEY]]))
+    if not edit.restoring:
+        editor.actions = bridges.keep_true(tx, before, editor.actions, editor.instruments, run)
     changes.write_scales(tx, ids, editor.actions)
 
 
@@ -73,7 +75,7 @@ class _Editor:
         self, tx: Transaction, ids: pl.Series, rules: GateSettings, run: int, restoring: bool
     ) -> None:
         self._tx, self._ids, self._run, self._restoring = tx, ids, run, restoring
-        self._instruments = restating.with_limits(tx.read(tables.INSTRUMENTS, ids), rules)
+        self.instruments = restating.with_limits(tx.read(tables.INSTRUMENTS, ids), rules)
         self.actions = tx.read(tables.ACTIONS, ids)
 
     def stamped(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -88,17 +90,14 @@ class _Editor:
             after = before.join(batch, table.key, "anti", maintain_order="left").with_columns(new=False)
             if not remove:
                 after = in_order(pl.concat([after, batch.with_columns(FLAGS_AS_MASK, new=True)]), table.key)
-            after = settled(after, self.actions, self._instruments)
+            after = settled(after, self.actions, self.instruments)
             changes.write_bars(self._tx, timeframe, before, after, self._run, self._restoring)
             due.append(dividends_due(self.actions, spans, before))
         return pl.concat(due)
 
     def change_actions(self, listed: pl.DataFrame) -> None:
         changes.write_actions(self._tx, self.actions, listed, self._run)
-        nothing_done = pl.DataFrame(schema={ID: pl.Int32, "timeframe": pl.String, "done_to": pl.Date})
-        restating.spread(
-            self._tx, self._series(), self.actions, listed, nothing_done, self._instruments, self._run
-        )
+        restating.spread(self._tx, self._series(), self.actions, listed, self.instruments, self._run)
         self.actions = listed
 
     def derive_steps(self, due: pl.DataFrame) -> None:
@@ -106,7 +105,7 @@ class _Editor:
         closes = in_order(restating.closes_before(self._tx, dividends, self._series(), None), [ID, "date"])
         listed = factors.with_dividend_steps(self.actions, dividends, closes)
         for day, value, symbol in (
-            listed.filter(step=0).join(self._instruments, ID).select("date", "value", "symbol").iter_rows()
+            listed.filter(step=0).join(self.instruments, ID).select("date", "value", "symbol").iter_rows()
         ):
             raise UsageError(
                 f"{symbol}'s dividend of {value:g} on {day} would be at or above the close before it. "
@@ -117,7 +116,7 @@ class _Editor:
     def settle_all(self) -> None:
         for timeframe, spans in restating.in_batches(self._series()):
             before = read_window(self._tx, timeframe, spans.select(ID, "first", "last"))
-            after = settled(before, self.actions, self._instruments).with_columns(new=False)
+            after = settled(before, self.actions, self.instruments).with_columns(new=False)
             changes.write_bars(self._tx, timeframe, before, after, self._run)
 
     def _series(self) -> pl.DataFrame:

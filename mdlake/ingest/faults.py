@@ -32,9 +32,10 @@ class Fault(Enum):
     LOW_VOLUME = QUARANTINED, "volume", "volume below the minimum"
     UNIT_FLIP = QUARANTINED, "continuity", "price is 100 times off its neighbours"
     SPLIT_MISMATCH = QUARANTINED, "continuity", "prices contradict a split"
+    SPLIT_UNSHOWN = QUARANTINED, "continuity", "the stored prices do not show a split"
     HUGE_DIVIDEND = QUARANTINED, "continuity", "dividend at or above the price"
     UNPAID_DIVIDEND = QUARANTINED, "continuity", "prices contradict a dividend"
-    RESCALED = QUARANTINED, "continuity", "overlap came back rescaled, with no action reported"
+    RESCALED = QUARANTINED, "continuity", "overlap came back rescaled"
     UNRELATED = QUARANTINED, "continuity", "overlap does not match the stored bars"
 
     # Under `gate.strict`, in place of the flag of the same name.
@@ -42,7 +43,8 @@ class Fault(Enum):
     CLOSED_DAY = QUARANTINED, "freshness", "traded on a closed day"
     ZERO_VOLUME = QUARANTINED, "volume", "zero volume"
     LARGE_MOVE = QUARANTINED, "continuity", "large move with no action"
-    UNIT_IN_DOUBT = QUARANTINED, "continuity", "many rows beside it are in another unit"
+    SCALE_IN_DOUBT = QUARANTINED, "continuity", "may be on a wrong scale"
+    UNCHECKED_JOIN = QUARANTINED, "continuity", "follows a long hole, so its scale and company are unchecked"
 
     def __init__(self, outcome: str, check: str, reason: str) -> None:
         self.outcome, self.check, self.reason = outcome, check, reason
@@ -64,7 +66,8 @@ class Flag(IntFlag):
     CONTRADICTED = auto()
     EXTENDED_HOURS = auto()
     RELEASED = auto()
-    UNIT_IN_DOUBT = auto()
+    SCALE_IN_DOUBT = auto()
+    UNCHECKED_JOIN = auto()
 
     @property
     def is_set(self) -> pl.Expr:
@@ -84,9 +87,16 @@ FAULTS = pl.DataFrame(
 # The flags that a strict gate turns into faults.
 DOUBTS = {flag: Fault[str(flag.name)] for flag in Flag if flag.name in Fault.__members__}
 
-_FLAG_TEXTS = pl.Series(
-    [",".join(str(flag.name).lower() for flag in Flag(mask)) or None for mask in range(2 ** len(Flag))]
-)
+
+def _flag_texts() -> pl.Series:
+    """The stored text of every mask, at the mask's own position."""
+    texts = [""]
+    for flag in Flag:
+        texts += [f"{text},{str(flag.name).lower()}" for text in texts]
+    return pl.Series([text[1:] or None for text in texts])
+
+
+_FLAG_TEXTS = _flag_texts()
 FLAGS_AS_TEXT = pl.lit(_FLAG_TEXTS).gather(pl.col("flags")).alias("flags")
 FLAGS_AS_MASK = (
     pl.col("flags")

@@ -13,9 +13,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import polars as pl
-from msgspec.structs import replace
 
-from mdlake.ingest import changes, quarantine, restating, tally
+from mdlake.ingest import bridges, changes, quarantine, restating, tally
 from mdlake.ingest.actions import KEY
 from mdlake.ingest.deciding import Decision, decide
 from mdlake.ingest.delivery import Delivery, Occasion
@@ -23,7 +22,6 @@ from mdlake.ingest.faults import Fault, set_aside
 from mdlake.model.pipelining import ahead
 from mdlake.model.schemas import ID
 from mdlake.store import tables
-from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
 
@@ -40,7 +38,7 @@ def merge(tx: Transaction, delivery: Delivery, occasion: Occasion) -> Merged:
 
 def merge_each(tx: Transaction, deliveries: Iterable[Delivery], occasion: Occasion) -> list[Merged]:
     """Merge deliveries that share no instrument, deciding on one while the one before is written."""
-    before = Snapshot(tx.root, replace(tx.manifest, tables=dict(tx.manifest.tables)))
+    before = tx.so_far()
     return [
         _carry_out(tx, decision) for decision in ahead(decide(before, each, occasion) for each in deliveries)
     ]
@@ -49,15 +47,15 @@ def merge_each(tx: Transaction, deliveries: Iterable[Delivery], occasion: Occasi
 def _carry_out(tx: Transaction, decision: Decision) -> Merged:
     threads, woven = decision.threads, decision.woven
     timeframe, key, run = threads.delivery.timeframe, threads.delivery.timeframe.key, threads.run
-    ids, old_actions = threads.instruments[ID], threads.old_actions
+    ids, old_actions, before = threads.instruments[ID], threads.old_actions, tx.so_far()
 
     changes.write_bars(tx, timeframe, threads.stored, woven.bars, run)
     changes.write_actions(tx, old_actions, woven.actions, run)
     if decision.coverage is not None:
         tx.swap(tables.ACTION_COVERAGE, ids.to_frame(), decision.coverage)
     done = decision.spans.select(ID, timeframe=pl.lit(timeframe.value), done_to="last")
-    restating.spread(tx, decision.series, old_actions, woven.actions, done, threads.instruments, run)
-    changes.write_scales(tx, ids, woven.actions)
+    restating.spread(tx, decision.series, old_actions, woven.actions, threads.instruments, run, done)
+    changes.write_scales(tx, ids, bridges.keep_true(tx, before, woven.actions, threads.instruments, run))
 
     sound, lost = set_aside(woven.judged.drop("fault"), pl.lit(woven.judged["fault"]))
     # Quarantine keeps rows as the source gave them.
@@ -75,7 +73,10 @@ def _carry_out(tx: Transaction, decision: Decision) -> Merged:
         new_actions,
         quarantine.hold(tx, woven.rejected, run),
     )
-    return Merged(counts, *_progress(sound, faulty, key))
+    blocked, reached = _progress(sound, faulty, key)
+    # A provider's split that its own stored bars lack means that they were scaled before it was listed.
+    unshown = woven.rejected.filter(pl.lit(threads.delivery.fetched), fault=Fault.SPLIT_UNSHOWN.name)
+    return Merged(counts, pl.concat([blocked, unshown.select(ID, "fault")]).unique(ID, keep="first"), reached)
 
 
 def _progress(sound: pl.DataFrame, faulty: pl.DataFrame, key: str) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -87,7 +88,7 @@ def _progress(sound: pl.DataFrame, faulty: pl.DataFrame, key: str) -> tuple[pl.D
     )
     reached = pl.concat([sound.select(ID, key), beaten.select(ID, key)]).group_by(ID).agg(pl.col(key).max())
     stopping = [
-        fault.name for fault in Fault if fault.check == "continuity" and fault is not Fault.LARGE_MOVE
+        fault.name for fault in (Fault.UNIT_FLIP, Fault.SPLIT_MISMATCH, Fault.RESCALED, Fault.UNRELATED)
     ]
     blocked = (
         faulty.filter(pl.col("fault").is_in(stopping))

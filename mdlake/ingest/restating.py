@@ -52,11 +52,13 @@ def spread(
     series: pl.DataFrame,
     old: pl.DataFrame,
     new: pl.DataFrame,
-    done: pl.DataFrame,
     instruments: pl.DataFrame,
     run: int,
+    done: pl.DataFrame | None = None,
 ) -> None:
     """Restate `series` for actions that went from `old` to `new`. Some are `done_to` a day already."""
+    if done is None:
+        done = series.select(ID, "timeframe", done_to="last").clear()
     changed = pl.concat([differences(old, new, "step"), differences(old, new, "value")])
     since, done_to = pl.col("since"), pl.col("done_to")
     inside_adjusted = (since <= pl.col("adjusted_to")) & done_to.is_null()

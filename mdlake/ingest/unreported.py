@@ -7,7 +7,7 @@ undone here, where the stored values show that it happened.
 import polars as pl
 
 from mdlake.ingest import factors
-from mdlake.ingest.basis import rescale
+from mdlake.ingest.basis import IS_BRIDGE, rescale
 from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.factors import IS_DIVIDEND
 from mdlake.model.schemas import ID
@@ -46,7 +46,9 @@ def restore_dividends(stated: pl.DataFrame, known: pl.DataFrame, delivery: Deliv
 
 def _unlisted(known: pl.DataFrame, rows: pl.DataFrame, delivery: Delivery) -> pl.DataFrame:
     """The known splits and factors, after the first of `rows`, that the delivery leaves out."""
-    capital = known.filter(~IS_DIVIDEND).join(delivery.actions.filter(~IS_DIVIDEND), [ID, "date"], "anti")
+    capital = known.filter(~IS_DIVIDEND, ~IS_BRIDGE).join(
+        delivery.actions.filter(~IS_DIVIDEND), [ID, "date"], "anti"
+    )
     if capital.is_empty():
         return capital
     since = rows.group_by(ID).agg(since=pl.col("date").min())

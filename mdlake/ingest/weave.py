@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import polars as pl
 
 from mdlake.config import GateSettings
-from mdlake.ingest import basis, contest, continuity, factors, overlap
+from mdlake.ingest import basis, contest, continuity, factors, scales
 from mdlake.ingest.actions import KEY, Proposal, differences
 from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.factors import IS_DIVIDEND, IS_SPLIT
 from mdlake.ingest.faults import DOUBTS, Fault, Flag, first_fault
 from mdlake.model.frames import in_order
 from mdlake.model.schemas import ID
-from mdlake.model.terms import AssetClass, Basis
+from mdlake.model.terms import AssetClass, Basis, Rank
+from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 
 _PRICED_IN_UNITS = [AssetClass.EQUITY.value, AssetClass.CRYPTO.value, AssetClass.FX.value]
@@ -30,6 +31,10 @@ class Threads:
     incoming: pl.DataFrame  # past the gate, still on the source's basis
     stored: pl.DataFrame
 
+    @property
+    def has_adjusted(self) -> bool:
+        return self.delivery.basis is not Basis.TRADED or bool(self.stored["adjusted_to"].count())
+
     def on_one_basis(self, actions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Incoming and stored bars as traded, as far as `actions` tell."""
         incoming = basis.as_traded(self.incoming, actions, measure=self.delivery.basis is Basis.UNKNOWN)
@@ -46,23 +51,23 @@ class Weave:
 
 def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes: pl.DataFrame) -> Weave:
     """Merge, and derive the steps of the dividends `due`, from `other_closes` where those are nearer."""
-    actions, rejected = proposal.actions, [proposal.rejected]
+    actions, rejected, key = proposal.actions, [proposal.rejected], threads.delivery.timeframe.key
     # Dropping an action changes what adjusted bars were as traded, so each drop starts another pass.
     while True:
-        judged, bars, bridges = _contested(threads, actions)
+        judged, stored, bridges = _contested(threads, actions)
+        bars = contest.combine(judged, stored, key)
         listed = pl.concat([actions, bridges.join(actions, KEY, "anti")]).sort(KEY)
-        doubted = proposal.doubted.join(actions, KEY, "semi", maintain_order="left")
-        if (
-            doubted.height
-            and (withdrawn := basis.shown_splits(doubted, bars).filter(~pl.col("shown"))).height
-        ):
-            actions = actions.join(withdrawn, KEY, "anti")
+        withdrawn, usurpers = _settle_doubts(proposal.doubted, actions, bars)
+        if withdrawn.height or usurpers.height:
+            rejected.append(usurpers.with_columns(fault=Fault.SPLIT_MISMATCH.mark))
+            actions = actions.join(pl.concat([withdrawn, usurpers]), KEY, "anti")
             continue
 
-        held, contradicted = _off_scale(threads, bars, listed)
-        if not held.is_empty():
-            doubt = Flag.UNIT_IN_DOUBT.where(pl.col(ID).is_in(continuity.in_doubt(bars, held).implode()))
-            judged, bars = _holding(threads, judged.with_columns(pl.col("flags") + doubt), held, actions)
+        scale = _off_scale(threads, bars, listed)
+        if scale.held.height or scale.doubtful.height:
+            doubt = Flag.SCALE_IN_DOUBT.where(pl.struct(ID, key).is_in(scale.doubtful.to_struct().implode()))
+            judged = _losing(judged.with_columns(pl.col("flags") + doubt), scale.held, key)
+            bars = contest.combine(judged, stored, key)
         closes = bars.select(ID, "date", "close")
         if not other_closes.is_empty():
             # On one day, the daily close is the official one.
@@ -71,7 +76,10 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
         listed = factors.with_dividend_steps(listed, _dividends(listed, due), closes)
         refused = pl.concat(
             [
-                contradicted.with_columns(fault=Fault.SPLIT_MISMATCH.mark),
+                # A split that was accepted earlier is not tried again.
+                scale.contradicted.join(threads.old_actions, [*KEY, "value"], "anti").with_columns(
+                    fault=Fault.SPLIT_UNSHOWN.mark
+                ),
                 listed.filter(step=0).with_columns(fault=Fault.HUGE_DIVIDEND.mark),
                 continuity.unpaid_dividends(_dividends(listed, due), listed, bars).with_columns(
                     fault=Fault.UNPAID_DIVIDEND.mark
@@ -89,22 +97,19 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
 
     bars = settled(bars, listed, threads.instruments)
     if threads.rules.strict:
-        key = threads.delivery.timeframe.key
         held = (
             bars.filter("new")
             .select(ID, key, first_fault(*((fault, flag.is_set) for flag, fault in DOUBTS.items())))
             .drop_nulls()
         )
-        judged, bars = _holding(threads, judged, held, actions)
-        bars = settled(bars, listed, threads.instruments)
+        judged = _losing(judged, held, key)
+        bars = settled(contest.combine(judged, stored, key), listed, threads.instruments)
     return Weave(bars, judged, listed, pl.concat(rejected))
 
 
 def settled(bars: pl.DataFrame, actions: pl.DataFrame, instruments: pl.DataFrame) -> pl.DataFrame:
-    """`bars` with all that follows from the actions: forward factors, and the flag on large moves."""
-    return continuity.flag_large_moves(
-        factors.forward(bars, actions, "forward", "forward_split"), instruments
-    )
+    """`bars` with all that follows from the actions: forward factors, and the flags on steps."""
+    return continuity.flag_steps(factors.forward(bars, actions, "forward", "forward_split"), instruments)
 
 
 def restated(stored: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame, key: str) -> pl.DataFrame:
@@ -123,26 +128,17 @@ def _dividends(actions: pl.DataFrame, due: pl.DataFrame) -> pl.DataFrame:
     return actions.filter(IS_DIVIDEND).join(due, KEY, "semi", maintain_order="left")
 
 
-def _aligned(threads: Threads, actions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+def _contested(threads: Threads, actions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The incoming bars as judged, the stored ones on their scale, and any new bridges."""
     delivery, key = threads.delivery, threads.delivery.timeframe.key
     incoming, stored = threads.on_one_basis(actions)
-    if stored.is_empty() or (
-        delivery.basis is Basis.TRADED and not stored["adjusted_to"].is_not_null().any()
-    ):
-        return incoming, stored, actions.clear()
-    apart = overlap.scale_differences(overlap.pair(incoming, stored, key), delivery.fetched)
-    if apart.is_empty():
-        return incoming, stored, actions.clear()
-    incoming, stored, bridges = overlap.join_scales(incoming, stored, apart, key)
-    bridges = bridges.with_columns(
-        source=pl.lit("overlap"), rank=delivery.rank.OTHER_IMPORT.value, run=threads.run
-    )
-    return incoming, stored, factors.with_known_steps(tables.ACTIONS.conform(bridges))
-
-
-def _contested(threads: Threads, actions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    delivery, key = threads.delivery, threads.delivery.timeframe.key
-    incoming, stored, bridges = _aligned(threads, actions)
+    beaten, bridges = incoming.select(ID, key).clear(), actions.clear()
+    if threads.has_adjusted and stored.height:
+        incoming, stored, beaten, steps = scales.align(incoming, stored, key, delivery.fetched)
+        # An action applies to every timeframe, so only the daily bars may call for one.
+        if delivery.timeframe is Timeframe.D1:
+            steps = steps.with_columns(rank=Rank.OTHER_IMPORT.value, run=threads.run)
+            bridges = factors.with_known_steps(tables.ACTIONS.conform(steps))
     # After a reverse split, a source that scales its past has rounded the old volumes.
     slack = (
         delivery.actions.filter(IS_SPLIT, pl.col("value").is_between(0, 1, closed="none"))
@@ -150,22 +146,34 @@ def _contested(threads: Threads, actions: pl.DataFrame) -> tuple[pl.DataFrame, p
         .agg(volume_slack=1 / pl.col("value").product())
     )
     judged = contest.judge(incoming, stored, key, delivery.fetched, slack)
-    return judged, contest.combine(judged, stored, key), bridges
+    return _losing(judged, beaten.with_columns(fault=Fault.OUTRANKED.mark), key), stored, bridges
 
 
-def _off_scale(
-    threads: Threads, bars: pl.DataFrame, actions: pl.DataFrame
+def _settle_doubts(
+    doubted: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Of the splits that a source no longer lists, those to drop; and their wrongly dated successors."""
+    doubted = doubted.join(actions, KEY, "semi", maintain_order="left")
+    if doubted.is_empty():
+        return actions.clear(), actions.clear()
+    tried = basis.shown_splits(doubted, bars).with_columns(
+        pl.col("shown").fill_null(pl.col("moved_to").is_null())
+    )
+    wrong_dates = tried.filter("shown").select(ID, date="moved_to")
+    return actions.join(tried.filter(~pl.col("shown")), KEY, "semi"), actions.filter(~IS_DIVIDEND).join(
+        wrong_dates, [ID, "date"], "semi"
+    )
+
+
+def _off_scale(threads: Threads, bars: pl.DataFrame, actions: pl.DataFrame) -> continuity.Verdict:
     in_units = threads.instruments.filter(pl.col("asset_class").is_in(_PRICED_IN_UNITS))[ID]
-    key, tolerance = threads.delivery.timeframe.key, threads.rules.split_tolerance
-    held, contradicted = continuity.off_scale(bars, actions, key, tolerance, in_units)
-    # A split that was accepted earlier is not tried again.
-    return held, contradicted.join(threads.old_actions, [*KEY, "value"], "anti")
+    return continuity.off_scale(
+        bars, actions, threads.delivery.timeframe.key, threads.rules.split_tolerance, in_units
+    )
 
 
-def _holding(
-    threads: Threads, judged: pl.DataFrame, held: pl.DataFrame, actions: pl.DataFrame
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    key = threads.delivery.timeframe.key
-    judged = judged.update(held.with_columns(wins=False, new=False), on=[ID, key])
-    return judged, contest.combine(judged, _aligned(threads, actions)[1], key)
+def _losing(judged: pl.DataFrame, losers: pl.DataFrame, key: str) -> pl.DataFrame:
+    """`judged` once `losers`, each with its `fault`, are out of the running."""
+    return (
+        judged.update(losers.with_columns(wins=False, new=False), on=[ID, key]) if losers.height else judged
+    )

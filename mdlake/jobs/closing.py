@@ -17,14 +17,20 @@ from mdlake.research.stored import update_features
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
-_LOOK = "The rows are in `quarantine`."
+_LOOK = "See them with `mdlake quarantine SYMBOL`."
 _NEXT_STEPS = {
-    Fault.RESCALED: "If the source's history is right, take all of it with "
-    "`mdlake refresh SYMBOL --start` and the first stored day; for a file, check --basis.",
-    Fault.UNRELATED: "The symbol may stand for another security there: correct it with `mdlake map`.",
+    Fault.RESCALED: "If a split or spin-off went unreported, give it with "
+    "`mdlake fix SYMBOL --on DAY --split RATIO` or `--factor F`. If the source's history is simply right, "
+    "take all of it with `mdlake refresh SYMBOL --start FIRST_STORED_DAY`; for a file, check --basis.",
+    Fault.UNRELATED: "If the ticker now belongs to another company, end the old one with "
+    "`mdlake delist SYMBOL --on DAY`. If the source spells it otherwise, correct that with `mdlake map`.",
     Fault.SPLIT_MISMATCH: "They join once the source corrects itself; for a file, check --basis.",
     Fault.UNIT_FLIP: "They join once the source corrects itself.",
 }
+_LATE_SPLIT = (
+    "A split is held, since the stored prices do not show it. If the source had scaled them before it "
+    "listed the split, fetch them again with `mdlake refresh SYMBOL --start` and the first stored day."
+)
 
 
 def with_blockages(items: pl.DataFrame, blocked: pl.DataFrame) -> pl.DataFrame:
@@ -32,11 +38,17 @@ def with_blockages(items: pl.DataFrame, blocked: pl.DataFrame) -> pl.DataFrame:
     reasons = {
         fault.name: f"New bars are held: {fault.reason}. {_LOOK} {step}"
         for fault, step in _NEXT_STEPS.items()
-    }
+    } | {Fault.SPLIT_UNSHOWN.name: _LATE_SPLIT}
     reason = pl.col("fault").cast(pl.String).replace_strict(reasons, return_dtype=pl.String)
     failures = blocked.select(ID, status=pl.lit(FAILED), cause=pl.lit("continuity"), reason=reason)
     unmarked = {name: pl.lit(None, pl.String) for name in ("cause", "reason") if name not in items.columns}
-    return items.with_columns(**unmarked).update(failures, on=ID)
+    reason = pl.col("reason")
+    named = reason.str.split("SYMBOL").list.join(pl.col("symbol"))
+    return (
+        items.with_columns(**unmarked)
+        .update(failures, on=ID)
+        .with_columns(reason=pl.when(cause="continuity").then(named).otherwise(reason))
+    )
 
 
 def catch_up(tx: Transaction, settings: Settings, run: Run, answers: pl.DataFrame | None = None) -> None:

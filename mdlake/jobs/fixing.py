@@ -7,10 +7,12 @@ import polars as pl
 
 from mdlake.config import GateSettings
 from mdlake.ingest import gate, quarantine
+from mdlake.ingest.actions import KEY, twins
 from mdlake.ingest.editing import Edit
 from mdlake.ingest.faults import FLAGS_AS_TEXT, Fault
 from mdlake.ingest.ledger import Run
 from mdlake.ingest.stamps import stamp
+from mdlake.ingest.window import read_window, spans_of
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, OHLCV, PRICES
@@ -19,6 +21,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
+_ANOTHER_SCALE = 0.35
 _FIXED = {"source": pl.lit("fix"), "rank": pl.lit(Rank.FIX.value)}
 
 
@@ -57,6 +60,7 @@ def set_bar(
         raise UsageError(
             f"There is no bar at {when} to take {', '.join(missing)} from. Give all four prices."
         )
+    bar = _on_its_neighbours_scale(bar, read_window(tx, timeframe, spans_of(place)), timeframe.key)
     market, asset_class = MARKETS[instrument["market"].item()], AssetClass(instrument["asset_class"].item())
     lenient = GateSettings(rounding=rules.rounding)
     sound, faulty = gate.screen(
@@ -92,7 +96,11 @@ def set_actions(
     )
     actions = tables.ACTIONS.conform(rows.with_columns(**_FIXED))
     quarantine.supersede(tx, actions, run.number)
-    return Edit(put_actions=actions)
+    # Giving a known action its right date must not leave it on the wrong one too.
+    return Edit(
+        put_actions=actions,
+        remove_actions=twins(tx.read(tables.ACTIONS, [instrument_id]), actions).join(actions, KEY, "anti"),
+    )
 
 
 def remove_action(tx: Transaction, run: Run, instrument_id: int, day: date, kind: ActionKind) -> Edit:
@@ -101,6 +109,23 @@ def remove_action(tx: Transaction, run: Run, instrument_id: int, day: date, kind
         raise UsageError(f"There is no {kind} on {day} to remove. `mdlake sql 'from actions'` lists them.")
     tx.append(tables.REMOVALS, action.with_columns(run=run.number))
     return Edit(remove_actions=action)
+
+
+def _on_its_neighbours_scale(bar: pl.DataFrame, window: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Among bars that came in adjusted, a fix is adjusted like them, and is restated with them later."""
+    neighbours = window.filter(pl.col(key) != bar[key].item())
+    nearest = neighbours.sort((pl.col(key) - bar[key].item()).abs()).head(2)
+    if nearest.is_empty() or nearest["adjusted_to"].has_nulls():
+        return bar
+    apart = (pl.col("close") / bar["close"].item()).log().abs()
+    like = nearest.sort(apart).head(1)
+    if like.select(apart).item() > _ANOTHER_SCALE:
+        raise UsageError(
+            f"The bars around it came from a file that may be adjusted, and close near "
+            f"{like['close'].item():g}. Give the prices on that scale, or first give the later split with "
+            "`mdlake fix --split`."
+        )
+    return bar.with_columns(like["basis"], adjusted_to=pl.max_horizontal("date", like["adjusted_to"]))
 
 
 def _place(instrument: pl.DataFrame, timeframe: Timeframe, when: date | datetime) -> pl.DataFrame:

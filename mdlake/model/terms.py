@@ -42,6 +42,10 @@ class ActionKind(StrEnum):
         raise UsageError(f"There is no kind of action {value!r}. Use one of {', '.join(cls)}.")
 
 
+# In files, the kind of a factor that only joins two scales. The store tells it by its source.
+BRIDGE_KIND = "bridge"
+
+
 class Rank(IntEnum):
     """Which source wins a bar: the lowest. Ranks are stored, so the numbers are part of the format."""
 

@@ -35,6 +35,10 @@ class Transaction(Snapshot):
         self.written: set[str] = set()
         self._prefix = f"{scratch.resolve()}/" if scratch else ""
 
+    def so_far(self) -> Snapshot:
+        """The tables as they are now, which later writes leave alone until the transaction ends."""
+        return Snapshot(self.root, replace(self.manifest, tables=dict(self.manifest.tables)))
+
     def serial(self, name: str, wanted: int = 1) -> int:
         """The first of `wanted` numbers that this lake has never given out for `name`."""
         used = self.manifest.serials.get(name, 0)

@@ -6,12 +6,17 @@ import polars as pl
 
 from mdlake.ingest import basis
 from mdlake.model.schemas import ID, OHLCV
-from mdlake.model.terms import ActionKind, Basis
+from mdlake.model.terms import BRIDGE_KIND, ActionKind, Basis
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import prices, tables
 from mdlake.store.snapshot import Snapshot
 
-_COLUMNS = {ActionKind.DIVIDEND: "dividend", ActionKind.SPLIT: "split", ActionKind.FACTOR: "price_factor"}
+_COLUMNS = {
+    ActionKind.DIVIDEND: "dividend",
+    ActionKind.SPLIT: "split",
+    ActionKind.FACTOR: "price_factor",
+    BRIDGE_KIND: "bridge_factor",
+}
 _NOTHING = {ActionKind.DIVIDEND: 0.0, ActionKind.SPLIT: 1.0}
 _SAME_DAY_EVERYWHERE = pl.duration(hours=8)  # from Mexico City to Auckland, 08:00 UTC has one date
 
@@ -79,8 +84,9 @@ def _with_actions(
     bars: pl.LazyFrame, actions: pl.DataFrame, coverage: pl.DataFrame, timeframe: Timeframe
 ) -> tuple[pl.LazyFrame, list[str]]:
     """An action stands on its day's first bar, or in a row of its own. An empty cell means not known."""
-    kinds = [kind for kind in _COLUMNS if kind in _NOTHING or (actions["kind"] == kind.value).any()]
-    value = {_COLUMNS[kind]: pl.col("value").filter(pl.col("kind") == kind.value).first() for kind in kinds}
+    actions = actions.with_columns(kind=pl.when(basis.IS_BRIDGE).then(pl.lit(BRIDGE_KIND)).otherwise("kind"))
+    kinds = [kind for kind in _COLUMNS if kind in _NOTHING or (actions["kind"] == str(kind)).any()]
+    value = {_COLUMNS[kind]: pl.col("value").filter(pl.col("kind") == str(kind)).first() for kind in kinds}
     events = actions.group_by(ID, "date").agg(**value).lazy()
     if timeframe.intraday:
         opening = bars.group_by(ID, "date").agg(pl.min("ts"))

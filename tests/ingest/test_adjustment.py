@@ -80,7 +80,7 @@ def test_a_split_and_a_dividend_on_one_day(lake, arrivals):
         lake.ingest(daily([100, 49], **columns[arrival]))
     assert lake.bars("AAA").collect()["factor"].to_list() == approx([0.49, 1])
     assert lake.features({"move": "returns(1)"}).collect()["move"][1] == 0
-    assert column(lake, "select flags from bars_1d") == [None, None]
+    assert column(lake, "select flags from bars_1d order by date") == [None, None]
 
 
 @pytest.mark.parametrize("dividend", [3.0, 2.0, -1.0, float("inf")])

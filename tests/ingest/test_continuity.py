@@ -105,7 +105,7 @@ def test_a_provider_does_not_take_over_another_companys_file(desk):
 def test_a_few_corrected_bars_are_revisions(lake):
     lake.ingest(daily([100, 150, 150, 100]))
     assert outcomes(lake.ingest(daily([100, 100], start=DAYS[1]))) == {"updated": 2}
-    assert column(lake, "select flags from bars_1d") == [None] * 4
+    assert column(lake, "select flags from bars_1d order by date") == [None] * 4
 
 
 @pytest.mark.parametrize(
@@ -131,3 +131,43 @@ def test_a_dividend_that_the_price_contradicts_is_held(lake, prices, dividends, 
     assert column(lake, "select value from actions where kind = 'dividend' order by date") == [
         d for d in dividends if d
     ]
+
+
+@pytest.mark.parametrize(
+    ("prices", "split_on", "ratio"),
+    [([100] * 5 + [52] * 20 + [104] * 3, 25, 0.5), ([1] * 10 + [4] * 4 + [1.5] * 3, 10, 0.25)],
+    ids=["before", "after"],
+)
+def test_a_real_fall_near_a_reverse_split_costs_no_history(lake, prices, split_on, ratio):
+    lake.ingest(daily(prices, split=[ratio * (day == split_on) for day in range(len(prices))]))
+    assert closes(lake) == prices
+
+
+def test_a_small_split_that_was_not_applied_is_flagged(desk):
+    desk.serve(daily([120, 120, 100, 100]), actions((DAYS[2], "split", 1.2)), scaled=True)
+    desk.refresh(DAYS[3])
+    assert column(desk.lake, "select flags from bars_1d order by date") == ["scale_in_doubt"] * 2 + [None] * 2
+
+
+def test_a_split_listed_long_after_the_prices_were_scaled_says_what_to_do(desk):
+    desk.serve(daily([50] * 21))
+    desk.refresh(DAYS[19])
+    desk.serve(daily([100] * 10 + [50] * 11), actions((DAYS[10], "split", 2)))
+    assert "mdlake refresh AAA --start" in desk.refresh(DAYS[20]).failures["reason"].item()
+    assert desk.refresh(DAYS[20], start=DAYS[0]).status == "done"
+    assert closes(desk.lake) == [100] * 10 + [50] * 11
+
+
+@pytest.mark.parametrize(("known_on", "listed_on"), [(3, 4), (2, 3)], ids=["wrongly", "rightly"])
+def test_prices_decide_when_a_source_moves_a_split(lake, known_on, listed_on):
+    for day in (known_on, listed_on):
+        lake.ingest(daily([100] * 3 + [50] * 3, split=[2.0 * (at == day) for at in range(6)]))
+    assert column(lake, "select date from actions") == [DAYS[3]]
+    assert closes(lake, adjusted=True) == [50] * 6
+
+
+def test_files_that_meet_across_a_hole_are_flagged(lake):
+    lake.ingest(daily([100, 101]))
+    report = lake.ingest(daily([90, 91], start=date(2024, 9, 3)), basis="splits")
+    assert column(lake, "select flags from bars_1d order by date") == [None, None, "unchecked_join", None]
+    assert report.checks["outcome"].to_list() == ["flagged"]

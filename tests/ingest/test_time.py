@@ -112,7 +112,7 @@ def test_a_weekly_bar_is_dated_by_its_last_day(lake, symbol, stamp, end):
 
 def test_an_unscheduled_closure_and_a_backfill_from_1962(lake):
     lake.ingest(daily([10, 10, 10], date=[date(1962, 1, 2), date(2025, 1, 8), date(2025, 1, 10)]))
-    assert column(lake, "select flags from bars_1d") == [None] * 3
+    assert column(lake, "select flags from bars_1d order by date") == [None, "unchecked_join", None]
 
 
 def test_a_date_past_the_calendars_end_is_stored_with_a_warning(tmp_path):

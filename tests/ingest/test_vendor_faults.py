@@ -35,10 +35,10 @@ def test_no_price_on_a_wrong_scale_gets_in_unflagged(pairs):
     flagged = held = 0
     for bars, rejects, repaired, _ in pairs.values():
         wrong = bars.join(repaired, "date").filter((pl.col("close") / pl.col("close_right") - 1).abs() > 0.07)
-        assert wrong["flags"].fill_null("").str.contains("unit_in_doubt").all()
+        assert wrong["flags"].fill_null("").str.contains("scale_in_doubt").all()
         flagged, held = flagged + wrong.height, held + rejects["timeframe"].count()
-    # The wrong closes number 14, 9, 1, 1 and 13. The 14 are flagged, and 9 right ones beside them held.
-    assert (flagged, held) == (14, 9 + 1 + 1 + 13 + 9)
+    # The wrong closes number 14, 9, 1, 1 and 13. The 14 and 13 are flagged; 9 right ones are held.
+    assert (flagged, held) == (14 + 13, 9 + 1 + 1 + 9)
 
 
 def test_wrong_dividends_are_held_and_nothing_of_the_repaired_files(pairs):

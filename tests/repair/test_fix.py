@@ -110,7 +110,10 @@ def test_released_bars_are_flagged_and_the_series_goes_on(desk):
     desk.serve(daily([612.2, 609.6, 5.854, 5.872, 5.73]))
     assert desk.refresh(DAYS[3]).failed == 1
     released = desk.lake.release(desk.lake.quarantine("AAA"))
-    assert column(desk.lake, "select flags from bars_1d") == [None, None, "large_move,released", "released"]
+    assert column(desk.lake, "select flags from bars_1d order by date") == ["scale_in_doubt"] * 2 + [
+        "large_move,released",
+        "released",
+    ]
     assert outcomes(desk.refresh(DAYS[4])) == {"inserted": 1, "unchanged": 4}
     desk.lake.undo(released.run)
     assert desk.lake.quarantine().height == 2
@@ -147,3 +150,29 @@ def test_the_commands(lake):
     assert closes(lake, "BBB") == closes(lake) == [10, 11, 12]
     assert "bars removed 1" in run("undo", 3).stderr
     assert run("sql", "--as-of", 1, "--format", "csv", "select count(*) as n from bars_1d").stdout == "n\n4\n"
+
+
+def test_a_fix_among_adjusted_bars_is_on_their_scale_and_is_restated_with_them(lake):
+    lake.ingest(daily([50, 51, 52, 53]), basis="splits")
+    with pytest.raises(UsageError, match="close near 5"):
+        lake.fix("AAA", DAYS[1], **dict.fromkeys(PRICES, 103))
+    lake.fix("AAA", DAYS[1], **dict.fromkeys(PRICES, 51.5))
+    lake.fix("AAA", DAYS[3], split=2)
+    assert closes(lake) == [100, 103, 104, 53]
+
+
+@pytest.mark.parametrize("fix_first", [True, False])
+def test_a_fixed_action_and_the_providers_on_a_nearby_day_count_once(desk, fix_first):
+    desk.serve(daily([100] * 5 + [98] * 3), actions((DAYS[5], "dividend", 2)))
+    desk.refresh(DAYS[4] if fix_first else DAYS[6])
+    desk.lake.fix("AAA", "2024-03-09", dividend=2)
+    desk.refresh(DAYS[7])
+    assert closes(desk.lake, adjusted=True) == approx([98] * 8)
+
+
+def test_undoing_the_undo_of_a_removal_keeps_it_removed(desk):
+    desk.serve(daily([100] * 5), actions((DAYS[3], "dividend", 2)))
+    desk.refresh(DAYS[3])
+    desk.lake.undo(desk.lake.undo(desk.lake.fix("AAA", DAYS[3], remove="dividend").run).run)
+    desk.refresh(DAYS[4])
+    assert desk.lake.sql("from actions").is_empty()

@@ -6,7 +6,7 @@ from fractions import Fraction
 import polars as pl
 
 from mdlake.model.errors import InputError
-from mdlake.model.terms import ActionKind
+from mdlake.model.terms import BRIDGE_KIND, ActionKind
 from mdlake.providers.files.layouts import Layout
 
 KINDS = {
@@ -14,6 +14,7 @@ KINDS = {
     "capital_gain": ActionKind.DIVIDEND,
     "split": ActionKind.SPLIT,
     "price_factor": ActionKind.FACTOR,
+    "bridge": ActionKind.FACTOR,
 }
 _KEY = ["part", "symbol", "date"]
 _VALUE, _ROLE = pl.col("value"), pl.col("role")
@@ -64,7 +65,7 @@ def as_actions(events: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         events = _without_included_gains(events)
     ratios = {ratio: _tidy(ratio) for ratio in events.filter(_ROLE == "split")["value"].unique()}
     value = pl.when(_ROLE == "split").then(_VALUE.replace(ratios)).otherwise(_VALUE) if ratios else _VALUE
-    kind = _ROLE.replace({role: kind.value for role, kind in KINDS.items()})
+    kind = _ROLE.replace({role: kind.value for role, kind in KINDS.items()} | {"bridge": BRIDGE_KIND})
     return events.group_by(*_KEY, kind.alias("kind"), maintain_order=True).agg(
         value=pl.when(kind.first() == "dividend").then(value.sum()).otherwise(value.last())
     )

@@ -35,6 +35,7 @@ _NAMES = {
     "capital_gain": "capitalgains capitalgain",
     "split": "split splits stocksplits stocksplit splitratio splitcoefficient splitfactor",
     "price_factor": "pricefactor",
+    "bridge": "bridgefactor",
     "factor": "factor",
     "kind": "kind action",
     "value": "value",
@@ -44,7 +45,7 @@ _NAMES = {
 EXPORT_ROLES = ("source", "basis", "adjusted_to", "source_price_scale", "source_volume_scale")
 _NAMES |= {role: role for role in EXPORT_ROLES}
 _NAMES |= {f"adj_{role}": f"adj{role} adjusted{role} {role}adj {role}adjusted" for role in OHLCV}
-ACTION_ROLES = ("dividend", "capital_gain", "split", "price_factor")
+ACTION_ROLES = ("dividend", "capital_gain", "split", "price_factor", "bridge")
 NUMBER_ROLES = (*OHLCV, "adj_close", *ACTION_ROLES, "value", "source_price_scale", "source_volume_scale")
 
 

@@ -43,7 +43,10 @@ def by_origin(rows: Rows) -> Iterator[Rows]:
     last = pl.col(rows.timeframe.key).max().over("symbol", *FACTS).cast(pl.Date)
     bars = rows.bars.with_columns(pl.when(traded).then(pl.col("^.*_known$")).otherwise(False).name.keep())
     # A symbol's own last day goes without saying, so symbols that end on different days stay together.
-    bars = bars.with_columns(adjusted_to=pl.when(pl.col("adjusted_to") != last).then("adjusted_to"))
+    one_file = pl.col("adjusted_to").drop_nulls().n_unique().over("symbol") == 1
+    bars = bars.with_columns(
+        adjusted_to=pl.when(~one_file | (pl.col("adjusted_to") != last)).then("adjusted_to")
+    )
     waiting = rows.actions
     groups = bars.partition_by(FACTS, as_dict=True, include_key=False)
     for (source, basis, adjusted_to, dividends, splits), group in groups.items():

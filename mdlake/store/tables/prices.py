@@ -67,7 +67,15 @@ ACTION_COVERAGE = Table(
 # Bars, or with a null timeframe actions, that the user removed and that no source may bring back.
 REMOVALS = Table(
     "removals",
-    {ID: SERIAL, "timeframe": TEXT, "date": DATE, "ts": INSTANT, "kind": TEXT, "run": SERIAL},
+    {
+        ID: SERIAL,
+        "timeframe": TEXT,
+        "date": DATE,
+        "ts": INSTANT,
+        "kind": TEXT,
+        "run": SERIAL,
+        "lifted_by": SERIAL,
+    },
     (ID, "date", "ts"),
 )
 
