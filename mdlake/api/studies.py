@@ -1,10 +1,14 @@
 """Explanations, studies, pairs, breadth and profiles."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from typing import TypeVar
 
 import polars as pl
 
 from mdlake.api.base import Base, ids_of
+from mdlake.events import Notice
+from mdlake.events.connection import RedisError
 from mdlake.jobs import cataloguing
 from mdlake.model.arguments import Day, Symbols, as_date
 from mdlake.model.markets import find_market
@@ -15,6 +19,10 @@ from mdlake.research.studies.pairs import Correlations, Pairs, correlate, find_p
 from mdlake.research.studies.panel import Panel, read_panel
 from mdlake.research.studies.profile import Profile, profile
 from mdlake.research.studies.study import Study, run_study
+from mdlake.sync.cache import Cache
+from mdlake.sync.results import Results
+
+Result = TypeVar("Result")
 
 
 class Studies(Base):
@@ -58,13 +66,15 @@ class Studies(Base):
         logs: bool = True,
     ) -> Pairs:
         """Engle-Granger tests of all pairs, on the last `bars` adjusted closes up to `on`."""
-        return find_pairs(self._panel(symbols, universe, on, bars), logs)
+        panel = self._panel(symbols, universe, on, bars)
+        return self._cached(lambda results: results.pairs(panel, logs)) or find_pairs(panel, logs)
 
     def correlations(
         self, symbols: Symbols = None, *, universe: str | None = None, on: Day = None, bars: int = 252
     ) -> Correlations:
         """Of daily returns, over the last `bars` adjusted closes up to `on`."""
-        return correlate(self._panel(symbols, universe, on, bars))
+        panel = self._panel(symbols, universe, on, bars)
+        return self._cached(lambda results: results.correlations(panel)) or correlate(panel)
 
     def breadth(
         self, universe: str | None = None, *, market: str | None = None, start: Day = None, end: Day = None
@@ -78,6 +88,19 @@ class Studies(Base):
         snapshot = self._snapshot()
         [instrument] = cataloguing.resolve(snapshot, [symbol])
         return profile(snapshot, self.settings, instrument, Timeframe(timeframe), adjusted, bars)
+
+    def _cached(self, ask: Callable[[Results], Result]) -> Result | None:
+        """None without Redis. Its absence costs only time."""
+        with closing(Cache(self.settings)) as cache:
+            try:
+                return (
+                    ask(Results(cache, self._snapshot().manifest.lake_id, self._clock()))
+                    if cache.enabled
+                    else None
+                )
+            except RedisError as error:
+                self.events.publish(Notice(f"{error} This result is not cached."))
+                return None
 
     def _panel(self, symbols: Symbols, universe: str | None, on: Day, bars: int) -> Panel:
         snapshot = self._snapshot()

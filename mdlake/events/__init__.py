@@ -1,4 +1,4 @@
-"""Typed events, and the bus that carries them inside one process. Every command imports this: keep it light."""
+"""Typed events, and the bus that carries them inside one process. Every command imports this module."""
 
 import os
 from collections.abc import Callable, Iterator

@@ -33,7 +33,7 @@ def kind_named(name: str) -> type[Shared]:
     return KINDS[name.upper()]
 
 
-def encode(event: Shared, **labels: object) -> str:
+def encode(event: Shared, /, **labels: object) -> str:
     return msgspec.json.encode({"type": event.kind, **vars(event), **labels}).decode()
 
 

@@ -26,6 +26,9 @@ Clock = Callable[[], datetime]
 
 RUNNING, DONE, PARTIAL, FAILED, INTERRUPTED = "running", "done", "partial", "failed", "interrupted"
 SUCCEEDED = "succeeded"
+# Commands. The scheduler's refreshes and hourly runs add their market, as in "refresh US".
+REFRESH, CRYPTO_INGESTION, EQUITY_INGESTION = "refresh", "crypto_ingestion", "equity_ingestion"
+CONTINUITY_SCAN, GAP_FILL = "continuity_scan", "gap_fill"
 _TOTALS = ["received", *OUTCOMES, NEW_ACTIONS]
 
 
@@ -134,6 +137,7 @@ def open_run(store: Store, command: str, clock: Clock, alert_after: int) -> Iter
     """Commit a started run. The block must `finish` it; an error is recorded as its end."""
     with store.transaction() as tx:
         _close_abandoned(store, tx)
+        compact_ledger(tx)
         run = Run(store, tx.serial("run"), clock, alert_after)
         # Held while the process lives, so that others can tell a running run from a killed one.
         alive = _life_lock(store, run.number)
@@ -152,6 +156,19 @@ def open_run(store: Store, command: str, clock: Clock, alert_after: int) -> Iter
     finally:
         _release(alive)
     store.sweep()
+
+
+def compact_ledger(tx: Transaction) -> None:
+    """Join the small files that frequent runs leave, since every commit lists and links them all."""
+    for table in (tables.RUNS, tables.RUN_ITEMS, tables.RUN_CHECKS):
+        parts = tx.parts(table)[:-1]
+        whole = [at for at, part in enumerate(parts, 1) if part.rows >= table.part_rows // 2]
+        small = parts[max(whole, default=0) :]
+        if sum(part.rows for part in small) >= table.part_rows * 3 // 4:
+            rows = tx.read(table, range(small[0].low, small[-1].high + 1))
+            for part in small:
+                tx.abandon(table, part)
+            tx.append(table, rows)
 
 
 def is_alive(store: Store, run: int) -> bool:

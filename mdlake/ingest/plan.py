@@ -45,8 +45,9 @@ def plan(
     now: datetime,
 ) -> list[Order]:
     """Orders for `timeframe`, or else for each instrument's own, or for the finer ones that those need."""
-    series = {(row[ID], row["timeframe"]): row for row in snapshot.read(tables.SERIES).iter_rows(named=True)}
-    mappings, orders = mappings_by_provider(snapshot), []
+    ids = [instrument[ID] for instrument in instruments]
+    series = {(row[ID], row["timeframe"]): row for row in snapshot.read(tables.SERIES, ids).to_dicts()}
+    mappings, orders = mappings_by_provider(snapshot, ids), []
     for instrument in instruments:
         listing, provider = listing_of(instrument), instrument["provider"]
         wanted = [timeframe] if timeframe else reversed(timeframes_of(instrument))
@@ -69,9 +70,11 @@ def plan(
     return orders
 
 
-def mappings_by_provider(snapshot: Snapshot) -> dict[tuple[int, str], list[Row]]:
+def mappings_by_provider(
+    snapshot: Snapshot, ids: list[int] | None = None
+) -> dict[tuple[int, str], list[Row]]:
     mappings: dict[tuple[int, str], list[Row]] = defaultdict(list)
-    for row in snapshot.read(tables.PROVIDER_SYMBOLS).iter_rows(named=True):
+    for row in snapshot.read(tables.PROVIDER_SYMBOLS, ids).iter_rows(named=True):
         mappings[row[ID], row["provider"]].append(row)
     return mappings
 

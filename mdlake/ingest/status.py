@@ -6,13 +6,23 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from mdlake.config import Settings
-from mdlake.ingest import freshness
+from mdlake.ingest import freshness, roster
 from mdlake.ingest.gap_states import UNFILLED, GapState
 from mdlake.ingest.gaps import IN_LIFE
-from mdlake.ingest.ledger import FAILED, INTERRUPTED, RUNNING, is_alive
+from mdlake.ingest.ledger import (
+    CONTINUITY_SCAN,
+    CRYPTO_INGESTION,
+    EQUITY_INGESTION,
+    FAILED,
+    GAP_FILL,
+    INTERRUPTED,
+    REFRESH,
+    RUNNING,
+    is_alive,
+)
 from mdlake.ingest.quarantine import HELD
 from mdlake.ingest.supply import SERIES, is_listed, supply
-from mdlake.model.schemas import ID
+from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.terms import ActionKind
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
@@ -27,6 +37,10 @@ _NIGHT = timedelta(hours=20)
 # Trouble with bars older than this is listed, but is not last night's.
 _RECENT = timedelta(days=7)
 _SERIOUS = pl.col("serious")
+_JOB = pl.col("command").str.extract(r"^(\S+)")
+IS_REFRESH = _JOB == REFRESH
+# These neither make a night nor spoil one.
+IS_MINOR = _JOB.is_in([CRYPTO_INGESTION, EQUITY_INGESTION, CONTINUITY_SCAN, GAP_FILL, "fundamentals"])
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,8 @@ class Status:
     alerts: pl.DataFrame  # symbol, kind, message, run, serious
     splits: pl.DataFrame  # symbol, date, value, run
     revisions: pl.DataFrame  # by run: rows, symbols
+    scheduler: pl.DataFrame  # state, seen, serious; no row if none was ever started
+    jobs: pl.DataFrame  # job, next, last, status, run, message
 
     @property
     def frames(self) -> dict[str, pl.DataFrame]:
@@ -79,10 +95,11 @@ def read_status(store: Store, settings: Settings, now: datetime) -> Status:
     splits = snapshot.scan(tables.ACTIONS).filter(pl.col("run").is_in(numbers), kind=ActionKind.SPLIT.value)
     revised = snapshot.scan(tables.REVISIONS, numbers).filter(pl.col("reason").is_in(["revised", "removed"]))
     unresolved = pl.struct(ID, "run").is_in(held.select(pl.struct(ID, "run")).to_series().implode())
+    schedule = roster.read_schedule(store.root, now)
     return Status(
         now,
         _markets(series),
-        runs,
+        runs.filter(~IS_MINOR | (pl.col("run") == pl.col("run").max().over("command"))),
         _failed(snapshot, runs, catalog.filter(is_listed(now.date()))),
         _stale(series),
         unfilled.group_by("state")
@@ -108,20 +125,34 @@ def read_status(store: Store, settings: Settings, now: datetime) -> Status:
         .group_by("run")
         .agg(pl.len().alias("rows"), symbols)
         .sort("run"),
+        _scheduler(schedule, runs),
+        schedule.jobs,
     )
+
+
+def _scheduler(schedule: roster.Schedule, runs: pl.DataFrame) -> pl.DataFrame:
+    """One that has died stops counting once the lake is refreshed without it."""
+    row = pl.DataFrame({"state": [schedule.state], "seen": pl.Series([schedule.seen], dtype=INSTANT)})
+    taken_over = schedule.seen and runs.filter(pl.col("started") > schedule.seen, command=REFRESH).height
+    serious = schedule.state in (roster.DEAD, roster.STALLED) and not taken_over
+    return row.with_columns(serious=serious).drop_nulls("seen")
 
 
 def _last_night(store: Store, snapshot: Snapshot) -> pl.DataFrame:
     """The runs from shortly before the last refresh on, or before the last run if there is no refresh."""
     started, status = pl.col("started"), pl.col("status")
-    latest = pl.coalesce(started.filter(command="refresh").max(), started.max())
-    runs = snapshot.read(tables.RUNS).filter(started >= latest - _NIGHT)
-    dead = [run for run in runs.filter(status=RUNNING)["run"] if not is_alive(store, run)]
-    runs = runs.with_columns(status=pl.when(pl.col("run").is_in(dead)).then(pl.lit(KILLED)).otherwise(status))
+    run, command = pl.col("run"), pl.col("command")
+    latest = pl.coalesce(started.filter(IS_REFRESH).max(), started.filter(~IS_MINOR).max(), started.max())
+    superseded = (run < run.filter(command=REFRESH).max()).fill_null(False) & IS_REFRESH
+    # On a Sunday, Friday's refresh is still the stock market's last night.
+    standing = IS_REFRESH & ~superseded & (run == run.max().over(command)) & (started >= latest - _RECENT)
+    runs = snapshot.read(tables.RUNS).filter((started >= latest - _NIGHT) | standing)
+    dead = [each for each in runs.filter(status=RUNNING)["run"] if not is_alive(store, each)]
+    runs = runs.with_columns(status=pl.when(run.is_in(dead)).then(pl.lit(KILLED)).otherwise(status))
     # Running the command again is what deals with it. A repair that was refused has changed nothing.
-    last_ended = pl.col("run") == pl.col("run").filter(status != RUNNING).max().over("command")
-    broke_off = status.is_in([KILLED, INTERRUPTED]) | ((status == FAILED) & (pl.col("command") == "refresh"))
-    serious = (broke_off & last_ended).fill_null(False)
+    last_ended = run == run.filter(status != RUNNING).max().over(command)
+    broke_off = status.is_in([KILLED, INTERRUPTED]) | ((status == FAILED) & IS_REFRESH)
+    serious = (broke_off & last_ended & ~IS_MINOR & ~(superseded & (command != REFRESH))).fill_null(False)
     return runs.select("run", "command", "status", "started", "finished", "message", serious=serious)
 
 
@@ -132,7 +163,7 @@ def _with_due_days(snapshot: Snapshot, settings: Settings, runs: pl.DataFrame, n
     )
     sessions = freshness.closes(snapshot, series["market"].unique(), now)
     group, settled = ["market", "timeframe"], timedelta(minutes=settings.gate.settle_minutes)
-    ended = runs.filter(pl.col("finished").is_not_null(), command="refresh")
+    ended = runs.filter(pl.col("finished").is_not_null(), IS_REFRESH)
     fetched = snapshot.read(tables.RUN_ITEMS, ended["run"], columns=["run", *SERIES]).join(ended, "run")
     deadlines = (
         series.join(fetched, SERIES, "left")
@@ -184,8 +215,12 @@ def _stale(series: pl.DataFrame) -> pl.DataFrame:
 
 
 def _failed(snapshot: Snapshot, runs: pl.DataFrame, listed: pl.DataFrame) -> pl.DataFrame:
-    """The series whose latest refresh failed."""
-    items = snapshot.scan(tables.RUN_ITEMS, runs.filter(command="refresh")["run"])
+    """The series whose latest refresh failed, and that no intraday job has fetched since."""
+    refreshes = runs.filter(IS_REFRESH)["run"]
+    intraday = runs.filter(_JOB.is_in([CRYPTO_INGESTION, EQUITY_INGESTION]))["run"]
+    items = snapshot.scan(tables.RUN_ITEMS, [*refreshes, *intraday]).filter(
+        pl.col("run").is_in(refreshes.implode()) | (pl.col("status") != FAILED)
+    )
     latest = (
         items.select(*SERIES, "run", "status", "cause", "reason")
         .collect()

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
+import polars as pl
+
 from mdlake.config import Settings
 from mdlake.events import KINDS, FillEvent, GapFillRequest, Notice, Shared, wire
 from mdlake.events.connection import TIMEOUT_SECONDS, RedisError, connect, reaching_redis
@@ -13,7 +15,9 @@ from mdlake.ingest.ledger import Clock
 from mdlake.jobs.fills import record_fill
 from mdlake.jobs.watching import take_request
 from mdlake.model.errors import MdlakeError
+from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
+from mdlake.store.tables.ledger import EVENTS
 from mdlake.store.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -41,6 +45,11 @@ def publish(store: Store, settings: Settings, clock: Clock, event: Shared) -> bo
     return new
 
 
+def past_events(snapshot: Snapshot, kinds: Collection[type[Shared]], last: int) -> pl.DataFrame:
+    names = [each.kind for each in kinds] or list(KINDS)
+    return snapshot.scan(EVENTS).filter(pl.col("kind").is_in(names)).tail(last).collect()
+
+
 def _take(tx: Transaction, settings: Settings, clock: Clock, event: Shared) -> bool:
     if isinstance(event, GapFillRequest):
         take_request(tx, settings, clock(), event)
@@ -57,6 +66,7 @@ class Listener:
         self._kinds = tuple(kinds or KINDS.values())
         self._seen = outbox.newest(store.snapshot())
         self._client = connect(settings.redis) if settings.redis.url else None
+        self._fills: set[tuple[str, str]] = set()
         self._channels: PubSub | None = None
         self._away, self._pinged, self._heard = False, False, time.monotonic()
         if self._client:
@@ -97,6 +107,11 @@ class Listener:
         except MdlakeError as error:
             self._store.bus.publish(Notice(f"Skipped an event on {kind}. {error}"))
             return None
+        if isinstance(found.event, FillEvent):
+            # Another listener may have recorded it first, so the table cannot tell a repeat.
+            if (fill := (found.event.broker, found.event.fill_id)) in self._fills:
+                return None
+            self._fills.add(fill)
         return None if found.origin == self._store.bus.origin else found.event
 
     def _from_log(self, seconds: float) -> Arrived:
@@ -125,7 +140,7 @@ class Listener:
 
     def _subscribe(self, _: float) -> Arrived:
         assert self._client
-        self._channels = self._client.pubsub()  # type: ignore[no-untyped-call]
+        self._channels = self._client.pubsub()
         self._channels.subscribe(*KINDS)
         if not all(self._channels.get_message(timeout=TIMEOUT_SECONDS) for _ in KINDS):
             raise RedisError("Redis did not answer in time.")

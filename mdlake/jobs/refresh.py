@@ -1,4 +1,4 @@
-"""The nightly job: plan, fetch, merge in batches, fill gaps, then fundamentals and saved scans."""
+"""The nightly job: plan, fetch, merge in batches, fill gaps, fundamentals, saved scans, then the servers."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -9,17 +9,18 @@ from mdlake.catalog.instruments import timeframes_of
 from mdlake.config import Settings
 from mdlake.events import Notice, Progress
 from mdlake.ingest import freshness
-from mdlake.ingest.ledger import FAILED, SUCCEEDED, Clock, Run, open_run
+from mdlake.ingest.ledger import FAILED, REFRESH, SUCCEEDED, Clock, Run, open_run
 from mdlake.ingest.plan import Order, plan
 from mdlake.ingest.report import Report, read_report
-from mdlake.ingest.supply import SERIES, fetched_as, is_listed
-from mdlake.jobs import cataloguing
+from mdlake.ingest.supply import SERIES, fetched_as, is_fetched, is_listed
+from mdlake.jobs import cataloguing, signals
 from mdlake.jobs.announcing import announce
 from mdlake.jobs.building import adopt, recipes_for
 from mdlake.jobs.closing import conclude
 from mdlake.jobs.collecting import collect
 from mdlake.jobs.filling import fill
 from mdlake.jobs.fundamentals import refresh_fundamentals
+from mdlake.jobs.relaying import relay
 from mdlake.model import calendars
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
@@ -39,14 +40,18 @@ def refresh(
     symbols: Sequence[str] | None = None,
     timeframe: Timeframe | None = None,
     start: date | None = None,
+    market: str | None = None,
 ) -> Report:
     if start and not calendars.FIRST_DAY <= start <= clock().date():
         raise UsageError(f"The start {start} must lie between {calendars.FIRST_DAY} and today.")
     ids = None if symbols is None else cataloguing.resolve(store.snapshot(), symbols)
-    number = None
+    if market:
+        catalog = store.snapshot().read(tables.INSTRUMENTS)
+        ids = catalog.filter(is_fetched(clock().date()), market=market)[ID].to_list()
+    number, command = None, f"{REFRESH} {market}" if market else REFRESH
     try:
         check_definitions(settings)
-        with open_run(store, "refresh", clock, settings.gate.alert_after) as run:
+        with open_run(store, command, clock, settings.gate.alert_after) as run:
             number = run.number
             with store.transaction() as tx:
                 cataloguing.follow_routes(tx, settings)
@@ -58,8 +63,11 @@ def refresh(
             with run.step() as tx:
                 _mark_stale(tx, run, settings, orders)
                 hits = conclude(tx, settings, run)
+                signals.call_for_retraining(tx, run)
+                watched = signals.watch_pairs(tx, run, settings)
+            relay(run, settings, watched)
     except Exception as error:
-        known = read_report(store.snapshot(), number).summary() if number else {"command": "refresh"}
+        known = read_report(store.snapshot(), number).summary() if number else {"command": command}
         announce(settings, store.bus, known | {"status": FAILED, "exit_code": 1, "message": str(error)})
         raise
     report = read_report(store.snapshot(), run.number, hits)

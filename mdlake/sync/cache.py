@@ -87,6 +87,12 @@ class Cache:
         with reaching_redis():
             return [_decoded(text, kind) for text in cast(list[bytes | None], self._client.mget(keys))]
 
+    def drop(self, patterns: Iterable[str]) -> None:
+        if self.enabled:
+            with reaching_redis():
+                if keys := [key for each in patterns for key in self._client.scan_iter(each, 10_000)]:
+                    self._client.unlink(*keys)
+
     def close(self) -> None:
         if "_client" in vars(self):
             self._client.close()

@@ -1,0 +1,62 @@
+"""The scheduler's small jobs. None reads more than the last days of the series that it is for."""
+
+from datetime import timedelta
+
+import polars as pl
+
+from mdlake.config import Settings
+from mdlake.ingest.gaps import Review, review
+from mdlake.ingest.ledger import CONTINUITY_SCAN, GAP_FILL, Clock, open_run
+from mdlake.ingest.plan import plan
+from mdlake.ingest.report import Report, read_report
+from mdlake.ingest.supply import SERIES, is_fetched
+from mdlake.jobs.collecting import collect
+from mdlake.jobs.filling import fill
+from mdlake.jobs.relaying import relay
+from mdlake.jobs.watching import watch
+from mdlake.research.definitions import check_definitions
+from mdlake.store import tables
+from mdlake.store.store import Store
+
+
+def ingest_intraday(store: Store, settings: Settings, clock: Clock, command: str, market: str) -> Report:
+    """Fetch one market's intraday series, and nothing else that a refresh does."""
+    check_definitions(settings)
+    with open_run(store, command, clock, settings.gate.alert_after) as run:
+        snapshot, now = store.snapshot(), clock()
+        chosen = snapshot.read(tables.INSTRUMENTS).filter(is_fetched(now.date()), market=market)
+        intraday = pl.col("timeframes").str.extract_all(r"\d+[mh]").list.join(",")
+        chosen = chosen.with_columns(intraday).filter(pl.col("timeframes") != "")
+        orders = plan(snapshot, chosen.to_dicts(), None, None, settings.refresh, now)
+        collect(run, settings, orders, False, "Fetching")
+        with run.step() as tx:
+            run.finish(tx)
+        relay(run, settings)
+    return read_report(store.snapshot(), run.number)
+
+
+def scan_continuity(store: Store, settings: Settings, clock: Clock) -> Report | None:
+    """Raise requests for the series that are overdue. With none, there is no run."""
+    lagging = Review(clock() - timedelta(minutes=settings.schedule.overdue_minutes))
+    stored, found = review(store.snapshot(), settings, lagging)
+    overdue = found.drop_nulls("requested").join(stored, list(tables.GAPS.key), "anti")
+    if overdue.is_empty():
+        return None
+    with open_run(store, CONTINUITY_SCAN, clock, settings.gate.alert_after) as run, run.step() as tx:
+        watch(tx, settings, run, Review(clock(), run.number, overdue[SERIES].unique()))
+        run.finish(tx)
+    return read_report(store.snapshot(), run.number)
+
+
+def serve_requests(store: Store, settings: Settings, clock: Clock) -> Report | None:
+    """Fill the gaps that are requested and not pausing after a failure. With none, there is no run."""
+    waiting = store.snapshot().read(tables.GAPS).drop_nulls("requested")
+    if waiting.filter((pl.col("retry_at") <= clock()).fill_null(True)).is_empty():
+        return None
+    check_definitions(settings)
+    with open_run(store, GAP_FILL, clock, settings.gate.alert_after) as run:
+        fill(run, settings, None, None)
+        with run.step() as tx:
+            run.finish(tx)
+        relay(run, settings)
+    return read_report(store.snapshot(), run.number)
