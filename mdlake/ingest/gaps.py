@@ -12,6 +12,7 @@ from typing import cast
 import polars as pl
 
 from mdlake.config import Settings
+from mdlake.events import Bus
 from mdlake.ingest import gap_states, holes
 from mdlake.ingest.faults import Flag
 from mdlake.ingest.freshness import settling
@@ -23,6 +24,9 @@ from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
+from mdlake.store.tables.ticks import COVERAGE, HOLES
+from mdlake.store.ticks import TickStore
 
 REGULAR = ~pl.col("flags").str.contains(str(Flag.EXTENDED_HOURS.name).lower(), literal=True).fill_null(False)
 IN_LIFE = pl.col("active") & (pl.col("last_date") < pl.col("delisted")).fill_null(True)
@@ -63,6 +67,7 @@ def review(
         inside = holes.missing(holes.between(runs), timeframe, market, None)
         after = holes.missing(tails, timeframe, market, closed_by)
         slots = pl.concat([inside, after.with_columns(pl.col("hole") + runs.height)]).sort(ID, "at")
+        slots = _without_quiet(slots, snapshot, timeframe)
         outdated.append(old := old.drop("anchor"))
         if not old.is_empty():
             found.append(gap_states.filled(old, slots, spans, cause.run))
@@ -70,6 +75,25 @@ def review(
             found.append(_explained(slots, timeframe, group, old, held, cause))
     kept = stored.join(pl.concat(outdated), [*SERIES, "first"], "anti")
     return stored, with_requests(pl.concat([kept, *map(tables.GAPS.conform, found)]), series, cause.now)
+
+
+def _without_quiet(slots: pl.DataFrame, snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
+    """Where every trade is known and there was none, no bar is missing."""
+    if slots.is_empty() or not timeframe.intraday:
+        return slots
+    ticks = TickStore(Store(snapshot.root, Bus())).snapshot()
+    spans = (
+        ticks.read(COVERAGE, slots[ID].unique())
+        .sort(ID, "first")
+        .select(ID, at="first", until=pl.col("last").cum_max().over(ID))
+    )
+    end = pl.col("at") + timeframe.length
+    quiet = slots.join_asof(spans, on="at", by=ID, check_sortedness=False).filter(pl.col("until") >= end)
+    lost = ticks.read(HOLES, spans[ID]).filter(pl.col("state") != "filled").select(ID, "first", "last")
+    unsure = (
+        quiet.select(ID, "at").join(lost, ID).filter(pl.col("first") < end, pl.col("last") >= pl.col("at"))
+    )
+    return slots.join(quiet.join(unsure, [ID, "at"], "anti"), [ID, "at"], "anti", maintain_order="left")
 
 
 def _due(series: pl.DataFrame, stored: pl.DataFrame, held: pl.DataFrame, cause: Review) -> pl.DataFrame:
@@ -127,7 +151,8 @@ def _held(snapshot: Snapshot, ids: list[int] | None) -> pl.DataFrame:
     """The bars that quarantine or the user keeps out."""
     columns = [*SERIES, "date", "ts", "run"]
     quarantined = snapshot.scan(tables.QUARANTINE, ids).filter(pl.col("state").is_in(["held", "discarded"]))
-    removed = snapshot.scan(tables.REMOVALS, ids).select(*columns, reason=pl.lit("removed by a fix"))
+    standing = snapshot.scan(tables.REMOVALS, ids).filter(pl.col("lifted_by").is_null())
+    removed = standing.select(*columns, reason=pl.lit("removed by a fix"))
     rows = pl.concat([quarantined.select(*columns, "reason"), removed]).drop_nulls("timeframe")
     return rows.with_columns(at=pl.coalesce("ts", pl.col("date").cast(INSTANT))).collect()
 

@@ -10,6 +10,7 @@ from mdlake.ingest.ledger import Clock, open_run
 from mdlake.ingest.report import Report
 from mdlake.jobs.tick_loading import TickLoader
 from mdlake.model.errors import UsageError
+from mdlake.model.pipelining import ahead
 from mdlake.providers import files
 from mdlake.providers.files import lean
 from mdlake.providers.files.ticks import TickFile
@@ -59,7 +60,7 @@ def import_files(
     with open_run(store, "import", clock, settings.gate.alert_after) as run:
         loader = TickLoader(run, settings)
         store.bus.publish(Progress("Reading files", 0, None))
-        for item in found:
+        for item in ahead(found):
             if isinstance(item, lean.TickerHistory):
                 histories.append(item)
             elif isinstance(item, lean.Factors):
@@ -86,6 +87,8 @@ def import_files(
         loader.add_factors(factors)
         if imported.new_ticks or imported.known_ticks:
             loader.add_candles()
+        for reading in imported.readings:
+            loader.leave_out(reading.left_out)
         for refusal in imported.refusals:
             loader.fail(refusal.name, refusal.reason)
         imported.report = loader.finish(*held)

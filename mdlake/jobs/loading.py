@@ -1,5 +1,6 @@
 """Bringing in bars that the user supplies, from files or frames, through the same gate and merge."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -43,6 +44,7 @@ class Loader:
     def __init__(self, run: Run, settings: Settings) -> None:
         self._run, self._settings = run, settings
         self._failures: list[tuple[str, str]] = []
+        self._left_out = Counter[str]()
         self._postponed: list[Rows] = []
         self._new_symbols: list[str] = []
         self._warnings: set[str] = set()
@@ -94,12 +96,20 @@ class Loader:
         """Record a file, sheet or symbol that could not be read."""
         self._failures.append((name, reason))
 
+    def leave_out(self, rows_by_reason: Mapping[str, int]) -> None:
+        """Note rows of a file that are no bars, such as a footer."""
+        self._left_out.update(rows_by_reason)
+
     def finish(self, *last: Rows, features: bool = True) -> Report:
         """End the run. The `last` rows go into the same commit as the features."""
         run, hits = self._run, {}
         with run.step() as tx:
             for rows in [*last, *self._postponed]:
                 self._merge(tx, rows)
+            if self._left_out:
+                counts = pl.DataFrame(list(self._left_out.items()), ["reason", "rows"], orient="row")
+                labels = {"outcome": pl.lit("left out"), "check_name": pl.lit("reading")}
+                tx.append(tables.RUN_CHECKS, counts.with_columns(run=run.number, **labels))
             if self._failures:
                 failures = pl.DataFrame(self._failures, ["symbol", "reason"], orient="row")
                 run.record(tx, failures.with_columns(status=pl.lit(FAILED), cause=pl.lit("unreadable")))

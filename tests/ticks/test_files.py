@@ -31,6 +31,7 @@ def test_real_trades_rebuild_the_exchanges_candles(lake, data):
         assert ours.height == count
         assert ours["ts"].to_list() == theirs["date"].to_list()
         assert_frame_equal(ours[OHLCV], theirs[OHLCV], rel_tol=1e-9, abs_tol=0)
+    assert lake.gaps().is_empty()  # 1,091 minutes had no trade
 
 
 def test_identical_looking_trades_all_count_and_only_once(lake, data, tmp_path, monkeypatch):

@@ -1,14 +1,14 @@
 """Tables of one layout, read through once: their bars, actions and what was inferred."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
 from mdlake.model.errors import InputError
+from mdlake.model.pipelining import ahead
 from mdlake.model.schemas import OHLCV
 from mdlake.model.terms import AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
@@ -148,7 +148,7 @@ def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conv
     exported = "basis" in layout.roles and options.basis is None
     members: dict[Clock, list[int]] = defaultdict(list)
     conversions: dict[Clock, Conversion] = {}
-    for frame in _ahead(records(parts, options, left_out)):
+    for frame in ahead(records(parts, options, left_out)):
         frame = name_rows(frame, parts, options, left_out)
         if not members and frame["part"].n_unique() == len(parts):
             for part, clock in enumerate(_clocks(frame, parts, options)):
@@ -167,15 +167,6 @@ def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conv
     for conversion in conversions.values():
         conversion.finish(options, left_out)
     return list(conversions.values())
-
-
-def _ahead(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Decoding uses one core, so the next chunk is read while this one is put away."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, frames, None)
-        while (frame := coming.result()) is not None:
-            coming = pool.submit(next, frames, None)
-            yield frame
 
 
 def _oldest_first(bars: pl.DataFrame, key: str) -> pl.DataFrame:
