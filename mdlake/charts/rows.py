@@ -41,12 +41,12 @@ def intervals(estimates: Mapping[str, Estimate], width: int, label: Label = "{:,
     return _captioned(list(estimates), captions, canvas, width)
 
 
-def sparkline(values: Values, width: int) -> Text:
+def sparkline(values: Values, width: int, levels: int = 8) -> Text:
     """A longer series is sampled evenly, up to and with its last value."""
     count = min(len(values), width)
     sampled = [values[(at + 1) * len(values) // count - 1] for at in range(count)]
     scale = Scale.over(sampled)
-    return Text("".join(EIGHTHS[scale.step(value, 8) + 1] if known(value) else " " for value in sampled))
+    return Text("".join(EIGHTHS[scale.step(value, levels) + 1] if known(value) else " " for value in sampled))
 
 
 def _interval_text(low: float | None, middle: float | None, high: float | None, label: Label) -> str:

@@ -25,23 +25,27 @@ def candles(
     overlays: Sequence[str] = (),
     marks: Mapping[date, str] | None = None,
     volume: bool = True,
+    stride: int | None = None,
+    cursor: int | None = None,
 ) -> Text:
-    """The newest bars that fit, one to a column. Rising ones are hollow.
+    """The newest bars that fit, one to every `stride` columns. Rising ones are hollow.
 
     `bars` has `date` or `ts`, the prices, `volume` and the columns named in `overlays`. `marks` puts a
-    letter under the first bar on or after a day.
+    letter under the first bar on or after a day. `cursor` rules a line through that bar of those shown.
     """
     if bars.is_empty():
         return stacked([Text(_NOTHING, FAINT)], width)
     extremes = ["low", "high", *overlays]
     rough = Scale.over(*bars.tail(width).select(extremes)).ticks(4 * height, None)
     columns = max(width - 1 - max([5, *map(len, rough.values())]), 1)
-    shown = bars.tail(columns)
-    stride = 2 if 2 * shown.height <= columns else 1
+    stride = stride or (2 if 2 * bars.height <= columns else 1)
+    shown = bars.tail(-(-columns // stride))
     letters = _letters(bars["date"], marks or {}, shown.height)
     volume_rows = height // 7 if volume and shown["volume"].fill_null(0).sum() else 0
     canvas = Canvas(columns, max(height - _FRAME_ROWS - volume_rows - bool(letters), 1))
     scale, legend = Scale.over(*shown.select(extremes)), Text()
+    for row in range(0 if cursor is None else canvas.height):
+        canvas.put((cursor or 0) * stride, row, "┊", FAINT)
     legend.append(f"{_RISING} up  ", UP).append(f"{_FALLING} down  ", DOWN)
     for name, (glyph, style) in zip(overlays, cycle(_OVERLAYS)):
         legend.append(f"{glyph} {name}  ", style)

@@ -82,7 +82,7 @@ def remove(
     ] = False,
 ) -> None:
     """Stop fetching and scanning symbols. Their data stays."""
-    from mdlake.cli.report import name_some
+    from mdlake.model.wording import name_some
 
     names = name_some(open_lake(context).remove(symbols, purge=purge))
     if purge:

@@ -103,7 +103,7 @@ def _spelt(value: object) -> str:
 
 
 def _tell(learned: "Learned") -> int:
-    from mdlake.cli.report import name_some
+    from mdlake.model.wording import name_some
 
     say(f"Run {learned.run}: facts of {learned.found:,} symbol(s), {learned.written:,} row(s) new.")
     for note in learned.notes:

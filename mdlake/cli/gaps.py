@@ -4,9 +4,9 @@ import polars as pl
 
 from mdlake.cli.app import Format
 from mdlake.cli.output import show
-from mdlake.cli.report import counted
 from mdlake.cli.session import say
 from mdlake.ingest.gap_states import NO_PROVIDER, NOT_ASKED, GapState
+from mdlake.model.wording import counted
 
 _MOST_ROWS = 40
 

@@ -182,7 +182,7 @@ def _tell(headline: str, change: "Change") -> None:
 
 
 def _tell_of(enrolment: "Enrolment", name: str) -> None:
-    from mdlake.cli.report import name_some
+    from mdlake.model.wording import name_some
 
     say(f"{name}: membership changed for {enrolment.changed:,} of the {enrolment.named:,} named.")
     if enrolment.added:

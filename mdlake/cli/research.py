@@ -103,7 +103,7 @@ def functions(
 
 
 def _summary(result: "ScanResult", ranged: bool) -> Iterator[str]:
-    from mdlake.cli.report import name_some
+    from mdlake.model.wording import name_some
 
     markets: dict[str, list[str]] = {}
     for market, day in result.dates.items():

@@ -1,7 +1,6 @@
 """What every command needs around its one call: the lake, and a way to talk on stderr."""
 
 import os
-import re
 import sys
 import time
 from collections.abc import Iterator
@@ -12,17 +11,12 @@ from typing import TYPE_CHECKING, Literal
 import typer
 
 from mdlake.events import Bus, Notice, Progress
+from mdlake.model.wording import printable
 
 if TYPE_CHECKING:
     from mdlake.lake import Lake
 
-CONTROL_CHARACTERS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
 _LOG_EVERY_SECONDS = 10
-
-
-def printable(text: str) -> str:
-    """Names and providers' messages must not be able to drive the terminal."""
-    return re.sub(CONTROL_CHARACTERS, " ", text)
 
 
 def say(message: str) -> None:

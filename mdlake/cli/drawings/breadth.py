@@ -4,8 +4,9 @@ import polars as pl
 from rich.text import Text
 
 from mdlake import charts
+from mdlake.charts.figures import share
 from mdlake.cli.app import Format
-from mdlake.cli.drawings.page import Page, share
+from mdlake.cli.drawings.page import Page
 from mdlake.cli.output import show
 from mdlake.cli.session import say
 

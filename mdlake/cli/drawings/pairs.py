@@ -3,8 +3,9 @@
 import polars as pl
 
 from mdlake import charts
+from mdlake.charts.figures import figure, fixed
 from mdlake.cli.app import Format
-from mdlake.cli.drawings.page import Page, figure, fixed
+from mdlake.cli.drawings.page import Page
 from mdlake.cli.output import show
 from mdlake.research.studies.pairs import Correlations, Pairs
 from mdlake.research.studies.panel import Panel

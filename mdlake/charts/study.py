@@ -1,0 +1,117 @@
+"""A study: its figures by horizon, whether the excess can be told from zero, and its years."""
+
+from typing import Protocol
+
+import polars as pl
+
+from mdlake.charts.figures import percent, share
+from mdlake.charts.page import Page
+from mdlake.charts.rows import bars, intervals
+
+_FIGURES = {
+    "Mean return": ("mean", percent),
+    "Median return": ("median", percent),
+    "Hit rate": ("hit_rate", share),
+    "Best excursion, mean": ("best", percent),
+    "Worst excursion, mean": ("worst", percent),
+}
+_ESTIMATES = {"mean": "return", "excess_benchmark": "over benchmark", "excess_universe": "over universe"}
+_ODD_ENDINGS = {
+    "late_exit": "  left late, after a gap",
+    "delisted": "  delisted, at last close",
+    "stopped": "  bars end, at last close",
+    "pending": "Pending",
+    "no_entry": "No bar to enter on",
+}
+
+
+class Study(Protocol):
+    """What `Lake.study` returns."""
+
+    @property
+    def expression(self) -> str: ...
+    @property
+    def short(self) -> bool: ...
+    @property
+    def hits(self) -> int: ...
+    @property
+    def signals(self) -> int: ...
+    @property
+    def summary(self) -> pl.DataFrame: ...
+    @property
+    def by_year(self) -> pl.DataFrame: ...
+    @property
+    def trades(self) -> pl.DataFrame: ...
+    @property
+    def warnings(self) -> list[str]: ...
+
+
+def study_on(page: Page, result: Study) -> None:
+    if result.signals:
+        _figures(page, result)
+        _estimates(page, result.summary)
+        _years(page, result)
+
+
+def caveats(result: Study) -> list[str]:
+    repeats = (
+        "Every hit repeats one from before the start."
+        if result.hits
+        else "The scan has no hit in this range."
+    )
+    return result.warnings if result.signals else [f"{repeats} There is nothing to study."]
+
+
+def _figures(page: Page, result: Study) -> None:
+    summary, days = result.summary, result.trades["signal"]
+    page.paragraph(result.expression, "bold")
+    page.paragraph(
+        f"{result.signals:,} signals from {result.hits:,} hits, {days[0]} to {days[-1]}, "
+        f"{'sold short' if result.short else 'bought'} at the next open. Returns are before costs."
+    )
+    counts = {"Trades": "trades"} | {label: name for name, label in _ODD_ENDINGS.items()}
+    page.print()
+    page.table(
+        [
+            ["Days held", *map(str, summary["horizon"])],
+            *([label, *map(form, summary[name])] for label, (name, form) in _FIGURES.items()),
+            *(
+                [label, *map("{:,}".format, summary[name])]
+                for label, name in counts.items()
+                if summary[name].sum()
+            ),
+        ]
+    )
+
+
+def _estimates(page: Page, summary: pl.DataFrame) -> None:
+    digits = len(str(summary["horizon"][-1]))
+    estimates = {
+        f"{row['horizon']:>{digits}}d {title}": (row[f"{name}_low"], row[name], row[f"{name}_high"])
+        for name, title in _ESTIMATES.items()
+        for row in summary.drop_nulls(name).iter_rows(named=True)
+    }
+    if estimates:
+        page.heading("Means with 95% intervals")
+        page.print(intervals(estimates, page.width, percent))
+        thin = any(low is None for low, _, _ in estimates.values())
+        few = " With no interval, the trades fall in too few stretches of time to tell." if thin else ""
+        page.paragraph(f"● stands clear of zero; ○ could be chance.{few}", "dim")
+
+
+def _years(page: Page, result: Study) -> None:
+    horizon = result.summary["horizon"][-1]
+    years = result.by_year.filter(pl.col("trades") > 0, horizon=horizon)
+    if years.is_empty():
+        return
+    drawn, title = (
+        ("excess_universe", "Over universe") if years["excess_universe"].count() else ("mean", "Mean")
+    )
+    rows = {
+        f"{row['year']} {row['trades']:>8,} {percent(row['mean']):>8} {percent(row['median']):>8} "
+        f"{share(row['hit_rate']):>9}": row[drawn]
+        for row in years.iter_rows(named=True)
+    }
+    page.heading(f"By year, days held: {horizon}")
+    page.table([["Year   Trades     Mean   Median  Hit rate", title]])
+    page.print(bars(rows, page.width, percent))
