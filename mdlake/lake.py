@@ -1,6 +1,7 @@
 """The public API."""
 
 from mdlake.api.base import Folder, now, root_of
+from mdlake.api.browsing import Browsing
 from mdlake.api.catalog import Catalog
 from mdlake.api.feeding import Feeding
 from mdlake.api.files import Files
@@ -36,6 +37,7 @@ class Lake(
     Ticks,
     Running,
     Sharing,
+    Browsing,
 ):
     """A folder of market data. Each call reads the newest commit and the current `lake.toml`.
 

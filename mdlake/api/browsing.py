@@ -1,0 +1,81 @@
+"""What an interactive program needs besides: changes, search, coverage, marks and paged SQL."""
+
+from datetime import date
+from pathlib import Path
+
+import polars as pl
+
+from mdlake.api.base import Base
+from mdlake.catalog import search
+from mdlake.config import FILE_NAME
+from mdlake.jobs import cataloguing, saving
+from mdlake.model.arguments import Day, as_date
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.research import tonight
+from mdlake.research.marks import marks
+from mdlake.research.vocabulary import vocabulary
+from mdlake.store import query_history, tables
+from mdlake.store.cursor import Cursor, view_names
+
+
+class Browsing(Base):
+    def version(self) -> tuple[int, int]:
+        """The commit's number and the time of the settings. Cheap enough to poll, and it takes no lock."""
+        settings = self.path / FILE_NAME
+        return self._store.snapshot().manifest.commit, settings.stat().st_mtime_ns if settings.exists() else 0
+
+    def search(self, text: str = "") -> pl.DataFrame:
+        """`symbol, name, asset_class, market, currency` of the instruments that match loosely, best first."""
+        return search.search(search.directory(self._store.snapshot()), text)
+
+    def coverage(self) -> pl.DataFrame:
+        """`symbol, timeframe, first, last, bars` of each stored series of the active instruments."""
+        snapshot = self._store.snapshot()
+        named = snapshot.read(tables.INSTRUMENTS).filter("active").select(ID, "symbol")
+        series = snapshot.read(tables.SERIES).filter(pl.col("bars") > 0).join(named, ID)
+        return series.select("symbol", "timeframe", "first", "last", "bars").sort("symbol", "timeframe")
+
+    def marks(self, symbol: str, timeframe: str = "1d", scan: str | None = None) -> pl.DataFrame:
+        """`date, kind, detail` of an instrument's actions, gaps and scan hits.
+
+        The hits are those that runs have stored, or all those of a `scan` that takes no rank.
+        """
+        snapshot = self._store.snapshot()
+        [instrument] = cataloguing.resolve(snapshot, [symbol])
+        return marks(snapshot, self.settings, instrument, Timeframe(timeframe), scan)
+
+    def saved_hits(self) -> pl.DataFrame:
+        """`scan, symbol, date, new` for every saved scan, on each market's last closed day."""
+        return tonight.saved_hits(self._store.snapshot(), self.settings)
+
+    def vocabulary(self) -> dict[str, str]:
+        """Each name that an expression can use here, with its meaning. A function's ends in its bracket."""
+        return vocabulary(self.settings)
+
+    def step_day(self, day: Day, steps: int) -> date | None:
+        """The day with daily bars that lies so many `steps` from another. None is the newest, both ways."""
+        return tonight.step_day(self._store.snapshot(), as_date(day), steps)
+
+    def save_scan(self, name: str, expression: str, *, replace: bool = False) -> None:
+        """Check a scan and write it to `lake.toml`. Comments stay, and so do the default scans."""
+        saving.save_scan(self._store, name, expression, replace)
+
+    def cursor(self, query: str) -> Cursor:
+        """Like `sql`, but fetched in pages, and it can be cancelled. Close it when done."""
+        return Cursor(self._store.snapshot(), query)
+
+    def views(self) -> list[str]:
+        return view_names()
+
+    def saved_queries(self) -> list[Path]:
+        """The .sql files in the lake's `queries` folder, then those in ./queries."""
+        folders = dict.fromkeys([self.path / "queries", Path("queries").resolve()])
+        return [file for folder in folders for file in sorted(folder.glob("*.sql"))]
+
+    def query_history(self) -> list[str]:
+        """What `remember_query` was given, the newest first."""
+        return query_history.recall(self.path)
+
+    def remember_query(self, query: str) -> None:
+        query_history.remember(self.path, query)
