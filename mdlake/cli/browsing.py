@@ -1,1 +1,35 @@
 """`tui`."""
+
+from typing import Annotated
+
+import typer
+
+from mdlake.cli.app import app
+from mdlake.cli.session import open_lake
+from mdlake.model.errors import UsageError
+
+
+@app.command()
+def tui(
+    context: typer.Context,
+    theme: Annotated[
+        str, typer.Option(metavar="NAME", envvar="MDLAKE_THEME", help="dark, light, or one of Textual's.")
+    ] = "dark",
+    key: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ACTION=KEY", envvar="MDLAKE_KEYS", help="Remap a key, as in refresh=f5."),
+    ] = None,
+) -> None:
+    """Browse runs, gaps, scans, charts and SQL in the terminal. F1 gives help."""
+    import sys
+
+    from mdlake.tui.app import Workstation
+
+    if faulty := [each for each in key or [] if not all(each.partition("="))]:
+        raise UsageError(f"Write --key as ACTION=KEY, such as refresh=f5, not {faulty[0]!r}.")
+    keys = {action: new for action, _, new in (each.partition("=") for each in key or [])}
+    workstation = Workstation(open_lake(context, create="starter"), theme, keys)
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError("The terminal UI needs a terminal. In a script, use `mdlake status` or `scan`.")
+    workstation.run()
+    raise typer.Exit(workstation.return_code or 0)

@@ -1,1 +1,1 @@
-"""The terminal UI: a thin layer over the public API."""
+"""The terminal UI: it calls the public API and draws."""

@@ -1,0 +1,172 @@
+"""The app: it moves between screens, runs jobs, and watches for new commits."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from textual.app import App, SystemCommand
+from textual.binding import Binding
+from textual.screen import Screen
+
+from mdlake.events import Notice, Progress
+from mdlake.lake import Lake
+from mdlake.model.errors import UsageError, suggest
+from mdlake.model.wording import printable
+from mdlake.tui import help, themes
+from mdlake.tui.jobs import Job, outcome
+from mdlake.tui.screens import gaps, instrument, live, overview, quarantine, runs, scans, sql
+from mdlake.tui.session import FAILURES, Go, Keys, Session, Start, key, told
+from mdlake.tui.view import View
+from mdlake.tui.widgets.bars import TABS
+from mdlake.tui.widgets.dialogs import Confirm, Reading
+from mdlake.tui.widgets.finder import Finder
+
+_VIEWS: list[type[View]] = [
+    overview.Overview,
+    runs.Runs,
+    gaps.Gaps,
+    quarantine.Quarantine,
+    scans.Scans,
+    instrument.Instrument,
+    sql.Sql,
+    live.Live,
+]
+_POLL_SECONDS, _PROGRESS_SECONDS = 0.5, 0.1
+
+
+class Workstation(App[None], inherit_bindings=False):
+    TITLE = "mdlake"
+    CSS_PATH = "app.tcss"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (110, "-wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (36, "-tall")]  # noqa: RUF012
+    BINDINGS: ClassVar[Keys] = [
+        *(
+            key(str(number), f"go('{screen}')", names[0], f"Go to {names[0]}", show=False)
+            for number, (screen, names) in enumerate(TABS.items(), 1)
+        ),
+        key("r", "refresh", "Refresh", "Refresh: fetch new bars, then update features and scans"),
+        key("ctrl+f", "find", "Find", "Find an instrument by symbol or name"),
+        key("ctrl+p", "command_palette", "Commands", "Search all commands"),
+        key("escape", "back", "Back", "Back to the screen before", show=False),
+        key(
+            "z", "full_screen", "Full screen", "Give this pane the whole window, or take it back", show=False
+        ),
+        key("ctrl+t", "toggle_dark", "Theme", "Switch between dark and light", show=False),
+        key("ctrl+c", "stop", "Stop", "Stop the job under way", show=False),
+        key("f1,question_mark", "help", "Help", "Help for this screen and pane"),
+        key("q", "quit", "Quit"),
+        Binding("ctrl+q", "quit", "Quit", priority=True),  # from inside any box or dialog
+    ]
+
+    def __init__(self, lake: Lake, theme: str = "dark", keys: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        self.session, self._keys = Session(lake), keys or {}
+        self.job: Job | None = None
+        self.views: dict[str, View] = {}
+        self._way_back: list[str] = []
+        self.animation_level = "none"
+        self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_COLOURS, themes.LIGHT_COLOURS
+        self.register_theme(themes.DARK)
+        self.register_theme(themes.LIGHT)
+        if theme not in self.available_themes:
+            known = f" The themes are {', '.join(sorted(self.available_themes))}."
+            raise UsageError(f"There is no theme {theme!r}.{suggest(theme, self.available_themes) or known}")
+        self.theme = theme
+        for kind in _VIEWS:
+            self.add_mode(kind.NAME, lambda kind=kind: self.views.setdefault(kind.NAME, kind(self.session)))  # type: ignore[misc]
+        lake.events.subscribe(Progress, lambda step: self.job.hear(step) if self.job else None)
+        lake.events.subscribe(Notice, lambda notice: self.notify(printable(notice.message), markup=False))
+
+    @property
+    def view(self) -> View:
+        return self.views[self.current_mode]
+
+    async def on_mount(self) -> None:
+        self.set_keymap(self._keys)
+        await self._open(Go("overview"))
+        self.set_interval(_POLL_SECONDS, self._look_for_changes)
+
+    def on_unmount(self) -> None:
+        self.action_stop()
+
+    async def on_go(self, go: Go) -> None:
+        if go.screen != self.current_mode:
+            self._way_back.append(self.current_mode)
+        await self._open(go)
+
+    def on_start(self, start: Start) -> None:
+        if self.job:
+            self.notify(f"Wait for this to end first: {self.job.title}.", severity="warning", markup=False)
+        else:
+            self.job = Job(start.title, start.job)
+            self.run_worker(self._see_through(self.job))
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        yield from help.commands(screen)
+        yield SystemCommand("Choose a theme", "From all that Textual has", self.action_change_theme)
+
+    async def action_go(self, screen: str) -> None:
+        await self.on_go(Go(screen))
+
+    async def action_back(self) -> None:
+        if self._way_back:
+            await self._open(Go(self._way_back.pop()))
+
+    def action_refresh(self) -> None:
+        self.on_start(Start("Refresh", self.session.lake.refresh))
+
+    def action_stop(self) -> None:
+        if self.job:
+            self.job.stop()
+
+    def action_find(self) -> None:
+        Finder(self.session.lake, "Find").put(self, lambda found: self.post_message(Go("instrument", found)))
+
+    def action_full_screen(self) -> None:
+        if self.screen.maximized:
+            self.screen.minimize()
+        elif self.focused:
+            self.screen.maximize(self.focused, container=False)
+
+    def action_toggle_dark(self) -> None:
+        self.theme = "light" if self.current_theme.dark else "dark"
+
+    def action_help(self) -> None:
+        self.push_screen(Reading(f"Help: {TABS[self.current_mode][0]}", help.manual(self.screen)))
+
+    async def action_quit(self) -> None:
+        if self.job and not isinstance(self.screen, Confirm):
+            question = (
+                f"This is still under way: {self.job.title}. Stop it and quit? What it has committed is kept."
+            )
+            Confirm("Quit", question).put(self, lambda _: self.exit())
+        else:
+            self.exit()
+
+    async def _open(self, go: Go) -> None:
+        await self.switch_mode(go.screen)
+        self._show_job()
+        self.view.visit(go)
+
+    async def _look_for_changes(self) -> None:
+        with suppress(*FAILURES):  # the next question to a damaged lake says what is wrong
+            self.session.version = await asyncio.to_thread(self.session.lake.version)
+        self.view.visit()
+
+    async def _see_through(self, job: Job) -> None:
+        self._show_job()
+        ticking = self.set_interval(_PROGRESS_SECONDS, self._show_job)
+        try:
+            report = await asyncio.to_thread(job.run)
+            severity: Any = "warning" if report.exit_code else "information"
+            self.notify(printable(outcome(report)), severity=severity, markup=False)
+        except FAILURES as error:
+            self.push_screen(Reading.of(job.title, told(error)))
+        ticking.stop()
+        self.job = None
+        self._show_job()
+        await self._look_for_changes()
+
+    def _show_job(self) -> None:
+        self.view.job_bar.show((self.job.title, self.job.progress) if self.job else None)

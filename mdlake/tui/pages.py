@@ -1,0 +1,26 @@
+"""Explanations and studies, as pages to read."""
+
+from datetime import date
+from functools import partial
+
+from mdlake.charts.explanation import explain_on
+from mdlake.charts.page import Page
+from mdlake.charts.study import caveats, study_on
+from mdlake.lake import Lake
+from mdlake.tui.widgets.dialogs import Drawing
+
+
+def explanation(lake: Lake, scan: str, symbol: str, day: date | None) -> Drawing:
+    return partial(explain_on, result=lake.explain(scan, symbol, day))
+
+
+def study(lake: Lake, scan: str, short: bool) -> Drawing:
+    result = lake.study(scan, short=short)
+
+    def draw(page: Page) -> None:
+        study_on(page, result)
+        page.print()
+        for caveat in caveats(result):
+            page.paragraph(caveat, "yellow", "! ")
+
+    return draw

@@ -1,0 +1,148 @@
+"""The Gaps screen."""
+
+from collections import defaultdict
+from datetime import date
+from functools import partial
+from typing import ClassVar, cast
+
+import polars as pl
+from textual import on
+from textual.app import ComposeResult
+
+from mdlake.charts.coverage import COVERED, Timeline
+from mdlake.model.timeframes import Timeframe
+from mdlake.tui.session import NO_BARS, Go, Keys, Session, Start, key
+from mdlake.tui.view import View, after, minutes
+from mdlake.tui.widgets.dialogs import Line, titled
+from mdlake.tui.widgets.grid import Grid
+from mdlake.tui.widgets.sheet import Look
+
+# Where gaps share a column, the later state shows.
+_GLYPHS = {"too old": "t", "empty at the provider": "e", "quarantined": "q", "open": "?", "failed": "x"}
+_LEGEND = f"{COVERED} stored  x failed  ? open  q quarantined  e empty at provider  t too old"
+
+
+class Gaps(View):
+    """Which bars are missing, and why. The map has a line for each instrument, those with the newest gaps
+    first."""
+
+    NAME, AUTO_FOCUS = "gaps", "#coverage"
+    BINDINGS: ClassVar[Keys] = [
+        key("f", "fill", "Fill", "Ask the providers again for this instrument's gaps"),
+        key("F", "fill_all", "Fill all", "Fetch every gap that a provider has yet to answer for"),
+        key("t", "map_timeframe", "Timeframe", "Map the next timeframe"),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.map = Grid("coverage", "Coverage", "Enter moves to the instrument's gaps.", Look(("symbol",)))
+        self.gaps = Grid(
+            "gaps",
+            "Gaps",
+            "Enter opens the chart at the gap, or the row that is held in quarantine.",
+            Look(("symbol", "timeframe", "first"), hidden={"first_date"}),
+        )
+        self.legend, self.timeframe = Line(), "1d"
+        self._series = self._holes = pl.DataFrame()
+        self._wanted: str | None = None
+
+    def panes(self) -> ComposeResult:
+        yield from (self.map, self.legend, self.gaps)
+
+    def aim(self, go: Go) -> None:
+        self.timeframe, self._wanted = go.timeframe or self.timeframe, go.symbol
+        self.map.seek(symbol=go.symbol)
+
+    def load(self) -> None:
+        def read() -> tuple[pl.DataFrame, pl.DataFrame]:
+            return self.session.shared(self.lake.coverage), self.lake.gaps(state=list(_GLYPHS))
+
+        self.ask("gaps", read, self._take, self.map.tell)
+
+    def _take(self, found: tuple[pl.DataFrame, pl.DataFrame]) -> None:
+        self._series, self._holes = found
+        if self._timeframes and self.timeframe not in self._timeframes:
+            self.timeframe = self._timeframes[-1]
+        self._draw()
+        if self._wanted and self._wanted != (self.map.current or {}).get("symbol"):
+            self.tell(f"{self._wanted} has no {self.timeframe} bars at all. On Runs, t retries what failed.")
+        self._wanted = None
+
+    @property
+    def _timeframes(self) -> list[str]:
+        return [
+            each.value for each in Timeframe if each.value in self._series.get_column("timeframe", default=[])
+        ]
+
+    def on_resize(self) -> None:
+        if self._series.width:
+            self._draw()
+
+    def _draw(self) -> None:
+        series, holes = (rows.filter(timeframe=self.timeframe) for rows in (self._series, self._holes))
+        if series.is_empty():
+            self.map.tell(NO_BARS)
+            return
+        totals = holes.group_by("symbol").agg(missing=pl.sum("bars"), newest=pl.max("last_date"))
+        rows = series.join(totals, "symbol", "left").sort(
+            "newest", "symbol", descending=[True, False], nulls_last=True
+        )
+        first, last = (
+            cast(date, rows["first"].min()),
+            cast(date, pl.concat([rows["last"], rows["newest"]]).max()),
+        )
+        taken = max(cast(int, rows["symbol"].str.len_chars().max()), 6) + 17
+        timeline = Timeline(first, last, max(self.size.width - taken, 22))
+        marks = defaultdict(list)
+        ordered = holes.sort(pl.col("state").cast(pl.Enum(list(_GLYPHS))))
+        for symbol, start, end, state in ordered.select("symbol", "first_date", "last_date", "state").rows():
+            marks[symbol].append((start, end, _GLYPHS[state]))
+        strips = [
+            timeline.strip(start, end, marks[symbol])
+            for symbol, start, end in rows["symbol", "first", "last"].rows()
+        ]
+        self.map.sheet.look = Look(("symbol",), drawn={timeline.ruler()})
+        self.map.show(rows.select("symbol", "missing", pl.Series(timeline.ruler(), strips)))
+        titled(self.map, f"Coverage of {self.timeframe} bars: {totals.height:,} of {rows.height:,} have gaps")
+        self.legend.say((_LEGEND, "$foreground 60%"))
+
+    @on(Grid.Moved, "#coverage")
+    def _follow(self) -> None:
+        if not (row := self.map.current):
+            self.gaps.tell("")
+            return
+        ends = [
+            minutes(end) if Timeframe(self.timeframe).intraday else pl.col(f"{end}_date").alias(end)
+            for end in ("first", "last")
+        ]
+        own = self._holes.filter(symbol=row["symbol"], timeframe=self.timeframe).reverse()
+        titled(self.gaps, f"Gaps of {row['symbol']}")
+        self.gaps.show(
+            own.select("symbol", *ends, "bars", "state", "cause", "first_date"),
+            f"{row['symbol']} has no gap in its {self.timeframe} bars.",
+        )
+
+    @on(Grid.Opened, "#coverage")
+    def _enter(self, event: Grid.Opened) -> None:
+        if self.gaps.current:
+            self.gaps.focus()
+        else:
+            self.post_message(Go("instrument", event.row["symbol"], self.timeframe))
+
+    @on(Grid.Opened, "#gaps")
+    def _open(self, event: Grid.Opened) -> None:
+        screen = "quarantine" if event.row["state"] == "quarantined" else "instrument"
+        self.post_message(Go(screen, event.row["symbol"], self.timeframe, event.row["first_date"]))
+
+    def action_map_timeframe(self) -> None:
+        if self._timeframes:
+            self.timeframe = after(self._timeframes, self.timeframe)
+            self._draw()
+
+    def action_fill(self) -> None:
+        if row := self.map.current:
+            job = partial(self.lake.fill_gaps, row["symbol"], self.timeframe, again=True)
+            self.post_message(Start(f"Fill the gaps of {row['symbol']}", job))
+
+    def action_fill_all(self) -> None:
+        self.post_message(Start("Fill all gaps", self.lake.fill_gaps))

@@ -1,0 +1,181 @@
+"""The Overview screen."""
+
+from typing import Any
+
+import polars as pl
+from textual import on
+from textual.app import ComposeResult
+from textual.containers import Container
+
+from mdlake.ingest.status import Status
+from mdlake.model.wording import counted, name_some
+from mdlake.tui.session import NO_BARS, Go, Session
+from mdlake.tui.view import View
+from mdlake.tui.widgets.chart import Chart
+from mdlake.tui.widgets.dialogs import Line, Reading, table_of, titled
+from mdlake.tui.widgets.grid import Grid
+from mdlake.tui.widgets.sheet import Look
+
+_TOPICS = {
+    "runs": "Last run",
+    "failed": "Failed",
+    "stale": "Overdue",
+    "gaps": "Gaps",
+    "quarantine": "Quarantine",
+    "alerts": "Alerts",
+    "splits": "New splits",
+    "revisions": "Revisions",
+    "scheduler": "Scheduler",
+}
+_RUN_TABS = {"failed": "symbols", "alerts": "alerts", "splits": "actions", "revisions": "revisions"}
+
+
+class Overview(View):
+    """Whether last night's data can be trusted, and what the saved scans newly hold. Enter or a double
+    click on any row opens its detail."""
+
+    NAME, AUTO_FOCUS = "overview", "#checks"
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.verdict, self.chart = Line(), Chart("glance")
+        self.checks = Grid(
+            "checks",
+            "Last night",
+            "!! is a reason not to trust the lake. A note is older, or needs no action.",
+            Look(("topic",), hidden={"name"}, header=False),
+        )
+        self.markets = Grid(
+            "markets",
+            "Markets",
+            "All series have reached the `complete` day, and the `current` ones the day that is due.",
+            Look(("market", "timeframe")),
+        )
+        self.hits = Grid(
+            "news", "New scan hits", "Hits that were none on the day before.", Look(("scan", "symbol"))
+        )
+        self._status: Status | None = None
+
+    def panes(self) -> ComposeResult:
+        yield self.verdict
+        yield Container(self.checks, self.markets, self.hits, self.chart, id="board")
+
+    def load(self) -> None:
+        self.ask("status", self.lake.status, self._show, self._cannot_tell)
+
+    def _cannot_tell(self, message: str) -> None:
+        self.verdict.say((" CANNOT TELL ", "bold $background on $error"))
+        self.checks.tell(message)
+        self.markets.tell("")
+        self.hits.tell("")
+
+    def _show(self, status: Status) -> None:
+        self._status = status
+        tone, text = {
+            0: ("$success", "The lake is current, and nothing recent needs attention."),
+            1: ("$warning", NO_BARS + " Press r to refresh now."),
+            3: ("$error", "See the rows marked !! below. Enter opens one."),
+        }[status.exit_code]
+        self.verdict.say((f" {status.verdict.upper()} ", f"bold $background on {tone}"), f" {text}")
+        rows = [
+            (_state(status, name), topic, _finding(status, name), name)
+            for name, topic in _TOPICS.items()
+            if name != "scheduler" or status.scheduler.height
+        ]
+        self.checks.show(pl.DataFrame(rows, ["state", "topic", "finding", "name"], orient="row"))
+        markets = status.markets.select(
+            "market",
+            "timeframe",
+            "complete",
+            pl.format("{}/{}", "current", "series").alias("current"),
+            "due",
+            "bars",
+            pl.col("first").alias("since"),
+        )
+        self.markets.show(markets, "No instruments yet. `mdlake add SYMBOL` adds one.")
+        self.ask("hits", lambda: self.session.shared(self.lake.saved_hits), self._show_hits, self.hits.tell)
+
+    def _show_hits(self, hits: pl.DataFrame) -> None:
+        new = hits.filter("new").select("symbol", "scan", "date")
+        titled(self.hits, f"New scan hits: {new.height:,} of {hits.height:,}")
+        self.hits.show(new, "No saved scan has a new hit.")
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._follow)
+
+    @on(Grid.Moved, "#news")
+    def _follow(self) -> None:
+        self.preview(self.chart, (self.hits.current or {}).get("symbol"))
+
+    @on(Grid.Opened, "#news")
+    def _open_hit(self, event: Grid.Opened) -> None:
+        symbol, scan = event.row["symbol"], event.row["scan"]
+        trail = self.hits.sheet.frame.filter(scan=scan)["symbol"].to_list()
+        self.post_message(Go("instrument", symbol, "1d", scan=scan, trail=trail))
+
+    @on(Grid.Opened, "#markets")
+    def _open_market(self, event: Grid.Opened) -> None:
+        self.post_message(Go("gaps", timeframe=event.row["timeframe"]))
+
+    @on(Grid.Opened, "#checks")
+    def _open_check(self, event: Grid.Opened) -> None:
+        if self._status is None:
+            return
+        name = event.row["name"]
+        first = _leading(self._status, name)
+        if name in ("gaps", "quarantine"):
+            self.post_message(Go(name))
+        elif name == "scheduler":
+            jobs = table_of(self._status.jobs)
+            self.app.push_screen(Reading("The scheduler's jobs, which `mdlake schedule` runs", jobs))
+        elif name == "stale":
+            self.post_message(Go("gaps", first.get("symbol"), first.get("timeframe")))
+        else:
+            self.post_message(Go("runs", run=first.get("run"), tab=_RUN_TABS.get(name)))
+
+
+def _leading(status: Status, name: str) -> dict[str, Any]:
+    """The row that matters most: a serious one, of the latest run."""
+    rows = status.frames[name]
+    ranked = rows.sort([by for by in ("serious", "run") if by in rows], descending=True, maintain_order=True)
+    return ranked.row(0, named=True) if rows.height else {}
+
+
+def _state(status: Status, name: str) -> str:
+    if name in status.troubles:
+        return "!!"
+    plain = (
+        not (first := _leading(status, name))
+        or first.get("status") == "done"
+        or first.get("state") == "running"
+    )
+    return "ok" if plain else "note"
+
+
+def _finding(status: Status, name: str) -> str:
+    rows, first = status.frames[name], _leading(status, name)
+    if rows.is_empty():
+        return "none"
+    if name == "scheduler":
+        return f"{first['state']}, last seen {first['seen']:%Y-%m-%d %H:%M} UTC"
+    if name == "runs":
+        when = f"{first['started']:%Y-%m-%d %H:%M} UTC"
+        return (
+            f"{first['run']} ({first['command']}) {first['status']}, begun {when}. {first['message'] or ''}"
+        )
+    listed = rows["symbol"] if "symbol" in rows else rows["symbols"].explode(empty_as_null=False)
+    symbols = listed.unique(maintain_order=True).to_list()
+    match name:
+        case "failed":
+            lead = (
+                f"{counted(len(symbols), 'symbol')} ({name_some(rows['cause'].unique().sort().to_list(), 2)})"
+            )
+        case "stale":
+            lead = f"{counted(len(symbols), 'symbol')} (newest bar {rows['last'].max() or 'none'!s})"
+        case "gaps":
+            lead = f"{counted(int(rows['gaps'].sum()), 'gap')} of {counted(int(rows['bars'].sum()), 'bar')}"
+        case "quarantine" | "revisions":
+            lead = counted(int(rows["rows"].sum()), "row")
+        case _:
+            lead = counted(rows.height, name[:-1])
+    return f"{lead}: {name_some(symbols, 3)}"

@@ -1,0 +1,142 @@
+"""The Runs screen."""
+
+from functools import partial
+from typing import ClassVar
+
+import polars as pl
+from textual import on
+from textual.app import ComposeResult
+
+from mdlake.ingest.report import Report
+from mdlake.model.wording import counted
+from mdlake.tui.session import Go, Keys, Session, Start, key
+from mdlake.tui.view import View, minutes
+from mdlake.tui.widgets.dialogs import Confirm, Line
+from mdlake.tui.widgets.grid import Grid
+from mdlake.tui.widgets.sheet import Look
+from mdlake.tui.widgets.tabs import Tabs
+
+_COUNTS = ["inserted", "updated", "unchanged", "quarantined", "skipped"]
+
+
+class Runs(View):
+    """Every run that wrote to the lake, newest first, and below it what the chosen one did."""
+
+    NAME, AUTO_FOCUS = "runs", "#runs"
+    BINDINGS: ClassVar[Keys] = [
+        key("v", "details", "View", "Next view of the run: symbols, checks, revisions, actions, alerts"),
+        key("t", "retry", "Retry", "Refresh the symbols that failed in this run"),
+        key("u", "undo", "Undo", "Undo this run, after asking"),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.runs = Grid(
+            "runs", "Runs", "Enter moves to the run's details.", Look(("run",), hidden={"message"})
+        )
+        self.details = Grid(
+            "details",
+            "",
+            "Failures come first. Enter opens a failed symbol's gaps, and any other's chart. "
+            "Revisions show the values that the run replaced.",
+            Look(("symbol", "timeframe", "date")),
+        )
+        self.note = Line()
+        views = ["symbols", "checks", "revisions", "actions", "alerts"]
+        self.tabs: Tabs = Tabs(self.details, views, self._follow)
+        self._shown: object = None
+
+    def panes(self) -> ComposeResult:
+        yield from (self.runs, self.note, self.details)
+
+    def aim(self, go: Go) -> None:
+        self.runs.seek(run=go.run)
+        self.tabs.choose(go.tab or "symbols")
+        (self.details if go.tab else self.runs).focus()
+
+    def load(self) -> None:
+        self.ask("runs", self.lake.runs, self._show, self.runs.tell)
+
+    def _show(self, runs: pl.DataFrame) -> None:
+        took = (pl.col("finished") - pl.col("started")).dt.total_milliseconds() / 1000
+        columns: list[str | pl.Expr] = [
+            "run",
+            "command",
+            "status",
+            minutes("started"),
+            pl.col("requested").alias("symbols"),
+            "failed",
+        ]
+        rows = runs.reverse().select(*columns, *_COUNTS, took.round(1).alias("seconds"), "message")
+        self.runs.show(rows, "No run yet. Press r to refresh, or run `mdlake import FILE`.")
+
+    @on(Grid.Moved, "#runs")
+    def _follow(self) -> None:
+        if not (row := self.runs.current):
+            self.details.tell("")
+            return
+        self.note.say(row["message"] or "")
+        self.ask(
+            "details",
+            partial(self._read, row["run"], self.tabs.chosen),
+            self._show_details,
+            self.details.tell,
+        )
+
+    def _read(self, run: int, tab: str) -> tuple[int, str, pl.DataFrame]:
+        if tab == "revisions":
+            columns = (
+                "symbol, timeframe, date, ts, reason, open, high, low, close, volume, kind, value, written_by"
+            )
+            rows = self.lake.sql(f"select {columns} from revisions where run = {run:d} order by all")
+        else:
+            report = self.lake.report(run)
+            rows = _symbols(report) if tab == "symbols" else getattr(report, tab)
+        return run, tab, rows.select(column.name for column in rows if column.count())
+
+    def _show_details(self, found: tuple[int, str, pl.DataFrame]) -> None:
+        run, tab, rows = found
+        self.details.show(rows, f"Run {run} has no {tab}.", afresh=self._shown != (run, tab))
+        self._shown = run, tab
+
+    @on(Grid.Opened, "#runs")
+    def _enter(self) -> None:
+        self.details.focus()
+
+    @on(Grid.Opened, "#details")
+    def _open(self, event: Grid.Opened) -> None:
+        row = event.row
+        held = "quarantined" in row.get("outcome", "") or self.tabs.chosen == "alerts"
+        screen = "gaps" if row.get("status") == "failed" else "quarantine" if held else "instrument"
+        self.post_message(Go(screen, row["symbol"], row.get("timeframe"), row.get("date")))
+
+    def action_details(self) -> None:
+        self.tabs.turn()
+
+    def action_retry(self) -> None:
+        def retry(report: Report) -> None:
+            # A file that could not be read is no instrument.
+            failed = report.items.filter(status="failed").drop_nulls("instrument_id")["symbol"].unique()
+            if failed.is_empty():
+                self.tell(f"No symbol failed in run {report.run}.")
+            else:
+                job = partial(self.lake.refresh, failed.to_list())
+                self.post_message(Start(f"Retry {counted(len(failed), 'symbol')}", job))
+
+        if row := self.runs.current:
+            self.ask("retry", partial(self.lake.report, row["run"]), retry)
+
+    def action_undo(self) -> None:
+        if row := self.runs.current:
+            title = f"Undo run {row['run']}"
+            question = (
+                f"This {row['command']} of {row['started']} inserted {counted(row['inserted'], 'row')} and "
+                f"updated {row['updated']:,}. Take its changes back? An undo can be undone too."
+            )
+            start = Start(title, partial(self.lake.undo, row["run"]))
+            Confirm(title, question).put(self.app, lambda _: self.post_message(start))
+
+
+def _symbols(report: Report) -> pl.DataFrame:
+    items = report.items.sort(pl.col("status") != "failed", pl.col("reason").is_null(), maintain_order=True)
+    return items.select("symbol", "timeframe", "status", "cause", "reason", "source", *_COUNTS)

@@ -1,0 +1,206 @@
+"""The Scans screen."""
+
+from datetime import date
+from functools import partial
+from typing import ClassVar
+
+import polars as pl
+from textual import on
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+from textual.widgets import Input
+
+from mdlake.model.arguments import as_date
+from mdlake.model.errors import ExpressionError, UsageError
+from mdlake.research.scans import ScanResult
+from mdlake.tui import pages
+from mdlake.tui.screens import scan_rows
+from mdlake.tui.session import NO_BARS, Go, Keys, Session, key
+from mdlake.tui.view import View
+from mdlake.tui.widgets.chart import Chart
+from mdlake.tui.widgets.dialogs import Confirm, Prompt, titled
+from mdlake.tui.widgets.expression import ExpressionBox
+from mdlake.tui.widgets.finder import Finder
+from mdlake.tui.widgets.grid import Grid
+from mdlake.tui.widgets.sheet import Look
+
+
+class Scans(View):
+    """The saved scans, and any expression, on any day. New names come first, and those that have dropped
+    out since the day before come last. An export leaves the dropped ones out."""
+
+    NAME, AUTO_FOCUS = "scans", "#saved"
+    BINDINGS: ClassVar[Keys] = [
+        key("i", "edit", "Edit", "Edit the expression"),
+        key("left_square_bracket", "day(-1)", "Earlier", "Scan the trading day before"),
+        key("right_square_bracket", "day(1)", "Later", "Scan the trading day after"),
+        key("x", "explain", "Explain", "Explain why this name is or is not a hit"),
+        key("t", "study(False)", "Study", "Study what followed this scan's hits"),
+        key("w", "save", "Save", "Save the expression to lake.toml"),
+        key("d", "date", "Date", "Scan a day of your choice"),
+        key("X", "explain_any", "Explain any", "Explain any symbol"),
+        key("T", "study(True)", "Study short", "Study the hits as short sales", show=False),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.box, self.chart = ExpressionBox(), Chart("preview", "pane roomy")
+        self.saved = Grid(
+            "saved",
+            "Saved",
+            "The scans of lake.toml, with their newest hits.",
+            Look(("scan",), hidden={"text"}),
+        )
+        self.hits = Grid(
+            "hits",
+            "Hits",
+            "Enter opens the chart, where n goes on to the next name. Values are in that day's own prices.",
+            Look(("symbol",), drawn={scan_rows.TREND}, exported=pl.col("status") != "dropped"),
+        )
+        self.scan, self._picked = "", ""
+        self.day: date | None = None
+        self._steps = 0  # asked for from `day`, and not yet taken
+        self._shown: tuple[str, date | None] = "", None
+
+    def panes(self) -> ComposeResult:
+        yield from (self.box, self.box.hint)
+        yield Horizontal(self.saved, Vertical(self.hits, self.chart))
+
+    def load(self) -> None:
+        self.ask("saved", self.lake.saved_scans, self._show_saved, self.saved.tell)
+        self._run()
+
+    def _show_saved(self, scans: pl.DataFrame) -> None:
+        def show(hits: pl.DataFrame) -> None:
+            counts = hits.group_by("scan").agg(hits=pl.len(), new=pl.sum("new"))
+            rows = scans.join(counts, "scan", "left", maintain_order="left")
+            self.saved.show(rows.select("scan", "hits", "new", text="expression"), "None. Press i, then w.")
+
+        def learn(words: dict[str, str]) -> None:
+            self.box.vocabulary.meanings = words
+            self.ask("counts", lambda: self.session.shared(self.lake.saved_hits), show, self.saved.tell)
+
+        if scans["scan"].to_list() != (self.saved.values("scan") if self.saved.current else None):
+            show(pl.DataFrame(schema={"scan": pl.String, "new": pl.Boolean}))
+        self.ask("words", self.lake.vocabulary, learn, self.saved.tell)
+
+    @on(Grid.Moved, "#saved")
+    def _pick(self, again: bool = False) -> None:
+        if (row := self.saved.current) and (again or row["scan"] != self._picked):
+            self.scan = self._picked = row["scan"]
+            self.box.put(row["text"])
+            self._run()
+
+    @on(Grid.Opened, "#saved")
+    def _enter(self) -> None:
+        if self.scan != self._picked:
+            self._pick(again=True)
+        self.hits.focus()
+
+    @on(Input.Submitted)
+    def _submit(self) -> None:
+        try:
+            self.lake.check_scan(self.box.value)
+        except ExpressionError as error:
+            self.box.point_at(error)
+        except UsageError as error:
+            self.complain(str(error))
+        else:
+            self.scan = self.box.value
+            self.hits.focus()
+            self._run()
+
+    def _run(self) -> None:
+        scan, start, steps = self.scan, self.day, self._steps
+
+        def work() -> tuple[date | None, ScanResult]:
+            day = self.lake.step_day(start, steps) if steps else start
+            return day, self.lake.scan_result(scan, day)
+
+        def show(found: tuple[date | None, ScanResult]) -> None:
+            (self.day, result), self._steps = found, 0
+            titled(self.box, scan if scan == self._picked else "Expression, not saved")
+            titled(self.hits, scan_rows.heading(result) if result.dates else "Hits")
+            if not self.box.has_focus:
+                self.box.hint.say((scan_rows.tally(result) if result.dates else "", "$foreground 60%"))
+            empty = "No hit on this day. [ steps back." if result.dates else NO_BARS
+            self.hits.show(scan_rows.listed(result), empty, afresh=scan != self._shown[0])
+            self._shown = scan, self.day
+            self.ask("scan", partial(scan_rows.with_trends, self.lake, result), self._add_trends, failed)
+
+        def failed(message: str) -> None:
+            titled(self.hits, "Hits")
+            self.box.hint.say()
+            self.hits.tell(message)
+
+        if scan:
+            titled(self.hits, "Scanning…")
+            self.ask("scan", work, show, failed)
+
+    def _add_trends(self, rows: pl.DataFrame) -> None:
+        self.hits.show(rows, self.hits.message)
+
+    @on(Grid.Moved, "#hits")
+    def _follow(self) -> None:
+        self.preview(self.chart, (self.hits.current or {}).get("symbol"), self.day)
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._follow)
+
+    @on(Grid.Opened, "#hits")
+    def _open(self, event: Grid.Opened) -> None:
+        (scan, day), trail = self._shown, self.hits.values("symbol")
+        self.post_message(Go("instrument", event.row["symbol"], "1d", day, scan=scan, trail=trail))
+
+    def action_edit(self) -> None:
+        self.box.focus()
+
+    def action_leave_box(self) -> None:
+        self.hits.focus()
+
+    def action_day(self, steps: int) -> None:
+        self._steps += steps
+        self._run()
+
+    def action_date(self) -> None:
+        def go(day: date | None) -> None:
+            self.day, self._steps = day, 0
+            self._run()
+
+        asked = Prompt(
+            "Date", "Scan which day, as YYYY-MM-DD? Leave it empty for the newest.", str(self.day or "")
+        )
+        asked.put(self.app, lambda text: self.ask("date", partial(as_date, text or None), go))
+
+    def action_explain(self) -> None:
+        if row := self.hits.current:
+            self._explain(row["symbol"])
+        else:
+            self.action_explain_any()
+
+    def action_explain_any(self) -> None:
+        Finder(self.lake, "Explain which symbol?").put(self.app, self._explain)
+
+    def _explain(self, symbol: str) -> None:
+        self.read(f"Explain {symbol}", partial(pages.explanation, self.lake, self.scan, symbol, self.day))
+
+    def action_study(self, short: bool) -> None:
+        self.read("Study", partial(pages.study, self.lake, self.scan, short))
+
+    def action_save(self) -> None:
+        text = self.box.value
+
+        def saved(name: str) -> None:
+            self.saved.seek(scan=name)
+            self._picked = ""
+            self.tell(f"Saved {name} to lake.toml.")
+            self.load()
+
+        def save(name: str, replace: bool = False) -> None:
+            if not replace and self.saved.current and name in self.saved.values("scan"):
+                Confirm("Save", f"Replace the scan {name}?").put(self.app, partial(save, name))
+            else:
+                work = partial(self.lake.save_scan, name, text, replace=replace)
+                self.ask("save", work, lambda _: saved(name))
+
+        Prompt("Save to lake.toml", f"Under which name?\n{text}").put(self.app, save)

@@ -1,0 +1,159 @@
+"""What every screen has: its bars, questions to the lake that never block, and export."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import date
+from functools import partial
+from pathlib import Path
+from threading import Lock
+from typing import ClassVar
+
+import polars as pl
+from textual import events
+from textual.app import ComposeResult
+from textual.screen import Screen
+
+from mdlake.model.wording import counted, printable
+from mdlake.tui.session import FAILURES, Answer, Go, Session, told
+from mdlake.tui.widgets.bars import JobBar, KeyBar, TabBar
+from mdlake.tui.widgets.chart import Chart
+from mdlake.tui.widgets.dialogs import Confirm, Drawing, Prompt, Reading, prose
+from mdlake.tui.widgets.grid import Grid
+from mdlake.tui.widgets.tabs import Tabs
+
+
+class View(Screen[None]):
+    """A subclass's docstring is its help."""
+
+    NAME: ClassVar[str]
+    ALLOW_IN_MAXIMIZED_VIEW = "Bar"
+    tabs: Tabs | None = None
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session, self.lake = session, session.lake
+        self.tab_bar, self.job_bar = TabBar(self.NAME, self.lake.path.name), JobBar()
+        self._loaded: object = None
+        self._turns: dict[str, Lock] = defaultdict(Lock)
+        self._latest: dict[str, object] = {}
+
+    def panes(self) -> ComposeResult:
+        raise NotImplementedError
+
+    def load(self) -> None:
+        """Ask for all that the screen shows, keeping the user's place."""
+        raise NotImplementedError
+
+    def aim(self, go: Go) -> None:
+        """Prepare the next `load` to show what was asked for."""
+
+    def compose(self) -> ComposeResult:
+        yield self.tab_bar
+        yield from self.panes()
+        yield self.job_bar
+        yield KeyBar()
+
+    def visit(self, go: Go | None = None) -> None:
+        """Load, if the screen is to show something else or the lake has changed since it last did."""
+        if go and go != Go(go.screen):
+            self.aim(go)
+        elif self._loaded == self.session.version:
+            return
+        self._loaded = self.session.version
+        self.load()
+        self.ask(
+            "day",
+            lambda: self.session.shared(self.lake.coverage)["last"].max(),
+            self._date,
+            lambda _: self._date("?"),
+        )
+
+    def ask(
+        self,
+        topic: str,
+        work: Callable[[], Answer],
+        then: Callable[[Answer], object],
+        failed: Callable[[str], object] | None = None,
+        pause: float = 0,
+    ) -> None:
+        """Do `work` in a thread. A later question on the same topic takes its place."""
+        self._latest[topic], turn = work, self._turns[topic]
+
+        def in_turn() -> list[Answer]:
+            with turn:  # so that a key held down queues no pile of work
+                return [work()] if self._latest[topic] is work else []
+
+        async def answer() -> None:
+            await asyncio.sleep(pause)
+            try:
+                for found in await asyncio.to_thread(in_turn):
+                    then(found)
+            except FAILURES as error:
+                (failed or self.complain)(told(error))
+
+        self.run_worker(answer, group=topic, exclusive=True)  # type: ignore[arg-type]
+
+    def complain(self, message: str) -> None:
+        self.app.push_screen(Reading.of("That did not work", message))
+
+    def tell(self, message: str) -> None:
+        self.notify(printable(message), markup=False)
+
+    def read(self, title: str, work: Callable[[], Drawing]) -> None:
+        """Open a page at once, and fill it when the work is done."""
+        page = Reading.of(title, "Working…")
+        self.app.push_screen(page)
+        self.ask("page", work, page.reader.show, lambda message: page.reader.show(prose(message)))
+
+    def preview(self, chart: Chart, symbol: str | None, end: date | None = None) -> None:
+        if symbol and chart.display:
+            title = f"{symbol} · 1d · adjusted"
+            failed = partial(chart.show, title, pl.DataFrame())
+            self.ask(
+                "preview",
+                lambda: self.lake.bars(symbol, end=end).collect(),
+                partial(chart.show, title),
+                failed,
+            )
+        else:
+            self.ask("preview", pl.DataFrame, partial(chart.show, ""))
+
+    def on_click(self, event: events.Click) -> None:
+        if self.tabs:
+            self.tabs.click(event)
+
+    def on_grid_exported(self, event: Grid.Exported) -> None:
+        sheet = event.grid.sheet
+
+        def write(path: str) -> None:
+            self.ask(
+                f"export {path}",
+                lambda: self.lake.export(sheet.everything(), Path(path).expanduser().absolute()),
+                lambda rows: self.tell(f"Wrote {counted(rows, 'row')} to {path}."),
+            )
+
+        def named(path: str) -> None:
+            with suppress(OSError, RuntimeError):  # the export says what is wrong with such a name
+                if Path(path).expanduser().is_file():
+                    Confirm("Export", f"{path} exists. Replace it?").put(self.app, lambda _: write(path))
+                    return
+            if path:
+                write(path)
+
+        question = "To which file? End it in .csv, .tsv, .parquet, .json, .xlsx, or .txt for a watchlist."
+        Prompt("Export", question, f"{event.grid.id}.csv").put(self.app, named)
+
+    def _date(self, day: object) -> None:
+        self.tab_bar.day = str(day or "")
+        self.tab_bar.refresh()
+
+
+def after(names: Sequence[Answer], current: Answer) -> Answer:
+    """The next in a circle."""
+    return names[(names.index(current) + 1) % len(names) if current in names else 0]
+
+
+def minutes(column: str) -> pl.Expr:
+    return pl.col(column).dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%d %H:%MZ")

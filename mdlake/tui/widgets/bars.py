@@ -1,0 +1,108 @@
+"""The one-line bars around every screen: its tabs, its keys, and the job under way."""
+
+from collections.abc import Callable
+from functools import partial
+
+from rich.cells import cell_len
+from textual import events
+from textual.content import Content
+from textual.widget import Widget
+
+from mdlake.events import Progress
+from mdlake.model.wording import printable
+from mdlake.tui.session import Go
+
+# Each screen's name, and the shorter one for a narrow window.
+TABS = {
+    "overview": ("Overview", "Overview"),
+    "runs": ("Runs", "Runs"),
+    "gaps": ("Gaps", "Gaps"),
+    "quarantine": ("Quarantine", "Held"),
+    "scans": ("Scans", "Scans"),
+    "instrument": ("Instrument", "Chart"),
+    "sql": ("SQL", "SQL"),
+    "live": ("Live", "Live"),
+}
+Item = tuple[Content, Callable[[], object] | None]
+_ROOMY = 110
+
+
+class Bar(Widget):
+    """Items set left and right, which can be clicked. Those on the left go where room is short."""
+
+    ALLOW_SELECT = False
+
+    def items(self) -> tuple[list[Item], list[Item]]:
+        raise NotImplementedError
+
+    def render(self) -> Content:
+        return Content("").join(text for text, _ in self._fitted())
+
+    def on_click(self, event: events.Click) -> None:
+        edge = 0
+        for text, action in self._fitted():
+            if action and 0 <= event.x - edge < text.cell_length:
+                action()
+            edge += text.cell_length
+
+    def _fitted(self) -> list[Item]:
+        left, right = self.items()
+        while (spare := self.size.width - sum(text.cell_length for text, _ in left + right)) < 0 and left:
+            left.pop()
+        return [*left, (Content(" " * spare), None), *right]
+
+
+class TabBar(Bar):
+    def __init__(self, current: str, lake: str) -> None:
+        super().__init__()
+        self._current, self._lake, self.day = current, printable(lake), ""
+
+    def items(self) -> tuple[list[Item], list[Item]]:
+        narrow, tabs = self.size.width < _ROOMY, list[Item]()
+        for number, (screen, names) in enumerate(TABS.items(), 1):
+            text = Content.assemble((f" {number} ", "$foreground 60%"), names[narrow], " ")
+            if screen == self._current:
+                text = Content.styled(text.plain, "bold $background on $primary")
+            tabs.append((text, partial(self.post_message, Go(screen))))
+        place = f"{self._lake[:24]} · {'bars to ' * bool(self.day)}{self.day or 'no bars'} "
+        room = self.size.width - sum(text.cell_length for text, _ in tabs)
+        return tabs, [(Content(place if cell_len(place) < room else f"{self.day} "), None)]
+
+
+class KeyBar(Bar):
+    """The screen's own keys first, then the focused pane's."""
+
+    def on_mount(self) -> None:
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.refresh())
+
+    def items(self) -> tuple[list[Item], list[Item]]:
+        left, right = dict[str, Item](), dict[str, Item]()
+        active = self.screen.active_bindings.values()
+        for _, binding, _, _ in sorted(active, key=lambda each: each.node is not self.screen):
+            if binding.show:
+                shown = (f" {self.app.get_key_display(binding)} ", "bold $primary")
+                item = (
+                    Content.assemble(shown, f"{binding.description} "),
+                    partial(self.app.simulate_key, binding.key),
+                )
+                (right if binding.action in ("help", "quit") else left).setdefault(binding.description, item)
+        return list(left.values()), list(right.values())
+
+
+class JobBar(Bar):
+    _job: tuple[str, Progress] | None = None
+
+    def show(self, job: tuple[str, Progress] | None) -> None:
+        self._job, self.display = job, job is not None
+        self.refresh()
+
+    def items(self) -> tuple[list[Item], list[Item]]:
+        if self._job is None:
+            return [], []
+        title, step = self._job
+        parts = [Content.styled(printable(f" {title}: "), "bold"), Content(printable(f"{step.task} "))]
+        if step.total:
+            done = min(16 * step.done // step.total, 16)
+            parts += [Content(f"{step.done:,} of {step.total:,} "), Content("█" * done + "░" * (16 - done))]
+        stop = Content.assemble((" ^c ", "bold $primary"), "Stop ")
+        return [(part, None) for part in parts], [(stop, partial(self.app.simulate_key, "ctrl+c"))]

@@ -1,0 +1,182 @@
+"""Candles with a cursor, which zoom and pan."""
+
+from datetime import date
+from typing import ClassVar
+
+import polars as pl
+from rich.text import Text
+from textual import events
+from textual.widget import Widget
+
+from mdlake import charts
+from mdlake.charts.figures import figure
+from mdlake.model.schemas import OHLCV
+from mdlake.model.wording import printable
+from mdlake.tui.session import Keys, Row, key
+from mdlake.tui.widgets.dialogs import titled
+
+# Where several fall on one candle, the later kind shows.
+LETTERS = {"hit": "•", "dividend": "D", "gap": "G", "factor": "F", "split": "S", "buy": "▲", "sell": "▼"}
+# Columns to a candle, and bars to a candle.
+_ZOOMS = [(3, 1), (2, 1), (1, 1), (1, 2), (1, 5), (1, 10), (1, 20), (1, 50), (1, 100)]
+_NO_MARKS = pl.DataFrame(schema={"date": pl.Date, "kind": pl.String, "detail": pl.String})
+
+
+class Chart(Widget, can_focus=True):
+    help = "Rising candles are hollow. The top line reads the candle at the cursor, and the bottom line its marks."
+    ALLOW_SELECT = False
+    BINDINGS: ClassVar[Keys] = [
+        key("left,h", "move(-1)", "Earlier candle", show=False),
+        key("right,l", "move(1)", "Later candle", show=False),
+        key("pageup,shift+left,H", "pan(-1)", "Pan to earlier bars", show=False),
+        key("pagedown,shift+right,L", "pan(1)", "Pan to later bars", show=False),
+        key("g,home", "first", "Oldest bar", show=False),
+        key("G,end", "last", "Newest bar", show=False),
+        key("plus,equals_sign,up,k", "zoom(-1)", "In", "Zoom in"),
+        key("minus,down,j", "zoom(1)", "Out", "Zoom out"),
+    ]
+
+    def __init__(self, id: str, classes: str = "pane") -> None:
+        super().__init__(id=id, classes=classes)
+        self.bars, self.marks, self.message = pl.DataFrame(), _NO_MARKS, ""
+        self.overlays: list[str] = []
+        self._zoom = 2
+        self._cursor = self._edge = 0  # in candles before the newest; the edge is the last one shown
+
+    def show(self, title: str, bars: pl.DataFrame, message: str = "", *, keep_place: bool = False) -> None:
+        titled(self, title)
+        self.bars, self.message, self.overlays, self.marks = bars, message, [], _NO_MARKS
+        if not keep_place:
+            self._cursor = self._edge = 0
+        self.action_move(0)
+
+    def decorate(self, bars: pl.DataFrame, overlays: list[str], marks: pl.DataFrame) -> None:
+        self.bars, self.overlays, self.marks = bars, overlays, marks
+        self.refresh()
+
+    def go_to(self, day: date) -> None:
+        if self.bars.height:
+            self._cursor = int((self.bars["date"] > day).sum()) // _ZOOMS[self._zoom][1]
+            self._edge = self._cursor - self._room // 4
+            self.action_move(0)
+
+    @property
+    def _room(self) -> int:
+        """How many candles fit beside the widest labels that these prices can need."""
+        labels = len(figure(self.bars["high"].max(), 5)) + 5 if self.bars.height else 0
+        return max((self.size.width - max(labels, 9)) // _ZOOMS[self._zoom][0], 1)
+
+    @property
+    def _count(self) -> int:
+        return -(-self.bars.height // _ZOOMS[self._zoom][1])
+
+    def render(self) -> Text:
+        if self.bars.is_empty() or self.size.height < 5:
+            return Text(printable(self.message if self.bars.is_empty() else "No room for a chart."), "dim")
+        self._settle()
+        shown, (width, height) = self._candles(), self.size
+        at = shown.height - 1 - (self._cursor - self._edge)
+        marks, times = self._placed(shown), shown["ts" if "ts" in shown else "date"]
+        letters = {times[candle]: LETTERS[kind] for candle, kind in marks.select("candle", "kind").rows()}
+        drawn = charts.candles(
+            shown.with_columns(date=times),
+            width,
+            height - 1,
+            overlays=self.overlays,
+            marks=letters,
+            stride=_ZOOMS[self._zoom][0],
+            cursor=at if self._cursor else None,
+        )
+        *rows, legend = drawn.split()
+        each = _ZOOMS[self._zoom][1]
+        legend.append(
+            "".join(f"  {LETTERS[kind]} {kind}" for kind in LETTERS if kind in marks["kind"]), "dim"
+        )
+        told = marks.filter(candle=at).select("kind", "detail").unique(maintain_order=True).reverse().rows()
+        notes = Text(
+            printable("".join(f"{LETTERS[kind]} {kind} {detail}  " for kind, detail in told)), "yellow"
+        )
+        footing = Text.assemble(notes, (f"{each} bars a candle  " * (each > 1), "bold"), legend)
+        footing.truncate(width, overflow="ellipsis")
+        return Text("\n").join([self._readout(shown.row(at, named=True)), *rows, footing])
+
+    def _span(self) -> tuple[int, int]:
+        """The bars in view."""
+        each = _ZOOMS[self._zoom][1]
+        end = self.bars.height - self._edge * each
+        return max(end - self._room * each, 0), end
+
+    def _candles(self) -> pl.DataFrame:
+        """Each is dated by its last bar, whose place among all bars is `bar`."""
+        candle = ((pl.len() - 1 - pl.int_range(pl.len())) // _ZOOMS[self._zoom][1]).alias("candle")
+        return (
+            self.bars.with_row_index("bar")[slice(*self._span())]
+            .group_by(candle, maintain_order=True)
+            .agg(
+                pl.first("open"),
+                pl.max("high"),
+                pl.min("low"),
+                pl.when(pl.col("volume").count() > 0).then(pl.sum("volume")),
+                pl.exclude("open", "high", "low", "volume").last(),
+            )
+        )
+
+    def _placed(self, shown: pl.DataFrame) -> pl.DataFrame:
+        """A mark belongs to the first bar on or after its day, or to the intraday bar that holds its time."""
+        marks, (start, end) = self.marks.filter(pl.col("date") >= self.bars["date"][0]), self._span()
+        bar = self.bars["date"].search_sorted(marks["date"]).cast(pl.Int64)
+        if "ts" in self.bars and "ts" in marks:
+            opened = self.bars["ts"].dt.epoch().search_sorted(marks["ts"].dt.epoch(), "right")
+            timed = marks["ts"].is_not_null() & (bar < self.bars.height)
+            bar = (opened.cast(pl.Int64) - 1).zip_with(timed, bar)
+        marks = marks.with_columns(candle=shown["bar"].cast(pl.Int64).search_sorted(bar))
+        return marks.filter((bar >= start) & (bar < end)).sort(pl.col("kind").cast(pl.Enum(list(LETTERS))))
+
+    def _readout(self, bar: Row) -> Text:
+        line = Text(f"{bar['ts']:%Y-%m-%d %H:%M %Z}" if "ts" in bar else str(bar["date"]))
+        line.stylize("bold")
+        for name in OHLCV:
+            value = Text.assemble((f"  {name[0].upper()} ", "dim"), figure(bar[name], 7))
+            if bar[name] is not None and len(line) + len(value) <= self.size.width:
+                line.append(value)
+        return line
+
+    def _settle(self) -> None:
+        self._cursor = max(min(self._cursor, self._count - 1), 0)
+        edge = min(max(self._edge, self._cursor - self._room + 1), self._cursor, self._count - self._room)
+        self._edge = max(edge, 0)
+
+    def action_move(self, candles: int) -> None:
+        self._cursor -= candles
+        self._settle()
+        self.refresh()
+
+    def action_pan(self, pages: float) -> None:
+        candles = round(pages * self._room / 2)
+        self._edge -= candles
+        self.action_move(candles)
+
+    def action_first(self) -> None:
+        self.action_move(-self._count)
+
+    def action_last(self) -> None:
+        self.action_move(self._count)
+
+    def action_zoom(self, step: int) -> None:
+        if 0 <= self._zoom + step < len(_ZOOMS) and (step < 0 or self._count > self._room):
+            before, after = _ZOOMS[self._zoom][1], _ZOOMS[self._zoom + step][1]
+            self._cursor, self._edge = self._cursor * before // after, self._edge * before // after
+            self._zoom += step
+            self.action_move(0)
+
+    def on_click(self, event: events.Click) -> None:
+        if spot := event.get_content_offset(self):
+            shown = min(self._room, self._count)
+            self._cursor = self._edge + max(shown - 1 - spot.x // _ZOOMS[self._zoom][0], 0)
+            self.action_move(0)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_pan(-0.2)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_pan(0.2)

@@ -1,0 +1,156 @@
+"""Pages to read, and questions. Escape closes each."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+import polars as pl
+from rich.text import Text
+from textual import events
+from textual.app import App, ComposeResult
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widget import Widget
+from textual.widgets import Button, Input, Static
+
+from mdlake.charts.cells import as_cells
+from mdlake.charts.page import Page
+from mdlake.model.wording import printable
+from mdlake.tui.session import Keys, key
+
+Drawing = Callable[[Page], None]
+Reply = TypeVar("Reply")
+Titled = TypeVar("Titled", bound=Widget)
+
+
+def titled(widget: Titled, title: str, subtitle: str | None = None) -> Titled:
+    """Textual would read a plain string as markup."""
+    widget.border_title = Content(printable(title))
+    if subtitle is not None:
+        widget.border_subtitle = Content(printable(subtitle))
+    return widget
+
+
+class Line(Static):
+    """Some lines of plain or styled text, which take no room while empty."""
+
+    def __init__(self, id: str | None = None) -> None:
+        super().__init__(id=id, classes="line", markup=False)
+        self.display = False
+
+    def say(self, *parts: str | tuple[str, str]) -> None:
+        styled = [(part, "") if isinstance(part, str) else part for part in parts]
+        content = Content.assemble(*((printable(text), style) for text, style in styled))
+        self.display = bool(content.plain)
+        self.update(content)
+
+
+class Reader(VerticalScroll):
+    """A page that is drawn again for each width."""
+
+    BINDINGS: ClassVar[Keys] = [
+        key("j", "scroll_down", "Down", show=False),
+        key("k", "scroll_up", "Up", show=False),
+        key("g", "scroll_home", "Top", show=False),
+        key("G", "scroll_end", "Bottom", show=False),
+    ]
+
+    def __init__(self, drawing: Drawing | None = None, id: str | None = None, classes: str = "pane") -> None:
+        self._body, self._drawing = Static(), drawing
+        super().__init__(self._body, id=id, classes=classes)
+
+    def show(self, drawing: Drawing | None) -> None:
+        self._drawing, page = drawing, Page(max(self.size.width - 2, 20))
+        if drawing:
+            drawing(page)
+        self._body.update(Text("\n").join(page.lines))
+
+    def on_resize(self) -> None:
+        self.show(self._drawing)
+
+
+class Dialog(ModalScreen[Reply | None]):
+    BINDINGS: ClassVar[Keys] = [key("escape", "close", "Close")]
+
+    def put(self, app: App[Any], then: Callable[[Reply], object]) -> None:
+        """Ask, and go on unless the user backs out."""
+
+        def answered(reply: Reply | None) -> None:
+            if reply is not None:
+                then(reply)
+
+        app.push_screen(self, answered)
+
+    def answer(self, reply: Reply | None) -> None:
+        if self.is_active:  # a second key may arrive before the dialog has gone
+            self.dismiss(reply)
+
+    def action_close(self) -> None:
+        self.answer(None)
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self:
+            self.action_close()
+
+
+class Reading(Dialog[None]):
+    BINDINGS: ClassVar[Keys] = [key("q,enter,space,f1", "close", "Close")]
+
+    def __init__(self, title: str, drawing: Drawing | None = None) -> None:
+        super().__init__()
+        self.reader = titled(Reader(drawing, classes="box"), title, "↑↓ scroll · esc close")
+
+    @classmethod
+    def of(cls, title: str, text: str) -> "Reading":
+        return cls(title, prose(text))
+
+    def compose(self) -> ComposeResult:
+        yield self.reader
+
+
+class Prompt(Dialog[str]):
+    def __init__(self, title: str, question: str, value: str = "") -> None:
+        super().__init__()
+        parts = Static(Content(printable(question))), Input(value, compact=True)
+        self._box = titled(Vertical(*parts, classes="box"), title, "enter accept · esc cancel")
+
+    def compose(self) -> ComposeResult:
+        yield self._box
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.answer(event.value.strip())
+
+
+class Confirm(Dialog[bool]):
+    """Enter alone says no."""
+
+    BINDINGS: ClassVar[Keys] = [key("y", "agree", "Yes"), key("n", "close", "No")]
+
+    def __init__(self, title: str, question: str) -> None:
+        super().__init__()
+        buttons = Button("No (n)", compact=True), Button("Yes (y)", "primary", id="yes", compact=True)
+        parts = Static(Content(printable(question))), Horizontal(*buttons, classes="buttons")
+        self._box = titled(Vertical(*parts, classes="box"), title)
+
+    def compose(self) -> ComposeResult:
+        yield self._box
+
+    def action_agree(self) -> None:
+        self.answer(True)
+
+    def on_button_pressed(self, event: Button.Pressed) -> None:
+        self.answer(event.button.id == "yes" or None)
+
+
+def table_of(rows: pl.DataFrame) -> Drawing:
+    cells = zip(*map(as_cells, rows), strict=True)
+    return partial(Page.table, rows=[rows.columns, *cells], labels=rows.width)
+
+
+def prose(text: str) -> Drawing:
+    def draw(page: Page) -> None:
+        for line in printable(text).split("\n"):
+            page.print(Text(line))
+
+    return draw

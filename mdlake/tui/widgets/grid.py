@@ -1,0 +1,211 @@
+"""The one table of every screen, so that all have the same keys."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import ClassVar
+
+import polars as pl
+from textual import events
+from textual.content import Content
+from textual.geometry import Region
+from textual.message import Message
+
+from mdlake.store.cursor import Cursor
+from mdlake.tui.session import FAILURES, Keys, Row, key, told
+from mdlake.tui.widgets.dialogs import Prompt, Reading, titled
+from mdlake.tui.widgets.sheet import Look, Sheet
+from mdlake.tui.widgets.table import Table
+
+_AHEAD = 2_000
+_USUAL = Look()
+
+
+class Grid(Table, can_focus=True, inherit_bindings=False):
+    BINDINGS: ClassVar[Keys] = [
+        key("down,j", "move(1)", "Down", show=False),
+        key("up,k", "move(-1)", "Up", show=False),
+        key("right,l", "across(1)", "Next column", show=False),
+        key("left,h", "across(-1)", "Previous column", show=False),
+        key("pagedown", "page(1)", "Next page", show=False),
+        key("pageup", "page(-1)", "Previous page", show=False),
+        key("g,home", "first", "First row", show=False),
+        key("G,end", "last", "Last row", show=False),
+        key("enter", "open", "Open the row", show=False),
+        key("space", "cell", "Show the whole cell", show=False),
+        key("y", "copy", "Copy the cell", show=False),
+        key("s", "sort", "Sort", "Sort by this column: up, down, not at all"),
+        key("slash", "filter", "Filter", "Keep the rows that hold some text"),
+        key("e", "export", "Export", "Export these rows to a file"),
+    ]
+
+    @dataclass
+    class Moved(Message):
+        grid: "Grid"
+
+        @property
+        def control(self) -> "Grid":
+            return self.grid
+
+    @dataclass
+    class Opened(Message):
+        grid: "Grid"
+        row: Row
+
+        @property
+        def control(self) -> "Grid":
+            return self.grid
+
+    @dataclass
+    class Exported(Message):
+        grid: "Grid"
+
+    @dataclass
+    class Starved(Message):
+        """A query should fetch so many rows, or all."""
+
+        rows: int | None
+
+    def __init__(self, id: str, title: str, help: str, look: Look = _USUAL, classes: str = "pane") -> None:
+        super().__init__(look, id, classes)
+        self.help = help
+        self._sought: Row | None = None
+        titled(self, title)
+
+    @property
+    def current(self) -> Row | None:
+        return self.sheet.row(self.at) if len(self.sheet) else None
+
+    def values(self, column: str) -> list[str]:
+        """Each once, in the order shown."""
+        return self.sheet.frame[column].drop_nulls().unique(maintain_order=True).to_list()
+
+    def show(self, rows: pl.DataFrame | Cursor, empty: str = "None.", *, afresh: bool = False) -> None:
+        """The order, the filter and the cursor's row stay, unless `afresh`."""
+        old, sought = self.sheet, self._sought or (None if afresh else self.current)
+        self.sheet, self.message, self._sought = Sheet(rows, old.look), empty, None
+        if not afresh and (old.order or old.filter):
+            self.sheet.arrange(
+                old.order if old.order and old.order[0] in self.sheet.names else None, old.filter
+            )
+        if afresh:
+            self.at = self.column = 0
+        found = self.sheet.find(sought) if sought else None
+        self.move_to(self.at if found is None else found, follow=afresh or found not in (None, self.at))
+
+    def tell(self, message: str) -> None:
+        """In place of rows, which must not outlive the question that they answered."""
+        self.show(pl.DataFrame(), message)
+
+    def seek(self, **row: object) -> None:
+        """Put the cursor on such a row when the next rows come."""
+        self._sought, self.sheet.filter = dict(row), ""
+
+    def move_to(self, at: int, column: int | None = None, follow: bool = True) -> None:
+        sheet = self.sheet
+        self.at = max(min(at, len(sheet) - 1), 0)
+        self.column = max(min(self.column if column is None else column, len(sheet.names) - 1), 0)
+        if len(sheet):
+            for near in (self.at - self.size.height, self.at, self.at + self.size.height):
+                sheet.texts(max(min(near, len(sheet) - 1), 0))  # which settles the columns' widths
+        self.measure()
+        if follow:
+            self._follow()
+            self.call_after_refresh(self._follow)
+        self._caption()
+        self.refresh()
+        self.post_message(self.Moved(self))
+        self._feed(self.at)
+
+    def on_resize(self) -> None:
+        self._caption()
+
+    def _caption(self) -> None:
+        sheet = self.sheet
+        place = f"{self.at + 1:,} of {len(sheet):,}{'+' * (not sheet.complete)}" if len(sheet) else ""
+        kept = f"holding “{sheet.filter}”  " if sheet.filter else ""
+        wider = "more columns ←→  " * bool(
+            place and self.edges[-1] - 1 > self.scrollable_content_region.width
+        )
+        self.border_subtitle = Content(kept + wider + place) if sheet.look.header or kept else ""
+
+    def _follow(self) -> None:
+        if len(self.sheet) and self.size.height:
+            left, right = self.edges[self.column : self.column + 2]
+            width = min(right - left, self.scrollable_content_region.width)
+            cell = Region(left, self.at, width, 1 + self.sheet.look.header)
+            self.scroll_to_region(cell, animate=False, immediate=True, force=True)
+
+    def _feed(self, at: int) -> None:
+        if not self.sheet.complete and at + _AHEAD > len(self.sheet):
+            self.post_message(self.Starved(at + 2 * _AHEAD))
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self._feed(int(new_value))
+
+    def arrange_rows(self, order: tuple[str, bool] | None, text: str) -> None:
+        try:
+            self.sheet.arrange(order, text)
+        except FAILURES as error:
+            self.notify(told(error), severity="warning", markup=False)
+        self.move_to(0)
+
+    def on_click(self, event: events.Click) -> None:
+        if not len(self.sheet) or (spot := event.get_content_offset(self)) is None:
+            return
+        column = bisect_right(self.edges, spot.x + self.scroll_offset.x) - 1
+        if self.sheet.look.header and spot.y == 0:
+            self.move_to(self.at, column)
+            self.action_sort()
+        elif (at := spot.y + self.scroll_offset.y - self.sheet.look.header) < len(self.sheet):
+            self.move_to(at, column)
+            if event.chain == 2:
+                self.action_open()
+
+    def action_move(self, rows: int) -> None:
+        self.move_to(self.at + rows)
+
+    def action_across(self, columns: int) -> None:
+        self.move_to(self.at, self.column + columns)
+
+    def action_page(self, pages: int) -> None:
+        self.action_move(pages * max(self.size.height - 2, 1))
+
+    def action_first(self) -> None:
+        self.move_to(0)
+
+    def action_last(self) -> None:
+        self.move_to(len(self.sheet))
+        if not self.sheet.complete:
+            self.post_message(self.Starved(None))
+
+    def action_open(self) -> None:
+        if row := self.current:
+            self.post_message(self.Opened(self, row))
+
+    def action_cell(self) -> None:
+        if row := self.current:
+            name = self.sheet.names[self.column]
+            self.app.push_screen(Reading.of(name, "null" if row[name] is None else str(row[name])))
+
+    def action_copy(self) -> None:
+        if row := self.current:
+            value = row[self.sheet.names[self.column]]
+            self.app.copy_to_clipboard("" if value is None else str(value))
+            self.notify("Copied the cell.", timeout=2)
+
+    def action_sort(self) -> None:
+        if len(self.sheet):
+            name = self.sheet.names[self.column]
+            turns = {(name, False): (name, True), (name, True): None}
+            self.arrange_rows(turns.get(self.sheet.order or ("", False), (name, False)), self.sheet.filter)
+
+    def action_filter(self) -> None:
+        question = Prompt(
+            "Filter", "Keep the rows that hold this text. Leave it empty for all.", self.sheet.filter
+        )
+        question.put(self.app, lambda text: self.arrange_rows(self.sheet.order, text))
+
+    def action_export(self) -> None:
+        if len(self.sheet):
+            self.post_message(self.Exported(self))
