@@ -1,6 +1,7 @@
 """`init`, `demo` and `refresh`."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -79,7 +80,9 @@ def refresh(
     lake = open_lake(context, create="starter")
     with showing_progress(lake.events):
         report = lake.refresh(symbols or None, timeframe, start)
-    show_report(report, form)
+    show_report(replace(report, message=None), form)
+    if report.message:
+        say(report.message)
     raise typer.Exit(report.exit_code)
 
 

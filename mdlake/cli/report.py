@@ -7,12 +7,12 @@ import polars as pl
 
 from mdlake.cli.app import Format
 from mdlake.cli.output import show
-from mdlake.cli.session import printable
 from mdlake.ingest.report import Report
+from mdlake.model.wording import counted, name_some, printable
 from mdlake.store.tables import OUTCOMES
 
 _WIDTH, _LABEL = 110, 13
-_MOST_NAMES, _MOST_LINES = 6, 12
+_MOST_LINES = 12
 
 
 def show_report(report: Report, form: Format) -> None:
@@ -44,15 +44,6 @@ def print_line(label: str, text: str, mark: str = " ") -> None:
         break_long_words=False,
     )
     print(wrapped.replace("\N{NO-BREAK SPACE}", " "))
-
-
-def name_some(names: list[str], most: int = _MOST_NAMES) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _sections(report: Report) -> list[tuple[str, Iterator[str] | list[str]]]:
@@ -102,9 +93,13 @@ def _actions(actions: pl.DataFrame) -> Iterator[str]:
 
 def _by_reason(items: pl.DataFrame) -> Iterator[str]:
     """One line for each reason, so that a provider which refused 500 symbols says so once."""
-    grouped = items.group_by("reason", maintain_order=True).agg(
-        pl.col("symbol", "timeframe").unique(maintain_order=True)
+    # Commands that differ only in their symbol share a line too.
+    general = pl.col("reason").str.replace_all(
+        r"(`mdlake (?:quarantine|fix|refresh|delist)) [^-\s`][^\s`]*", "$1 SYMBOL"
     )
-    for reason, symbols, timeframes in grouped.iter_rows():
-        which = ", ".join(filter(None, timeframes))
+    grouped = items.group_by(general.alias("general"), maintain_order=True).agg(
+        pl.col("reason").first(), pl.col("symbol", "timeframe").unique(maintain_order=True)
+    )
+    for shared, own, symbols, timeframes in grouped.iter_rows():
+        reason, which = own if len(symbols) == 1 else shared, ", ".join(filter(None, timeframes))
         yield f"{name_some(symbols)}{f' ({which})' if which else ''}: {reason}"

@@ -1,1 +1,110 @@
 """`schedule` and `events`."""
+
+import json
+import signal
+import sys
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mdlake.cli.app import Format, FormatOption, app
+from mdlake.cli.session import open_lake, say
+from mdlake.events import Bus, Notice, Shared
+from mdlake.model.errors import MdlakeError, UsageError
+
+if TYPE_CHECKING:
+    from mdlake.lake import Lake
+
+
+@app.command()
+def schedule(
+    context: typer.Context,
+    listed: Annotated[bool, typer.Option("--list", help="Only list the jobs and their next runs.")] = False,
+    system: Annotated[
+        str | None,
+        typer.Option("--print", metavar="SYSTEM", help="Only print an entry for systemd, launchd or cron."),
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Keep the lake current until stopped: intraday bars, gap fills, and a refresh after each close."""
+    from mdlake.cli.output import show, table
+    from mdlake.lake import Lake
+
+    if listed and system:
+        raise UsageError("--list and --print each do a job of their own. Leave one out.")
+    lake = open_lake(context)
+    if system is not None:
+        print(lake.startup_entry(system), end="")
+        return
+    jobs = lake.next_runs()
+    if listed:
+        show(jobs, form)
+        return
+    if not jobs["job"].str.starts_with("refresh").any():
+        say("No instrument has a provider yet. Those that you `mdlake add` get their jobs at once.")
+    say(table(jobs.select("job", "next")))
+    log = Bus()
+    log.subscribe(Notice, lambda notice: say(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}Z  {notice.message}"))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        Lake(lake.path, events=log).schedule()
+    say("The scheduler has stopped.")
+
+
+@app.command()
+def events(
+    context: typer.Context,
+    kinds: Annotated[
+        list[str] | None, typer.Argument(metavar="[TYPE]...", help="Only these, such as FILL_EVENT.")
+    ] = None,
+    publish: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Publish this event; with -, each line of stdin.")
+    ] = None,
+    last: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Print the lake's last N events, and end.")
+    ] = None,
+) -> None:
+    """Follow events as they come, one JSON object a line, or publish one."""
+    from mdlake.events import wire
+
+    wanted = [wire.kind_named(name) for name in kinds or []]
+    if publish is not None and (last or len(wanted) > 1):
+        raise UsageError("--publish takes one TYPE at most, and no --last.")
+    lake = open_lake(context)
+    if publish is not None:
+        lines = filter(bytes.strip, sys.stdin.buffer) if publish == "-" else [publish]
+        raise typer.Exit(max((_publish(lake, line, *wanted) for line in lines), default=0))
+    if last:
+        found = lake.past_events(*wanted, last=last)
+        for text in found["json"]:
+            _print(text)
+        if found.is_empty():
+            say("This lake has raised no such event yet.")
+        return
+    with suppress(KeyboardInterrupt), lake.listen(*wanted) as listener:
+        alone = " Only this lake's own show: those of other programs need a [redis] url in lake.toml."
+        say("Following events; Ctrl-C stops." + ("" if lake.settings.redis.url else alone))
+        for event in listener:
+            _print(wire.encode(event))
+
+
+def _publish(lake: "Lake", text: str | bytes, kind: type[Shared] | None = None) -> int:
+    """One bad line must not hold back the fills after it."""
+    from mdlake.events import wire
+
+    try:
+        event = wire.decode(text, kind.kind if kind else None).event
+        new = lake.publish(event)
+    except MdlakeError as error:
+        say(f"Error: {error}")
+        return error.exit_code
+    where = "" if lake.settings.redis.url else " in this lake. Other programs hear it only through Redis"
+    say(f"Published {event.kind}{where}." if new else "This fill is already recorded.")
+    return 0
+
+
+def _print(text: str) -> None:
+    # Escaped, so that no text in an event can drive the terminal.
+    print(json.dumps(json.loads(text)), flush=True)

@@ -7,7 +7,7 @@ import typer
 
 from mdlake.cli.app import Format, FormatOption, TimeframeOption, app
 from mdlake.cli.session import open_lake, say
-from mdlake.model.errors import UsageError
+from mdlake.model.errors import MdlakeError, UsageError
 
 Scan = Annotated[
     str, typer.Argument(metavar="NAME_OR_EXPR", help='A saved scan, or a condition like "rsi(14) < 30".')
@@ -134,4 +134,10 @@ def show(
     from mdlake.cli.drawings import profile
 
     lake = open_lake(context)
-    profile.draw(lake.show(symbol, timeframe, adjusted=not traded), asdict(lake.links(symbol)))
+    found = lake.show(symbol, timeframe, adjusted=not traded)
+    try:
+        sentiment = lake.sentiment(symbol)
+    except MdlakeError as error:
+        sentiment = None
+        say(f"Sentiment is left out. {error}")
+    profile.draw(found, asdict(lake.links(symbol)), lake.fills(symbol), sentiment)

@@ -7,10 +7,12 @@ import polars as pl
 
 from mdlake.cli.app import Format
 from mdlake.cli.output import show, table
-from mdlake.cli.report import counted, name_some, print_line
+from mdlake.cli.report import print_line
+from mdlake.ingest import roster
 from mdlake.ingest.gap_states import GapState
-from mdlake.ingest.ledger import RUNNING
-from mdlake.ingest.status import Status
+from mdlake.ingest.ledger import FAILED, PARTIAL, REFRESH, RUNNING
+from mdlake.ingest.status import IS_MINOR, IS_REFRESH, Status
+from mdlake.model.wording import counted, name_some
 
 Line = tuple[bool, str, str | None]  # whether it is serious, what it says, and the command for it
 
@@ -22,6 +24,7 @@ _TROUBLES = {
     "gaps": "recent gaps are unfilled",
     "quarantine": "recent rows are in quarantine",
     "alerts": "alerts were raised",
+    "scheduler": "the scheduler has died or hangs",
 }
 
 
@@ -72,15 +75,31 @@ def _sections(status: Status) -> list[tuple[str, Iterator[Line]]]:
         ("Alerts", _alerts(status.alerts)),
         ("New splits", _splits(status.splits)),
         ("Revisions", _revisions(status.revisions)),
+        *([("Scheduler", _scheduler(status))] if status.scheduler.height else []),
     ]
+
+
+def _scheduler(status: Status) -> Iterator[Line]:
+    state, seen, serious = status.scheduler.row(0)
+    if state != roster.RUNNING:
+        yield serious, f"{state}, last seen {seen:%Y-%m-%d %H:%M} UTC", "schedule"
+        return
+    coming = [
+        f"{job} {due:%a %H:%M}".replace(" ", "\N{NO-BREAK SPACE}")
+        for job, due in status.jobs.select("job", "next").drop_nulls().iter_rows()
+    ]
+    yield False, f"running. Next, in UTC: {name_some(coming, 8) or 'nothing'}", "schedule --list"
+    for job, _, _, outcome, run, message in status.jobs.iter_rows():
+        if outcome in (FAILED, PARTIAL):
+            yield False, f"{job}: {outcome}. {message}", run and f"runs {run}"
 
 
 def _runs(status: Status) -> Iterator[Line]:
     run = pl.col("run")
-    latest = (run == run.max()) | (run == run.filter(command="refresh").max())
-    for row in status.runs.filter(latest | pl.col("serious") | (pl.col("status") == RUNNING)).iter_rows(
-        named=True
-    ):
+    by_hand = run.filter(command=REFRESH).max().fill_null(0)
+    refreshed = IS_REFRESH & (run == run.max().over("command")) & (run >= by_hand)
+    latest = refreshed | (run == pl.coalesce(run.filter(~IS_MINOR).max(), run.max()))
+    for row in status.runs.filter(latest | pl.col("serious") | (pl.col("status") == RUNNING)).to_dicts():
         text = f"{row['run']} ({row['command']}), begun {row['started']:%Y-%m-%d %H:%M} UTC: {row['status']}"
         yield row["serious"], text + (f". {row['message']}" if row["message"] else ""), f"runs {row['run']}"
 

@@ -31,14 +31,16 @@ def connect(server: Server, timeout: float = TIMEOUT_SECONDS) -> "Redis":
         ) from None
     address = server.address()
     try:
-        return Redis.from_url(
+        client = Redis.from_url(
             address, socket_timeout=timeout, socket_connect_timeout=timeout, retry=Retry(NoBackoff(), 0)
         )
-    except ValueError:
+        client.connection_pool.make_connection()  # opens nothing, but refuses an unknown option
+    except (TypeError, ValueError):
         raise UsageError(
             "[redis] url in lake.toml is not like redis://:PASSWORD@HOST:PORT/0. Correct it, and "
             "percent-encode any / ? # or @ in the password."
         ) from None
+    return client
 
 
 @contextmanager

@@ -162,9 +162,9 @@ def compact_ledger(tx: Transaction) -> None:
     """Join the small files that frequent runs leave, since every commit lists and links them all."""
     for table in (tables.RUNS, tables.RUN_ITEMS, tables.RUN_CHECKS):
         parts = tx.parts(table)[:-1]
-        whole = [at for at, part in enumerate(parts, 1) if part.rows >= table.part_rows // 2]
+        whole = [at for at, part in enumerate(parts, 1) if part.rows >= table.part_rows * 7 // 8]
         small = parts[max(whole, default=0) :]
-        if sum(part.rows for part in small) >= table.part_rows * 3 // 4:
+        if len(small) > 1:
             rows = tx.read(table, range(small[0].low, small[-1].high + 1))
             for part in small:
                 tx.abandon(table, part)

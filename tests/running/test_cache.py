@@ -105,7 +105,7 @@ def test_a_server_at_fault_costs_one_line_and_no_bar(tmp_path, redis, fault):
         section, url = {
             "hanging": ("redis", f"redis://:{PASSWORD}@127.0.0.1:{mute.getsockname()[1]}"),
             "wrong password": ("redis", redis.url.replace(PASSWORD, f"{PASSWORD}x")),
-            "bad url": ("redis", redis.url.replace("redis:", "reddis:")),
+            "bad url": ("redis", f"{redis.url}?{PASSWORD}=1"),
             "timescale down": ("timescale", f"postgresql://me:{PASSWORD}@127.0.0.1:{free_port()}/lake"),
         }[fault]
         settings = f'[routes]\nequity = "simulated"\n[scans]\n[{section}]\nurl = "${{SERVER}}"'

@@ -55,6 +55,15 @@ def test_a_request_is_published_only_once_its_gap_can_be_read(desk):
     assert seen == [[10]]
 
 
+def test_held_bars_name_the_commands_for_their_symbol(desk):
+    desk.serve(daily(range(100, 130)))
+    desk.refresh(DAYS[10])
+    desk.serve(daily([close * 0.6 for close in range(100, 130)]))
+    reason = desk.refresh(DAYS[11]).failures["reason"].item()
+    assert "`mdlake quarantine AAA`" in reason
+    assert "`mdlake fix AAA --on DAY --split RATIO`" in reason
+
+
 def test_a_fill_is_recorded_once_dated_by_its_market_and_follows_a_rename(lake):
     assert [lake.publish(FILL), lake.publish(FILL)] == [True, False]  # before the lake knows the symbol
     lake.ingest(daily([100, 101, 102]))

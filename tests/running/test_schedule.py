@@ -8,10 +8,13 @@ import sys
 import threading
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
 
 from mdlake import Lake, UsageError
-from mdlake.events import GapFillRequest, Notice, Progress
+from mdlake.events import Bus, GapFillRequest, Notice, Progress
+from mdlake.store import tables
+from mdlake.store.store import Store
 from tests.support import column, daily, make_lake, mdlake, night_of, sessions
 
 QUIET = "[scans]\n[features]\n[refresh]\nfundamentals_days = 0\nintraday_first_days = 2\n"
@@ -223,6 +226,21 @@ def test_small_runs_do_not_push_last_night_out_of_status(tmp_path, clock):
     clock.now += timedelta(days=2)
     lake.refresh_fundamentals()
     assert lake.status().runs["command"].to_list() == ["ingest", "fundamentals"]
+
+
+def test_a_long_ledger_is_joined_into_few_files_and_keeps_every_run(lake):
+    lake.ingest(daily([10]))
+    model = lake.runs().drop("run")
+    for _ in range(2):
+        with Store.open(lake.path, Bus()).transaction() as tx:
+            for _ in range(10):
+                first = tx.serial("run", 5_000)
+                tx.append(
+                    tables.RUNS, pl.DataFrame({"run": range(first, first + 5_000)}).join(model, how="cross")
+                )
+        last = lake.ingest(daily([10])).run
+    assert lake.runs()["run"].to_list() == list(range(1, last + 1))
+    assert len(list((lake.path / "runs").iterdir())) <= 5
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="such a folder cannot exist")

@@ -1,18 +1,26 @@
 """One instrument on one screen."""
 
 from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
 
+import polars as pl
 from rich.text import Text
 
 from mdlake import charts
-from mdlake.cli.drawings.page import Page, figure, percent
-from mdlake.cli.session import launcher, printable
+from mdlake.charts.figures import figure, percent
+from mdlake.cli.drawings.page import Page
+from mdlake.cli.session import launcher
+from mdlake.model.wording import printable
 from mdlake.research.studies.profile import AVERAGES, Health, Profile
+from mdlake.sync.cache import Sentiment
 
 _LEAD, _CHART_ROWS, _RECENT_ACTIONS = 11, 22, 4
+_SIDES, _BOTH_SIDES = {"buy": "▲", "sell": "▼"}, "◆"
 
 
-def draw(profile: Profile, links: Mapping[str, str | None]) -> None:
+def draw(
+    profile: Profile, links: Mapping[str, str | None], fills: pl.DataFrame, sentiment: Sentiment | None
+) -> None:
     page, instrument = Page(), profile.instrument
     kind = ", ".join(
         filter(None, [instrument["asset_class"].lower(), instrument["market"], instrument["currency"]])
@@ -20,7 +28,7 @@ def draw(profile: Profile, links: Mapping[str, str | None]) -> None:
     name = instrument["name"] or profile.fundamentals.get("name")
     page.paragraph(" · ".join(filter(None, [instrument["symbol"], name, kind])), "bold")
     if profile.bars.height:
-        _chart(page, profile)
+        _chart(page, profile, fills)
     else:
         page.paragraph(
             f"It has no {profile.timeframe} bars. Load some with `{launcher()} refresh` or `import`."
@@ -36,6 +44,8 @@ def draw(profile: Profile, links: Mapping[str, str | None]) -> None:
         "Scans": [scans],
         "Universes": [", ".join(profile.universes)],
         "Actions": [_actions(profile)],
+        "Fills": [_fills(fills)] if fills.height else [],
+        "Sentiment": [_sentiment(sentiment)] if sentiment else [],
         "Data": [*_standing(profile), *_health(profile.health)],
         "Links": [address for address in links.values() if address],
     }
@@ -44,7 +54,7 @@ def draw(profile: Profile, links: Mapping[str, str | None]) -> None:
             page.paragraph(line, lead=("" if number else title).ljust(_LEAD))
 
 
-def _chart(page: Page, profile: Profile) -> None:
+def _chart(page: Page, profile: Profile, fills: pl.DataFrame) -> None:
     bar = profile.bars.row(-1, named=True)
     when = f"{bar['ts']:%Y-%m-%d %H:%M %Z}" if profile.timeframe.intraday else bar["date"]
     change = "" if profile.change is None else f" ({percent(profile.change)})"
@@ -52,7 +62,46 @@ def _chart(page: Page, profile: Profile) -> None:
     page.paragraph(f"{figure(bar['close'], 7)}{change} on {when}. {profile.timeframe} bars, {basis}.")
     page.print()
     averages = [name for name in AVERAGES if profile.bars[name].count()]
-    page.print(charts.candles(profile.bars, page.width, _CHART_ROWS, overlays=averages, marks=profile.marks))
+    # The chart places marks by `date`, so an intraday one is given each bar's time as that.
+    bars = profile.bars.with_columns(date=profile.timeframe.key)
+    page.print(charts.candles(bars, page.width, _CHART_ROWS, overlays=averages, marks=_marks(profile, fills)))
+
+
+def _marks(profile: Profile, fills: pl.DataFrame) -> dict[date, str]:
+    """By bar. A fill goes before an action."""
+    key, bars = profile.timeframe.key, profile.bars
+    actions = pl.DataFrame([*profile.marks.items()], {"date": pl.Date, "mark": pl.String}, orient="row")
+    marks = actions.filter(pl.col("date") >= bars["date"][0]).sort("date")
+    marks = marks.join_asof(bars.select("date", bar=key), on="date", strategy="forward")
+    # An intraday bar is dated by its opening, and a week by its end.
+    placed = fills.select(pl.col(key).cast(bars.schema[key]), "side").join_asof(
+        bars.select(key, bar=key),
+        on=key,
+        strategy="backward" if profile.timeframe.intraday else "forward",
+        tolerance=profile.timeframe.length - timedelta.resolution,
+    )
+    side = pl.col("side")
+    sides = placed.group_by("bar").agg(
+        mark=pl.when(side.n_unique() > 1).then(pl.lit(_BOTH_SIDES)).otherwise(side.first().replace(_SIDES))
+    )
+    return dict(pl.concat([marks.select("bar", "mark"), sides]).drop_nulls().iter_rows())
+
+
+def _fills(fills: pl.DataFrame) -> str:
+    recent = fills.tail(_RECENT_ACTIONS).reverse().select("date", "side", "quantity", "price").rows()
+    texts = [
+        f"{day} {_SIDES[side]} {side} {size:,.10g} at {price:,.10g}" for day, side, size, price in recent
+    ]
+    return _and_earlier(texts, fills.height)
+
+
+def _sentiment(sentiment: Sentiment) -> str:
+    source = f" from {sentiment.source}" if sentiment.source else ""
+    return f"{sentiment.score:+.2f}{source}, {sentiment.ts:%Y-%m-%d %H:%M %Z}"
+
+
+def _and_earlier(texts: list[str], count: int) -> str:
+    return ", ".join(texts + [f"and {count - len(texts):,} earlier"] * (count > len(texts)))
 
 
 def _columns(page: Page, title: str, values: Mapping[str, str]) -> None:
@@ -71,9 +120,8 @@ def _columns(page: Page, title: str, values: Mapping[str, str]) -> None:
 
 def _actions(profile: Profile) -> str:
     recent = profile.actions.tail(_RECENT_ACTIONS).reverse().rows()
-    earlier = profile.actions.height - len(recent)
     texts = [f"{day} {kind} {figure(value)}" for day, kind, value in recent]
-    return ", ".join(texts + [f"and {earlier:,} earlier"] * bool(earlier)) or "none known"
+    return _and_earlier(texts, profile.actions.height) or "none known"
 
 
 def _standing(profile: Profile) -> Iterator[str]:

@@ -21,7 +21,7 @@ RUNS = Table(
         "message": TEXT,
     },
     ("run",),
-    part_rows=20_000,
+    part_rows=40_000,
 )
 RUN_ITEMS = Table(
     "run_items",
@@ -37,7 +37,7 @@ RUN_ITEMS = Table(
         ID: SERIAL,
     },
     ("run", "symbol", "timeframe"),
-    part_rows=20_000,
+    part_rows=40_000,
 )
 RUN_CHECKS = Table(
     "run_checks",
@@ -51,7 +51,7 @@ RUN_CHECKS = Table(
         "rows": COUNT,
     },
     ("run", ID),
-    part_rows=20_000,
+    part_rows=40_000,
 )
 # A bar, or with a null timeframe an action.
 _ENTRY: Columns = {
