@@ -1,7 +1,7 @@
 """Bringing in bars that the user supplies, from files or frames, through the same gate and merge."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
