@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -28,7 +28,7 @@ from mdlake import Lake
 from mdlake.store.ticks import TickStore
 from tests.conftest import SHARED
 from tests.fakes.sockets import LiveBinance, framed
-from tests.live.support import BTC, live_lake, until
+from tests.live.support import BTC, command, live_lake, until
 from tests.servers import RedisServer
 
 TRADES, CHUNK = 500_000, 5_000
@@ -157,17 +157,23 @@ def arrivals(path: Path, count: int) -> np.ndarray:
 
 
 def memory(bench: Bench) -> None:
+    """Each stage in its own process, so that growth has an owner."""
     lake, sizes = bench.lake("memory", replay_seconds=5, compact_seconds=10), []
     began = time.time() - LONG_RUN / PACE  # stamped as if at the steady pace, so that candles are built
-    with bench.ours(lake) as process:
+    with bench.ours(lake, "--only", "feeds") as feeds, ExitStack() as others:
+        processes = {"feeds": feeds, "Redis": bench.redis.process.pid}
+        for stage in ("writer", "monitors", "compactor"):
+            processes[stage] = others.enter_context(command(lake, "--only", stage)).pid
+        until(lambda: len(lake.live_status().stages) == 4)
         for done in range(0, LONG_RUN, CHUNK):
             bench.venue.write(bench.frames(bench.venue.trade(BTC, CHUNK, at=began + done / PACE)))
-            sizes.append((resident_megabytes(process), resident_megabytes(bench.redis.process.pid)))
+            sizes.append(list(map(resident_megabytes, processes.values())))
         until(stored(lake, LONG_RUN), seconds=600)
-    peaks = np.array(sizes).reshape(5, -1, 2).max(axis=1)
-    for fifth, (ours, redis) in enumerate(peaks, start=1):
-        report(f"peak memory up to {fifth * LONG_RUN // 5:,} trades (Redis {redis:.0f} MB)", ours, "MB")
-    report("last fifth against the second", peaks[-1, 0] / peaks[1, 0], "x", 1.2)
+    for name, peaks in zip(
+        processes, np.array(sizes).reshape(5, -1, len(processes)).max(axis=1).T, strict=True
+    ):
+        print(f"{name}: peak MB in each fifth of {LONG_RUN:,} trades:", *peaks.round().astype(int))
+        report(f"{name}: last fifth against the second", peaks[-1] / peaks[1], "x", 1.2)
 
 
 def stored(lake: Lake, count: int) -> Callable[[], bool]:

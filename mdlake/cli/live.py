@@ -27,7 +27,7 @@ _COUNTS = {
     "received": "received",
     "filled": "fetched by REST",
     "stored": "stored",
-    "candles": "candles built",
+    "candles": "candle(s) built",
     "missing": "still to fetch",
     "lost": "lost",
     "quarantined": "quarantined",

@@ -54,7 +54,7 @@ class LiveStatus:
     stages: tuple[str, ...]  # those running, of feeds, writer, compactor and monitors
     transport: str | None  # "redis" or "in process"
     problems: tuple[str, ...]  # what holds a stage up now, such as Redis being away
-    counts: Counter[str]  # received, filled, missing, lost, quarantined, stored
+    counts: Counter[str]  # received, filled, missing, lost, quarantined, stored, candles
     prices: pl.DataFrame
     feeds: pl.DataFrame
     consumers: pl.DataFrame

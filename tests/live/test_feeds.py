@@ -94,6 +94,7 @@ def test_a_hole_that_cannot_be_filled_is_recorded(tmp_path, binance, forgotten, 
         until(lambda: holes(lake) == [("3", "6", "lost")])
     assert stored_ids(lake) == [1, 2, 3, 6, 7]
     assert running.result()["lost"] == 2
+    assert lake.sql("select symbol, state from tick_gaps").rows() == [("BTC-USDT", "lost")]
     assert any("BTC-USDT: 2 missed trades are recorded as a gap" in each for each in said)
 
 
