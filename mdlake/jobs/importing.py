@@ -60,7 +60,8 @@ def import_files(
     with open_run(store, "import", clock, settings.gate.alert_after) as run:
         loader = TickLoader(run, settings)
         store.bus.publish(Progress("Reading files", 0, None))
-        for item in ahead(found):
+        # A tick file reads from a scratch folder that goes when the reader moves on.
+        for item in ahead(found, after=lambda item: not isinstance(item, TickFile)):
             if isinstance(item, lean.TickerHistory):
                 histories.append(item)
             elif isinstance(item, lean.Factors):
