@@ -11,7 +11,8 @@ _EXACT_DECIMALS = 8
 
 def as_cells(column: pl.Series) -> pl.Series:
     """One harmless line for each value, and an empty one for a null."""
-    return as_text(column).str.replace_all(f"{CONTROL_CHARACTERS}|\n", " ").fill_null("")
+    # Unnamed, since Polars reads some names as patterns.
+    return as_text(column.alias("")).str.replace_all(f"{CONTROL_CHARACTERS}|\n", " ").fill_null("")
 
 
 def is_exotic(column: pl.Series) -> bool:

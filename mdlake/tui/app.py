@@ -1,7 +1,7 @@
 """The app: it moves between screens, runs jobs, and watches for new commits."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -19,8 +19,10 @@ from mdlake.tui.screens import gaps, instrument, live, overview, quarantine, run
 from mdlake.tui.session import FAILURES, Go, Keys, Session, Start, key, told
 from mdlake.tui.view import View
 from mdlake.tui.widgets.bars import TABS
+from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Confirm, Reading
 from mdlake.tui.widgets.finder import Finder
+from mdlake.tui.widgets.grid import Grid
 
 _VIEWS: list[type[View]] = [
     overview.Overview,
@@ -69,9 +71,9 @@ class Workstation(App[None], inherit_bindings=False):
         self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_COLOURS, themes.LIGHT_COLOURS
         self.register_theme(themes.DARK)
         self.register_theme(themes.LIGHT)
-        if theme not in self.available_themes:
-            known = f" The themes are {', '.join(sorted(self.available_themes))}."
-            raise UsageError(f"There is no theme {theme!r}.{suggest(theme, self.available_themes) or known}")
+        _check_known("theme", theme, self.available_themes)
+        for action in self._keys:
+            _check_known("action", action, _actions())
         self.theme = theme
         for kind in _VIEWS:
             self.add_mode(kind.NAME, lambda kind=kind: self.views.setdefault(kind.NAME, kind(self.session)))  # type: ignore[misc]
@@ -170,3 +172,14 @@ class Workstation(App[None], inherit_bindings=False):
 
     def _show_job(self) -> None:
         self.view.job_bar.show((self.job.title, self.job.progress) if self.job else None)
+
+
+def _actions() -> set[str]:
+    owners: list[Any] = [Workstation, *_VIEWS, Grid, Chart]
+    return {binding.id for owner in owners for binding in vars(owner).get("BINDINGS", []) if binding.id}
+
+
+def _check_known(what: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        hint = suggest(name, known) or f" They are {', '.join(sorted(known))}."
+        raise UsageError(f"There is no {what} {name!r}.{hint}")

@@ -1,5 +1,6 @@
 """What the screens share: the lake, answers that hold until it changes, and their requests to the app."""
 
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -63,9 +64,9 @@ class Start(Message):
 
 
 def key(keys: str, action: str, label: str, meaning: str = "", *, show: bool = True) -> Binding:
-    """`label` goes in the footer, and `meaning` in the help. The action's name is the id to remap."""
-    name = action.replace("(", "_").translate(str.maketrans("", "", "')"))
-    return Binding(keys, action, label, show=show, tooltip=meaning or label, id=name.replace("-", "back_"))
+    """`label` goes in the footer, and `meaning` in the help. The id is what a user remaps."""
+    name = re.sub(r"\W+", "_", f"{action.partition('(')[0]} {label}" if "(" in action else action).lower()
+    return Binding(keys, action, label, show=show, tooltip=meaning or label, id=name)
 
 
 def told(error: BaseException) -> str:

@@ -60,6 +60,10 @@ class Overview(View):
         yield self.verdict
         yield Container(self.checks, self.markets, self.hits, self.chart, id="board")
 
+    def on_mount(self) -> None:
+        # Bars fall due with no commit, and a window left open must not go on saying "trusted".
+        self.set_interval(60, self.load)
+
     def load(self) -> None:
         self.ask("status", self.lake.status, self._show, self._cannot_tell)
 
@@ -128,6 +132,11 @@ class Overview(View):
         elif name == "scheduler":
             jobs = table_of(self._status.jobs)
             self.app.push_screen(Reading("The scheduler's jobs, which `mdlake schedule` runs", jobs))
+        elif name == "stale" and first and not first["fetched"]:
+            overdue = table_of(self._status.stale.select("symbol", "timeframe", "last", "due"))
+            self.app.push_screen(
+                Reading("Overdue: import newer bars, or `mdlake add SYMBOL` to fetch", overdue)
+            )
         elif name == "stale":
             self.post_message(Go("gaps", first.get("symbol"), first.get("timeframe")))
         else:

@@ -140,4 +140,4 @@ class Quarantine(View):
             )
 
         question = f"{complaint}Give the values as traded. No later fetch or import changes a fix."
-        Prompt(title, question, typed).put(self.app, fix)
+        Prompt(title, question, typed, selected=False).put(self.app, fix)

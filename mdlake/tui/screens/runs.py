@@ -32,7 +32,10 @@ class Runs(View):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.runs = Grid(
-            "runs", "Runs", "Enter moves to the run's details.", Look(("run",), hidden={"message"})
+            "runs",
+            "Runs",
+            "Enter moves to the run's details.",
+            Look(("run",), hidden={"message"}, keeps_top=True),
         )
         self.details = Grid(
             "details",
@@ -47,7 +50,7 @@ class Runs(View):
         self._shown: object = None
 
     def panes(self) -> ComposeResult:
-        yield from (self.runs, self.note, self.details)
+        yield from (self.runs, self.details, self.note)
 
     def aim(self, go: Go) -> None:
         self.runs.seek(run=go.run)
@@ -75,7 +78,6 @@ class Runs(View):
         if not (row := self.runs.current):
             self.details.tell("")
             return
-        self.note.say(row["message"] or "")
         self.ask(
             "details",
             partial(self._read, row["run"], self.tabs.chosen),
@@ -98,6 +100,13 @@ class Runs(View):
         run, tab, rows = found
         self.details.show(rows, f"Run {run} has no {tab}.", afresh=self._shown != (run, tab))
         self._shown = run, tab
+
+    @on(Grid.Moved)
+    def _spell_out(self) -> None:
+        """A long reason does not fit its cell."""
+        run, item = self.runs.current or {}, self.details.current or {}
+        reason = item.get("reason") if item.get("status") == "failed" else item.get("message")
+        self.note.say("\n".join(filter(None, [run.get("message"), reason and f"{item['symbol']}: {reason}"])))
 
     @on(Grid.Opened, "#runs")
     def _enter(self) -> None:

@@ -57,7 +57,7 @@ class Scans(View):
             "Enter opens the chart, where n goes on to the next name. Values are in that day's own prices.",
             Look(("symbol",), drawn={scan_rows.TREND}, exported=pl.col("status") != "dropped"),
         )
-        self.scan, self._picked = "", ""
+        self.scan, self._picked = "", ("", "")  # the saved scan at the cursor, and its text
         self.day: date | None = None
         self._steps = 0  # asked for from `day`, and not yet taken
         self._shown: tuple[str, date | None] = "", None
@@ -86,14 +86,14 @@ class Scans(View):
 
     @on(Grid.Moved, "#saved")
     def _pick(self, again: bool = False) -> None:
-        if (row := self.saved.current) and (again or row["scan"] != self._picked):
-            self.scan = self._picked = row["scan"]
+        if (row := self.saved.current) and (again or (row["scan"], row["text"]) != self._picked):
+            self.scan, self._picked = row["scan"], (row["scan"], row["text"])
             self.box.put(row["text"])
             self._run()
 
     @on(Grid.Opened, "#saved")
     def _enter(self) -> None:
-        if self.scan != self._picked:
+        if self.scan != self._picked[0]:
             self._pick(again=True)
         self.hits.focus()
 
@@ -119,7 +119,7 @@ class Scans(View):
 
         def show(found: tuple[date | None, ScanResult]) -> None:
             (self.day, result), self._steps = found, 0
-            titled(self.box, scan if scan == self._picked else "Expression, not saved")
+            titled(self.box, scan if scan == self._picked[0] else "Expression, not saved")
             titled(self.hits, scan_rows.heading(result) if result.dates else "Hits")
             if not self.box.has_focus:
                 self.box.hint.say((scan_rows.tally(result) if result.dates else "", "$foreground 60%"))
@@ -192,7 +192,7 @@ class Scans(View):
 
         def saved(name: str) -> None:
             self.saved.seek(scan=name)
-            self._picked = ""
+            self._picked = "", ""
             self.tell(f"Saved {name} to lake.toml.")
             self.load()
 

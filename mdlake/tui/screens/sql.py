@@ -107,7 +107,8 @@ class Sql(View):
             edit(source)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return self._fetching if action == "cancel" else True
+        exporting = any(worker.node is self and worker.group.startswith("export") for worker in self.workers)
+        return self._fetching or exporting or action != "cancel"
 
     def action_run(self) -> None:
         if not (query := (self.editor.selected_text or self.editor.text).strip()):
@@ -142,7 +143,9 @@ class Sql(View):
         self.ask("query", start, fetch, self._failed)
 
     def on_grid_starved(self, event: Grid.Starved) -> None:
-        if not (cursor := self.cursor) or self._fetching or self.results.sheet.source is not cursor:
+        if not (cursor := self.cursor) or self.results.sheet.source is not cursor:
+            return
+        if self._fetching and event.rows is not None:
             return
 
         def more(_: None) -> None:

@@ -110,9 +110,9 @@ class Reading(Dialog[None]):
 
 
 class Prompt(Dialog[str]):
-    def __init__(self, title: str, question: str, value: str = "") -> None:
+    def __init__(self, title: str, question: str, value: str = "", *, selected: bool = True) -> None:
         super().__init__()
-        parts = Static(Content(printable(question))), Input(value, compact=True)
+        parts = Static(Content(printable(question))), Input(value, compact=True, select_on_focus=selected)
         self._box = titled(Vertical(*parts, classes="box"), title, "enter accept · esc cancel")
 
     def compose(self) -> ComposeResult:

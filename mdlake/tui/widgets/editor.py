@@ -39,3 +39,5 @@ class Editor(TextArea):
     def put(self, text: str) -> None:
         """As an edit, so that Ctrl-Z brings back what was there."""
         self.replace(text, (0, 0), self.document.end, maintain_selection_offset=False)
+        if self.document.line_count > 1:
+            self.move_cursor((0, 0))

@@ -81,7 +81,8 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
 
     def show(self, rows: pl.DataFrame | Cursor, empty: str = "None.", *, afresh: bool = False) -> None:
         """The order, the filter and the cursor's row stay, unless `afresh`."""
-        old, sought = self.sheet, self._sought or (None if afresh else self.current)
+        old = self.sheet
+        sought = self._sought or (None if afresh or (old.look.keeps_top and not self.at) else self.current)
         self.sheet, self.message, self._sought = Sheet(rows, old.look), empty, None
         if not afresh and (old.order or old.filter):
             self.sheet.arrange(

@@ -10,7 +10,7 @@ from mdlake.charts.cells import as_cells
 from mdlake.model.errors import UsageError
 from mdlake.model.wording import printable
 from mdlake.store.cursor import Cursor
-from mdlake.tui.session import Row
+from mdlake.tui.session import FAILURES, Row
 
 _BLOCK, _BLOCKS_KEPT, _WIDEST = 250, 8, 60
 
@@ -20,6 +20,7 @@ class Look:
     """How a grid treats its columns, by name."""
 
     key: tuple[str, ...] = ()  # these tell a row, so that the cursor stays on it when the rows change
+    keeps_top: bool = False  # whether a cursor on the first row moves to a new first row
     hidden: Collection[str] = ()
     percent: Collection[str] = ()
     drawn: Collection[str] = ()  # pictures, which are not exported
@@ -59,7 +60,7 @@ class Sheet:
                 pl.any_horizontal(False, *(each.str.contains(text.lower(), literal=True) for each in found))
             )
         if order:
-            rows = rows[rows[order[0]].arg_sort(descending=order[1], nulls_last=True)]
+            rows = rows[rows[order[0]].alias("").arg_sort(descending=order[1], nulls_last=True)]
         self.frame, self.order, self.filter, self._blocks = rows, order, text, {}
 
     def row(self, at: int) -> Row:
@@ -94,6 +95,7 @@ class Sheet:
                 rows = self.source.rows().slice(number * _BLOCK, _BLOCK).collect()
             else:
                 rows = self.frame.slice(number * _BLOCK, _BLOCK)
+            rows = pl.DataFrame([_legible(column) for column in rows])
             texts = [self._cells(rows[name]) for name in self.names]
             for column, cells in enumerate(texts):
                 whole = self.numeric[column] or column == len(texts) - 1
@@ -108,3 +110,14 @@ class Sheet:
         if column.dtype in (pl.Int64, pl.UInt32) and not self.look.plain:
             return ["" if value is None else f"{value:,}" for value in column]
         return as_cells(column).to_list()
+
+
+def _legible(column: pl.Series) -> pl.Series:
+    """SQL has values that Python cannot hold, such as the date 'infinity'."""
+    try:
+        column.to_list()
+        if not column.dtype.is_float():
+            as_cells(column)
+    except FAILURES:
+        return pl.Series(column.name, ["(cast it to varchar)"] * len(column))
+    return column

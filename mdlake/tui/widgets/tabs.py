@@ -24,7 +24,7 @@ class Tabs:
 
     def click(self, event: events.Click) -> None:
         x = event.screen_x - self.pane.region.x - _TITLE_START
-        if event.widget is self.pane and event.screen_y == self.pane.region.y:
+        if event.screen_y == self.pane.region.y:
             for name, label in zip(self.names, self._labels(), strict=True):
                 if 0 <= x < label.cell_length:
                     self.choose(name)
