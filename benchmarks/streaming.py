@@ -27,7 +27,8 @@ from benchmarks.timing import in_fresh_process, report
 from mdlake import Lake
 from mdlake.store.ticks import TickStore
 from tests.conftest import SHARED
-from tests.fakes.sockets import LiveBinance, framed
+from tests.fakes.socket_server import framed
+from tests.fakes.sockets import LiveBinance
 from tests.live.support import BTC, command, live_lake, until
 from tests.servers import RedisServer
 
