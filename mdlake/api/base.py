@@ -4,16 +4,20 @@ import os
 from datetime import UTC, datetime
 from pathlib import Path
 
+from mdlake.catalog.instruments import ids_by_symbol
 from mdlake.config import Settings, load_settings
 from mdlake.events import Bus
 from mdlake.ingest.ledger import Clock
 from mdlake.jobs import cataloguing
 from mdlake.jobs.past import Past
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
+from mdlake.store import tables
+from mdlake.store.memory import remembered
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 
 Folder = str | os.PathLike[str] | None
+_present_ids = remembered(tables.INSTRUMENTS)(ids_by_symbol)
 
 
 def now() -> datetime:
@@ -26,11 +30,11 @@ def root_of(path: Folder) -> Path:
 
 def ids_of(snapshot: Snapshot, symbols: Symbols, start: Day = None, end: Day = None) -> list[int] | None:
     """With dates, a reused ticker stands for whoever held it then."""
-    return (
-        None
-        if symbols is None
-        else cataloguing.resolve(snapshot, as_list(symbols), as_date(start), as_date(end))
-    )
+    if symbols is None:
+        return None
+    if isinstance(symbols, str) and not start and not end and symbols in (known := _present_ids(snapshot)):
+        return [known[symbols]]
+    return cataloguing.resolve(snapshot, as_list(symbols), as_date(start), as_date(end))
 
 
 class Base:

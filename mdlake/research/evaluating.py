@@ -102,6 +102,7 @@ def _clause(known: Definitions, source: str, tree: ast.expr, name: str | None = 
     text = written(tree)
     bars = known.value(text).term.node.warmup + 1
     operands: list[ast.expr] = []
+    reads: tuple[str, ...] = ()
     match tree:
         case ast.Name(inner) if named := known.named(inner):
             return _clause(known, named.text, ast.parse(named.text, mode="eval").body, name or inner)
@@ -114,6 +115,6 @@ def _clause(known: Definitions, source: str, tree: ast.expr, name: str | None = 
             operands = [left, *others]
         # The arguments of other calls, such as `weekly`, do not mean there what they would alone.
         case ast.Call(ast.Name(called), arguments) if not FUNCTIONS[called].shown:
-            operands = arguments
+            operands, reads = arguments, FUNCTIONS[called].reads
     varying = [each for each in operands if any(isinstance(part, ast.Name) for part in ast.walk(each))]
-    return Clause("test", text, bars, operands=tuple(map(written, varying)), name=name)
+    return Clause("test", text, bars, operands=(*map(written, varying), *reads), name=name)

@@ -9,7 +9,6 @@ from polars.io.plugins import register_io_source
 from mdlake.config import Settings
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import runs
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.evaluation import evaluate
 from mdlake.research.engine.panel import panel
@@ -17,7 +16,7 @@ from mdlake.research.history import spanning, stored_series
 from mdlake.research.language.graph import column
 from mdlake.research.language.terms import Term
 from mdlake.research.needs import check_needs
-from mdlake.store import prices
+from mdlake.store import prices, runs
 from mdlake.store.snapshot import Snapshot
 
 
@@ -51,11 +50,10 @@ def compute_features(
         columns = list(schema) if columns is None else columns
         used = {*columns, *(() if predicate is None else predicate.meta.root_names())}
         terms = {name: feature.term for name, feature in features.items() if name in used}
-        labels = prices.labels(snapshot, ids).select(ID, "symbol", "scale")
-        factor = pl.col("forward") / pl.col("scale")
+        labels = prices.labels(snapshot).select(ID, "symbol", "scale")
         for computed in _computed(snapshot, timeframe, terms, ids, start, end):
             rows = computed.hstack(runs.spread(labels, computed))
-            rows = rows.with_columns(factor=factor, adj_close=pl.col("close") * factor)
+            rows = rows.with_columns(factor=prices.FACTOR, adj_close=pl.col("close") * prices.FACTOR)
             if limit is not None:
                 rows, limit = rows.head(limit), max(limit - rows.height, 0)
             yield (rows if predicate is None else rows.filter(predicate)).select(columns)

@@ -9,9 +9,9 @@ import polars as pl
 from mdlake.ingest.faults import Flag
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import runs
 from mdlake.research.language.graph import ROW, STEP
-from mdlake.store import tables
+from mdlake.store import runs, tables
+from mdlake.store.batches import together
 from mdlake.store.snapshot import Snapshot
 
 LONGEST_CLOSURE = timedelta(days=14)  # of a market, holidays and weekends together
@@ -57,8 +57,7 @@ def batches(
         for batch in _batched(spans, days):
             start, end = cast(date, batch["_start"].min()), cast(date, batch["until"].max())
             rows = regular_bars(snapshot, timeframe, batch[ID], start, end).select(columns).collect()
-            rows = rows if rows[ID].is_sorted() else rows.sort(ID, maintain_order=True)
-            rows, lacking = _numbered(rows.set_sorted(ID), batch, start, lookback)
+            rows, lacking = _numbered(together(rows), batch, start, lookback)
             short += lacking
             if not rows.is_empty():
                 yield rows

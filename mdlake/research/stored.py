@@ -121,7 +121,11 @@ class _StoredFeatures:
                 moved_to=pl.when(kept_from > was).then(kept_from),
             )
         )
-        return checkpoints.resumed(self.tx, self.timeframe, self.program, spans)
+        spans = checkpoints.resumed(self.tx, self.timeframe, self.program, spans)
+        # An intraday series may have no regular bar in the kept days, and `latest` needs its last one.
+        if self.program.recursions or self.timeframe.intraday:
+            return spans
+        return checkpoints.skipping(self.tx, self.timeframe, spans, kept_from)
 
     def _history_start(self) -> pl.Expr:
         if self.history == "all":

@@ -30,14 +30,14 @@ class Snapshot:
         One instrument's rows come in time order, but other instruments' may lie between them.
         """
         wanted = None if ids is None else sorted(set(ids))
-        parts = [part for part in self.parts(table) if may_hold(part, wanted, start, end)]
+        parts = self.holding(table, wanted, start, end)
         if not parts:
             return self._scan(self.parts(table)[:1]).clear() if table.open_ended else table.empty().lazy()
         rows = self._scan(parts)
         if wanted is not None:
             # A range lets row groups be skipped by their statistics.
             lead = pl.col(table.key[0])
-            rows = rows.filter(lead.is_between(wanted[0], wanted[-1]))
+            rows = rows.filter(lead.is_between(wanted[0], wanted[-1]) if wanted[1:] else lead == wanted[0])
             if wanted[-1] - wanted[0] >= len(wanted):
                 rows = rows.filter(lead.is_in(wanted))
         if start is not None:
@@ -61,12 +61,18 @@ class Snapshot:
     def parts(self, table: Table) -> tuple[Part, ...]:
         return self.manifest.tables[table.folder].parts
 
+    def holding(
+        self, table: Table, ids: Sequence[int] | None, start: date | None, end: date | None
+    ) -> list[Part]:
+        """The files that may have rows of the sorted `ids` on these days."""
+        return [part for part in self.parts(table) if may_hold(part, ids, start, end)]
+
     def note(self, table: Table) -> str | None:
         return self.manifest.tables[table.folder].note
 
     def path(self, part: Part) -> Path:
         """Where a file is. A missing or cut one is an error, never an empty table."""
-        path = self.root / DATA / part.file
+        path = self.root.joinpath(DATA, part.file)
         with suppress(FileNotFoundError):
             if path.stat().st_size == part.size:
                 return path

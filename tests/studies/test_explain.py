@@ -168,3 +168,10 @@ def test_refusals(lake):
         lake.explain("close > 1", "ZZZ")
     with pytest.raises(UsageError, match="must be a condition"):
         lake.explain("close", "AAA")
+
+
+def test_liquid_shows_the_price_and_the_turnover_that_it_judges(tmp_path):
+    lake = make_lake(tmp_path)
+    lake.ingest(daily([8] * 20))
+    [clause] = lake.explain("liquid()", "AAA").clauses
+    assert (clause.holds, clause.values) == (False, {"close": 8, "close * sma(volume, 20)": 8_000})

@@ -10,22 +10,24 @@ import polars as pl
 from mdlake.model.schemas import ID, PRICES
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.program import PEAKS, Program, collect_all
-from mdlake.research.language.graph import PEAK_PRICE, PEAK_VOLUME, ROW, STEP, node
+from mdlake.research.history import regular_bars
+from mdlake.research.language.graph import PEAK_PRICE, PEAK_VOLUME, ROW, STEP, column, node
 from mdlake.research.language.recursion import Recursion
-from mdlake.research.language.terms import COLUMNS, TRADED
+from mdlake.research.language.terms import TRADED
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 
-def _largest(*values: pl.Expr) -> pl.Expr:
-    return pl.max_horizontal(value.abs() for value in values)
+def _largest(forward: pl.Expr, *prices: pl.Expr) -> pl.Expr:
+    return pl.max_horizontal(price.abs() for price in prices) * forward
 
 
 # Outputs that `taken` reads.
 SIZES = {
-    f"_{PEAK_PRICE}": node(_largest, *(COLUMNS[name].adjusted for name in PRICES)),
+    f"_{PEAK_PRICE}": node(_largest, *map(column, ["forward", *PRICES])),
     f"_{PEAK_VOLUME}": TRADED.adjusted,
 }
+_GREATEST = [pl.col(size).max().alias(peak) for size, peak in zip(SIZES, PEAKS, strict=True)]
 
 
 def checkpoint_schema(program: Program) -> dict[str, pl.DataType]:
@@ -50,6 +52,18 @@ def peaked(snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame) -> pl.
     return spans.filter(pl.col("changed_from").is_null()).join(stored, ID, maintain_order="left")
 
 
+def skipping(snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame, day: pl.Expr) -> pl.DataFrame:
+    """`resumed` spans, with an anchor on `day` for those that lack one. Only for a program with no recursion.
+
+    All that it needs of the bars before is their peaks, which take one pass in any order.
+    """
+    if (fresh := spans.filter(pl.col("anchor").is_null(), day > pl.col("first"))).is_empty():
+        return spans
+    sizes = Program(SIZES).apply(regular_bars(snapshot, timeframe, fresh[ID], None, None))
+    peaks = sizes.group_by(ID).agg(_GREATEST).collect()
+    return spans.update(fresh.select(ID, anchor=day).join(peaks, ID), ID)
+
+
 def taken(program: Program, computed: pl.DataFrame, days: int) -> pl.DataFrame:
     """New checkpoints, so many trading days before each last bar. None moves back.
 
@@ -72,9 +86,7 @@ def taken(program: Program, computed: pl.DataFrame, days: int) -> pl.DataFrame:
     found, peaks = collect_all(
         [
             computed.lazy().select(*keys, *states(every, thorough=False)),
-            computed.lazy()
-            .group_by(pl.col(ID).set_sorted(), maintain_order=True)
-            .agg(pl.col(size).max().alias(peak) for size, peak in zip(SIZES, PEAKS, strict=True)),
+            computed.lazy().group_by(pl.col(ID).set_sorted(), maintain_order=True).agg(_GREATEST),
         ]
     )
     flags = found.select(each.unfinished().any().alias(each.node.key) for each in every)

@@ -8,25 +8,24 @@
 """
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
-from typing import TypeVar
 
 import polars as pl
 
 from mdlake.model.frames import slices
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import history, runs
+from mdlake.research import history
 from mdlake.research.engine import checkpoints
 from mdlake.research.engine.notes import read_note
 from mdlake.research.engine.program import DOUBT, Program, collect_all
 from mdlake.research.engine.supplier import Supplier
 from mdlake.research.language.graph import ROW, Node
 from mdlake.research.language.recursion import Start
+from mdlake.store import runs
+from mdlake.store.batches import ahead
 from mdlake.store.snapshot import Snapshot
 
-Item = TypeVar("Item")
 _SLICE_ROWS = 125_000  # smaller ones cost more to plan, and larger ones leave the processor's cache
 _STRETCHES = (1, 3)
 
@@ -78,7 +77,9 @@ def _wanted(
     snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: pl.DataFrame
 ) -> Iterator[pl.DataFrame]:
     if not spans.is_empty():
-        yield from (wanted_rows(computed, spans) for computed in run(snapshot, timeframe, program, spans))
+        whole = (spans["since"] <= spans["first"]).all()
+        for computed in run(snapshot, timeframe, program, spans):
+            yield computed if whole else wanted_rows(computed, spans)
 
 
 def run(
@@ -97,7 +98,7 @@ def run(
     def computed_batches() -> Iterator[list[pl.DataFrame]]:
         for group, start in groups:
             batches = history.batches(snapshot, timeframe, group, columns, program.lookback)
-            for rows in _ahead(map(supplier.attach, batches)):
+            for rows in ahead(map(supplier.attach, batches)):
                 if start is not Start.FIRST_BAR:
                     rows = rows.hstack(runs.spread(group.select(ID, *program.state_schema), rows))
                 queries = (
@@ -105,7 +106,7 @@ def run(
                 )
                 yield collect_all(query.select(*keys, *program.outputs, *also) for query in queries)
 
-    return chain.from_iterable(_ahead(computed_batches()))
+    return chain.from_iterable(ahead(computed_batches()))
 
 
 def wanted_rows(computed: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
@@ -114,12 +115,3 @@ def wanted_rows(computed: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
         return computed
     near = spans.filter(pl.col(ID).is_between(computed[ID][0], computed[ID][-1]))
     return runs.between(computed, *runs.positions(computed, near, since="left", until="right"))
-
-
-def _ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Makes the next item while the caller works on this one, so that serial steps leave no core idle."""
-    with ThreadPoolExecutor(1) as worker:
-        coming = worker.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = worker.submit(next, items, None)
-            yield item

@@ -1,20 +1,30 @@
 """Weeks and months, built from daily bars and seen only once they have ended."""
 
 import polars as pl
+import polars.selectors as cs
 
 from mdlake.model.markets import MARKETS
-from mdlake.model.schemas import ID, OHLCV, PRICES
+from mdlake.model.schemas import ID, PRICES
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import history, runs
+from mdlake.research import history
 from mdlake.research.engine import closings
 from mdlake.research.engine.program import Program, collect_all
 from mdlake.research.language.graph import ROW
+from mdlake.store import runs
+from mdlake.store.batches import ahead
 from mdlake.store.snapshot import Snapshot
 
 _MOST_DAYS = {"day": 1, "week": 7, "month": 33}
 _EVERY_DAY = [code for code, market in MARKETS.items() if market.calendar == "24/7"]
 _FACTORS = ["forward", "forward_split"]
 _DAY = pl.col("date")
+_MERGED = {
+    "open": pl.first("open"),
+    "high": pl.max("high"),
+    "low": pl.min("low"),
+    "close": pl.last("close"),
+    "volume": pl.when(pl.col("volume").null_count() == 0).then(pl.sum("volume")),
+}
 
 
 def last_closed(
@@ -34,7 +44,8 @@ def last_closed(
     pieces = [
         pl.DataFrame(schema={ID: pl.Int32, "date": pl.Date, **dict.fromkeys(program.outputs, pl.Float64)})
     ]
-    for days in history.batches(snapshot, Timeframe.D1, spans, [ID, "date", *OHLCV, *_FACTORS], lookback):
+    columns = [ID, "date", *(name for name in _MERGED if name in program.columns), *_FACTORS]
+    for days in ahead(history.batches(snapshot, Timeframe.D1, spans, columns, lookback)):
         bars = _merged(days.hstack(runs.spread(spans.select(ID, "weekends"), days)), period)
         pieces += collect_all([program.apply(bars).select(ID, "date", *program.outputs)])
     found = rows.join_asof(pl.concat(pieces), on="date", by=ID, check_sortedness=False)
@@ -46,17 +57,16 @@ def last_closed(
 def _merged(days: pl.DataFrame, period: str) -> pl.DataFrame:
     """Each in the prices of its last day, and dated by the last day on which it could have traded."""
     forward, split = map(pl.col, _FACTORS)
-    volume = pl.col("volume")
-    return (
-        days.with_columns(pl.col(PRICES) * forward, volume / split, date=_end(period))
-        .group_by(ID, "date", maintain_order=True)
-        .agg(
-            *(pl.first("open"), pl.max("high"), pl.min("low"), pl.last("close"), pl.last(*_FACTORS)),
-            pl.when(volume.null_count() == 0).then(volume.sum()),
-        )
-        .with_columns(pl.col(PRICES) / forward, volume * split)
+    prices, volume = (cs.by_name(names, require_all=False).as_expr() for names in (PRICES, "volume"))
+    bars = (
+        days.lazy()
+        .with_columns(prices * forward, volume / split, date=_end(period))
+        .group_by(runs.key("date").set_sorted().alias("_period"), maintain_order=True)
+        .agg(pl.last(ID, "date", *_FACTORS), *(each for name, each in _MERGED.items() if name in days))
+        .with_columns(prices / forward, volume * split)
         .with_columns(pl.int_range(pl.len(), dtype=pl.Int32).over(ID).alias(ROW.key))
     )
+    return collect_all([bars])[0].set_sorted(ID)
 
 
 def _end(period: str) -> pl.Expr:
@@ -68,7 +78,7 @@ def _end(period: str) -> pl.Expr:
         return end - pl.duration(days=(end.dt.weekday() - last_weekday).clip(0))
 
     if period == "week":
-        return _DAY + pl.duration(days=(last_weekday - _DAY.dt.weekday()) % 7)
+        return (_DAY.to_physical() + (last_weekday - _DAY.dt.weekday()) % 7).cast(pl.Date)
     if period == "month":
         later = month_end(_DAY + pl.duration(days=7))
         return pl.when(month_end(_DAY) >= _DAY).then(month_end(_DAY)).otherwise(later)

@@ -61,7 +61,7 @@ class Program:
             return PEAKS
         return {name: kind for each in self.recursions.values() for name, kind in each.state_schema.items()}
 
-    def apply(self, rows: pl.DataFrame, start: Start = Start.FIRST_BAR) -> pl.LazyFrame:
+    def apply(self, rows: pl.DataFrame | pl.LazyFrame, start: Start = Start.FIRST_BAR) -> pl.LazyFrame:
         """`rows` with a column for each node and each output."""
         if start not in self._stages:
             self._stages[start] = self._lay_out(start)

@@ -10,12 +10,12 @@ import polars as pl
 
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import runs
 from mdlake.research.engine import closings, company, longer_bars
 from mdlake.research.engine.catalog import catalog
 from mdlake.research.engine.program import Program
 from mdlake.research.history import LONGEST_CLOSURE, spanning, stored_series
 from mdlake.research.language.graph import Node, Supply
+from mdlake.store import runs
 from mdlake.store.snapshot import Snapshot
 
 Evaluate = Callable[[Snapshot, Timeframe, Mapping[str, Node], pl.DataFrame], Iterator[pl.DataFrame]]

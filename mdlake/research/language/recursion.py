@@ -127,14 +127,17 @@ class _Smoother(Recursion):
         n, _, skip = self.node.parameters
         count, value = map(pl.col, self.state_schema)
         x = self._entering(inputs[0], value, start, tail)
-        weight = self._entering(inputs[0].is_not_null().cast(pl.Int32), count, start, tail).fill_null(0)
         given, taken, seeding = (pl.col(self._name(part)) for part in ("given", "taken", "seeding"))
+        weight, counted = x, taken.cum_count()
+        if start is Start.CHECKPOINT:  # the carried row stands for all the values before it
+            weight = self._entering(inputs[0].is_not_null().cast(pl.Int32), count, start, tail)
+            counted = taken.fill_null(0).cum_sum()
         # Without the nulls, the order of the additions does not depend on the rows around them.
         seed = finite(seeding.drop_nulls().sum() / n).over(ID)
         feed = pl.when(taken > skip + n).then(given).when(taken == skip + n, given.is_not_null()).then(seed)
         return [
             [x.alias(self._name("given")), weight.alias(self._name("taken"))],
-            [taken.cum_sum().over(ID)],
+            [counted.over(ID).cast(pl.Int32)],
             [pl.when(taken > skip, taken <= skip + n).then(given).alias(self._name("seeding"))],
             [feed.alias(self.node.key)],
             [self.node.formula(pl.col(self.node.key), *self.node.parameters)],

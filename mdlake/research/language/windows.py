@@ -159,10 +159,10 @@ def _after(x: pl.Expr, row: pl.Expr, n: int) -> pl.Expr:
 
 def _mean(total: pl.Expr, row: pl.Expr, n: int) -> pl.Expr:
     # Polars divides by a constant through its reciprocal, which is a last digit off; by a column, exactly.
-    return pl.when(total.is_finite(), row >= n - 1).then(total / (total * 0.0 + n))
+    return pl.when(arithmetic.is_finite(total), row >= n - 1).then(total / (total * 0.0 + n))
 
 
 def _deviation(squares: pl.Expr, total: pl.Expr, row: pl.Expr, n: int) -> pl.Expr:
-    return pl.when(squares.is_finite(), row >= n - 1).then(
+    return pl.when(arithmetic.is_finite(squares), row >= n - 1).then(
         arithmetic.denoised((squares / n).sqrt(), total / n)
     )

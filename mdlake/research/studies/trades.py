@@ -16,11 +16,10 @@ import polars as pl
 from mdlake.ingest.faults import Flag
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import runs
 from mdlake.research.history import lacks
 from mdlake.research.studies.grid import Floats, Grid, Sessions, read_grid
 from mdlake.research.studies.outcomes import outcomes
-from mdlake.store import tables
+from mdlake.store import runs, tables
 from mdlake.store.snapshot import Snapshot
 
 _PEERS = ["market", "asset_class"]  # so that VIX is no part of what stocks returned

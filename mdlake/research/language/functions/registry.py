@@ -23,6 +23,7 @@ class Function:
     example: str
     signature: inspect.Signature
     shown: bool  # whether a scan's hits show the call, or else what its arguments mention
+    reads: tuple[str, ...]  # for a condition: expressions whose values explain its verdict
 
     @property
     def family(self) -> str:
@@ -40,10 +41,10 @@ class Function:
 FUNCTIONS: dict[str, Function] = {}
 
 
-def function(example: str, shown: bool = True) -> Callable[[Build], Build]:
+def function(example: str, shown: bool = True, reads: tuple[str, ...] = ()) -> Callable[[Build], Build]:
     def register(build: Build) -> Build:
         name = build.__name__.rstrip("_")
-        FUNCTIONS[name] = Function(name, build, example, inspect.signature(build), shown)
+        FUNCTIONS[name] = Function(name, build, example, inspect.signature(build), shown, reads)
         return build
 
     return register

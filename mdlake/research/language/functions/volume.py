@@ -26,7 +26,7 @@ def dollar_volume(n: int) -> Term:
     return sma(terms.multiply(CLOSE, TRADED), n)
 
 
-@function("liquid()", shown=False)
+@function("liquid()", shown=False, reads=("close", "close * sma(volume, 20)"))
 def liquid(dollars: float = 1_000_000) -> Term:
     """Whether the close times the mean volume of 20 bars is over about so many US dollars, and a stock costs
     over 5 dollars, or elsewhere over 1 of its currency (100 pence). Exchange rates are fixed and rough."""

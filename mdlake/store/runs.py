@@ -6,13 +6,16 @@ import polars as pl
 
 from mdlake.model.schemas import ID
 
-_KEY = pl.col(ID).cast(pl.Int64) * 2**32
+
+def key(day: str) -> pl.Expr:
+    """One number that ascends with the instrument and then with the named date column."""
+    return pl.col(ID).cast(pl.Int64) * 2**32 + pl.col(day).to_physical()
 
 
 def positions(rows: pl.DataFrame, spans: pl.DataFrame, **sides: Literal["left", "right"]) -> pl.DataFrame:
     """For each named date column of `spans`, the row at which that day of its instrument begins or ends."""
-    keys = rows.select(_KEY + pl.col("date").to_physical()).to_series()
-    wanted = spans.select((_KEY + pl.col(name).to_physical()).alias(name) for name in sides)
+    keys = rows.select(key("date")).to_series()
+    wanted = spans.select(key(name).alias(name) for name in sides)
     return pl.DataFrame(
         {name: keys.search_sorted(wanted[name], side).cast(pl.Int32) for name, side in sides.items()}
     )
@@ -29,7 +32,5 @@ def between(rows: pl.DataFrame, start: pl.Series, end: pl.Series) -> pl.DataFram
 
 def spread(values: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     """The other columns of `values`, which has one row an instrument, on each of that instrument's rows."""
-    owners = rows.select(pl.col(ID).unique(maintain_order=True)).join(
-        values, ID, "left", maintain_order="left"
-    )
-    return owners.drop(ID)[rows[ID].rle_id()]
+    owners = rows[ID].rle().struct.field("value").to_frame(ID).join(values, ID, "left", maintain_order="left")
+    return owners.drop(ID).rechunk()[rows[ID].rle_id()]

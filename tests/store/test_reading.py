@@ -1,0 +1,69 @@
+from datetime import date
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from mdlake import StoreError
+from mdlake.store import batches
+from tests.support import Clock, closes, daily, make_lake, night_of, sessions
+
+START, LENGTHS = date(2019, 1, 2), {"AAA": 1_500, "BBB": 1_700, "CCC": 1_700, "DDD": 30}
+DAYS = sessions(1_700, START)
+SYMBOL, DAY, CLOSE = pl.col("symbol"), pl.col("date"), pl.col("close")
+
+
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
+    """Each stock splits two for one on its last day, and the long ones lie in several periods."""
+    lake = make_lake(tmp_path_factory.mktemp("lake"), lambda: night_of(DAYS[-1]), "[features]\n[scans]\n")
+    lake.ingest(
+        pl.concat(
+            daily([100 + at] * (bars - 1) + [50], symbol, START, split=[1.0] * (bars - 1) + [2.0])
+            for at, (symbol, bars) in enumerate(LENGTHS.items())
+        )
+    )
+    return lake
+
+
+@pytest.mark.parametrize(("batch_rows", "long_run"), [(10**6, 1), (10**6, 10**6), (1_000, 1)])
+@pytest.mark.parametrize("adjusted", [True, False])
+def test_bars_are_the_view_by_instrument_and_day(lake, monkeypatch, batch_rows, long_run, adjusted):
+    monkeypatch.setattr(batches, "_BATCH_ROWS", batch_rows)
+    monkeypatch.setattr(batches, "_LONG_RUN", long_run)
+    viewed = lake.sql(f"from {'adjusted' if adjusted else 'bars'}_1d order by instrument_id, date")
+    assert viewed.height == sum(LENGTHS.values())
+    assert_frame_equal(lake.bars(adjusted=adjusted).collect(), viewed)
+    assert_frame_equal(lake.bars("BBB", adjusted=adjusted).collect(), viewed.filter(symbol="BBB"))
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        lambda rows: rows.filter(SYMBOL == "CCC", DAYS[1_000] < DAY, CLOSE < 60).select("volume"),
+        lambda rows: rows.filter((SYMBOL == "DDD") | (DAYS[5] == DAY)),
+        lambda rows: rows.filter(CLOSE == 50.5),
+        lambda rows: rows.filter(SYMBOL == "nobody"),
+        lambda rows: rows.filter(date(1990, 1, 1) > DAY),
+        lambda rows: rows.head(1_510).filter(SYMBOL == "BBB"),
+        lambda rows: rows.filter(SYMBOL == "BBB").head(3),
+        lambda rows: rows.filter(DAY.max() == DAY).select("symbol"),
+        lambda rows: rows.select(pl.len()),
+        lambda rows: rows.select("factor").tail(2),
+    ],
+)
+def test_a_further_query_gives_what_it_would_on_the_collected_bars(lake, monkeypatch, query):
+    monkeypatch.setattr(batches, "_BATCH_ROWS", 1_000)
+    assert_frame_equal(query(lake.bars()).collect(), query(lake.bars().collect()))
+
+
+def test_a_read_sees_each_commit_and_each_lost_file(tmp_path):
+    lake = make_lake(tmp_path, Clock())
+    lake.ingest(daily([100, 100]))
+    assert closes(lake, adjusted=True) == [100, 100]
+    lake.ingest(pl.concat(daily([100, 100, 50], name, split=[1.0, 1.0, 2.0]) for name in ("AAA", "BBB")))
+    assert closes(lake, adjusted=True) == closes(lake, "BBB", adjusted=True) == [50, 50, 50]
+    for path in tmp_path.glob(".store/data/scales-*"):
+        path.unlink()
+    with pytest.raises(StoreError, match="missing or damaged"):
+        lake.bars("AAA")
