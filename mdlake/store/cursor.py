@@ -20,7 +20,7 @@ _BATCH_ROWS = 10_000
 
 
 def view_names() -> list[str]:
-    return sorted(views._views())
+    return sorted(views.definitions())
 
 
 class Cursor:
@@ -105,6 +105,7 @@ class Cursor:
         reader = result.to_arrow_reader(_BATCH_ROWS)
         yield pl.DataFrame(reader.schema.empty_table().rename_columns(names))
         for batch in reader:
+            batch.validate(full=True)  # a 39-digit integer would panic Polars, and only when it is read
             yield pl.DataFrame(batch.rename_columns(names))
 
     def _files_of(self, table: Table) -> str:

@@ -60,6 +60,13 @@ def test_a_result_that_breaks_off_never_passes_for_complete(lake):
     cursor.close()
 
 
+def test_a_number_too_long_for_a_frame_is_an_error(lake):
+    cursor = lake.cursor(f"select {2**127 - 1}::hugeint")
+    with pytest.raises(UsageError, match="precision"):
+        cursor.fetch()
+    cursor.close()
+
+
 def test_days_step_over_weekends_and_stop_at_the_ends(lake):
     assert lake.step_day(None, -7) == DAYS[-8]
     assert lake.step_day(DAYS[4], 1) == DAYS[5]

@@ -1,13 +1,15 @@
 """Each screen's keys, and the data that it shows."""
 
 import time
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import polars as pl
 import pytest
 
+from mdlake.events import FillEvent
 from mdlake.live.state import Stage, State, claim, write_state
-from tests.support import closes, make_lake
+from tests.support import closes, intraday, make_lake
 from tests.tui.conftest import DAYS, SETTINGS
 from tests.tui.driver import browsing
 
@@ -128,6 +130,19 @@ async def test_the_chart_reads_either_basis_and_follows_the_scan(lake):
         await user.type("bkry")
         await user.press("enter")
         assert "BBB · 1d · as traded" in user.text
+
+
+async def test_a_fill_is_marked_on_its_day_and_on_its_intraday_bar(lake):
+    opening = datetime.combine(DAYS[-1], datetime.min.time(), UTC) + timedelta(hours=14)
+    lake.ingest(intraday([118, 119, 120, 119], opening), "5m")
+    lake.publish(FillEvent("AAA", "buy", 10, 119.5, opening + timedelta(minutes=7), "1"))
+    async with browsing(lake) as user:
+        await user.press("6")
+        assert "▲ buy 10 at 119.5" in user.text
+        await user.press("t", "h")
+        assert "▲ buy 10" not in user.text
+        await user.press("h")
+        assert "14:05" in user.line("C 119") and "▲ buy 10 at 119.5" in user.text
 
 
 async def test_a_gap_opens_on_the_chart_and_a_held_row_is_fixed(lake):

@@ -112,7 +112,10 @@ class Instrument(View):
             )
             bars = bars.join(lines.collect(), timeframe.key, "left", maintain_order="left")
         fills = self.lake.fills(symbol).select(
-            "date", "ts", kind="side", detail=pl.format("{} at {}", "quantity", "price")
+            "date",
+            "ts",
+            kind="side",
+            detail=pl.format("{} at {}", "quantity", "price").str.replace_all(r"\.0\b", ""),
         )
         marks = pl.concat([self.lake.marks(symbol, timeframe, self._scan), fills], how="diagonal")
         return bars, list(overlays), marks, self.session.shared(self.lake.search).filter(symbol=symbol)

@@ -47,7 +47,7 @@ class Scans(View):
         self.box, self.chart = ExpressionBox(), Chart("preview", "pane roomy")
         self.saved = Grid(
             "saved",
-            "Saved",
+            "Saved, newest day",
             "The scans of lake.toml, with their newest hits.",
             Look(("scan",), hidden={"text"}),
         )
@@ -125,6 +125,8 @@ class Scans(View):
                 self.box.hint.say((scan_rows.tally(result) if result.dates else "", "$foreground 60%"))
             empty = "No hit on this day. [ steps back." if result.dates else NO_BARS
             self.hits.show(scan_rows.listed(result), empty, afresh=scan != self._shown[0])
+            if self.day != self._shown[1]:
+                self.hits.move_to(0)
             self._shown = scan, self.day
             self.ask("scan", partial(scan_rows.with_trends, self.lake, result), self._add_trends, failed)
 
