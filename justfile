@@ -37,3 +37,11 @@ check:
 # The benchmarks
 bench *args:
     @{{ run }} bench "$@"
+
+# Spark and a real S3 server; slow
+elsewhere:
+    @{{ run }} test tests/sharing/elsewhere.py --numprocesses 0
+
+# The generated pages and the screenshot
+docs:
+    @{{ run }} docs

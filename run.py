@@ -6,6 +6,7 @@ python3 run.py test [ARGS]      the tests
 python3 run.py check            the tests, then ruff, mypy and import-linter
 python3 run.py lint             those three alone
 python3 run.py bench [NAME]     the benchmarks
+python3 run.py docs             write the generated pages and the screenshot again
 """
 
 import hashlib
@@ -22,7 +23,13 @@ PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
 TEST = [["pytest", "--numprocesses", "auto"]]
 LINT = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
-TASKS = {"test": TEST, "lint": LINT, "check": TEST + LINT, "bench": [["python", "-m", "benchmarks"]]}
+TASKS = {
+    "test": TEST,
+    "lint": LINT,
+    "check": TEST + LINT,
+    "bench": [["python", "-m", "benchmarks"]],
+    "docs": [["python", "docs/reference.py"], ["python", "docs/screenshot.py"]],
+}
 
 
 def install(extras: str) -> None:

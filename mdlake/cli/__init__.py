@@ -17,6 +17,9 @@ _COMMANDS = """
 """
 for _module in _COMMANDS.split():
     import_module(f"mdlake.cli.{_module}")
+# A summary that is left to Typer gets cut off in `--help`; a given one wraps.
+for _command in app.registered_commands:
+    _command.short_help = str(_command.callback.__doc__).splitlines()[0]
 
 
 def main() -> None:

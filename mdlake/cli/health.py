@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from mdlake.cli.app import Format, FormatOption, app
-from mdlake.cli.session import open_lake, showing_progress
+from mdlake.cli.session import open_lake, open_part, showing_progress
 from mdlake.model.errors import UsageError
 
 
@@ -15,9 +15,10 @@ def status(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
 
     Exits with 0 if so, with 3 if not, and with 1 if it cannot tell.
     """
+    from mdlake.api.health import Health
     from mdlake.cli.verdict import show_status
 
-    found = open_lake(context).status()
+    found = open_part(context, Health).status()
     show_status(found, form)
     raise typer.Exit(found.exit_code)
 

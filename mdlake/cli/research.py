@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mdlake.cli.app import AsOfOption, Format, FormatOption, TimeframeOption, app
-from mdlake.cli.session import launcher, open_lake, say
+from mdlake.cli.session import launcher, open_part, say
 
 if TYPE_CHECKING:
     from mdlake.research.scans import ScanResult
@@ -42,9 +42,10 @@ def scan(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the instruments for which a condition holds, or with none the saved scans."""
+    from mdlake.api.research import Research
     from mdlake.cli.output import show
 
-    lake = open_lake(context)
+    lake = open_part(context, Research)
     if condition is None:
         show(lake.saved_scans(), form)
         say(f"Run one with `{launcher()} scan NAME`. Your own go under [scans] in lake.toml.")

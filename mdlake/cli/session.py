@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import typer
 
@@ -14,9 +14,11 @@ from mdlake.events import Bus, Notice, Progress
 from mdlake.model.wording import printable
 
 if TYPE_CHECKING:
+    from mdlake.api.base import Base
     from mdlake.lake import Lake
 
 _LOG_EVERY_SECONDS = 10
+Part = TypeVar("Part", bound="Base")
 
 
 def say(message: str) -> None:
@@ -52,6 +54,11 @@ def open_lake(context: typer.Context, create: Literal["starter", "empty"] | None
         )
         return lake
     return Lake(path, events=notices())
+
+
+def open_part(context: typer.Context, part: type[Part]) -> Part:
+    """One part of `Lake`, for the commands that must start quickly: the whole takes 0.15 s more to load."""
+    return part(context.obj, events=notices())
 
 
 @contextmanager

@@ -25,6 +25,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.ledger import FILLS
 from mdlake.store.transaction import Transaction
 
 # Two vendors' closes of one stock are mostly equal, and seldom far apart.
@@ -107,6 +108,7 @@ def absorb(tx: Transaction, old: int, into: int, day: date | None = None) -> Non
         tx.append(table, rows.join(tx.read(table, [into]), key, "anti", nulls_equal=True))
     for table in (tables.QUARANTINE, tables.ACTION_COVERAGE):
         tx.append(table, tx.read(table, [old]).with_columns(to_into))
+    tx.put(FILLS, tx.scan(FILLS).filter(pl.col(ID) == old).collect().with_columns(to_into))
     for table in (tables.RUN_ITEMS, tables.RUN_CHECKS, tables.ALERTS, tables.REVISIONS):
         rows = tx.scan(table).filter(pl.col(ID) == old).collect()
         tx.swap(table, rows.select("run", ID).unique(), rows.with_columns(to_into))

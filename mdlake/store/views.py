@@ -29,7 +29,7 @@ def shell_script(root: Path) -> str:
         home = root / TICK_FOLDER if table in ticks.TABLES else root
         return _literal(f"{glob.escape(home.as_posix())}/{table.folder}/{files}")
 
-    return _HEADER + "\n".join(_statement(name, pattern) for name in _views())
+    return _HEADER + "\n".join(_statement(name, pattern) for name in definitions())
 
 
 def query(snapshot: Snapshot, sql: str) -> pl.DataFrame:
@@ -65,9 +65,9 @@ def query(snapshot: Snapshot, sql: str) -> pl.DataFrame:
 
     # Each view costs a few milliseconds to bind, so make only those that the query names.
     words = set(re.findall(r"\w+", sql.lower()))
-    named = words & _views().keys()
+    named = words & definitions().keys()
     try:
-        return run(named if named and not words & _LISTS_VIEWS else set(_views()))
+        return run(named if named and not words & _LISTS_VIEWS else set(definitions()))
     except duckdb.Error as error:
         raise UsageError(f"{error}\n`mdlake sql 'show tables'` lists the views.") from None
 
@@ -81,7 +81,7 @@ def _literal(text: str) -> str:
 
 
 def _statement(name: str, files: Callable[[Table], str]) -> str:
-    body, timeframe = _views()[name]
+    body, timeframe = definitions()[name]
     named = set(body.get_identifiers())
     sources = {
         table.name: f"(from read_parquet({files(table)}, hive_partitioning = false))"
@@ -93,7 +93,7 @@ def _statement(name: str, files: Callable[[Table], str]) -> str:
 
 
 @cache
-def _views() -> dict[str, tuple[Template, Timeframe | None]]:
+def definitions() -> dict[str, tuple[Template, Timeframe | None]]:
     """Each view's query by name, from the files in sql/.
 
     A `-- view: NAME` line opens a view, which exists once for each timeframe if `$timeframe` is in its

@@ -6,7 +6,7 @@ from string import Template
 
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.views import _views as duckdb_views
+from mdlake.store.views import definitions as duckdb_views
 from mdlake.sync.timescale.database import quoted
 from mdlake.sync.timescale.relations import ALL, LAKE_ROW, VIEWS, Relation
 
