@@ -1,9 +1,12 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
+
+from tests.support import mdlake
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,6 +20,24 @@ def test_the_python_guide_runs(tmp_path, monkeypatch):
     names = {}
     exec(example, names)
     assert names["lake"].runs().height == 2
+
+
+def test_the_reference_is_current():
+    pages = runpy.run_path(str(ROOT / "docs/reference.py"))["pages"]()
+    assert [
+        name for name, text in pages.items() if (ROOT / "docs" / name).read_text(encoding="utf-8") != text
+    ] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh"])
+def test_shell_completion_offers_commands(shell):
+    words = {"COMP_WORDS": "mdlake ref", "COMP_CWORD": "1", "_TYPER_COMPLETE_ARGS": "mdlake ref"}
+    assert "refresh" in mdlake(_MDLAKE_COMPLETE=f"complete_{shell}", **words).stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

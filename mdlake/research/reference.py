@@ -1,6 +1,6 @@
 """What the language offers, as tables for people and as the manual's page.
 
-`python -m mdlake.research.reference > docs/functions.md` writes that page.
+`just docs` writes that page.
 """
 
 import polars as pl
@@ -51,7 +51,3 @@ def manual_page() -> str:
         cells = rows.select("function", "meaning", "example", "bars").iter_rows()
         lines += [*("| `{}` | {} | `{}` | {} |".format(*row) for row in cells), ""]
     return "\n".join(lines)
-
-
-if __name__ == "__main__":
-    print(manual_page(), end="")
