@@ -28,7 +28,7 @@ TASKS = {
     "lint": LINT,
     "check": TEST + LINT,
     "bench": [["python", "-m", "benchmarks"]],
-    "docs": [["python", "docs/reference.py"], ["python", "docs/screenshot.py"]],
+    "docs": [["python", "docs/reference.py"], ["python", "-m", "docs.screenshot"]],
 }
 
 

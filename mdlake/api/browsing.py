@@ -69,8 +69,11 @@ class Browsing(Base):
         return view_names()
 
     def saved_queries(self) -> list[Path]:
-        """The .sql files in the lake's `queries` folder, then those in ./queries."""
-        folders = dict.fromkeys([self.path / "queries", Path("queries").resolve()])
+        """The .sql files in the lake's `queries` folder, those in ./queries, and mdlake's own examples."""
+        package = Path(__file__).resolve().parents[1]
+        # The wheel has the examples inside the package, and a clone beside it.
+        examples = package / "queries" if (package / "queries").exists() else package.parent / "queries"
+        folders = dict.fromkeys([self.path / "queries", Path("queries").resolve(), examples])
         return [file for folder in folders for file in sorted(folder.glob("*.sql"))]
 
     def query_history(self) -> list[str]:

@@ -1,7 +1,5 @@
 """A query's result, fetched only as far as it is read and kept on disk."""
 
-import glob
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +10,7 @@ import polars as pl
 
 from mdlake.model.errors import MdlakeError, UsageError
 from mdlake.store import views
-from mdlake.store.manifest import TICK_FOLDER, read_manifest
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.tables import Table, ticks
 
 _BATCH_ROWS = 10_000
 
@@ -84,33 +80,16 @@ class Cursor:
             raise self._failure from None
 
     def _run(self, sql: str) -> Iterator[pl.DataFrame]:
-        self._connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
-        words = set(re.findall(r"\w+", sql.lower()))
-        named = words.intersection(view_names())
-        for name in named if named and not words & views._LISTS_VIEWS else view_names():
-            self._connection.execute(views._statement(name, self._files_of))
+        views.create(self._connection, self._snapshot, sql)
         if self._failure:
             raise self._failure
-        if (result := self._connection.sql(sql)) is None:
+        if (result := views.relation(self._connection, sql)) is None:
             return
-        # An interval can count months, which Polars has no type for.
-        if "INTERVAL" in (kinds := [str(kind) for kind in result.types]):
-            casts = (
-                f"#{at}::varchar" if kind == "INTERVAL" else f"#{at}" for at, kind in enumerate(kinds, 1)
-            )
-            result = result.project(
-                ", ".join(map("{} as {}".format, casts, map(views._identifier, result.columns)))
-            )
-        names = result.limit(0).pl().columns if len(set(result.columns)) < len(kinds) else result.columns
+        names = (
+            result.limit(0).pl().columns if len(set(result.columns)) < len(result.columns) else result.columns
+        )
         reader = result.to_arrow_reader(_BATCH_ROWS)
         yield pl.DataFrame(reader.schema.empty_table().rename_columns(names))
         for batch in reader:
             batch.validate(full=True)  # a 39-digit integer would panic Polars, and only when it is read
             yield pl.DataFrame(batch.rename_columns(names))
-
-    def _files_of(self, table: Table) -> str:
-        home = self._snapshot
-        if table in ticks.TABLES:
-            home = Snapshot(home.root / TICK_FOLDER, read_manifest(home.root / TICK_FOLDER))
-        paths = [glob.escape(home.path(part).as_posix()) for part in home.parts(table)]
-        return f"[{', '.join(map(views._literal, paths))}]"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from string import Template
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -15,6 +16,9 @@ from mdlake.store import tables
 from mdlake.store.manifest import TICK_FOLDER, read_manifest
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables import Table, ticks
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 _HEADER = "-- Written by mdlake, which overwrites any change. Use it with: duckdb -init views.sql\n\n"
 _LISTS_VIEWS = {"show", "information_schema", "duckdb_views", "duckdb_columns", "sqlite_master"}
@@ -36,6 +40,18 @@ def query(snapshot: Snapshot, sql: str) -> pl.DataFrame:
     """Run the user's SQL on one commit."""
     import duckdb
 
+    try:
+        with duckdb.connect() as connection:
+            create(connection, snapshot, sql)
+            result = relation(connection, sql)
+            return pl.DataFrame(None if result is None else result.pl())
+    except duckdb.Error as error:
+        raise UsageError(f"{error}\n`mdlake sql 'show tables'` lists the views.") from None
+
+
+def create(connection: "DuckDBPyConnection", snapshot: Snapshot, sql: str) -> None:
+    """Make views over one commit. Each costs a few milliseconds, so only those that `sql` names."""
+
     @cache
     def tick_snapshot() -> Snapshot:
         return Snapshot(snapshot.root / TICK_FOLDER, read_manifest(snapshot.root / TICK_FOLDER))
@@ -45,31 +61,25 @@ def query(snapshot: Snapshot, sql: str) -> pl.DataFrame:
         paths = (glob.escape(home.path(part).as_posix()) for part in home.parts(table))
         return f"[{', '.join(map(_literal, paths))}]"
 
-    def run(views: set[str]) -> pl.DataFrame:
-        with duckdb.connect() as connection:
-            connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
-            for name in views:
-                connection.execute(_statement(name, files))
-            result = connection.sql(sql)
-            if result is None:
-                return pl.DataFrame()
-            if "INTERVAL" in map(str, result.types):  # it can count months, which Polars has no type for
-                kinds = enumerate(zip(result.columns, map(str, result.types), strict=True), 1)
-                result = result.project(
-                    ", ".join(
-                        f"#{at}{'::varchar' * (kind == 'INTERVAL')} as {_identifier(name)}"
-                        for at, (name, kind) in kinds
-                    )
-                )
-            return pl.DataFrame(result.pl())
-
-    # Each view costs a few milliseconds to bind, so make only those that the query names.
+    connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
     words = set(re.findall(r"\w+", sql.lower()))
     named = words & definitions().keys()
-    try:
-        return run(named if named and not words & _LISTS_VIEWS else set(definitions()))
-    except duckdb.Error as error:
-        raise UsageError(f"{error}\n`mdlake sql 'show tables'` lists the views.") from None
+    for name in named if named and not words & _LISTS_VIEWS else definitions():
+        connection.execute(_statement(name, files))
+
+
+def relation(connection: "DuckDBPyConnection", sql: str) -> "DuckDBPyRelation | None":
+    """The result, if there is one. An interval can count months, which Polars cannot, so it becomes text."""
+    result = connection.sql(sql)
+    if result is None or "INTERVAL" not in map(str, result.types):
+        return result
+    columns = enumerate(zip(result.columns, map(str, result.types), strict=True), 1)
+    return result.project(
+        ", ".join(
+            f"#{at}{'::varchar' * (kind == 'INTERVAL')} as {_identifier(name)}"
+            for at, (name, kind) in columns
+        )
+    )
 
 
 def _identifier(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Saves a small lake of today's format, with what its views hold. Run it once, when the format's number changes."""
+"""Saves a small lake of today's format, and what its views hold. Run it once for each new format."""
 
 import json
 import zipfile
