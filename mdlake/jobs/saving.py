@@ -5,7 +5,7 @@ import shutil
 from mdlake.config import FILE_NAME, load_settings
 from mdlake.model.errors import UsageError
 from mdlake.research.definitions import DEFAULT_SCANS, Definitions
-from mdlake.store.manifest import write_file
+from mdlake.store.manifest import patiently, write_file
 from mdlake.store.store import Store
 
 
@@ -30,4 +30,4 @@ def save_scan(store: Store, name: str, expression: str, replace: bool) -> None:
         write_file(draft, text.encode())
         if path.exists():
             shutil.copymode(path, draft)
-        draft.replace(path)
+        patiently(lambda: draft.replace(path))

@@ -53,7 +53,7 @@ def verify(snapshot: Snapshot, settings: Settings, bus: Bus) -> list[Problem]:
     symbols = dict(snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]).iter_rows())
     every_series = snapshot.read(tables.SERIES).filter(pl.col("bars") > 0)
     batches = list(restating.in_batches(every_series))
-    with TemporaryDirectory(prefix="mdlake-") as scratch:
+    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as scratch:
         bus.publish(Progress("Rebuilding features", 0, None))
         rebuilt = Transaction(snapshot.root, snapshot.manifest, Path(scratch))
         discard_features(rebuilt)

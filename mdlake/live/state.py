@@ -11,7 +11,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from mdlake.model.errors import UsageError
-from mdlake.store.manifest import HIDDEN
+from mdlake.store.manifest import HIDDEN, patiently
 
 FOLDER = f"{HIDDEN}/live"
 _STALE_SECONDS = 10  # a killed process leaves its file behind
@@ -72,7 +72,7 @@ def write_state(root: Path, stage: Stage, state: State) -> None:
 def read_state(root: Path, stage: Stage) -> State | None:
     """None unless the stage is running."""
     try:
-        state = msgspec.json.decode(_path(root, stage).read_bytes(), type=State)
+        state = msgspec.json.decode(patiently(_path(root, stage).read_bytes), type=State)
     except (OSError, msgspec.DecodeError):
         return None
     return state if time.time() - state.written < _STALE_SECONDS else None

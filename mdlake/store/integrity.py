@@ -109,7 +109,8 @@ def _commit(manifest: Manifest, target: Path) -> None:
     listed = manifest.files()
     for path in (target / DATA).iterdir():
         if path.name not in listed:
-            path.unlink()
+            with suppress(PermissionError):  # open on Windows, and left for the next backup
+                path.unlink()
 
 
 def _check_target(root: Path, manifest: Manifest, target: Path) -> None:

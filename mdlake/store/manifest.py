@@ -1,9 +1,13 @@
 """The manifest lists the files of every table. Replacing it is the commit."""
 
 import os
+import sys
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -18,6 +22,9 @@ HIDDEN = ".store"
 DATA = f"{HIDDEN}/data"
 MANIFEST = f"{HIDDEN}/manifest.json"
 SPARE_MANIFEST = f"{HIDDEN}/manifest.spare.json"
+
+_PAUSES = [0.001 * 2**attempt for attempt in range(10)]  # a second in all
+_Result = TypeVar("_Result")
 
 
 class Part(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -65,7 +72,7 @@ class _Version(msgspec.Struct):
 
 def read_manifest(root: Path, name: str = MANIFEST) -> Manifest:
     try:
-        text = (root / name).read_bytes()
+        text = patiently((root / name).read_bytes)
         version = msgspec.json.decode(text, type=_Version).format
         if version > FORMAT:
             raise StoreError(
@@ -93,7 +100,16 @@ def replace_file(path: Path, content: bytes) -> None:
     """Readers see the old content or the new. Only the holder of the write lock may call this."""
     draft = path.with_name(f".{path.name}.draft")
     write_file(draft, content)
-    draft.replace(path)
+    patiently(lambda: draft.replace(path))
+
+
+def patiently(access: Callable[[], _Result]) -> _Result:
+    """Windows refuses to replace a file that someone is reading, and to open one that is being replaced."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return access()
+        time.sleep(pause)
+    return access()
 
 
 def write_file(path: Path, content: bytes | memoryview) -> None:
@@ -108,5 +124,10 @@ def _sync_folder(folder: Path) -> None:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+            if sys.platform == "darwin":  # its fsync leaves the data in the drive's cache
+                import fcntl
+
+                with suppress(OSError):  # network drives may lack this
+                    fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
         finally:
             os.close(descriptor)

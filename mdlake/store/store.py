@@ -165,7 +165,8 @@ class Store:
             # An interrupt can land on either side of the commit, so ask the disk which it was.
             committed = read_manifest(self.root) if (self.root / MANIFEST).exists() else base
             for name in transaction.written - committed.files():
-                (folder / name).unlink(missing_ok=True)
+                with suppress(PermissionError):  # still mapped on Windows, and left for `sweep`
+                    (folder / name).unlink(missing_ok=True)
             if committed.commit:
                 self._show(committed)
 

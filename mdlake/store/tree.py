@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from mdlake.store import periods
-from mdlake.store.manifest import DATA, HIDDEN, Manifest, Part, replace_file
+from mdlake.store.manifest import DATA, HIDDEN, Manifest, Part, patiently, replace_file
 from mdlake.store.tables.ticks import TICKS
 from mdlake.store.views import shell_script
 
@@ -93,6 +93,6 @@ def _link(source: Path, target: Path, draft: Path) -> None:
 
 def _read(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        return patiently(path.read_bytes)
     except FileNotFoundError:
         return b""
