@@ -36,7 +36,7 @@ def stock(number: int) -> pl.DataFrame:
     split = np.where(chance.random(count) < 1 / 3_000, chance.choice([2.0, 3.0, 0.5], count), 1.0)
     pays = (np.arange(count) % 63 == number % 63) & (number % 3 > 0)
     moves = np.random.default_rng(-1 % 2**32).normal(0.0003, 0.01, count) + chance.normal(0, 0.012, count)
-    close = np.maximum(chance.uniform(20, 200) * np.exp(moves.cumsum()) / split.cumprod(), 0.5)
+    close = np.maximum(chance.uniform(20, 200) * np.exp(moves.cumsum()), 5) / split.cumprod()
     opening = close * np.exp(chance.normal(0, 0.005, count))
     prices = {
         "open": opening,

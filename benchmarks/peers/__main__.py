@@ -51,22 +51,16 @@ FILES = {
 }
 
 
-def consistent(rows: pl.DataFrame) -> pl.DataFrame:
-    """Prices at the market's floor of 0.5 do not follow their splits, which the gate would rightly refuse."""
-    floored = (pl.col("close") <= 0.5) | (pl.col("close").shift() <= 0.5)
-    return rows.with_columns(split=pl.when(floored).then(1.0).otherwise("split"))
-
-
 @contextmanager
 def staged(name: str, folder: Path) -> Iterator[list[str]]:
     """Lays out a job's data, and gives the contestants' further arguments."""
     if name == "yahoo":
-        with ReadyYahoo(consistent(market(instruments=500))) as server:
+        with ReadyYahoo(market(instruments=500)) as server:
             yield [server.url, *server.whole]
         return
     if name in FILES:
         file, *extent = FILES[name]
-        consistent(market(*extent)).write_parquet(folder / file, compression="lz4")
+        market(*extent).write_parquet(folder / file, compression="lz4")
     yield []
 
 

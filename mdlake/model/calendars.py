@@ -1,11 +1,15 @@
 """When each market trades."""
 
+import os
 import threading
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache
+from importlib.metadata import version
 from zoneinfo import ZoneInfo
 
 import polars as pl
+from platformdirs import user_cache_path
 
 from mdlake.model.markets import Market
 from mdlake.model.schemas import INSTANT
@@ -14,6 +18,7 @@ FIRST_DAY = date(1870, 1, 1)
 LAST_DAY = date(2069, 12, 31)
 _HOLIDAYS_FROM = date(1970, 1, 1)
 _HOLIDAYS_TO = date(2049, 12, 31)
+_HOURS = ["open", "close", "break_start", "break_end"]
 _WEEKS = {"24/7": 7, "24/5": 5}
 _FX_HOLIDAYS = [1224, 1225, 1226, 1231, 101]  # as month and day
 _building = threading.Lock()
@@ -127,6 +132,23 @@ def _midnight(day: pl.Expr, zone: str) -> pl.Expr:
 
 
 def _schedule(name: str) -> pl.DataFrame:
+    """Building one takes half a second, most of it to load pandas, so it is kept in the user's cache."""
+    file = (
+        f"{name}-{version('exchange_calendars')}-{version('tzdata')}-{_HOLIDAYS_FROM}-{_HOLIDAYS_TO}.parquet"
+    )
+    path = user_cache_path("mdlake") / file
+    with suppress(OSError, pl.exceptions.PolarsError):
+        return pl.read_parquet(path.read_bytes(), columns=["date", *_HOURS])
+    schedule = _built_schedule(name)
+    with suppress(OSError, pl.exceptions.PolarsError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        schedule.write_parquet(draft)
+        draft.replace(path)
+    return schedule
+
+
+def _built_schedule(name: str) -> pl.DataFrame:
     from exchange_calendars.calendar_utils import _default_calendar_factories
 
     # The public lookup builds a whole calendar just to tell its bounds.
@@ -136,7 +158,6 @@ def _schedule(name: str) -> pl.DataFrame:
         start=max(_HOLIDAYS_FROM, earliest.date()) if earliest else _HOLIDAYS_FROM,
         end=min(_HOLIDAYS_TO, latest.date()) if latest else _HOLIDAYS_TO,
     ).schedule
-    hours = ["open", "close", "break_start", "break_end"]
-    columns = {"date": schedule.index, **{name: schedule[name] for name in hours}}
+    columns = {"date": schedule.index, **{name: schedule[name] for name in _HOURS}}
     instants = pl.DataFrame({name: times.to_numpy("datetime64[us]") for name, times in columns.items()})
-    return instants.cast({"date": pl.Date, **dict.fromkeys(hours, INSTANT)})
+    return instants.cast({"date": pl.Date, **dict.fromkeys(_HOURS, INSTANT)})

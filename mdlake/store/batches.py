@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import polars as pl
 
 from mdlake.model.schemas import ID
 from mdlake.store.manifest import Part
 
-Item = TypeVar("Item")
 _BATCH_ROWS = 1_000_000
 _LONG_RUN = 400  # rows, from which copying a run whole is quicker than sorting
 
@@ -32,12 +29,3 @@ def together(rows: pl.DataFrame) -> pl.DataFrame:
     runs = runs.with_columns(end=pl.col("len").cum_sum()).sort("value", maintain_order=True)
     pieces = [rows.slice(end - length, length) for length, end in runs.select("len", "end").iter_rows()]
     return pl.concat(pieces, rechunk=True).set_sorted(ID)
-
-
-def ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Makes the next item while the caller works on this one, so that serial steps leave no core idle."""
-    with ThreadPoolExecutor(1) as worker:
-        coming = worker.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = worker.submit(next, items, None)
-            yield item

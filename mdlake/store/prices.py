@@ -6,10 +6,11 @@ from datetime import date
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from mdlake.model.pipelining import ahead
 from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import runs, tables
-from mdlake.store.batches import ahead, batched, together
+from mdlake.store.batches import batched, together
 from mdlake.store.memory import remembered
 from mdlake.store.snapshot import Snapshot
 

@@ -20,6 +20,7 @@ from mdlake.store.snapshot import Snapshot, may_hold
 from mdlake.store.tables import Table
 
 _ROW_GROUP = 32_768
+_PAGE_BYTES = 16_384  # reading one instrument then decodes little of its neighbours
 
 Survivors = Callable[[pl.DataFrame], pl.DataFrame]
 
@@ -175,7 +176,7 @@ class Transaction(Snapshot):
     def _save(self, table: Table, period: str | None, number: int, rows: pl.DataFrame) -> Part:
         name = f"{self._prefix}{table.name}-{uuid.uuid4().hex[:16]}.parquet"
         buffer = io.BytesIO()
-        rows.write_parquet(buffer, compression="lz4", row_group_size=_ROW_GROUP)
+        rows.write_parquet(buffer, compression="lz4", row_group_size=_ROW_GROUP, data_page_size=_PAGE_BYTES)
         content = buffer.getbuffer()
         self.written.add(name)
         write_file(self.root / DATA / name, content)

@@ -35,12 +35,16 @@ def restore(served: Floats, scale: Floats) -> Floats:
         six_decimals = served.round(6).astype(np.float32) == served.astype(np.float32)
         error += scaled * (_float32_error(traded) + six_decimals * 5e-7 * scale)
     size = np.log10(np.abs(traded), out=np.zeros_like(traded), where=np.abs(traded) > 0)
-    decimals = np.add.outer(np.arange(_DIGITS), -np.floor(size).astype(np.intp))
-    power = _POWERS[decimals.clip(0, len(_POWERS) - 1)]
-    candidates = np.rint(traded * power) / power
-    fits = np.abs(candidates - traded) <= error
-    shortest = np.take_along_axis(candidates, fits.argmax(axis=0)[None], axis=0)[0]
-    return np.where(fits.any(axis=0), shortest, traded)
+    shortest, error, leading = traded.flatten(), error.ravel(), np.floor(size).astype(np.intp).ravel()
+    unsettled = np.flatnonzero(np.isfinite(shortest))
+    for digits in range(_DIGITS):
+        values, power = shortest[unsettled], _POWERS[(digits - leading[unsettled]).clip(0, len(_POWERS) - 1)]
+        candidates = np.rint(values * power) / power
+        fits = np.abs(candidates - values) <= error[unsettled]
+        shortest[unsettled[fits]] = candidates[fits]
+        if not (unsettled := unsettled[~fits]).size:
+            break
+    return shortest.reshape(traded.shape)
 
 
 def intraday_scale(symbol: str, intraday: Chart, daily: Chart, splits: dict[date, float]) -> Floats:

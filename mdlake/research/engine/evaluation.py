@@ -13,6 +13,7 @@ from itertools import chain
 import polars as pl
 
 from mdlake.model.frames import slices
+from mdlake.model.pipelining import ahead
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research import history
@@ -23,7 +24,6 @@ from mdlake.research.engine.supplier import Supplier
 from mdlake.research.language.graph import ROW, Node
 from mdlake.research.language.recursion import Start
 from mdlake.store import runs
-from mdlake.store.batches import ahead
 from mdlake.store.snapshot import Snapshot
 
 _SLICE_ROWS = 125_000  # smaller ones cost more to plan, and larger ones leave the processor's cache

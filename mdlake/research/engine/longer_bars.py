@@ -4,6 +4,7 @@ import polars as pl
 import polars.selectors as cs
 
 from mdlake.model.markets import MARKETS
+from mdlake.model.pipelining import ahead
 from mdlake.model.schemas import ID, PRICES
 from mdlake.model.timeframes import Timeframe
 from mdlake.research import history
@@ -11,7 +12,6 @@ from mdlake.research.engine import closings
 from mdlake.research.engine.program import Program, collect_all
 from mdlake.research.language.graph import ROW
 from mdlake.store import runs
-from mdlake.store.batches import ahead
 from mdlake.store.snapshot import Snapshot
 
 _MOST_DAYS = {"day": 1, "week": 7, "month": 33}
