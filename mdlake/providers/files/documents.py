@@ -134,4 +134,7 @@ def _named(keys: list[str]) -> bool:
 def _frame(records: list[Record], keys: list[str]) -> pl.DataFrame:
     limits.check_columns(len(keys))
     cells = {key: [None if (v := record.get(key)) is None else str(v) for record in records] for key in keys}
-    return pl.DataFrame([pl.Series(key or " ", values, pl.String) for key, values in cells.items()])
+    try:
+        return pl.DataFrame([pl.Series(key or " ", values, pl.String) for key, values in cells.items()])
+    except UnicodeEncodeError as error:
+        raise InputError(f"The text {error.object!a:.60} has half of a character. Mend its escape.") from None

@@ -10,6 +10,8 @@ from mdlake.model.terms import AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
 
 TRADES, TICKER_HISTORY = "trades", "ticker history"
+# What a damaged table can raise. Polars panics on some, and Python's dates end before Arrow's do.
+UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OverflowError)
 
 
 @dataclass(frozen=True)

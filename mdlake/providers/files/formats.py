@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -10,6 +11,7 @@ import polars as pl
 from mdlake.model.errors import InputError
 from mdlake.providers.files import limits
 from mdlake.providers.files.documents import json_table
+from mdlake.providers.files.findings import UNREADABLE
 from mdlake.providers.files.sources import Source
 from mdlake.providers.files.tables import HEAD_ROWS, Table, frame_table, text_table
 
@@ -20,8 +22,10 @@ _JSON = re.compile(r"\s*(\{|\[\s*[\[{\]\"])")
 
 
 def open_tables(source: Source, encoding: str | None) -> list[Table]:
-    if source.starts_with(b"PAR1", b"ARROW1", b"FEA1"):
-        return [_columnar(source)]
+    if source.starts_with(b"PAR1"):
+        return [_parquet(source)]
+    if source.starts_with(b"ARROW1", b"FEA1"):
+        return [_feather(source)]
     if source.starts_with(b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return _sheets(source)
     with source.text(encoding) as stream:
@@ -35,19 +39,44 @@ def open_tables(source: Source, encoding: str | None) -> list[Table]:
     return [json_table(source, encoding) if _JSON.match(start) else text_table(source, encoding)]
 
 
-def _columnar(source: Source) -> Table:
+def _parquet(source: Source) -> Table:
+    # Polars trusts the counts in a page's header, and a damaged one aborts the process.
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def chunks(rows: int) -> Iterator[pl.DataFrame]:
+        content = pa.BufferReader(source.content) if isinstance(source.content, bytes) else source.content
+        with _refusing_damage(pa.ArrowException), pq.ParquetFile(content) as file:
+            batches = file.iter_batches(rows) if file.metadata.num_rows else [file.schema_arrow.empty_table()]
+            for batch in batches:
+                batch.validate(full=True)
+                yield pl.DataFrame(batch)
+
+    with _refusing_damage(StopIteration):
+        return frame_table(source, lambda: chunks(limits.CHUNK_ROWS), next(chunks(HEAD_ROWS)), named=True)
+
+
+def _feather(source: Source) -> Table:
     def scan() -> pl.LazyFrame:
         content = io.BytesIO(source.content) if isinstance(source.content, bytes) else source.content
-        scanner = pl.scan_parquet if source.starts_with(b"PAR1") else pl.scan_ipc
-        return scanner(content, glob=False, hive_partitioning=False)
+        return pl.scan_ipc(content, glob=False, hive_partitioning=False)
 
     def chunks() -> Iterator[pl.DataFrame]:
         for start in range(0, scan().select(pl.len()).collect().item(), limits.CHUNK_ROWS):
             yield scan().slice(start, limits.CHUNK_ROWS).collect()
 
-    try:
+    with _refusing_damage():
         return frame_table(source, chunks, scan().head(HEAD_ROWS).collect(), named=True)
-    except (pl.exceptions.PolarsError, OSError) as error:
+
+
+@contextmanager
+def _refusing_damage(*more: type[Exception]) -> Iterator[None]:
+    signs: tuple[type[BaseException], ...] = (*UNREADABLE, OSError, ValueError, *more)
+    try:
+        yield
+    except InputError:
+        raise
+    except signs as error:
         raise InputError(f"It is damaged or cut short ({error}). Save or download it again.") from None
 
 
@@ -58,6 +87,8 @@ def _sheets(source: Source) -> list[Table]:
     try:
         with source.open() as stream:
             book = fastexcel.read_excel(stream.read())
+        if not book.sheet_names:
+            raise InputError("The workbook has no sheet that can be read. Save it again.")
         return [_sheet(source, book, name) for name in book.sheet_names]
     except fastexcel.FastExcelError as error:
         cause = str(error).splitlines()[0]

@@ -20,7 +20,7 @@ from mdlake.providers.files import lean, limits, ticks
 from mdlake.providers.files.actions import KINDS
 from mdlake.providers.files.conversion import Conversion, convert
 from mdlake.providers.files.exports import by_origin
-from mdlake.providers.files.findings import Ignored, Reading, Refusal
+from mdlake.providers.files.findings import UNREADABLE, Ignored, Reading, Refusal
 from mdlake.providers.files.formats import open_tables
 from mdlake.providers.files.headers import NotBars
 from mdlake.providers.files.options import Options
@@ -101,10 +101,10 @@ def _prepared(source: Source, options: Options) -> Iterable[Part | Item]:
 
 
 def _together(parts: Sequence[Part], options: Options) -> Iterator[Finding | Rows]:
-    with TemporaryDirectory(prefix="mdlake-") as scratch:
+    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as scratch:
         try:
             conversions = convert(parts, options, Path(scratch))
-        except (InputError, pl.exceptions.PolarsError) as error:
+        except (InputError, *UNREADABLE) as error:
             if len(parts) == 1:
                 name = parts[0].table.name
                 yield (

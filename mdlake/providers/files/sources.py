@@ -22,6 +22,7 @@ SUFFIXES = frozenset(
     ".csv .tsv .txt .tab .dat .prn .parquet .pq .feather .arrow .ipc .json .jsonl .ndjson "
     ".xlsx .xlsm .xls .ods .gz .zip".split()
 )
+_DAMAGE = (EOFError, ValueError, RuntimeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
 _WORKBOOK_MEMBERS = {"xl/workbook.xml", "content.xml"}
 
 
@@ -116,7 +117,7 @@ def _unpack(source: Source, depth: int) -> Iterator[Source | Refusal | Ignored]:
                 yield from _unpack(Source(source.name, source.stem, content), depth + 1)
     except InputError as error:
         yield Refusal(source.name, str(error))
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, RuntimeError) as error:
+    except _DAMAGE as error:
         yield Refusal(source.name, f"It cannot be unpacked ({error}). Download or unpack it again.")
 
 
@@ -151,7 +152,7 @@ def _held(stream: IO[bytes] | gzip.GzipFile, packed: int) -> Iterator[bytes | Pa
     if size <= limits.CHUNK_BYTES:
         yield b"".join(pieces)
         return
-    with TemporaryDirectory(prefix="mdlake-") as folder:
+    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "content")
         with path.open("wb") as copy:
             copy.writelines(pieces)

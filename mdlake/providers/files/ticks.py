@@ -11,7 +11,7 @@ from mdlake.model.errors import InputError
 from mdlake.model.terms import Basis
 from mdlake.providers.files import limits
 from mdlake.providers.files.conversion import PREVIEW_ROWS
-from mdlake.providers.files.findings import TRADES, Reading, Refusal
+from mdlake.providers.files.findings import TRADES, UNREADABLE, Reading, Refusal
 from mdlake.providers.files.options import Options
 from mdlake.providers.files.tables import Table
 from mdlake.providers.files.tick_cells import TickCells
@@ -41,7 +41,7 @@ class TickFile:
 
 
 def read(table: Table, layout: TickLayout, options: Options) -> Iterator[Reading | Refusal | TickFile]:
-    with TemporaryDirectory(prefix="mdlake-") as scratch:
+    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as scratch:
         try:
             if options.basis not in (None, Basis.TRADED):
                 raise InputError("Ticks are stored as traded only. Import prices that were not adjusted.")
@@ -55,7 +55,7 @@ def read(table: Table, layout: TickLayout, options: Options) -> Iterator[Reading
             reading = _reading(table, layout, options, cells, ticks)
         except InputError as error:
             yield Refusal(table.name, str(error))
-        except pl.exceptions.PolarsError as error:
+        except UNREADABLE as error:
             yield Refusal.of_damage(table.name, error)
         else:
             yield reading

@@ -100,6 +100,8 @@ class _Compiler:
 
     def _translate(self, tree: ast.expr) -> Term:
         match tree:
+            case ast.Constant(str(value)) if not value.isprintable():
+                raise Misuse("This text has a character that cannot be printed. Take out its `\\` escape.")
             case ast.Constant(bool(value) | str(value)):
                 return terms.literal(value)
             case ast.Constant(int(value) | float(value)):
