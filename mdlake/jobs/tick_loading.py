@@ -1,6 +1,6 @@
 """Bringing in files of trades, and the candles that they make."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -31,14 +31,14 @@ class TickLoader(Loader):
         """Returns how many ticks were new, and how many were stored already."""
         store, reading = TickStore(self._run.store), file.reading
         router, catalog = self._enrol(reading)
-        edges, new, seen = TICKS.empty().select(*TAPE, "ts"), 0, 0
+        edges, new, seen = TICKS.empty().select(*TAPE, "ts", "trade_id"), 0, 0
         for batch in file.batches():
             self._run.store.bus.publish(Progress("Storing ticks", seen, reading.rows))
             ticks = router.by_date(stamp(router.to_latest(batch).drop_nulls(ID), Timeframe.M1, catalog))
             new, seen = new + store.append(ticks, whole=True), seen + ticks.height
-            edges = pl.concat([edges, ticks.select(edges.columns)]).filter(_AT_AN_EDGE)
+            edges = pl.concat([edges, TICKS.conform(ticks).select(edges.columns)]).filter(_AT_AN_EDGE)
         if file.unbroken:
-            store.append(pl.DataFrame(), covered=_coverage(edges))
+            store.append(pl.DataFrame(), covered=_coverage(store, edges))
         return new, seen - new
 
     def add_candles(self) -> None:
@@ -60,17 +60,26 @@ class TickLoader(Loader):
         return router, catalog
 
 
-def _coverage(edges: pl.DataFrame) -> pl.DataFrame:
-    """A file does not say when its recording began and ended.
+def _coverage(store: TickStore, edges: pl.DataFrame) -> pl.DataFrame:
+    """A file does not say when its recording began and ended, so it is trusted a little past either end."""
+    spans = []
+    for tape, trades in edges.sort("ts").group_by(TAPE):
+        first, last = trades["ts"][0], trades["ts"][-1]
+        before, after = _margin(store, trades.head(_EDGE), first), _margin(store, trades.tail(_EDGE), last)
+        spans.append(dict(zip(TAPE, tape, strict=True), first=first - before, last=last + after))
+    return pl.DataFrame(spans)
 
-    It is trusted for as long before its first trade, and after its last, as it waited between two nearby.
-    """
 
-    def longest_wait(times: pl.Expr) -> pl.Expr:
-        return times.diff().filter(times.diff() < _CLOSED).max().fill_null(timedelta(0))
+def _margin(store: TickStore, trades: pl.DataFrame, end: datetime) -> timedelta:
+    """The longest wait between two nearby trades, unless the ids stored around `end` skip one."""
+    wait: timedelta = trades.select(_TS.diff().filter(_TS.diff() < _CLOSED).max()).item() or timedelta(0)
+    if _consecutive(trades):
+        near = store.snapshot().ticks(trades[ID].head(1), end - 2 * wait, end + 2 * wait)
+        if not _consecutive(near.filter(venue=trades["venue"][0]).collect()):
+            return timedelta(0)
+    return wait
 
-    return (
-        edges.sort("ts")
-        .group_by(TAPE)
-        .agg(first=_TS.min() - longest_wait(_TS.head(_EDGE)), last=_TS.max() + longest_wait(_TS.tail(_EDGE)))
-    )
+
+def _consecutive(trades: pl.DataFrame) -> bool:
+    ids = trades["trade_id"].cast(pl.Int64, strict=False)
+    return not ids.has_nulls() and bool((ids.sort().diff() <= 1).all())
