@@ -67,7 +67,7 @@ def _sections(report: Report) -> list[tuple[str, Iterator[str] | list[str]]]:
         ("Alerts", [f"{kind} {symbol}: {message}" for symbol, kind, message in report.alerts.iter_rows()]),
         ("Stale", _by_reason(report.items.filter(cause="stale"))),
         ("Failed", _by_reason(report.failures)),
-        ("Error", [report.message] if report.message else []),
+        ("Error" if report.exit_code == 1 else "Note", [report.message] if report.message else []),
     ]
 
 

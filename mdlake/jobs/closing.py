@@ -71,6 +71,9 @@ def conclude(tx: Transaction, settings: Settings, run: Run) -> dict[str, int]:
     """Bring all that follows from bars up to date, and end the run. Returns each saved scan's hits."""
     catch_up(tx, settings, run)
     store_closes(tx, run.clock())
-    hits = save_scans(tx, settings, run.number)
+    hits, skipped = save_scans(tx, settings, run.number)
+    if skipped:
+        earlier = tx.read(tables.RUNS, [run.number])["message"].drop_nulls()
+        run.amend(tx, message=" ".join([*earlier, *skipped]))
     run.finish(tx)
     return hits

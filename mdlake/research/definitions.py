@@ -49,6 +49,7 @@ _IDEAS = {
     "squeeze": "bb_width(20) <= lowest(bb_width(20), 126)",
 }
 DEFAULT_SCANS = {name: f"{idea} and liquid()" for name, idea in _IDEAS.items()}
+_LONGEST_NAME = 63
 # What the views show, what they join on the way, and the folders of the hive tree.
 _VIEW_COLUMNS = {
     *COLUMNS,
@@ -97,6 +98,11 @@ class Definitions:
         feature_entries = _entries("features", DEFAULT_FEATURES if features is None else features)
         scan_entries = _entries("scans", DEFAULT_SCANS if scans is None else scans)
         _check_names(feature_entries)
+        for entry in feature_entries:
+            if len(entry.name.encode()) > _LONGEST_NAME:
+                raise entry.source.refusal(
+                    f"Shorten this name to {_LONGEST_NAME} bytes, the most that PostgreSQL keeps."
+                )
         for entry in scan_entries:
             if not re.fullmatch(r"\w[\w-]*", entry.name) or entry.name in COLUMNS:
                 raise entry.source.refusal("Name it with letters, digits, _ and -, and not after a column.")

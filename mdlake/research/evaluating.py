@@ -23,6 +23,7 @@ from mdlake.research.definitions import Definitions, definitions
 from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.engine.panel import panel
 from mdlake.research.language.functions import FUNCTIONS
+from mdlake.research.language.graph import Node
 from mdlake.research.needs import check_needs
 from mdlake.research.scan_days import candidates
 from mdlake.store.snapshot import Snapshot
@@ -32,7 +33,7 @@ from mdlake.store.snapshot import Snapshot
 class Clause:
     kind: Literal["and", "or", "not", "test"]
     text: str  # an expression in its own right
-    bars: int  # the history that its first value needs
+    node: Node
     parts: tuple["Clause", ...] = ()  # none for a test
     operands: tuple[str, ...] = ()  # what a test compares, without the constants
     name: str | None = None  # the saved scan or feature that it was written as
@@ -100,7 +101,7 @@ def _clause(known: Definitions, source: str, tree: ast.expr, name: str | None = 
         return ast.get_source_segment(source, part) or ""
 
     text = written(tree)
-    bars = known.value(text).term.node.warmup + 1
+    node = known.value(text).term.node
     operands: list[ast.expr] = []
     reads: tuple[str, ...] = ()
     match tree:
@@ -108,13 +109,45 @@ def _clause(known: Definitions, source: str, tree: ast.expr, name: str | None = 
             return _clause(known, named.text, ast.parse(named.text, mode="eval").body, name or inner)
         case ast.BoolOp(op, values):
             parts = tuple(_clause(known, source, value) for value in values)
-            return Clause("and" if isinstance(op, ast.And) else "or", text, bars, parts, name=name)
+            return Clause("and" if isinstance(op, ast.And) else "or", text, node, parts, name=name)
         case ast.UnaryOp(ast.Not(), operand):
-            return Clause("not", text, bars, (_clause(known, source, operand),), name=name)
-        case ast.Compare(left, _, [ast.Tuple(others) | ast.List(others)]) | ast.Compare(left, _, others):
-            operands = [left, *others]
+            return Clause("not", text, node, (_clause(known, source, operand),), name=name)
+        case ast.Compare():
+            operands = _sides(tree)
         # The arguments of other calls, such as `weekly`, do not mean there what they would alone.
         case ast.Call(ast.Name(called), arguments) if not FUNCTIONS[called].shown:
             operands, reads = arguments, FUNCTIONS[called].reads
-    varying = [each for each in operands if any(isinstance(part, ast.Name) for part in ast.walk(each))]
-    return Clause("test", text, bars, operands=(*map(written, varying), *reads), name=name)
+        case ast.IfExp():
+            operands = [tree]
+    varying = [
+        each
+        for operand in operands
+        for each in _with_branches(operand)
+        if each is not tree and any(isinstance(part, ast.Name) for part in ast.walk(each))
+    ]
+    return Clause("test", text, node, operands=(*map(written, varying), *reads), name=name)
+
+
+def _with_branches(tree: ast.expr, in_choice: bool = False) -> Iterator[ast.expr]:
+    """A value; and if it is a choice, its condition and branches, with what they compare."""
+    yield tree
+    inner: list[ast.expr] = []
+    match tree:
+        case ast.IfExp(test, yes, no):
+            inner = [test, yes, no]
+        case ast.BoolOp(_, values) if in_choice:
+            inner = values
+        case ast.UnaryOp(ast.Not(), operand) if in_choice:
+            inner = [operand]
+        case ast.Compare():
+            inner = _sides(tree) if in_choice else []
+    for each in inner:
+        yield from _with_branches(each, in_choice=True)
+
+
+def _sides(comparison: ast.Compare) -> list[ast.expr]:
+    last = comparison.comparators[-1]
+    return [
+        comparison.left,
+        *(last.elts if isinstance(last, ast.Tuple | ast.List) else comparison.comparators),
+    ]

@@ -5,6 +5,7 @@ from datetime import date
 
 import polars as pl
 
+from mdlake.catalog.tickers import Tickers
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
@@ -38,10 +39,8 @@ def check_needs(
     asked = listed.filter("has_bars", True if ids is None else pl.col(ID).is_in(list(ids)))
     if asked.is_empty():
         return []
-    for supply in supplies:
-        if supply.kind == "symbol" and (lack := _lack(listed, timeframe, supply.name)):
-            misspelt = supply.name not in listed["symbol"]
-            raise UsageError(lack + (suggest(supply.name, listed["symbol"]) if misspelt else ""))
+    for ticker in sorted({supply.name for supply in supplies if supply.kind == "symbol"}):
+        _check_ticker(Tickers(snapshot), listed, timeframe, ticker)
     if "period" in kinds and stored_series(snapshot, Timeframe.D1, asked[ID]).is_empty():
         raise UsageError("Days, weeks and months are made from 1d bars, and these instruments have none.")
     notes = _benchmarks(listed, timeframe, asked) if "benchmark" in kinds else []
@@ -52,6 +51,19 @@ def check_needs(
         if text not in (known := holder[fact].drop_nulls().unique().to_list()):
             notes.append(f"No instrument's {fact} is {text!r}.{suggest(text, known)}")
     return notes
+
+
+def reads_others(root: Node) -> bool:
+    """Whether another instrument's prices can change its value."""
+    return root.ranked or any(each.kind in ("symbol", "benchmark") for each in _supplies([root]))
+
+
+def _check_ticker(known: Tickers, listed: pl.DataFrame, timeframe: Timeframe, ticker: str) -> None:
+    if not known.knows(ticker):
+        raise UsageError(f"{_lack(listed, timeframe, ticker)}{suggest(ticker, listed['symbol'])}")
+    lacks = [_lack(listed, timeframe, known.symbols[each.holder]) for each in known.under(ticker)]
+    if all(lacks):
+        raise UsageError(str(lacks[-1]))
 
 
 def _supplies(roots: Iterable[Node]) -> Iterator[Supply]:

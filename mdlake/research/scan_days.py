@@ -13,13 +13,15 @@ from mdlake.research.history import LONGEST_CLOSURE, lacks, regular_bars, stored
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
+# Removing a name that was delisted must not take its past out of scans and studies.
+SCANNED = pl.col("active") | pl.col("delisted").is_not_null()
 _ONE_DAY = pl.duration(days=1)
 
 
 def roster(snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
     """The instruments that scans look at, with their `stored_series` columns, which are null without bars."""
     listed = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "market", "active", "delisted"])
-    return listed.filter("active").join(stored_series(snapshot, timeframe), ID, "left", maintain_order="left")
+    return listed.filter(SCANNED).join(stored_series(snapshot, timeframe), ID, "left", maintain_order="left")
 
 
 def candidates(

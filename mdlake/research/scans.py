@@ -1,6 +1,5 @@
 """Scans: the instruments for which a condition holds, on a day or over a range."""
 
-import logging
 from dataclasses import dataclass
 from datetime import date
 from typing import cast
@@ -13,7 +12,9 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.cross_section import cross_section
+from mdlake.research.engine.warmup import missing_bars
 from mdlake.research.history import regular_bars
+from mdlake.research.language.graph import Node
 from mdlake.research.language.terms import CLOSE
 from mdlake.research.layout import DROPPED, HIT, MARK, STATUS, Layout, Sheet
 from mdlake.research.needs import check_needs
@@ -82,21 +83,24 @@ def run_scan(
         scanned=values.height,
         no_bar=int(begun.sum()) - values.height,
         undefined=undefined.height,
-        warming_up=_warming_up(snapshot, timeframe, undefined, scan.term.node.warmup),
+        warming_up=_warming_up(snapshot, timeframe, undefined, scan.term.node),
         notes=tuple(notes),
     )
 
 
-def save_scans(tx: Transaction, settings: Settings, run: int) -> dict[str, int]:
-    """Store every saved scan's hits on each market's last day. Returns how many each has."""
+def save_scans(tx: Transaction, settings: Settings, run: int) -> tuple[dict[str, int], list[str]]:
+    """Store every saved scan's hits on each market's last day.
+
+    Returns how many each has, and why any was not run.
+    """
     wanted, table = candidates(tx, Timeframe.D1, None, None).drop_nulls("date"), tables.SCAN_HITS
-    scans = {}
+    scans, skipped = {}, []
     for name, scan in definitions(settings).scans.items():
         try:
             check_needs(tx, Timeframe.D1, [scan], wanted[ID])
             scans[name] = scan
         except UsageError as lack:  # which must neither stop the run nor pass for a night without hits
-            logging.getLogger(__name__).warning("The saved scan %s was not run. %s", name, lack)
+            skipped.append(f"The saved scan {name} was not run. {lack}")
     verdicts = {f"_hit_{name}": scan.term for name, scan in scans.items()}
     values = cross_section(tx, Timeframe.D1, _CLOSE | verdicts, wanted)
     found = {
@@ -111,17 +115,19 @@ def save_scans(tx: Transaction, settings: Settings, run: int) -> dict[str, int]:
     content = [name for name in table.columns if name != "run"]
     dropped, added = earlier.join(hits, content, "anti"), hits.join(earlier, content, "anti")
     tx.swap(table, dropped.select(table.key), added)
-    return {name: rows.height for name, rows in found.items()}
+    return {name: rows.height for name, rows in found.items()}, skipped
 
 
-def _warming_up(snapshot: Snapshot, timeframe: Timeframe, undefined: pl.DataFrame, warmup: int) -> int:
+def _warming_up(snapshot: Snapshot, timeframe: Timeframe, undefined: pl.DataFrame, scan: Node) -> int:
     if undefined.is_empty():
         return 0
-    if not timeframe.intraday and (undefined["date"] == undefined["last"]).all():
-        return int((undefined["bars"] <= warmup).sum())
-    rows = regular_bars(snapshot, timeframe, undefined[ID], None, cast(date, undefined["date"].max()))
-    so_far = rows.join(undefined.lazy().select(ID, day="date"), ID).filter(pl.col("date") <= pl.col("day"))
-    return so_far.group_by(ID).len().filter(pl.col("len") <= warmup).collect().height
+    if timeframe.intraday or (undefined["date"] != undefined["last"]).any():
+        rows = regular_bars(snapshot, timeframe, undefined[ID], None, cast(date, undefined["date"].max()))
+        so_far = rows.join(undefined.lazy().select(ID, day="date"), ID).filter(
+            pl.col("date") <= pl.col("day")
+        )
+        undefined = undefined.drop("bars").join(so_far.group_by(ID).len("bars").collect(), ID)
+    return int((missing_bars(scan, timeframe, undefined) > 0).sum())
 
 
 def _no_bars(snapshot: Snapshot, timeframe: Timeframe, wanted: pl.DataFrame, on: date) -> UsageError:

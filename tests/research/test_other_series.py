@@ -11,6 +11,7 @@ from mdlake.model.errors import UsageError
 from mdlake.model.schemas import OHLCV
 from mdlake.store import tables
 from tests.research.bench import ID, bars, random_bars, weekdays
+from tests.support import daily, make_lake, sessions
 
 DAYS = weekdays(300)
 
@@ -144,3 +145,37 @@ def test_company_facts_are_those_known_on_the_day_and_move_with_the_price(bench)
     )
     with pytest.raises(UsageError, match="known by 2020-01-06: the first are from 2020-01-07"):
         lake.scan("market_value > 0", DAYS[0])
+
+
+def test_a_week_that_lacks_a_session_is_no_bar_and_a_holiday_is_no_lack(tmp_path):
+    lake, days = make_lake(tmp_path), sessions(25)  # the fourth week ends on Good Friday
+    whole = daily(range(100, 125))
+    holed = lake.ingest(whole.filter(~pl.col("date").is_in(days[12:15]))).run
+    texts = {"last": "weekly(close)", "mean": "weekly(sma(close, 2))", "month": "monthly(close)"}
+    found = {day: values for day, *values in lake.features(texts).select("date", *texts).collect().rows()}
+    assert found[days[11]] == [109, 106.5, None]
+    assert found[days[15]] == found[days[18]] == [None, None, None]
+    assert found[days[19]] == [118, 113.5, None]
+    lake.ingest(whole)
+    for as_of, mean in ((holed, 113.5), (None, 116)):
+        hits = lake.scan("True", days[19], columns=[texts["mean"]], as_of=as_of)
+        assert hits[texts["mean"]].item() == mean
+
+
+def test_a_window_of_weeks_reaches_past_any_number_of_broken_ones(tmp_path):
+    lake, rows = make_lake(tmp_path), daily(range(100, 220))
+    lake.ingest(rows.filter((pl.col("date").dt.weekday() != 3) | ~pl.col("close").is_between(105, 210)))
+    text = "weekly(lag(close, 2))"
+    expected = lake.features({"x": text}).collect()["x"][-1]
+    assert lake.scan("True", columns=[text])[text].item() == expected == 104
+
+
+def test_of_follows_a_ticker_through_a_renaming_and_to_its_next_holder(tmp_path):
+    lake, days = make_lake(tmp_path), sessions(9)
+    lake.ingest(pl.concat([daily([10] * 9), daily([50] * 9, "FB"), daily([70] * 3, "TWX")]))
+    lake.rename("FB", "META", on=days[4])
+    lake.delist("TWX", on=days[3])
+    lake.ingest(daily([900] * 3, "TWX", start=days[6]))
+    found = lake.features({"fb": "of('FB')", "twx": "of('TWX')"}, symbols="AAA").collect()
+    assert found["fb"].to_list() == [50] * 9
+    assert found["twx"].to_list() == [70] * 3 + [None] * 3 + [900] * 3

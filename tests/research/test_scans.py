@@ -6,6 +6,8 @@ import polars as pl
 import pytest
 
 from mdlake import Lake
+from mdlake.cli.app import Format
+from mdlake.cli.report import show_report
 from mdlake.config import Settings
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import OHLCV
@@ -13,6 +15,7 @@ from mdlake.research.evaluating import clauses
 from mdlake.research.scans import save_scans
 from mdlake.store import tables, views
 from tests.research.bench import ID, bars, weekdays
+from tests.support import daily, make_lake
 
 MONDAY, TUESDAY, WEDNESDAY, THURSDAY, FRIDAY = weekdays(5)
 
@@ -172,7 +175,7 @@ def test_saved_hits_change_only_where_they_differ(bench):
 
     def save(run):
         with lake.store.transaction() as tx:
-            counts = save_scans(tx, lake.settings, run)
+            counts, _ = save_scans(tx, lake.settings, run)
         return counts, lake.store.snapshot().read(tables.SCAN_HITS).select(ID, "date", "close", "run").rows()
 
     assert save(1) == ({"up": 2, "sky-high": 0}, [(1, TUESDAY, 2, 1), (2, TUESDAY, 3, 1)])
@@ -187,11 +190,14 @@ def test_saved_hits_change_only_where_they_differ(bench):
     assert save(5) == ({}, [(1, TUESDAY, 2, 1), (3, TUESDAY, 5, 3)])
 
 
-def test_a_saved_scan_that_lacks_a_series_is_reported_and_the_others_run(bench, caplog):
-    lake = bench(several([1, 2]), scans={"calm": "of('VIX') < 20", "up": "returns(1) > 0"})
-    with lake.store.transaction() as tx:
-        assert save_scans(tx, lake.settings, 1) == {"up": 1}
-    assert "The saved scan calm was not run. VIX is not in this lake" in caplog.text
+def test_a_saved_scan_that_lacks_a_series_is_reported_and_the_others_run(tmp_path, capsys):
+    lake = make_lake(tmp_path, settings="[scans]\ncalm = \"of('VIX') < 20\"\nup = 'returns(1) > 0'\n")
+    report = lake.ingest(daily([10, 11]))
+    assert (report.status, report.scans) == ("done", {"up": 1})
+    [message] = lake.sql("select message from runs where message is not null")["message"]
+    assert message.startswith("The saved scan calm was not run. VIX is not in this lake")
+    show_report(report, Format.TABLE)
+    assert "Note         The saved scan calm was not run." in capsys.readouterr().out
 
 
 def test_a_scan_loads_no_heavy_library(bench):
@@ -208,7 +214,9 @@ print(sorted({"exchange_calendars", "pandas", "numpy", "duckdb", "pyarrow"} & sy
 
 def test_clauses_open_up_names_and_say_what_each_needs():
     root = clauses(Settings(scans={"up": "close > sma_20", "mine": "up and not (open in (low, 5))"}), "mine")
-    assert [(each.kind, each.text, each.bars, each.operands, each.name) for each in root.walk()] == [
+    assert [
+        (each.kind, each.text, each.node.warmup + 1, each.operands, each.name) for each in root.walk()
+    ] == [
         ("and", "up and not (open in (low, 5))", 20, (), None),
         ("test", "close > sma_20", 20, ("close", "sma_20"), "up"),
         ("not", "not (open in (low, 5))", 1, (), None),

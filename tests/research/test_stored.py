@@ -5,8 +5,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from mdlake.config import FeatureHistory, Settings
+from mdlake.model.errors import UsageError
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.definitions import DEFAULT_FEATURES
+from mdlake.research.definitions import DEFAULT_FEATURES, check_definitions
 from mdlake.research.scans import save_scans
 from mdlake.research.stored import update_features
 from mdlake.store import tables, views
@@ -41,7 +42,7 @@ def test_a_night_reads_no_old_bars(bench):
         [archive] = [part for part in tx.parts(tables.bars(Timeframe.D1)) if part.period == "archive"]
         tx.path(archive).write_bytes(b"")
         assert update_features(tx, lake.settings) == 2
-        assert save_scans(tx, lake.settings, 1) == {"dip": 1}
+        assert save_scans(tx, lake.settings, 1) == ({"dip": 1}, [])
         assert tx.read(tables.latest(Timeframe.D1))["x"].to_list() == pytest.approx(expected.to_list())
 
 
@@ -104,3 +105,10 @@ def test_intraday_features_use_regular_hours(bench):
     for expression in ("x > 0", "sma(close, 9) > 0"):
         assert lake.scan(expression).hits["ts"].to_list() == [stamps[-2]]
         assert lake.scan(expression, stamps[200].date()).hits["ts"].to_list() == [stamps[203]]
+
+
+def test_a_feature_name_that_postgresql_would_cut_is_refused():
+    check_definitions(Settings(features={"f" * 63: "close"}))
+    for name in ("f" * 64, "\N{GREEK SMALL LETTER ALPHA}" * 32):
+        with pytest.raises(UsageError, match="Shorten this name to 63 bytes"):
+            check_definitions(Settings(features={name: "close"}))

@@ -1,9 +1,11 @@
 import random
+from datetime import date
 
 import polars as pl
 import pytest
 
 from mdlake import UsageError
+from mdlake.model.schemas import OHLCV
 from tests.histories import history
 from tests.research.generated import expressions
 from tests.support import daily, make_lake, sessions
@@ -175,3 +177,50 @@ def test_liquid_shows_the_price_and_the_turnover_that_it_judges(tmp_path):
     lake.ingest(daily([8] * 20))
     [clause] = lake.explain("liquid()", "AAA").clauses
     assert (clause.holds, clause.values) == (False, {"close": 8, "close * sma(volume, 20)": 8_000})
+
+
+def test_a_rank_of_the_night_that_a_peers_revision_overturned(tmp_path):
+    lake = make_lake(tmp_path, settings='[scans]\ntop = "rank(returns(1)) == 1"\n')
+    night = lake.ingest(pl.concat([daily([100, 100, 105]), daily([100, 100, 102], "BBB")])).run
+    culprit = lake.fix("BBB", DAYS[2], open=110, high=110, low=110, close=110).run
+    past = lake.explain("top", "AAA", DAYS[2]).hindsight
+    assert (past.was_hit, past.known_after, past.changed_by) == (True, night, culprit)
+    assert past.changes.row(0) == ("BBB", DAYS[2], "close", 102, 110)
+
+
+def test_a_hit_that_only_a_series_loaded_later_made(tmp_path):
+    lake = make_lake(tmp_path, settings="[scans]\ncalm = \"of('BBB') < 20\"\n")
+    lake.ingest(daily([10, 10]))
+    run = lake.ingest(daily([15, 15], "BBB")).run
+    past = lake.explain("calm", "AAA").hindsight
+    assert (past.was_hit, past.changed_by) == (False, run)
+
+
+@pytest.mark.parametrize(
+    ("scan", "first_value"),
+    [
+        ("weekly(sma(close, 30)) > 0", date(2024, 7, 28)),
+        ("sma(monthly(sma(close, 7)), 3) > 0", date(2024, 8, 2)),
+    ],
+)
+def test_crypto_warms_up_by_the_calendar(lake, scan, first_value):
+    days = pl.date_range(date(2024, 1, 1), first_value, eager=True)
+    lake.ingest(pl.DataFrame({"symbol": "BTC-USDT", "date": days, **dict.fromkeys(OHLCV, 100.0)}))
+    for missing in (31, 1):
+        found = lake.explain(scan, "BTC-USDT", days[-1 - missing])
+        assert (found.cause, found.clauses[0].missing_bars) == ("warming up", missing)
+        assert lake.scan_result(scan, days[-1 - missing]).warming_up == 1
+    assert lake.explain(scan, "BTC-USDT").hit
+
+
+def test_a_choice_shows_its_condition_and_branches(lake):
+    lake.ingest(daily([10, 12]))
+    [clause] = lake.explain("close > 11 if volume > 5 else lag(close, 1) > 11", "AAA").clauses
+    assert clause.values == {
+        "volume > 5": True,
+        "volume": 1000,
+        "close > 11": True,
+        "close": 12,
+        "lag(close, 1) > 11": False,
+        "lag(close, 1)": 10,
+    }

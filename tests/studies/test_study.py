@@ -36,10 +36,17 @@ def plain_loop(tapes, days, hits, horizon, sign):
         moves = [sign * (bar[name] / entry - 1) for bar in held for name in ("high", "low")]
         return sign * (held[-1]["close"] / entry - 1), max(moves), min(moves), exits[0]
 
+    def held(symbol, at):
+        tape = tapes[symbol]
+        last = max(day for day in tape if day <= days[at + horizon])
+        return sign * (tape[last]["close"] / tape[days[at + 1]]["open"] - 1)
+
     for symbol, at in hits:
         if found := trade(symbol, at):
             gain, best, worst, last = found
-            peers = statistics.mean(each[0] for name in tapes if (each := trade(name, at)))
+            peers = statistics.mean(
+                held(name, at) for name in tapes if {*days[at : at + 2]} <= {*tapes[name]}
+            )
             index = sign * (tapes["SPY"][last]["close"] / tapes["SPY"][days[at + 1]]["open"] - 1)
             yield (symbol, days[at]), (gain, best, worst, gain - index, gain - peers)
 
@@ -189,3 +196,21 @@ def test_no_hit_gives_empty_frames_of_the_same_shape(lake):
 def test_refusals(lake, options, message):
     with pytest.raises(UsageError, match=message):
         lake.study(PICK, **options)
+
+
+def test_a_delisted_pick_counts_though_it_was_removed(lake):
+    lake.ingest(pl.concat([picked([100] * 2 + [110] * 20), picked([100, 100, 80, 60], "BBB")]))
+    lake.remove("BBB")
+    assert any("Removed instruments" in each for each in lake.study(PICK, [10]).warnings)
+    lake.delist("BBB", DAYS[4])
+    study = lake.study(PICK, [10])
+    assert study.trades["status"].to_list() == ["complete", "delisted"]
+    assert study.trades["return"].to_list() == pytest.approx([0.1, -0.4])
+    assert lake.explain(PICK, "BBB", DAYS[0]).hit
+
+
+@pytest.mark.parametrize("later", [[], [DAYS[40]]])
+def test_a_halted_peer_counts_at_its_last_close_whatever_comes_later(lake, later):
+    halted = daily([100, 100, 90] + [120] * 40, "HALT").filter(pl.col("date").is_in([*DAYS[:3], *later]))
+    lake.ingest(pl.concat([picked([100] * (45 if later else 7)), halted]))
+    assert lake.study(PICK, [5]).trades["excess_universe"].item() == pytest.approx(0.05)

@@ -8,6 +8,7 @@ from typing import cast
 
 import polars as pl
 
+from mdlake.catalog.tickers import Tickers
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine import closings, company, longer_bars
@@ -59,6 +60,20 @@ class Supplier:
     def _catalog(self) -> pl.DataFrame:
         return catalog(self.snapshot)
 
+    @cached_property
+    def _tickers(self) -> Tickers:
+        return Tickers(self.snapshot)
+
+    def _lender(self, ticker: str) -> pl.Expr:
+        """The instrument that had the ticker on each row's day; without a ticker, the row's benchmark."""
+        if not ticker:
+            named = self._catalog
+            return pl.col("benchmark").replace_strict(named["symbol"], named[ID], default=None)
+        lender = pl.lit(None, pl.Int32)
+        for since, holder in self._tickers.timeline(ticker) if self._tickers.knows(ticker) else []:
+            lender = pl.when(pl.col("date") >= since).then(holder).otherwise(lender)
+        return lender
+
     def _inner(self, kind: str, name: str) -> dict[str, Node]:
         return {key: supply.inner for key, supply in self._wanted[kind, name].items() if supply.inner}
 
@@ -68,7 +83,7 @@ class Supplier:
     def _borrowed(self, kind: str, name: str, rows: pl.DataFrame) -> pl.DataFrame:
         key, dates = self.timeframe.key, rows["date"]
         start, end = cast(date, dates.min()) - LONGEST_CLOSURE, cast(date, dates.max()) + timedelta(days=1)
-        rows = rows.with_columns(lender=pl.lit(name) if name else pl.col("benchmark").fill_null(""))
+        rows = rows.with_columns(lender=self._lender(name))
         found = []
         for (market, lender), ours in (
             rows.with_row_index("_at").partition_by("market", "lender", as_dict=True).items()
@@ -80,10 +95,10 @@ class Supplier:
         return pl.concat(found).sort("_at").select(*self._inner(kind, name))
 
     def _read_series(
-        self, kind: str, name: str, symbol: str, start: date, end: date
+        self, kind: str, name: str, instrument: int | None, start: date, end: date
     ) -> tuple[str | None, pl.DataFrame]:
-        """The symbol's market and values. One that the lake lacks has neither."""
-        outputs, lender = self._inner(kind, name), self._catalog.filter(symbol=symbol)
+        """The instrument's market and values. One that the lake lacks has neither."""
+        outputs, lender = self._inner(kind, name), self._catalog.filter(pl.col(ID).eq_missing(instrument))
         spans = spanning(stored_series(self.snapshot, self.timeframe, lender[ID]), start, end)
         if pieces := list(self._evaluate(self.snapshot, self.timeframe, outputs, spans)):
             return lender["market"].item(), pl.concat(pieces)

@@ -59,7 +59,7 @@ def _in_catalog(
 ) -> Finding | None:
     if instrument["delisted"] and instrument["delisted"] <= day:
         return Finding(Cause.DELISTED, f"It was delisted on {instrument['delisted']}.")
-    if not instrument["active"]:
+    if not instrument["active"] and not instrument["delisted"]:
         return Finding(Cause.REMOVED, f"It was removed. `mdlake add {instrument['symbol']}` brings it back.")
     spells = (
         memberships(snapshot, universe).filter(pl.col(ID) == instrument[ID]).select("joined", "left").rows()

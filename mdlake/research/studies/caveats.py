@@ -7,6 +7,7 @@ import polars as pl
 
 from mdlake.model.schemas import ID
 from mdlake.model.terms import ActionKind, AssetClass
+from mdlake.research.scan_days import SCANNED
 from mdlake.research.studies.population import some
 from mdlake.research.studies.status import Status
 from mdlake.store import tables
@@ -49,7 +50,7 @@ def _survivors(
         yield f"{subject} is nearly all today's members: {leavers:,} of {instruments.height:,} left. {effect}"
     elif universe and (members["joined"] == date.min).all():
         yield f"{subject} has no joining dates, so names count from before they were chosen."
-    removed = snapshot.read(tables.INSTRUMENTS).filter(~pl.col("active"), pl.col("delisted").is_null())
+    removed = snapshot.read(tables.INSTRUMENTS).filter(~SCANNED)
     if removed.height:
         yield (
             f"Removed instruments are not studied: {some(removed['symbol'].to_list())}. "

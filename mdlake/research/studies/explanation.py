@@ -11,8 +11,10 @@ from mdlake.config import Settings
 from mdlake.model.errors import UsageError
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
+from mdlake.research.engine.warmup import missing_bars
 from mdlake.research.evaluating import Clause, clauses, values_on
 from mdlake.research.history import regular_bars
+from mdlake.research.needs import reads_others
 from mdlake.research.scan_days import candidates
 from mdlake.research.studies.absence import Cause, Finding, trace_absence
 from mdlake.research.studies.hindsight import Hindsight, look_back
@@ -71,20 +73,31 @@ def explain(
     if values is None:
         verdicts, finding = [], trace_absence(snapshot, instrument, timeframe, day, universe)
     else:
-        stored = regular_bars(snapshot, timeframe, [instrument_id], None, day).select(pl.len())
-        bars = stored.collect().item() if None in values.values() else root.bars
-        verdicts = list(_verdicts(root, values, bars))
+        missing, bars = {}, 0
+        if undefined := [each for each in root.walk() if values[each.text] is None and not each.parts]:
+            stored = regular_bars(snapshot, timeframe, [instrument_id], None, day)
+            series = stored.select(
+                bars=pl.len(), first=pl.min("date"), date=day, market=pl.lit(instrument["market"])
+            ).collect()
+            missing = {each.text: missing_bars(each.node, timeframe, series).item() for each in undefined}
+            bars = series["bars"].item()
+        verdicts = list(_verdicts(root, values, missing))
         finding = _judged(verdicts, bars)
 
     def is_hit(then: Snapshot) -> bool:
-        found = values_on(then, settings, [root.text], instrument_id, timeframe, day, None)
+        try:
+            found = values_on(then, settings, [root.text], instrument_id, timeframe, day, None)
+        except UsageError:  # the lake then lacked a series that the scan needs
+            return False
         return bool(found and found[root.text])
 
     hindsight, name = None, scan.strip()
     saved = name in definitions(settings).scans and timeframe is Timeframe.D1 and universe is None
     if saved:
         hit = finding.cause is Cause.HIT
-        hindsight = look_back(snapshot, as_of, is_hit, (name, root.text), instrument_id, day, hit)
+        hindsight = look_back(
+            snapshot, as_of, is_hit, (name, root.text), instrument_id, day, hit, reads_others(root.node)
+        )
     return Explanation(root.text, instrument["symbol"], day, *finding, verdicts, hindsight)
 
 
@@ -93,13 +106,14 @@ def _scanned_day(snapshot: Snapshot, timeframe: Timeframe, instrument: Mapping[s
     return cast(date | None, days.filter(market=instrument["market"])["date"].max() or days["date"].max())
 
 
-def _verdicts(clause: Clause, values: Mapping[str, Value], bars: int, depth: int = 0) -> Iterator[Verdict]:
+def _verdicts(
+    clause: Clause, values: Mapping[str, Value], missing: Mapping[str, int], depth: int = 0
+) -> Iterator[Verdict]:
     holds = cast(bool | None, values[clause.text])
-    missing = max(clause.bars - bars, 0) if holds is None and not clause.parts else 0
     operands = {text: values[text] for text in clause.operands}
-    yield Verdict(depth, clause.kind, clause.text, clause.name, holds, operands, missing)
+    yield Verdict(depth, clause.kind, clause.text, clause.name, holds, operands, missing.get(clause.text, 0))
     for part in clause.parts:
-        yield from _verdicts(part, values, bars, depth + 1)
+        yield from _verdicts(part, values, missing, depth + 1)
 
 
 def _judged(verdicts: list[Verdict], bars: int) -> Finding:
@@ -119,5 +133,5 @@ def _judged(verdicts: list[Verdict], bars: int) -> Finding:
     return Finding(
         Cause.UNDEFINED,
         f"`{culprit}` has no value: it divides by zero, or needs a volume, a fact or another series that "
-        "the lake lacks for that day.",
+        "the lake lacks for that day, or a week or month that has a gap.",
     )

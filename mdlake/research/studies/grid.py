@@ -1,6 +1,6 @@
 """Daily prices of a few instruments, laid out by the sessions of their market.
 
-A trade signalled in column `s` and held `h` sessions runs from `opens[:, s + 1]` to `exits[:, s + h]`.
+A trade signalled in column `s` and held `h` sessions runs from `opens[:, s + 1]` to `closes[:, s + h]`.
 A hole in the bars is a hole in the grid, so it cannot pass for a next day.
 """
 
@@ -53,7 +53,7 @@ class Grid:
     cells: Indices  # their places in the flattened grid
     stops: Indices  # where each instrument's cells end
     opens: Floats  # adjusted; 0 where there is no bar
-    exits: Floats  # the next adjusted close; the last one once a series has `ended`, and else NaN
+    closes: Floats  # the last adjusted close so far; 0 before the first
 
     @property
     def width(self) -> int:
@@ -92,15 +92,12 @@ def read_grid(
     cells = cells.take(order)
     stops = cells.searchsorted(np.arange(1, height + 1) * width)
 
-    opens, exits = np.zeros((height, width)), np.full((height, width), np.nan)
-    grid = Grid(instruments, origin, bars, order, cells, stops, opens, exits)
+    opens, closes = np.zeros((2, height, width))
+    grid = Grid(instruments, origin, bars, order, cells, stops, opens, closes)
     opens.ravel()[cells] = grid.adjusted("open")
-    closes = grid.adjusted("close")
-    for row, (begin, stop, ended) in enumerate(zip([0, *stops], stops, instruments["ended"], strict=False)):
+    adjusted = grid.adjusted("close")
+    for row, (begin, stop) in enumerate(zip([0, *stops], stops, strict=False)):
         if begin < stop:
-            own, (first, last) = closes[begin:stop], cells[[begin, stop - 1]] % width
-            if last - first >= len(own):
-                own = own.repeat(np.diff(cells[begin:stop], prepend=cells[begin] - 1))
-            exits[row, first : last + 1] = own
-            exits[row, last + 1 :] = own[-1] if ended else np.nan
+            columns = cells[begin:stop] - row * width
+            closes[row, columns[0] :] = adjusted[begin:stop].repeat(np.diff(columns, append=width))
     return grid

@@ -35,6 +35,7 @@ def look_back(
     instrument: int,
     day: date,
     hit: bool,
+    reads_others: bool,
 ) -> Hindsight | None:
     """`saved_scan` is a name and its expression. An earlier state is built only if the ledger gives cause."""
     name, expression = saved_scan
@@ -43,8 +44,8 @@ def look_back(
     night = saved["run"][0] if saved.height else _first_stored(snapshot, instrument, day)
     if night is None:
         return None
-    # A rank or a benchmark lets another instrument's revision overturn a hit.
-    touched = _touched(snapshot, None if saved.height else [instrument], day, night)
+    # A rank or a benchmark lets another instrument's revision overturn a verdict.
+    touched = _touched(snapshot, None if reads_others else [instrument], day, night)
     runs = touched["run"].unique().sort().to_list()
     if not runs or is_hit(as_of(night)) == hit:
         if saved.is_empty():

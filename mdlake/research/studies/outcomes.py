@@ -34,8 +34,10 @@ def outcomes(grid: Grid, signals: pl.DataFrame, horizons: Sequence[int]) -> pl.D
         Status.NO_ENTRY: ~entered,
     }
     last = np.minimum(last, stop - 1)
+    exits = np.full(len(last), np.nan)
+    exits[closed] = grid.closes.ravel()[grid.cells[last[closed]]]
     prices = {
-        "return": grid.exits.ravel()[due],
+        "return": exits,
         "best": _extremes(np.maximum, grid.adjusted("high"), first, last, closed),
         "worst": _extremes(np.minimum, grid.adjusted("low"), first, last, closed),
     }

@@ -8,6 +8,7 @@ from mdlake.catalog.universes import check_exists
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.history import stored_series
+from mdlake.research.scan_days import SCANNED
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
@@ -22,7 +23,7 @@ def with_daily_bars(snapshot: Snapshot, ids: list[int] | None = None) -> pl.Data
 
 def memberships(snapshot: Snapshot, universe: str | None) -> pl.DataFrame:
     """`instrument_id, joined, left`, both days included. With no universe, all that is scanned."""
-    catalog = snapshot.read(tables.INSTRUMENTS).filter(pl.col("active") | pl.col("delisted").is_not_null())
+    catalog = snapshot.read(tables.INSTRUMENTS).filter(SCANNED)
     if universe is None:
         return catalog.select(ID, joined=date.min, left=date.max)
     check_exists(snapshot, universe)

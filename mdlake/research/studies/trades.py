@@ -93,21 +93,23 @@ def _market_trades(
 
 
 def _peer_totals(grid: Grid, members: pl.DataFrame, horizons: Sequence[int], final: int) -> Floats:
-    """By horizon and signal session: the sum of exit over entry among the members, and their number."""
+    """By horizon and signal session: the sum of exit over entry among the members, and their number.
+
+    One with no bar on the exit day counts at its last close, so that no later bar changes the figure.
+    """
     days = grid.width - max(horizons)
     entries, member = grid.opens[:, 1 : days + 1], np.zeros((grid.instruments.height, days), bool)
     for row, joined, left in members.select("row", "joined", "left").iter_rows():
         member[row, max(joined - grid.origin, 0) : max(left - grid.origin + 1, 0)] = True
     member &= (entries > 0) & (grid.opens[:, :days] != 0)
     shares = np.divide(1, entries, out=np.zeros(member.shape), where=member)
-    known = ~np.isnan(grid.exits)
-    exits = np.where(known, grid.exits, 0)
+    counts = member.sum(axis=0, dtype=np.int32)
     totals = np.zeros((2, len(horizons), final + 1))
     for at, horizon in enumerate(horizons):
         span, later = slice(grid.origin, grid.origin + days), slice(horizon, horizon + days)
-        totals[0, at, span] = np.einsum("ij,ij->j", shares, exits[:, later])
-        totals[1, at, span] = (member & known[:, later]).sum(axis=0, dtype=np.int32)
-        # Past the market's last day only the delisted have a result, and they are no universe.
+        totals[0, at, span] = np.einsum("ij,ij->j", shares, grid.closes[:, later])
+        totals[1, at, span] = counts
+        # Past the market's last day the exit day has not come.
         totals[:, at, max(final - horizon + 1, 0) :] = 0
     return totals
 
