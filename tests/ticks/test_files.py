@@ -55,18 +55,26 @@ def test_a_file_that_stops_within_a_minute_makes_no_candle(lake, data):
 @pytest.mark.parametrize(
     ("name", "text", "symbol", "rest"),
     [
-        ("BTCUSDT-trades-2024-03-04.csv", f"7,10.5,2,21,{MS},True,True", "BTC-USDT", "sell 7 binance"),
+        ("BTCUSDT-trades-2024-03-04.csv", f"7,10.5,2,21,{MS},True,True", "BTC-USDT", "sell 7 binance-raw"),
+        ("BTCUSDT-aggTrades-2024-03.csv", f"7,10.5,2,1,3,{MS},False", "BTC-USDT", "buy 7 binance-agg"),
+        (
+            "tardis.csv",
+            "exchange,symbol,timestamp,local_timestamp,id,side,price,amount\n"
+            f"binance,BTCUSDT,{MS}000,{MS}000,7,buy,10.5,2",
+            "BTC-USDT",
+            "buy 7 tardis-binance",
+        ),
         (
             "BTCUSDT-aggTrades-2024-03.csv",
             f"7,10.5,2,1,3,{MS}000,False,True",
             "BTC-USDT",
-            "buy 7 binance-agg",
+            "buy 7 binance",
         ),
         (
             "futures/um/BTCUSDT-trades-2024-03.csv",
             f"id,price,qty,quote_qty,time,is_buyer_maker\n7,10.5,2,21,{MS},false",
             "BTC-USDT.PERP",
-            "buy 7 binance",
+            "buy 7 binance-raw",
         ),
         ("XRP_ETH-trades.json", f'[[{MS},"7",null,"sell",10.5,2.0,21.0]]', "XRP-ETH", "sell 7 file"),
         (

@@ -69,7 +69,8 @@ class TickCells:
                 "quantity": self._numbers(cells["quantity"]),
                 "side": word("side", _SIDES).fill_null(word("buyer_maker", _TAKERS)),
                 "trade_id": ids,
-                "venue": venue,
+                # Tardis names the exchange, but its ids need not be those of the stream's feed.
+                "venue": "tardis-" + venue if self._layout.vendor == "tardis" else venue,
                 "snapshot": text("snapshot").str.to_lowercase().eq_missing("true"),
                 **{name: self._numbers(cells[name]) for name in QUOTES if name in cells},
                 "depth": text("depth").replace("", None),

@@ -103,10 +103,15 @@ def _named(table: Table, names: list[str], skip: int) -> TickLayout | None:
     if {"exchange", "localtimestamp"} <= written:
         return TickLayout("tardis", names, roles | {"venue": list(map(plain, names)).index("exchange")}, skip)
     if "buyer_maker" in roles:
-        # Aggregated trades have ids of their own, so they must never be counted beside single ones.
-        venue = "binance-agg" if "aggtradeid" in written else "binance"
-        return TickLayout("binance", names, roles, skip, venue, futures=futures)
+        return TickLayout("binance", names, roles, skip, _binance_venue(written), futures=futures)
     if {"type", "cost"} <= written:
         settled = bool(re.fullmatch(r"[A-Z\d]+(_[A-Z]+){2}-trades", table.stem))
         return TickLayout("freqtrade", names, roles, skip, futures=settled)
     return TickLayout("import", names, roles, skip)
+
+
+def _binance_venue(written: set[str]) -> str:
+    """Each way of numbering trades is a tape of its own. The stream's is that of spot aggregates."""
+    if "aggtradeid" not in written:
+        return "binance-raw"
+    return "binance" if "isbestmatch" in written else "binance-agg"  # futures files lack that column
