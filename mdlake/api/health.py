@@ -10,6 +10,7 @@ from mdlake.ingest.gap_states import NOT_RECEIVED, GapState
 from mdlake.ingest.report import Report
 from mdlake.ingest.status import Status, read_status
 from mdlake.jobs import filling, watching
+from mdlake.live.status import open_incidents
 from mdlake.model.arguments import Symbols, as_list
 from mdlake.model.timeframes import Timeframe
 
@@ -17,7 +18,7 @@ from mdlake.model.timeframes import Timeframe
 class Health(Base):
     def status(self) -> Status:
         """Whether last night's data can be trusted, and what needs attention."""
-        return read_status(self._store, self.settings, self._clock())
+        return read_status(self._store, self.settings, self._clock(), open_incidents(self.path))
 
     def gaps(
         self, symbols: Symbols = None, timeframe: str | None = None, state: str | Iterable[str] | None = None

@@ -45,7 +45,9 @@ def _show_screen(status: Status) -> None:
     print(_verdict(status))
     if status.markets.height:
         print(f"\n{table(status.markets, indent='  ')}\n")
-    for topic, lines in _sections(status) if status.runs.height or status.markets.height else []:
+    for topic, lines in (
+        _sections(status) if status.runs.height or status.markets.height or status.incidents.height else []
+    ):
         shown = sorted(lines, key=lambda line: not line[0]) or [(False, "none", None)]
         if (hidden := len(shown) - _MOST_LINES) > 1:
             shown[_MOST_LINES:] = [(False, f"and {hidden:,} more", "status --format csv")]
@@ -73,6 +75,7 @@ def _sections(status: Status) -> list[tuple[str, Iterator[Line]]]:
         ("Gaps", _gaps(status.gaps)),
         ("Quarantine", _quarantine(status.quarantine)),
         ("Alerts", _alerts(status.alerts)),
+        *([("Stream", _incidents(status.incidents))] if status.incidents.height else []),
         ("New splits", _splits(status.splits)),
         ("Revisions", _revisions(status.revisions)),
         *([("Scheduler", _scheduler(status))] if status.scheduler.height else []),
@@ -136,6 +139,12 @@ def _quarantine(held: pl.DataFrame) -> Iterator[Line]:
 def _alerts(alerts: pl.DataFrame) -> Iterator[Line]:
     for (kind, run, serious), rows in alerts.group_by("kind", "run", "serious", maintain_order=True):
         yield serious, f"{kind}: {_names(rows)}", f"runs {run}"
+
+
+def _incidents(incidents: pl.DataFrame) -> Iterator[Line]:
+    for (kind,), rows in incidents.sort("since").group_by("kind", maintain_order=True):
+        subjects = name_some(rows["subject"].to_list())
+        yield False, f"{kind} since {rows['since'][0]:%Y-%m-%d %H:%M} UTC: {subjects}", "stream --status"
 
 
 def _splits(splits: pl.DataFrame) -> Iterator[Line]:

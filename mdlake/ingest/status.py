@@ -59,6 +59,7 @@ class Status:
     revisions: pl.DataFrame  # by run: rows, symbols
     scheduler: pl.DataFrame  # state, seen, serious; no row if none was ever started
     jobs: pl.DataFrame  # job, next, last, status, run, message
+    incidents: pl.DataFrame  # since, kind, subject, message: those that a running stream has open
 
     @property
     def frames(self) -> dict[str, pl.DataFrame]:
@@ -78,11 +79,11 @@ class Status:
         return {0: "trusted", 1: "no data", 3: "not trusted"}[self.exit_code]
 
 
-def read_status(store: Store, settings: Settings, now: datetime) -> Status:
+def read_status(store: Store, settings: Settings, now: datetime, incidents: pl.DataFrame) -> Status:
     snapshot, lately = store.snapshot(), (now - _RECENT).date()
     runs = _last_night(store, snapshot)
     if runs.filter(status=KILLED).height and store.snapshot().manifest.commit != snapshot.manifest.commit:
-        return read_status(store, settings, now)  # it may just have ended
+        return read_status(store, settings, now, incidents)  # it may just have ended
     catalog = snapshot.read(tables.INSTRUMENTS).filter("active").select(ID, "symbol", "active", "delisted")
     names, numbers = catalog.select(ID, "symbol"), runs["run"].to_list()
     series = _with_due_days(snapshot, settings, runs, now)
@@ -127,6 +128,7 @@ def read_status(store: Store, settings: Settings, now: datetime) -> Status:
         .sort("run"),
         _scheduler(schedule, runs),
         schedule.jobs,
+        incidents,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 
@@ -91,6 +92,12 @@ def read_live_status(snapshot: Snapshot) -> LiveStatus:
         ),
         **frames,
     )
+
+
+def open_incidents(root: Path) -> pl.DataFrame:
+    """Only running monitors know: an alert that a stopped stream left has no recovery, even once over."""
+    monitors = read_state(root, Stage.MONITORS)
+    return _frame(monitors.incidents if monitors else [], _TABLES["incidents"])
 
 
 def _frame(rows: list[dict[str, object]], columns: Columns) -> pl.DataFrame:

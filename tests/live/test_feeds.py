@@ -7,7 +7,15 @@ from itertools import pairwise
 import pytest
 
 from mdlake import UsageError
-from tests.fakes.sockets import LiveBinance, LiveCoinbase, LiveKraken, LiveOkx, LiveYahoo, price_of
+from tests.fakes.sockets import (
+    LiveBinance,
+    LiveCoinbase,
+    LiveKraken,
+    LiveOkx,
+    LiveYahoo,
+    price_of,
+    quantity_of,
+)
 from tests.live.support import (
     BTC,
     ETH,
@@ -19,6 +27,7 @@ from tests.live.support import (
     streaming,
     until,
 )
+from tests.support import column
 
 
 @pytest.mark.parametrize(
@@ -181,3 +190,54 @@ def test_an_unlisted_pair_holds_up_no_other(tmp_path, binance):
     assert said[0].startswith("binance has no spot pair NOPE-USDT")
     with pytest.raises(UsageError, match="binance has no spot pair NOPE-USDT"):
         lake.stream("NOPE-USDT")
+
+
+def test_binances_files_neither_double_the_stream_nor_move_its_checkpoint(tmp_path, binance):
+    lake, start = live_lake(tmp_path / "lake", binance, skew_seconds=9999), (time.time() // 60 - 10) * 60
+    with streaming(lake, binance):
+        for step in range(18):
+            binance.send(BTC, binance.trade(BTC, at=start + 1 + step * 10))
+        until(lambda: len(stored_ids(lake)) == 18)
+    trades = [(n, price_of(n), quantity_of(n), binance.times[BTC][n]) for n in range(1, 19)]
+    files = {
+        "aggTrades": [f"{n},{price},{size},{n},{n},{ms},True,True" for n, price, size, ms in trades],
+        "trades": [f"{n + 9000},{price},{size},1,{ms},True,True" for n, price, size, ms in trades],
+    }
+    for kind, rows in files.items():
+        (file := tmp_path / f"BTCUSDT-{kind}-2024-03.csv").write_text("\n".join(rows))
+        assert lake.import_files(file).new_ticks == (18 if kind == "trades" else 0)
+    minutes = [sum(map(quantity_of, range(first, first + 6))) for first in (1, 7, 13)]
+    assert column(lake, "select volume from bars_1m order by ts") == pytest.approx(minutes)
+    binance.trade(BTC, 5)
+    with streaming(lake, binance):
+        binance.send(BTC, binance.trade(BTC))
+        until(lambda: stored_ids(lake)[:24] == list(range(1, 25)))
+
+
+def test_snapshots_dropped_in_an_outage_are_a_gap(tmp_path, wire, redis_server):
+    with LiveYahoo(wire) as fake:
+        lake = live_lake(tmp_path, fake, ["SPY"], redis_server, buffer_mb=0.001)
+        with streaming(lake, fake, "SPY"):
+            redis_server.stop()
+            for price in range(401, 411):
+                fake.say([fake.snapshot("SPY", price)])
+                time.sleep(0.03)
+            redis_server.start()
+            until(lambda: 410.0 in lake.ticks()["price"] and holes(lake))
+    [(first, last, state)] = lake.sql('select "first", "last", state from tick_gaps').rows()
+    kept = lake.ticks()["ts"]
+    assert state == "lost" and len(kept) < 10 and kept[0] <= first <= last <= kept[-1]
+
+
+def test_a_trade_stamped_ahead_neither_freezes_the_price_nor_covers_the_future(
+    tmp_path, binance, redis_server
+):
+    lake = live_lake(tmp_path, binance, redis=redis_server)
+    with streaming(lake, binance):
+        binance.send(BTC, binance.trade(BTC, at=time.time() - 1))
+        binance.send(BTC, binance.trade(BTC, at=time.time() + 3600))
+        until(lambda: (live := lake.live_price("BTC-USDT")) and live.price == price_of(2))
+        assert lake.live_price("BTC-USDT").ts.timestamp() <= time.time()
+        until(lambda: len(stored_ids(lake)) == 2)
+    [covered] = column(lake, 'select "last" from tick_coverage')
+    assert covered.timestamp() <= time.time()

@@ -8,9 +8,11 @@ import pytest
 from mdlake.config.live import StreamSettings
 from mdlake.live.monitors.heartbeat import Pulse
 from mdlake.live.monitors.watch import Watch
+from mdlake.live.state import Stage, claim, write_state
 from mdlake.live.stream.batch import COLUMNS, Batch, Heard
 from mdlake.live.subscription import Subscription, routes
 from mdlake.model.markets import MARKETS
+from tests.support import mdlake
 
 NOON = datetime(2026, 7, 2, 16, tzinfo=UTC).timestamp()  # in New York, before a long weekend
 A, B = (Subscription(number, name, "binance", name, MARKETS["CRYPTO"]) for number, name in enumerate("AB"))
@@ -98,3 +100,24 @@ def test_drift_tells_a_lossy_twin_from_one_a_second_behind(data, share, expected
         alerts += step(watch, NOON + second, Batch().ticks, heard if second else heard[:1])
     assert alerts == expected
     assert list(watch.state(NOON).reconnects) == ["binance/b"] * len(expected)
+
+
+def test_only_the_skew_believes_a_stamp_from_the_future():
+    watch = watching(A, start=NOON - 100, skew_seconds=1000)
+    step(watch, NOON, ticks([NOON - ago for ago in range(50, 0, -1)], NOON))
+    step(watch, NOON, ticks([NOON + 3600], NOON))
+    step(watch, NOON + 1, ticks([NOON + 1], NOON + 1).with_columns(price=2.0))
+    step(watch, NOON + 2, ticks([NOON + 3600], NOON + 2, filled=True))
+    state = watch.state(NOON + 2)
+    assert (state.prices[0]["price"], state.skew[0]["min_ms"]) == (2, -3_600_000)
+    assert step(watch, NOON + 40, Batch().ticks) == [("HEARTBEAT_LAG", 0)]
+
+
+def test_status_lists_the_open_incidents(lake):
+    watch = watching(A)
+    with claim(lake.path, Stage.MONITORS):
+        watch.check(NOON + 1000)
+        write_state(lake.path, Stage.MONITORS, watch.state(NOON + 1000))
+        assert lake.status().incidents.select("kind", "subject").rows() == [("HEARTBEAT_LAG", "A")]
+        assert "HEARTBEAT_LAG since 2026-07-02 16:16 UTC: A" in mdlake("--lake", lake.path, "status").stdout
+    assert lake.status().incidents.is_empty()

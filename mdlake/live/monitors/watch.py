@@ -11,7 +11,7 @@ from mdlake.live.monitors.heartbeat import Heartbeat
 from mdlake.live.monitors.incidents import Alert, Incidents
 from mdlake.live.monitors.skew import Skew
 from mdlake.live.state import State
-from mdlake.live.stream import Batch
+from mdlake.live.stream.batch import CREDIBLE_TIME, Batch
 from mdlake.live.subscription import Route
 
 
@@ -24,11 +24,14 @@ class Watch:
         self._incidents = Incidents()
 
     def see(self, batch: Batch, now: float) -> None:
-        live = batch.ticks.filter(~pl.col("filled"))  # REST says nothing of a socket's health
-        self.heartbeat.see(live)
-        self._skew.see(live, now)
+        live = ~pl.col("filled")  # REST says nothing of a socket's health
+        # A stamp from the future would outrank every tick until then. Only the skew is judged by it.
+        # A fill's arrival says nothing of its order, so it cannot stand in for the stamp.
+        timely = batch.ticks.filter(live | (pl.col("ts") <= pl.col("received"))).with_columns(CREDIBLE_TIME)
+        self.heartbeat.see(timely.filter(live))
+        self._skew.see(batch.ticks.filter(live), now)
         self._drift.see(batch.heard, now)
-        self._board.see(batch.ticks)
+        self._board.see(timely)
 
     def check(self, now: float) -> list[Alert]:
         """The alerts for incidents that have begun or ended since the last check."""

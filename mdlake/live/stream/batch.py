@@ -9,9 +9,10 @@ import msgspec
 import polars as pl
 
 from mdlake.model.schemas import Columns
-from mdlake.model.ticks import TICKS
+from mdlake.model.ticks import TAPE, TICKS
 
 COLUMNS: Columns = {**TICKS, "filled": pl.Boolean()}  # it came by REST, and so late
+CREDIBLE_TIME = pl.min_horizontal("ts", "received").alias("ts")  # nothing trades after it has arrived
 _NO_TICKS = pl.DataFrame(schema=COLUMNS)
 
 
@@ -47,6 +48,15 @@ class Batch:
     ticks: pl.DataFrame = field(default_factory=_NO_TICKS.clone)
     heard: list[Heard] = field(default_factory=list)
     lost: list[Lost] = field(default_factory=list)
+
+    def untraceable(self) -> list[Lost]:
+        """What no skipped id would reveal if this batch were dropped: its ticks and holes that have none."""
+        holes = [each for each in self.lost if each.after is None]
+        if self.ticks["trade_id"].has_nulls():
+            ts = pl.col("ts").dt.epoch("us")
+            spans = self.ticks.filter(pl.col("trade_id").is_null()).group_by(TAPE)
+            holes += [Lost(*row) for row in spans.agg(first=ts.min(), last=ts.max()).iter_rows()]
+        return holes
 
     def encode(self) -> Entry:
         """`ticks` may leave out the columns that would be all null."""
