@@ -9,8 +9,8 @@ import polars as pl
 from filelock import FileLock, Timeout
 
 from mdlake.config import load_settings
-from mdlake.events import DataQualityAlert, Shared
-from mdlake.ingest import outbox
+from mdlake.events import DataQualityAlert, Notice, Shared
+from mdlake.ingest import outbox, outdating
 from mdlake.ingest.faults import QUARANTINED
 from mdlake.ingest.tally import COUNTS, HELD_ACTIONS, NEW_ACTIONS
 from mdlake.model.errors import MdlakeError, StoreError
@@ -38,15 +38,18 @@ class Run:
         self._only = pl.DataFrame({"run": [number]})
         self._queued: list[Shared] = []
         self._sending = True
+        self.outdated_results = False  # daily prices have changed since the cache was last dealt with
 
     @contextmanager
     def step(self) -> Iterator[Transaction]:
         """One commit of this run. Its events are logged in it, and go out only if it succeeds."""
         events = self._queued = []
         with self.store.transaction() as tx:
+            prices = outdating.price_files(tx.manifest)
             yield tx
             events += self._raise_alerts(tx)
             outbox.log(tx, events, self.store.bus.origin, self.clock())
+        self.outdated_results |= outdating.price_files(tx.manifest) != prices
         if events and self._sending:
             try:
                 outbox.send(self.store, load_settings(self.store.root), self.clock(), len(events))
@@ -155,6 +158,8 @@ def open_run(store: Store, command: str, clock: Clock, alert_after: int) -> Iter
         raise
     finally:
         _release(alive)
+        if run.outdated_results:
+            _drop_results(store)
     store.sweep()
 
 
@@ -179,6 +184,13 @@ def is_alive(store: Store, run: int) -> bool:
         return True
     _release(lock)
     return False
+
+
+def _drop_results(store: Store) -> None:
+    try:
+        outdating.drop_results(load_settings(store.root))
+    except MdlakeError as error:
+        store.bus.publish(Notice(f"{error} Its cached results may predate this run until they expire."))
 
 
 def _achieved_something() -> pl.Expr:

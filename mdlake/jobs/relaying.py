@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from mdlake.config import Settings
-from mdlake.ingest import freshness, outbox
+from mdlake.ingest import freshness, outbox, outdating
 from mdlake.ingest.ledger import DONE, PARTIAL, SUCCEEDED, Run
 from mdlake.jobs.syncing import sync_after
 from mdlake.model.errors import MdlakeError
@@ -31,14 +31,15 @@ def relay(run: Run, settings: Settings, watched: Sequence[Panel] = ()) -> None:
 def _to_redis(run: Run, settings: Settings, watched: Sequence[Panel]) -> str | None:
     if not settings.redis.url:
         return None
+    outdated, run.outdated_results = run.outdated_results, False  # so that an outage is told once
     try:
         outbox.send(run.store, settings, run.clock())
         with closing(Cache(settings)) as cache:
             snapshot = run.store.snapshot()
             items = snapshot.read(tables.RUN_ITEMS, [run.number]).filter(status=SUCCEEDED)
             cache.set_prices(Price(*row) for row in _last_prices(run, items))
-            if Timeframe.D1 in set(items["timeframe"]):
-                cache.drop(results.KEYS)  # for programs that read the keys and cannot check their data
+            if outdated or Timeframe.D1 in set(items["timeframe"]):  # an earlier run may have failed to
+                outdating.drop_results(settings)
             for panel in watched:
                 results.Results(cache, snapshot.manifest.lake_id, run.clock()).pairs(panel, logs=True)
     except (MdlakeError, OSError) as error:

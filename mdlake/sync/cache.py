@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from mdlake.config import Settings
-from mdlake.events.connection import connect, reaching_redis
+from mdlake.events.connection import TIMEOUT_SECONDS, connect, reaching_redis
 
 if TYPE_CHECKING:
     from redis import Redis
@@ -19,13 +19,15 @@ Value = TypeVar("Value")
 
 PRICE_LIFE = timedelta(seconds=30)
 COINTEGRATION_LIFE, CORRELATION_LIFE, SENTIMENT_LIFE = (timedelta(hours=hours) for hours in (4, 1, 1))
+_IN_FLIGHT = timedelta(seconds=TIMEOUT_SECONDS)  # another process may set a price while ours is on its way
 
 # A refresh's last close must not replace the stream's newer trade. Without their Z, times sort as text.
+# One that is held with a time yet to come proves nothing, and gives way.
 _SET_UNLESS_OLDER = """
 for at, key in ipairs(KEYS) do
-  local value = ARGV[at + 1]
+  local value = ARGV[at + 2]
   local read, held = pcall(function() return cjson.decode(redis.call('GET', key)).ts:sub(1, -2) end)
-  if not read or held <= cjson.decode(value).ts:sub(1, -2) then
+  if not read or held > ARGV[2] or held <= cjson.decode(value).ts:sub(1, -2) then
     redis.call('SET', key, value, 'EX', ARGV[1])
   end
 end
@@ -57,12 +59,13 @@ class Cache:
 
     def set_prices(self, prices: Iterable[Price]) -> None:
         """In one round trip. It blocks, so a coroutine calls it in a thread."""
-        in_utc = [msgspec.structs.replace(each, ts=each.ts.astimezone(UTC)) for each in prices]
+        now = datetime.now(UTC)
+        in_utc = [msgspec.structs.replace(each, ts=min(each.ts.astimezone(UTC), now)) for each in prices]
         if self.enabled and in_utc:
             keys = [f"price:{each.symbol}:live" for each in in_utc]
             with reaching_redis():
-                values = map(msgspec.json.encode, in_utc)
-                self._client.eval(_SET_UNLESS_OLDER, len(keys), *keys, PRICE_LIFE.seconds, *values)
+                values, latest = map(msgspec.json.encode, in_utc), f"{now + _IN_FLIGHT:%Y-%m-%dT%H:%M:%S.%f}"
+                self._client.eval(_SET_UNLESS_OLDER, len(keys), *keys, PRICE_LIFE.seconds, latest, *values)
 
     def price(self, symbol: str) -> Price | None:
         return self.get([f"price:{symbol}:live"], Price)[0]
@@ -86,12 +89,6 @@ class Cache:
             return [None] * len(keys)
         with reaching_redis():
             return [_decoded(text, kind) for text in cast(list[bytes | None], self._client.mget(keys))]
-
-    def drop(self, patterns: Iterable[str]) -> None:
-        if self.enabled:
-            with reaching_redis():
-                if keys := [key for each in patterns for key in self._client.scan_iter(each, 10_000)]:
-                    self._client.unlink(*keys)
 
     def close(self) -> None:
         if "_client" in vars(self):

@@ -11,7 +11,6 @@ from mdlake.research.studies.pairs import Correlations, Pairs, correlate, find_p
 from mdlake.research.studies.panel import Panel
 from mdlake.sync.cache import COINTEGRATION_LIFE, CORRELATION_LIFE, Cache
 
-KEYS = ["cointegration:*", "correlation_matrix"]
 _MOST_SYMBOLS = 200  # a wider matrix is quicker to compute than to read
 
 

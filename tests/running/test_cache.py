@@ -70,6 +70,32 @@ def test_a_result_is_served_only_for_its_own_data(tmp_path, redis, key, hours, f
     assert len(notices) == 1
 
 
+def test_a_price_held_with_a_future_time_gives_way(tmp_path, redis):
+    lake = walks(make_lake(tmp_path, settings=redis.settings))
+    redis.client().set("price:AAA:live", '{"ts": "2999-01-01T00:00:00Z"}')
+    Cache(lake.settings).set_prices([trade := Price("AAA", 5, datetime.now(UTC), "stream")])
+    assert lake.live_price("AAA") == trade
+
+
+def test_each_run_that_changes_prices_drops_the_results(tmp_path, redis):
+    lake, client = walks(make_lake(tmp_path, settings=redis.settings)), redis.client()
+
+    def kept_after(change):
+        lake.pairs(["AAA", "BBB"])
+        lake.correlations()
+        change()
+        return client.exists("cointegration:AAA/BBB", "correlation_matrix")
+
+    assert kept_after(lambda: walks(lake)) == 2
+    assert kept_after(lambda: lake.fix("AAA", DAYS[30], dividend=0.5)) == 0
+    assert kept_after(lambda: lake.undo(lake.runs()["run"].max())) == 0
+    assert kept_after(lambda: lake.ingest(daily([50] * 60, "DDD"))) == 0
+    redis.stop()
+    lake.events.subscribe(Notice, (notices := []).append)
+    lake.fix("BBB", DAYS[30], dividend=0.5)
+    assert [notice.message.split(".")[0] for notice in notices] == ["Redis cannot be reached"]
+
+
 def test_sentiment_is_kept_for_an_hour_and_shown(tmp_path, redis, lake):
     shared = make_lake(tmp_path / "shared", settings=redis.settings)
     shared.ingest(daily([10, 11]))
