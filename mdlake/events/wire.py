@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime
+from numbers import Integral, Real
 
 import msgspec
 
@@ -34,7 +35,13 @@ def kind_named(name: str) -> type[Shared]:
 
 
 def encode(event: Shared, /, **labels: object) -> str:
-    return msgspec.json.encode({"type": event.kind, **vars(event), **labels}).decode()
+    return msgspec.json.encode({"type": event.kind, **vars(event), **labels}, enc_hook=_plain).decode()
+
+
+def accepted(event: Shared) -> Shared:
+    """A program's event, checked and in plain types: a dataclass itself checks none."""
+    _check_values(event)  # JSON would turn a NaN into null
+    return decode(encode(event)).event
 
 
 def decode(text: str | bytes, kind: str | None = None) -> Envelope:
@@ -54,13 +61,28 @@ def decode(text: str | bytes, kind: str | None = None) -> Envelope:
     return Envelope(event, header.lake, header.origin)
 
 
-def check(event: Shared) -> None:
-    """What the types alone do not say."""
+def _plain(value: object) -> object:
+    """NumPy's numbers and text, and pandas' times."""
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, Integral) else float(value)
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="microseconds")
+    if isinstance(value, str):
+        return str(value)
+    raise UsageError(f"An event cannot hold a {type(value).__name__}. Give a number, text or a datetime.")
+
+
+def _check_values(event: Shared) -> None:
     for name, value in vars(event).items():
         if isinstance(value, datetime) and (value.tzinfo is None or value.year not in _YEARS):
             raise UsageError(f"A {event.kind} needs `{name}` with its time zone, like 2026-03-02T14:30:00Z.")
-        if isinstance(value, float) and not math.isfinite(value):
+        if isinstance(value, Real) and not isinstance(value, Integral) and not math.isfinite(value):
             raise UsageError(f"A {event.kind} needs a finite number for `{name}`.")
+
+
+def check(event: Shared) -> None:
+    """What the types alone do not say."""
+    _check_values(event)
     if isinstance(event, GapFillRequest):
         Timeframe(event.timeframe)
         if event.first > event.last:

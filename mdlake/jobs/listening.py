@@ -31,8 +31,7 @@ Arrived = list[tuple[str, str | bytes]]  # each event's kind and JSON
 
 def publish(store: Store, settings: Settings, clock: Clock, event: Shared) -> bool:
     """Act on an event, log it and send it. False for a fill that is already recorded."""
-    wire.check(event)
-    event = wire.decode(wire.encode(event)).event  # a dataclass checks no types
+    event = wire.accepted(event)
     with store.transaction() as tx:
         if new := _take(tx, settings, clock, event):
             outbox.log(tx, [event], store.bus.origin, clock())

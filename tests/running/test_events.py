@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from mdlake import Lake, UsageError
@@ -77,12 +78,27 @@ def test_a_fill_is_recorded_once_dated_by_its_market_and_follows_a_rename(lake):
 
 @pytest.mark.parametrize(
     "fault",
-    [{"side": "long"}, {"quantity": 0}, {"price": math.nan}, {"ts": datetime(2024, 3, 6)}, {"fill_id": ""}],
+    [
+        {"side": "long"},
+        {"quantity": 0},
+        {"price": math.nan},
+        {"ts": datetime(2024, 3, 6)},
+        {"fill_id": ""},
+        {"fee": np.float32("nan")},
+        {"quantity": "3"},
+        {"price": np.ones(2)},
+    ],
 )
 def test_a_bad_fill_is_refused(lake, fault):
     with pytest.raises(UsageError):
         lake.publish(replace(FILL, **fault))
     assert lake.fills().is_empty()
+
+
+def test_a_fill_may_hold_the_values_of_numpy_and_pandas(lake):
+    given = {"quantity": np.int64(10), "price": np.float64(2), "fee": np.float32(0.5)}
+    assert lake.publish(replace(FILL, **given, ts=pd.Timestamp(FILL.ts), side=np.str_("buy")))
+    assert lake.fills().select(*given, "ts").rows() == [(10, 2, 0.5, FILL.ts)]
 
 
 def test_a_listener_skips_what_is_malformed_and_records_a_repeated_fill_once(tmp_path, redis):
