@@ -24,8 +24,9 @@ def relay(run: Run, settings: Settings, watched: Sequence[Panel] = ()) -> None:
     if problems := [*filter(None, [_to_redis(run, settings, watched), sync_after(run.store, settings)])]:
         message = " ".join([*problems, "The bars are stored, and the next run catches up."])
         with run.step() as tx:
-            status = tx.read(tables.RUNS, [run.number])["status"].item()
-            run.amend(tx, status=PARTIAL if status == DONE else status, message=message)
+            status, note = tx.read(tables.RUNS, [run.number]).select("status", "message").row(0)
+            told = " ".join(filter(None, [note, message]))
+            run.amend(tx, status=PARTIAL if status == DONE else status, message=told)
 
 
 def _to_redis(run: Run, settings: Settings, watched: Sequence[Panel]) -> str | None:
