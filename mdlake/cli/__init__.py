@@ -24,7 +24,8 @@ for _command in app.registered_commands:
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a company's name must not crash an ASCII terminal
+        # Data that is piped on is UTF-8 everywhere, and a company's name must not crash an ASCII terminal.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     warnings.showwarning = lambda message, *_: say(str(message))
     try:
         app(prog_name="mdlake")

@@ -67,7 +67,8 @@ def write(rows: pl.DataFrame | pl.LazyFrame, path: str | Path, file_format: str 
         return batch
 
     try:
-        with TemporaryDirectory(prefix=".mdlake-", dir=target.parent if replaceable else None) as folder:
+        beside = target.parent if replaceable else None
+        with TemporaryDirectory(prefix=".mdlake-", dir=beside, ignore_cleanup_errors=True) as folder:
             draft = Path(folder, f"draft.{kind}")
             _write(rows.lazy().map_batches(count, streamable=True), draft, kind, plain)
             with draft.open("r+b") as written:
