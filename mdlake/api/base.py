@@ -9,7 +9,7 @@ from mdlake.config import Settings, load_settings
 from mdlake.events import Bus
 from mdlake.ingest.ledger import Clock
 from mdlake.jobs import cataloguing
-from mdlake.jobs.past import Past
+from mdlake.jobs.repair.past import Past
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
 from mdlake.store import tables
 from mdlake.store.memory import remembered

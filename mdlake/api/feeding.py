@@ -6,7 +6,8 @@ import polars as pl
 
 from mdlake.api.base import Base, ids_of
 from mdlake.ingest.report import Report, read_report
-from mdlake.jobs import loading, refresh
+from mdlake.jobs.imports import loading
+from mdlake.jobs.nightly import refresh
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
 from mdlake.model.terms import Basis
 from mdlake.model.timeframes import Timeframe

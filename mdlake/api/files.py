@@ -6,7 +6,7 @@ from typing import Literal
 import polars as pl
 
 from mdlake.api.base import Base, ids_of
-from mdlake.jobs import importing
+from mdlake.jobs.imports import importing
 from mdlake.model.arguments import Day, Symbols, as_date
 from mdlake.model.errors import UsageError
 from mdlake.model.timeframes import Timeframe

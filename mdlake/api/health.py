@@ -9,7 +9,8 @@ from mdlake.events import GapFillRequest
 from mdlake.ingest.gap_states import NOT_RECEIVED, GapState
 from mdlake.ingest.report import Report
 from mdlake.ingest.status import Status, read_status
-from mdlake.jobs import filling, watching
+from mdlake.jobs import watching
+from mdlake.jobs.nightly import filling
 from mdlake.live.status import open_incidents
 from mdlake.model.arguments import Symbols, as_list
 from mdlake.model.timeframes import Timeframe

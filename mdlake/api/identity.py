@@ -12,10 +12,10 @@ from mdlake.api.base import Base, ids_of
 from mdlake.catalog import instruments, universes
 from mdlake.catalog.tickers import Tickers
 from mdlake.ingest.ledger import SUCCEEDED, open_run
-from mdlake.jobs import delisting, merging, renaming
 from mdlake.jobs.cataloguing import resolve
 from mdlake.jobs.closing import conclude
-from mdlake.jobs.enrolling import Enrolment, enrol
+from mdlake.jobs.identity import delisting, merging, renaming
+from mdlake.jobs.identity.enrolling import Enrolment, enrol
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
 from mdlake.model.calendars import FIRST_DAY
 from mdlake.model.errors import UsageError

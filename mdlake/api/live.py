@@ -36,7 +36,7 @@ class Live(Base):
         Each of `consumers` gets every batch of ticks, in a thread of its own. Returns the counts of
         `live_status`.
         """
-        from mdlake.jobs import streaming
+        from mdlake.jobs.ticks import streaming
 
         if unknown := [name for name in as_list(only) if name not in list(Stage)]:
             raise UsageError(f"There is no stage {unknown[0]!r}. The stages are {', '.join(Stage)}.")
@@ -64,13 +64,13 @@ class Live(Base):
 
         A `name` goes on from where it left off. A new one starts now, or with `replay` at the oldest batch.
         """
-        from mdlake.jobs import streaming
+        from mdlake.jobs.ticks import streaming
 
         streaming.consume(self._store, self.settings, name, handle, replay, stop or Event())
 
     def forget_consumer(self, name: str) -> None:
         """Stop keeping ticks in Redis for a consumer that will not return."""
-        from mdlake.jobs import streaming
+        from mdlake.jobs.ticks import streaming
 
         streaming.forget(self._store, self.settings, name)
 

@@ -12,9 +12,9 @@ from mdlake.ingest import quarantine
 from mdlake.ingest.editing import Edit
 from mdlake.ingest.ledger import Run
 from mdlake.ingest.report import Report
-from mdlake.jobs import (
+from mdlake.jobs import cataloguing
+from mdlake.jobs.repair import (
     auditing,
-    cataloguing,
     fixing,
     mending,
     releasing,

@@ -11,14 +11,14 @@ from mdlake.events import Shared
 from mdlake.ingest import roster
 from mdlake.jobs import fills, listening
 from mdlake.jobs.listening import Listener
-from mdlake.jobs.startup_entries import startup_entry
+from mdlake.jobs.schedule.startup_entries import startup_entry
 from mdlake.model.arguments import Symbols
 from mdlake.model.errors import UsageError
 from mdlake.store import tables
 from mdlake.sync.cache import Cache, Price, Sentiment
 
 if TYPE_CHECKING:
-    from mdlake.jobs.scheduler import Scheduler
+    from mdlake.jobs.schedule.scheduler import Scheduler
 
 
 class Running(Base):
@@ -28,13 +28,13 @@ class Running(Base):
 
     def scheduler(self) -> "Scheduler":
         """For a program with a loop of its own: enter it, and call its `tick` every few seconds."""
-        from mdlake.jobs.scheduler import Scheduler
+        from mdlake.jobs.schedule.scheduler import Scheduler
 
         return Scheduler(self._store, self.settings, self._clock)
 
     def next_runs(self) -> pl.DataFrame:
         """`job, next, last, status, run, message`: the scheduler's plan, or that of one started now."""
-        from mdlake.jobs.timetable import duties
+        from mdlake.jobs.schedule.timetable import duties
 
         now, known = self._clock(), roster.read_roster(self.path).jobs
         if (found := roster.read_schedule(self.path, now)).state == roster.RUNNING:

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from mdlake.api.base import Base, ids_of
-from mdlake.jobs import compacting
+from mdlake.jobs.ticks import compacting
 from mdlake.model.arguments import Day, Symbols, as_moment
 from mdlake.model.schemas import ID
 from mdlake.model.ticks import in_trade_order

@@ -11,7 +11,7 @@ from mdlake.cli.session import open_lake, say, showing_progress
 from mdlake.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from mdlake.jobs.fundamentals_on_demand import Learned
+    from mdlake.jobs.nightly.fundamentals_on_demand import Learned
     from mdlake.lake import Lake
 
 _AT_A_GLANCE = ["symbol", "known", "name", "sector", "currency", "market_value", "pe", "next_earnings"]

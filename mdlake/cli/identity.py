@@ -11,7 +11,7 @@ from mdlake.model.errors import UsageError
 
 if TYPE_CHECKING:
     from mdlake.api.identity import Change
-    from mdlake.jobs.enrolling import Enrolment
+    from mdlake.jobs.identity.enrolling import Enrolment
 
 universe = typer.Typer()
 app.add_typer(universe, name="universe")

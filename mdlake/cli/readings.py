@@ -8,7 +8,7 @@ import polars as pl
 from mdlake.cli.app import Format
 from mdlake.cli.output import show, table
 from mdlake.cli.session import say
-from mdlake.jobs.importing import Imported
+from mdlake.jobs.imports.importing import Imported
 from mdlake.model.errors import UsageError
 from mdlake.model.terms import Basis
 from mdlake.model.wording import name_some, printable

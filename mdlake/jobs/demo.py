@@ -8,7 +8,7 @@ from mdlake.events import Bus
 from mdlake.ingest.ledger import Clock
 from mdlake.ingest.report import Report
 from mdlake.jobs.founding import found
-from mdlake.jobs.refresh import refresh
+from mdlake.jobs.nightly.refresh import refresh
 from mdlake.model.errors import UsageError
 from mdlake.model.terms import AssetClass
 from mdlake.store.store import Store, is_lake

@@ -9,7 +9,7 @@ import pytest
 
 from mdlake import Lake, UsageError
 from mdlake.events import Notice, Progress
-from mdlake.jobs import announcing
+from mdlake.jobs.nightly import announcing
 from tests.fakes.server import Loopback
 from tests.support import Desk, actions, daily, mdlake, night_of, sessions
 

@@ -7,8 +7,8 @@ from mdlake.config import Settings
 from mdlake.events import Progress
 from mdlake.ingest.ledger import Run
 from mdlake.ingest.plan import Order
-from mdlake.jobs.arrivals import Arrival, store_arrivals
 from mdlake.jobs.closing import catch_up
+from mdlake.jobs.nightly.arrivals import Arrival, store_arrivals
 from mdlake.providers.fetching import fetch_all
 from mdlake.providers.registry import open_provider
 

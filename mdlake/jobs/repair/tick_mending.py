@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from mdlake.jobs.mending import mend_manifest
+from mdlake.jobs.repair.mending import mend_manifest
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.store import integrity
 from mdlake.store.manifest import TICK_FOLDER, Part, read_manifest

@@ -21,8 +21,8 @@ from mdlake.config import Settings
 from mdlake.events import Notice
 from mdlake.events.connection import RedisError
 from mdlake.ingest.ledger import Clock
-from mdlake.jobs.stream_stages import Compactor, Monitors
-from mdlake.jobs.subscribing import subscriptions
+from mdlake.jobs.ticks.stream_stages import Compactor, Monitors
+from mdlake.jobs.ticks.subscribing import subscriptions
 from mdlake.live.intake import Intake
 from mdlake.live.state import Stage, State, claim, write_state
 from mdlake.live.stream import Batch, Consumer, MemoryStream, Stream, open_stream

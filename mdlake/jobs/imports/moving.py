@@ -6,9 +6,9 @@ from mdlake.catalog.spans import without
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import GateSettings
 from mdlake.ingest import editing
-from mdlake.jobs.delisting import clear_first_moves
-from mdlake.jobs.merging import winners
-from mdlake.jobs.routing import Router, admit_strangers
+from mdlake.jobs.identity.delisting import clear_first_moves
+from mdlake.jobs.identity.merging import winners
+from mdlake.jobs.imports.routing import Router, admit_strangers
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.files.lean import SOURCE

@@ -22,7 +22,7 @@ from mdlake.ingest.report import Report
 from mdlake.ingest.roster import Entry, life_lock, read_roster, write_roster
 from mdlake.jobs import cataloguing
 from mdlake.jobs.listening import Listener
-from mdlake.jobs.timetable import LANES, Duty, duties
+from mdlake.jobs.schedule.timetable import LANES, Duty, duties
 from mdlake.model.errors import MdlakeError, UsageError
 from mdlake.store import tables
 from mdlake.store.store import Store

@@ -7,9 +7,9 @@ import polars as pl
 from mdlake.events import Progress
 from mdlake.ingest.ledger import SUCCEEDED
 from mdlake.ingest.stamps import stamp
-from mdlake.jobs import compacting
-from mdlake.jobs.loading import Loader
-from mdlake.jobs.routing import Router
+from mdlake.jobs.imports.loading import Loader
+from mdlake.jobs.imports.routing import Router
+from mdlake.jobs.ticks import compacting
 from mdlake.model.schemas import ID
 from mdlake.model.ticks import TAPE
 from mdlake.model.timeframes import Timeframe

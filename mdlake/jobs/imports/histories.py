@@ -14,10 +14,10 @@ from mdlake.catalog import instruments, succession, tickers
 from mdlake.catalog.spans import DAY, Span, without
 from mdlake.catalog.tickers import Tenure, Tickers
 from mdlake.config import GateSettings
-from mdlake.jobs import merging
 from mdlake.jobs.cataloguing import listings_for
-from mdlake.jobs.moving import move_bars
-from mdlake.jobs.renaming import follow_ticker
+from mdlake.jobs.identity import merging
+from mdlake.jobs.identity.renaming import follow_ticker
+from mdlake.jobs.imports.moving import move_bars
 from mdlake.model.errors import UsageError
 from mdlake.model.listing import Listing
 from mdlake.model.schemas import ID

@@ -16,7 +16,7 @@ from mdlake.ingest.plan import Order, Row, by_mapping, mappings_by_provider
 from mdlake.ingest.report import Report, read_report
 from mdlake.ingest.supply import SERIES, supply
 from mdlake.jobs.closing import catch_up, conclude
-from mdlake.jobs.collecting import collect
+from mdlake.jobs.nightly.collecting import collect
 from mdlake.jobs.watching import named, reopen, watch
 from mdlake.model import calendars
 from mdlake.model.schemas import ID

@@ -8,7 +8,7 @@ from mdlake.config import Settings
 from mdlake.events import Progress
 from mdlake.ingest.ledger import Clock, open_run
 from mdlake.ingest.report import Report
-from mdlake.jobs.tick_loading import TickLoader
+from mdlake.jobs.imports.tick_loading import TickLoader
 from mdlake.model.errors import UsageError
 from mdlake.model.pipelining import ahead
 from mdlake.providers import files

@@ -13,14 +13,15 @@ from mdlake.ingest.ledger import FAILED, REFRESH, SUCCEEDED, Clock, Run, open_ru
 from mdlake.ingest.plan import Order, plan
 from mdlake.ingest.report import Report, read_report
 from mdlake.ingest.supply import SERIES, fetched_as, is_fetched, is_listed
-from mdlake.jobs import cataloguing, signals
-from mdlake.jobs.announcing import announce
+from mdlake.jobs import cataloguing
 from mdlake.jobs.building import adopt, recipes_for
 from mdlake.jobs.closing import conclude
-from mdlake.jobs.collecting import collect
-from mdlake.jobs.filling import fill
-from mdlake.jobs.fundamentals import refresh_fundamentals
-from mdlake.jobs.relaying import relay
+from mdlake.jobs.nightly import signals
+from mdlake.jobs.nightly.announcing import announce
+from mdlake.jobs.nightly.collecting import collect
+from mdlake.jobs.nightly.filling import fill
+from mdlake.jobs.nightly.fundamentals import refresh_fundamentals
+from mdlake.jobs.nightly.relaying import relay
 from mdlake.model import calendars
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS

@@ -10,9 +10,9 @@ from mdlake.ingest.ledger import CONTINUITY_SCAN, GAP_FILL, Clock, open_run
 from mdlake.ingest.plan import plan
 from mdlake.ingest.report import Report, read_report
 from mdlake.ingest.supply import SERIES, is_fetched
-from mdlake.jobs.collecting import collect
-from mdlake.jobs.filling import fill
-from mdlake.jobs.relaying import relay
+from mdlake.jobs.nightly.collecting import collect
+from mdlake.jobs.nightly.filling import fill
+from mdlake.jobs.nightly.relaying import relay
 from mdlake.jobs.watching import watch
 from mdlake.research.definitions import check_definitions
 from mdlake.store import tables

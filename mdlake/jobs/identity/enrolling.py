@@ -10,7 +10,7 @@ from mdlake.catalog.spans import Span
 from mdlake.catalog.tickers import Tickers
 from mdlake.catalog.universes import Roll
 from mdlake.jobs.cataloguing import enter
-from mdlake.jobs.routing import Router
+from mdlake.jobs.imports.routing import Router
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ID
 from mdlake.providers.files.memberships import Memberships

@@ -14,8 +14,8 @@ from mdlake.ingest.ledger import CONTINUITY_SCAN, CRYPTO_INGESTION, EQUITY_INGES
 from mdlake.ingest.report import Report
 from mdlake.ingest.roster import Entry
 from mdlake.ingest.supply import is_fetched
-from mdlake.jobs import tiers
-from mdlake.jobs.refresh import refresh
+from mdlake.jobs.nightly.refresh import refresh
+from mdlake.jobs.schedule import tiers
 from mdlake.model import calendars
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.terms import AssetClass

@@ -8,7 +8,7 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.ingest import editing
-from mdlake.jobs.verifying import discard_features
+from mdlake.jobs.repair.verifying import discard_features
 from mdlake.model.errors import StoreError, UsageError
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.store import integrity, tables

@@ -9,7 +9,7 @@ import polars as pl
 from mdlake.catalog.instruments import listing_of
 from mdlake.config import Settings
 from mdlake.events import Bus, Progress
-from mdlake.jobs.verifying import Problem
+from mdlake.jobs.repair.verifying import Problem
 from mdlake.model.schemas import ID, PRICES
 from mdlake.model.terms import Rank
 from mdlake.model.timeframes import Timeframe

@@ -19,8 +19,8 @@ from mdlake.ingest.stamps import stamp
 from mdlake.ingest.window import spans_of
 from mdlake.jobs.cataloguing import listings_for, register
 from mdlake.jobs.closing import conclude, with_blockages
-from mdlake.jobs.histories import take
-from mdlake.jobs.routing import Router, admit_strangers
+from mdlake.jobs.imports.histories import take
+from mdlake.jobs.imports.routing import Router, admit_strangers
 from mdlake.model import calendars
 from mdlake.model.frames import slices
 from mdlake.model.markets import MARKETS, Market

@@ -12,7 +12,7 @@ from mdlake.config import Settings
 from mdlake.events import Notice
 from mdlake.events.connection import RedisError
 from mdlake.ingest.ledger import Clock
-from mdlake.jobs.compacting import compact
+from mdlake.jobs.ticks.compacting import compact
 from mdlake.live.monitors.incidents import Alert
 from mdlake.live.monitors.watch import Watch
 from mdlake.live.state import Rows, State

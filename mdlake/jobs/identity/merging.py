@@ -18,8 +18,8 @@ from mdlake.ingest.changes import ABSENT
 from mdlake.ingest.contest import same_values
 from mdlake.ingest.factors import IS_DIVIDEND
 from mdlake.ingest.weave import restated
-from mdlake.jobs.delisting import last_bar
-from mdlake.jobs.renaming import follow_ticker
+from mdlake.jobs.identity.delisting import last_bar
+from mdlake.jobs.identity.renaming import follow_ticker
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe

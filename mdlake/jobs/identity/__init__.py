@@ -1,0 +1,1 @@
+"""Changes to who an instrument is, and to what it belongs."""

@@ -1,0 +1,1 @@
+"""Bars, actions and trades that the user supplies."""

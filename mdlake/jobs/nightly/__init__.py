@@ -1,0 +1,1 @@
+"""The refresh, and what follows it."""

@@ -1,0 +1,1 @@
+"""Correcting and checking a lake."""

@@ -1,0 +1,1 @@
+"""Running the live stream, and building its candles."""
