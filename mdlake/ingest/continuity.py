@@ -8,7 +8,7 @@ import polars as pl
 
 from mdlake.ingest import factors
 from mdlake.ingest.factors import IS_SPLIT
-from mdlake.ingest.faults import MASK, Fault, Flag
+from mdlake.ingest.faults import MASK, STEP_FLAGS, Fault, Flag
 from mdlake.model.schemas import ID
 from mdlake.model.terms import ActionKind, Rank
 
@@ -106,7 +106,7 @@ def flag_steps(bars: pl.DataFrame, limits: pl.DataFrame) -> pl.DataFrame:
     large = ((adjusted / adjusted.shift() - 1).abs() > limit) & (adjusted.shift() > 0)
     # Across a long hole, nothing shows that two files share a scale, or even a company.
     unchecked = apart > pl.when(true_on.ne_missing(true_on.shift())).then(_NEAR).otherwise(_YEAR)
-    others = pl.col("flags") & (~(Flag.LARGE_MOVE | Flag.UNCHECKED_JOIN)).value
+    others = pl.col("flags") & (~STEP_FLAGS).value
     flags = others + Flag.LARGE_MOVE.where(large) + Flag.UNCHECKED_JOIN.where(unchecked)
     return bars.with_columns(flags=pl.when(_FOLLOWS).then(flags).otherwise("flags").cast(MASK))
 

@@ -12,7 +12,7 @@ from mdlake.config import GateSettings
 from mdlake.ingest import bridges, changes, factors, restating
 from mdlake.ingest.actions import KEY, differences
 from mdlake.ingest.factors import IS_DIVIDEND
-from mdlake.ingest.faults import FLAGS_AS_MASK
+from mdlake.ingest.faults import FLAGS_AS_MASK, STEP_FLAGS
 from mdlake.ingest.weave import settled
 from mdlake.ingest.window import dividends_due, read_window, spans_of
 from mdlake.model.errors import UsageError
@@ -90,6 +90,13 @@ class _Editor:
             after = before.join(batch, table.key, "anti", maintain_order="left").with_columns(new=False)
             if not remove:
                 after = in_order(pl.concat([after, batch.with_columns(FLAGS_AS_MASK, new=True)]), table.key)
+            # A bar that has become its series' first has no step into it.
+            inside = pl.col("date") >= pl.col(ID).replace_strict(
+                spans[ID], spans["first"], return_dtype=pl.Date
+            )
+            after = after.with_columns(
+                flags=pl.when(inside).then(pl.col("flags") & (~STEP_FLAGS).value).otherwise("flags")
+            )
             after = settled(after, self.actions, self.instruments)
             changes.write_bars(self._tx, timeframe, before, after, self._run, self._restoring)
             due.append(dividends_due(self.actions, spans, before))

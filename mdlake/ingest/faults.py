@@ -77,6 +77,8 @@ class Flag(IntFlag):
         return condition.fill_null(False).cast(MASK) * self.value
 
 
+# These depend on the bar before.
+STEP_FLAGS = Flag.LARGE_MOVE | Flag.UNCHECKED_JOIN
 FAULT = pl.Enum([fault.name for fault in Fault])
 MASK = pl.UInt16()
 FAULTS = pl.DataFrame(
