@@ -49,7 +49,7 @@ def screen(
         + Flag.EXTENDED_HOURS.where(_outside_hours(timeframe, market))
     )
     settling = timedelta(minutes=rules.settle_minutes if provisional and not market.round_the_clock else 0)
-    fault = first_fault(
+    tests = (
         (Fault.EMPTY_ROW, pl.all_horizontal(pl.col(PRICES).is_null()) & no_trades),
         *_time_tests(timeframe, market, now, settling),
         (Fault.MISSING_PRICE, ~pl.all_horizontal(pl.col(PRICES).is_finite().fill_null(False))),
@@ -61,7 +61,13 @@ def screen(
         (Fault.LOW_VOLUME, rules.rules(asset_class).min_volume > _VOLUME),
         *((fault, flag.is_set) for flag, fault in DOUBTS.items() if rules.strict),
     )
-    sound, faulty = set_aside(bars.with_columns(flags=flags), fault)
+    # Nearly every row is sound, so only the others are asked which test they fail.
+    bars = bars.with_columns(flags=flags)
+    fails = bars.select(pl.any_horizontal(holds for _, holds in tests).fill_null(False)).to_series()
+    sound, faulty = (
+        bars.filter(~fails) if fails.any() else bars,
+        bars.filter(fails).with_columns(first_fault(*tests)),
+    )
     session_columns = ["trading", "session_open", "session_close"]
     return sound.drop(session_columns, strict=False), faulty.drop(session_columns, strict=False)
 

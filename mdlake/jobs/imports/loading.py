@@ -34,7 +34,7 @@ from mdlake.store import tables
 from mdlake.store.store import Store
 from mdlake.store.transaction import Transaction
 
-_ROWS_AT_ONCE = 1_000_000
+_ROWS_AT_ONCE = 750_000
 _NAMED = 8
 
 

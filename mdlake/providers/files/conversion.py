@@ -57,10 +57,16 @@ class Conversion:
         self._events.append(events.drop("at", "offset"))
         self._steps |= basis.close_evidence(frame)
         day = pl.col(key).cast(pl.Date)
+        # Grouping by runs is much cheaper than by text, unless each row is a run of its own.
+        runs = frame["symbol"].rle_id()
+        by = (
+            runs.alias("run")
+            if runs.len() and runs[-1] < runs.len() // 100
+            else pl.col("symbol").alias("run")
+        )
+        spans = frame.group_by("part", by, maintain_order=True)
         self._spans.append(
-            frame.group_by("part", "symbol", maintain_order=True).agg(
-                pl.len(), first=day.min(), last=day.max()
-            )
+            spans.agg(pl.first("symbol"), pl.len(), first=day.min(), last=day.max()).drop("run")
         )
         absent = [pl.lit(None, pl.Float64).alias(name) for name in OHLCV if name not in frame.columns]
         bars = frame.with_columns(absent)

@@ -12,7 +12,7 @@ ARCHIVE_DEPTH = 2
 COLUMNS = 50_000
 LINE_CHARS = 4 * MB
 CHUNK_BYTES = 64 * MB  # this much is read at a time, of one large file or of many small ones
-CHUNK_ROWS = 1_000_000
+CHUNK_ROWS = 3_000_000
 
 
 def check_size(size: int, limit: int, what: str, advice: str = "Split it into smaller files.") -> None:

@@ -47,7 +47,10 @@ class Spool:
         if not runs["value"].is_sorted():
             frame = frame.sort("symbol", maintain_order=True)
             runs = frame["symbol"].rle().struct.unnest()
-        frame.write_ipc(self._path(len(self._runs)), record_batch_size=2**15)
+        # A number takes a quarter of a text's room, and writing these files is much of a large import.
+        frame.with_columns(pl.col("symbol").rle_id()).write_ipc(
+            self._path(len(self._runs)), record_batch_size=2**15
+        )
         self._runs.append(
             runs.with_columns(file=len(self._runs), offset=pl.col("len").cum_sum() - pl.col("len"))
         )
@@ -56,4 +59,6 @@ class Spool:
         return self._folder / f"{id(self)}-{file}.arrow"
 
     def _scan(self, file: int) -> pl.LazyFrame:
-        return pl.scan_ipc(self._path(file), glob=False, hive_partitioning=False)
+        rows = pl.scan_ipc(self._path(file), glob=False, hive_partitioning=False)
+        symbols = self._runs[file]["value"]
+        return rows.with_columns(pl.col("symbol").map_batches(symbols.gather, pl.String, is_elementwise=True))
