@@ -133,3 +133,9 @@ def test_fallbacks_are_checked_like_routes(lake, name, message):
     (lake.path / "lake.toml").write_text(f'[fallbacks]\nequity = "{name}"\n', encoding="utf-8")
     with pytest.raises(UsageError, match=message):
         lake.add("AAPL")
+
+
+def test_search_forgives_a_typo(lake):
+    lake.add(["AAPL", "MSFT"])
+    assert lake.search("appl")["symbol"].to_list() == ["AAPL"]
+    assert lake.search("zzzz").is_empty()

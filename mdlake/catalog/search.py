@@ -1,6 +1,7 @@
 """Finding instruments by a piece of their symbol or name."""
 
 import re
+from difflib import get_close_matches
 
 import polars as pl
 
@@ -17,7 +18,7 @@ def directory(snapshot: Snapshot) -> pl.DataFrame:
 
 
 def search(listed: pl.DataFrame, text: str) -> pl.DataFrame:
-    """The rows of a `directory` that match, from an exact symbol down to scattered letters of a name."""
+    """The rows of a `directory` that match, from an exact symbol down to scattered letters or a typo."""
     wanted = text.strip().lower()
     symbol, name = (pl.col(column).str.to_lowercase() for column in ("symbol", "name"))
     scattered = ".*".join(map(pl.escape_regex, re.sub(r"\s", "", wanted)))
@@ -31,4 +32,10 @@ def search(listed: pl.DataFrame, text: str) -> pl.DataFrame:
         name.str.contains(scattered),
     ]
     rank = pl.coalesce(pl.when(test).then(at) for at, test in enumerate(tests))
-    return listed.filter(rank.is_not_null()).sort(rank, "symbol")
+    found = listed.filter(rank.is_not_null()).sort(rank, "symbol")
+    if found.height:
+        return found
+    nearest = get_close_matches(wanted.upper(), listed["symbol"].to_list(), n=5, cutoff=0.7)
+    return pl.DataFrame({"symbol": nearest}, {"symbol": pl.String}).join(
+        listed, "symbol", maintain_order="left"
+    )

@@ -37,6 +37,10 @@ class Job:
 def outcome(report: Report) -> str:
     counts = {name: getattr(report, name) for name in ("inserted", "updated", "quarantined")}
     parts = [f"{counted(count, 'row')} {name}" for name, count in counts.items() if count]
+    if removed := int(report.checks.filter(outcome="removed")["rows"].sum()):
+        parts.append(f"{counted(removed, 'row')} removed")
+    if not parts and not report.new_actions:
+        parts.append("no bar changed")
     parts += [f"{counted(report.failed, 'symbol')} failed"] * bool(report.failed)
     return " ".join(
         filter(None, [f"Run {report.run}: {', '.join([report.status, *parts])}.", report.message])

@@ -134,6 +134,9 @@ class Quarantine(View):
             if not values or values.keys() - set(names):
                 self._ask_for_values(row, names, text, f"Write each as name=number, as in {names[0]}=12.5. ")
                 return
+            if empty := [name for name, _, value in pairs if not value and name != "volume"]:
+                self._ask_for_values(row, names, text, f"Fill in {', '.join(empty)}, or take it out. ")
+                return
             symbol, when, timeframe = row["symbol"], row["ts"] or row["date"], row["timeframe"] or "1d"
             self.post_message(
                 Start(title, partial(self.lake.fix, symbol, when, timeframe, remove=None, **values))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import date
 
 import polars as pl
 from rich.cells import cell_len
@@ -114,10 +115,14 @@ class Sheet:
 
 def _legible(column: pl.Series) -> pl.Series:
     """SQL has values that Python cannot hold, such as the date 'infinity'."""
+    illegible = pl.Series(column.name, ["(cast it to varchar)"] * len(column))
+    # Converting such a date panics, and the trace would be printed over the screen.
+    if column.dtype == pl.Date and not column.is_between(date.min, date.max).all():
+        return illegible
     try:
         column.to_list()
         if not column.dtype.is_float():
             as_cells(column)
     except FAILURES:
-        return pl.Series(column.name, ["(cast it to varchar)"] * len(column))
+        return illegible
     return column
