@@ -39,7 +39,7 @@ class Quarantine(View):
         self.around = Grid(
             "neighbours",
             "Neighbours",
-            "Stored bars are as traded. The held row is as its source gave it, on the basis shown.",
+            "The held row is as its source gave it. `basis` says how each row's source had adjusted it.",
         )
 
     def panes(self) -> ComposeResult:
@@ -87,7 +87,7 @@ class Quarantine(View):
         near = pl.concat([bars.filter(earlier).tail(_NEIGHBOURS), bars.filter(~earlier).head(_NEIGHBOURS)])
         action = ["kind", "value"] * (row["kind"] is not None)
         parts = [
-            near.select(pl.lit("stored").alias("state"), at, *OHLCV, basis=pl.lit("traded")),
+            near.select(pl.lit("stored").alias("state"), at, *OHLCV, "basis"),
             entry.select("state", at, *OHLCV, "basis", *action),
         ]
         return pl.concat(parts, how="diagonal_relaxed").sort(at, maintain_order=True)
@@ -142,5 +142,7 @@ class Quarantine(View):
                 Start(title, partial(self.lake.fix, symbol, when, timeframe, remove=None, **values))
             )
 
-        question = f"{complaint}Give the values as traded. No later fetch or import changes a fix."
+        question = (
+            f"{complaint}Give the values on the stored bars' scale. No later fetch or import changes a fix."
+        )
         Prompt(title, question, typed, selected=False).put(self.app, fix)
