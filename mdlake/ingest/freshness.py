@@ -1,7 +1,7 @@
 """Which series have fallen behind their market."""
 
 from collections.abc import Iterable
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -20,11 +20,6 @@ _NEEDED, _STORED = timedelta(days=60), timedelta(days=400)
 def settling(market: Market, rules: GateSettings) -> timedelta:
     """How long after its close a bar may still be on its way."""
     return timedelta(minutes=0 if market.round_the_clock else rules.settle_minutes)
-
-
-def last_closed_day(market: Market, now: datetime) -> date:
-    day: date = _closes(market.code, now, _NEEDED).filter(pl.col("close") <= now)["date"][-1]
-    return day
 
 
 def closes(snapshot: Snapshot, markets: Iterable[str], now: datetime) -> pl.DataFrame:
