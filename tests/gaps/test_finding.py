@@ -120,3 +120,10 @@ def test_undoing_a_fill_opens_the_gap_again(lake):
     lake.ingest(pl.concat([bars[:3], bars[5:]]))
     lake.undo(lake.ingest(bars[3:5]).run)
     assert lake.sql("select first_date, bars, state from gaps").rows() == [(DAYS[3], 2, "open")]
+
+
+def test_a_half_day_and_a_clock_change_in_other_vendors_minutes_make_no_gap(lake, data):
+    lake.import_files([data / "intraday/lean/minute/goog", data / "intraday/ninjatrader"])
+    assert dict(lake.sql("select symbol, bars from series").rows()) == {"GOOG": 1091, "SPY": 17_577}
+    # GOOG's file lacks some minutes of the full day after the half day.
+    assert set(lake.gaps().select("symbol", pl.col("first").dt.day()).rows()) == {("GOOG", 28)}
