@@ -88,7 +88,10 @@ class _StoredFeatures:
             .join(spans, ID, "left")
             .select(ID, since=pl.col("stale_from").fill_null(date.min), keep_from=pl.col("moved_to"))
         )
-        latest, states = [tx.read(self.latest, [])], [tx.read(self.state, []).drop("kept_from")]
+        # The order of a program's checkpoint columns follows the order in which its expressions are
+        # written, which the note ignores. They are matched by name, and keep their stored order.
+        no_state = tx.read(self.state, [])
+        latest, states = [tx.read(self.latest, [])], [no_state.drop("kept_from")]
         rows = [tx.read(self.features, [])]
         for wanted, last, state in self._computed(spans):
             if sum(each.height for each in rows) >= _WRITE_ROWS:
@@ -97,13 +100,13 @@ class _StoredFeatures:
                 unwritten, rows = unwritten.filter(~done), []
             rows.append(wanted)
             latest.append(last)
-            states.append(state)
+            states.append(state.select(states[0].columns))
         tx.replace_tails(self.features, unwritten, pl.concat(rows))
         tx.swap(self.latest, ids.to_frame(), pl.concat(latest))
         # A resumed series keeps the peaks of the bars that were not read again.
         state = pl.concat(states).join(spans.select(ID, "kept_from", *PEAKS), ID, suffix="_before")
         state = state.with_columns(pl.max_horizontal(peak, f"{peak}_before") for peak in PEAKS)
-        tx.swap(self.state, ids.to_frame(), state.select(*states[0].columns, "kept_from"))
+        tx.swap(self.state, ids.to_frame(), state.select(no_state.columns))
         return len(ids)
 
     def _spans(self, ids: pl.Series) -> pl.DataFrame:
