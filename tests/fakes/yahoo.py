@@ -1,7 +1,8 @@
 """Yahoo's chart and quoteSummary services on loopback, in the shape of its recorded replies."""
 
+from collections import Counter, deque
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -13,7 +14,7 @@ from tests.fakes.server import Loopback
 
 CHART, SUMMARY = "/v8/finance/chart/", "/v10/finance/quoteSummary/"
 DEPTH_DAYS = {"1m": 30, "5m": 60, "15m": 60, "30m": 60, "1h": 730}
-OPENING = timedelta(hours=9, minutes=30)
+OPENING, SESSION = timedelta(hours=9, minutes=30), timedelta(hours=6, minutes=30)
 
 
 @dataclass
@@ -27,7 +28,10 @@ class Series:
 
 
 class FakeYahoo(Loopback):
-    """Serves as-traded bars the way Yahoo would at `now`. Left as None, `now` hides nothing."""
+    """Serves as-traded bars the way Yahoo would at `now`. Left as None, `now` hides nothing.
+
+    Its quirks are off until they are set, one by one or with `use_every_quirk`.
+    """
 
     def __init__(self, now=None):
         super().__init__()
@@ -35,6 +39,21 @@ class FakeYahoo(Loopback):
         self.delay = timedelta(0)  # how late the exchange's trades reach it
         self._series, self._actions, self._recordings = {}, {}, {}
         self.companies = {}  # quoteSummary's modules, by symbol
+        # With this many requests served within the window before `now`, the next gets a bare 429.
+        self.quota, self.quota_window = None, timedelta(hours=1)
+        self.over_quota = 0  # how many requests got that answer
+        # Of every `every` requests for one symbol, the first `times` get a 401: (times, every).
+        self.invalid_crumbs = None
+        self.zero_opens_before = None  # a date: earlier daily bars have an open of 0
+        self.six_decimals = False  # split-scaled prices and dividends are rounded to six decimals
+        # The last session's daily row is stamped with its latest trade, and is partial until the close.
+        # Intraday bars gain a row for that trade.
+        self.live_row = False
+        self._served, self._asked = deque(), Counter()
+
+    def use_every_quirk(self, quota=950, zero_opens_before=date(1970, 1, 1)):
+        self.quota, self.zero_opens_before = quota, zero_opens_before
+        self.invalid_crumbs, self.six_decimals, self.live_row = (2, 5), True, True
 
     def serve(
         self,
@@ -87,6 +106,15 @@ class FakeYahoo(Loopback):
         return [path.removeprefix(SUMMARY) for path, _ in self.requests if path.startswith(SUMMARY)]
 
     def answer(self, path, query):
+        with self._lock:
+            if self._is_over_quota():
+                self.over_quota += 1
+                return 429, "Too Many Requests\r\n", {}
+            if self.invalid_crumbs and path.startswith((CHART, SUMMARY)):
+                times, every = self.invalid_crumbs
+                self._asked[path] += 1
+                if (self._asked[path] - 1) % every < times:
+                    return refusal(401, "Unauthorized", "Invalid Crumb", "finance")
         if path.startswith(SUMMARY):
             if (modules := self.companies.get(path.removeprefix(SUMMARY))) is None:
                 return refusal(404, "Not Found", "No fundamentals data found", "quoteSummary")
@@ -113,6 +141,17 @@ class FakeYahoo(Loopback):
         result = self._result(symbol, interval, first, last)
         return 200, msgspec.json.encode({"chart": {"result": [result], "error": None}}), {}
 
+    def _is_over_quota(self):
+        if self.quota is None:
+            return False
+        now = self.now or datetime.now(UTC)
+        while self._served and self._served[0] <= now - self.quota_window:
+            self._served.popleft()
+        if len(self._served) >= self.quota:
+            return True
+        self._served.append(now)
+        return False
+
     def _result(self, symbol, interval, first, last):
         served = self._series[symbol]
         series = served.get(interval) or next(iter(served.values()))
@@ -131,12 +170,19 @@ class FakeYahoo(Loopback):
         result = {"meta": meta, "indicators": {"quote": [{}]}}
         rows = (series.seconds >= first) & (series.seconds <= min(last, now.timestamp()))
         if interval in served and rows.any():
-            result["timestamp"] = series.seconds[rows].tolist()
-            result["indicators"]["quote"] = [quote(series, rows, splits)]
+            stamps, columns = series.seconds[rows].tolist(), quote(series, rows, splits, self.six_decimals)
+            if self.zero_opens_before and interval == "1d":
+                old = int((series.days[rows] < np.datetime64(self.zero_opens_before)).sum())
+                columns["open"][:old] = [0.0] * old
+            if self.live_row:
+                add_live_row(stamps, columns, interval, int(now.timestamp()), last)
+            result["timestamp"], result["indicators"]["quote"] = stamps, [columns]
         for row in actions:
             stamp = int((datetime.combine(row["date"], datetime.min.time(), zone) + OPENING).timestamp())
             if first <= stamp <= last:
                 group, fields = event(row, splits)
+                if self.six_decimals and "amount" in fields:
+                    fields["amount"] = round(fields["amount"], 6)
                 result.setdefault("events", {}).setdefault(group, {})[str(stamp)] = {"date": stamp, **fields}
         return result
 
@@ -147,16 +193,36 @@ def ratio(action):
     return action["value"] if action["kind"] == "split" else None
 
 
-def quote(series, rows, splits):
+def quote(series, rows, splits, six_decimals=False):
     scale = np.ones(rows.sum())
     for ex_date, by in splits:
         scale[series.days[rows] < np.datetime64(ex_date)] *= by
     columns = {name: values[rows] for name, values in series.values.items()}
     if not series.scaled:
         volume = np.rint(columns.pop("volume") * scale)
-        columns = {name: (prices / scale).astype(np.float32) for name, prices in columns.items()}
+        columns = {name: prices / scale for name, prices in columns.items()}
+        if six_decimals:
+            columns = {name: prices.round(6) for name, prices in columns.items()}
+        columns = {name: prices.astype(np.float32) for name, prices in columns.items()}
         columns["volume"] = volume
     return {name: values.tolist() for name, values in columns.items()}  # msgspec writes NaN as null
+
+
+def add_live_row(stamps, columns, interval, now, last):
+    """Show the latest trade as the recordings of AAPL (daily) and BBCA (by the minute) do."""
+    since, session = now - stamps[-1], int(SESSION.total_seconds())
+    if since >= 86_400:
+        return
+    if interval == "1d":
+        stamps[-1] += min(since, session + 1)
+        if since < session:  # it has only traded at its open so far
+            for name in ("high", "low", "close"):
+                columns[name][-1] = columns["open"][-1]
+            columns["volume"][-1] //= 2
+    elif now <= last:
+        stamps.append(stamps[-1] + 16)
+        for name, values in columns.items():
+            values.append(0 if name == "volume" else columns["close"][-1])
 
 
 def event(action, splits):
