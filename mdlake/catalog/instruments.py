@@ -107,5 +107,18 @@ def follow_benchmark(tx: Transaction, old: str, new: str) -> None:
 def purge(tx: Transaction, ids: list[int]) -> None:
     """Delete instruments and all their data. The ledger of past runs stays."""
     for table in tables.ALL:
-        if table.key[0] == ID:
+        if table.on_purge == "delete":
             tx.delete(table, pl.DataFrame({ID: ids}))
+
+
+def pass_on_rows(tx: Transaction, old: int, into: int) -> None:
+    """Give `into` the rows of `old` in each table whose policy on a merge is to move them or to fill in."""
+    for table in tables.ALL:
+        if table.on_merge not in ("move", "fill"):
+            continue
+        given = tx.scan(table).filter(pl.col(ID) == old).collect()
+        rows = given.with_columns(pl.lit(into, pl.Int32).alias(ID))
+        if table.on_merge == "fill":
+            key = [name for name in table.columns if name in (*table.key, "timeframe", "kind")]
+            rows = rows.join(tx.read(table, [into]), key, "anti", nulls_equal=True, maintain_order="left")
+        tx.swap(table, given.select(*{table.key[0], ID}).unique(), rows)

@@ -27,8 +27,6 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.tables.fundamentals import FACT_REVISIONS
-from mdlake.store.tables.ledger import FILLS
 from mdlake.store.transaction import Transaction
 
 # Two vendors' closes of one stock are mostly equal, and seldom far apart.
@@ -106,17 +104,7 @@ def merge(tx: Transaction, old: int, into: int, rules: GateSettings, run: int) -
 
 def absorb(tx: Transaction, old: int, into: int, day: date | None = None) -> None:
     """Hand over all but bars, actions and tickers, and delete the instrument `old`."""
-    to_into = pl.lit(into, pl.Int32).alias(ID)
-    for table in (tables.FUNDAMENTALS, FACT_REVISIONS, tables.REMOVALS, tables.SCAN_HITS):
-        key = [name for name in (*table.key, "timeframe", "kind") if name in table.columns]
-        rows = tx.read(table, [old]).with_columns(to_into)
-        tx.append(table, rows.join(tx.read(table, [into]), key, "anti", nulls_equal=True))
-    for table in (tables.QUARANTINE, tables.ACTION_COVERAGE):
-        tx.append(table, tx.read(table, [old]).with_columns(to_into))
-    tx.put(FILLS, tx.scan(FILLS).filter(pl.col(ID) == old).collect().with_columns(to_into))
-    for table in (tables.RUN_ITEMS, tables.RUN_CHECKS, tables.ALERTS, tables.REVISIONS):
-        rows = tx.scan(table).filter(pl.col(ID) == old).collect()
-        tx.swap(table, rows.select("run", ID).unique(), rows.with_columns(to_into))
+    instruments.pass_on_rows(tx, old, into)
     for universe in set(tx.read(tables.MEMBERS, [old])["universe"]):
         roll = Roll(tx, universe)
         roll.spans[into] += roll.spans[old]

@@ -33,7 +33,6 @@ from mdlake.store.store import Store
 from mdlake.store.tables import Table, catalog
 from mdlake.store.transaction import Transaction
 
-_DERIVED = {"features", "latest", "feature_state", "series", "scales", "gaps", "closes"}
 _FETCHED = {"bars", "actions"}
 # No provider can say which instrument an id stood for.
 _IRREPLACEABLE = [tables.INSTRUMENTS, tables.PROVIDER_SYMBOLS]
@@ -70,7 +69,7 @@ def mend(store: Store, settings: Settings, backup: Path | None) -> list[str]:
             raise StoreError(
                 f"The {table.name} table is damaged, and only a backup has it. Pass --from BACKUP."
             )
-        wanted = [(table, part) for table, part in lost if part.rows and table.name not in _DERIVED]
+        wanted = [(table, part) for table, part in lost if part.rows and not table.derived]
         sought = integrity.given_up(store.root) if earlier else []
         for file in lost:
             integrity.set_aside(store.root, file, wanted=file in wanted)

@@ -22,17 +22,39 @@ INSTRUMENTS = Table(
         "delisted": DATE,  # the first day on which it no longer traded
     },
     (ID,),
+    on_merge="reconcile",
+    on_purge="delete",
+    derived=False,
+    synced=True,
 )
 PROVIDER_SYMBOLS = Table(
     "provider_symbols",
     {ID: SERIAL, "provider": TEXT, "provider_symbol": TEXT, "first": DATE, "last": DATE},
     (ID, "provider", "first"),
+    on_merge="reconcile",
+    on_purge="delete",
+    derived=False,
+    synced=True,
 )
 MEMBERS = Table(
-    "members", {ID: SERIAL, "universe": TEXT, "first": DATE, "last": DATE}, (ID, "universe", "first")
+    "members",
+    {ID: SERIAL, "universe": TEXT, "first": DATE, "last": DATE},
+    (ID, "universe", "first"),
+    on_merge="reconcile",
+    on_purge="delete",
+    derived=False,
+    synced=True,
 )
 
 # The symbols that an instrument traded under.
-SYMBOLS = Table("symbols", {ID: SERIAL, "traded_as": TEXT, "first": DATE, "last": DATE}, (ID, "first"))
+SYMBOLS = Table(
+    "symbols",
+    {ID: SERIAL, "traded_as": TEXT, "first": DATE, "last": DATE},
+    (ID, "first"),
+    on_merge="reconcile",
+    on_purge="delete",
+    derived=False,
+    synced=True,
+)
 
 TABLES = [INSTRUMENTS, PROVIDER_SYMBOLS, MEMBERS, SYMBOLS]

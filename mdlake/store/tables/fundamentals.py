@@ -10,10 +10,30 @@ FUNDAMENTALS = Table(
     "fundamentals",
     {ID: SERIAL, "known": DATE, **FACTS, "source": TEXT, "run": SERIAL, "carried": TEXT},
     (ID, "known"),
+    on_merge="fill",
+    on_purge="delete",
+    derived=False,
+    synced=False,
 )
 # Rows that a later run has overwritten.
-FACT_REVISIONS = Table("fact_revisions", {**FUNDAMENTALS.columns, "revised_by": SERIAL}, (ID, "known"))
+FACT_REVISIONS = Table(
+    "fact_revisions",
+    {**FUNDAMENTALS.columns, "revised_by": SERIAL},
+    (ID, "known"),
+    on_merge="fill",
+    on_purge="delete",
+    derived=False,
+    synced=False,
+)
 # When a provider was last asked, and what came of it: found, none or failed.
-INQUIRIES = Table("inquiries", {ID: SERIAL, "asked": DATE, "outcome": TEXT}, (ID,))
+INQUIRIES = Table(
+    "inquiries",
+    {ID: SERIAL, "asked": DATE, "outcome": TEXT},
+    (ID,),
+    on_merge="drop",
+    on_purge="delete",
+    derived=False,
+    synced=False,
+)
 
 TABLES = [FUNDAMENTALS, FACT_REVISIONS, INQUIRIES]

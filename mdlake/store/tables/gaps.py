@@ -24,12 +24,30 @@ GAPS = Table(
         "run": SERIAL,  # that last asked for it, or filled it
     },
     (ID, "timeframe", "first"),
+    on_merge="drop",
+    on_purge="delete",
+    derived=True,
+    synced=True,
 )
 # The series that are built, each from the `finer` timeframe.
-RECIPES = Table("recipes", {ID: SERIAL, "timeframe": TEXT, "finer": TEXT}, (ID, "timeframe"))
+RECIPES = Table(
+    "recipes",
+    {ID: SERIAL, "timeframe": TEXT, "finer": TEXT},
+    (ID, "timeframe"),
+    on_merge="fill",
+    on_purge="delete",
+    derived=False,
+    synced=False,
+)
 # Closing times around today. Loading a calendar takes longer than all the rest of `status`.
 CLOSES = Table(
-    "closes", {"year": SERIAL, "market": TEXT, "date": DATE, "close": INSTANT}, ("year", "market", "date")
+    "closes",
+    {"year": SERIAL, "market": TEXT, "date": DATE, "close": INSTANT},
+    ("year", "market", "date"),
+    on_merge="keep",
+    on_purge="keep",
+    derived=True,
+    synced=False,
 )
 
 TABLES = [GAPS, RECIPES, CLOSES]

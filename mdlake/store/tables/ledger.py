@@ -22,6 +22,10 @@ RUNS = Table(
     },
     ("run",),
     part_rows=40_000,
+    on_merge="keep",
+    on_purge="keep",
+    derived=False,
+    synced=False,
 )
 RUN_ITEMS = Table(
     "run_items",
@@ -38,6 +42,10 @@ RUN_ITEMS = Table(
     },
     ("run", "symbol", "timeframe"),
     part_rows=40_000,
+    on_merge="move",
+    on_purge="keep",
+    derived=False,
+    synced=False,
 )
 RUN_CHECKS = Table(
     "run_checks",
@@ -52,6 +60,10 @@ RUN_CHECKS = Table(
     },
     ("run", ID),
     part_rows=40_000,
+    on_merge="move",
+    on_purge="keep",
+    derived=False,
+    synced=False,
 )
 # A bar, or with a null timeframe an action.
 _ENTRY: Columns = {
@@ -78,6 +90,10 @@ QUARANTINE = Table(
         "settled_by": SERIAL,
     },
     (ID, "date", "ts"),
+    on_merge="move",
+    on_purge="delete",
+    derived=False,
+    synced=False,
 )
 REVISIONS = Table(
     "revisions",
@@ -85,15 +101,30 @@ REVISIONS = Table(
     ("run", ID, "date", "ts"),
     part_rows=20_000,
     journal=True,
+    on_merge="move",
+    on_purge="keep",
+    derived=False,
+    synced=False,
 )
 ALERTS = Table(
     "alerts",
     {"run": SERIAL, "raised": INSTANT, "kind": TEXT, ID: SERIAL, "message": TEXT},
     ("run", ID),
     part_rows=20_000,
+    on_merge="move",
+    on_purge="keep",
+    derived=False,
+    synced=False,
 )
 EVENTS = Table(
-    "events", {"event": SERIAL, "raised": INSTANT, "kind": TEXT, "json": TEXT}, ("event",), part_rows=20_000
+    "events",
+    {"event": SERIAL, "raised": INSTANT, "kind": TEXT, "json": TEXT},
+    ("event",),
+    part_rows=20_000,
+    on_merge="keep",
+    on_purge="keep",
+    derived=False,
+    synced=False,
 )
 FILLS = Table(
     "fills",
@@ -109,8 +140,20 @@ FILLS = Table(
     },
     ("fill",),
     part_rows=20_000,
+    on_merge="move",
+    on_purge="keep",
+    derived=False,
+    synced=False,
 )
 # Where each watched pair's spread last stood: 1 above its threshold, -1 below, or 0.
-SPREADS = Table("spreads", {ID: SERIAL, "other": SERIAL, "side": RANK}, (ID, "other"))
+SPREADS = Table(
+    "spreads",
+    {ID: SERIAL, "other": SERIAL, "side": RANK},
+    (ID, "other"),
+    on_merge="drop",
+    on_purge="delete",
+    derived=False,
+    synced=False,
+)
 
 TABLES = [RUNS, RUN_ITEMS, RUN_CHECKS, QUARANTINE, REVISIONS, ALERTS, EVENTS, FILLS, SPREADS]

@@ -23,7 +23,18 @@ def bars(timeframe: Timeframe) -> Table:
         "forward": NUMBER,
         "forward_split": NUMBER,
     }
-    return Table("bars", columns, (ID, timeframe.key), timeframe, timeframe, part_rows=1_000_000)
+    return Table(
+        "bars",
+        columns,
+        (ID, timeframe.key),
+        timeframe,
+        timeframe,
+        part_rows=1_000_000,
+        on_merge="reconcile",
+        on_purge="delete",
+        derived=False,
+        synced=True,
+    )
 
 
 SERIES = Table(
@@ -40,9 +51,21 @@ SERIES = Table(
         "changed_from": DATE,  # features from this day on are out of date
     },
     (ID, "timeframe"),
+    on_merge="drop",
+    on_purge="delete",
+    derived=True,
+    synced=True,
 )
 # Each instrument's forward factors on its newest stored day: dividing by them adjusts to today.
-SCALES = Table("scales", {ID: SERIAL, "scale": NUMBER, "split_scale": NUMBER}, (ID,))
+SCALES = Table(
+    "scales",
+    {ID: SERIAL, "scale": NUMBER, "split_scale": NUMBER},
+    (ID,),
+    on_merge="drop",
+    on_purge="delete",
+    derived=True,
+    synced=True,
+)
 ACTIONS = Table(
     "actions",
     {
@@ -57,11 +80,19 @@ ACTIONS = Table(
         "run": SERIAL,
     },
     (ID, "date", "kind"),
+    on_merge="reconcile",
+    on_purge="delete",
+    derived=False,
+    synced=True,
 )
 ACTION_COVERAGE = Table(
     "action_coverage",
     {ID: SERIAL, "kind": TEXT, "source": TEXT, "first": DATE, "last": DATE, "rank": RANK},
     (ID, "kind", "source", "first"),
+    on_merge="move",
+    on_purge="delete",
+    derived=False,
+    synced=False,
 )
 
 # Bars, or with a null timeframe actions, that the user removed and that no source may bring back.
@@ -77,6 +108,10 @@ REMOVALS = Table(
         "lifted_by": SERIAL,
     },
     (ID, "date", "ts"),
+    on_merge="fill",
+    on_purge="delete",
+    derived=False,
+    synced=False,
 )
 
 TABLES = [*map(bars, Timeframe), SERIES, SCALES, ACTIONS, ACTION_COVERAGE, REMOVALS]

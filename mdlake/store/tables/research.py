@@ -14,20 +14,52 @@ def _feature_columns(timeframe: Timeframe) -> Columns:
 @cache
 def features(timeframe: Timeframe) -> Table:
     key = (ID, timeframe.key)
-    return Table("features", _feature_columns(timeframe), key, timeframe, timeframe, True, 1_000_000)
+    return Table(
+        "features",
+        _feature_columns(timeframe),
+        key,
+        timeframe,
+        timeframe,
+        True,
+        1_000_000,
+        on_merge="drop",
+        on_purge="delete",
+        derived=True,
+        synced=False,
+    )
 
 
 @cache
 def latest(timeframe: Timeframe) -> Table:
     """It holds the whole bar, so that a scan of stored features reads nothing else."""
     columns = _feature_columns(timeframe) | OHLCV_COLUMNS | {"forward_split": NUMBER}
-    return Table("latest", columns, (ID,), timeframe, open_ended=True)
+    return Table(
+        "latest",
+        columns,
+        (ID,),
+        timeframe,
+        open_ended=True,
+        on_merge="drop",
+        on_purge="delete",
+        derived=True,
+        synced=True,
+    )
 
 
 @cache
 def feature_state(timeframe: Timeframe) -> Table:
     """What recursive indicators need to go on from where they stopped."""
-    return Table("feature_state", {ID: SERIAL}, (ID,), timeframe, open_ended=True)
+    return Table(
+        "feature_state",
+        {ID: SERIAL},
+        (ID,),
+        timeframe,
+        open_ended=True,
+        on_merge="drop",
+        on_purge="delete",
+        derived=True,
+        synced=False,
+    )
 
 
 SCAN_HITS = Table(
@@ -36,6 +68,10 @@ SCAN_HITS = Table(
     (ID, "date", "scan"),
     periods=Timeframe.D1,
     part_rows=1_000_000,
+    on_merge="fill",
+    on_purge="delete",
+    derived=False,
+    synced=True,
 )
 
 TABLES = [*(table(each) for table in (features, latest, feature_state) for each in Timeframe), SCAN_HITS]

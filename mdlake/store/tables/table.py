@@ -1,6 +1,7 @@
 """What a table is. Columns use only types that Spark and Trino read too."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 import polars as pl
 
@@ -10,6 +11,16 @@ from mdlake.model.timeframes import Timeframe
 TEXT, DATE, FLAG, NUMBER = pl.String(), pl.Date(), pl.Boolean(), pl.Float64()
 SERIAL, COUNT, RANK = pl.Int32(), pl.Int64(), pl.Int8()
 OHLCV_COLUMNS: Columns = dict.fromkeys(OHLCV, NUMBER)
+
+# What happens to an instrument's rows when it is merged into another:
+#   move       the other instrument takes them all
+#   fill       it takes those for which it has no row with the same key, timeframe and kind
+#   reconcile  code that knows the table combines the two instruments' rows
+#   drop       they are deleted
+#   keep       they stay as they are; for a table that is not about instruments
+OnMerge = Literal["move", "fill", "reconcile", "drop", "keep"]
+# What happens to them when it is purged. Records of past runs are kept.
+OnPurge = Literal["delete", "keep"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +33,13 @@ class Table:
     open_ended: bool = False  # the user's features add columns
     part_rows: int = 100_000
     journal: bool = False  # one value of the leading key may go on from a full file into the next
+
+    # The policies have no defaults, so that a new table cannot be forgotten.
+    _: KW_ONLY
+    on_merge: OnMerge
+    on_purge: OnPurge
+    derived: bool  # it can be worked out again, so a repair does not look for its lost rows
+    synced: bool  # TimescaleDB holds a copy
 
     @property
     def folder(self) -> str:

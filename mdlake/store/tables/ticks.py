@@ -7,15 +7,55 @@ from mdlake.store.tables.table import FLAG, SERIAL, TEXT, Table
 
 # Its periods are UTC days. Its note holds each consumer's position.
 # A compaction holds one file's rows at a time, so `part_rows` sets its memory.
-TICKS = Table("ticks", ticks.TICKS, (ID, "ts"), periods=Timeframe.M1, part_rows=200_000)
+TICKS = Table(
+    "ticks",
+    ticks.TICKS,
+    (ID, "ts"),
+    periods=Timeframe.M1,
+    part_rows=200_000,
+    on_merge="reconcile",
+    on_purge="delete",
+    derived=False,
+    synced=True,
+)
 # Each tape's newest trade, and its greatest id.
 TAPES = Table(
-    "tapes", {ID: SERIAL, "venue": TEXT, "trade_id": TEXT, "ts": INSTANT, "top_id": TEXT}, (ID, "venue")
+    "tapes",
+    {ID: SERIAL, "venue": TEXT, "trade_id": TEXT, "ts": INSTANT, "top_id": TEXT},
+    (ID, "venue"),
+    on_merge="reconcile",
+    on_purge="delete",
+    derived=True,
+    synced=False,
 )
-HOLES = Table("holes", ticks.HOLES, (ID, "venue", "first"))
+HOLES = Table(
+    "holes",
+    ticks.HOLES,
+    (ID, "venue", "first"),
+    on_merge="reconcile",
+    on_purge="delete",
+    derived=False,
+    synced=False,
+)
 # Where every trade is stored, but for the holes.
-COVERAGE = Table("coverage", ticks.SPANS, (ID, "venue", "first"))
+COVERAGE = Table(
+    "coverage",
+    ticks.SPANS,
+    (ID, "venue", "first"),
+    on_merge="reconcile",
+    on_purge="delete",
+    derived=False,
+    synced=False,
+)
 # Where candles are out of date. A compaction has `claimed` those that it is building.
-CHANGES = Table("changes", {**ticks.SPANS, "claimed": FLAG}, (ID, "venue", "first"))
+CHANGES = Table(
+    "changes",
+    {**ticks.SPANS, "claimed": FLAG},
+    (ID, "venue", "first"),
+    on_merge="drop",
+    on_purge="delete",
+    derived=False,
+    synced=False,
+)
 
 TABLES = [TICKS, TAPES, HOLES, COVERAGE, CHANGES]

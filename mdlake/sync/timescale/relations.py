@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import polars as pl
 
 from mdlake.model.schemas import ID
-from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables import Table
@@ -45,19 +44,14 @@ class Relation:
 _CHUNK_DAYS = {"1m": 14, "5m": 30, "15m": 90, "30m": 180, "1h": 365, "4h": 365, "1d": 730, "1w": 3650}
 
 
-def _bars(timeframe: Timeframe) -> Relation:
-    grains = ("1h", "1w") if timeframe.intraday else ("1d", "1y")
-    return Relation(tables.bars(timeframe), timeframe.key, _CHUNK_DAYS[timeframe], True, grains)
+def _relation(table: Table) -> Relation:
+    if (timeframe := table.timeframe) and table is tables.bars(timeframe):
+        grains = ("1h", "1w") if timeframe.intraday else ("1d", "1y")
+        return Relation(table, timeframe.key, _CHUNK_DAYS[timeframe], True, grains)
+    return Relation(table, "date" if table.periods else None)
 
-
-_CATALOG = (tables.INSTRUMENTS, tables.PROVIDER_SYMBOLS, tables.MEMBERS, tables.SYMBOLS)
 
 # These change together. Features come last, since new columns lock readers out until the commit.
-LAKE = [
-    *map(_bars, Timeframe),
-    *map(Relation, (*_CATALOG, tables.SCALES, tables.SERIES, tables.ACTIONS, tables.GAPS)),
-    Relation(tables.SCAN_HITS, "date"),
-    *(Relation(tables.latest(timeframe)) for timeframe in Timeframe),
-]
+LAKE = [_relation(table) for table in sorted(tables.ALL, key=lambda table: table.open_ended) if table.synced]
 TICKS = Relation(TICK_TABLE, "ts", 1, grains=("10m", "10m"))
 ALL = [*LAKE, TICKS]
