@@ -39,6 +39,7 @@ def judge(
     rank, old_rank = pl.col("rank"), pl.col("rank_old")
     same = same_values(volume_slack=pl.col("volume_slack").fill_null(0.0))
     spoiled = ((pl.col("flags") & _WORSE) != 0) & ((pl.col("flags_old") & _WORSE) == 0) & fetched
+    spoiled |= pl.col("open").is_null() & pl.col("open_old").is_not_null()
     fault = first_fault((Fault.OUTRANKED, ~same & (rank > old_rank)), (Fault.SPOILED, ~same & spoiled))
     outcome = (
         pl.when(old_rank.is_null())

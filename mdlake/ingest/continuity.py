@@ -9,7 +9,7 @@ import polars as pl
 from mdlake.ingest import factors
 from mdlake.ingest.factors import IS_SPLIT
 from mdlake.ingest.faults import MASK, STEP_FLAGS, Fault, Flag
-from mdlake.model.schemas import ID
+from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.terms import ActionKind, Rank
 from mdlake.store import runs
 
@@ -106,6 +106,11 @@ def flag_steps(bars: pl.DataFrame, limits: pl.DataFrame) -> pl.DataFrame:
     unchecked = (apart > _YEAR.days) | ((apart > _NEAR.days) & true_on.ne_missing(true_on.shift()))
     others = pl.col("flags") & (~STEP_FLAGS).value
     flags = others + Flag.LARGE_MOVE.where(large) + Flag.UNCHECKED_JOIN.where(unchecked)
+    if "ts" not in bars.columns:
+        # A quiet stock can be flat for days, but real trading does not give the same five numbers twice.
+        traded = (pl.col("volume") > 0) & (pl.col("high") > pl.col("low"))
+        same = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in OHLCV)
+        flags += Flag.REPEATED_BAR.where(traded & same)
     return bars.with_columns(flags=pl.when(_FOLLOWS).then(flags).otherwise("flags").cast(MASK))
 
 
@@ -119,7 +124,7 @@ def _steps(bars: pl.DataFrame, actions: pl.DataFrame, key: str) -> pl.DataFrame:
         .lazy()
         .with_columns(
             move=pl.col("close") * capital / previous,
-            opening_move=pl.col("open") * capital / previous,
+            opening_move=pl.coalesce("open", "close") * capital / previous,
             jump=shares / shares.shift(),
             apart=pl.col("date").shift(),
             after_new=pl.col("new").shift(),

@@ -14,7 +14,7 @@ from mdlake.ingest.window import dividends_due, read_window, spans_of
 from mdlake.model.frames import in_order, without
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
-from mdlake.model.terms import AssetClass, Basis
+from mdlake.model.terms import AssetClass, Basis, Rank
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
@@ -40,7 +40,7 @@ def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decisi
     every_series = snapshot.read(tables.SERIES, ids).filter(pl.col("bars") > 0)
     series = every_series.filter(timeframe=timeframe.value).join(instruments.select(ID, "asset_class"), ID)
 
-    incoming, faulty = _admit(delivery, instruments, series, occasion)
+    incoming, faulty = _admit(snapshot, delivery, instruments, series, occasion)
     old_actions, covered = snapshot.read(tables.ACTIONS, ids), snapshot.read(tables.ACTION_COVERAGE, ids)
     removed = snapshot.read(tables.REMOVALS, ids).filter(pl.col("lifted_by").is_null())
     incoming, unwanted = set_aside_matching(
@@ -92,10 +92,18 @@ def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decisi
 
 
 def _admit(
-    delivery: Delivery, instruments: pl.DataFrame, series: pl.DataFrame, occasion: Occasion
+    snapshot: Snapshot,
+    delivery: Delivery,
+    instruments: pl.DataFrame,
+    series: pl.DataFrame,
+    occasion: Occasion,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """One sound row for each bar, sorted and in the stored columns; and the other rows with their `fault`."""
     bars, timeframe = delivery.bars, delivery.timeframe
+    if delivery.rank is Rank.BUILT:
+        bars = gate.allow_partial(bars)
+    elif (lacking := gate.incomplete(bars)).height:
+        bars = gate.allow_close_only(bars, read_window(snapshot, timeframe, spans_of(lacking)), timeframe.key)
     traded = bars.select(pl.col(ID).filter(pl.col("volume") > 0).unique()).to_series()
     with_volume = pl.concat([traded, series.filter("has_volume")[ID]])
     # Even a delivery of nothing passes the gate, to come out in the right columns.

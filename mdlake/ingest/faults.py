@@ -40,6 +40,8 @@ class Fault(Enum):
 
     # Under `gate.strict`, in place of the flag of the same name.
     NO_VOLUME = QUARANTINED, "completeness", "no volume"
+    NO_OPEN = QUARANTINED, "completeness", "no opening price"
+    REPEATED_BAR = QUARANTINED, "freshness", "repeats the bar before it"
     CLOSED_DAY = QUARANTINED, "freshness", "traded on a closed day"
     ZERO_VOLUME = QUARANTINED, "volume", "zero volume"
     LARGE_MOVE = QUARANTINED, "continuity", "large move with no action"
@@ -68,6 +70,8 @@ class Flag(IntFlag):
     RELEASED = auto()
     SCALE_IN_DOUBT = auto()
     UNCHECKED_JOIN = auto()
+    NO_OPEN = auto()
+    REPEATED_BAR = auto()
 
     @property
     def is_set(self) -> pl.Expr:
@@ -83,7 +87,7 @@ class Flag(IntFlag):
 
 
 # These depend on the bar before.
-STEP_FLAGS = Flag.LARGE_MOVE | Flag.UNCHECKED_JOIN
+STEP_FLAGS = Flag.LARGE_MOVE | Flag.UNCHECKED_JOIN | Flag.REPEATED_BAR
 REGULAR = Flag.EXTENDED_HOURS.is_absent
 FAULT = pl.Enum([fault.name for fault in Fault])
 MASK = pl.UInt16()

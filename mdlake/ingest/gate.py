@@ -1,6 +1,6 @@
 """The checks that need only the bar itself: completeness, freshness, validity, consistency and volume."""
 
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import polars as pl
 
@@ -16,6 +16,43 @@ _OPEN, _HIGH, _LOW, _CLOSE, _VOLUME = map(pl.col, OHLCV)
 _CLOSE_IS_A_FIXING = {AssetClass.FX, AssetClass.FUTURE}
 _MAY_BE_NEGATIVE = {AssetClass.FUTURE, AssetClass.MACRO}
 _VOLUME_MEANS_LITTLE = {AssetClass.FX, AssetClass.MACRO}
+_LAST_DAY = date(2200, 1, 1)
+_BESIDES_CLOSE = ["open", "high", "low"]
+_CLOSE_ONLY = pl.all_horizontal(pl.col(_BESIDES_CLOSE).is_null())
+_PARTIAL = "partial"  # a column that is true where a bar may lack an open, a high or a low
+
+
+def incomplete(bars: pl.DataFrame) -> pl.DataFrame:
+    """Select the bars that have a close but lack another price."""
+    lacking = pl.any_horizontal(pl.col(_BESIDES_CLOSE).fill_nan(None).is_null())
+    return bars.filter(lacking, _CLOSE.is_finite(), pl.col("date").is_between(calendars.FIRST_DAY, _LAST_DAY))
+
+
+def allow_partial(bars: pl.DataFrame) -> pl.DataFrame:
+    """Let `screen` accept any of these bars with only a close."""
+    return bars.with_columns(pl.lit(True).alias(_PARTIAL))
+
+
+def allow_close_only(bars: pl.DataFrame, stored: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Let `screen` accept the bars that lack only prices which their series does not have.
+
+    A series has only closes if neither `bars` nor the stored bar before has any other price.
+    A bar may also lack the same prices as the stored bar that it would replace.
+    """
+    bars = bars.with_columns(pl.col(_BESIDES_CLOSE).fill_nan(None))
+    earlier = stored.select(ID, key, *_BESIDES_CLOSE, at=key)
+    paired = (
+        bars.select(ID, key, *_BESIDES_CLOSE, given_close_only=_CLOSE_ONLY.all().over(ID))
+        .with_row_index()
+        .sort(ID, key)
+        .join_asof(earlier, on=key, by=ID, suffix="_old", check_sortedness=False)
+        .sort("index")
+    )
+    alike = pl.all_horizontal(
+        pl.col(name).is_null() == pl.col(f"{name}_old").is_null() for name in _BESIDES_CLOSE
+    )
+    partial = alike & (pl.col("given_close_only") | pl.col("at").eq_missing(pl.col(key)))
+    return bars.with_columns(paired.select(partial.alias(_PARTIAL)))
 
 
 def screen(
@@ -34,6 +71,12 @@ def screen(
     source, whose daily bar still moves for a while after the closing bell.
     """
     bars = _with_sessions(bars, timeframe, market).with_columns(pl.col(OHLCV).fill_nan(None))
+    bars = _without_zero_opens(bars)
+    missing = pl.any_horizontal(
+        _CLOSE.is_null(),
+        pl.any_horizontal(pl.col(PRICES).is_infinite()),
+        pl.any_horizontal(pl.col(_BESIDES_CLOSE).is_null()) & (~pl.col(_PARTIAL) | rules.strict),
+    )
     closed_day = ~pl.col("trading") if timeframe is not Timeframe.W1 else pl.lit(False)
     slack = rules.rounding * pl.max_horizontal(_HIGH.abs(), _LOW.abs())
     outside = (pl.max_horizontal(_OPEN, _CLOSE) > _HIGH + slack) | (
@@ -43,6 +86,7 @@ def screen(
     no_trades = _VOLUME.fill_null(0) == 0
     flags = (
         Flag.NO_VOLUME.where(has_volume & _VOLUME.is_null())
+        + Flag.NO_OPEN.where(_OPEN.is_null() & _HIGH.is_not_null())
         + Flag.ZERO_VOLUME.where(has_volume & (_VOLUME == 0))
         + Flag.CLOSED_DAY.where(closed_day)
         + Flag.OUTSIDE_RANGE.where(outside)
@@ -52,7 +96,7 @@ def screen(
     tests = (
         (Fault.EMPTY_ROW, pl.all_horizontal(pl.col(PRICES).is_null()) & no_trades),
         *_time_tests(timeframe, market, now, settling),
-        (Fault.MISSING_PRICE, ~pl.all_horizontal(pl.col(PRICES).is_finite().fill_null(False))),
+        (Fault.MISSING_PRICE, missing),
         (Fault.NOT_POSITIVE, (pl.min_horizontal(PRICES) <= 0) & (asset_class not in _MAY_BE_NEGATIVE)),
         (Fault.HIGH_BELOW_LOW, _HIGH + slack < _LOW),
         (Fault.BAD_VOLUME, (_VOLUME < 0) | _VOLUME.is_infinite()),
@@ -69,8 +113,8 @@ def screen(
         bars.filter(~fails) if fails.any() else bars,
         bars.filter(fails).with_columns(first_fault(*tests)),
     )
-    session_columns = ["trading", "session_open", "session_close"]
-    return sound.drop(session_columns, strict=False), faulty.drop(session_columns, strict=False)
+    working = ["trading", "session_open", "session_close", _PARTIAL]
+    return sound.drop(working, strict=False), faulty.drop(working, strict=False)
 
 
 def one_row_a_bar(bars: pl.DataFrame, key: str, strict: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -92,6 +136,13 @@ def one_row_a_bar(bars: pl.DataFrame, key: str, strict: bool) -> tuple[pl.DataFr
         ),
     )
     return kept.drop("agrees"), dropped.drop("agrees")
+
+
+def _without_zero_opens(bars: pl.DataFrame) -> pl.DataFrame:
+    """Make an open of 0 null where the bar's range is above 0. Old histories write an unknown open so."""
+    unknown = ((_OPEN == 0) & (_LOW > 0) & _HIGH.is_not_null()).fill_null(False)
+    allowed = pl.col(_PARTIAL) if _PARTIAL in bars.columns else pl.lit(False)
+    return bars.with_columns(pl.when(~unknown).then(_OPEN), (allowed | unknown).alias(_PARTIAL))
 
 
 def _with_sessions(bars: pl.DataFrame, timeframe: Timeframe, market: Market) -> pl.DataFrame:

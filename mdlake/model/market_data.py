@@ -12,9 +12,9 @@ class MarketData:
 
     ticker: str
     timestamp: datetime
-    open: float
-    high: float
-    low: float
+    open: float | None
+    high: float | None
+    low: float | None
     close: float
     volume: float | None
     asset_class: AssetClass | str

@@ -12,7 +12,7 @@ from mdlake.model.market_data import MarketData
 from mdlake.model.schemas import OHLCV, PRICES
 from mdlake.model.terms import ActionKind, AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.rows import Rows
+from mdlake.providers.rows import Rows, with_unknown_opens
 
 _NOTHING_HAPPENED = {ActionKind.DIVIDEND.value: [0.0], ActionKind.SPLIT.value: [0.0, 1.0]}
 
@@ -59,11 +59,13 @@ def _from_values(values: Iterable[Any], timeframe: Timeframe, source: str | None
 
 
 def _from_frame(frame: pl.DataFrame, timeframe: Timeframe, source: str, basis: Basis) -> Rows:
-    key = timeframe.key
+    key, given = timeframe.key, frame.columns
+    if not {"open", "high", "low"} & {name.lower() for name in frame.columns}:
+        frame = frame.with_columns(open=None, high=None, low=None)
     if missing := [name for name in ("symbol", key, *PRICES) if name not in frame.columns]:
         raise InputError(
-            f"The frame has no {', '.join(missing)} column. {timeframe} bars need symbol, {key}, "
-            f"{', '.join(OHLCV)}; it has {', '.join(frame.columns) or 'none'}."
+            f"The frame has no {', '.join(missing)} column. {timeframe} bars need symbol, {key} "
+            f"and either {', '.join(PRICES)} or close alone; it has {', '.join(given) or 'none'}."
         )
     if (
         not timeframe.intraday
@@ -88,6 +90,8 @@ def _from_frame(frame: pl.DataFrame, timeframe: Timeframe, source: str, basis: B
         raise InputError(
             f"The frame cannot be read: {str(error).splitlines()[0]}. Convert that column first."
         ) from None
+    if frame.schema.get("flags") == pl.String:
+        typed = typed.with_columns(with_unknown_opens(frame["flags"]))
     for name in ("symbol", key):
         if typed[name].has_nulls():
             raise InputError(

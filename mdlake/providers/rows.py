@@ -28,3 +28,8 @@ class Rows:
     adjusted_to: date | None = None  # the last day of the whole file, if these rows are a part of it
     market: Market | None = None
     asset_class: AssetClass | None = None
+
+
+def with_unknown_opens(flags: pl.Series) -> pl.Expr:
+    """Give an open of 0 to bars that a lake flagged `no_open`, so that the gate keeps them again."""
+    return pl.col("open").fill_null(pl.when(flags.str.contains("no_open")).then(0.0))

@@ -56,21 +56,22 @@ def set_bar(
             **_FIXED,
         )
     )
-    if missing := [name for name in PRICES if bar[name].item() is None]:
-        raise UsageError(
-            f"There is no bar at {when} to take {', '.join(missing)} from. Give all four prices."
-        )
-    bar = _on_its_neighbours_scale(bar, read_window(tx, timeframe, spans_of(place)), timeframe.key)
+    window = read_window(tx, timeframe, spans_of(place))
+    bar = gate.allow_close_only(bar, window, timeframe.key)
     market, asset_class = MARKETS[instrument["market"].item()], AssetClass(instrument["asset_class"].item())
     lenient = GateSettings(rounding=rules.rounding)
     sound, faulty = gate.screen(
         bar, timeframe, market, asset_class, lenient, run.clock(), place[ID].clear(), False
     )
     if sound.is_empty():
+        missing = [name for name in PRICES if bar[name].item() is None]
+        if missing and faulty["fault"].item() in (Fault.MISSING_PRICE.name, Fault.EMPTY_ROW.name):
+            raise UsageError(f"The lake has no {', '.join(missing)} for {when}. Give all four prices.")
         prices = ", ".join(f"{name} {bar[name].item()}" for name in OHLCV)
         raise UsageError(
             f"That bar would not pass the gate: {Fault[faulty['fault'].item()].reason} ({prices})."
         )
+    sound = _on_its_neighbours_scale(sound, window, timeframe.key)
     quarantine.supersede(tx, sound.with_columns(timeframe=pl.lit(timeframe.value)), run.number)
     return Edit(put_bars={timeframe: sound.with_columns(FLAGS_AS_TEXT)})
 
