@@ -6,14 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import polars as pl
+
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import Settings, load_settings
 from mdlake.events import Bus
 from mdlake.ingest.ledger import Clock
 from mdlake.jobs import cataloguing, sourcing
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
+from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
+from mdlake.store.memory import remembered
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 
@@ -41,6 +45,18 @@ def ids_of(snapshot: Snapshot, symbols: Symbols, start: Day = None, end: Day = N
 
 def has_finer(snapshot: Snapshot, timeframe: Timeframe) -> bool:
     return any(each.length < timeframe.length and snapshot.has(tables.bars(each)) for each in Timeframe)
+
+
+@remembered(tables.SERIES)
+def _only_finer(snapshot: Snapshot) -> dict[Timeframe, set[int]]:
+    """List, for each timeframe, the instruments that have no such bars but do have finer ones."""
+    series = snapshot.read(tables.SERIES, columns=[ID, "timeframe", "bars"]).filter(pl.col("bars") > 0)
+    found: dict[Timeframe, set[int]] = {}
+    finer: set[int] = set()
+    for timeframe in Timeframe:
+        stored = set(series.filter(timeframe=timeframe.value)[ID])
+        found[timeframe], finer = finer - stored, finer | stored
+    return found
 
 
 class Base:
@@ -71,9 +87,10 @@ class Base:
 
     def _having(self, snapshot: Snapshot, timeframe: Timeframe, ids: list[int] | None = None) -> Snapshot:
         """With `timeframe` built for the instruments that have only finer bars."""
-        if timeframe is Timeframe.D1 and snapshot.has(tables.bars(timeframe)):
-            return snapshot  # a day built from an intraday file is no official close
         if not has_finer(snapshot, timeframe):
+            return snapshot
+        lacking = _only_finer(snapshot)[timeframe]
+        if not (lacking if ids is None else lacking.intersection(ids)):
             return snapshot
         return self._unstored.with_built(snapshot, self.settings, timeframe, ids)
 

@@ -31,7 +31,7 @@ class ScanOptions(TypedDict, total=False):
 class Research(Base):
     def features(
         self,
-        expressions: Mapping[str, str] | None = None,
+        expressions: Mapping[str, str] | str | Sequence[str] | None = None,
         symbols: Symbols = None,
         timeframe: str = "1d",
         start: Day = None,
@@ -39,9 +39,12 @@ class Research(Base):
         *,
         as_of: int | None = None,
     ) -> pl.LazyFrame:
-        """Named expressions, or else the lake's own features, over all history in each day's own prices."""
+        """Expressions, or else the lake's own features, over all history in each day's own prices.
+
+        A dictionary names the columns. One expression, or a list of them, gives columns named as written.
+        """
         snapshot = self._snapshot(as_of)
-        ids = ids_of(snapshot, symbols)
+        ids = ids_of(snapshot, symbols, start, end)
         snapshot = self._having(snapshot, Timeframe(timeframe))
         return compute_features(
             snapshot, self.settings, expressions, ids, Timeframe(timeframe), as_date(start), as_date(end)

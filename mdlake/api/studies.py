@@ -19,6 +19,7 @@ from mdlake.research.studies.pairs import Correlations, Pairs, correlate, find_p
 from mdlake.research.studies.panel import Panel, read_panel
 from mdlake.research.studies.profile import Profile, profile
 from mdlake.research.studies.study import Study, run_study
+from mdlake.store.snapshot import Snapshot
 from mdlake.sync.cache import Cache
 from mdlake.sync.results import Results
 
@@ -54,7 +55,7 @@ class Studies(Base):
             horizons if isinstance(horizons, Iterable) else [horizons],
             (as_date(start), as_date(end)),
         )
-        return run_study(self._snapshot(), self.settings, scan, held, short, cooldown, dates, universe)
+        return run_study(self._daily(), self.settings, scan, held, short, cooldown, dates, universe)
 
     def pairs(
         self,
@@ -81,7 +82,7 @@ class Studies(Base):
     ) -> pl.DataFrame:
         """By market and day, for the last year by default: how many members rose, fell, or stood high."""
         code = find_market(market).code if market else None
-        return breadth(self._snapshot(), self.settings, universe, code, as_date(start), as_date(end))
+        return breadth(self._daily(), self.settings, universe, code, as_date(start), as_date(end))
 
     def show(self, symbol: str, timeframe: str = "1d", *, adjusted: bool = True, bars: int = 500) -> Profile:
         """An instrument's newest bars, features, actions, facts and health, and the scans that hold it."""
@@ -104,5 +105,8 @@ class Studies(Base):
                 return None
 
     def _panel(self, symbols: Symbols, universe: str | None, on: Day, bars: int) -> Panel:
-        snapshot = self._snapshot()
+        snapshot = self._daily()
         return read_panel(snapshot, ids_of(snapshot, symbols), universe, as_date(on), bars)
+
+    def _daily(self) -> Snapshot:
+        return self._having(self._snapshot(), Timeframe.D1)

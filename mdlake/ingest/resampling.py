@@ -7,9 +7,10 @@ import polars as pl
 from mdlake.ingest.gaps import holes
 from mdlake.ingest.stamps import stamp
 from mdlake.model import calendars
+from mdlake.model.aggregation import EVERY_DAY, aggregate_bars, period_end
 from mdlake.model.frames import in_order
 from mdlake.model.markets import Market
-from mdlake.model.schemas import ID, PRICES
+from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
 
 _TS, _BUCKET = pl.col("ts"), pl.col("bucket")
@@ -19,8 +20,8 @@ def resample(bars: pl.DataFrame, finer: Timeframe, timeframe: Timeframe, market:
     """The `timeframe` bars for which one market's regular-hours `bars` have every part.
 
     `bars` has `instrument_id`, the time columns and OHLCV, each instrument's in time order. Intraday bars
-    are counted from the opening and again from the end of lunch. If there is a `forward_split` column, a
-    week is given in the shares of its last day; it and `forward` then come back as of that day.
+    are counted from the opening and again from the end of lunch. With the forward factors among the
+    columns, a week is given in the prices and shares of its last day.
     """
     bars = in_order(bars, [ID])
     runs = holes.stretches(bars, finer, market)
@@ -40,37 +41,24 @@ def resample(bars: pl.DataFrame, finer: Timeframe, timeframe: Timeframe, market:
         # A bar on another grid may lie across two of ours, and cannot be divided.
         across = parts.filter("across").select(ID, "bucket")
         spoiled += [across, across.with_columns(_BUCKET + timeframe.length)]
-    factors = [name for name in ("forward", "forward_split") if name in bars.columns]
-    if "forward_split" in factors and timeframe is Timeframe.W1:
-        scale = pl.col("forward_split") / pl.col("forward_split").last().over(ID, "bucket")
-        parts = parts.with_columns(pl.col(PRICES) * scale, pl.col("volume") / scale)
-    volume = pl.col("volume")
     opens = pl.any_horizontal(each.ne_missing(each.shift()) for each in (pl.col(ID), _BUCKET))
     parts = parts.with_columns(opens.cum_sum().alias("place")).set_sorted("place")
     built = parts.group_by("place", maintain_order=True).agg(
         pl.first(ID, "bucket"),
         *([pl.col("date").first()] if timeframe.intraday else []),
-        pl.col("open").first(),
-        pl.col("high").max(),
-        pl.col("low").min(),
-        pl.col("close").last(),
-        pl.when(volume.null_count() == 0).then(volume.sum()).alias("volume"),
-        *(pl.col(name).last() for name in factors),
+        *aggregate_bars(OHLCV if timeframe is not Timeframe.W1 else bars.columns),
     )
     whole = built.join(pl.concat(spoiled), [ID, "bucket"], "anti", maintain_order="left").rename(
         {"bucket": timeframe.key}
     )
-    return in_order(
-        whole.select(ID, *timeframe.time_columns, *PRICES, "volume", *factors), [ID, timeframe.key]
-    )
+    return in_order(whole.select(ID, *timeframe.time_columns, *OHLCV), [ID, timeframe.key])
 
 
 def _bucketed(rows: pl.DataFrame, finer: Timeframe, timeframe: Timeframe, market: Market) -> pl.DataFrame:
     day = pl.col("date")
     if not timeframe.intraday:
-        return rows.with_columns(
-            bucket=calendars.week_ending(market, day) if timeframe is Timeframe.W1 else day
-        )
+        period = "week" if timeframe is Timeframe.W1 else "day"
+        return rows.with_columns(bucket=period_end(period, day, pl.lit(market.code in EVERY_DAY)))
     hours = calendars.days(market).select("date", "break_start", "break_end", opens="open", bell="close")
     ends = _TS + finer.length
     afternoon = ends > pl.col("break_end")

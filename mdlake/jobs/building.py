@@ -15,6 +15,7 @@ from mdlake.ingest.merge import merge
 from mdlake.ingest.resampling import resample
 from mdlake.ingest.supply import SERIES
 from mdlake.ingest.window import read_window, spans_of
+from mdlake.model.aggregation import FACTORS
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, OHLCV
@@ -34,6 +35,8 @@ _LENGTH = pl.col("timeframe").replace_strict({each.value: each.length for each i
 # A bar that was whole before it had closed, as in a week that ends with a holiday, gets another chance.
 _LOOK_BACK = timedelta(days=7)
 _RESCALED = 1e-3
+# Noted on the recipes table. Change it when the rules for a week change: every lake then rebuilds its weeks.
+_WEEK_RULES = "weeks are adjusted for dividends"
 
 
 def recipes_for(snapshot: Snapshot, timeframe: Timeframe, ids: list[int] | None) -> pl.DataFrame:
@@ -73,14 +76,17 @@ def build(tx: Transaction, settings: Settings, run: Run) -> None:
     for name in recipes.filter(pl.col(ID) == _EVERY_INSTRUMENT)["timeframe"]:
         adopt(tx, recipes_for(tx, Timeframe(name), None).join(recipes, SERIES, "anti"))
     recipes = tx.read(RECIPES)
+    if outdated := tx.note(RECIPES) != _WEEK_RULES:
+        tx.reset(RECIPES, recipes, _WEEK_RULES)
     asked = pl.col(ID).is_in(tx.read(tables.RUN_ITEMS, [run.number])[ID].implode())
     # Finer ones first, since one built series may feed another.
     for timeframe in (each for each in Timeframe if each in set(recipes["timeframe"])):
         own = recipes.filter(timeframe=timeframe.value).select(ID, timeframe="finer")
+        changed = "first" if outdated and timeframe is Timeframe.W1 else "changed_from"
         due = (
             own.join(tx.read(tables.SERIES, own[ID]), SERIES)
             .join(tx.read(tables.INSTRUMENTS, own[ID]).select(ID, "symbol", "market"), ID)
-            .with_columns(since=pl.min_horizontal("changed_from", pl.when(asked).then("last")) - _LOOK_BACK)
+            .with_columns(since=pl.min_horizontal(changed, pl.when(asked).then("last")) - _LOOK_BACK)
             .drop_nulls("since")
             .sort(ID)
         )
@@ -96,9 +102,8 @@ def _rebuild(tx: Transaction, settings: Settings, run: Run, timeframe: Timeframe
     finer, market = Timeframe(due["timeframe"][0]), MARKETS[due["market"][0]]
     since, key, source = cast(date, due["since"].min()), [ID, timeframe.key], f"built from {finer}"
     regular = tx.scan(tables.bars(finer), due[ID], since - _LOOK_BACK).filter(REGULAR)
-    parts = runs.together(regular.select(ID, *finer.time_columns, *OHLCV, "forward_split").collect())
+    parts = runs.together(regular.select(ID, *finer.time_columns, *OHLCV, *FACTORS).collect())
     bars = resample(parts, finer, timeframe, market).filter(pl.col("date") >= since)
-    bars = bars.select(ID, *timeframe.time_columns, *OHLCV)
     stored = tx.read(tables.bars(timeframe), due[ID], since)
 
     paired = stored.filter(_BUILT).join(bars, key, "left", suffix="_new")

@@ -7,8 +7,9 @@ import polars as pl
 
 from mdlake.ingest.stamps import stamp
 from mdlake.model import calendars
+from mdlake.model.aggregation import aggregate, aggregate_bars
 from mdlake.model.markets import MARKETS
-from mdlake.model.schemas import ID, OHLCV
+from mdlake.model.schemas import ID, PRICES
 from mdlake.model.ticks import TAPE, id_order, in_trade_order
 from mdlake.model.timeframes import Timeframe
 
@@ -91,11 +92,10 @@ def by_minute(pieces: Iterable[pl.DataFrame]) -> pl.DataFrame:
         pl.concat(map(_in_minutes, pieces))
         .group_by(*TAPE, "minute")
         .agg(
-            pl.col("open").sort_by(opening, maintain_order=True).first(),
-            pl.max("high"),
-            pl.min("low"),
-            pl.col("close").sort_by(closing, maintain_order=True).last(),
-            _sum("volume"),
+            aggregate("open", pl.col("open").sort_by(opening, maintain_order=True)),
+            *aggregate_bars(["high", "low"]),
+            aggregate("close", pl.col("close").sort_by(closing, maintain_order=True)),
+            *aggregate_bars(["volume"]),
         )
     )
 
@@ -103,10 +103,7 @@ def by_minute(pieces: Iterable[pl.DataFrame]) -> pl.DataFrame:
 def build(slots: pl.DataFrame, minutes: pl.DataFrame) -> pl.DataFrame:
     """Bars for the slots that have a trade, from what `by_minute` gives."""
     parts = parts_of(slots).join(minutes, [*TAPE, "minute"]).sort(ID, "minute")
-    first, high, low, last, _ = map(pl.col, OHLCV)
-    return parts.group_by(ID, "date", "ts", maintain_order=True).agg(
-        first.first(), high.max(), low.min(), last.last(), _sum("volume")
-    )
+    return parts.group_by(ID, "date", "ts", maintain_order=True).agg(aggregate_bars())
 
 
 def _in_minutes(trades: pl.DataFrame) -> pl.DataFrame:
@@ -117,15 +114,7 @@ def _in_minutes(trades: pl.DataFrame) -> pl.DataFrame:
         .agg(
             place.first().name.prefix("first_"),
             place.last().name.prefix("last_"),
-            open=price.first(),
-            high=price.max(),
-            low=price.min(),
-            close=price.last(),
-            volume=_sum("quantity"),
+            *(aggregate(name, price) for name in PRICES),
+            aggregate("volume", pl.col("quantity")),
         )
     )
-
-
-def _sum(name: str) -> pl.Expr:
-    """Null if any part is unknown."""
-    return pl.when(~pl.col(name).has_nulls()).then(pl.col(name).sum()).alias(name)

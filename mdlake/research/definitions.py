@@ -3,11 +3,12 @@
 import keyword
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from mdlake.config import FILE_NAME, Settings
+from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.research.language.compiler import Expression, compile_expression
 from mdlake.research.language.syntax import Source
@@ -125,8 +126,16 @@ class Definitions:
     def named(self, name: str) -> Expression | None:
         return self._scope.resolve(name, 0)
 
-    def extra_features(self, expressions: Mapping[str, str]) -> dict[str, Expression]:
-        """These may use each other, and the lake's own names."""
+    def extra_features(self, expressions: Mapping[str, str] | str | Sequence[str]) -> dict[str, Expression]:
+        """Compile the features of one call. They may use the lake's names, and named ones each other."""
+        listed = expressions if isinstance(expressions, list | tuple) else [expressions]
+        texts = list(expressions.values() if isinstance(expressions, Mapping) else listed)
+        if wrong := [each for each in texts if not isinstance(each, str)]:
+            raise UsageError(f'An expression is text, such as "rsi(14)", and {wrong[0]!r} is not.')
+        if not isinstance(expressions, Mapping):
+            # Every result has the symbol and the close already.
+            values = (self.value(str(text)) for text in texts)
+            return {each.text: each for each in values if each.text not in ("symbol", "close")}
         entries = [_Entry(name, Source(text, f"Feature {name!r}")) for name, text in expressions.items()]
         _check_names(entries)
         scope = _Scope(entries, self._scope)

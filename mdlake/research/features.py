@@ -1,6 +1,6 @@
 """Features computed on demand, over all history."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 
 import polars as pl
@@ -25,7 +25,7 @@ _ADJUSTED = {"adj_close": pl.col("close") * prices.FACTOR, "factor": prices.FACT
 def compute_features(
     snapshot: Snapshot,
     settings: Settings,
-    expressions: Mapping[str, str] | None,
+    expressions: Mapping[str, str] | str | Sequence[str] | None,
     ids: list[int] | None,
     timeframe: Timeframe,
     start: date | None,

@@ -4,12 +4,11 @@ A period that lacks a session is no bar: windows pass over it, and values are nu
 """
 
 import polars as pl
-import polars.selectors as cs
 
 from mdlake.ingest.gaps.states import UNFILLED
-from mdlake.model.markets import MARKETS
+from mdlake.model.aggregation import EVERY_DAY, FACTORS, aggregate_bars, period_end
 from mdlake.model.pipelining import ahead
-from mdlake.model.schemas import ID, PRICES
+from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
 from mdlake.research import history
 from mdlake.research.engine import closings
@@ -19,16 +18,7 @@ from mdlake.store import runs, tables
 from mdlake.store.snapshot import Snapshot
 
 _MOST_DAYS = {"day": 1, "week": 7, "month": 33}
-EVERY_DAY = [code for code, market in MARKETS.items() if market.calendar == "24/7"]
-_FACTORS = ["forward", "forward_split"]
-_DAY = pl.col("date")
-_MERGED = {
-    "open": pl.first("open"),
-    "high": pl.max("high"),
-    "low": pl.min("low"),
-    "close": pl.last("close"),
-    "volume": pl.when(pl.col("volume").null_count() == 0).then(pl.sum("volume")),
-}
+_DAY, _WEEKENDS = pl.col("date"), pl.col("weekends")
 
 
 def last_closed(
@@ -53,7 +43,7 @@ def last_closed(
     pieces = [
         pl.DataFrame(schema={ID: pl.Int32, "date": pl.Date, **dict.fromkeys(program.outputs, pl.Float64)})
     ]
-    columns = [ID, "date", *(name for name in _MERGED if name in program.columns), *_FACTORS]
+    columns = [ID, "date", *(name for name in OHLCV if name in program.columns), *FACTORS]
     for days in ahead(history.batches(snapshot, Timeframe.D1, spans, columns, lookback)):
         broken = _broken(days, gaps, period)
         bars = _merged(days.hstack(runs.spread(spans.select(ID, "weekends"), days)), period, broken)
@@ -75,39 +65,20 @@ def _broken(days: pl.DataFrame, gaps: pl.DataFrame, period: str) -> pl.DataFrame
     # The bars have the last word: as of an earlier run, a gap may not yet be filled, or not yet be there.
     lacking = gaps.filter((held == 0) | (UNFILLED & (pl.col("bars") > held)))
     missing = lacking.select(ID, "weekends", date=pl.date_ranges("first_date", "last_date")).explode("date")
-    return missing.select(ID, date=period_end(period, _DAY)).unique()
+    return missing.select(ID, date=period_end(period, _DAY, _WEEKENDS)).unique()
 
 
 def _merged(days: pl.DataFrame, period: str, broken: pl.DataFrame) -> pl.DataFrame:
     """Each in the prices of its last day, and dated by the last day on which it could have traded."""
-    forward, split = map(pl.col, _FACTORS)
-    prices, volume = (cs.by_name(names, require_all=False).as_expr() for names in (PRICES, "volume"))
-    days = days.with_columns(prices * forward, volume / split, date=period_end(period, _DAY))
+    days = days.with_columns(date=period_end(period, _DAY, _WEEKENDS))
     bars = (
         days.lazy()
         .group_by(pl.lit(pl.Series("_period", runs.key(days, "date"))).set_sorted(), maintain_order=True)
-        .agg(pl.last(ID, "date", *_FACTORS), *(each for name, each in _MERGED.items() if name in days))
+        .agg(pl.last(ID, "date"), *aggregate_bars(days.columns))
         .join(broken.lazy(), [ID, "date"], "anti", maintain_order="left")
-        .with_columns(prices / forward, volume * split)
         .with_columns(pl.int_range(pl.len(), dtype=pl.Int32).over(ID).alias(ROW.key))
     )
     return bars.collect(engine="in-memory").set_sorted(ID)
-
-
-def period_end(period: str, day: pl.Expr) -> pl.Expr:
-    """It reads `weekends`. A stray weekend bar belongs to the period after, so no earlier day can see it."""
-    last_weekday = pl.when("weekends").then(7).otherwise(5)
-
-    def month_end(inside: pl.Expr) -> pl.Expr:
-        end = inside.dt.month_end()
-        return end - pl.duration(days=(end.dt.weekday() - last_weekday).clip(0))
-
-    if period == "week":
-        return (day.to_physical() + (last_weekday - day.dt.weekday()) % 7).cast(pl.Date)
-    if period == "month":
-        later = month_end(day + pl.duration(days=7))
-        return pl.when(month_end(day) >= day).then(month_end(day)).otherwise(later)
-    return day
 
 
 def _unless_behind(found: pl.DataFrame, last: pl.Series, names: list[str]) -> pl.DataFrame:

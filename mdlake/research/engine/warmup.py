@@ -2,8 +2,8 @@
 
 import polars as pl
 
+from mdlake.model.aggregation import EVERY_DAY, period_end
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.engine.longer_bars import EVERY_DAY, period_end
 from mdlake.research.language.graph import Node, walk
 
 _OWN_BARS = ("day", 0)
@@ -38,9 +38,9 @@ def _until(period: str, later: int) -> pl.Expr:
     """The bars from `date` to the end of that period; negative once it has passed. Holidays count as bars."""
     if (period, later) == _OWN_BARS:
         return 1 - pl.col("bars").cast(pl.Int64)
-    day, first = pl.col("date"), period_end(period, pl.col("first"))
+    day, first = pl.col("date"), period_end(period, pl.col("first"), pl.col("weekends"))
     if period == "week":
         end = first + pl.duration(weeks=later)
     else:
-        end = period_end(period, first.dt.month_start().dt.offset_by(f"{later}mo"))
+        end = period_end(period, first.dt.month_start().dt.offset_by(f"{later}mo"), pl.col("weekends"))
     return pl.when("weekends").then((end - day).dt.total_days()).otherwise(pl.business_day_count(day, end))

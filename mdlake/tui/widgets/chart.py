@@ -10,6 +10,7 @@ from textual.widget import Widget
 
 from mdlake import charts
 from mdlake.charts.figures import figure
+from mdlake.model.aggregation import aggregate_bars
 from mdlake.model.schemas import OHLCV
 from mdlake.model.wording import printable
 from mdlake.tui.session import Keys, Row, key
@@ -112,13 +113,7 @@ class Chart(Widget, can_focus=True):
         return (
             self.bars.with_row_index("bar")[slice(*self._span())]
             .group_by(candle, maintain_order=True)
-            .agg(
-                pl.first("open"),
-                pl.max("high"),
-                pl.min("low"),
-                pl.when(pl.col("volume").count() > 0).then(pl.sum("volume")),
-                pl.exclude("open", "high", "low", "volume").last(),
-            )
+            .agg(*aggregate_bars(), pl.exclude(OHLCV).last())
         )
 
     def _placed(self, shown: pl.DataFrame) -> pl.DataFrame:
