@@ -10,6 +10,9 @@ ID = "instrument_id"
 PRICES = ["open", "high", "low", "close"]
 OHLCV = [*PRICES, "volume"]
 INSTANT = pl.Datetime("us", "UTC")
+# An optional column of incoming daily bars, and its values. It is null where the close is the source's own.
+CLOSE_SOURCE = "close_source"
+HOURLY_BARS, NEXT_OPEN = "hourly bars", "next open"
 
 ACTIONS: Columns = {"date": pl.Date(), "kind": pl.String(), "value": pl.Float64()}
 

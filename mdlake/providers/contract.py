@@ -44,6 +44,7 @@ class Page:
     next_start: datetime | None = None  # where the next page begins; None on the last
     currency: str | None = None
     name: str | None = None
+    close_sources: pl.DataFrame | None = None  # `date, close_source` of the bars whose close was corrected
 
 
 class Cause(StrEnum):

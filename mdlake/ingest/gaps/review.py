@@ -16,6 +16,7 @@ from mdlake.events import Bus
 from mdlake.ingest.faults import REGULAR
 from mdlake.ingest.freshness import settling
 from mdlake.ingest.gaps import holes, states
+from mdlake.ingest.gaps.bond_hours import drop_unquoted
 from mdlake.ingest.gaps.states import ANSWERS, NO_PROVIDER, NOT_ASKED, UNFILLED, GapState, unasked
 from mdlake.ingest.stamps import stamp
 from mdlake.ingest.supply import SERIES, supply
@@ -67,13 +68,15 @@ def review(
         after = holes.missing(tails, timeframe, market, closed_by)
         slots = pl.concat([inside, after.with_columns(pl.col("hole") + runs.height)]).sort(ID, "at")
         slots = _without_quiet(slots, snapshot, timeframe)
+        slots = drop_unquoted(slots.with_columns(timeframe=pl.lit(name)), group, "at").drop("timeframe")
         outdated.append(old := old.drop("anchor"))
         if not old.is_empty():
             found.append(states.filled(old, slots, spans, cause.run))
         if not slots.is_empty():
             found.append(_explained(slots, timeframe, group, old, held, cause))
     kept = stored.join(pl.concat(outdated), [*SERIES, "first"], "anti")
-    return stored, with_requests(pl.concat([kept, *map(tables.GAPS.conform, found)]), series, cause.now)
+    gaps = drop_unquoted(pl.concat([kept, *map(tables.GAPS.conform, found)]), series, "first", "last")
+    return stored, with_requests(gaps, series, cause.now)
 
 
 def _without_quiet(slots: pl.DataFrame, snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:

@@ -108,6 +108,10 @@ def _delivery(
         for kind in (ActionKind.SPLIT, ActionKind.DIVIDEND)
     ]
     bars = by_instrument([(owner, page.bars) for owner, page in pages]).select(ID, *bar_schema(timeframe))
+    if corrected := [(owner, page.close_sources) for owner, page in pages if page.close_sources is not None]:
+        bars = bars.join(
+            by_instrument(corrected).unique([ID, "date"]), [ID, "date"], "left", maintain_order="left"
+        )
     return Delivery(
         timeframe,
         order.provider,

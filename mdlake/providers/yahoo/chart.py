@@ -190,6 +190,6 @@ def _without_live_row(
     if not len(rows):
         return rows
     length, last = int(timeframe.length.total_seconds()), seconds[-1]
-    # Hourly bars count from the opening, which may be on any quarter of an hour.
-    off_grid = last % min(length, _HOUR // 4) or (same_day and (last - seconds[-2]) % length)
+    # Hourly bars count from the opening, which may be on any five minutes: ^TNX opens at 08:20.
+    off_grid = last % min(length, _HOUR // 12) or (same_day and (last - seconds[-2]) % length)
     return rows[:-1] if off_grid or (last == meta.regular_market_time and not volume[-1] > 0) else rows

@@ -9,14 +9,15 @@ import numpy as np
 import polars as pl
 
 from mdlake.model.calendars import day_start, local_date
-from mdlake.model.schemas import OHLCV, PRICES, bar_schema
+from mdlake.model.schemas import CLOSE_SOURCE, OHLCV, PRICES, bar_schema
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.arrays import bar_frame, days_between, instants
+from mdlake.providers.arrays import Floats, bar_frame, days_between, instants
 from mdlake.providers.contract import Cause, Page, ProviderError, Request
 from mdlake.providers.yahoo.actions import read_actions
 from mdlake.providers.yahoo.chart import Chart, Meta, read_chart
 from mdlake.providers.yahoo.client import Client
+from mdlake.providers.yahoo.fx import FX_LEAD, correct_closes, last_prices
 from mdlake.providers.yahoo.provider import Yahoo
 from mdlake.providers.yahoo.scale import as_traded, intraday_scale, later_splits
 
@@ -50,6 +51,10 @@ class History:
             return self._intraday_page(request, start, daily)
         chart = daily.chart
         rows = days_between(chart.days, request.listing.market, start, request.end)
+        if _is_daily_fx(request):
+            bars = self._fx_bars(request, chart, pl.Series(rows))
+            sources = bars.select("date", CLOSE_SOURCE).drop_nulls()
+            return replace(daily.page, bars=bars.drop(CLOSE_SOURCE), close_sources=sources)
         values = as_traded(chart.values[:, rows], later_splits(chart.days[rows], daily.splits))
         return replace(daily.page, bars=bar_frame(pl.Series("date", chart.days[rows]), values))
 
@@ -59,7 +64,8 @@ class History:
         first = min(local_date(listing.market, start), request.actions_from or today, today)
         first = max(first, today - _LONGEST)
         # Today's split is stamped with the opening bell, which may not have rung yet.
-        window = (day_start(listing.market, first - _LEAD), request.now + _DAY)
+        lead = FX_LEAD if _is_daily_fx(request) else _LEAD
+        window = (day_start(listing.market, first - lead), request.now + _DAY)
         chart = self._chart(request.provider_symbol, Timeframe.D1, window, listing.market.zone)
         if chart is None:
             return None
@@ -72,6 +78,27 @@ class History:
         currency = None if listing.asset_class is AssetClass.MACRO else chart.meta.currency
         name = chart.meta.long_name or chart.meta.short_name
         return _Daily(chart, splits, Page(pl.DataFrame(), actions, action_dates, None, currency, name))
+
+    def _fx_bars(self, request: Request, chart: Chart, wanted: pl.Series) -> pl.DataFrame:
+        """Return the wanted bars with corrected closes, from hourly bars as far back as Yahoo keeps them."""
+        market, symbol = request.listing.market, request.provider_symbol
+        reported = bar_frame(pl.Series("date", chart.days), _unscaled(chart))
+        bars = correct_closes(reported).filter(wanted)
+        oldest = local_date(market, request.now - (Yahoo.depth[Timeframe.H1] or _LONGEST)) + _DAY
+        days = bars.drop_nulls(CLOSE_SOURCE).filter(pl.col("date") >= oldest)["date"].sort()
+        if days.is_empty():
+            return bars
+        window = (day_start(market, days[0]), day_start(market, days[-1] + _DAY))
+        try:
+            hours = self._chart(symbol, Timeframe.H1, window, market.zone)
+        except ProviderError as error:
+            if error.cause not in (Cause.UNKNOWN_SYMBOL, Cause.TOO_OLD, Cause.BAD_REPLY):
+                raise
+            hours = None
+        if hours is None:
+            return bars
+        hourly = bar_frame(instants(hours.seconds), _unscaled(hours))
+        return correct_closes(reported, last_prices(hourly, market.zone)).filter(wanted)
 
     def _intraday_page(self, request: Request, start: datetime, daily: _Daily) -> Page:
         market, timeframe, symbol = request.listing.market, request.timeframe, request.provider_symbol
@@ -118,6 +145,15 @@ class History:
             "events": "div,splits,capitalGains",
         }
         return read_chart(symbol, *self.client.chart(symbol, query), timeframe, zone)
+
+
+def _is_daily_fx(request: Request) -> bool:
+    return request.provider_symbol.endswith("=X") and not request.timeframe.intraday
+
+
+def _unscaled(chart: Chart) -> Floats:
+    """Return the values of a chart that can have no splits, rounded like any other's."""
+    return as_traded(chart.values, np.ones(len(chart.days)))
 
 
 def _rate(charts: Callable[[str], Chart | None], paid: str, quoted: str, day: date) -> float | None:
