@@ -40,6 +40,8 @@ def judge(
     same = same_values(volume_slack=pl.col("volume_slack").fill_null(0.0))
     spoiled = ((pl.col("flags") & _WORSE) != 0) & ((pl.col("flags_old") & _WORSE) == 0) & fetched
     spoiled |= pl.col("open").is_null() & pl.col("open_old").is_not_null()
+    # Hourly bars are served for two years only, and the close that they gave is better than an inferred one.
+    spoiled |= Flag.INFERRED_CLOSE.is_set & ((pl.col("flags_old") & Flag.HOURLY_CLOSE.value) != 0)
     fault = first_fault((Fault.OUTRANKED, ~same & (rank > old_rank)), (Fault.SPOILED, ~same & spoiled))
     outcome = (
         pl.when(old_rank.is_null())

@@ -72,6 +72,8 @@ class Flag(IntFlag):
     UNCHECKED_JOIN = auto()
     NO_OPEN = auto()
     REPEATED_BAR = auto()
+    HOURLY_CLOSE = auto()
+    INFERRED_CLOSE = auto()
 
     @property
     def is_set(self) -> pl.Expr:

@@ -8,7 +8,7 @@ from mdlake.config import GateSettings
 from mdlake.ingest.faults import DOUBTS, Fault, Flag, first_fault, set_aside
 from mdlake.model import calendars
 from mdlake.model.markets import Market
-from mdlake.model.schemas import ID, OHLCV, PRICES
+from mdlake.model.schemas import CLOSE_SOURCE, HOURLY_BARS, ID, NEXT_OPEN, OHLCV, PRICES
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
 
@@ -84,11 +84,14 @@ def screen(
     )
     has_volume = pl.col(ID).is_in(with_volume.implode()) & (asset_class not in _VOLUME_MEANS_LITTLE)
     no_trades = _VOLUME.fill_null(0) == 0
+    close_source = pl.col(CLOSE_SOURCE) if CLOSE_SOURCE in bars.columns else pl.lit(None, pl.String)
     flags = (
         Flag.NO_VOLUME.where(has_volume & _VOLUME.is_null())
         + Flag.NO_OPEN.where(_OPEN.is_null() & _HIGH.is_not_null())
         + Flag.ZERO_VOLUME.where(has_volume & (_VOLUME == 0))
         + Flag.CLOSED_DAY.where(closed_day)
+        + Flag.HOURLY_CLOSE.where(close_source == HOURLY_BARS)
+        + Flag.INFERRED_CLOSE.where(close_source == NEXT_OPEN)
         + Flag.OUTSIDE_RANGE.where(outside)
         + Flag.EXTENDED_HOURS.where(_outside_hours(timeframe, market))
     )
@@ -96,6 +99,7 @@ def screen(
     tests = (
         (Fault.EMPTY_ROW, pl.all_horizontal(pl.col(PRICES).is_null()) & no_trades),
         *_time_tests(timeframe, market, now, settling),
+        (Fault.UNFINISHED, Flag.INFERRED_CLOSE.is_set & _CLOSE.is_null()),
         (Fault.MISSING_PRICE, missing),
         (Fault.NOT_POSITIVE, (pl.min_horizontal(PRICES) <= 0) & (asset_class not in _MAY_BE_NEGATIVE)),
         (Fault.HIGH_BELOW_LOW, _HIGH + slack < _LOW),
@@ -113,7 +117,7 @@ def screen(
         bars.filter(~fails) if fails.any() else bars,
         bars.filter(fails).with_columns(first_fault(*tests)),
     )
-    working = ["trading", "session_open", "session_close", _PARTIAL]
+    working = ["trading", "session_open", "session_close", _PARTIAL, CLOSE_SOURCE]
     return sound.drop(working, strict=False), faulty.drop(working, strict=False)
 
 
