@@ -1,6 +1,7 @@
 """Instruments: a permanent id behind each canonical symbol."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -27,9 +28,10 @@ def row_of(snapshot: Snapshot, instrument_id: int) -> dict[str, Any]:
 
 
 def listing_of(instrument: Mapping[str, Any]) -> Listing:
-    return identify(
-        instrument["symbol"], MARKETS[instrument["market"]], AssetClass(instrument["asset_class"])
-    )
+    market = MARKETS[instrument["market"]]
+    listing = identify(instrument["symbol"], market, AssetClass(instrument["asset_class"]))
+    # An index keeps the market that it was stored under, even if its home has become known since.
+    return listing if listing.market is market else replace(listing, market=market)
 
 
 def timeframes_of(instrument: Mapping[str, Any]) -> list[Timeframe]:

@@ -9,11 +9,15 @@ from mdlake.model.terms import AssetClass
 
 FIAT = frozenset(
     "AED ARS AUD BRL CAD CHF CLP CNH CNY COP CZK DKK EUR GBP HKD HUF IDR ILS INR JPY KRW MXN MYR NOK NZD "
-    "PHP PLN RON RUB SAR SEK SGD THB TRY TWD USD ZAR XAG XAU XPD XPT".split()
+    "PHP PLN RON RUB SAR SEK SGD THB TRY TWD USD ZAR XAG XAU XPD XPT "
+    "BMD EGP ISK KWD KZT LKR NGN PEN PKR QAR RSD UAH VES VND".split()
 )
-CRYPTO_QUOTES = frozenset("USDT USDC FDUSD BUSD TUSD DAI BTC ETH BNB SOL".split())
+CRYPTO_QUOTES = frozenset("USDT USDC FDUSD BUSD TUSD USDE USD1 DAI BTC ETH BNB SOL".split())
 
 _SHAPE = re.compile(r"[A-Z0-9][A-Z0-9.&_-]{0,39}")
+# A coin may be named in any script.
+_PAIR_SHAPE = re.compile(r"[^\W_][\w.]{0,29}-[A-Z0-9]{3,9}(\.PERP)?")
+_STABLECOIN = re.compile(r"[A-Z]{0,3}(USD|EUR)[A-Z0-9]{0,2}")
 _WELL_KNOWN = {"VIX": "US", "US10Y": "US", "DXY": "FUT"}
 # Where several markets share a benchmark, the first one listed is its home.
 _INDEX_MARKETS = {market.benchmark: market.code for market in reversed(MARKETS.values())} | {
@@ -27,29 +31,30 @@ _MARKET_CLASSES = {"CRYPTO": AssetClass.CRYPTO, "FX": AssetClass.FX, "FUT": Asse
 def identify(text: str, market: Market | None = None, asset_class: AssetClass | None = None) -> Listing:
     """Read a canonical symbol. `market` and `asset_class` place a ticker that does not say for itself."""
     symbol = text.strip().upper()
-    if not _SHAPE.fullmatch(symbol):
+    if asset_class is None and market is not None:
+        asset_class = _MARKET_CLASSES.get(market.code)
+    is_coin = (asset_class or _pair_class(symbol.removesuffix(".PERP"))) is AssetClass.CRYPTO
+    if not _SHAPE.fullmatch(symbol) and not (is_coin and _PAIR_SHAPE.fullmatch(symbol)):
         raise UsageError(
             f"{text!r} is not a symbol. Write it like AAPL, BRK.B, THYAO.XIST, BTC-USDT, EUR-USD or IBEX.IDX."
         )
-    if asset_class is None and market is not None:
-        asset_class = _MARKET_CLASSES.get(market.code)
     ticker, _, suffix = symbol.rpartition(".")
     if ticker and suffix in _KIND_SUFFIXES:
         return _listing(symbol, ticker, _KIND_SUFFIXES[suffix], market)
     if ticker and suffix in MARKETS and suffix not in _MARKET_CLASSES:
-        return _stock(ticker, MARKETS[suffix])
+        return _on_exchange(ticker, MARKETS[suffix])
     if symbol in _WELL_KNOWN and asset_class is not AssetClass.EQUITY:
         currency = "%" if symbol == "US10Y" else None
         return Listing(symbol, symbol, AssetClass.MACRO, MARKETS[_WELL_KNOWN[symbol]], currency)
     match asset_class or _pair_class(symbol):
         case AssetClass.MACRO:
             return _listing(f"{symbol}.IDX", symbol, AssetClass.MACRO, market)
-        case AssetClass.FUTURE:
+        case AssetClass.FUTURE if not (market and market.futures):
             return _listing(f"{symbol}.FUT", symbol, AssetClass.FUTURE, market)
         case AssetClass.CRYPTO | AssetClass.FX as kind:
             pair = split_pair(symbol) or symbol
             return _listing(pair, pair, kind, market)
-    return _stock(symbol, market or MARKETS["US"])
+    return _on_exchange(symbol, market or MARKETS["US"])
 
 
 def numbered(listing: Listing, number: int) -> str:
@@ -74,12 +79,14 @@ def _pair_class(symbol: str) -> AssetClass | None:
     base, _, quote = symbol.partition("-")
     if base in FIAT and quote in FIAT:
         return AssetClass.FX
-    return AssetClass.CRYPTO if quote in FIAT or quote in CRYPTO_QUOTES else None
+    known_quote = quote in FIAT or quote in CRYPTO_QUOTES or _STABLECOIN.fullmatch(quote)
+    return AssetClass.CRYPTO if known_quote else None
 
 
-def _stock(ticker: str, market: Market) -> Listing:
+def _on_exchange(ticker: str, market: Market) -> Listing:
     symbol = ticker if market.code == "US" else f"{ticker}.{market.code}"
-    return Listing(symbol, ticker, AssetClass.EQUITY, market, market.currency)
+    asset_class = AssetClass.FUTURE if market.futures else AssetClass.EQUITY
+    return Listing(symbol, ticker, asset_class, market, market.currency)
 
 
 def _listing(symbol: str, ticker: str, asset_class: AssetClass, market: Market | None) -> Listing:

@@ -19,7 +19,7 @@ LAST_DAY = date(2069, 12, 31)
 _HOLIDAYS_FROM = date(1970, 1, 1)
 _HOLIDAYS_TO = date(2049, 12, 31)
 _HOURS = ["open", "close", "break_start", "break_end"]
-_WEEKS = {"24/7": 7, "24/5": 5}
+_WITHOUT_HOLIDAYS = ("24/7", "24/5")
 _FX_HOLIDAYS = [1224, 1225, 1226, 1231, 101]  # as month and day
 _building = threading.Lock()
 
@@ -28,8 +28,8 @@ def days(market: Market) -> pl.DataFrame:
     """One row for every day from FIRST_DAY to LAST_DAY.
 
     `trading` says whether the market has a session, and `known` whether its holidays are known for
-    that day; where they are not, every weekday trades. `open` and `close` are UTC instants, and span
-    the whole local day when there are no hours to go by. `break_start` and `break_end` enclose lunch.
+    that day; where they are not, every day outside its weekend trades. `open` and `close` are in UTC, and
+    span the whole local day when there are no hours to go by. `break_start` and `break_end` enclose lunch.
     `thin` marks the holidays on which a round-the-clock market trades in part or not at all.
     """
     with _building:
@@ -66,6 +66,8 @@ def hours(market: Market) -> pl.DataFrame:
 
 def expiry_warning(market: Market, day: date) -> str | None:
     """What to tell the user if `day` lies past the last holiday that the calendar knows."""
+    if market.calendar is None:
+        return None
     known_to: date = days(market).filter("known")["date"][-1]
     if day <= known_to:
         return None
@@ -97,16 +99,19 @@ def week_ending(market: Market, day: pl.Expr) -> pl.Expr:
 def _days(market: Market) -> pl.DataFrame:
     day = pl.col("date")
     weekdays = pl.DataFrame({"date": pl.date_range(FIRST_DAY, LAST_DAY, eager=True)}).with_columns(
-        trading=day.dt.weekday() <= _WEEKS.get(market.calendar, 5),
-        known=pl.lit(market.calendar in _WEEKS),
-        open=_midnight(day, market.zone),
-        close=_midnight(day + pl.duration(days=1), market.zone),
+        trading=~day.dt.weekday().is_in(market.weekend),
+        known=pl.lit(market.calendar in _WITHOUT_HOLIDAYS),
+        open=_instant(day, time(), market.zone),
+        close=_instant(day + pl.duration(days=1), time(), market.zone),
         break_start=pl.lit(None, INSTANT),
         break_end=pl.lit(None, INSTANT),
         thin=(day.dt.month().cast(pl.Int16) * 100 + day.dt.day()).is_in(_FX_HOLIDAYS)
         & (market.calendar == "24/5"),
     )
-    if market.calendar in _WEEKS:
+    if market.hours:
+        opens, closes = (_instant(day, clock, market.zone) for clock in market.hours)
+        weekdays = weekdays.with_columns(open=opens, close=closes)
+    if market.calendar is None or market.calendar in _WITHOUT_HOLIDAYS:
         return weekdays
     schedule = _schedule(market.calendar)
     known = day.is_between(schedule["date"].first(), schedule["date"].last())
@@ -120,10 +125,10 @@ def _days(market: Market) -> pl.DataFrame:
     return with_holidays.with_columns(thin=day.is_in(short["date"].implode()))
 
 
-def _midnight(day: pl.Expr, zone: str) -> pl.Expr:
+def _instant(day: pl.Expr, clock: time, zone: str) -> pl.Expr:
     # Some zones move their clocks at midnight, so that the day starts later.
     at = [
-        (day.cast(pl.Datetime("us")) + pl.duration(hours=hour)).dt.replace_time_zone(
+        (day.dt.combine(clock) + pl.duration(hours=hour)).dt.replace_time_zone(
             zone, ambiguous="earliest", non_existent="null"
         )
         for hour in (0, 1, 2)

@@ -3,10 +3,11 @@
 import re
 from importlib import import_module
 
+from mdlake.catalog.symbols import FIAT, identify
 from mdlake.config import Settings
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.listing import Listing
-from mdlake.model.markets import MARKETS, Market
+from mdlake.model.markets import ALIASES, MARKETS, Market
 from mdlake.model.terms import AssetClass
 from mdlake.providers import exchanges
 from mdlake.providers.contract import Provider
@@ -21,8 +22,30 @@ _PACKAGES = {
 }
 NAMES = tuple(_PACKAGES)
 
-# A share class, warrant, unit, right, when-issued or preferred line, or a numbered holder of a reused ticker.
-_US_SUFFIX = re.compile(r"[A-Z]|WS|WT|WI|WD|UN|RT|CL|PR[A-Z]?|[0-9]+")
+# What may follow a US ticker: a share class, warrant, unit, right, when-issued or preferred line, or the
+# number of a reused ticker's earlier holder. Other letters are some vendor's name for an exchange.
+_US_TICKER = re.compile(
+    r"[A-Z][A-Z0-9&_]*(\.([A-DKU]|WS|WI|WD|RT|CL|PR[A-Z]?)|-(WI|WD|CL))*(\.[1-9][0-9]?)?"
+)
+_US_CLASS = re.compile(r"[A-Z]+[-/][A-Z]", re.IGNORECASE)  # no exchange is written this way
+_LONDON_TICKER = re.compile(r"[A-Z0-9]{2}\.")
+# Names of lists of stocks, without their punctuation, and the index of each.
+_LISTS = {
+    **dict.fromkeys(["SP500", "SNP500", "SANDP500"], "^GSPC"),
+    **dict.fromkeys(["NASDAQ100", "NDX100"], "^NDX"),
+    **dict.fromkeys(["DOW30", "DOWJONES"], "^DJI"),
+    "RUSSELL1000": "^RUI",
+    "RUSSELL2000": "^RUT",
+    "RUSSELL3000": "^RUA",
+    "FTSE100": "^FTSE",
+    "DAX40": "^GDAXI",
+    "CAC40": "^FCHI",
+    "IBEX35": "^IBEX",
+    "BIST30": "XU030.IS",
+    "BIST100": "XU100.IS",
+    "NIFTY50": "^NSEI",
+    "NIKKEI225": "^N225",
+}
 
 
 def provider_class(name: str) -> type[Provider]:
@@ -58,19 +81,43 @@ def recognise(text: str, market: Market | None = None, asset_class: AssetClass |
     `market` and `asset_class` place a ticker that does not say for itself.
     """
     typed = text.strip().upper()
-    listing = spelling.recognise(exchanges.recognise(typed) or typed, market, asset_class)
-    ticker, _, suffix = listing.ticker.rpartition(".")
+    ticker, _, suffix = typed.rpartition(".")
+    if ticker and suffix in ALIASES and suffix != "CME":  # Yahoo's .CME ends a futures contract
+        typed, market = ticker, MARKETS[ALIASES[suffix]]
+    elif market is None and _LONDON_TICKER.fullmatch(typed):
+        market = MARKETS["XLON"]
+    if pair := exchanges.recognise(typed):
+        # A slash makes it a pair whatever its quote currency, and only two currencies make it FX.
+        if not FIAT.issuperset(pair.split("-")):
+            asset_class = AssetClass.FX if asset_class is AssetClass.FX else AssetClass.CRYPTO
+        return identify(pair, market, asset_class)
+    listing = spelling.recognise(typed, market, asset_class)
     assumed_us = market is None and listing.market.code == "US" and not typed.endswith(".US")
-    if (
-        ticker
-        and assumed_us
-        and listing.asset_class is AssetClass.EQUITY
-        and not _US_SUFFIX.fullmatch(suffix)
-    ):
-        exchange_codes = [code for code, known in MARKETS.items() if not known.round_the_clock]
-        raise UsageError(
-            f"{text!r} ends in .{suffix}, which is no exchange that mdlake knows."
-            f"{suggest(suffix, exchange_codes)} Write the ticker and its market, like {ticker}.XLON, "
-            f"or pass --market US if it is a US listing. The markets are {', '.join(exchange_codes)}."
-        )
+    if assumed_us and listing.asset_class is AssetClass.EQUITY:
+        _check_us_ticker(text.strip(), listing.ticker)
     return listing
+
+
+def _check_us_ticker(text: str, ticker: str) -> None:
+    """Refuse a symbol that names no market and cannot be a US ticker either."""
+    if index := _LISTS.get(re.sub(r"[\W_]", "", ticker)):
+        raise UsageError(
+            f"{text!r} is a list of stocks, not a ticker. To add its members, save their tickers in a file "
+            f"and run `mdlake add --file FILE --universe {ticker.lower().replace('&', '')}`. "
+            f"For the index itself, write {index}."
+        )
+    if _US_TICKER.fullmatch(ticker) or _US_CLASS.fullmatch(text):
+        return
+    root, _, suffix = ticker.rpartition(".")
+    exchange_codes = [code for code, known in MARKETS.items() if not known.round_the_clock]
+    if root:
+        problem = (
+            f"ends in .{suffix}, which is no exchange that mdlake knows.{suggest(suffix, exchange_codes)}"
+        )
+    else:
+        problem = "is not written like a US ticker, and names no other market."
+    pair = " A crypto pair needs --market CRYPTO." if "-" in ticker else ""
+    raise UsageError(
+        f"{text!r} {problem} Write the ticker and its market, like {root or ticker}.XLON, or pass "
+        f"--market US if it is a US listing.{pair} The markets are {', '.join(exchange_codes)}."
+    )

@@ -43,8 +43,10 @@ def test_every_benchmark_has_a_yahoo_spelling(benchmark):
     assert recognise(spell(identify(benchmark))) == identify(benchmark)
 
 
-def test_every_exchange_has_a_yahoo_suffix():
-    shares = [identify("ABC", market) for market in MARKETS.values() if not market.round_the_clock]
+def test_every_yahoo_suffix_is_read_back_as_its_exchange():
+    tickers = {"XTKS": "1234", "XNGO": "1234", "XSAP": "1234", "XFKA": "1234"}
+    exchanges = [market for market in MARKETS.values() if not market.round_the_clock]
+    shares = list(filter(spell, (identify(tickers.get(each.code, "ABC"), each) for each in exchanges)))
     assert [recognise(spell(share)) for share in shares] == shares
 
 

@@ -5,8 +5,8 @@ import re
 from mdlake.model.listing import Listing
 from mdlake.model.terms import AssetClass
 
-# A quote currency has three letters or more, which keeps share classes such as BRK/B out.
-_PAIR = re.compile(r"([A-Z0-9][A-Z0-9._]*)/([A-Z0-9]{3,})(:[A-Z0-9]+)?")
+# A quote currency has three letters or more, and is no preferred series or warrant: BRK/B, BAC/PRA.
+_PAIR = re.compile(r"([^\W_][\w.]*)/(?!(?:PR|WS)[A-Z]$)([A-Z0-9]{3,})(:[A-Z0-9]+)?")
 
 
 def recognise(text: str) -> str | None:

@@ -11,14 +11,18 @@ def _table(pairs: str) -> dict[str, str]:
     return dict(pair.split("=") for pair in pairs.split())
 
 
-# Euronext is one prefix for four markets, so it can be written but not read.
+# Euronext is one prefix for several markets, so it can be written but not read.
 _PREFIXES = _table(
     "XIST=BIST XMAD=BME XLON=LSE XETR=XETR XFRA=FWB XMIL=MIL XSWX=SIX XWBO=VIE XSTO=OMXSTO XCSE=OMXCOP "
     "XHEL=OMXHEX XOSL=OSL XWAR=GPW XTSE=TSX XTSX=TSXV XMEX=BMV BVMF=BMFBOVESPA XTKS=TSE XHKG=HKEX XSHG=SSE "
     "XSHE=SZSE XKRX=KRX XTAI=TWSE XSES=SGX XIDX=IDX XBOM=BSE XNSE=NSE XASX=ASX XNZE=NZX XJSE=JSE "
-    "ILSE=LSIN"
+    "ILSE=LSIN AQSE=AQUIS XBER=BER XDUS=DUS XHAM=HAM XHAN=HAN XMUN=MUN XSTU=SWB XLUX=LUXSE ETLX=EUROTLX "
+    "XICE=OMXICE XTAL=OMXTSE XRIS=OMXRSE XLIT=OMXVSE XPRA=PSECZ XBUD=BET XBSE=BVB XBEL=BELEX XATH=ATHEX "
+    "XMOS=RUS XCNQ=CSE NEOE=NEO XBUE=BCBA XSGO=BCS XBOG=BVC XLIM=BVL XNGO=NAG XFKA=FSE XSAP=SAPSE ROCO=TPEX "
+    "XKLS=MYX XBKK=SET XPHS=PSE XSTC=HOSE HSTC=HNX XKAR=PSX XCOL=CSELK XTAE=TASE XSAU=TADAWUL XDFM=DFM "
+    "XADS=ADX DSMD=QSE XKUW=KSE XCAI=EGX"
 )
-_EURONEXT = {"XPAR", "XAMS", "XBRU", "XLIS"}
+_EURONEXT = {"XPAR", "XAMS", "XBRU", "XLIS", "XDUB", "ENXT"}
 _SERIES = _table(
     "VIX=TVC:VIX US10Y=TVC:US10Y DXY=TVC:DXY GSPC=SP:SPX IBEX=BME:IBC DJI=DJ:DJI IXIC=NASDAQ:IXIC "
     "NDX=NASDAQ:NDX RUT=TVC:RUT FTSE=TVC:UKX DAX=XETR:DAX CAC40=EURONEXT:PX1 AEX=EURONEXT:AEX "
@@ -42,7 +46,7 @@ _FUTURES = {
     }.items()
     for root in roots.split()
 }
-_MARKETS = {prefix: code for code, prefix in _PREFIXES.items()}
+_MARKETS = {prefix: code for code, prefix in _PREFIXES.items()} | {"MOEX": "XMOS"}
 _SERIES_SYMBOLS = {theirs: ours if ours in _WELL_KNOWN else f"{ours}.IDX" for ours, theirs in _SERIES.items()}
 _US = {"NASDAQ", "NYSE", "AMEX", "BATS", "CBOE", "ARCA", "NYSEARCA", "OTC"}
 _CRYPTO = {"BINANCE", "KRAKEN", "COINBASE", "OKX", "BYBIT", "BITSTAMP", "BITFINEX", "KUCOIN", "CRYPTO"}
@@ -77,7 +81,7 @@ def spell(listing: Listing) -> str:
         case AssetClass.CRYPTO:
             venue = "CRYPTO" if listing.symbol.endswith("-USD") else "BINANCE"
             return f"{venue}:{ticker.replace('-', '')}{'.P' if listing.symbol.endswith('.PERP') else ''}"
-    if code == "US":
+    if code not in _PREFIXES and code not in _EURONEXT:
         return ticker
     if code == "XLON" and len(ticker) == 2:
         ticker += "."
