@@ -6,6 +6,7 @@ from datetime import date
 import polars as pl
 
 from mdlake.catalog import instruments, mappings, succession
+from mdlake.catalog.list_names import refuse_list_name
 from mdlake.catalog.spans import DAY, Span
 from mdlake.catalog.tickers import Tickers
 from mdlake.catalog.universes import Roll
@@ -94,7 +95,11 @@ def add(
     new: bool | None = None,
 ) -> pl.DataFrame:
     """Have these symbols fetched. Returns their instruments, with `new` for those made, and a `note`."""
-    before = list(instruments.ids_by_symbol(tx).values())
+    stored = instruments.ids_by_symbol(tx)
+    before = list(stored.values())
+    for text in texts:
+        if market is None and asset_class is None and text.strip().upper() not in stored:
+            refuse_list_name(text)
     tickers, _ = enter(tx, texts, market, asset_class)
     notes = _meant(tx, dict.fromkeys(tickers.values()), new)
     ids = list(notes)

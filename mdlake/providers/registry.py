@@ -24,28 +24,9 @@ NAMES = tuple(_PACKAGES)
 
 # What may follow a US ticker: a share class, warrant, unit, right, when-issued or preferred line, or the
 # number of a reused ticker's earlier holder. Other letters are some vendor's name for an exchange.
-_US_TICKER = re.compile(
-    r"[A-Z][A-Z0-9&_]*(\.([A-DKU]|WS|WI|WD|RT|CL|PR[A-Z]?)|-(WI|WD|CL))*(\.[1-9][0-9]?)?"
-)
+_US_TICKER = re.compile(r"[A-Z][A-Z0-9&_]*(\.([A-DKU]|WS|WI|WD|RT|CL|PR[A-Z]?)|-(WI|WD|CL))*(\.[1-9][0-9]?)?")
 _US_CLASS = re.compile(r"[A-Z]+[-/][A-Z]", re.IGNORECASE)  # no exchange is written this way
 _LONDON_TICKER = re.compile(r"[A-Z0-9]{2}\.")
-# Names of lists of stocks, without their punctuation, and the index of each.
-_LISTS = {
-    **dict.fromkeys(["SP500", "SNP500", "SANDP500"], "^GSPC"),
-    **dict.fromkeys(["NASDAQ100", "NDX100"], "^NDX"),
-    **dict.fromkeys(["DOW30", "DOWJONES"], "^DJI"),
-    "RUSSELL1000": "^RUI",
-    "RUSSELL2000": "^RUT",
-    "RUSSELL3000": "^RUA",
-    "FTSE100": "^FTSE",
-    "DAX40": "^GDAXI",
-    "CAC40": "^FCHI",
-    "IBEX35": "^IBEX",
-    "BIST30": "XU030.IS",
-    "BIST100": "XU100.IS",
-    "NIFTY50": "^NSEI",
-    "NIKKEI225": "^N225",
-}
 
 
 def provider_class(name: str) -> type[Provider]:
@@ -100,12 +81,6 @@ def recognise(text: str, market: Market | None = None, asset_class: AssetClass |
 
 def _check_us_ticker(text: str, ticker: str) -> None:
     """Refuse a symbol that names no market and cannot be a US ticker either."""
-    if index := _LISTS.get(re.sub(r"[\W_]", "", ticker)):
-        raise UsageError(
-            f"{text!r} is a list of stocks, not a ticker. To add its members, save their tickers in a file "
-            f"and run `mdlake add --file FILE --universe {ticker.lower().replace('&', '')}`. "
-            f"For the index itself, write {index}."
-        )
     if _US_TICKER.fullmatch(ticker) or _US_CLASS.fullmatch(text):
         return
     root, _, suffix = ticker.rpartition(".")
