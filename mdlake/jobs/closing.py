@@ -3,6 +3,7 @@
 import polars as pl
 
 from mdlake.config import Settings
+from mdlake.ingest import evidence
 from mdlake.ingest.faults import Fault
 from mdlake.ingest.freshness import store_closes
 from mdlake.ingest.gaps.review import Review
@@ -52,9 +53,9 @@ def with_blockages(items: pl.DataFrame, blocked: pl.DataFrame) -> pl.DataFrame:
 
 
 def catch_up(tx: Transaction, settings: Settings, run: Run, answers: pl.DataFrame | None = None) -> None:
-    """Carry changed bars to built timeframes, gaps and features. Features come last, as they clear the marks.
+    """Carry changed bars to built timeframes, gaps, doubts and features.
 
-    `answers` are what providers said in this commit.
+    Features come last, as they clear the marks. `answers` are what providers said in this commit.
     """
     build(tx, settings, run)
     # Tails are judged by when the run began: it cannot have fetched the bars that closed since.
@@ -63,6 +64,7 @@ def catch_up(tx: Transaction, settings: Settings, run: Run, answers: pl.DataFram
     answers = pl.DataFrame(schema=ANSWERS) if answers is None else answers
     tails = pl.concat([changed[SERIES], answers[SERIES]])
     watch(tx, settings, run, Review(started, run.number, tails, answers))
+    evidence.review(tx, changed, started)
     if update_features(tx, settings):
         run.amend(tx, features_recomputed=True)
 

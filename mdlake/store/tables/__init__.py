@@ -1,6 +1,7 @@
 """Every stored table."""
 
-from mdlake.store.tables import catalog, fundamentals, gaps, ledger, prices, research
+from mdlake.store.tables import audits, catalog, fundamentals, gaps, ledger, prices, research
+from mdlake.store.tables.audits import AUDITS, DOUBTS, PENDING_CORRECTIONS
 from mdlake.store.tables.catalog import INSTRUMENTS, MEMBERS, PROVIDER_SYMBOLS, SYMBOLS
 from mdlake.store.tables.fundamentals import FUNDAMENTALS
 from mdlake.store.tables.gaps import GAPS
@@ -9,18 +10,23 @@ from mdlake.store.tables.prices import ACTION_COVERAGE, ACTIONS, REMOVALS, SCALE
 from mdlake.store.tables.research import SCAN_HITS, feature_state, features, latest
 from mdlake.store.tables.table import Table
 
-ALL = [table for area in (catalog, prices, gaps, fundamentals, research, ledger) for table in area.TABLES]
+ALL = [
+    table for area in (catalog, prices, audits, gaps, fundamentals, research, ledger) for table in area.TABLES
+]
 
 __all__ = [
     "ACTIONS",
     "ACTION_COVERAGE",
     "ALERTS",
     "ALL",
+    "AUDITS",
+    "DOUBTS",
     "FUNDAMENTALS",
     "GAPS",
     "INSTRUMENTS",
     "MEMBERS",
     "OUTCOMES",
+    "PENDING_CORRECTIONS",
     "PROVIDER_SYMBOLS",
     "QUARANTINE",
     "REMOVALS",

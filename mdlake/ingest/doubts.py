@@ -1,0 +1,128 @@
+"""The record of evidence that an instrument's prices may be wrong, and of how it was settled.
+
+`evidence` and `corrections` raise the doubts. Each open one has the provider's whole history read again.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from enum import Enum
+
+import polars as pl
+
+from mdlake.model.schemas import ID
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.transaction import Transaction
+
+# A serious doubt makes the lake untrusted, a listed one is shown, and a watched one is only read again.
+SERIOUS, LISTED, WATCHED = "serious", "listed", "watched"
+# Two reads that lie at least this far apart were made on different nights.
+NIGHT = timedelta(hours=12)
+IS_OPEN = pl.col("settled_by").is_null()
+_KEY = list(tables.DOUBTS.key)
+
+
+class Cause(Enum):
+    """Each cause has a stored name, and an age in days from which the provider can settle it.
+
+    It does so by agreeing with the lake on a later night. With no age, the evidence itself must go.
+    """
+
+    LARGE_MOVE = "large move", 0
+    UNCHECKED_JOIN = "unchecked join", 0
+    NEW_ACTION = "new action", 0
+    UNEXPLAINED_RESCALE = "unexplained rescale", 14
+    DAMAGED_HISTORY = "damaged history", 14
+    CORRECTED = "corrected", 30
+    MISSING_BARS = "missing bars", 30
+    # Providers have been seen to list a split, or to replace a stale bar, some weeks late.
+    UNLISTED_SPLIT = "unlisted split", 90
+    REPEATED_BAR = "repeated bar", 90
+    CHANGED_HISTORY = "changed history", None
+    WRONG_SCALE = "wrong scale", None
+    STRAY_FIX = "stray fix", None
+    QUARANTINED_BARS = "quarantined bars", None
+    QUARANTINED_ACTION = "quarantined action", None
+
+    def __init__(self, label: str, patience: int | None) -> None:
+        self.label, self.patience = label, patience
+
+
+def open_doubts(snapshot: Snapshot, ids: Iterable[int] | None = None) -> pl.DataFrame:
+    """List the open doubts that a user should know of, the serious ones first, as the `doubts` view does."""
+    found = snapshot.read(tables.DOUBTS, ids).filter(IS_OPEN, pl.col("level") != WATCHED)
+    symbols = snapshot.read(tables.INSTRUMENTS, found[ID], columns=[ID, "symbol"])
+    return (
+        found.join(symbols, ID)
+        .select(
+            ID,
+            "symbol",
+            "cause",
+            "date",
+            "since",
+            "reason",
+            command=pl.col("command").str.split("SYMBOL").list.join(pl.col("symbol")),
+            serious=pl.col("level") == SERIOUS,
+        )
+        .sort("serious", "symbol", "date", "cause", descending=[True, False, True, False])
+    )
+
+
+def describe(
+    rows: pl.DataFrame,
+    cause: Cause,
+    level: pl.Expr | str = WATCHED,
+    reason: pl.Expr | None = None,
+    command: pl.Expr | None = None,
+) -> pl.DataFrame:
+    """Make a doubt of each row, which has an `instrument_id` and a `date`."""
+    described = rows.with_columns(
+        cause=pl.lit(cause.label),
+        level=pl.lit(level) if isinstance(level, str) else level,
+        reason=reason,
+        command=command,
+        since=None,
+        settled_by=None,
+    )
+    return tables.DOUBTS.conform(described)
+
+
+def serious_if(condition: pl.Expr) -> pl.Expr:
+    return pl.when(condition).then(pl.lit(SERIOUS)).otherwise(pl.lit(LISTED))
+
+
+def replace(tx: Transaction, outdated: pl.DataFrame, found: pl.DataFrame, now: datetime) -> None:
+    """Store the doubts `found` in place of the `outdated` ones. A known doubt keeps its age and its state."""
+    if outdated.is_empty() and found.is_empty():
+        return
+    known = tx.read(tables.DOUBTS, pl.concat([outdated[ID], found[ID]]).unique())
+    before = known.join(pl.concat([outdated[_KEY], found[_KEY]]), _KEY, "semi")
+    state = before.select(*_KEY, "since", "settled_by")
+    after = tables.DOUBTS.conform(
+        found.unique(_KEY, keep="first", maintain_order=True)
+        .drop("since", "settled_by")
+        .join(state, _KEY, "left")
+        .with_columns(pl.col("since").fill_null(now))
+    )
+    if not after.sort(_KEY).equals(before.sort(_KEY)):
+        tx.swap(tables.DOUBTS, before[_KEY], after)
+
+
+def settle(tx: Transaction, doubts: pl.DataFrame, run: int | None) -> None:
+    """Mark stored doubts as settled by `run`, or with None as open again."""
+    tx.put(tables.DOUBTS, doubts.with_columns(settled_by=pl.lit(run)))
+
+
+def settle_confirmed(tx: Transaction, confirmed: pl.DataFrame, run: int, now: datetime) -> None:
+    """Settle the doubts of earlier nights where the provider now agrees with the lake from `first` on."""
+    patience = pl.col("cause").replace_strict(
+        {cause.label: cause.patience for cause in Cause}, return_dtype=pl.Int32
+    )
+    doubts = tx.read(tables.DOUBTS, confirmed[ID]).join(confirmed.select(ID, "first"), ID)
+    settled = doubts.filter(
+        IS_OPEN,
+        pl.col("since") <= now - NIGHT,
+        (pl.col("date") >= pl.col("first")).fill_null(True),
+        (pl.lit(now.date()) - pl.col("date")).dt.total_days() >= patience,
+    )
+    settle(tx, settled, run)
