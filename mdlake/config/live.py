@@ -4,19 +4,19 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from mdlake.config.section import NotNegative, Positive, Section
+from mdlake.config.section import Positive, PositiveSeconds, Seconds, Section
 
 
 class StreamSettings(Section, frozen=True):
     symbols: tuple[str, ...] = ()  # empty means every active crypto pair
     depth: bool = False
     redundant: bool = False  # two connections for each instrument
-    fill_hours: NotNegative = 24  # a longer hole is recorded and not fetched
+    fill_hours: Annotated[float, Meta(ge=0, le=36_500 * 24)] = 24  # a longer hole is recorded and not fetched
     buffer_mb: Positive = 64
-    replay_seconds: NotNegative = 60
-    commit_seconds: Positive = 1
-    compact_seconds: Positive = 60
-    quiet_seconds: Positive = 30  # no shorter silence is an incident
-    drift_seconds: Positive = 60
+    replay_seconds: Seconds = 60
+    commit_seconds: PositiveSeconds = 1
+    compact_seconds: PositiveSeconds = 60
+    quiet_seconds: PositiveSeconds = 30  # no shorter silence is an incident
+    drift_seconds: PositiveSeconds = 60
     drift_share: Annotated[float, Meta(gt=0, lt=1)] = 0.05
-    skew_seconds: Positive = 1
+    skew_seconds: PositiveSeconds = 1

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from mdlake.config.section import Count, NotNegative, Positive, Section
+from mdlake.config.section import Count, NotNegative, Positive, PositiveSeconds, Seconds, Section
 from mdlake.model.terms import AssetClass
 
 
@@ -15,9 +15,9 @@ class ProviderSettings(Section, frozen=True):
     requests_per_second: Positive | None = None
     concurrency: Annotated[int, Meta(ge=1, le=64)] | None = None
     attempts: Annotated[int, Meta(ge=1, le=20)] = 4
-    backoff_seconds: NotNegative = 0.5
+    backoff_seconds: Seconds = 0.5
     max_wait_seconds: NotNegative = 60
-    timeout_seconds: Positive = 20
+    timeout_seconds: PositiveSeconds = 20
     seed: int = 0
     max_cost: NotNegative = 0  # US dollars a run, where calls are billed
     dataset: str | None = None
@@ -75,7 +75,7 @@ class GateSettings(Section, frozen=True):
     strict: bool = False
     rounding: NotNegative = 1e-6
     split_tolerance: Positive = 0.25
-    settle_minutes: NotNegative = 30
+    settle_minutes: Annotated[float, Meta(ge=0, le=7 * 1_440)] = 30
     alert_after: Count = 3
     equity: ClassRules = field(default_factory=ClassRules)
     crypto: CryptoRules = field(default_factory=CryptoRules)

@@ -53,9 +53,11 @@ def supply(snapshot: Snapshot, settings: Settings, today: date, ids: list[int] |
     def serving(name: pl.Expr) -> pl.Expr:
         return pl.when(pl.format("{} {}", name, "timeframe").is_in(served)).then(name)
 
-    own = catalog.select(ID, timeframe=pl.col("timeframes").str.split(",")).explode("timeframe")
-    feeding = recipes.join(own, SERIES, "semi").select(ID, timeframe="finer")
-    wanted = pl.concat([own, feeding]).unique().with_columns(wanted=True)
+    own = catalog.select(ID, "provider", timeframe=pl.col("timeframes").str.split(",")).explode("timeframe")
+    # Finer bars are fetched only while the provider lacks the timeframe, and a new route may end that.
+    built = own.filter(serving(pl.col("provider")).is_null())
+    feeding = recipes.join(built, SERIES, "semi").select(ID, timeframe="finer")
+    wanted = pl.concat([own[SERIES], feeding]).unique().with_columns(wanted=True)
     fallback = pl.col("asset_class").replace_strict(fallbacks, default=None, return_dtype=pl.String)
     return (
         snapshot.read(tables.SERIES, ids)

@@ -17,6 +17,7 @@ from mdlake.ingest.report import Report, read_report
 from mdlake.ingest.supply import SERIES, supply
 from mdlake.jobs.closing import catch_up, conclude
 from mdlake.jobs.nightly.collecting import collect
+from mdlake.jobs.sourcing import follow_routes
 from mdlake.jobs.watching import named, reopen, watch
 from mdlake.model import calendars
 from mdlake.model.schemas import ID
@@ -49,6 +50,7 @@ def fill_gaps(
     check_definitions(settings)
     with open_run(store, "gaps --fill", clock, settings.gate.alert_after) as run:
         with run.step() as tx:
+            follow_routes(tx, settings)
             watch(tx, settings, run, Review(clock(), run.number), ids)
             if again:
                 reopen(tx, settings, clock(), ids, _of(timeframe))

@@ -13,6 +13,7 @@ from mdlake.ingest.supply import SERIES, is_fetched
 from mdlake.jobs.nightly.collecting import collect
 from mdlake.jobs.nightly.filling import fill
 from mdlake.jobs.nightly.relaying import relay
+from mdlake.jobs.sourcing import follow_routes
 from mdlake.jobs.watching import watch
 from mdlake.research.definitions import check_definitions
 from mdlake.store import tables
@@ -23,6 +24,8 @@ def ingest_intraday(store: Store, settings: Settings, clock: Clock, command: str
     """Fetch one market's intraday series, and nothing else that a refresh does."""
     check_definitions(settings)
     with open_run(store, command, clock, settings.gate.alert_after) as run:
+        with store.transaction() as tx:
+            follow_routes(tx, settings)
         snapshot, now = store.snapshot(), clock()
         chosen = snapshot.read(tables.INSTRUMENTS).filter(is_fetched(now.date()), market=market)
         intraday = pl.col("timeframes").str.extract_all(r"\d+[mh]").list.join(",")
@@ -55,6 +58,8 @@ def serve_requests(store: Store, settings: Settings, clock: Clock) -> Report | N
         return None
     check_definitions(settings)
     with open_run(store, GAP_FILL, clock, settings.gate.alert_after) as run:
+        with store.transaction() as tx:
+            follow_routes(tx, settings)
         fill(run, settings, None, None)
         with run.step() as tx:
             run.finish(tx)
