@@ -131,7 +131,13 @@ def _admit(
         "run": pl.lit(occasion.run, pl.Int32),
     }
     faulty = pl.concat([*(faulty for _, faulty in screened), repeats])
-    return sound.with_columns(**origin), faulty.with_columns(**origin)
+    sound = sound.with_columns(**origin)
+    if delivery.last_may_be_partial:
+        last = (pl.col(ID) == pl.col(ID).shift()) & pl.col(ID).ne_missing(pl.col(ID).shift(-1))
+        sound = sound.with_columns(
+            rank=pl.when(last).then(pl.lit(Rank.OTHER_IMPORT.value, pl.Int8)).otherwise("rank")
+        )
+    return sound, faulty.with_columns(**origin)
 
 
 def _hold(incoming: pl.DataFrame, refused: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

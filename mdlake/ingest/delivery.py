@@ -32,6 +32,8 @@ class Delivery:
     coverage: pl.DataFrame
     # The user asked for these very days, so a whole history may replace one that it disagrees with.
     deliberate: bool = True
+    # A file may have been saved before its last bar closed, so that bar ranks below a provider's.
+    last_may_be_partial: bool = False
 
     @property
     def fetched(self) -> bool:

@@ -9,7 +9,7 @@ from mdlake.ingest.basis import CAME_ADJUSTED
 from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.faults import Fault, Flag, first_fault, set_aside
 from mdlake.model.schemas import ID
-from mdlake.model.terms import AssetClass, Rank
+from mdlake.model.terms import AssetClass, Basis, Rank
 from mdlake.model.timeframes import Timeframe
 
 SLIGHT, _FAR = math.log(1.001), math.log(1.1)
@@ -73,7 +73,7 @@ def mismatches(
             mostly_far=(_GAP.tail(60).abs() > _FAR).mean() > 0.5,
             own_way=_GAP.tail(60).diff().abs().median() > _OWN_WAY,
             wins=(pl.col("rank") <= pl.col("rank_old")).first(),
-            same_rank=(pl.col("rank") == pl.col("rank_old")).all(),
+            same_rank=(_source_rank("") == _source_rank("_old")).all(),
         )
     )
     shared, adds = pl.col("shared"), pl.col("rows") > pl.col("shared")
@@ -108,6 +108,13 @@ def mismatches(
 def differing(pairs: pl.DataFrame) -> pl.DataFrame:
     """Most nights nothing differs, and nothing more need be worked out."""
     return pairs.filter(pl.col(ID).is_in(pl.col(ID).filter(_GAP.abs() > SLIGHT).unique().implode()))
+
+
+def _source_rank(suffix: str) -> pl.Expr:
+    """Give the last bar of an as-traded file, which is stored at a lower rank, the rank of the others."""
+    rank = pl.col(f"rank{suffix}")
+    lowered = (rank == Rank.OTHER_IMPORT.value) & (pl.col(f"basis{suffix}") == Basis.TRADED.value)
+    return pl.when(lowered).then(Rank.TRADED_IMPORT.value).otherwise(rank)
 
 
 def _off_by_a_constant(gaps: pl.Expr, closes: pl.Expr) -> pl.Expr:

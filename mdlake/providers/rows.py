@@ -28,6 +28,7 @@ class Rows:
     adjusted_to: date | None = None  # the last day of the whole file, if these rows are a part of it
     market: Market | None = None
     asset_class: AssetClass | None = None
+    last_may_be_partial: bool = False  # they may have been saved before each symbol's last bar closed
 
 
 def with_unknown_opens(flags: pl.Series) -> pl.Expr:

@@ -157,6 +157,7 @@ class Loader:
         )
         rank = Rank.TRADED_IMPORT if rows.basis is Basis.TRADED else Rank.OTHER_IMPORT
         whole = Delivery(timeframe, rows.source, rows.basis, rank, bars, actions, coverage)
+        whole = replace(whole, last_may_be_partial=rows.last_may_be_partial)
 
         occasion = Occasion(self._run.number, now, self._settings.gate)
         merged = merge_each(tx, _parts(whole), occasion)

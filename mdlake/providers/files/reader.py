@@ -158,6 +158,7 @@ def _rows(conversion: Conversion, members: list[int]) -> Iterator[Rows]:
             adjusted_to=reading.last if len(scans) > 1 else None,
             market=conversion.placing.market,
             asset_class=conversion.placing.asset_class,
+            last_may_be_partial=not conversion.exported,
         )
         yield from by_origin(rows) if conversion.exported else [rows]
 
