@@ -72,8 +72,13 @@ def follow_routes(tx: Transaction, settings: Settings) -> None:
     moved = tx.read(tables.INSTRUMENTS).filter(~pl.col("pinned"), pl.col("provider") != route)
     if not moved.is_empty():
         instruments.update(tx, moved.select(ID, provider=route))
-        spelled = missing_mappings(tx, moved[ID].to_list())
-        mappings.add(tx, spelled.filter(~pl.col(ID).is_in(list(mappings.find_clashes(tx, spelled)))))
+        add_missing_mappings(tx, moved[ID].to_list())
+
+
+def add_missing_mappings(tx: Transaction, ids: list[int]) -> None:
+    """Give instruments their new provider's symbols, except any that stands for another instrument."""
+    spelled = missing_mappings(tx, ids)
+    mappings.add(tx, spelled.filter(~pl.col(ID).is_in(list(mappings.find_clashes(tx, spelled)))))
 
 
 def missing_mappings(snapshot: Snapshot, ids: list[int]) -> pl.DataFrame:

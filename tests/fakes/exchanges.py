@@ -99,6 +99,10 @@ class FakeBinance(FakeExchange):
         }
         self._pairs |= recorded
 
+    def block_region(self):
+        """Answer as Binance does to an address in the US."""
+        self.fail(451, body={"code": 0, "msg": "Service unavailable from a restricted location."})
+
     def _recording(self):
         return "1m", self._read("binance/klines.json")
 

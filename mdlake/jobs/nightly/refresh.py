@@ -20,6 +20,7 @@ from mdlake.jobs.nightly import signals, verdicts
 from mdlake.jobs.nightly.announcing import announce
 from mdlake.jobs.nightly.collecting import collect
 from mdlake.jobs.nightly.filling import fill
+from mdlake.jobs.nightly.region_block import move_blocked_pairs
 from mdlake.jobs.nightly.relaying import relay
 from mdlake.jobs.one_commit import one_commit
 from mdlake.model import calendars
@@ -58,6 +59,10 @@ def refresh(
                 sourcing.follow_routes(tx, settings)
                 orders = _orders(tx, run, settings, ids, timeframe, start)
             halted = collect(run, settings, orders, start is not None, "Fetching")
+            if moved := move_blocked_pairs(run, settings):
+                with store.transaction() as tx:
+                    elsewhere = _orders(tx, run, settings, moved, timeframe, start)
+                halted |= collect(run, settings, elsewhere, start is not None, "Fetching")
             fill(run, settings, ids, timeframe, halted=halted)
             refresh_fundamentals(run, settings, ids)
             store.bus.publish(Progress("Running saved scans", 0, None))

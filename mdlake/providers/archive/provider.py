@@ -4,7 +4,6 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
-from msgspec import structs
 
 from mdlake.config import ProviderSettings
 from mdlake.model.listing import Listing
@@ -18,7 +17,6 @@ from mdlake.providers.exchanges import Binance
 _OPENED = datetime(2017, 7, 1, tzinfo=UTC)
 _DAY = timedelta(days=1)
 _PUBLISHED_WITHIN = timedelta(days=14)  # a month's file is due on the next month's first Monday
-_PUBLIC_API = "https://data-api.binance.vision"
 
 
 class BinanceArchive(Provider):
@@ -31,7 +29,7 @@ class BinanceArchive(Provider):
     def __init__(self, settings: ProviderSettings) -> None:
         super().__init__(settings)
         self._shelf = Shelf(settings)
-        self._api = Binance(structs.replace(settings, url=settings.url or _PUBLIC_API))
+        self._api = Binance(settings)
 
     @classmethod
     def spell(cls, listing: Listing) -> str | None:

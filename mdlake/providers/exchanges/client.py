@@ -10,11 +10,14 @@ from mdlake.config import ProviderSettings
 from mdlake.providers.exchanges.failures import from_status
 
 _ORIGIN = re.compile(r"^(http|ws)s?://[^/]+")
+# Binance's usual hosts refuse the US. Its documentation sends clients that need only market data to these.
+DEFAULT_HOSTS = {"binance": ("https://data-api.binance.vision", "wss://data-stream.binance.vision")}
 
 
 def make_client(venue: str, kind: Any, settings: ProviderSettings) -> Any:
     """A spot-only client of a class from `ccxt` or `ccxt.pro`. Pacing is left to the caller."""
-    scheme = urlsplit(settings.url or "").scheme or "https"
+    hosts = _hosts(venue, settings)
+    scheme = urlsplit(hosts[0]).scheme if hosts else "https"
     client = kind(
         {
             "enableRateLimit": False,
@@ -24,8 +27,8 @@ def make_client(venue: str, kind: Any, settings: ProviderSettings) -> Any:
         }
     )
     client.on_rest_response = partial(_checked_body, venue)
-    if settings.url:
-        client.urls["api"] = _redirect(client.urls["api"], settings.url.rstrip("/"))
+    if hosts:
+        client.urls["api"] = _redirect(client.urls["api"], *hosts)
     return client
 
 
@@ -52,8 +55,17 @@ def _checked_body(
     return body.strip()
 
 
-def _redirect(urls: Any, origin: str) -> Any:
-    """The nested table of addresses, moved to `origin`. A WebSocket address stays one."""
+def _hosts(venue: str, settings: ProviderSettings) -> tuple[str, str] | None:
+    """Return the origins for REST and for WebSockets, or None to keep ccxt's."""
+    url, default = (settings.url or "").rstrip("/"), DEFAULT_HOSTS.get(venue)
+    # A `url` that names the default REST host is no mirror, and serves no streams.
+    if not url or (default and url == default[0]):
+        return default
+    return url, "ws" + url.removeprefix("http")
+
+
+def _redirect(urls: Any, rest: str, socket: str) -> Any:
+    """Move a nested table of addresses to other origins."""
     if isinstance(urls, Mapping):
-        return {name: _redirect(entry, origin) for name, entry in urls.items()}
-    return _ORIGIN.sub(lambda match: match[1] + origin.removeprefix("http"), urls)
+        return {name: _redirect(entry, rest, socket) for name, entry in urls.items()}
+    return _ORIGIN.sub(lambda match: socket if match[1] == "ws" else rest, urls)
