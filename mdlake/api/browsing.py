@@ -17,7 +17,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research import tonight
 from mdlake.research.history import LONGEST_CLOSURE, regular_bars
 from mdlake.research.marks import marks
-from mdlake.research.scan_days import roster
+from mdlake.research.scan_days import last_days, roster
 from mdlake.research.vocabulary import vocabulary
 from mdlake.store import query_history, tables
 from mdlake.store.cursor import Cursor, view_names
@@ -54,9 +54,12 @@ class Browsing(Base):
         [instrument] = cataloguing.resolve(snapshot, [symbol])
         return marks(snapshot, self.settings, instrument, Timeframe(timeframe), scan)
 
-    def saved_hits(self) -> pl.DataFrame:
-        """`scan, symbol, date, new` for every saved scan, on each market's last closed day."""
-        return tonight.saved_hits(self._store.snapshot(), self.settings)
+    def saved_hits(self, since: Day = None) -> pl.DataFrame:
+        """`scan, symbol, date, new` for every saved scan, on each market's last closed day.
+
+        `new` compares with the trading day before, or with `since`: a day, or "refresh".
+        """
+        return tonight.saved_hits(self._having(self._snapshot(), Timeframe.D1), self.settings, since)
 
     def vocabulary(self) -> dict[str, str]:
         """Each name that an expression can use here, with its meaning. A function's ends in its bracket."""
@@ -71,8 +74,8 @@ class Browsing(Base):
         series = roster(snapshot, length).drop_nulls("last")
         if series.is_empty():
             return None
-        newest = cast(date, series["last"].max())
-        origin = min(as_date(day) or newest, newest)
+        newest = max(last_days(series).values())
+        origin = min(as_date(day) or newest, cast(date, series["last"].max()))
         reach = LONGEST_CLOSURE + 2 * abs(steps) * max(length.length, timedelta(days=1))
         start, end = (origin - reach, origin) if steps < 0 else (origin, origin + reach)
         bars = regular_bars(snapshot, length, series[ID], start, end).filter(Flag.CLOSED_DAY.is_absent)

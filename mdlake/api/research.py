@@ -77,12 +77,16 @@ class Research(Base):
         offset: int = 0,
         as_of: int | None = None,
         marks: bool = True,
+        since: Day = None,
     ) -> ScanResult:
         """`scan`, with what is new or dropped, the dates that were used and the counts of what was left out.
 
         `start` or `end` scans every bar of a range. `columns` and `sort` are any expressions.
+        Marks compare with the trading day before, or with `since`: a day, or "refresh" for the day that
+        the lake had reached before its newest bars arrived.
         """
-        layout = Layout(None if columns is None else as_list(columns), sort, descending, limit, offset, marks)
+        shown = None if columns is None else as_list(columns)
+        layout = Layout(shown, sort, descending, limit, offset, marks, since)
         length = Timeframe(timeframe)
         asked = self._having(self._snapshot(as_of), length), self.settings, scan, length
         if start is None and end is None:

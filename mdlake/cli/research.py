@@ -29,6 +29,9 @@ def scan(
     on: ScanDayOption = None,
     start: Annotated[str | None, option("DATE", "Scan every bar from this day.")] = None,
     end: Annotated[str | None, option("DATE", "Scan every bar up to this day.")] = None,
+    since: Annotated[
+        str | None, option("DATE|refresh", "Mark what is new since this day, or since the last refresh.")
+    ] = None,
     timeframe: TimeframeOption = "1d",
     universe: UniverseOption = None,
     column: Annotated[
@@ -64,12 +67,13 @@ def scan(
         limit=limit,
         offset=offset,
         as_of=as_of,
+        since=since,
     )
     if result.hits.height or form is not Format.TABLE:
         show(result.hits, form)
     ranged = bool(start or end)
     if result.dates:
-        say(" ".join(_summary(result, ranged)))
+        say(" ".join(_summary(result, ranged, since is not None)))
     else:
         where = " in that range" if ranged else ""
         say(f"There are no {timeframe} bars to scan{where}. Load some with `{launcher()} refresh`.")
@@ -104,7 +108,7 @@ def functions(
             print(textwrap.indent(textwrap.fill(meaning, 100), " " * 6))
 
 
-def _summary(result: "ScanResult", ranged: bool) -> Iterator[str]:
+def _summary(result: "ScanResult", ranged: bool, since: bool) -> Iterator[str]:
     markets: dict[str, list[str]] = {}
     for market, day in result.dates.items():
         markets.setdefault(str(day), []).append(market)
@@ -113,8 +117,11 @@ def _summary(result: "ScanResult", ranged: bool) -> Iterator[str]:
     yield f"{result.matched:,} of {result.scanned:,} {matched} {days}."
     if result.hits.height < result.matched:
         yield f"Shown: {result.hits.height:,}."
+    if since and result.compared_with:
+        yield f"New means since {' or '.join(map(str, sorted(set(result.compared_with.values()))))}."
     if result.dropped.height and not ranged:
-        yield f"Dropped since the day before: {name_some(result.dropped['symbol'].to_list())}."
+        earlier = "then" if since else "the day before"
+        yield f"Dropped since {earlier}: {name_some(result.dropped['symbol'].to_list())}."
     if result.warming_up:
         yield f"Still warming up: {result.warming_up:,}."
     if lacking := result.undefined - result.warming_up:

@@ -13,7 +13,7 @@ from mdlake.ingest.supply import SERIES
 from mdlake.jobs.building import build
 from mdlake.jobs.watching import watch
 from mdlake.model.schemas import ID
-from mdlake.research.scans import save_scans
+from mdlake.research.saved_scans import save_scans
 from mdlake.research.stored import update_features
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction

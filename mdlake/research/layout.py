@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
 import polars as pl
 
@@ -26,6 +27,7 @@ class Layout:
     limit: int | None = None
     offset: int = 0
     marks: bool = False  # whether to compare with the bar before
+    since: date | str | None = None  # compare with this day instead, or with that of the last "refresh"
 
     def __post_init__(self) -> None:
         if self.offset < 0 or (self.limit or 0) < 0:

@@ -31,6 +31,8 @@ def scan_range(
     """Every bar that is a hit. Marks compare it with the instrument's bar before."""
     if start and end and start > end:
         raise UsageError(f"The range starts on {start}, after its end on {end}. Swap them.")
+    if layout.since is not None:
+        raise UsageError("A range compares each bar with the one before. Leave out --since, or scan one day.")
     known = definitions(settings)
     scan = known.scan(name_or_expression)
     sheet = Sheet(layout, known, scan, timeframe, ranged=True)

@@ -3,24 +3,34 @@
 from datetime import date, timedelta
 from typing import cast
 
+import numpy as np
 import polars as pl
 
 from mdlake.catalog.universes import check_exists
 from mdlake.ingest.faults import Flag
+from mdlake.model.arguments import as_date
+from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
+from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.history import LONGEST_CLOSURE, regular_bars, stored_series
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.research import SCAN_PROGRESS
 
 # Removing a name that was delisted must not take its past out of scans and studies.
 SCANNED = pl.col("active") | pl.col("delisted").is_not_null()
 _ONE_DAY = pl.duration(days=1)
+# An index or a benchmark fund is often loaded from another source than the stocks that it goes with.
+_REFERENCE = (pl.col("asset_class") == AssetClass.MACRO.value) | (
+    (pl.col("asset_class") == AssetClass.EQUITY.value) & pl.col("symbol").eq_missing(pl.col("benchmark"))
+)
 
 
 def roster(snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
     """The instruments that scans look at, with their `stored_series` columns, which are null without bars."""
-    listed = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "market", "active", "delisted"])
+    columns = [ID, "symbol", "market", "asset_class", "benchmark", "active", "delisted"]
+    listed = snapshot.read(tables.INSTRUMENTS, columns=columns)
     return listed.filter(SCANNED).join(stored_series(snapshot, timeframe), ID, "left", maintain_order="left")
 
 
@@ -31,21 +41,88 @@ def candidates(
     listed = roster(snapshot, timeframe)
     if on:
         return on_days(snapshot, listed, dict.fromkeys(listed["market"].unique(), on), universe)
-    markets = listed.drop_nulls("last").partition_by("market")
-    days = {series["market"][0]: last_trading_day(snapshot, timeframe, series) for series in markets}
-    return on_days(snapshot, listed, days, universe)
+    reached = last_days(listed)
+    if universe is not None:
+        # A universe that is kept up to date does not wait for the rest of its market.
+        current = members(snapshot, universe).filter(pl.col("left") == date.max)
+        own = last_days(listed.join(current, ID, "semi"))
+        reached = {market: max(day, own.get(market, day)) for market, day in reached.items()}
+    return _up_to(snapshot, timeframe, listed, reached, universe)
+
+
+def last_days(series: pl.DataFrame, column: str = "last") -> dict[str, date]:
+    """Give each market's last day: the newest one that most of its instruments have reached.
+
+    `series` has catalog columns, and each instrument's last day in `column`. Delisted instruments, indices
+    and the benchmark count only in a market that has nothing else.
+    """
+    standing = pl.col("delisted").is_not_null().cast(pl.Int8) * 2 + _REFERENCE.cast(pl.Int8)
+    counted = series.drop_nulls(column).filter(standing == standing.min().over("market"))
+    ends = counted.group_by("market").agg(pl.col(column).sort())
+    return {market: _reached_by_most(days) for market, days in zip(ends["market"], ends[column], strict=True)}
+
+
+def _reached_by_most(ends: pl.Series) -> date:
+    """Find the newest of the sorted days whose series are not outnumbered by a group that ended earlier.
+
+    A group ends within two weeks. Companies that failed one by one over the years form no large group,
+    so they do not hold the day back, even if they outnumber the survivors.
+    """
+    days, place = ends.to_physical().to_numpy(), np.arange(len(ends))
+    group = place + 1 - days.searchsorted(days - LONGEST_CLOSURE.days)
+    largest_before = np.append(0, np.maximum.accumulate(group)[:-1])
+    return cast(date, ends[int(place[len(days) - place >= largest_before][-1])])
 
 
 def day_before(
-    snapshot: Snapshot, timeframe: Timeframe, days: dict[str, date], universe: str | None
+    snapshot: Snapshot,
+    timeframe: Timeframe,
+    days: dict[str, date],
+    universe: str | None,
+    since: date | str | None = None,
 ) -> pl.DataFrame:
-    """The `candidates` of each market's last trading day before its one in `days`."""
+    """Give the `candidates` of the day that marks compare with, for each market's day in `days`.
+
+    That is the trading day before, or the last one up to `since`. "refresh" stands for the day that the
+    market had reached before its newest daily bars arrived.
+    """
     listed = roster(snapshot, timeframe)
-    earlier = {
-        market: last_trading_day(snapshot, timeframe, listed.filter(market=market), day - timedelta(days=1))
-        for market, day in days.items()
+    if since == "refresh":
+        limits = last_days(listed.join(snapshot.read(SCAN_PROGRESS), ID), "scanned_before")
+    elif since is None:
+        limits = {}
+    else:
+        limits = dict.fromkeys(days, _earlier_day(since, days))
+    before = {
+        market: min(day - timedelta(days=1), limits.get(market, date.max)) for market, day in days.items()
     }
-    return on_days(snapshot, listed, earlier, universe)
+    return _up_to(snapshot, timeframe, listed, before, universe)
+
+
+def _earlier_day(since: date | str, days: dict[str, date]) -> date:
+    try:
+        day = cast(date, as_date(since))
+    except UsageError:
+        raise UsageError(f"{since!r} is not a date like 2024-03-01, or the word refresh.") from None
+    if days and day >= (scanned := max(days.values())):
+        raise UsageError(
+            f"The scan is of {scanned}, so it cannot say what is new since {day}. Give an earlier day."
+        )
+    return day
+
+
+def _up_to(
+    snapshot: Snapshot,
+    timeframe: Timeframe,
+    listed: pl.DataFrame,
+    limits: dict[str, date],
+    universe: str | None,
+) -> pl.DataFrame:
+    days = {
+        market: last_trading_day(snapshot, timeframe, listed.filter(market=market), limit)
+        for market, limit in limits.items()
+    }
+    return on_days(snapshot, listed, days, universe)
 
 
 def on_days(
@@ -79,15 +156,21 @@ def tenures(snapshot: Snapshot, listed: pl.DataFrame, universe: str | None) -> p
 
 
 def last_trading_day(
-    snapshot: Snapshot, timeframe: Timeframe, series: pl.DataFrame, limit: date = date.max
+    snapshot: Snapshot, timeframe: Timeframe, series: pl.DataFrame, limit: date
 ) -> date | None:
-    """The newest day up to `limit` with a regular bar. It goes by the flags, and loads no calendar."""
+    """Find the newest day up to `limit` with regular bars. It goes by the flags, and loads no calendar.
+
+    A day that only a few of the series have is passed over, if most have a day shortly before it.
+    """
     if (newest := cast(date | None, series["last"].max())) is None:
         return None
     end = min(newest, limit)
+    spanning = series.filter(pl.lit(end).is_between("first", "last")).height
     for start in (end, max(end, date(2, 1, 1)) - LONGEST_CLOSURE, None):
         rows = regular_bars(snapshot, timeframe, series[ID], start, end).filter(Flag.CLOSED_DAY.is_absent)
-        if day := rows.select(pl.col("date").max()).collect().item():
+        counts = rows.group_by("date").agg(series=pl.col(ID).n_unique()).collect()
+        usual = spanning if start == end else pl.col("series").max()
+        if day := counts.filter(2 * pl.col("series") >= usual)["date"].max():
             return cast(date, day)
     return None
 

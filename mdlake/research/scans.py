@@ -1,6 +1,6 @@
 """Scans: the instruments for which a condition holds, on a day or over a range."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import cast
 
@@ -12,20 +12,17 @@ from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.model.wording import name_some
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.engine.warmup import missing_bars
 from mdlake.research.history import regular_bars
 from mdlake.research.language.graph import Node
-from mdlake.research.language.terms import CLOSE
 from mdlake.research.layout import DROPPED, HIT, MARK, STATUS, Layout, Sheet
 from mdlake.research.needs import check_needs
 from mdlake.research.scan_days import candidates, day_before, last_trading_day
-from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.transaction import Transaction
 
-_CLOSE = {"close": CLOSE}
 _USUAL = Layout()
 
 
@@ -35,7 +32,7 @@ class ScanResult:
 
     expression: str
     hits: pl.DataFrame  # symbol, date, [ts,] [status,] close, then the values; one page of them
-    dropped: pl.DataFrame  # with marks, the same for those that were hits on the day before and are no more
+    dropped: pl.DataFrame  # with marks, the same for those that were hits on the earlier day and are no more
     dates: dict[str, date]  # the (last) day scanned in each market; empty if the lake has no such bars
     matched: int  # hits on all pages
     scanned: int  # instruments with a bar on their day, the undefined among them
@@ -43,6 +40,7 @@ class ScanResult:
     undefined: int  # neither a hit nor a miss: warming up, or lacking a value
     warming_up: int  # those of the undefined that have too few bars so far
     notes: tuple[str, ...]  # what the lake lacks for some instruments, such as a benchmark
+    compared_with: dict[str, date] = field(default_factory=dict)  # the earlier day of each market's marks
 
 
 def run_scan(
@@ -64,11 +62,14 @@ def run_scan(
         raise _no_bars(snapshot, timeframe, wanted, on)
     if on:
         wanted = _where_open(wanted, values, on)
-    dates = dict(wanted.select("market", "date").drop_nulls().unique().sort("market").iter_rows())
+    else:
+        notes += _ahead(wanted)
+    dates, compared_with = _days(wanted), {}
     named = values.join(wanted.select(ID, "symbol"), ID)
     dropped = named.clear()
     if layout.marks:
-        earlier = day_before(snapshot, timeframe, dates, universe)
+        earlier = day_before(snapshot, timeframe, dates, universe, layout.since)
+        compared_with = _days(earlier)
         before = cross_section(snapshot, timeframe, {"_was": scan.term}, earlier, universe).filter("_was")
         # One that has no bar today, or has left the universe, is dropped too, with no values.
         before = before.join(earlier.select(ID, "symbol"), ID).select(ID, "symbol", "_was")
@@ -89,37 +90,22 @@ def run_scan(
         undefined=undefined.height,
         warming_up=_warming_up(snapshot, timeframe, undefined, scan.term.node),
         notes=tuple(notes),
+        compared_with=compared_with,
     )
 
 
-def save_scans(tx: Transaction, settings: Settings, run: int) -> tuple[dict[str, int], list[str]]:
-    """Store every saved scan's hits on each market's last day.
+def _days(wanted: pl.DataFrame) -> dict[str, date]:
+    return dict(wanted.select("market", "date").drop_nulls().unique().sort("market").iter_rows())
 
-    Returns how many each has, and why any was not run.
-    """
-    wanted, table = candidates(tx, Timeframe.D1, None, None).drop_nulls("date"), tables.SCAN_HITS
-    scans, skipped = {}, []
-    for name, scan in definitions(settings).scans.items():
-        try:
-            check_needs(tx, Timeframe.D1, [scan], wanted[ID])
-            scans[name] = scan
-        except UsageError as lack:  # which must neither stop the run nor pass for a night without hits
-            skipped.append(f"The saved scan {name} was not run. {lack}")
-    verdicts = {f"_hit_{name}": scan.term for name, scan in scans.items()}
-    values = cross_section(tx, Timeframe.D1, _CLOSE | verdicts, wanted)
-    found = {
-        name: values.filter(verdict).with_columns(scan=pl.lit(name), expression=pl.lit(scan.text), run=run)
-        for verdict, (name, scan) in zip(verdicts, scans.items(), strict=True)
-    }
-    hits = pl.concat([table.empty(), *map(table.conform, found.values())])
-    earlier = pl.concat(
-        [table.empty()]
-        + [tx.read(table, day[ID], day["date"][0], day["date"][0]) for day in wanted.partition_by("date")]
-    )
-    content = [name for name in table.columns if name != "run"]
-    dropped, added = earlier.join(hits, content, "anti"), hits.join(earlier, content, "anti")
-    tx.swap(table, dropped.select(table.key), added)
-    return {name: rows.height for name, rows in found.items()}, skipped
+
+def _ahead(wanted: pl.DataFrame) -> list[str]:
+    """Name the instruments whose bars run past their market's last day, which the scan leaves unread."""
+    ahead = wanted.filter(pl.col("last") > pl.col("date")).sort("market", "symbol")
+    return [
+        f"Most of {market} has bars only up to {rows['date'][0]}, so that day was scanned. There are later "
+        f"bars of {name_some(rows['symbol'].to_list())}: scan those with `--on {rows['last'].max()!s}`."
+        for (market,), rows in ahead.group_by("market", maintain_order=True)
+    ]
 
 
 def _where_open(wanted: pl.DataFrame, values: pl.DataFrame, day: date) -> pl.DataFrame:

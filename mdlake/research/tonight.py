@@ -1,6 +1,7 @@
 """All saved scans at once."""
 
 from contextlib import suppress
+from datetime import date
 
 import polars as pl
 
@@ -17,7 +18,7 @@ from mdlake.store.snapshot import Snapshot
 _HITS = {"scan": pl.String(), "symbol": pl.String(), "date": pl.Date(), "new": pl.Boolean()}
 
 
-def saved_hits(snapshot: Snapshot, settings: Settings) -> pl.DataFrame:
+def saved_hits(snapshot: Snapshot, settings: Settings, since: date | str | None = None) -> pl.DataFrame:
     """A scan that needs what the lake lacks has no rows."""
     today = candidates(snapshot, Timeframe.D1, None, None).drop_nulls("date")
     terms = {}
@@ -27,7 +28,8 @@ def saved_hits(snapshot: Snapshot, settings: Settings) -> pl.DataFrame:
             terms[f"_{name}"] = scan.term
     if today.is_empty() or not terms:
         return pl.DataFrame(schema=_HITS)
-    earlier = day_before(snapshot, Timeframe.D1, dict(today.select("market", "date").unique().rows()), None)
+    days = dict(today.select("market", "date").unique().rows())
+    earlier = day_before(snapshot, Timeframe.D1, days, None, since)
     now, before = (cross_section(snapshot, Timeframe.D1, terms, day) for day in (today, earlier))
     named = now.join(today.select(ID, "symbol"), ID).sort("symbol")
     return pl.concat(

@@ -12,7 +12,7 @@ from mdlake.config import Settings
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import OHLCV
 from mdlake.research.evaluating import clauses
-from mdlake.research.scans import save_scans
+from mdlake.research.saved_scans import save_scans
 from mdlake.store import tables, views
 from tests.research.bench import ID, bars, weekdays
 from tests.support import daily, make_lake

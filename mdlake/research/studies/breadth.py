@@ -11,6 +11,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.features import compute_features
+from mdlake.research.scan_days import last_days
 from mdlake.research.studies.population import memberships, with_daily_bars
 from mdlake.store.snapshot import Snapshot
 
@@ -38,6 +39,9 @@ def breadth(
         raise UsageError(
             "None of these instruments has daily bars. Load some with `mdlake refresh` or `import`."
         )
+    if end is None:
+        reached = pl.col("market").replace_strict(last_days(members.unique(ID)))
+        members = members.with_columns(pl.min_horizontal("last", reached))
     end = min(end or date.max, cast(date, members["last"].max()))
     start = start or max(end, date(2, 1, 1)) - timedelta(days=365)
     ids = members[ID].unique().to_list()

@@ -7,7 +7,7 @@ import polars as pl
 
 from mdlake.model.schemas import ID
 from mdlake.model.terms import ActionKind, AssetClass
-from mdlake.research.scan_days import SCANNED
+from mdlake.research.scan_days import SCANNED, last_days
 from mdlake.research.studies.population import some
 from mdlake.research.studies.status import Status
 from mdlake.store import tables
@@ -39,7 +39,8 @@ def caveats(
 def _survivors(
     snapshot: Snapshot, instruments: pl.DataFrame, members: pl.DataFrame, universe: str | None
 ) -> Iterator[str]:
-    lagging = pl.col("last") < pl.col("last").max().over("market") - pl.duration(days=30)
+    reached = pl.col("market").replace_strict(last_days(instruments))
+    lagging = pl.col("last") < reached - pl.duration(days=30)
     gone = instruments.filter(pl.col("delisted").is_not_null() | lagging)[ID]
     leavers = len({*gone, *members.filter(pl.col("left") < date.max)[ID]})
     subject = f"The universe {universe}" if universe else "The lake"

@@ -11,6 +11,7 @@ from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.history import LONGEST_CLOSURE
+from mdlake.research.scan_days import last_days
 from mdlake.research.studies.population import memberships, some, with_daily_bars
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
@@ -76,7 +77,8 @@ def _chosen(
     found = with_daily_bars(snapshot, ids)
     if ids is None:
         found = found.join(memberships(snapshot, universe), ID).sort("symbol")
-        end = min(on or date.max, cast(date, found["last"].max() or date.max))
+        newest = cast(date, found["last"].max() or date.max)
+        end = min(on, newest) if on else max(last_days(found.unique(ID)).values(), default=newest)
         day = pl.lit(end)
         listed = (pl.col("first") <= day) & (pl.col("delisted") > day).fill_null(True)
         found = found.filter(day.is_between("joined", "left"), listed).unique(ID, maintain_order=True)

@@ -16,6 +16,7 @@ import polars as pl
 from mdlake.ingest.faults import Flag
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.research.scan_days import last_days
 from mdlake.research.studies.grid import Floats, Grid, Sessions, read_grid
 from mdlake.research.studies.outcomes import outcomes
 from mdlake.store import runs, tables
@@ -63,9 +64,12 @@ def _market_trades(
 ) -> pl.DataFrame:
     sessions, start = Sessions(instruments["market"][0]), cast(date, signals["date"].min())
     lasts = sessions.number(instruments["last"])
-    final = int(lasts.max())
+    [final] = sessions.number(pl.Series(list(last_days(instruments).values()))).tolist()
+    latest = max(int(lasts.max()), final)
     ended = instruments["delisted"].is_not_null() | pl.Series(final - lasts > _GRACE_SESSIONS)
-    instruments = instruments.with_columns(ended=ended).filter(pl.col("last") >= start)
+    # The last session on which a trade can be valued: the market's, or its own if it runs ahead of that.
+    valued_to = pl.Series(np.maximum(lasts, final))
+    instruments = instruments.with_columns(ended=ended, valued_to=valued_to).filter(pl.col("last") >= start)
     members = members.with_columns(
         joined=sessions.number(members["joined"]) + ~sessions.trades_on(members["joined"]),
         left=sessions.number(members["left"]),
@@ -75,7 +79,7 @@ def _market_trades(
         grid = read_grid(snapshot, batch, sessions, start, max(horizons))
         rows = batch.select(ID).with_row_index("row")
         own = signals.filter(pl.col(ID).is_between(batch[ID][0], batch[ID][-1]))
-        totals = _peer_totals(grid, members.join(rows, ID), horizons, final)
+        totals = _peer_totals(grid, members.join(rows, ID), horizons, latest)
         return outcomes(grid, own.join(rows, ID, maintain_order="left"), horizons), totals
 
     share = 1 - ((start - pl.col("first")) / (pl.col("last") - pl.col("first"))).fill_nan(0).clip(0, 1)
@@ -88,10 +92,13 @@ def _market_trades(
     gains, counts = sum(totals[1:], totals[0])
     peers = np.where(counts > 1, gains / counts.clip(1) - 1, np.nan)
     place = np.searchsorted(horizons, trades["horizon"].to_numpy()), trades["session"].to_numpy()
-    return trades.with_columns(universe=pl.Series(peers[place], nan_to_null=True)).drop("session")
+    valued_to = instruments["valued_to"].gather(instruments[ID].search_sorted(trades[ID]))
+    due = pl.col("session") + pl.col("horizon") <= valued_to
+    universe = pl.when(due).then(pl.Series(peers[place], nan_to_null=True))
+    return trades.with_columns(universe=universe).drop("session")
 
 
-def _peer_totals(grid: Grid, members: pl.DataFrame, horizons: Sequence[int], final: int) -> Floats:
+def _peer_totals(grid: Grid, members: pl.DataFrame, horizons: Sequence[int], latest: int) -> Floats:
     """By horizon and signal session: the sum of exit over entry among the members, and their number.
 
     One with no bar on the exit day counts at its last close, so that no later bar changes the figure.
@@ -102,14 +109,18 @@ def _peer_totals(grid: Grid, members: pl.DataFrame, horizons: Sequence[int], fin
         member[row, max(joined - grid.origin, 0) : max(left - grid.origin + 1, 0)] = True
     member &= (entries > 0) & (grid.opens[:, :days] != 0)
     shares = np.divide(1, entries, out=np.zeros(member.shape), where=member)
-    counts = member.sum(axis=0, dtype=np.int32)
-    totals = np.zeros((2, len(horizons), final + 1))
-    for at, horizon in enumerate(horizons):
-        span, later = slice(grid.origin, grid.origin + days), slice(horizon, horizon + days)
-        totals[0, at, span] = np.einsum("ij,ij->j", shares, grid.closes[:, later])
-        totals[1, at, span] = counts
-        # Past the market's last day the exit day has not come.
-        totals[:, at, max(final - horizon + 1, 0) :] = 0
+    totals = np.zeros((2, len(horizons), latest + 1))
+    valued_to = grid.instruments["valued_to"].to_numpy()
+    for last in np.unique(valued_to):
+        # Nearly always all rows share one last session, and a slice spares copying them.
+        rows = slice(None) if (own := valued_to == last).all() else own
+        counts = member[rows].sum(axis=0, dtype=np.int32)
+        for at, horizon in enumerate(horizons):
+            # For later signals the exit day has not come.
+            due = min(max(last - horizon + 1 - grid.origin, 0), days)
+            span, closes = slice(grid.origin, grid.origin + due), grid.closes[rows, horizon : horizon + due]
+            totals[0, at, span] += np.einsum("ij,ij->j", shares[rows, :due], closes)
+            totals[1, at, span] += counts[:due]
     return totals
 
 
@@ -117,12 +128,13 @@ def _with_benchmarks(snapshot: Snapshot, trades: pl.DataFrame) -> pl.DataFrame:
     """The return of each instrument's own benchmark, from the entry day's open to the exit day's close."""
     catalog = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "benchmark"])
     links = catalog.join(catalog.select(benchmark="symbol", index=ID), "benchmark").select(ID, "index")
-    bars = snapshot.scan(tables.bars(Timeframe.D1), links["index"].unique()).filter(pl.col("open") > 0)
+    bars = snapshot.scan(tables.bars(Timeframe.D1), links["index"].unique())
     bars = bars.select("date", pl.col("open", "close") * pl.col("forward"), index=ID).collect().lazy()
+    opens = bars.filter(pl.col("open") > 0).select("index", "open", entry_date="date")
     return (
         trades.lazy()
         .join(links.lazy(), ID, "left")
-        .join(bars.select("index", "open", entry_date="date"), ["index", "entry_date"], "left")
+        .join(opens, ["index", "entry_date"], "left")
         .join(bars.select("index", "close", exit_date="date"), ["index", "exit_date"], "left")
         .select(*trades.columns, benchmark=pl.col("close") / pl.col("open") - 1)
         .collect()

@@ -73,5 +73,20 @@ SCAN_HITS = Table(
     derived=False,
     synced=True,
 )
+# The days on which the saved scans have run for each instrument. `scanned_before` is where `scanned_to` stood
+# until the instrument last gained a bar.
+SCAN_PROGRESS = Table(
+    "scan_progress",
+    {ID: SERIAL, "scanned_from": DATE, "scanned_to": DATE, "scanned_before": DATE},
+    (ID,),
+    on_merge="drop",
+    on_purge="delete",
+    derived=True,
+    synced=False,
+)
 
-TABLES = [*(table(each) for table in (features, latest, feature_state) for each in Timeframe), SCAN_HITS]
+TABLES = [
+    *(table(each) for table in (features, latest, feature_state) for each in Timeframe),
+    SCAN_HITS,
+    SCAN_PROGRESS,
+]

@@ -1,0 +1,148 @@
+"""Store the hits of the saved scans, on every day that has arrived since they last ran."""
+
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
+from typing import cast
+
+import polars as pl
+
+from mdlake.config import Settings
+from mdlake.ingest.gaps.states import GapState
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.research.definitions import definitions
+from mdlake.research.engine.cross_section import cross_section
+from mdlake.research.engine.evaluation import evaluate
+from mdlake.research.engine.panel import panel
+from mdlake.research.language.compiler import Expression
+from mdlake.research.language.terms import CLOSE
+from mdlake.research.needs import check_needs
+from mdlake.research.scan_days import candidates, last_days
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.research import SCAN_HITS, SCAN_PROGRESS
+from mdlake.store.transaction import Transaction
+
+# A longer stretch of new bars is a load of history, and scanning all of it would slow that load down.
+_LONGEST_CATCH_UP = timedelta(days=366)
+_ONE_DAY = timedelta(days=1)
+_KEY = [ID, "date"]
+
+
+def save_scans(tx: Transaction, settings: Settings, run: int) -> tuple[dict[str, int], list[str]]:
+    """Store every saved scan's hits on each market's last day, and on the days that were missed.
+
+    Returns how many hits each scan has on the last day, and why any scan was not run.
+    """
+    wanted = candidates(tx, Timeframe.D1, None, None).drop_nulls("date")
+    scans, skipped = {}, []
+    for name, scan in definitions(settings).scans.items():
+        try:
+            check_needs(tx, Timeframe.D1, [scan], wanted[ID])
+            scans[name] = scan
+        except UsageError as lack:  # which must neither stop the run nor pass for a night without hits
+            skipped.append(f"The saved scan {name} was not run. {lack}")
+    terms = {"close": CLOSE} | {_column(name): scan.term for name, scan in scans.items()}
+    tonight = cross_section(tx, Timeframe.D1, terms, wanted)
+    listed = wanted.drop_nulls("last").join(tx.read(SCAN_PROGRESS), ID, "left", maintain_order="left")
+    missed = _missed_days(tx, listed, run)
+
+    found = [_hits(rows, scans) for rows in (tonight, *_verdicts(tx, scans, listed, missed))]
+    hits = pl.concat(found).with_columns(run=pl.lit(run, pl.Int32))
+    earlier = _stored_hits(tx, pl.concat([wanted.select(_KEY), missed]))
+    content = [name for name in SCAN_HITS.columns if name != "run"]
+    dropped, added = earlier.join(hits, content, "anti"), hits.join(earlier, content, "anti")
+    tx.swap(SCAN_HITS, dropped.select(SCAN_HITS.key), added)
+    _record_progress(tx, listed)
+    return {name: int(tonight[_column(name)].sum()) for name in scans}, skipped
+
+
+def _column(scan: str) -> str:
+    return f"_hit_{scan}"
+
+
+def _missed_days(snapshot: Snapshot, listed: pl.DataFrame, run: int) -> pl.DataFrame:
+    """List the `instrument_id, date` to scan besides each market's last day, which is `listed`'s `date`."""
+    day, last, scanned_to = pl.col("date"), pl.col("last"), pl.col("scanned_to")
+    before = last_days(listed, "scanned_to") or _days_of_newest_hits(snapshot, listed)
+    market_before = pl.col("market").replace_strict(before, default=None, return_dtype=pl.Date)
+    last_traded = pl.min_horizontal(last, pl.col("delisted") - _ONE_DAY)
+    # Every instrument is scanned on the market's new days. One that ran ahead has other ranks by now.
+    of_market = listed.select(ID, since=market_before + _ONE_DAY, until=pl.min_horizontal(day, last_traded))
+    own = listed.select(
+        ID, since=pl.min_horizontal(scanned_to + _ONE_DAY, pl.when(last > day).then(last)), until=last_traded
+    )
+    filled = (
+        snapshot.read(tables.GAPS)
+        .filter(state=GapState.FILLED.value, timeframe=Timeframe.D1.value, run=run)
+        .join(listed.drop_nulls("scanned_from").select(ID, "scanned_from"), ID)
+        .select(ID, since=pl.max_horizontal("first_date", "scanned_from"), until="last_date")
+    )
+    since, until = pl.col("since"), pl.col("until")
+    spans = pl.concat([of_market, own, filled]).filter(since <= until)
+    spans = spans.with_columns(pl.max_horizontal(since, until - _LONGEST_CATCH_UP))
+    days = spans.select(ID, date=pl.date_ranges("since", "until")).explode("date").drop_nulls()
+    days = days.join(listed, _KEY, "anti")
+    # Keeping only the days with a bar leaves nothing to do after an ordinary weekend.
+    found = [
+        snapshot.scan(tables.bars(Timeframe.D1), part[ID], start, end).select(_KEY).collect()
+        for part, start, end in _stretches(days)
+    ]
+    return pl.concat([days.clear(), *found]).join(days, _KEY, "semi")
+
+
+def _days_of_newest_hits(snapshot: Snapshot, listed: pl.DataFrame) -> dict[str, date]:
+    """Tell how far each market was scanned in a lake that has hits but has recorded no progress."""
+    hits = snapshot.scan(SCAN_HITS).select(_KEY).join(listed.lazy().select(ID, "market"), ID)
+    return dict(hits.group_by("market").agg(pl.max("date")).collect().rows())
+
+
+def _stretches(days: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, date, date]]:
+    """Split `instrument_id, date` rows where their dates lie far apart, to read nothing in between."""
+    apart = (pl.col("date").diff() > timedelta(days=31)).fill_null(False)
+    for part in days.sort("date").with_columns(_stretch=apart.cum_sum()).partition_by("_stretch"):
+        yield part.select(_KEY), cast(date, part["date"].min()), cast(date, part["date"].max())
+
+
+def _verdicts(
+    snapshot: Snapshot, scans: Mapping[str, Expression], listed: pl.DataFrame, days: pl.DataFrame
+) -> Iterator[pl.DataFrame]:
+    """Evaluate the scans on these `instrument_id, date` rows. Only those with a rank read the peers too."""
+    nodes = {_column(name): scan.term.node for name, scan in scans.items()}
+    ranked = {name: node for name, node in nodes.items() if node.ranked}
+    own = {name: node for name, node in nodes.items() if name not in ranked}
+    for part, start, end in _stretches(days):
+        bounds = part.group_by(ID).agg(since=pl.min("date"), until=pl.max("date"))
+        spans = listed.join(bounds, ID, maintain_order="left")
+        if own:
+            frames = evaluate(snapshot, Timeframe.D1, own | {"close": CLOSE.node}, spans)
+            yield from (rows.join(part, _KEY, "semi") for rows in frames)
+        if ranked:
+            frames = panel(snapshot, Timeframe.D1, ranked | {"close": CLOSE.node}, start, end, None)
+            yield from (rows.join(part, _KEY, "semi") for rows in frames)
+
+
+def _hits(verdicts: pl.DataFrame, scans: Mapping[str, Expression]) -> pl.DataFrame:
+    found = (
+        verdicts.filter(_column(name)).with_columns(scan=pl.lit(name), expression=pl.lit(scan.text))
+        for name, scan in scans.items()
+        if _column(name) in verdicts
+    )
+    return pl.concat([SCAN_HITS.empty(), *map(SCAN_HITS.conform, found)])
+
+
+def _stored_hits(snapshot: Snapshot, days: pl.DataFrame) -> pl.DataFrame:
+    found = (snapshot.read(SCAN_HITS, part[ID], start, end) for part, start, end in _stretches(days))
+    return pl.concat([SCAN_HITS.empty(), *found]).join(days, _KEY, "semi")
+
+
+def _record_progress(tx: Transaction, listed: pl.DataFrame) -> None:
+    last, scanned_to = pl.col("last"), pl.col("scanned_to")
+    moved = listed.filter(last.ne_missing(scanned_to)).select(
+        ID,
+        scanned_from=pl.min_horizontal("scanned_from", "date", last),
+        scanned_to=last,
+        scanned_before=pl.when(scanned_to < last).then(scanned_to),
+    )
+    tx.put(SCAN_PROGRESS, moved)
