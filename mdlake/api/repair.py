@@ -108,7 +108,7 @@ class Repair(Base):
         problems = verifying.verify(snapshot, settings, self.events)
         if (deep or provider) and not problems:
             problems = auditing.audit(
-                snapshot, settings, self.events, self._clock(), ids_of(snapshot, symbols), provider
+                snapshot, settings, self.events, self._clock, ids_of(snapshot, symbols), provider
             )
         return verifying.as_frame(problems)
 

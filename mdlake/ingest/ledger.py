@@ -16,6 +16,7 @@ from mdlake.ingest.tally import COUNTS, HELD_ACTIONS, NEW_ACTIONS
 from mdlake.model.errors import MdlakeError, StoreError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.providers.pool import ProviderPool
 from mdlake.store import tables
 from mdlake.store.manifest import HIDDEN
 from mdlake.store.store import Store
@@ -35,6 +36,7 @@ _TOTALS = ["received", *OUTCOMES, NEW_ACTIONS]
 class Run:
     def __init__(self, store: Store, number: int, clock: Clock, alert_after: int) -> None:
         self.store, self.number, self.clock, self._alert_after = store, number, clock, alert_after
+        self.providers = ProviderPool(store.root / HIDDEN, clock)
         self._only = pl.DataFrame({"run": [number]})
         self._queued: list[Shared] = []
         self._sending = True
@@ -158,6 +160,7 @@ def open_run(store: Store, command: str, clock: Clock, alert_after: int) -> Iter
         raise
     finally:
         _release(alive)
+        run.providers.close()
         if run.outdated_results:
             _drop_results(store)
     store.sweep()

@@ -1,7 +1,7 @@
 """What a lane queues: a piece of work that takes one or more calls to a provider."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from mdlake.providers.contract import Provider, ProviderError
 
@@ -9,6 +9,8 @@ Result = TypeVar("Result")
 
 
 class Errand(ABC, Generic[Result]):
+    reveals_quota: ClassVar[bool] = True  # a cut-off of this work means that requests for bars are cut off
+
     def __init__(self, provider: Provider, symbol: str) -> None:
         self.provider = provider
         self.symbol = symbol

@@ -18,6 +18,8 @@ class Answer:
 
 
 class Inquiry(Errand[Answer]):
+    reveals_quota = False  # fundamentals may have a lower limit of their own
+
     def __init__(self, provider: Provider, listing: Listing, symbol: str, now: datetime) -> None:
         super().__init__(provider, symbol)
         self.listing, self.now = listing, now

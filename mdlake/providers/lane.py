@@ -3,6 +3,10 @@
 A failed request waits out its backoff in the queue, not in a worker, so it delays no other. Failures in a
 row may be a few bad symbols or an outage. To tell which, new requests are then drawn from all over the
 queue. Once the streak is long, only its members are retried. If that does not help, the provider is halted.
+
+A rate limit that names no wait pauses the whole queue, for longer each time, and requests then go one at a
+time. If the provider answers again, the rate is halved. If it does not, or its known quota was nearly spent
+anyway, it has cut us off: it is halted, and the quota records when to come back.
 """
 
 import heapq
@@ -10,17 +14,20 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from math import inf
 from time import perf_counter
 from typing import Generic
 
+from mdlake.model.wording import counted
 from mdlake.providers.budget import backoff, budget_of
 from mdlake.providers.contract import Cause, Provider, ProviderError
 from mdlake.providers.errand import Errand, Result
 
 _STREAK_SYMBOLS = 12
 _STREAK_PAUSES = 6
+_RATE_LIMIT_BACKOFFS = (8, 16, 32, 64)  # multiples of backoff_seconds: by default, a minute in all
 
 
 @dataclass
@@ -29,6 +36,8 @@ class _Streak:
 
     began: dict[str, float] = field(default_factory=dict)  # when each symbol first failed
     pauses: list[float] = field(default_factory=list)  # each asked of a new request, after the one before
+    own_pauses: list[float] = field(default_factory=list)  # likewise, where the provider named no wait
+    cut_off: bool = False
     hopeless: ProviderError | None = None  # set once waiting has been tried, and has not helped
 
     @property
@@ -43,11 +52,14 @@ class Lane(Generic[Result]):
         self._provider = provider
         self._settings = provider.settings
         self._budget = budget_of(provider)
+        self._quota = self._budget.quota
+        self._reveals_quota = all(errand.reveals_quota for errand in errands)
         self._changed = threading.Condition()
         self._new = errands
         self._waiting: list[tuple[float, int, Errand[Result]]] = []  # a heap of retries and further pages
         self._order = count()
         self._first_tries = 0  # in flight, and so still able to end a streak
+        self._in_flight = 0
         self._streak = _Streak()
         self._halt: ProviderError | None = None
         self._stopped = False
@@ -61,6 +73,8 @@ class Lane(Generic[Result]):
     def stop(self) -> None:
         with self._changed:
             self._stopped = True
+            if self._quota:
+                self._quota.sync()
             self._changed.notify_all()
 
     def _take(self) -> Errand[Result] | Result | None:
@@ -76,6 +90,8 @@ class Lane(Generic[Result]):
                 retry_at = self._waiting[0][0] if self._waiting else inf
                 may_start = self._new and not self._streak.long
                 turn = max(self._budget.opens, now if may_start else retry_at)
+                if self._in_flight and (self._streak.own_pauses or self._nearly_spent()):
+                    turn = inf
                 if turn > now:
                     self._changed.wait(min(turn - now, threading.TIMEOUT_MAX))
                     continue
@@ -84,6 +100,7 @@ class Lane(Generic[Result]):
                 elif settled := (errand := self._draw()).begin():
                     return settled
                 self._budget.spend(now)
+                self._in_flight += 1
                 self._first_tries += not errand.failures
                 return errand
         return None
@@ -95,6 +112,7 @@ class Lane(Generic[Result]):
 
     def _attempt(self, errand: Errand[Result]) -> Result | None:
         first_try, sent, result, error = not errand.failures, perf_counter(), None, None
+        after_cut_off = self._quota and self._quota.resumes
         try:
             result = errand.advance()
         except ProviderError as failure:
@@ -107,19 +125,34 @@ class Lane(Generic[Result]):
             )
         with self._changed:
             self._changed.notify_all()
+            self._in_flight -= 1
             self._first_tries -= first_try
             if error is not None and (error.cause.transient or error.cause is Cause.REFUSED):
                 return self._retry(errand, error, sent)
-            self._streak = _Streak()
+            if self._quota:
+                self._quota.count_answer()
+                if after_cut_off:
+                    self._quota.resume()
+            self._end_streak(sent)
             if error is None and result is None:
                 self._queue(errand, 0)
         return errand.result(error) if error else result
+
+    def _end_streak(self, sent: float) -> None:
+        if self._streak.own_pauses:
+            if sent < self._budget.paused_until:
+                return  # it was on its way before the rate limit, and says nothing about it
+            self._budget.slow_down(self._settings)
+        self._streak = _Streak()
 
     def _retry(self, errand: Errand[Result], error: ProviderError, sent: float) -> Result | None:
         """Queue the errand again, or return its result if it has failed for good."""
         now, settings, streak = perf_counter(), self._settings, self._streak
         symbol = errand.symbol
+        unexplained = error.cause is Cause.RATE_LIMITED and not error.retry_after
         if not errand.failures and symbol not in streak.began:
+            if unexplained and sent >= self._budget.paused_until:
+                self._pause(now)
             streak.began[symbol] = now
             if error.retry_after and sent >= self._budget.paused_until:
                 streak.pauses.append(error.retry_after)
@@ -128,7 +161,10 @@ class Lane(Generic[Result]):
         errand.failures += 1
         spent = errand.failures >= settings.attempts
         waited = symbol in streak.began and (spent or now - streak.began[symbol] > settings.max_wait_seconds)
-        if waited or self._paused_in_vain():
+        last_hope = spent and not (self._new or self._waiting or self._in_flight)
+        if unexplained and self._quota and (last_hope or self._nearly_spent()):
+            streak.cut_off = True
+        if waited or streak.cut_off or self._paused_in_vain():
             streak.hopeless = error
         if error.cause is Cause.REFUSED and not self._halt:
             message = f"{error} The remaining requests to {self._provider.name} were not sent."
@@ -138,8 +174,26 @@ class Lane(Generic[Result]):
             return errand.result(self._halt, halted=True)
         if spent:
             return errand.result(error)
-        self._queue(errand, now + (error.retry_after or backoff(settings, errand.failures - 1)))
+        wait = (self._rate_limit_backoff if unexplained else partial(backoff, settings))(errand.failures - 1)
+        self._queue(errand, now + (error.retry_after or wait))
         return None
+
+    def _pause(self, now: float) -> None:
+        """Hold up every request after a rate limit that names no wait, for `max_wait_seconds` in all."""
+        pauses = self._streak.own_pauses
+        left = self._settings.max_wait_seconds - sum(pauses)
+        if left <= 0:
+            self._streak.cut_off = True
+        else:
+            pauses.append(min(self._rate_limit_backoff(len(pauses)), left))
+            self._budget.pause(now + pauses[-1])
+
+    def _rate_limit_backoff(self, failures: int) -> float:
+        multiple = _RATE_LIMIT_BACKOFFS[min(failures, len(_RATE_LIMIT_BACKOFFS) - 1)]
+        return min(multiple * self._settings.backoff_seconds, self._settings.max_wait_seconds)
+
+    def _nearly_spent(self) -> bool:
+        return self._quota is not None and self._quota.nearly_spent
 
     def _queue(self, errand: Errand[Result], due: float) -> None:
         heapq.heappush(self._waiting, (due, next(self._order), errand))
@@ -150,17 +204,34 @@ class Lane(Generic[Result]):
 
     def _reason_to_halt(self, now: float) -> ProviderError | None:
         name, wait = self._provider.name, self._budget.paused_until - now
-        if wait > self._settings.max_wait_seconds:
+        if self._budget.paused_until > now + self._settings.max_wait_seconds:
             message = (
                 f"{name} asks for a pause of {wait:.0f} s, so its remaining requests were not sent. "
-                f"Run again after that, or raise max_wait_seconds under [providers.{name}] in lake.toml."
+                f"Run again {self._resume_time(wait)}, or raise max_wait_seconds under "
+                f"[providers.{name}] in lake.toml."
             )
             return ProviderError(Cause.RATE_LIMITED, message, wait)
         streak = self._streak
-        if streak.hopeless and (streak.long or self._paused_in_vain()) and not self._first_tries:
+        if not streak.hopeless or self._first_tries:
+            return None
+        if not (streak.long or streak.cut_off or self._paused_in_vain()):
+            return None
+        if streak.hopeless.cause is Cause.RATE_LIMITED and self._quota and self._reveals_quota:
             message = (
-                f"{name} failed for {len(streak.began)} symbols in a row, so its remaining requests "
-                f"were not sent. The next run goes on from here. The last error: {streak.hopeless}"
+                f"{name} is taking no more requests for now, so the rest were not sent. "
+                f"Run again {self._resume_time(None)}."
             )
-            return ProviderError(streak.hopeless.cause, message)
-        return None
+            if not self._quota.limit:  # it has answered nothing, so the cause may be more than a quota
+                message += f" The last error: {streak.hopeless}"
+        else:
+            message = (
+                f"{name} failed for {counted(len(streak.began), 'symbol')} in a row, so its remaining "
+                f"requests were not sent. The next run goes on from here. The last error: {streak.hopeless}"
+            )
+        return ProviderError(streak.hopeless.cause, message)
+
+    def _resume_time(self, retry_after: float | None) -> str:
+        """Record a cut-off, and return in words when it should end."""
+        if self._quota and self._reveals_quota:
+            return f"after {self._quota.cut_off(retry_after):%Y-%m-%d %H:%M} UTC"
+        return "after that"

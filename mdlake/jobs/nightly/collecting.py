@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 from mdlake.config import Settings
 from mdlake.events import Progress
@@ -14,7 +14,7 @@ from mdlake.jobs.nightly import late_splits
 from mdlake.jobs.nightly.arrivals import Arrival, store_arrivals
 from mdlake.model.schemas import ID
 from mdlake.providers.fetching import fetch_all
-from mdlake.providers.registry import open_provider
+from mdlake.providers.pool import ProviderPool
 
 _BATCH_ROWS = 1_000_000
 # Commits start frequent, so that little is lost to an early kill, and thin out, since each rewrites files.
@@ -56,7 +56,7 @@ def collect(run: Run, settings: Settings, orders: list[Order], deliberate: bool,
     total = sum(len(order.requests) for order in orders)
     run.store.bus.publish(Progress(task, 0, total))
     try:
-        with closing(fetch(settings, orders, batch.commit_if_due)) as arrivals:
+        with closing(fetch(run.providers, settings, orders, batch.commit_if_due)) as arrivals:
             for done, arrival in enumerate(arrivals, 1):
                 if arrival.fetched.halted:
                     halted.add(arrival.fetched.provider)
@@ -73,22 +73,24 @@ def collect(run: Run, settings: Settings, orders: list[Order], deliberate: bool,
         run.store.bus.publish(
             Progress("Reading history again for late splits", done, len(batch.with_late_splits))
         )
-        whole = list(fetch(settings, late_splits.whole_history(run, settings, waiting)))
+        whole = list(fetch(run.providers, settings, late_splits.whole_history(run, settings, waiting)))
         with run.step() as tx:
             catch_up(tx, settings, run, late_splits.store(tx, run, settings, whole, waiting, deliberate))
     return halted
 
 
 def fetch(
-    settings: Settings, orders: list[Order], while_waiting: Callable[[], None] = lambda: None
+    pool: ProviderPool,
+    settings: Settings,
+    orders: list[Order],
+    while_waiting: Callable[[], None] = lambda: None,
 ) -> Generator[Arrival, None, None]:
     """The answer to each request, as it comes."""
     order_of = {id(request): order for order in orders for request in order.requests}
-    with ExitStack() as stack:
-        providers = {
-            name: stack.enter_context(closing(open_provider(name, settings)))
-            for name in {order.provider for order in orders}
-        }
-        jobs = [(providers[order.provider], request) for order in orders for request in order.requests]
-        for fetched in stack.enter_context(closing(fetch_all(jobs, while_waiting=while_waiting))):
+    providers = {
+        name: pool.open(name, settings.provider(name)) for name in {each.provider for each in orders}
+    }
+    jobs = [(providers[order.provider], request) for order in orders for request in order.requests]
+    with closing(fetch_all(jobs, while_waiting=while_waiting)) as results:
+        for fetched in results:
             yield Arrival(order_of[id(fetched.request)], fetched)

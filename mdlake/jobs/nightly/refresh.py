@@ -16,7 +16,7 @@ from mdlake.jobs import building, cataloguing, sourcing
 from mdlake.jobs.building import BUILD, adopt, recipes_for
 from mdlake.jobs.closing import conclude
 from mdlake.jobs.facts.fetching import refresh_fundamentals
-from mdlake.jobs.nightly import signals, verdicts
+from mdlake.jobs.nightly import priority, signals, verdicts
 from mdlake.jobs.nightly.announcing import announce
 from mdlake.jobs.nightly.collecting import collect
 from mdlake.jobs.nightly.filling import fill
@@ -57,7 +57,8 @@ def refresh(
             number = run.number
             with store.transaction() as tx:
                 sourcing.follow_routes(tx, settings)
-                orders = _orders(tx, run, settings, ids, timeframe, start)
+                planned = _orders(tx, run, settings, ids, timeframe, start)
+            orders = priority.prioritize(run, settings, planned, ask_all=bool(symbols or start))
             halted = collect(run, settings, orders, start is not None, "Fetching")
             if moved := move_blocked_pairs(run, settings):
                 with store.transaction() as tx:
@@ -69,6 +70,7 @@ def refresh(
             with run.step() as tx:
                 verdicts.mark_stale(tx, run, settings, orders)
                 verdicts.mark_unadjusted(tx, run)
+                priority.note_progress(tx, run, settings, planned, orders)
                 hits = conclude(tx, settings, run)
                 signals.call_for_retraining(tx, run)
                 watched = signals.watch_pairs(tx, run, settings)

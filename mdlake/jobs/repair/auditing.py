@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from datetime import datetime
 
 import polars as pl
 
 from mdlake.catalog.instruments import listing_of
 from mdlake.config import Settings
 from mdlake.events import Bus, Progress
+from mdlake.ingest.ledger import Clock
 from mdlake.ingest.plan import Order
 from mdlake.jobs.nightly.collecting import fetch
 from mdlake.jobs.repair.verifying import Problem
@@ -16,8 +16,10 @@ from mdlake.model.schemas import ID, PRICES
 from mdlake.model.terms import Rank
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Page, Request
+from mdlake.providers.pool import ProviderPool
 from mdlake.providers.registry import provider_class
 from mdlake.store import tables
+from mdlake.store.manifest import HIDDEN
 from mdlake.store.snapshot import Snapshot
 
 _CHECK = "history"
@@ -29,7 +31,7 @@ def audit(
     snapshot: Snapshot,
     settings: Settings,
     bus: Bus,
-    now: datetime,
+    clock: Clock,
     ids: list[int] | None,
     provider: str | None,
 ) -> list[Problem]:
@@ -40,7 +42,7 @@ def audit(
         (owner, name): symbol
         for owner, name, symbol in mapped.select(ID, "provider", "provider_symbol").iter_rows()
     }
-    problems, orders = [], []
+    problems, orders, now = [], [], clock()
     for row in snapshot.read(tables.INSTRUMENTS, daily[ID]).iter_rows(named=True):
         name, listing = provider or row["provider"], listing_of(row)
         serves = name and listing.asset_class in provider_class(name).asset_classes
@@ -53,7 +55,8 @@ def audit(
             )
     if not orders and not problems:
         return [Problem(_CHECK, "", "no instrument with daily bars has a provider", "pass --provider")]
-    with closing(fetch(settings, orders)) as arrivals:
+    pool = ProviderPool(snapshot.root / HIDDEN, clock)
+    with closing(pool), closing(fetch(pool, settings, orders)) as arrivals:
         for done, arrival in enumerate(arrivals, 1):
             bus.publish(Progress("Comparing history", done, len(orders)))
             order, fetched = arrival.order, arrival.fetched
