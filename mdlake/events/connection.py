@@ -1,5 +1,6 @@
 """Connecting to Redis, with a limit on every wait and no password in any message."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -57,6 +58,8 @@ def reaching_redis() -> Iterator[None]:
 def _trouble(error: Exception) -> str:
     from redis import exceptions
 
+    if re.match(r"unknown command .HELLO", str(error), re.IGNORECASE):
+        return "is too old: mdlake needs version 6.2 or newer"
     troubles = {
         exceptions.AuthenticationError: "refused the password",
         exceptions.TimeoutError: "did not answer in time",

@@ -18,6 +18,7 @@ class FakeDatabento(Loopback):
         super().__init__()
         self.first, self.last = datetime(2020, 6, 1, tzinfo=UTC), datetime(2030, 1, 1, tzinfo=UTC)
         self.advertised_last = None  # where the metadata says that the data ends, if not at `last`
+        self.licensed_until = None  # later data needs a licence that the account lacks
         self.price = 0.0  # of any data call
         self.status = 200
         self._records = {}
@@ -28,7 +29,7 @@ class FakeDatabento(Loopback):
             pl.col("date" if timeframe == "1d" else "ts").dt.epoch("ns").alias("ts_event"),
             pl.lit(RECORD_TYPES[schema]).alias("rtype"),
             pl.lit(95).alias("publisher_id"),
-            pl.lit(1).alias("instrument_id"),
+            (pl.col("contract") if "contract" in bars.columns else pl.lit(1)).alias("instrument_id"),
             (pl.col(PRICES) * 1e9).round().cast(pl.Int64).fill_null(2**63 - 1),
             pl.col("volume").cast(pl.Int64),
             pl.lit(symbol).alias("symbol"),
@@ -52,6 +53,8 @@ class FakeDatabento(Loopback):
             return refusal("data_start_before_available_start")
         if end > self.last:
             return refusal("data_end_after_available_end", available_end=stamp(self.last))
+        if self.licensed_until and end > self.licensed_until:
+            return refusal("dataset_unavailable_range", available_end=stamp(self.licensed_until))
         if (records := self._records.get((query["symbols"], query["schema"]))) is None:
             return refusal("symbology_invalid_request")
         if path == "/v0/metadata.get_cost":

@@ -69,26 +69,41 @@ def test_real_files_with_and_without_a_header(fake, archive, data):
 
 
 @pytest.mark.parametrize(("status", "body"), [(200, "0" * 64), (200, "<html>"), (404, "")])
-def test_a_file_that_fails_its_checksum_is_not_used(fake, archive, status, body):
+def test_daily_files_replace_a_month_that_fails_its_checksum(fake, archive, status, body):
+    fake.files[DECEMBER] = zipped("1733011200000,7,7,7,7,7\n")
     fake.fail(status, body=body, when=lambda path, _: path.endswith(f"{DECEMBER}.CHECKSUM"))
     fetched = hours(archive)
-    assert "checksum" in str(fetched.error) and DECEMBER in str(fetched.error)
-    assert (fetched.page.bars["ts"].max(), fetched.missing[0]) == (utc("2024-11-30 23:00"), utc("2024-12-01"))
+    assert fetched.error is None
+    assert_frame_equal(fetched.page.bars, HOURS)
 
 
 @pytest.mark.parametrize(
-    ("packed", "said"),
+    "packed",
     [
-        (lambda: zipped(b"1" * 40 * 2**20), "unpacks to more than"),
-        (lambda: b"PK", "cannot be read"),
-        (lambda: zipped("1733011200000,1,x,1,1,1\n"), "cannot be read"),
-        (lambda: zipped("1733011200,1,1,1,1,1\n"), "another time"),
+        lambda: zipped(b"1" * 40 * 2**20),
+        lambda: b"PK",
+        lambda: zipped("1733011200000,1,x,1,1,1\n"),
+        lambda: zipped("1733011200,1,1,1,1,1\n"),
     ],
+    ids=["huge", "cut", "garbled", "another time"],
 )
-def test_a_bad_file_is_refused(fake, archive, packed, said):
+def test_daily_files_replace_a_damaged_month(fake, archive, packed):
     fake.files[DECEMBER] = packed()
-    error = hours(archive).error
-    assert error.cause is Cause.BAD_REPLY and said in str(error)
+    assert_frame_equal(hours(archive).page.bars, HOURS)
+
+
+def test_a_day_that_is_damaged_too_becomes_a_gap(tmp_path, fake):
+    fake.files[DECEMBER] = fake.files["ETHUSDT-1h-2024-12-09.zip"] = b"PK"
+    lake = make_lake(tmp_path, Clock(NOW), binance_archive=fake)
+    lake.add("ETH-USDT", provider="binance_archive", timeframes="1h")
+    lake.refresh(start="2024-11-01")
+    assert len(closes(lake, "ETH-USDT", timeframe="1h")) == HOURS.height - 24 - 1
+    assert lake.gaps().select("first", "bars").rows() == [(utc("2024-12-09"), 24)]
+
+
+def test_a_web_page_in_place_of_the_archive_is_an_error(fake, archive):
+    fake.fail(200, body="<html>Sign in</html>")
+    assert hours(archive).error.cause is Cause.BAD_REPLY
 
 
 def test_a_blocked_api_costs_only_the_tail(fake, archive):

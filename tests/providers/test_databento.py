@@ -176,3 +176,40 @@ def test_a_slow_reply_is_waited_for_and_not_bought_twice(fake):
     with closing(connect("databento", fake, timeout_seconds=0.5)) as databento:
         assert page(databento, "A", NOW).bars.height == 5
     assert len(fake.purchases) == 1
+
+
+def futures(*days):
+    """Each UTC day opens at its place in the list, and trades ten lots."""
+    prices = pl.col("close")
+    return flat_bars(days, range(1, len(days) + 1), 10.0).with_columns(high=prices + 0.75, close=prices + 0.5)
+
+
+def test_sunday_evening_is_part_of_monday_whatever_the_range(fake, databento):
+    friday, sunday, monday, tuesday = (date(2024, 3, day) for day in (1, 3, 4, 5))
+    fake.serve("ES.v.0", futures(friday, sunday, monday, tuesday))
+    expected = [(friday, 1, 1.75, 1, 1.5, 10), (monday, 2, 3.75, 2, 3.5, 20), (tuesday, 4, 4.75, 4, 4.5, 10)]
+    assert page(databento, "ES.FUT", NOW).bars.rows() == expected
+    assert page(databento, "ES.FUT", NOW, start=utc("2024-03-04 05:00")).bars.rows() == expected[1:]
+    assert page(databento, "ES.FUT", NOW, end=utc("2024-03-04 05:00")).bars.rows() == expected[:1]
+
+
+def test_christmas_evening_is_part_of_the_next_day(fake, databento):
+    fake.serve("ES.v.0", futures(date(2023, 12, 25), date(2023, 12, 26)))
+    assert page(databento, "ES.FUT", NOW).bars.rows() == [(date(2023, 12, 26), 1, 2.75, 1, 2.5, 20)]
+
+
+def test_one_bar_never_mixes_two_contracts(fake, databento):
+    fake.serve("ES.v.0", futures(date(2024, 3, 3), WEEK[0]).with_columns(contract=pl.Series([7, 8])))
+    assert page(databento, "ES.FUT", NOW).bars.rows() == [(WEEK[0], 2, 2.75, 2, 2.5, 10)]
+
+
+@pytest.mark.parametrize("only_in_words", [False, True])
+def test_without_a_licence_the_range_is_shortened(fake, databento, only_in_words):
+    fake.serve("ES.v.0", futures(*WEEK))
+    fake.licensed_until = utc("2024-03-07 15:00")
+    if only_in_words:
+        said = "It requires a license. Try again with an end time before 2024-03-07T15:00:00.380325000Z."
+        body = {"detail": {"case": "dataset_unavailable_range", "message": said}}
+        fake.fail(422, times=1, body=body, when=lambda path, _: path.endswith("get_cost"))
+    assert page(databento, "ES.FUT", NOW).bars["date"].to_list() == WEEK[:3]
+    assert len(fake.purchases) == 1

@@ -1,15 +1,18 @@
 """The stream as one Redis stream for each lake, with a consumer group for each consumer."""
 
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from mdlake.config import Settings
 from mdlake.events.connection import connect, reaching_redis
 from mdlake.live.stream.batch import Entry
 from mdlake.live.stream.contract import START, Delivery, Position, Stream
+from mdlake.model.errors import UsageError
 
 _MEMBER = "only"  # one member a group, so that a restarted consumer finds what it left pending
+_OLDEST_VERSION = (6, 2)  # the first with XTRIM MINID
 
 
 class RedisStream(Stream):
@@ -20,6 +23,7 @@ class RedisStream(Stream):
         self._replay_seconds = settings.stream.replay_seconds
         self._settled: set[str] = set()  # groups with nothing pending that this process has not seen
         self._redis: Any = connect(settings.redis)
+        self._version_checked = False
 
     def append(self, entries: Sequence[Entry]) -> Position:
         with self._talking(), self._redis.pipeline(transaction=False) as pipeline:
@@ -95,11 +99,29 @@ class RedisStream(Stream):
         seconds, microseconds = self._redis.time()
         return int(seconds * 1000 + microseconds // 1000)
 
+    def _check_version(self) -> None:
+        from redis.exceptions import ResponseError
+
+        if self._version_checked:
+            return
+        version = ""
+        with suppress(ResponseError):  # a hosted Redis may forbid INFO
+            version = str(self._redis.info("server").get("redis_version", ""))
+        if (found := re.match(r"(\d+)\.(\d+)", version)) and tuple(
+            map(int, found.groups())
+        ) < _OLDEST_VERSION:
+            raise UsageError(
+                f"Redis {version} cannot trim the stream, which would grow until memory runs out. Upgrade to "
+                "Redis 6.2 or newer, or remove [redis] from lake.toml to stream in one process."
+            )
+        self._version_checked = True
+
     @contextmanager
     def _talking(self, unless: str | None = None) -> Iterator[None]:
         """Any failure but the one named is a `RedisError`. After one, a reply may have been lost."""
         with reaching_redis():
             try:
+                self._check_version()
                 yield
             except Exception as error:
                 self._settled.clear()

@@ -10,7 +10,7 @@ from mdlake.model.listing import Listing
 from mdlake.model.schemas import OHLCV, bar_schema
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.archive.shelf import NAME, Shelf
+from mdlake.providers.archive.shelf import NAME, DamagedFile, Shelf
 from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
 from mdlake.providers.exchanges import Binance
 
@@ -68,13 +68,19 @@ class BinanceArchive(Provider):
     def _candles(
         self, part: Request, start: datetime, month: tuple[datetime, datetime], recent: bool
     ) -> pl.DataFrame:
+        no_candles = pl.DataFrame(schema=bar_schema(Timeframe.M1))
+
         def file(first: datetime, stop: datetime) -> pl.DataFrame | None:
-            return self._shelf.candles(part.provider_symbol, part.timeframe, first, stop)
+            try:
+                return self._shelf.candles(part.provider_symbol, part.timeframe, first, stop)
+            except DamagedFile:
+                # It counts as a file with no candles: a month's days are fetched, and a day becomes a gap.
+                return no_candles
 
         days = [month[0] + number * _DAY for number in range((month[1] - month[0]).days)]
         days = [day for day in days if start < day + _DAY <= part.now and day < part.end]
         monthly = file(*month) if month[1] <= part.now else None
-        files = [pl.DataFrame(schema=bar_schema(Timeframe.M1))]
+        files = [no_candles]
         if monthly is not None:
             files.append(monthly)
             held = set(monthly["ts"].dt.date().unique())

@@ -13,7 +13,6 @@ import polars as pl
 from mdlake.config import ProviderSettings
 from mdlake.model.schemas import INSTANT, OHLCV
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.contract import Cause, ProviderError
 from mdlake.providers.exchanges.failures import from_status
 from mdlake.providers.http import Http
 
@@ -22,6 +21,11 @@ NAME = "binance_archive"
 _LARGEST_MB = 32  # a month of minutes unpacks to about 7
 _MICROSECONDS_FROM = 10**14  # spot files changed from milliseconds in 2025
 _COLUMNS = {"time": pl.Int64(), **dict.fromkeys(OHLCV, pl.Float64())}
+_UNREADABLE = (ValueError, RuntimeError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError)
+
+
+class DamagedFile(Exception):
+    """The archive has the file, but it cannot be shown to be whole."""
 
 
 class Shelf:
@@ -31,7 +35,10 @@ class Shelf:
     def candles(
         self, symbol: str, timeframe: Timeframe, start: datetime, end: datetime
     ) -> pl.DataFrame | None:
-        """`ts` and OHLCV of one whole month or day, or None if there is no such file."""
+        """`ts` and OHLCV of one whole month or day, or None if there is no such file.
+
+        Raises `DamagedFile` if the file lacks a checksum, fails it, or holds anything but those candles.
+        """
         spot, _, settlement = symbol.partition(":")
         pair = quote(spot.replace("/", ""), safe="")
         period, label = (
@@ -42,27 +49,17 @@ class Shelf:
         if (packed := self._get(path)) is None:
             return None
         stated = re.match(rb"[0-9a-f]{64}\b", (self._get(f"{path}.CHECKSUM") or b"").lower())
-        if not stated:
-            raise self.http.unreadable(f"has no checksum for {name}, so it is not used")
-        if hashlib.sha256(packed).hexdigest() != stated[0].decode():
-            # Worth a retry: files do get replaced, and may be between the two calls.
-            message = f"{NAME}'s {name} does not match its checksum, so it is not used. Try again later."
-            raise ProviderError(Cause.UNAVAILABLE, message)
+        if not stated and not packed.startswith(b"PK"):
+            # With neither a zip file nor a checksum, something other than the archive has answered.
+            raise self.http.unreadable(f"sent no zip file for {name}")
+        if not stated or hashlib.sha256(packed).hexdigest() != stated[0].decode():
+            raise DamagedFile(name)
         try:
             candles = _read(_unpack(packed))
-        except (
-            ValueError,
-            RuntimeError,
-            EOFError,
-            zlib.error,
-            zipfile.BadZipFile,
-            pl.exceptions.PolarsError,
-        ) as error:
-            raise self.http.unreadable(
-                f"sent a {name} that cannot be read ({str(error).splitlines()[0]})"
-            ) from None
+        except _UNREADABLE:
+            raise DamagedFile(name) from None
         if not candles["ts"].is_between(start, end, "left").fill_null(False).all():
-            raise self.http.unreadable(f"sent a {name} with candles of another time")
+            raise DamagedFile(name)
         return candles
 
     def _get(self, path: str) -> bytes | None:

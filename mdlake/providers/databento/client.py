@@ -101,8 +101,8 @@ class Client:
         with suppress(msgspec.DecodeError):
             sent = msgspec.json.decode(reply.body, type=_Failure).detail
             detail = _Detail(message=sent) if isinstance(sent, str) else sent
-        if detail.case.startswith("data_end_") and detail.payload and detail.payload.available_end:
-            return EndsEarlier(_utc(detail.payload.available_end))
+        if end := _available_end(detail):
+            return EndsEarlier(end)
         if symbol and (reply.status == 404 or detail.case.startswith("symbology")):
             return unresolved(symbol)
         # A refusal of a key may quote it, whole or in part.
@@ -118,6 +118,17 @@ class Client:
 def unresolved(symbol: str) -> ProviderError:
     message = f"databento knows no {symbol} on these dates. Give its symbol there with `mdlake map`."
     return ProviderError(Cause.UNKNOWN_SYMBOL, message)
+
+
+def _available_end(detail: _Detail) -> datetime | None:
+    """Read where the data ends, or where the part ends that needs no licence."""
+    if not detail.case.startswith(("data_end_", "dataset_unavailable_range")):
+        return None
+    if detail.payload and detail.payload.available_end:
+        return _utc(detail.payload.available_end)
+    with suppress(ValueError):
+        return _utc(datetime.fromisoformat(detail.message.partition("end time before ")[2][:19]))
+    return None
 
 
 def _utc(instant: datetime) -> datetime:

@@ -15,6 +15,7 @@ from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Page, Provider, Request
 from mdlake.providers.databento.client import Client, EndsEarlier, unresolved
+from mdlake.providers.databento.evenings import evenings_before, fold_evenings
 from mdlake.providers.databento.purse import purse_of
 from mdlake.providers.databento.records import read_bars
 
@@ -70,7 +71,11 @@ class Databento(Provider):
     def _buy(self, request: Request, series: tuple[str, str]) -> pl.DataFrame:
         timeframe, symbol = request.timeframe, request.provider_symbol
         first, last = self._ranges[series]
-        start = max(_opening(request, request.start), first) if request.start else first
+        start = _opening(request, request.start) if request.start else first
+        futures_days = request.listing.asset_class is AssetClass.FUTURE and not timeframe.intraday
+        if futures_days:
+            start -= timedelta(days=evenings_before(request.listing.market, start.date()))
+        start = max(start, first)
         # A bar that the data ends inside is not whole yet.
         end = min(_opening(request, request.end), last - (last - _EPOCH) % timeframe.length)
         if start >= end:
@@ -95,7 +100,10 @@ class Databento(Provider):
         if reply.status == 206 and bars.is_empty():
             raise unresolved(symbol)
         edges = (start, end) if timeframe.intraday else (start.date(), end.date())
-        return bars.filter(pl.col(timeframe.key).is_between(*edges, "left"))
+        inside = pl.col(timeframe.key).is_between(*edges, "left")
+        if futures_days:
+            bars = fold_evenings(bars.filter(inside), request.listing.market)
+        return bars.filter(inside).drop("contract")
 
 
 def _opening(request: Request, instant: datetime) -> datetime:

@@ -7,13 +7,19 @@ from mdlake.model.timeframes import Timeframe
 
 _UNDEFINED = 2**63 - 1
 _RECORD_TYPES = {Timeframe.M1: 33, Timeframe.D1: 35}
-_COLUMNS = {**dict.fromkeys(["ts_event", "rtype", *PRICES], pl.Int64()), "volume": pl.UInt64()}
+_COLUMNS = {
+    **dict.fromkeys(["ts_event", "rtype", "instrument_id", *PRICES], pl.Int64()),
+    "volume": pl.UInt64(),
+}
 
 
 def read_bars(body: bytes, timeframe: Timeframe) -> pl.DataFrame:
-    """Raises `ValueError` with what is wrong. A daily bar is a UTC day, and takes that date."""
+    """Read bars, each with its `contract`. Raises `ValueError` with what is wrong.
+
+    A daily bar is a UTC day, and takes that date.
+    """
     if not body:
-        return pl.DataFrame(schema=bar_schema(timeframe))
+        return pl.DataFrame(schema={**bar_schema(timeframe), "contract": pl.Int64})
     if not body.endswith(b"\n"):  # a number that is cut short is still a number
         raise ValueError("a reply that is cut short, or is no table")
     try:
@@ -29,7 +35,9 @@ def read_bars(body: bytes, timeframe: Timeframe) -> pl.DataFrame:
     # Rounding gives the nearest double, which Polars' division by a constant can miss.
     prices = [pl.when(pl.col(name) != _UNDEFINED).then((pl.col(name) / 1e9).round(9)) for name in PRICES]
     return (
-        records.select(opening.alias(key), *prices, pl.col("volume").cast(pl.Float64))
-        .select(key, *OHLCV)
+        records.select(
+            opening.alias(key), *prices, pl.col("volume").cast(pl.Float64), contract="instrument_id"
+        )
+        .select(key, *OHLCV, "contract")
         .sort(key)
     )

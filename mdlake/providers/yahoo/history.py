@@ -8,6 +8,7 @@ from functools import cache, partial
 import numpy as np
 import polars as pl
 
+from mdlake.model.aggregation import aggregate
 from mdlake.model.calendars import day_start, local_date
 from mdlake.model.schemas import CLOSE_SOURCE, OHLCV, PRICES, bar_schema
 from mdlake.model.terms import AssetClass
@@ -177,14 +178,6 @@ def _half_hours(quarters: pl.DataFrame, opening: int) -> pl.DataFrame:
     shift = timedelta(seconds=opening % 1_800)
     traded = pl.any_horizontal(pl.col(PRICES).is_not_null())
     parts = {name: pl.col(name).filter(traded) for name in OHLCV}
-    joined = [
-        parts["open"].first(),
-        parts["high"].max(),
-        parts["low"].min(),
-        parts["close"].last(),
-        parts["volume"].sum(),
-    ]
     return quarters.group_by((pl.col("ts") - shift).dt.truncate("30m") + shift, maintain_order=True).agg(
-        pl.when(traded.any() & ~part.has_nulls()).then(value)
-        for part, value in zip(parts.values(), joined, strict=True)
+        pl.when(traded.any() & ~part.has_nulls()).then(aggregate(name, part)) for name, part in parts.items()
     )

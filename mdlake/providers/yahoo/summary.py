@@ -13,6 +13,7 @@ from mdlake.providers.contract import Cause, ProviderError
 MODULES = "assetProfile,summaryDetail,defaultKeyStatistics,financialData,quoteType,calendarEvents"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LARGEST_CHANGE = 3  # from trailing to estimated earnings
 _US_EXCHANGES = {
     **dict.fromkeys(["NMS", "NGM", "NCM"], "NASDAQ"),
     "NYQ": "NYSE",
@@ -49,6 +50,16 @@ def read_summary(status: int, body: bytes, market: Market, now: datetime) -> Fac
     earnings = results[0].get("calendarEvents", {}).get("earnings", {}).get("earningsDate", [])
     expected = [local_date(market, _instant(_bare(stamp))) for stamp in earnings]
     currency, units = SUB_UNITS.get(fields.get("currency", ""), (_text(fields, "currency"), 1))
+    ratios = {
+        "pe": _ratio(fields, "trailingPE", "trailingEps", units),
+        "forward_pe": _ratio(fields, "forwardPE", "forwardEps", units),
+        "price_to_book": _ratio(fields, "priceToBook", "bookValue", units),
+        "price_to_sales": _number(fields, "priceToSalesTrailing12Months"),
+        "ev_to_ebitda": _number(fields, "enterpriseToEbitda"),
+    }
+    reported_in = _text(fields, "financialCurrency")
+    if reported_in and reported_in not in (currency, fields.get("currency")):
+        ratios = _without_mixed_currencies(ratios)
     return Facts(
         name=_text(fields, "longName") or _text(fields, "shortName"),
         sector=_text(fields, "sector"),
@@ -57,15 +68,26 @@ def read_summary(status: int, body: bytes, market: Market, now: datetime) -> Fac
         currency=currency,
         market_value=_number(fields, "marketCap"),
         shares=_number(fields, "sharesOutstanding"),
-        pe=_ratio(fields, "trailingPE", "trailingEps", units),
-        forward_pe=_ratio(fields, "forwardPE", "forwardEps", units),
-        price_to_book=_ratio(fields, "priceToBook", "bookValue", units),
-        price_to_sales=_number(fields, "priceToSalesTrailing12Months"),
-        ev_to_ebitda=_number(fields, "enterpriseToEbitda"),
+        pe=ratios["pe"],
+        forward_pe=ratios["forward_pe"],
+        price_to_book=ratios["price_to_book"],
+        price_to_sales=ratios["price_to_sales"],
+        ev_to_ebitda=ratios["ev_to_ebitda"],
         # An estimate comes as a range, whose first day is the cautious one.
         next_earnings=min((day for day in expected if day >= local_date(market, now)), default=None),
         next_ex_dividend=_utc_date(_number(fields, "exDividendDate")),
     )
+
+
+def _without_mixed_currencies(ratios: dict[str, float | None]) -> dict[str, float | None]:
+    """Keep the ratios that hold for a company that reports in another currency than its quote's.
+
+    Yahoo converts trailing earnings per share, but not book value, revenue or EBITDA. It does not say
+    which currency an estimate is in, so one that is far from the trailing figure is not trusted.
+    """
+    pe, forward = ratios["pe"], ratios["forward_pe"]
+    comparable = pe and forward and 1 / _LARGEST_CHANGE < forward / pe < _LARGEST_CHANGE
+    return dict.fromkeys(ratios) | {"pe": pe, "forward_pe": forward if comparable else None}
 
 
 def _bare(value: Any) -> Any:
