@@ -12,6 +12,8 @@ from mdlake.model.schemas import OHLCV
 
 FACTORS = ["forward", "forward_split"]
 EVERY_DAY = [code for code, market in MARKETS.items() if market.calendar == "24/7"]
+# A month can end on a Sunday session in these. Tel Aviv had such sessions until 2026.
+ON_SUNDAYS = [code for code, market in MARKETS.items() if 7 not in market.weekend or code == "XTAE"]
 _TOTALS = {"high": pl.Expr.max, "low": pl.Expr.min, "volume": pl.Expr.sum}
 
 

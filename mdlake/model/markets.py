@@ -1,9 +1,11 @@
 """Where instruments trade: each market's calendar, zone, usual quote unit and benchmark."""
 
 from dataclasses import dataclass
-from datetime import time
+from datetime import time, timedelta
 
 from mdlake.model.errors import UsageError, suggest
+
+LONGEST_CLOSURE = timedelta(days=14)  # of a market, holidays and weekends together
 
 # The calendar is one of exchange-calendars, and the benchmark an index. A dash means that there is none.
 _EXCHANGES = """

@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from mdlake.ingest.faults import REGULAR
+from mdlake.model.markets import LONGEST_CLOSURE as LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.language.graph import ROW, STEP
 from mdlake.store import runs, tables
 from mdlake.store.snapshot import Snapshot
 
-LONGEST_CLOSURE = timedelta(days=14)  # of a market, holidays and weekends together
 _BATCH_ROWS = 500_000
 _SHORT_SESSION = timedelta(hours=6)
 

@@ -5,7 +5,7 @@ a hole runs from the end of one bar to the start of the next, and holds the bars
 """
 
 from datetime import UTC, date, datetime, timedelta
-from functools import cache
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -31,16 +31,19 @@ def place_of(instant: datetime, timeframe: Timeframe, market: Market) -> datetim
     return instant.astimezone(ZoneInfo(market.zone)).replace(tzinfo=UTC)
 
 
-def stretches(bars: pl.DataFrame, timeframe: Timeframe, market: Market) -> pl.DataFrame:
+def stretches(
+    bars: pl.DataFrame, timeframe: Timeframe, market: Market, also: tuple[date, ...] = ()
+) -> pl.DataFrame:
     """`instrument_id, start, end` of each unbroken run of bars, in order.
 
-    One instrument's bars must come in time order, but others' may lie between them.
+    One instrument's bars must come in time order, but others' may lie between them. `also` lists the
+    sessions that the calendar does not know.
     """
     key = pl.col(timeframe.key)
     if timeframe.intraday:
         end = key + timeframe.length
     else:
-        following = _following(market, timeframe)
+        following = _following(market, timeframe, also)
         end = pl.lit(following).gather((key.cast(pl.Int32) - _FIRST_DAY).clip(0, len(following) - 1))
     opens = ((pl.col(ID) != pl.col(ID).shift()) | (key > _END.shift())).fill_null(True)
     marked = bars.select(ID, key, end=end).with_columns(opens=opens)
@@ -56,9 +59,15 @@ def between(runs: pl.DataFrame) -> pl.DataFrame:
     return holes.hstack(ends).filter(_START < _END)
 
 
-def missing(holes: pl.DataFrame, timeframe: Timeframe, market: Market, now: datetime | None) -> pl.DataFrame:
+def missing(
+    holes: pl.DataFrame,
+    timeframe: Timeframe,
+    market: Market,
+    now: datetime | None,
+    also: tuple[date, ...] = (),
+) -> pl.DataFrame:
     """`instrument_id, hole, at` of each bar that belongs in `holes`, and has closed by `now` if given."""
-    hours, length = _expected(market, timeframe), min(timeframe.length, _DAY)
+    hours, length = _expected(market, timeframe, also), min(timeframe.length, _DAY)
     reach = holes.sort(ID, "start").with_row_index("hole")
     rows = pl.int_ranges(
         hours["close"].search_sorted(reach["start"], "right"),
@@ -83,13 +92,16 @@ def missing(holes: pl.DataFrame, timeframe: Timeframe, market: Market, now: date
     return slots.select(ID, "hole", "at")
 
 
-@cache
-def _expected(market: Market, timeframe: Timeframe) -> pl.DataFrame:
+@lru_cache(maxsize=256)
+def _expected(market: Market, timeframe: Timeframe, also: tuple[date, ...]) -> pl.DataFrame:
     """From `open` to `close` bars are expected, and at `over` the last of them has closed."""
     if timeframe.intraday:
         return calendars.hours(market).select("open", "close", over="close")
     days = calendars.days(market)
-    dates = days.filter("trading", "known", ~pl.col("thin")).select("date")
+    scheduled = pl.col("trading") & pl.col("known") & ~pl.col("thin")
+    dates = days.filter(scheduled | pl.col("date").is_in(pl.Series(also, dtype=pl.Date).implode())).select(
+        "date"
+    )
     if timeframe is Timeframe.W1:
         dates = dates.select(date=calendars.week_ending(market, pl.col("date")).unique(maintain_order=True))
     midnight = place(timeframe)
@@ -98,10 +110,10 @@ def _expected(market: Market, timeframe: Timeframe) -> pl.DataFrame:
     )
 
 
-@cache
-def _following(market: Market, timeframe: Timeframe) -> pl.Series:
+@lru_cache(maxsize=256)
+def _following(market: Market, timeframe: Timeframe, also: tuple[date, ...]) -> pl.Series:
     """For each calendar day, the date of the next bar that is expected."""
     day = pl.col("date")
-    expected = day.is_in(_expected(market, timeframe)["open"].dt.date().implode())
+    expected = day.is_in(_expected(market, timeframe, also)["open"].dt.date().implode())
     following = pl.when(expected).then(day).shift(-1).backward_fill().fill_null(calendars.LAST_DAY)
     return calendars.days(market).select(following).to_series()

@@ -1,6 +1,7 @@
 """Keeping the gaps current, at a cost that follows what changed.
 
 1. Each series is looked at from its first day that changed, was held, was asked about or is overdue (`_due`).
+   So is a day that the calendar does not know, once other instruments' bars show that it was a session.
 2. Its bars are read from the one before that day, and the missing ones are found (`holes`).
 3. Those get their state, from earlier gaps, from the providers' answers and from quarantine (`states`).
 """
@@ -18,6 +19,7 @@ from mdlake.ingest.freshness import settling
 from mdlake.ingest.gaps import holes, states
 from mdlake.ingest.gaps.bond_hours import drop_unquoted
 from mdlake.ingest.gaps.states import ANSWERS, NO_PROVIDER, NOT_ASKED, UNFILLED, GapState, unasked
+from mdlake.ingest.sessions import observed_days
 from mdlake.ingest.stamps import stamp
 from mdlake.ingest.supply import SERIES, supply
 from mdlake.model.markets import MARKETS, Market
@@ -50,7 +52,7 @@ def review(
     """The stored gaps, and the gaps as they now are."""
     stored, series = snapshot.read(tables.GAPS, ids), supply(snapshot, settings, cause.now.date(), ids)
     held = _held(snapshot, ids)
-    due = _due(series, stored, held, cause)
+    due = _due(series, stored, held, _learnt_from_peers(snapshot, series), cause)
     outdated, found = [stored.clear()], []
     batch = (pl.col("bars") * _share_due()).cum_sum().over("timeframe", "market") // _ROWS_AT_ONCE
     for (name, code, _), group in due.group_by("timeframe", "market", batch):
@@ -64,8 +66,9 @@ def review(
             ID, start="end", end=pl.lit(cause.now + timedelta(days=8), INSTANT)
         )
         closed_by = cause.now - settling(market, settings.gate)
-        inside = holes.missing(holes.between(runs), timeframe, market, None)
-        after = holes.missing(tails, timeframe, market, closed_by)
+        also = _unlisted_sessions(snapshot, timeframe, market, spans.select(pl.min("start").dt.date()).item())
+        inside = holes.missing(holes.between(runs), timeframe, market, None, also)
+        after = holes.missing(tails, timeframe, market, closed_by, also)
         slots = pl.concat([inside, after.with_columns(pl.col("hole") + runs.height)]).sort(ID, "at")
         slots = _without_quiet(slots, snapshot, timeframe)
         slots = drop_unquoted(slots.with_columns(timeframe=pl.lit(name)), group, "at").drop("timeframe")
@@ -98,7 +101,30 @@ def _without_quiet(slots: pl.DataFrame, snapshot: Snapshot, timeframe: Timeframe
     return slots.join(quiet.join(unsure, [ID, "at"], "anti"), [ID, "at"], "anti", maintain_order="left")
 
 
-def _due(series: pl.DataFrame, stored: pl.DataFrame, held: pl.DataFrame, cause: Review) -> pl.DataFrame:
+def _unlisted_sessions(
+    snapshot: Snapshot, timeframe: Timeframe, market: Market, start: date | None
+) -> tuple[date, ...]:
+    """List the sessions from `start` on that only the bars show. Nothing tells their hours."""
+    if timeframe.intraday or start is None:
+        return ()
+    return tuple(observed_days(snapshot, market, start).filter("trading", "known")["date"])
+
+
+def _learnt_from_peers(snapshot: Snapshot, series: pl.DataFrame) -> pl.DataFrame:
+    """Give the first day of each daily series that other instruments' new bars show to be a session."""
+    daily = series.filter(timeframe=Timeframe.D1.value)
+    changes = daily.group_by("market").agg(pl.min("changed_from")).drop_nulls()
+    firsts = {
+        code: min(_unlisted_sessions(snapshot, Timeframe.D1, MARKETS[code], start), default=None)
+        for code, start in changes.iter_rows()
+    }
+    since = pl.col("market").replace_strict(firsts, default=None, return_dtype=pl.Date)
+    return daily.filter(since < pl.col("last")).select(*SERIES, since=since)
+
+
+def _due(
+    series: pl.DataFrame, stored: pl.DataFrame, held: pl.DataFrame, learnt: pl.DataFrame, cause: Review
+) -> pl.DataFrame:
     unfilled = stored.filter(UNFILLED)
     asked = cause.answers.group_by(SERIES).agg(pl.col("start").min())
     judged = series if cause.tails is None else series.join(cause.tails, SERIES, "semi")
@@ -108,6 +134,7 @@ def _due(series: pl.DataFrame, stored: pl.DataFrame, held: pl.DataFrame, cause: 
     )
     days = [
         series.select(*SERIES, since="changed_from"),
+        learnt,
         judged.filter("kept").select(*SERIES, since=pl.col("last") + timedelta(days=1)),
         trailing.select(*SERIES, since="first_date"),
         held.filter(run=cause.run).select(*SERIES, since="date"),
@@ -139,7 +166,9 @@ def _stretches(
             first = cast(date, group["start"].min())
             rows = snapshot.scan(tables.bars(timeframe), group[ID], first)
             bars = (rows.filter(REGULAR) if timeframe.intraday else rows).select(ID, timeframe.key).collect()
-            runs = holes.stretches(bars, timeframe, market)
+            runs = holes.stretches(
+                bars, timeframe, market, _unlisted_sessions(snapshot, timeframe, market, first)
+            )
             seen = group.join(runs.group_by(ID).agg(seen=pl.col("start").min().dt.date()), ID, "left")
             # A trading date and its date in UTC may differ by a day.
             anchored = (pl.col("seen") + timedelta(days=1) < _SINCE).fill_null(False)

@@ -48,6 +48,7 @@ def mark_stale(tx: Transaction, run: Run, settings: Settings, orders: list[Order
         .join(tx.read(tables.SERIES), SERIES, "left")
         .join(tx.read(tables.INSTRUMENTS).filter(is_listed(now.date())), ID)
     )
+    freshness.store_closes(tx, now)  # tonight may have shown a day to be a holiday
     behind = fetched.filter(
         freshness.is_stale(freshness.closes(tx, fetched["market"], now), settings.gate, now)
     )

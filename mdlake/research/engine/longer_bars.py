@@ -6,7 +6,7 @@ A period that lacks a session is no bar: windows pass over it, and values are nu
 import polars as pl
 
 from mdlake.ingest.gaps.states import UNFILLED
-from mdlake.model.aggregation import EVERY_DAY, FACTORS, aggregate_bars, period_end
+from mdlake.model.aggregation import EVERY_DAY, FACTORS, ON_SUNDAYS, aggregate_bars, period_end
 from mdlake.model.pipelining import ahead
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
@@ -28,7 +28,9 @@ def last_closed(
     # The day's own daily bar has not closed for a bar inside it.
     rows = rows.select(ID, "market", date=_DAY - pl.duration(days=int(timeframe.intraday)))
     ranges = rows.group_by(ID).agg(
-        anchor=_DAY.min(), until=_DAY.max(), weekends=pl.first("market").is_in(EVERY_DAY)
+        anchor=_DAY.min(),
+        until=_DAY.max(),
+        weekends=pl.first("market").is_in(ON_SUNDAYS if period == "month" else EVERY_DAY),
     )
     spans = history.stored_series(snapshot, Timeframe.D1, ranges[ID]).join(ranges, ID, maintain_order="left")
     gaps = snapshot.read(tables.GAPS, spans[ID]).filter(timeframe=Timeframe.D1.value)

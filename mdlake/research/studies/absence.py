@@ -10,6 +10,7 @@ import polars as pl
 from mdlake.ingest.gaps.states import UNFILLED, GapState
 from mdlake.ingest.ledger import FAILED
 from mdlake.ingest.quarantine import HELD
+from mdlake.ingest.sessions import market_days
 from mdlake.model import calendars
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
@@ -49,7 +50,7 @@ def trace_absence(
     return (
         _in_catalog(snapshot, instrument, day, universe)
         or _in_quarantine(snapshot, instrument, timeframe, day)
-        or _in_calendar(instrument, timeframe, day)
+        or _in_calendar(snapshot, instrument, timeframe, day)
         or _in_runs(snapshot, instrument, timeframe, day)
     )
 
@@ -85,12 +86,14 @@ def _in_quarantine(
     return Finding(Cause.QUARANTINED, text, run)
 
 
-def _in_calendar(instrument: Mapping[str, Any], timeframe: Timeframe, day: date) -> Finding | None:
+def _in_calendar(
+    snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timeframe, day: date
+) -> Finding | None:
     market = MARKETS[instrument["market"]]
     if timeframe is Timeframe.W1:
         ending = pl.select(calendars.week_ending(market, pl.lit(day))).item()
         return None if ending == day else Finding(Cause.MARKET_CLOSED, f"That week's bar is dated {ending}.")
-    if calendars.sessions(market, day, day).is_empty():
+    if market_days(snapshot, market, day).filter("trading", date=day).is_empty():
         return Finding(Cause.MARKET_CLOSED, f"Its market, {market.code}, had no session on that {day:%A}.")
     return None
 
