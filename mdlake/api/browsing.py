@@ -9,7 +9,7 @@ import polars as pl
 from mdlake.api.base import Base
 from mdlake.catalog import search
 from mdlake.config import FILE_NAME
-from mdlake.ingest.faults import Flag
+from mdlake.ingest.sessions import in_session
 from mdlake.jobs import cataloguing, saving
 from mdlake.model.arguments import Day, as_date
 from mdlake.model.schemas import ID
@@ -78,7 +78,8 @@ class Browsing(Base):
         origin = min(as_date(day) or newest, cast(date, series["last"].max()))
         reach = LONGEST_CLOSURE + 2 * abs(steps) * max(length.length, timedelta(days=1))
         start, end = (origin - reach, origin) if steps < 0 else (origin, origin + reach)
-        bars = regular_bars(snapshot, length, series[ID], start, end).filter(Flag.CLOSED_DAY.is_absent)
+        sessions = in_session(snapshot, series["market"].unique(), start, end)
+        bars = regular_bars(snapshot, length, series[ID], start, end).filter(sessions)
         others = bars.select(pl.col("date").unique()).collect()["date"].sort(descending=steps < 0)
         reached: date = [origin, *others.filter(others != origin).head(abs(steps))][-1]
         return None if reached == newest else reached

@@ -8,6 +8,7 @@ The bars decide in two cases.
 Indices have a say only in a market with no stocks, since some are published on holidays.
 """
 
+from collections.abc import Iterable
 from datetime import date
 
 import polars as pl
@@ -33,6 +34,10 @@ def market_days(snapshot: Snapshot, market: Market, start: date | None = None) -
     return calendars.days(market).update(observed_days(snapshot, market, start), on="date")
 
 
+def is_session(snapshot: Snapshot, market: Market, day: date) -> bool:
+    return not market_days(snapshot, market, day).filter("trading", date=day).is_empty()
+
+
 def observed_days(snapshot: Snapshot, market: Market, start: date | None = None) -> pl.DataFrame:
     """List the days from `start` on that the bars decide, in order.
 
@@ -40,14 +45,20 @@ def observed_days(snapshot: Snapshot, market: Market, start: date | None = None)
     """
     if market.round_the_clock:
         return OBSERVED.to_frame()
-    extra = extra_sessions(snapshot, market.code, start).to_frame().with_columns(trading=True, known=True)
+    extra = _extra_sessions(snapshot, market.code, start).to_frame().with_columns(trading=True, known=True)
     return pl.concat([extra, _without_calendar(snapshot, market, start)]).sort("date")
 
 
-def extra_sessions(
+def in_session(snapshot: Snapshot, markets: Iterable[str], start: date | None, end: date) -> pl.Expr:
+    """Test that a stored bar of these markets and days lies on a session. It loads no calendar."""
+    extra = [day for market in markets for day in _extra_sessions(snapshot, market, start, end)]
+    return Flag.CLOSED_DAY.is_absent | _DAY.is_in(extra) if extra else Flag.CLOSED_DAY.is_absent
+
+
+def _extra_sessions(
     snapshot: Snapshot, market: str, start: date | None = None, end: date | None = None
 ) -> pl.Series:
-    """List the closed days on which most of a market traded. It goes by flags, and loads no calendar."""
+    """List the closed days on which most of a market traded."""
     if MARKETS[market].round_the_clock:
         return pl.Series("date", dtype=pl.Date)
     stocks = _stocks(snapshot, market)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from mdlake.catalog.universes import check_exists
-from mdlake.ingest.faults import Flag
+from mdlake.ingest.sessions import in_session
 from mdlake.model.arguments import as_date
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
@@ -167,7 +167,8 @@ def last_trading_day(
     end = min(newest, limit)
     spanning = series.filter(pl.lit(end).is_between("first", "last")).height
     for start in (end, max(end, date(2, 1, 1)) - LONGEST_CLOSURE, None):
-        rows = regular_bars(snapshot, timeframe, series[ID], start, end).filter(Flag.CLOSED_DAY.is_absent)
+        sessions = in_session(snapshot, series["market"].unique(), start, end)
+        rows = regular_bars(snapshot, timeframe, series[ID], start, end).filter(sessions)
         counts = rows.group_by("date").agg(series=pl.col(ID).n_unique()).collect()
         usual = spanning if start == end else pl.col("series").max()
         if day := counts.filter(2 * pl.col("series") >= usual)["date"].max():

@@ -7,7 +7,7 @@ from typing import cast
 import polars as pl
 
 from mdlake.config import Settings
-from mdlake.model import calendars
+from mdlake.ingest.sessions import is_session
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
@@ -61,7 +61,7 @@ def run_scan(
     if on and values.is_empty():
         raise _no_bars(snapshot, timeframe, wanted, on)
     if on:
-        wanted = _where_open(wanted, values, on)
+        wanted = _where_open(snapshot, wanted, values, on)
     else:
         notes += _ahead(wanted)
     dates, compared_with = _days(wanted), {}
@@ -108,10 +108,10 @@ def _ahead(wanted: pl.DataFrame) -> list[str]:
     ]
 
 
-def _where_open(wanted: pl.DataFrame, values: pl.DataFrame, day: date) -> pl.DataFrame:
+def _where_open(snapshot: Snapshot, wanted: pl.DataFrame, values: pl.DataFrame, day: date) -> pl.DataFrame:
     """A market that had no session is neither stale nor dropped. Only one without bars needs its calendar."""
     silent = set(wanted["market"]) - set(wanted.join(values, ID, "semi")["market"])
-    closed = [code for code in silent if calendars.sessions(MARKETS[code], day, day).is_empty()]
+    closed = [code for code in silent if not is_session(snapshot, MARKETS[code], day)]
     return wanted.filter(~pl.col("market").is_in(closed))
 
 

@@ -51,7 +51,7 @@ def test_a_study_enters_on_an_extra_session(lake):
 
 def test_a_scan_looks_at_an_extra_session(lake):
     lake.ingest(bars("A.NS", INDIA[:5]))
-    assert lake.scan("close > lag(close, 1)").dates == {"XNSE": BUDGET_DAY}
+    assert lake.scan("close > lag(close, 1)")["date"].to_list() == [BUDGET_DAY]
 
 
 def test_a_study_passes_over_a_holiday_that_no_calendar_knows(lake):
@@ -81,7 +81,7 @@ def test_a_holiday_that_no_calendar_knows_makes_nothing_stale(desk):
         desk.serve(bars(symbol, QATAR), zone="Asia/Qatar", currency="QAR")
     for day in (18, 23, 24):
         report = desk.refresh(evening(day))
-        assert (report.exit_code, desk.lake.status().trusted, gaps(desk.lake)) == (0, True, [])
+        assert (report.exit_code, desk.lake.status().exit_code, gaps(desk.lake)) == (0, 0, [])
         assert desk.lake.sql("select * from run_items where cause = 'stale'").is_empty()
 
 
@@ -89,6 +89,6 @@ def test_without_a_calendar_missed_nights_and_a_long_silence_still_show(desk):
     desk.serve(bars("QNBK.QA", QATAR), zone="Asia/Qatar", currency="QAR")
     desk.refresh(evening(10))
     desk.clock.now = evening(17)
-    assert not desk.lake.status().trusted
+    assert desk.lake.status().exit_code != 0
     desk.refresh(evening(26) + timedelta(days=28))
     assert desk.lake.sql("select * from run_items where cause = 'stale'").height == 1

@@ -10,7 +10,7 @@ import polars as pl
 from mdlake.ingest.gaps.states import UNFILLED, GapState
 from mdlake.ingest.ledger import FAILED
 from mdlake.ingest.quarantine import HELD
-from mdlake.ingest.sessions import market_days
+from mdlake.ingest.sessions import is_session
 from mdlake.model import calendars
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
@@ -93,7 +93,7 @@ def _in_calendar(
     if timeframe is Timeframe.W1:
         ending = pl.select(calendars.week_ending(market, pl.lit(day))).item()
         return None if ending == day else Finding(Cause.MARKET_CLOSED, f"That week's bar is dated {ending}.")
-    if market_days(snapshot, market, day).filter("trading", date=day).is_empty():
+    if not is_session(snapshot, market, day):
         return Finding(Cause.MARKET_CLOSED, f"Its market, {market.code}, had no session on that {day:%A}.")
     return None
 

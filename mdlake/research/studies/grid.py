@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from mdlake.ingest.sessions import market_days
 from mdlake.model import calendars
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, PRICES
@@ -27,8 +28,8 @@ _FIRST_DAY = (calendars.FIRST_DAY - _EPOCH).days
 class Sessions:
     """A market's trading days, numbered from 0."""
 
-    def __init__(self, market: str) -> None:
-        days = calendars.days(MARKETS[market])
+    def __init__(self, snapshot: Snapshot, market: str) -> None:
+        days = market_days(snapshot, MARKETS[market])
         self._trading = days["trading"].to_numpy()
         self._numbers = self._trading.cumsum() - 1
 

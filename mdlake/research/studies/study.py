@@ -70,7 +70,7 @@ def run_study(
     lead = start and max(start, date(100, 1, 1)) - timedelta(days=2 * cooldown + 10)
     found = verdicts(snapshot, settings, scan, Timeframe.D1, lead, end, universe)
     within = pl.col("date") >= (start or date.min)
-    signals = collapse(found, instruments, cooldown).filter(within)
+    signals = collapse(snapshot, found, instruments, cooldown).filter(within)
     if signals.height * len(horizons) > MOST_TRADES:
         raise UsageError(
             f"{signals.height:,} signals at {len(horizons)} horizons are over the limit of {MOST_TRADES:,} "

@@ -28,13 +28,17 @@ _GRID_BARS = 500_000
 _GRACE_SESSIONS = 10
 
 
-def collapse(hits: pl.DataFrame, instruments: pl.DataFrame, cooldown: int) -> pl.DataFrame:
+def collapse(
+    snapshot: Snapshot, hits: pl.DataFrame, instruments: pl.DataFrame, cooldown: int
+) -> pl.DataFrame:
     """The hits that follow `cooldown` sessions without one, each with the number of its `session`."""
     fresh = ((pl.col(ID).diff() != 0) | (pl.col("session").diff() > cooldown)).fill_null(True)
     signals = [hits.clear().with_columns(session=pl.lit(0, pl.Int64))]
     for market, ids in instruments.group_by("market").agg(ID).iter_rows():
         if (own := hits.filter(pl.col(ID).is_in(ids))).height:
-            signals.append(own.with_columns(session=Sessions(market).number(own["date"])).filter(fresh))
+            signals.append(
+                own.with_columns(session=Sessions(snapshot, market).number(own["date"])).filter(fresh)
+            )
     return pl.concat(signals)
 
 
@@ -62,7 +66,7 @@ def _market_trades(
     signals: pl.DataFrame,
     horizons: Sequence[int],
 ) -> pl.DataFrame:
-    sessions, start = Sessions(instruments["market"][0]), cast(date, signals["date"].min())
+    sessions, start = Sessions(snapshot, instruments["market"][0]), cast(date, signals["date"].min())
     lasts = sessions.number(instruments["last"])
     [final] = sessions.number(pl.Series(list(last_days(instruments).values()))).tolist()
     latest = max(int(lasts.max()), final)
