@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from mdlake.catalog.mismatch import WRONG_MARKET
 from mdlake.cli.app import Format
 from mdlake.cli.output import show
 from mdlake.ingest.report import Report
@@ -67,6 +68,7 @@ def _sections(report: Report) -> list[tuple[str, Iterator[str] | list[str]]]:
             [", ".join(f"{name} {hits:,}" for name, hits in report.scans.items())] if report.scans else [],
         ),
         ("Alerts", [f"{kind} {symbol}: {message}" for symbol, kind, message in report.alerts.iter_rows()]),
+        ("Check", _by_reason(report.items.filter(cause=WRONG_MARKET))),
         ("Stale", _by_reason(report.items.filter(cause="stale"))),
         ("Failed", _by_reason(report.failures)),
         ("Error" if report.exit_code == 1 else "Note", [report.message] if report.message else []),

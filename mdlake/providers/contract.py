@@ -45,6 +45,9 @@ class Page:
     currency: str | None = None
     name: str | None = None
     close_sources: pl.DataFrame | None = None  # `date, close_source` of the bars whose close was corrected
+    # Where the provider says that the symbol trades, and what it is. The lake reports a contradiction.
+    zone: str | None = None
+    asset_class: AssetClass | None = None
 
 
 class Cause(StrEnum):

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from mdlake.catalog import instruments
+from mdlake.catalog.mismatch import WRONG_MARKET, describe_mismatch
 from mdlake.config import Settings
 from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
 from mdlake.ingest.gaps.holes import place_of
@@ -127,6 +128,10 @@ def _delivery(
 def _item(arrival: Arrival) -> tuple[object, ...]:
     order, fetched = arrival.order, arrival.fetched
     series = (order.instrument_id, order.symbol, order.timeframe.value, order.provider)
+    if fetched.error is None and (page := fetched.page):
+        listing, now = fetched.request.listing, fetched.request.now
+        if mismatch := describe_mismatch(listing, order.provider, page.zone, page.asset_class, now):
+            return (*series, SUCCEEDED, WRONG_MARKET, mismatch)
     # A gap keeps its own account of failures.
     if fetched.error is None or order.fills:
         return (*series, SUCCEEDED, None, None)

@@ -78,7 +78,8 @@ class History:
         # Yahoo calls yields and index points dollars.
         currency = None if listing.asset_class is AssetClass.MACRO else chart.meta.currency
         name = chart.meta.long_name or chart.meta.short_name
-        return _Daily(chart, splits, Page(pl.DataFrame(), actions, action_dates, None, currency, name))
+        page = Page(pl.DataFrame(), actions, action_dates, None, currency, name)
+        return _Daily(chart, splits, replace(page, zone=chart.meta.exchange_timezone_name))
 
     def _fx_bars(self, request: Request, chart: Chart, wanted: pl.Series) -> pl.DataFrame:
         """Return the wanted bars with corrected closes, from hourly bars as far back as Yahoo keeps them."""
