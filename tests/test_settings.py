@@ -12,6 +12,7 @@ from mdlake.jobs.schedule import tiers
 from mdlake.store.store import Store
 from tests.fakes.exchanges import FakeBinance
 from tests.faults import edits
+from tests.faults.edits import mirror  # noqa: F401
 from tests.histories import history
 from tests.support import Clock, daily, intraday, make_lake, night_of
 
@@ -32,20 +33,15 @@ def test_replacing_the_default_scans_leaves_the_lake_working(tmp_path, scans):
     assert lake.verify().is_empty()
 
 
-@pytest.fixture
-def mirror(tmp_path):
-    with edits.mirror_installed(tmp_path / "site"):
-        yield
-
-
 def hourly(seed, days):
     chance = random.Random(seed)
     opens = [datetime.combine(day, time(14, 30), UTC) for day in days]
     return pl.concat(intraday([chance.uniform(99, 101) for _ in range(6)], at, 60, "HHH") for at in opens)
 
 
+@pytest.mark.usefixtures("mirror")
 @pytest.mark.parametrize("seed", SEEDS)
-def test_settings_can_change_at_any_time(tmp_path, yahoo, mirror, seed):
+def test_settings_can_change_at_any_time(tmp_path, yahoo, seed):
     chance, clock = random.Random(seed), Clock()
     lake = make_lake(tmp_path / "lake", clock, yahoo=yahoo, mirror=yahoo)
     truths = [history(seed, symbol, 90) for symbol in ("AAA", "BBB", "CCC")]

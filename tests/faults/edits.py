@@ -1,10 +1,9 @@
 """Random valid edits of a living lake's `lake.toml`, and the check of what must follow from them."""
 
-import sys
 import tomllib
-from contextlib import contextmanager
 
 import polars as pl
+import pytest
 import tomlkit
 from polars.testing import assert_frame_equal
 
@@ -25,17 +24,14 @@ class Mirror(Yahoo):
     name = "mirror"
 
 
-@contextmanager
-def mirror_installed(folder):
-    (info := folder / "mirror-1.0.dist-info").mkdir(parents=True)
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    (info := tmp_path / "site" / "mirror-1.0.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: mirror\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text(f"[{plugins.GROUP}]\nmirror = {__name__}:Mirror\n")
-    sys.path.append(str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-        plugins.load.cache_clear()
+    monkeypatch.syspath_prepend(info.parent)
+    yield
+    plugins.load.cache_clear()
 
 
 def _definitions(chance, current, defaults, fresh):

@@ -10,6 +10,7 @@ from operator import methodcaller
 import polars as pl
 
 from mdlake import Lake, StoreError, UsageError
+from tests.faults import edits
 from tests.faults.mishaps import kill_during
 from tests.faults.model import BAR, FIX, IMPORT, PROVIDER, Model, read
 from tests.histories import history
@@ -60,6 +61,7 @@ class Machine:
             for owner, symbol in lake.sql("select instrument_id, symbol from instruments order by 1").rows()
         ]
         self.days, self.today, self.mishap = list(self.stocks[0].bars), 25, None
+        self.edited = False  # whether the settings have changed since the last refresh
         self.refresh()
         self.model.journal.clear()
 
@@ -84,6 +86,17 @@ class Machine:
         self._fetch(
             methodcaller("refresh", self._symbols(), start=self.days[0] if whole else None), must, may
         )
+        if self.edited:
+            self.edited, self.tally["twins"] = False, self.tally["twins"] + 1
+            twin = edits.twin_of(self.lake, self.folder / f"twin-{self.tally['twins']}", self.clock)
+            edits.assert_same_tables(self.lake, twin)
+
+    def edit(self):
+        """No run follows at once, so that any other step may be the first to meet the new settings."""
+        edits.edit(self.chance, self.lake, self.chance.sample(list(edits.EDITS), 3))
+        self.edited = True
+        if self.chance.random() < 0.3:
+            self._make(methodcaller("add", self.chance.choice(self._symbols()), timeframes="1w"))
 
     def fill(self):
         must, may = {}, {}

@@ -25,19 +25,22 @@ def same(left, right):
     return left == right if left is None or right is None else left == approx(right, rel=1e-6)
 
 
-def read(lake, features=True):
+def read(lake):
     """The values by place, having checked that they are adjusted by the textbook."""
     rows = lake.sql(EVERYTHING).rows()
     held = {row[:3]: row[3] for row in rows}
     assert len(held) == len(rows), "A row is there twice."
     steps = {place: _step(held, *place) for place in held if place[2] != BAR}
+    # Features reach from an instrument's last bar as far back as its settings say.
+    starts = {owner: day for owner, day, kind, *_ in sorted(rows) if kind == BAR}
+    starts |= {owner: day for owner, day, *_, featured in sorted(rows, reverse=True) if featured is not None}
     for owner, day, kind, values, adjusted, featured in rows:
         if kind == BAR:
             close = values[3]
             for (holder, ex_date, _), step in steps.items():
                 close *= step if holder == owner and ex_date > day else 1
             assert adjusted == approx(close, rel=1e-6), (owner, day)
-            assert not features or featured == approx(close, rel=1e-6), (owner, day)
+            assert day < starts[owner] or featured == approx(close, rel=1e-6), (owner, day, featured)
     return held
 
 

@@ -13,6 +13,7 @@ import pytest
 from mdlake import Lake
 from mdlake.providers.registry import NAMES
 from tests.fakes.server import Loopback
+from tests.faults.edits import mirror  # noqa: F401
 from tests.faults.machine import Machine
 from tests.faults.mishaps import Disk
 from tests.faults.model import read
@@ -20,9 +21,11 @@ from tests.sharing.conftest import copy, timescale  # noqa: F401
 from tests.sharing.server import is_installed
 from tests.support import Clock, make_lake
 
-STEPS = int(os.environ.get("MDLAKE_TEST_STEPS", "26"))
+STEPS = int(os.environ.get("MDLAKE_TEST_STEPS", "30"))
 SEEDS = os.environ.get("MDLAKE_TEST_SEED", "0").split(",")
-DECK = "refresh refresh refresh import_ fix undo undo two_writers rename fill compact backup sync".split()
+DECK = """
+    refresh refresh refresh import_ fix undo undo edit edit two_writers rename fill compact backup sync
+""".split()
 OTHER_PROVIDERS = [name for name in NAMES if name not in ("yahoo", "simulated")]
 
 
@@ -33,6 +36,7 @@ def keep_reading(path, stop):
     return reads
 
 
+@pytest.mark.usefixtures("mirror")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_lake_follows_the_model(seed, tmp_path, yahoo, request):
     chance, clock, stop = random.Random(seed), Clock(), threading.Event()
@@ -40,13 +44,12 @@ def test_the_lake_follows_the_model(seed, tmp_path, yahoo, request):
     settings = '[feature_history]\ndaily = "all"\n' + (database.settings if database else "")
     steps = [step for _ in range(0, STEPS, len(DECK)) for step in chance.sample(DECK, len(DECK))][:STEPS]
     with Disk(tmp_path / "disk") as disk, Loopback() as nobody, ThreadPoolExecutor(1) as pool:
-        lake = make_lake(
-            disk.path / "lake", clock, settings, yahoo=yahoo, **dict.fromkeys(OTHER_PROVIDERS, nobody)
-        )
+        servers = dict.fromkeys(OTHER_PROVIDERS, nobody) | {"yahoo": yahoo, "mirror": yahoo}
+        lake = make_lake(disk.path / "lake", clock, settings, **servers)
         machine = Machine(chance, lake, clock, yahoo, disk, tmp_path, database, STEPS)
         reader = pool.submit(keep_reading, lake.path, stop)
         try:
-            for number, step in enumerate(steps):
+            for number, step in enumerate([*steps, "refresh"]):
                 machine.mishap = chance.choice([None] * 4 + ["kill", "full disk" if disk.mounted else None])
                 print(number, step, machine.mishap or "")
                 getattr(machine, step)()
