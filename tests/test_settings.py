@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from mdlake import UsageError
+from mdlake.events import Progress
 from mdlake.jobs.schedule import tiers
 from mdlake.store.store import Store
 from tests.fakes.exchanges import FakeBinance
@@ -140,3 +141,15 @@ def test_a_time_that_no_clock_can_hold_is_not_a_valid_setting(lake, text, value)
     (lake.path / "lake.toml").write_text(f"{text} = {value}")
     with pytest.raises(UsageError, match=text.split("\n")[1]):
         lake.status()
+
+
+def test_a_new_timeframe_hides_no_features_while_the_refresh_fetches(desk):
+    bars, seen = daily([10] * 12), []
+    desk.serve(bars)
+    desk.refresh(bars["date"][8])
+    desk.lake.add("AAA", timeframes="1w")
+    desk.lake.events.subscribe(Progress, lambda _: seen.append(desk.lake.sql("from latest_1d").height))
+    assert desk.refresh(bars["date"][11]).exit_code == 0
+    assert set(seen) == {1}
+    assert desk.lake.bars("AAA", "1w").collect()["volume"].to_list() == [5000, 5000]
+    assert desk.lake.gaps(state="all").rows() == []

@@ -14,7 +14,7 @@ from mdlake.ingest.report import Report, read_report
 from mdlake.ingest.supply import fetched_as, is_fetched, is_listed
 from mdlake.jobs import building, cataloguing, sourcing
 from mdlake.jobs.building import BUILD, adopt, recipes_for
-from mdlake.jobs.closing import conclude
+from mdlake.jobs.closing import catch_up, conclude
 from mdlake.jobs.facts.fetching import refresh_fundamentals
 from mdlake.jobs.nightly import priority, signals, verdicts
 from mdlake.jobs.nightly.announcing import announce
@@ -57,13 +57,14 @@ def refresh(
             number = run.number
             with store.transaction() as tx:
                 sourcing.follow_routes(tx, settings)
-                planned = _orders(tx, run, settings, ids, timeframe, start)
+                planned, recipes = _orders(tx, run, settings, ids, timeframe, start)
             orders = priority.prioritize(run, settings, planned, ask_all=bool(symbols or start))
             halted = collect(run, settings, orders, start is not None, "Fetching")
             if moved := move_blocked_pairs(run, settings):
                 with store.transaction() as tx:
                     elsewhere = _orders(tx, run, settings, moved, timeframe, start)
                 halted |= collect(run, settings, elsewhere, start is not None, "Fetching")
+            _start_building(run, settings, recipes)
             fill(run, settings, ids, timeframe, halted=halted)
             refresh_fundamentals(run, settings, ids)
             store.bus.publish(Progress("Running saved scans", 0, None))
@@ -103,16 +104,16 @@ def _orders(
     ids: list[int] | None,
     timeframe: Timeframe | None,
     start: date | None,
-) -> list[Order]:
-    """Plan, and record as failed what was asked for but cannot be fetched."""
+) -> tuple[list[Order], pl.DataFrame]:
+    """Plan what to fetch and what to build, and record as failed what was asked for but cannot be fetched."""
     chosen = tx.read(tables.INSTRUMENTS, ids)
     fetchable = pl.col("active") & pl.col("provider").is_not_null()
     if ids is None:
         fetchable &= is_listed(run.clock().date())
-    _adopt_recipes(tx, chosen.filter(fetchable), timeframe)
+    recipes = _needed_recipes(chosen.filter(fetchable), timeframe)
     if timeframe:
         imported = recipes_for(tx, timeframe, ids).join(chosen.filter("active", ~fetchable), ID, "semi")
-        adopt(tx, imported)
+        recipes = pl.concat([recipes, RECIPES.conform(imported)])
         chosen = chosen.join(imported, ID, "anti")
     orders = plan(tx, chosen.filter(fetchable).to_dicts(), timeframe, start, settings.refresh, run.clock())
     problems = [
@@ -137,7 +138,7 @@ def _orders(
         failures = pl.DataFrame(problems, [ID, "symbol", "reason"], orient="row")
         run.record(tx, failures.with_columns(status=pl.lit(FAILED), cause=pl.lit("no provider")))
     _warn_of_calendars(run, set(chosen.filter(fetchable)["market"]))
-    return orders
+    return orders, recipes
 
 
 def _warn_of_calendars(run: Run, markets: set[str]) -> None:
@@ -146,12 +147,20 @@ def _warn_of_calendars(run: Run, markets: set[str]) -> None:
             run.store.bus.publish(Notice(warning))
 
 
-def _adopt_recipes(tx: Transaction, fetched: pl.DataFrame, timeframe: Timeframe | None) -> None:
-    """Have the timeframes built that an instrument's provider lacks."""
+def _needed_recipes(fetched: pl.DataFrame, timeframe: Timeframe | None) -> pl.DataFrame:
+    """List the timeframes that must be built, since an instrument's provider lacks them."""
     recipes = [
         (row[ID], each.value, finer.value)
         for row in fetched.iter_rows(named=True)
         for each in ([timeframe] if timeframe else timeframes_of(row))
         if (finer := fetched_as(row["provider"], each)) is not each
     ]
-    adopt(tx, pl.DataFrame(recipes, RECIPES.columns, orient="row"))
+    return pl.DataFrame(recipes, RECIPES.columns, orient="row")
+
+
+def _start_building(run: Run, settings: Settings, recipes: pl.DataFrame) -> None:
+    """Adopt and build new timeframes in one commit, since adopting one hides its finer bars' features."""
+    if not recipes.join(run.store.snapshot().read(RECIPES), recipes.columns, "anti").is_empty():
+        with run.step() as tx:
+            adopt(tx, recipes)
+            catch_up(tx, settings, run)
