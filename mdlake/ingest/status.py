@@ -121,7 +121,9 @@ def read_status(store: Store, settings: Settings, now: datetime, incidents: pl.D
 
 
 def _gaps(unfilled: pl.DataFrame, lately: date) -> pl.DataFrame:
-    pressing = pl.col("state").is_in([GapState.OPEN.value, GapState.FAILED.value])
+    # Providers forget a delisted symbol, and then nothing that the user does can fill its gaps.
+    failing = (pl.col("state") == GapState.FAILED.value) & pl.col("delisted").is_null()
+    pressing = (pl.col("state") == GapState.OPEN.value) | failing
     serious = pressing & (pl.col("last_date") >= lately) & pl.col("requested").is_not_null()
     return (
         unfilled.group_by("state", serious=serious)

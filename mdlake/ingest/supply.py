@@ -35,7 +35,8 @@ def fetched_as(provider: str, timeframe: Timeframe) -> Timeframe:
 
 def supply(snapshot: Snapshot, settings: Settings, today: date, ids: list[int] | None = None) -> pl.DataFrame:
     """Each series with its instrument, the `provider` and `fallback` that have its timeframe, the `finer`
-    timeframe that it is built from, and whether refreshes have it `kept` current.
+    timeframe that it is built from, and whether refreshes have it `kept` current. It has `ended` if they
+    did until it was delisted.
     """
     catalog = snapshot.read(tables.INSTRUMENTS, ids)
     recipes = snapshot.read(RECIPES, ids)
@@ -69,5 +70,8 @@ def supply(snapshot: Snapshot, settings: Settings, today: date, ids: list[int] |
             provider=serving(pl.col("provider")),
             fallback=serving(pl.when(fallback != pl.col("provider")).then(fallback)),
         )
-        .with_columns(kept=pl.col("wanted").fill_null(False) & is_fetched(today))
+        .with_columns(
+            kept=pl.col("wanted").fill_null(False) & is_fetched(today),
+            ended=(pl.col("wanted") & is_fetched(date.min) & ~is_listed(today)).fill_null(False),
+        )
     )

@@ -22,6 +22,7 @@ from mdlake.ingest.gaps.states import ANSWERS, NO_PROVIDER, NOT_ASKED, UNFILLED,
 from mdlake.ingest.sessions import observed_days
 from mdlake.ingest.stamps import stamp
 from mdlake.ingest.supply import SERIES, supply
+from mdlake.model.aggregation import EVERY_DAY
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.timeframes import Timeframe
@@ -62,8 +63,9 @@ def review(
         whole = (pl.col("start").dt.date() >= _SINCE).fill_null(True) | (pl.col("first") >= _SINCE)
         anchors = group.join(spans, ID, "left").select(*SERIES, anchor=pl.when(~whole).then("start"))
         old = stored.join(anchors, SERIES).filter((pl.col("first") > pl.col("anchor")).fill_null(True))
-        tails = spans.join(group.filter("kept"), ID, "semi").select(
-            ID, start="end", end=pl.lit(cause.now + timedelta(days=8), INSTANT)
+        until = pl.min_horizontal(pl.lit(cause.now, INSTANT), pl.col("delisted").cast(INSTANT))
+        tails = spans.join(group.filter(pl.col("kept") | pl.col("ended")), ID).select(
+            ID, start="end", end=until + timedelta(days=8)
         )
         closed_by = cause.now - settling(market, settings.gate)
         also = _unlisted_sessions(snapshot, timeframe, market, spans.select(pl.min("start").dt.date()).item())
@@ -130,12 +132,13 @@ def _due(
     judged = series if cause.tails is None else series.join(cause.tails, SERIES, "semi")
     # A tail that is no longer anyone's to fetch is dropped.
     trailing = unfilled.join(series.filter(~pl.col("kept")), SERIES, suffix="_bar").filter(
-        pl.col("last_date") > pl.col("last_bar")
+        pl.col("last_date") > pl.col("last_bar"), ~(pl.col("ended") & IN_LIFE)
     )
     days = [
         series.select(*SERIES, since="changed_from"),
         learnt,
         judged.filter("kept").select(*SERIES, since=pl.col("last") + timedelta(days=1)),
+        _unlisted_last_sessions(series.filter("ended"), unfilled),
         trailing.select(*SERIES, since="first_date"),
         held.filter(run=cause.run).select(*SERIES, since="date"),
         unfilled.join(asked, SERIES)
@@ -144,6 +147,15 @@ def _due(
     ]
     since = pl.concat(days).drop_nulls().group_by(SERIES).agg(_SINCE.min())
     return series.join(since, SERIES).sort(ID)
+
+
+def _unlisted_last_sessions(ended: pl.DataFrame, unfilled: pl.DataFrame) -> pl.DataFrame:
+    """Give `since` for the delisted series whose bars and gaps both stop before their last session."""
+    listed = unfilled.group_by(SERIES).agg(pl.max("last_date"))
+    following = pl.max_horizontal("last", "last_date") + timedelta(days=1)
+    trades = pl.col("market").is_in(EVERY_DAY) | (pl.business_day_count(following, "delisted") > 0)
+    short = ended.join(listed, SERIES, "left").filter(following < pl.col("delisted"), trades)
+    return short.select(*SERIES, since=pl.col("last") + timedelta(days=1))
 
 
 def _share_due() -> pl.Expr:
