@@ -25,8 +25,9 @@ def imported(lake, name, text, **options):
 
 def test_real_trades_rebuild_the_exchanges_candles(lake, data):
     assert lake.import_files(data / "crypto/freqtrade/XRP_ETH-trades.parquet").new_ticks == 12_477
-    for timeframe, count in [("1m", 2469), ("5m", 706)]:
-        theirs = pl.read_ipc(data / f"crypto/freqtrade/XRP_ETH-{timeframe}.feather")
+    for timeframe, count in [("1m", 2468), ("5m", 705)]:
+        # The trades stop inside the last candle, so nothing shows that it is whole.
+        theirs = pl.read_ipc(data / f"crypto/freqtrade/XRP_ETH-{timeframe}.feather").head(-1)
         ours = lake.bars("XRP-ETH", timeframe).collect()
         assert ours.height == count
         assert ours["ts"].to_list() == theirs["date"].to_list()
@@ -56,7 +57,7 @@ def test_a_file_that_stops_within_a_minute_makes_no_candle(lake, data):
     ("name", "text", "symbol", "rest"),
     [
         ("BTCUSDT-trades-2024-03-04.csv", f"7,10.5,2,21,{MS},True,True", "BTC-USDT", "sell 7 binance-raw"),
-        ("BTCUSDT-aggTrades-2024-03.csv", f"7,10.5,2,1,3,{MS},False", "BTC-USDT", "buy 7 binance-agg"),
+        ("BTCUSDT-aggTrades-2024-03.csv", f"7,10.5,2,1,3,{MS},False", "BTC-USDT.PERP", "buy 7 binance-agg"),
         (
             "tardis.csv",
             "exchange,symbol,timestamp,local_timestamp,id,side,price,amount\n"

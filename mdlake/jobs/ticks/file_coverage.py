@@ -33,16 +33,15 @@ def coverage(
             first, last = (calendars.local_date(market, trades["ts"][at]) for at in (0, -1))
             reach = calendars.day_start(market, first), calendars.day_start(market, last + _DAY) - _INSTANT
         else:
-            uncut = vendor == "freqtrade"  # its downloads ask for a span of time, and not a number of rows
             reach = (
-                _reach(stored, trades.head(_EDGE), market, -1, uncut),
-                _reach(stored, trades.tail(_EDGE), market, 1, uncut),
+                _reach(stored, trades.head(_EDGE), market, -1),
+                _reach(stored, trades.tail(_EDGE), market, 1),
             )
         spans.append((instrument, venue, *(each.astimezone(UTC) for each in reach)))
     return pl.DataFrame(spans, SPANS, orient="row")
 
 
-def _reach(stored: TickSnapshot, trades: pl.DataFrame, market: Market, way: int, uncut: bool) -> datetime:
+def _reach(stored: TickSnapshot, trades: pl.DataFrame, market: Market, way: int) -> datetime:
     """How far the tape is whole beyond the first of `trades` if `way` is -1, or beyond the last if 1."""
     instrument, venue, end, number = trades.select(*TAPE, _TS, _NUMBER).row(0 if way < 0 else -1)
     inside: datetime = end - way * _INSTANT  # a cut can fall between two trades of one instant
@@ -56,8 +55,6 @@ def _reach(stored: TickSnapshot, trades: pl.DataFrame, market: Market, way: int,
                 return cast(datetime, time)
             if abs(time - end) <= 2 * wait:  # trades are missing between the two files
                 return inside
-    if uncut:
-        return cast(datetime, end + way * wait)
     near = [edge for edge in _natural_ends(market, end) if timedelta(0) <= (edge - end) * way <= wait]
     if not near:
         return inside

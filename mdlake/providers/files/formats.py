@@ -2,16 +2,19 @@
 
 import io
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zipfile import BadZipFile
 
 import polars as pl
 
 from mdlake.model.errors import InputError
 from mdlake.providers.files import limits
 from mdlake.providers.files.documents import json_table
+from mdlake.providers.files.extent import check_extent
 from mdlake.providers.files.findings import UNREADABLE, Refusal
 from mdlake.providers.files.sources import Source, open_sources
 from mdlake.providers.files.tables import HEAD_ROWS, Table, frame_table, text_table
@@ -97,7 +100,10 @@ def _sheets(source: Source) -> list[Table]:
     limits.check_whole(source.size)
     try:
         with source.open() as stream:
-            book = fastexcel.read_excel(stream.read())
+            content = stream.read()
+        with _refusing_damage(BadZipFile, zlib.error, EOFError, RuntimeError):
+            check_extent(content)
+        book = fastexcel.read_excel(content)
         if not book.sheet_names:
             raise InputError("The workbook has no sheet that can be read. Save it again.")
         return [_sheet(source, book, name) for name in book.sheet_names]

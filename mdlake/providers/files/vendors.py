@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from datetime import date
+from pathlib import Path
 
 from mdlake.model.terms import AssetClass, Basis
 
@@ -24,6 +25,7 @@ class Vendor:
     market: str | None = None
     asset_class: AssetClass | None = None
     suffix: str = ""
+    guessed: bool = False  # nothing settles whether it is of the spot pair or of the perpetual
     until: date | None = None  # after this day the same columns came split-adjusted
     not_bars: str = ""
 
@@ -86,19 +88,24 @@ ANYONE = Vendor("import")
 
 def find_vendor(names: list[str] | None, row: list[str], stem: str, path: str) -> Vendor:
     vendor = next((vendor for vendor in VENDORS if vendor.matches(names, row, stem)), ANYONE)
-    futures = vendor.name == "binance" and is_of_futures(path, has_header=names is not None)
-    return replace(vendor, suffix=".PERP") if futures else vendor
+    if vendor.name != "binance":
+        return vendor
+    # The archive gives only its futures files a header, and only since mid-2022.
+    section = archive_section(path)
+    futures = section == "futures" if section else names is not None
+    return replace(vendor, suffix=".PERP" if futures else "", guessed=section is None)
 
 
-def is_of_futures(path: str, has_header: bool) -> bool:
-    """Binance's archive has a folder for each market, and gives only its futures files a header."""
-    folders = re.split(r"[/\\]", path.lower())[:-1]
-    return "futures" in folders or (has_header and "spot" not in folders)
+def archive_section(path: str) -> str | None:
+    """Give "spot" or "futures" if a file lies in the folders of Binance's archive, such as futures/um."""
+    whole = Path(path).absolute().as_posix().lower().replace(": ", "/")
+    sections = re.findall(r"/(spot(?=/(?:daily|monthly)/)|futures(?=/[uc]m/))", whole)
+    return sections[-1] if sections else None
 
 
 def binance_note(futures: bool) -> str:
     if futures:
         return (
-            "Its folder or header is that of Binance's futures, so it is a perpetual. If not, pass --symbol."
+            "Its path or columns are those of Binance's futures, so it is a perpetual. If not, pass --symbol."
         )
     return "It was taken as spot. Binance's futures before mid-2022 look alike, and need --symbol PAIR.PERP."

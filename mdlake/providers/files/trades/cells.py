@@ -21,6 +21,7 @@ from mdlake.providers.files.trades.layouts import QUOTES, TickLayout
 from mdlake.providers.files.tradingview import as_pair
 from mdlake.providers.files.vendors import ANYONE
 
+NEGATIVE_SIZE = "a size that is negative or no number"
 _SIDES = {"buy": "buy", "b": "buy", "sell": "sell", "s": "sell"}
 _TAKERS = {"true": "sell", "1": "sell", "false": "buy", "0": "buy"}  # by whether the buyer was the maker
 _DERIVATIVES = r"^(bitmex|deribit|bybit|cryptofacilities|.*-(futures|swap|delivery|derivatives|dm).*)$"
@@ -86,7 +87,7 @@ class TickCells:
             .when(~price.is_finite().fill_null(False) | (price == 0))
             .then(pl.lit("no price"))
             .when(~quantity.is_finite() | (quantity < 0))
-            .then(pl.lit("a size that is negative or no number"))
+            .then(pl.lit(NEGATIVE_SIZE))
             .when(pl.lit(doubted))
             .then(pl.lit("marked as suspicious"))
         )

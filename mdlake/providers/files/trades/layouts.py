@@ -8,7 +8,8 @@ from mdlake.model.terms import AssetClass
 from mdlake.providers.files.columns import plain, role_of
 from mdlake.providers.files.dates import parse_day
 from mdlake.providers.files.tables import Table
-from mdlake.providers.files.vendors import is_of_futures
+from mdlake.providers.files.trades.fills import refuse_by_header
+from mdlake.providers.files.vendors import archive_section
 
 # Plain names, as in `columns`. Of two columns for one role, the earlier name wins.
 _NAMES = {
@@ -90,7 +91,10 @@ def _named(table: Table, names: list[str], skip: int) -> TickLayout | None:
     roles, written = _roles(names), {plain(name) for name in names}
     if "ts" not in roles and "day" in roles:
         roles["ts"] = roles.pop("day")
-    if not {"ts", "price", "quantity"} <= roles.keys() or {"open", "high", "low"} & set(map(role_of, names)):
+    if {"open", "high", "low"} & set(map(role_of, names)):
+        return None
+    refuse_by_header(names)
+    if not {"ts", "price", "quantity"} <= roles.keys():
         return None
     # A price and a volume are as likely a series of closes.
     if plain(names[roles["quantity"]]) == "volume" and not roles.keys() & {"side", "trade_id"}:
@@ -103,7 +107,9 @@ def _named(table: Table, names: list[str], skip: int) -> TickLayout | None:
     if {"exchange", "localtimestamp"} <= written:
         return TickLayout("tardis", names, roles | {"venue": list(map(plain, names)).index("exchange")}, skip)
     if "buyer_maker" in roles:
-        futures = is_of_futures(table.name, has_header=table.head[0] == names and names in _FUTURES_HEADERS)
+        # Spot files have one more column, with or without a header.
+        section = archive_section(table.name)
+        futures = section == "futures" if section else names in _FUTURES_HEADERS
         return TickLayout("binance", names, roles, skip, _binance_venue(written), futures=futures)
     if {"type", "cost"} <= written:
         settled = bool(re.fullmatch(r"[A-Z\d]+(_[A-Z]+){2}-trades", table.stem))

@@ -15,7 +15,8 @@ from mdlake.providers.files.findings import TRADES, UNREADABLE, Reading, Refusal
 from mdlake.providers.files.options import Options
 from mdlake.providers.files.tables import Table
 from mdlake.providers.files.times import Clock
-from mdlake.providers.files.trades.cells import TickCells
+from mdlake.providers.files.trades.cells import NEGATIVE_SIZE, TickCells
+from mdlake.providers.files.trades.fills import refuse_by_rows
 from mdlake.providers.files.trades.layouts import TickLayout
 from mdlake.providers.files.vendors import binance_note
 
@@ -74,10 +75,12 @@ def _reading(
     rows, symbols, first, last, has_times = summary.collect().row(0)
     if not rows:
         raise InputError("No row has a time and a price that can be read. Check --symbol and --date-format.")
+    if layout.vendor == "import":
+        refuse_by_rows(layout.names, ticks, has_times, signed=NEGATIVE_SIZE in cells.left_out)
     if not has_times and not layout.roles.keys() & {"trade_id", "side"} and not layout.day:
         raise InputError("Its times are too round for trades, and for bars it lacks open, high and low.")
     notes = {
-        "binance": None if options.symbol else binance_note(layout.futures),
+        "binance": binance_note(futures=True) if layout.futures and not options.symbol else None,
         "tardis": "Sizes are as the venue gives them: for a derivative, often a number of contracts.",
         "mdlake": "An export does not say where trades are missing, so it builds no candles.",
     }
