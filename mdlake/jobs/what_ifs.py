@@ -1,13 +1,24 @@
 """States of the lake that are worked out for a reader, in a scratch folder, and never committed."""
 
+import shutil
+import tempfile
 import threading
+import weakref
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
+
+
+class _Scratch(Transaction):
+    """Its folder is deleted once nothing refers to it. A lazy frame that is yet to be collected does."""
+
+    def __init__(self, base: Snapshot) -> None:
+        folder = tempfile.mkdtemp(prefix="mdlake-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        super().__init__(base.root, base.manifest, Path(folder))
+        self._base = base  # which may have a scratch folder of its own
 
 
 class LastWhatIf:
@@ -21,13 +32,7 @@ class LastWhatIf:
         """`snapshot` after `change`, which must depend on nothing but the `question`."""
         with self._working:
             if self._last is None or self._last[0] != (snapshot.manifest, question):
-                tx = Transaction(snapshot.root, snapshot.manifest, Path(_scratch().name))
+                tx = _Scratch(snapshot)
                 change(tx)
                 self._last = (snapshot.manifest, question), tx
             return self._last[1]
-
-
-@cache
-def _scratch() -> TemporaryDirectory[str]:
-    """It lasts as long as the process, since a lazy frame may read from it at any time."""
-    return TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True)
