@@ -10,16 +10,18 @@ import polars as pl
 
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import Settings, load_settings
-from mdlake.events import Bus
+from mdlake.events import Bus, Notice
 from mdlake.ingest.ledger import Clock
 from mdlake.jobs import cataloguing, sourcing
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
+from mdlake.model.errors import StoreError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.memory import remembered
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
+from mdlake.store.tables.catalog import RETIREMENT
 
 if TYPE_CHECKING:
     from mdlake.jobs.repair.past import Past
@@ -65,6 +67,8 @@ class Base:
         self.events = events or Bus()
         self._clock: Clock = lambda: clock().astimezone(UTC)
         self._store = Store.open(self.path, self.events)
+        self._retirements_followed = 0
+        self._snapshot()  # finishes a purge or a merge that was cut short
 
     @property
     def settings(self) -> Settings:
@@ -75,7 +79,28 @@ class Base:
     def _snapshot(self, as_of: int | None = None, ids: list[int] | None = None) -> Snapshot:
         """The newest commit, or the prices, of `ids` at least, as they were known when run `as_of` ended."""
         snapshot = self._store.snapshot()
+        retirements = snapshot.manifest.serials.get(RETIREMENT, 0)
+        if retirements != self._retirements_followed and not snapshot.manifest.is_backup:
+            try:
+                if self._store.tick_folder().snapshot().manifest.serials.get(RETIREMENT, 0) < retirements:
+                    self._update_ticks()
+                self._retirements_followed = retirements
+            except StoreError as error:  # a full disk or damaged ticks must not keep anyone from the bars
+                self.events.publish(Notice(str(error)))
         return snapshot if as_of is None else self._past.at(snapshot, self.settings, as_of, ids)
+
+    def _update_ticks(self) -> None:
+        """Carry committed purges and merges over to the tick store."""
+        from mdlake.store.ticks import TickStore
+
+        try:
+            TickStore(self._store).follow_catalog()
+        except StoreError as error:
+            cause = getattr(error.__cause__, "strerror", None) or str(error).rstrip(".")
+            raise StoreError(
+                f"A purge or merge is committed, but its ticks could not be deleted or moved yet: {cause}. "
+                "Until then they are kept, but not shown. Every mdlake command tries again."
+            ) from error
 
     def _holders(self, symbols: Symbols) -> list[int] | None:
         """Every instrument that these symbols may have stood for."""

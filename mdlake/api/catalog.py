@@ -13,7 +13,6 @@ from mdlake.model.schemas import ID
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
-from mdlake.store.ticks import TickStore
 
 
 class Catalog(Base):
@@ -60,10 +59,11 @@ class Catalog(Base):
         with self._store.transaction() as tx:
             chosen = tx.read(tables.INSTRUMENTS, cataloguing.resolve(tx, as_list(symbols)))
             if purge:
-                TickStore(self._store).purge(chosen[ID].to_list())
                 instruments.purge(tx, chosen[ID].to_list())
             else:
                 instruments.update(tx, chosen.select(ID, active=False))
+        if purge:
+            self._update_ticks()
         return chosen["symbol"].to_list()
 
     def map(

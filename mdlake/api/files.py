@@ -43,4 +43,4 @@ class Files(Base):
             snapshot, dates = self._store.snapshot(), (as_date(start), as_date(end))
             length, ids = Timeframe(timeframe), ids_of(snapshot, symbols, start, end)
             what = exported_bars(self._having(snapshot, length, ids), length, ids, *dates, adjusted)
-        return export.write(what, os.fspath(path), format, plain)
+        return export.write(what, os.fspath(path), format, plain, self.path)

@@ -24,7 +24,6 @@ from mdlake.model.markets import find_market
 from mdlake.model.schemas import ID
 from mdlake.providers.files.lists.memberships import Memberships, read_memberships
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.ticks import TickStore
 from mdlake.store.transaction import Transaction
 
 _AHEAD = timedelta(days=7)  # the next trading day may lie behind a long weekend
@@ -68,7 +67,7 @@ class Identity(Base):
         snapshot, rules = self._store.snapshot(), self.settings.gate
         [gone], [kept] = resolve(snapshot, [old]), resolve(snapshot, [into])
         change = self._as_run("merge", kept, lambda tx, run: merging.merge(tx, gone, kept, rules, run))
-        TickStore(self._store).hand_over(gone, kept)
+        self._update_ticks()
         return change
 
     def delist(self, symbol: str, on: date | str, *, split: bool = False) -> Change:

@@ -1,16 +1,19 @@
 """Correcting the lake, and checking and copying it."""
 
 import os
+from collections.abc import Callable
 from datetime import date, datetime
+from functools import wraps
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import polars as pl
 
-from mdlake.api.base import Base, Folder, ids_of, root_of
+from mdlake.api.base import Base, Folder, ids_of, now, root_of
 from mdlake.events import Bus
 from mdlake.ingest import quarantine
 from mdlake.ingest.editing import Edit
-from mdlake.ingest.ledger import Run
+from mdlake.ingest.ledger import Clock, Run
 from mdlake.ingest.report import Report
 from mdlake.jobs import cataloguing
 from mdlake.jobs.repair import (
@@ -31,6 +34,22 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.store.backup import back_up
 from mdlake.store.store import Store, is_lake
 from mdlake.store.transaction import Transaction
+
+_Method = TypeVar("_Method")
+
+
+def _defaulting_to_this_lake(method: _Method) -> _Method:
+    """Let a class method that is called on a lake default to that lake's path, clock and events."""
+
+    class Method(classmethod):  # type: ignore[type-arg]
+        def __get__(self, lake: Base | None, owner: type | None = None) -> Callable[..., Any]:
+            call = super().__get__(lake, owner)
+            if lake is None:
+                return call
+            own = {"clock": lake._clock, "events": lake.events}
+            return wraps(call)(lambda path=None, **options: call(path or lake.path, **own | options))
+
+    return cast(_Method, Method(cast(Any, method).__func__))
 
 
 class Repair(Base):
@@ -112,13 +131,19 @@ class Repair(Base):
             )
         return verifying.as_frame(problems)
 
+    @_defaulting_to_this_lake
     @classmethod
-    def repair(cls, path: Folder = None, *, backup: Folder = None, events: Bus | None = None) -> list[str]:
-        """Mend what `verify` finds, even in a lake that no longer opens. Returns what was done."""
+    def repair(
+        cls, path: Folder = None, *, backup: Folder = None, clock: Clock = now, events: Bus | None = None
+    ) -> list[str]:
+        """Repair what `verify` finds, and return what was done.
+
+        `lake.repair()` repairs that lake, and `Lake.repair(path)` also one that no longer opens.
+        """
         root = root_of(path)
         earlier = Store.open(root_of(backup), Bus()).root if backup else None
         done = mending.mend_manifest(Store(root, events or Bus()), earlier) if is_lake(root) else []
-        lake = cls(root, events=events)
+        lake = cls(root, clock=clock, events=events)
         done += mending.mend(lake._store, lake.settings, earlier)
         done += tick_mending.mend(lake._store, earlier)
         lake._repair("repair", lambda tx, run: Edit())
@@ -126,6 +151,7 @@ class Repair(Base):
 
     def backup(self, folder: str | os.PathLike[str]) -> tuple[int, int]:
         """Make `folder` a whole, openable copy. Returns how many files and bytes had to be copied."""
+        self._snapshot()  # so that the copy's ticks have followed its catalog
         return back_up(self._store, Path(folder).expanduser().resolve())
 
     def _repair(self, command: str, plan: repairing.Plan) -> Report:

@@ -106,7 +106,7 @@ class Studies(Base):
 
     def _panel(self, symbols: Symbols, universe: str | None, on: Day, bars: int) -> Panel:
         snapshot = self._daily()
-        return read_panel(snapshot, ids_of(snapshot, symbols), universe, as_date(on), bars)
+        return read_panel(snapshot, ids_of(snapshot, symbols, on, on), universe, as_date(on), bars)
 
     def _daily(self) -> Snapshot:
         return self._having(self._snapshot(), Timeframe.D1)

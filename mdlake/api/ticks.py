@@ -20,7 +20,7 @@ class Ticks(Base):
 
         A date, or a time with no zone, is by the exchange's clock.
         """
-        lake, stored = self._store.snapshot(), TickStore(self._store).snapshot()
+        lake, stored = self._snapshot(), TickStore(self._store).snapshot()
         first, last = (None if edge is None else as_moment(edge) for edge in (start, end))
         instruments = lake.read(tables.INSTRUMENTS, ids_of(lake, symbols, first, last))
         scans = [

@@ -15,6 +15,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.memory import remembered
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.catalog import RETIRED, RETIREMENT
 from mdlake.store.transaction import Transaction
 
 
@@ -106,8 +107,14 @@ def follow_benchmark(tx: Transaction, old: str, new: str) -> None:
     update(tx, tx.read(tables.INSTRUMENTS).filter(benchmark=old).select(ID, benchmark=pl.lit(new)))
 
 
-def purge(tx: Transaction, ids: list[int]) -> None:
-    """Delete instruments and all their data. The ledger of past runs stays."""
+def purge(tx: Transaction, ids: list[int], successor: int | None = None) -> None:
+    """Delete instruments and all their data. The ledger of past runs stays.
+
+    Once this is committed, `TickStore.follow_catalog` deletes their ticks or gives them to the `successor`.
+    """
+    first = tx.serial(RETIREMENT, len(ids))
+    retired = pl.DataFrame({RETIREMENT: range(first, first + len(ids)), ID: ids})
+    tx.append(RETIRED, retired.with_columns(successor=pl.lit(successor)))
     for table in tables.ALL:
         if table.on_purge == "delete":
             tx.delete(table, pl.DataFrame({ID: ids}))

@@ -25,6 +25,9 @@ def show(frame: pl.DataFrame, form: Format) -> None:
 
 def _write_csv(frame: pl.DataFrame) -> None:
     """Python does the writing, as an error of Polars' own would not tell a closed pipe from a full disk."""
+    from mdlake.sync.spreadsheets import disarm, with_text_guarded
+
+    frame = with_text_guarded(frame.lazy(), disarm).collect()
     sys.stdout.flush()
     for start in range(0, max(frame.height, 1), _CSV_ROWS):
         sys.stdout.buffer.write(frame.slice(start, _CSV_ROWS).write_csv(include_header=not start).encode())

@@ -1,10 +1,12 @@
 """`sql`: one query, or the real DuckDB shell."""
 
+import codecs
 import shutil
 import signal
 import subprocess
 import sysconfig
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -14,8 +16,10 @@ from mdlake.cli.parameters import (
     AsOfOption,
     refuse_files,
 )
-from mdlake.cli.session import open_part
+from mdlake.cli.session import open_part, say
 from mdlake.model.errors import MdlakeError, UsageError
+
+_MOST_BYTES = 16 * 10**6
 
 
 @app.command()
@@ -32,20 +36,51 @@ def sql(
     """Run one SQL query, or open the DuckDB shell on the lake's views."""
     from mdlake.api.reading import Reading
     from mdlake.cli.output import show
-    from mdlake.store.tree import VIEWS
 
+    if query and file:
+        raise UsageError("Give a query or --file, but not both.")
     if query and " " not in query:
         refuse_files([query], "--file")
     lake = open_part(context, Reading)
-    if text := file.read_text(encoding="utf-8-sig", errors="replace") if file else query:
+    if (text := _read_query(file) if file else query) is not None:
+        if not text.strip():
+            raise UsageError(f"{file or 'The query'} is empty. To open the shell, run `mdlake sql` alone.")
         show(lake.sql(text, as_of=as_of), form)
         return
     if as_of is not None:
         raise UsageError("The shell always shows the newest data. Give --as-of a query.")
+    raise typer.Exit(_run_shell(lake.path, form))
+
+
+def _read_query(file: Path) -> str:
+    with file.open("rb") as stream:
+        content = stream.read(_MOST_BYTES + 1)
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    text = content.decode(encoding, errors="replace")
+    if len(content) > _MOST_BYTES or "\0" in text:
+        problem = f"is larger than {_MOST_BYTES // 10**6} MB" if len(content) > _MOST_BYTES else "is not text"
+        raise UsageError(
+            f"{file} {problem}, so it was not run as a query. To read a data file, name it in a query, "
+            "as in \"from 'prices.csv'\", or store it with `mdlake import`."
+        )
+    return text
+
+
+def _run_shell(root: Path, form: Format) -> int:
+    from mdlake.store import tree, views
+    from mdlake.store.manifest import read_manifest
+
     shell = shutil.which("duckdb", path=sysconfig.get_path("scripts")) or shutil.which("duckdb")
     if shell is None:
         raise MdlakeError("The DuckDB shell is not installed. Install the duckdb-cli package.")
+    manifest = read_manifest(root)
+    if not tree.is_linked(root, manifest):
+        say("The shell may miss the last commit, whose files are not linked yet. `mdlake sql QUERY` sees it.")
     # Ctrl-C is the shell's, to cancel a query.
     signal.signal(signal.SIGINT, lambda *_: None)
     mode = [] if form is Format.TABLE else [f"-{form}"]
-    raise typer.Exit(subprocess.call([shell, *mode, "-init", str(lake.path / VIEWS)]))
+    # The views.sql of a read-only copy still names the original's files.
+    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as folder:
+        script = Path(folder, tree.VIEWS)
+        script.write_text(views.shell_script(root, manifest), encoding="utf-8")
+        return subprocess.call([shell, *mode, "-init", str(script)])

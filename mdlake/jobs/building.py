@@ -30,7 +30,7 @@ BUILD = "build"
 _EVERY_INSTRUMENT = 0  # in a recipe: also those that have yet to come
 _ROWS_AT_ONCE = 1_000_000
 _RANK = max(Rank)
-_BUILT = pl.col("source").str.starts_with("built from ")
+BUILT = pl.col("source").str.starts_with("built from ")
 _LENGTH = pl.col("timeframe").replace_strict({each.value: each.length for each in Timeframe})
 # A bar that was whole before it had closed, as in a week that ends with a holiday, gets another chance.
 _LOOK_BACK = timedelta(days=7)
@@ -106,7 +106,7 @@ def _rebuild(tx: Transaction, settings: Settings, run: Run, timeframe: Timeframe
     bars = resample(parts, finer, timeframe, market).filter(pl.col("date") >= since)
     stored = tx.read(tables.bars(timeframe), due[ID], since)
 
-    paired = stored.filter(_BUILT).join(bars, key, "left", suffix="_new")
+    paired = stored.filter(BUILT).join(bars, key, "left", suffix="_new")
     # The merge would take several bars that moved together for another company's.
     moved = (pl.col("close_new") / pl.col("close") - 1).abs() > _RESCALED
     withdrawn = paired.filter(pl.col("close_new").is_null() | (moved & (moved.sum().over(ID) > 1)))
@@ -116,7 +116,7 @@ def _rebuild(tx: Transaction, settings: Settings, run: Run, timeframe: Timeframe
         changes.write_bars(tx, timeframe, before, after, run.number)
         changes.write_scales(tx, withdrawn[ID], tx.read(tables.ACTIONS, withdrawn[ID]))
 
-    rivals = stored.select(*key, *OHLCV, ours=_BUILT)
+    rivals = stored.select(*key, *OHLCV, ours=BUILT)
     news = bars.join(rivals, key, "left", suffix="_old").filter(
         pl.col("ours").fill_null(True), ~same_values()
     )

@@ -89,25 +89,27 @@ def _footer(path: Path) -> tuple[object, list[int], list[int]]:
     return footer, [each.min_raw for each in keys], [each.max_raw for each in keys]
 
 
-def check(path: Path, part: Part, thorough: bool = False) -> None:
+def check(path: Path, part: Part, thorough: bool = False, trust_time: bool = True) -> None:
     """A missing or damaged file is an error, never an empty table or a wrong price.
 
-    Unless `thorough`, a file that nothing has touched since it was written is taken on trust.
+    A `thorough` check reads the file now. Otherwise it is read once in a process, and with `trust_time`
+    not at all if nothing has touched it since it was written.
     """
-    if not _is_sound(path, part, thorough):
+    if not _is_sound(path, part, thorough, trust_time):
         raise StoreError(f"The lake's file {path} is missing or damaged. Run `mdlake verify`.")
 
 
-def _is_sound(path: Path, part: Part, thorough: bool) -> bool:
+def _is_sound(path: Path, part: Part, thorough: bool, trust_time: bool) -> bool:
     try:
         seen = path.stat()
     except FileNotFoundError:
         return False
     if seen.st_size != part.size:
         return False
-    if seen.st_mtime_ns != part.written:
-        return _checksum_as_of(path, seen.st_ino, seen.st_mtime_ns) == part.checksum
-    if thorough and checksum(path) != part.checksum:
+    if not thorough:
+        trusted = trust_time and seen.st_mtime_ns == part.written
+        return trusted or _checksum_as_of(path, seen.st_ino, seen.st_mtime_ns) == part.checksum
+    if checksum(path) != part.checksum:
         with suppress(OSError):
             os.utime(path)  # so that no reader trusts it again
         return False
@@ -118,7 +120,7 @@ def vouch_for(path: Path, part: Part) -> None:
     """Give a sound file that was copied or restored its first time back, so that readers trust it again."""
     with suppress(OSError, StoreError):
         if part.written and path.stat().st_mtime_ns != part.written:
-            check(path, part)
+            check(path, part, thorough=True)
             os.utime(path, ns=(part.written, part.written))
 
 

@@ -14,7 +14,6 @@ from mdlake.store.manifest import (
     HIDDEN,
     Manifest,
     Part,
-    TableFiles,
     read_manifest,
     replace_file,
 )
@@ -97,7 +96,7 @@ def stop_wanting(root: Path, lost: Iterable[File]) -> None:
 
 def _files(manifest: Manifest) -> Iterator[File]:
     for folder, table in _TABLES.items():
-        yield from ((table, part) for part in manifest.tables.get(folder, TableFiles()).parts)
+        yield from ((table, part) for part in manifest.files_of(folder).parts)
 
 
 def _is_sound(path: Path, part: Part) -> bool:

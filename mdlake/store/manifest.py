@@ -1,6 +1,7 @@
 """The manifest lists the files of every table. Replacing it is the commit."""
 
 import os
+import stat
 import sys
 import time
 import zlib
@@ -17,6 +18,7 @@ from mdlake.model.errors import StoreError
 from mdlake.store.periods import Cuts
 
 FORMAT = 1
+UNKNOWN_WRITER = "unknown"
 
 # Relative to the lake.
 TICK_FOLDER = "ticks"  # a store of its own, laid out like the lake
@@ -54,13 +56,21 @@ class TableFiles(msgspec.Struct, frozen=True, omit_defaults=True):
     note: str | None = None  # the writer's word on the whole table, such as which features it holds
 
 
+_NO_FILES = TableFiles()
+
+
 class Manifest(msgspec.Struct):
     format: int
     lake_id: str
     commit: int = 0
+    writer: str = UNKNOWN_WRITER  # tells this commit from another copy's of the same number; see lineage.py
     is_backup: bool = False  # until something is committed to it
     serials: dict[str, int] = {}
     tables: dict[str, TableFiles] = {}
+
+    def files_of(self, folder: str) -> TableFiles:
+        """Return a table's files. A lake has none for a table that is newer than its last commit."""
+        return self.tables.get(folder, _NO_FILES)
 
     def parts(self) -> list[Part]:
         return [part for table in self.tables.values() for part in table.parts]
@@ -112,10 +122,11 @@ def write_manifest(root: Path, manifest: Manifest) -> None:
         replace_file(root / SPARE_MANIFEST, content)
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes, mode: int | None = None) -> None:
     """Readers see the old content or the new. Only the holder of the write lock may call this."""
     draft = path.with_name(f".{path.name}.draft")
-    write_file(draft, content)
+    draft.unlink(missing_ok=True)
+    write_file(draft, content, mode)
     patiently(lambda: draft.replace(path))
 
 
@@ -128,8 +139,12 @@ def patiently(access: Callable[[], _Result]) -> _Result:
     return access()
 
 
-def write_file(path: Path, content: bytes | memoryview) -> None:
+def write_file(path: Path, content: bytes | memoryview, mode: int | None = None) -> None:
     with path.open("wb") as file:
+        if mode is not None:
+            with suppress(OSError):  # some drives have no modes
+                # Windows cannot replace a read-only file.
+                path.chmod(mode if os.name == "posix" else mode | stat.S_IWRITE)
         file.write(content)
         file.flush()
         os.fsync(file.fileno())

@@ -7,10 +7,11 @@ import polars as pl
 
 from mdlake.model.errors import StoreError
 from mdlake.model.schemas import ID
-from mdlake.store import tables
+from mdlake.store import lineage, tables
 from mdlake.store.manifest import DATA, FORMAT, Manifest, write_manifest
 from mdlake.store.store import Store
 from mdlake.store.tables import Table
+from mdlake.store.tables.catalog import RETIRED, RETIREMENT
 from mdlake.store.tables.ledger import EVENTS, FILLS
 from mdlake.store.tables.ticks import TICKS
 from mdlake.store.tick_files import TickTransaction
@@ -22,16 +23,15 @@ _SERIALS = [
     ("run", tables.RUNS),
     ("event", EVENTS),
     ("fill", FILLS),
+    (ID, RETIRED),
+    (RETIREMENT, RETIRED),
 ]
 
 
 def reassemble(store: Store, backup: Manifest | None) -> None:
     """Write every row again, but for the features. Only a `backup` can tell which lake this was."""
-    base = (
-        Manifest(FORMAT, backup.lake_id, backup.commit + 2)
-        if backup
-        else Manifest(FORMAT, uuid.uuid4().hex, 2)
-    )
+    lake_id, commit = (backup.lake_id, backup.commit) if backup else (uuid.uuid4().hex, 0)
+    base = Manifest(FORMAT, lake_id, commit + 1, writer=uuid.uuid4().hex)
     with store.writing():
         (store.root / DATA).mkdir(parents=True, exist_ok=True)
         tx = TickTransaction(store.root, base)
@@ -46,6 +46,9 @@ def reassemble(store: Store, backup: Manifest | None) -> None:
         for name, table in (each for each in _SERIALS if each[1] in store.tables):
             used = tx.scan(table).select(pl.max(name)).collect().item() or 0
             tx.manifest.serials[name] = max(used, tx.manifest.serials.get(name, 0))
+        lineage.advance(store.root, tx.manifest)
+        if backup:
+            lineage.add_ancestor(store.root, backup)
         write_manifest(store.root, tx.manifest)
 
 
@@ -54,7 +57,8 @@ def _paths(root: Path, table: Table) -> list[Path]:
     found = sorted(
         (root / table.folder).rglob("part-*.parquet"), key=lambda path: int(path.stem[len("part-") :])
     )
-    if not found:
+    # A lake that an earlier version last wrote has no folder for the newer tables.
+    if not found and ((root / table.folder).exists() or not (table.derived or table is RETIRED)):
         raise _too_little(f"{root / table.folder} has no file")
     return sorted(found, key=lambda path: path.parent.name.replace("archive", ""), reverse=True)
 

@@ -34,9 +34,8 @@ class Snapshot:
         wanted = None if ids is None else sorted(set(ids))
         parts = self.holding(table, wanted, start, end)
         if not parts:
-            return (
-                self.scan_parts(self.parts(table)[:1]).clear() if table.open_ended else table.empty().lazy()
-            )
+            first = self.parts(table)[:1] if table.open_ended else ()
+            return self.scan_parts(first).clear() if first else table.empty().lazy()
         rows = self.scan_parts(parts, sparse=bool(start or end) or len(wanted or ()) < _MANY)
         if wanted is not None:
             # A range lets row groups be skipped by their statistics.
@@ -61,7 +60,7 @@ class Snapshot:
         return found if found[lead].is_sorted() else found.sort(lead, maintain_order=True)
 
     def parts(self, table: Table) -> tuple[Part, ...]:
-        return self.manifest.tables[table.folder].parts
+        return self.manifest.files_of(table.folder).parts
 
     def has(self, table: Table) -> bool:
         return any(part.rows for part in self.parts(table))
@@ -73,12 +72,13 @@ class Snapshot:
         return [part for part in self.parts(table) if may_hold(part, ids, start, end)]
 
     def note(self, table: Table) -> str | None:
-        return self.manifest.tables[table.folder].note
+        return self.manifest.files_of(table.folder).note
 
     def path(self, part: Part) -> Path:
         """Where a file is. A missing or damaged one is an error."""
         path = _path(self.root, part.file)
-        files.check(path, part)
+        # No refresh looks for decay in a backup, so its readers do.
+        files.check(path, part, trust_time=not self.manifest.is_backup)
         return path
 
     def scan_parts(self, parts: Sequence[Part], sparse: bool = True) -> pl.LazyFrame:

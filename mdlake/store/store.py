@@ -10,9 +10,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from mdlake.config import FILE_NAME
 from mdlake.events import Bus, Notice
 from mdlake.model.errors import StoreError, UsageError
-from mdlake.store import tables, tree
+from mdlake.store import lineage, tables, tree
 from mdlake.store.files import check, vouch_for
 from mdlake.store.manifest import (
     DATA,
@@ -41,6 +42,12 @@ def is_lake(root: Path) -> bool:
     return any((root / sign).exists() for sign in signs)
 
 
+def owned_by_a_lake(path: Path) -> bool:
+    """Return whether a resolved path is, or lies in, one of the files and folders that some lake keeps."""
+    own = {FILE_NAME, HIDDEN, TICK_FOLDER, tree.VIEWS, *(table.name for table in tables.ALL)}
+    return any(each.name.lower() in own and is_lake(each.parent) for each in (path, *path.parents))
+
+
 class Store:
     tables = tables.ALL
     _transaction_type = Transaction
@@ -57,15 +64,7 @@ class Store:
                 f"{root} {state}. Make a lake there with `mdlake init`, or name another with --lake."
             )
         store = cls(root, bus)
-        manifest = read_manifest(root)
-        if newer := [table for table in tables.ALL if table.folder not in manifest.tables]:
-            # A new table changes no format: a lake from before it simply has it empty.
-            with store.transaction() as transaction:
-                for table in newer:
-                    if table.folder not in transaction.manifest.tables:
-                        transaction.reset(table, table.empty())
-        else:
-            store._mend_tree(manifest)
+        store._mend_tree(read_manifest(root))
         with suppress(StoreError):  # damaged ticks must not keep anyone from the bars
             folder = store.tick_folder()
             folder._mend_tree(read_manifest(folder.root))
@@ -139,7 +138,7 @@ class Store:
         return FileLock(self.root / HIDDEN / "write.lock")
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Hold the write lock."""
         lock = self._lock()
         try:
@@ -149,13 +148,20 @@ class Store:
                 self.bus.publish(Notice("Waiting for another process to finish writing to this lake."))
                 lock.acquire()
             yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the write lock, and explain any failure of the disk."""
+        try:
+            with self.locked():
+                yield
         except OSError as error:
             raise StoreError(
                 f"Cannot write to the lake at {self.root}: {error.strerror or error}. It is whole, at its "
                 "last commit. Free some disk space or check the folder, then run again."
             ) from error
-        finally:
-            lock.release()
 
     @contextmanager
     def _committing(self, base: Manifest) -> Iterator[Transaction]:
@@ -164,7 +170,12 @@ class Store:
         try:
             yield transaction
             if manifest != base:
-                manifest.commit, manifest.is_backup = base.commit + 1, False
+                # A new table changes no format: a lake from before it simply has it empty.
+                for table in self.tables:
+                    if table.folder not in manifest.tables:
+                        transaction.reset(table, table.empty())
+                lineage.advance(self.root, manifest)
+                manifest.is_backup = False
                 # Readers of older commits get their grace, counted from now.
                 for name in base.files() - manifest.files():
                     with suppress(FileNotFoundError):

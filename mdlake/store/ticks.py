@@ -1,9 +1,10 @@
 """The tick store: each trade once, with the consumers' positions and what is known to be complete."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from itertools import groupby
 
 import polars as pl
 from filelock import FileLock
@@ -13,8 +14,10 @@ from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.ticks import SPANS, TAPE, id_order, in_trade_order, joined
 from mdlake.store import repeats
 from mdlake.store.manifest import HIDDEN
+from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
-from mdlake.store.tables.ticks import CHANGES, COVERAGE, HOLES, TAPES, TICKS
+from mdlake.store.tables.catalog import RETIRED, RETIREMENT
+from mdlake.store.tables.ticks import CHANGES, COVERAGE, HOLES, TABLES, TAPES, TICKS
 from mdlake.store.tick_files import TickSnapshot, TickTransaction
 
 _CROWDED = 120  # small files, at which the writer merges them itself: no compactor is running
@@ -24,7 +27,7 @@ _MINUTE = timedelta(minutes=1)
 
 class TickStore:
     def __init__(self, store: Store) -> None:
-        self.files = store.tick_folder()
+        self._lake, self.files = store, store.tick_folder()
         self._swept = time.monotonic()
 
     def snapshot(self) -> TickSnapshot:
@@ -59,20 +62,7 @@ class TickStore:
         """
         ticks = _checked(ticks)
         with self.transaction() as transaction:
-            if ticks.height:
-                known = repeats.by_id(transaction, ticks)
-                ticks = ticks.filter(~(known | repeats.by_count(transaction, ticks) if whole else known))
-            changed = []
-            if ticks.height:
-                transaction.add(ticks)
-                changed.append(note_trades(transaction, ticks))
-            if holes is not None and holes.height:
-                changed.append(_note_holes(transaction, HOLES.conform(holes)))
-            if covered is not None and covered.height:
-                changed.append(_note_coverage(transaction, COVERAGE.conform(covered)))
-            if any(spans.height for spans in changed):
-                spans = pl.concat([transaction.read(CHANGES), *map(CHANGES.conform, changed)])
-                transaction.reset(CHANGES, joined(spans, [*TAPE, "claimed"], _MINUTE))
+            new = _append(transaction, ticks, holes, covered, whole)
             if offset:
                 transaction.set_offset(*offset)
             if transaction.crowding() >= _CROWDED:
@@ -80,7 +70,7 @@ class TickStore:
         if time.monotonic() - self._swept > _SWEEP_SECONDS:
             self._swept = time.monotonic()
             self.files.sweep()
-        return ticks.height
+        return new
 
     def merge(self) -> int:
         """Join small files and delete superseded ones. Returns how many fewer files hold the ticks."""
@@ -111,27 +101,79 @@ class TickStore:
                         CHANGES, left.with_columns(pl.min_horizontal(first, "last").alias("first"))
                     )
 
-    def hand_over(self, old: int, into: int) -> None:
-        """Make one instrument's ticks another's."""
-        snapshot, renamed = self.snapshot(), pl.lit(into, pl.Int32).alias(ID)
-        for day in {part.period for part in snapshot.parts(TICKS) if part.low <= old <= part.high}:
-            ticks = snapshot.ticks_in([part for part in snapshot.parts(TICKS) if part.period == day])
-            self.append(ticks.filter(pl.col(ID) == old).with_columns(renamed).collect(), whole=True)
-        holes, covered = (snapshot.read(table, [old]).with_columns(renamed) for table in (HOLES, COVERAGE))
-        self.append(pl.DataFrame(), holes=holes, covered=covered)
-        self.purge([old])
+    def follow_catalog(self) -> None:
+        """Delete the ticks of purged instruments, and give those of merged ones to their successors.
 
-    def purge(self, ids: Sequence[int]) -> None:
+        It is one commit, which also notes how far it got. So it can be repeated after a crash or a full disk.
+        """
+        if self._retired(self.snapshot()).is_empty():
+            return
         with self.transaction() as transaction:
-            transaction.forget(ids)
-            for table in (TAPES, HOLES, COVERAGE, CHANGES):
-                transaction.delete(table, pl.DataFrame({ID: ids}))
+            retired = self._retired(transaction)
+            for old, into in retired.drop_nulls("successor").select(ID, "successor").iter_rows():
+                _hand_over(transaction, old, into)
+            _purge(transaction, retired[ID].to_list())
+            serials = transaction.manifest.serials
+            serials[RETIREMENT] = max([serials.get(RETIREMENT, 0), *retired[RETIREMENT]])
+
+    def _retired(self, ticks: Snapshot) -> pl.DataFrame:
+        """Return the retired instruments that may still have ticks, in order."""
+        lake = self._lake.snapshot()
+        if not lake.has(RETIRED):
+            return RETIRED.empty()
+        # A stream that was running at the time, or a repair from a backup, can bring an id back.
+        returned = pl.col(ID).is_in(ticks.read(TAPES)[ID].implode())
+        unseen = pl.col(RETIREMENT) > ticks.manifest.serials.get(RETIREMENT, 0)
+        # Its successor may have been retired since, so every later retirement is repeated too.
+        return lake.read(RETIRED).filter((unseen | returned).cum_max())
 
     @contextmanager
     def transaction(self) -> Iterator[TickTransaction]:
         with self.files.transaction() as transaction:
             assert isinstance(transaction, TickTransaction)
             yield transaction
+
+
+def _append(
+    transaction: TickTransaction,
+    ticks: pl.DataFrame,
+    holes: pl.DataFrame | None,
+    covered: pl.DataFrame | None,
+    whole: bool,
+) -> int:
+    if ticks.height:
+        known = repeats.by_id(transaction, ticks)
+        ticks = ticks.filter(~(known | repeats.by_count(transaction, ticks) if whole else known))
+    changed = []
+    if ticks.height:
+        transaction.add(ticks)
+        changed.append(note_trades(transaction, ticks))
+    if holes is not None and holes.height:
+        changed.append(_note_holes(transaction, HOLES.conform(holes)))
+    if covered is not None and covered.height:
+        changed.append(_note_coverage(transaction, COVERAGE.conform(covered)))
+    if any(spans.height for spans in changed):
+        spans = pl.concat([transaction.read(CHANGES), *map(CHANGES.conform, changed)])
+        transaction.reset(CHANGES, joined(spans, [*TAPE, "claimed"], _MINUTE))
+    return ticks.height
+
+
+def _hand_over(transaction: TickTransaction, old: int, into: int) -> None:
+    """Copy one instrument's ticks to another, a day at a time."""
+    parts = [part for part in transaction.parts(TICKS) if part.low <= old <= part.high]
+    renamed = pl.lit(into, pl.Int32).alias(ID)
+    for _, of_day in groupby(parts, lambda part: part.period):
+        ticks = transaction.ticks_in(list(of_day)).filter(pl.col(ID) == old).with_columns(renamed)
+        _append(transaction, _checked(ticks.collect()), None, None, whole=True)
+    holes, covered = (transaction.read(table, [old]).with_columns(renamed) for table in (HOLES, COVERAGE))
+    _append(transaction, TICKS.empty(), holes, covered, whole=False)
+
+
+def _purge(transaction: TickTransaction, ids: list[int]) -> None:
+    transaction.forget(ids)
+    for table in TABLES:
+        if table is not TICKS and table.on_purge == "delete":
+            transaction.delete(table, pl.DataFrame({ID: ids}))
 
 
 def _checked(ticks: pl.DataFrame) -> pl.DataFrame:

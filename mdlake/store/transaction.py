@@ -109,7 +109,7 @@ class Transaction(Snapshot):
 
     def _write(self, table: Table, rows: pl.DataFrame, stale: set[Part], survivors: Survivors) -> None:
         """Add `rows`, and keep only the `survivors` of each `stale` file."""
-        files = self.manifest.tables[table.folder]
+        files = self.manifest.files_of(table.folder)
         if rows.is_empty() and not stale and files.parts:
             return
         rows, cuts = table.conform(rows), files.cuts

@@ -21,8 +21,12 @@ class _Record(msgspec.Struct):
     links: dict[str, str] = {}
 
 
+def is_linked(root: Path, manifest: Manifest) -> bool:
+    return _linked(root, manifest) == _links(manifest)
+
+
 def is_current(root: Path, manifest: Manifest) -> bool:
-    return _linked(root, manifest) == _links(manifest) and not _stale_script(root, manifest)
+    return is_linked(root, manifest) and not _stale_script(root, manifest)
 
 
 def relink(root: Path, manifest: Manifest) -> None:
@@ -47,7 +51,7 @@ def _stale_script(root: Path, manifest: Manifest) -> bytes | None:
     """What `views.sql` should hold, if it does not. The lake's serves its tick store too."""
     if TICKS.folder in manifest.tables:
         return None
-    script = shell_script(root).encode()
+    script = shell_script(root, manifest).encode(errors="surrogateescape")
     return None if _read(root / VIEWS) == script else script
 
 

@@ -3,7 +3,7 @@
 import glob
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING
@@ -11,29 +11,60 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from mdlake.model.errors import UsageError
+from mdlake.model.schemas import INSTANT
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
-from mdlake.store.manifest import TICK_FOLDER, read_manifest
+from mdlake.store.manifest import TICK_FOLDER, Manifest, read_manifest
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables import Table, ticks
+from mdlake.store.tables.table import COUNT, DATE, FLAG, NUMBER, RANK, SERIAL, TEXT
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-_HEADER = "-- Written by mdlake, which overwrites any change. Use it with: duckdb -init views.sql\n\n"
+_HEADER = "-- Written by mdlake, which overwrites any change. Use it with: duckdb -init views.sql\n"
+_TIME_ZONE = "set TimeZone = 'UTC';\n"
+_PROMPT_LENGTH = 120
+_SQL_TYPES = {
+    TEXT: "varchar",
+    DATE: "date",
+    FLAG: "boolean",
+    NUMBER: "double",
+    SERIAL: "integer",
+    COUNT: "bigint",
+    RANK: "tinyint",
+    INSTANT: "timestamptz",
+}
 _LISTS_VIEWS = {"show", "information_schema", "duckdb_views", "duckdb_columns", "sqlite_master"}
 
 
-@cache
-def shell_script(root: Path) -> str:
-    """Views over the visible tree, so that a shell left open sees each new commit."""
+def shell_script(root: Path, manifest: Manifest) -> str:
+    """Return SQL for views over the visible tree, so that a shell left open sees each new commit."""
+    return _shell_script(root, frozenset(manifest.tables))
 
-    def pattern(table: Table) -> str:
+
+@lru_cache(16)
+def _shell_script(root: Path, folders: frozenset[str]) -> str:
+    def patterns(table: Table) -> list[str]:
         files = "period=*/part-*.parquet" if table.periods else "part-*.parquet"
-        home = root / TICK_FOLDER if table in ticks.TABLES else root
-        return _literal(f"{glob.escape(home.as_posix())}/{table.folder}/{files}")
+        if table in ticks.TABLES:
+            return [f"{_pattern(root / TICK_FOLDER)}/{table.folder}/{files}"]
+        return [f"{_pattern(root)}/{table.folder}/{files}"] if table.folder in folders else []
 
-    return _HEADER + "\n".join(_statement(name, pattern) for name in definitions())
+    # To SQL, whose comments nest, these three lines are one comment. The shell runs the middle one.
+    prompt = f'/* /* */\n.prompt "{_prompt(root)}> " "> "\n-- */\n'
+    return "\n".join([_HEADER, prompt, _TIME_ZONE, *(_statement(name, patterns) for name in definitions())])
+
+
+def _prompt(root: Path) -> str:
+    """Name the folder, since a copy's `views.sql` reads the original until mdlake can rewrite it."""
+    name = re.sub(r"[^\w/:.,+@~ -]", "?", root.as_posix())
+    return name if len(name) <= _PROMPT_LENGTH else f"...{name[-_PROMPT_LENGTH:]}"
+
+
+def _pattern(path: Path) -> str:
+    """Return a glob for exactly this path. DuckDB would cut it at a backslash, so a range stands for that."""
+    return glob.escape(path.as_posix()).replace("\\", "[[-^]")
 
 
 def timeframes_in(sql: str) -> list[Timeframe]:
@@ -61,12 +92,11 @@ def create(connection: "DuckDBPyConnection", snapshot: Snapshot, sql: str) -> No
     def tick_snapshot() -> Snapshot:
         return Snapshot(snapshot.root / TICK_FOLDER, read_manifest(snapshot.root / TICK_FOLDER))
 
-    def files(table: Table) -> str:
+    def files(table: Table) -> list[str]:
         home = tick_snapshot() if table in ticks.TABLES else snapshot
-        paths = (glob.escape(home.path(part).as_posix()) for part in home.parts(table))
-        return f"[{', '.join(map(_literal, paths))}]"
+        return [_pattern(home.path(part)) for part in home.parts(table)]
 
-    connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+    connection.execute(f"{_TIME_ZONE} set enable_progress_bar = false")
     words = _words(sql)
     named = words & definitions().keys()
     for name in named if named and not words & _LISTS_VIEWS else definitions():
@@ -99,16 +129,24 @@ def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _statement(name: str, files: Callable[[Table], str]) -> str:
+def _statement(name: str, files: Callable[[Table], list[str]]) -> str:
     body, timeframe = definitions()[name]
     named = set(body.get_identifiers())
     sources = {
-        table.name: f"(from read_parquet({files(table)}, hive_partitioning = false))"
+        table.name: _source(table, files(table))
         for table in (*tables.ALL, *ticks.TABLES)
         if table.name in named and table.timeframe in (None, timeframe)
     }
     time = ", ".join(timeframe.time_columns) if timeframe else ""
     return f"create or replace view {name} as\n{body.substitute(sources, time=time, timeframe=timeframe)};\n"
+
+
+def _source(table: Table, patterns: list[str]) -> str:
+    if patterns:
+        return f"(from read_parquet([{', '.join(map(_literal, patterns))}], hive_partitioning = false))"
+    # The table is newer than the lake's last commit.
+    columns = (f"null::{_SQL_TYPES[kind]} as {_identifier(name)}" for name, kind in table.columns.items())
+    return f"(select {', '.join(columns)} limit 0)"
 
 
 @cache

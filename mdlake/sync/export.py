@@ -13,9 +13,11 @@ import polars as pl
 import polars.selectors as cs
 
 from mdlake.catalog.symbols import identify
+from mdlake.config import FILE_NAME
 from mdlake.model.errors import MdlakeError, UsageError, suggest
 from mdlake.providers.files import tradingview
-from mdlake.sync.spreadsheets import guard, write_workbook
+from mdlake.store.store import owned_by_a_lake
+from mdlake.sync.spreadsheets import guard, with_text_guarded, write_workbook
 
 STDOUT = "-"
 
@@ -49,13 +51,20 @@ class FileFormat(StrEnum):
         return cls(name)
 
 
-def write(rows: pl.DataFrame | pl.LazyFrame, path: str | Path, file_format: str | None, plain: bool) -> int:
+def write(
+    rows: pl.DataFrame | pl.LazyFrame, path: str | Path, file_format: str | None, plain: bool, lake: Path
+) -> int:
     """Returns the number of rows.
 
     `plain` leaves the text of a CSV file unguarded, for programs. The path "-" is standard output.
     """
-    kind = FileFormat.of(path, file_format)
     target = Path(path).expanduser().resolve()
+    # The lake's own lake.toml may be a link to a file elsewhere.
+    if str(path) != STDOUT and (owned_by_a_lake(target) or target == (lake / FILE_NAME).resolve()):
+        raise UsageError(
+            f"{path} is among a lake's own files, so it was left alone. Export to another place."
+        )
+    kind = FileFormat.of(path, file_format)
     if str(path) != STDOUT and (target.is_dir() or not target.parent.is_dir()):
         problem = "is a folder" if target.is_dir() else "is in a folder that does not exist"
         raise UsageError(f"{path} {problem}. Name a file in a folder that exists.")
@@ -106,7 +115,7 @@ def _write(rows: pl.LazyFrame, path: Path, kind: FileFormat, plain: bool) -> Non
         case FileFormat.WATCHLIST:
             path.write_text(",".join(_watchlist(rows)), encoding="utf-8")
         case FileFormat.CSV | FileFormat.TSV:
-            rows = _flat(rows) if plain else _guarded(_flat(rows))
+            rows = _flat(rows) if plain else with_text_guarded(_flat(rows), guard)
             separator = "," if kind is FileFormat.CSV else "\t"
             zoned = cs.datetime(time_zone="*").dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z")
             rows.with_columns(zoned).sink_csv(path, separator=separator)
@@ -134,15 +143,6 @@ def _flat(rows: pl.LazyFrame) -> pl.LazyFrame:
 def _as_json(cells: pl.Series) -> pl.Series:
     texts = (None if cell is None else json.dumps(cell, default=str) for cell in cells.to_list())
     return pl.Series(cells.name, texts, pl.String)
-
-
-def _guarded(rows: pl.LazyFrame) -> pl.LazyFrame:
-    schema = rows.collect_schema()
-    names = pl.select(guard(pl.lit(pl.Series(schema.names(), dtype=pl.String)))).to_series()
-    columns = [
-        guard(pl.nth(at)) if kind == pl.String else pl.nth(at) for at, kind in enumerate(schema.dtypes())
-    ]
-    return rows.select(column.alias(name) for column, name in zip(columns, names, strict=True))
 
 
 def _watchlist(rows: pl.LazyFrame) -> Iterable[str]:

@@ -1,5 +1,6 @@
 """Keeping text as text where a spreadsheet would run it as a formula or turn it into a number."""
 
+from collections.abc import Callable
 from datetime import date
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from mdlake.model.errors import UsageError
 
 _ROWS, _COLUMNS, _CELL_CHARS = 1_048_576, 16_384, 32_767
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_SIGNED_NUMBER = r"^[+-][\d.,]*([eE][+-]?\d+|%)?$"
+_CONTROLS = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"  # all but tabs and line breaks
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(ch|il|e|y|t)?"
 _NUMBER_OR_TIME = r"[$(]?[\d.,:/ -]*\d[\d.,:/ -]*(e[-+]?\d+|[%)]|[ap]m)?"
 _VALUE = rf"(?i)^\s*(true|false|{_NUMBER_OR_TIME}|{_MONTH}[ -]?\d+|\d+[ -]?{_MONTH})\s*$"
@@ -16,7 +19,8 @@ _FIRST_DAY = date(1900, 3, 1)
 
 
 def guard(text: pl.Expr) -> pl.Expr:
-    """For CSV: a formula gets an apostrophe before it, and 0700 or TRUE becomes ="0700" or ="TRUE"."""
+    """Guard text for a CSV file: a formula gets an apostrophe before it, and 0700 becomes ="0700"."""
+    text = _without_controls(text)
     return (
         pl.when(text.str.contains(_FORMULA))
         .then(pl.format("'{}", text))
@@ -24,6 +28,31 @@ def guard(text: pl.Expr) -> pl.Expr:
         .then(pl.format('="{}"', text))
         .otherwise(text)
     )
+
+
+def disarm(text: pl.Expr) -> pl.Expr:
+    """Change only what could run: a formula gets an apostrophe, and a control character becomes a space."""
+    text = _without_controls(text)
+    is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
+    return pl.when(is_formula).then(pl.format("'{}", text)).otherwise(text)
+
+
+def with_text_guarded(rows: pl.LazyFrame, rule: Callable[[pl.Expr], pl.Expr]) -> pl.LazyFrame:
+    """Apply `guard` or `disarm` to every text, and to the columns' names."""
+    schema = rows.collect_schema()
+    names = pl.select(rule(pl.lit(pl.Series(schema.names(), dtype=pl.String)))).to_series().to_list()
+    for at in range(len(names)):
+        while names[at] in names[:at]:
+            names[at] += "_"
+    columns = [
+        rule(pl.nth(at).cast(pl.String)) if kind in (pl.String, pl.Categorical, pl.Enum) else pl.nth(at)
+        for at, kind in enumerate(schema.dtypes())
+    ]
+    return rows.select(column.alias(name) for column, name in zip(columns, names, strict=True))
+
+
+def _without_controls(text: pl.Expr) -> pl.Expr:
+    return text.str.replace_all(_CONTROLS, " ")
 
 
 def write_workbook(rows: pl.LazyFrame, path: Path) -> None:

@@ -122,7 +122,7 @@ def test_ticks_arrive_once_through_late_trades_and_merged_files(shared, copy):
         8,
         10.5,
     )
-    store.purge(shared.sql("select instrument_id from instruments").to_series().to_list())
+    shared.remove(shared.instruments()["symbol"], purge=True)
     shared.sync()
     assert copy.query("select count(*) from mdlake_store.ticks") == [(0,)]
 

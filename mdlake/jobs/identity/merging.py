@@ -19,6 +19,7 @@ from mdlake.ingest.changes import ABSENT
 from mdlake.ingest.contest import same_values
 from mdlake.ingest.factors import IS_DIVIDEND
 from mdlake.ingest.weave import restated
+from mdlake.jobs import building
 from mdlake.jobs.identity.delisting import last_bar
 from mdlake.jobs.identity.renaming import follow_ticker
 from mdlake.model.errors import UsageError
@@ -27,6 +28,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.gaps import RECIPES
 from mdlake.store.transaction import Transaction
 
 # Two vendors' closes of one stock are mostly equal, and seldom far apart.
@@ -53,7 +55,8 @@ def plan(snapshot: Snapshot, old: int, into: int) -> tuple[editing.Edit, int]:
             continue
         incoming = restated(incoming, given, actions, key)
         stored = restated(snapshot.read(table, [into]), own, actions, key)
-        pairs = overlap.pair(incoming, stored, key)
+        # Built bars follow the finer ones. In the week of a rename, each instrument has only a part.
+        pairs = overlap.pair(incoming.filter(~building.BUILT), stored.filter(~building.BUILT), key)
         _check_match(pairs, f"{refusal}: their {timeframe} bars")
         put[timeframe], shared = winners(incoming, stored, key), shared + pairs.height
     return editing.Edit(put, put_actions=gained, restoring=True), shared
@@ -78,6 +81,10 @@ def merge(tx: Transaction, old: int, into: int, rules: GateSettings, run: int) -
     _keep_losers(tx, old, into, edit, run)
     absorb(tx, old, into, day)
     tickers.record(tx, {into: tenures})
+    # Built timeframes start afresh, so that they cover both instruments' days.
+    recipes = tx.read(RECIPES, [into])
+    tx.delete(RECIPES, recipes.select(ID))
+    building.adopt(tx, recipes)
 
     last = max(tenure.span.last for tenure in tenures)
     fetcher = ours if ours["provider"] or not theirs["provider"] else theirs
@@ -111,7 +118,7 @@ def absorb(tx: Transaction, old: int, into: int, day: date | None = None) -> Non
         roll.save(tx)
     mappings.hand_over(tx, old, into, day, newest_ticker_only)
     instruments.follow_benchmark(tx, *(instruments.row_of(tx, each)["symbol"] for each in (old, into)))
-    instruments.purge(tx, [old])
+    instruments.purge(tx, [old], successor=into)
 
 
 def _forerunners(snapshot: Snapshot, old: int, into: int, edit: editing.Edit) -> pl.DataFrame:
@@ -145,7 +152,9 @@ def _known_before(rows: pl.DataFrame, rivals: pl.DataFrame, key: str, apart: tim
 def _keep_losers(tx: Transaction, old: int, into: int, edit: editing.Edit, run: int) -> None:
     """Keep in quarantine the values of `old` that gave way to different ones."""
     for timeframe, taken in edit.put_bars.items():
-        theirs, ours = (tx.read(tables.bars(timeframe), [each]) for each in (old, into))
+        theirs, ours = (
+            tx.read(tables.bars(timeframe), [each]).filter(~building.BUILT) for each in (old, into)
+        )
         rivals = theirs.join(taken, timeframe.key, "anti").join(ours, timeframe.key, suffix="_old")
         losers = rivals.filter(~same_values()).with_columns(
             pl.lit(into).alias(ID),

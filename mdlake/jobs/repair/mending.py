@@ -18,7 +18,7 @@ from mdlake.jobs.repair.verifying import discard_features
 from mdlake.model.errors import StoreError, UsageError
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.timeframes import Timeframe
-from mdlake.store import integrity, tables
+from mdlake.store import integrity, lineage, tables
 from mdlake.store.manifest import (
     MANIFEST,
     SPARE_MANIFEST,
@@ -71,6 +71,8 @@ def mend(store: Store, settings: Settings, backup: Path | None) -> list[str]:
             )
         wanted = [(table, part) for table, part in lost if part.rows and not table.derived]
         sought = integrity.given_up(store.root) if earlier else []
+        if earlier and (wanted or sought):
+            check_same_history(tx, earlier)
         for file in lost:
             integrity.set_aside(store.root, file, wanted=file in wanted)
             tx.abandon(*file)
@@ -85,6 +87,15 @@ def mend(store: Store, settings: Settings, backup: Path | None) -> list[str]:
     if earlier:
         integrity.stop_wanting(store.root, sought)
     return [*done, "Worked out factors and features again."]
+
+
+def check_same_history(lake: Snapshot, backup: Snapshot) -> None:
+    """Refuse the rows of a copy that has diverged, since its ids may stand for other instruments."""
+    if not (lineage.descends(lake, backup) or lineage.descends(backup, lake)):
+        raise UsageError(
+            f"{backup.root} and this lake have each had changes that the other has not, so their rows cannot "
+            "be mixed. Repair from another backup or without one, or use that copy in place of this lake."
+        )
 
 
 def _replace_rows(tx: Transaction, earlier: Snapshot | None, table: Table, part: Part) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from mdlake.jobs.repair.mending import mend_manifest
+from mdlake.jobs.repair.mending import check_same_history, mend_manifest
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.store import integrity
 from mdlake.store.manifest import TICK_FOLDER, Part, read_manifest
@@ -23,6 +23,8 @@ def mend(store: Store, backup: Path | None) -> list[str]:
     sought = integrity.given_up(ticks.files.root) if earlier else []
     with ticks.transaction() as tx:
         restored, lost = integrity.restore(tx.root, tx.manifest, earlier.root if earlier else None)
+        if earlier and (lost or sought) and earlier.has(TICKS):
+            check_same_history(tx, earlier)
         done += restored
         for table, part in lost:
             integrity.set_aside(tx.root, (table, part), wanted=table is TICKS and part.rows > 0)
@@ -42,6 +44,7 @@ def mend(store: Store, backup: Path | None) -> list[str]:
             f"Lost {part.rows:,} rows of {table.name}"
             + (f" and took {taken:,} from the backup." if taken else ".")
         )
+    ticks.follow_catalog()  # the backup may be from before a purge or a merge
     if earlier:
         integrity.stop_wanting(tx.root, [*lost, *sought])
     return done

@@ -54,6 +54,7 @@ def compact(store: Store, settings: Settings, clock: Clock, covered: pl.DataFram
     ticks, now = TickStore(store), clock()
     if covered is not None:
         ticks.append(pl.DataFrame(), covered=covered)
+    ticks.follow_catalog()
     files = ticks.merge()
     with ticks.changes(now) as snapshot:
         if not (batches := due(store.snapshot(), snapshot, now)):

@@ -57,4 +57,17 @@ SYMBOLS = Table(
     synced=True,
 )
 
-TABLES = [INSTRUMENTS, PROVIDER_SYMBOLS, MEMBERS, SYMBOLS]
+# The instruments that were purged, or merged into a `successor`, numbered in order. The tick store commits
+# apart from the catalog, and follows this record.
+RETIREMENT = "retirement"
+RETIRED = Table(
+    "retired",
+    {RETIREMENT: SERIAL, ID: SERIAL, "successor": SERIAL},
+    (RETIREMENT,),
+    on_merge="keep",
+    on_purge="keep",
+    derived=False,
+    synced=False,
+)
+
+TABLES = [INSTRUMENTS, PROVIDER_SYMBOLS, MEMBERS, SYMBOLS, RETIRED]
