@@ -9,6 +9,7 @@ import msgspec
 from mdlake.config import ProviderSettings
 from mdlake.live.venues.contract import Pair, Quote, Subscriptions, Trade, Venue, reader
 from mdlake.providers.exchanges.client import make_client
+from mdlake.providers.libraries import incompatible
 
 _ADDRESS = "wss://streamer.finance.yahoo.com/?version=2"
 _HEARTBEAT = 7  # a quote type
@@ -34,7 +35,10 @@ class Yahoo(Venue):
         return make_client(self.name, lambda options: Exchange(options | own), settings)
 
     async def pairs(self, client: Any, symbols: Sequence[str]) -> Mapping[str, Pair]:
-        import yfinance.pricing_pb2  # noqa: F401  (slow, so not left for the first frame)
+        try:
+            from yfinance.pricing_pb2 import PricingData  # noqa: F401  (slow, so not left for the first frame)
+        except ImportError as error:
+            raise incompatible("yfinance", error) from error
 
         return {symbol: Pair(symbol, symbol) for symbol in symbols}
 

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from mdlake.config import ProviderSettings
 from mdlake.providers.exchanges.failures import from_status
+from mdlake.providers.libraries import incompatible
 
 _ORIGIN = re.compile(r"^(http|ws)s?://[^/]+")
 # Binance's usual hosts refuse the US. Its documentation sends clients that need only market data to these.
@@ -26,6 +27,12 @@ def make_client(venue: str, kind: Any, settings: ProviderSettings) -> Any:
             "options": {"defaultType": "spot", "fetchMarkets": {"types": ["spot"]}},
         }
     )
+    # Setting a hook that ccxt no longer has would raise nothing, and bypass the proxy or hide a status.
+    for hook in ("on_rest_response", f"{scheme}_proxy_callback"):
+        if not hasattr(type(client), hook):
+            raise incompatible("ccxt", f"its client has no {hook}")
+    if "api" not in client.urls:
+        raise incompatible("ccxt", "its client has no table of addresses")
     client.on_rest_response = partial(_checked_body, venue)
     if hosts:
         client.urls["api"] = _redirect(client.urls["api"], *hosts)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from mdlake.providers.budget import retry_after
 from mdlake.providers.contract import Cause, ProviderError
+from mdlake.providers.libraries import incompatible
 
 _REFUSALS = {
     401: "asks for a key that public prices should not need",
@@ -44,6 +45,8 @@ def from_exception(venue: str, error: Exception, codes: Mapping[str, Cause]) -> 
     """`codes` are patterns for the venue's error bodies that ccxt does not know or files wrongly."""
     import ccxt
 
+    if isinstance(error, AttributeError) and (error.obj is ccxt or isinstance(error.obj, ccxt.Exchange)):
+        return incompatible("ccxt", error)
     if not isinstance(error, ccxt.BaseError):
         return failure(venue, Cause.BAD_REPLY, "sent a reply that cannot be read")
     if isinstance(error, ccxt.RequestTimeout):

@@ -65,7 +65,7 @@ class Yahoo(Provider):
     def _connected(self) -> "History":
         with self._connecting:
             if self._history is None:
-                from mdlake.providers.yahoo.client import Client  # loads yfinance
+                from mdlake.providers.yahoo.client import Client
                 from mdlake.providers.yahoo.history import History
 
                 self._history = History(Client(self.settings))

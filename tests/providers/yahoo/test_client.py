@@ -8,9 +8,10 @@ import pytest
 
 from mdlake.providers.contract import Cause, ProviderError
 from mdlake.providers.fetching import fetch_all
-from tests.fakes.yahoo import CHART, FakeYahoo
+from tests.fakes.yahoo import CHART, SUMMARY, FakeYahoo
 from tests.providers.asking import ask, connect, fetch, page
 from tests.providers.yahoo.conftest import BARS, NOW
+from tests.support import Clock, make_lake
 
 
 def is_chart(path, query):
@@ -90,3 +91,60 @@ def test_yfinances_choice_of_http_library_does_not_matter(fake):
     assert subprocess.check_output([sys.executable, "-c", script, fake.url], env=environment).split() == [
         b"404"
     ]
+
+
+def test_an_invalid_crumb_is_a_passing_fault(fake, yahoo):
+    symbols = [f"S{number}" for number in range(40)]
+    for symbol in symbols:
+        fake.serve(symbol, BARS)
+    fake.invalid_crumbs = (2, 5)
+    results = fetch_all([(yahoo, ask(yahoo, symbol, NOW)) for symbol in symbols])
+    assert [result.error for result in results] == [None] * 40
+
+
+@pytest.mark.parametrize("status", [401, 403, 429])
+def test_a_lasting_refusal_suggests_the_upgrade(fake, yahoo, status):
+    fake.fail(status)
+    assert "pip install --upgrade yfinance" in str(fetch(yahoo, "A", NOW).error)
+
+
+def test_a_refresh_asks_for_one_cookie_and_one_crumb(tmp_path, fake):
+    lake = make_lake(tmp_path, Clock(NOW), yahoo=fake)
+    lake.add("A")
+    lake.refresh()
+    assert [path for path, _ in fake.requests] == ["/", "/v1/test/getcrumb", CHART + "A", SUMMARY + "A"]
+
+
+def test_a_cookie_page_that_cannot_be_reached_is_tried_once_and_quietly(fake, yahoo, caplog):
+    fake.drop(when=lambda path, query: not is_chart(path, query))
+    assert page(yahoo, "A", NOW).bars.height == 5
+    fake.requests.clear()
+    assert page(yahoo, "A", NOW).bars.height == 5
+    assert (len(fake.requests), caplog.records) == (1, [])
+
+
+def test_yfinances_own_session_is_used(fake, yahoo, monkeypatch):
+    from yfinance import data
+
+    def upgraded(usual=data.new_session):
+        session = usual()
+        session.headers["Authorization"] = "what Yahoo now expects"
+        return session
+
+    monkeypatch.setattr(data, "new_session", upgraded)
+    page(yahoo, "A", NOW)
+    assert fake.charts[0][1]["authorization"] == "what Yahoo now expects"
+
+
+@pytest.mark.parametrize("missing", ["new_session", "YfData", "YfData.get"])
+def test_a_missing_part_of_yfinance_is_named(fake, yahoo, monkeypatch, missing):
+    monkeypatch.delattr(f"yfinance.data.{missing}")
+    error = fetch(yahoo, "A", NOW).error
+    assert (error.cause, fake.requests) == (Cause.REFUSED, [])
+    assert missing.rpartition(".")[2] in str(error) and 'pip install "yfinance==' in str(error)
+
+
+def test_a_yfinance_that_would_bypass_the_mirror_is_refused(fake, yahoo, monkeypatch):
+    monkeypatch.setattr("yfinance.data.YfData.__init__", lambda self, session: None)
+    monkeypatch.setattr("yfinance.data.YfData.get", lambda *_, **__: pytest.fail("it was called"))
+    assert "does not use the session" in str(fetch(yahoo, "A", NOW).error)
