@@ -36,7 +36,7 @@ _TOTALS = ["received", *OUTCOMES, NEW_ACTIONS]
 class Run:
     def __init__(self, store: Store, number: int, clock: Clock, alert_after: int) -> None:
         self.store, self.number, self.clock, self._alert_after = store, number, clock, alert_after
-        self.providers = ProviderPool(store.root / HIDDEN, clock)
+        self.providers = open_pool(store, clock)
         self._only = pl.DataFrame({"run": [number]})
         self._queued: list[Shared] = []
         self._sending = True
@@ -164,6 +164,11 @@ def open_run(store: Store, command: str, clock: Clock, alert_after: int) -> Iter
         if run.outdated_results:
             _drop_results(store)
     store.sweep()
+
+
+def open_pool(store: Store, clock: Clock) -> ProviderPool:
+    """Return a pool of providers that keeps their quotas in this lake."""
+    return ProviderPool(store.root / HIDDEN, clock)
 
 
 def compact_ledger(tx: Transaction) -> None:

@@ -193,7 +193,7 @@ class Lane(Generic[Result]):
         return min(multiple * self._settings.backoff_seconds, self._settings.max_wait_seconds)
 
     def _nearly_spent(self) -> bool:
-        return self._quota is not None and self._quota.nearly_spent
+        return self._quota is not None and self._quota.nearly_spent(self._in_flight)
 
     def _queue(self, errand: Errand[Result], due: float) -> None:
         heapq.heappush(self._waiting, (due, next(self._order), errand))

@@ -53,11 +53,10 @@ class Quota:
         """Whether the provider has cut this lake off within the last week, at a limit that still holds."""
         return self._state.limit is not None or self._state.resumes > self._now()
 
-    @property
-    def nearly_spent(self) -> bool:
-        """Whether a rate limit would now mean that the quota is used up."""
+    def nearly_spent(self, in_flight: int) -> bool:
+        """Return whether a rate limit would now mean that the quota is used up."""
         state = self._state
-        used = state.used + self._unsaved
+        used = state.used + self._unsaved + in_flight
         return state.resumes > self._now() or used >= _NEARLY_SPENT * (state.limit or math.inf)
 
     @property

@@ -1,7 +1,7 @@
 """Company facts from providers: a share of them each night, or all at once when the user asks."""
 
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import asdict
 from math import ceil
 
@@ -13,6 +13,7 @@ from mdlake.catalog.instruments import listing_of
 from mdlake.config import Settings
 from mdlake.events import Notice, Progress
 from mdlake.ingest.ledger import FAILED, Run
+from mdlake.jobs.nightly.priority import spare_requests
 from mdlake.model.calendars import local_date
 from mdlake.model.schemas import ID
 from mdlake.model.terms import AssetClass
@@ -37,7 +38,7 @@ def refresh_fundamentals(run: Run, settings: Settings, ids: list[int] | None) ->
     if not settings.refresh.fundamentals_days:
         return
     try:
-        due = _due(run, settings.refresh.fundamentals_days, ids)
+        due = _due(run, settings, ids)
         answers = ask(run, settings, due, patient=False)
         keep(run, due, answers)
         problem = next((answer.error for answer in answers if answer.error), None)
@@ -75,18 +76,18 @@ def askable(snapshot: Snapshot, ids: list[int] | None, run: Run) -> pl.DataFrame
 def ask(run: Run, settings: Settings, shares: pl.DataFrame, patient: bool) -> list[Answer]:
     """Unless `patient`, nothing is retried or waited for, and a few failures in a row end it."""
     answers: list[Answer] = []
-    with ExitStack() as stack:
-        providers = {}
-        for name in set(shares["source"]):
-            own = settings.provider(name)
-            timeout = min(own.timeout_seconds, _NIGHTLY_TIMEOUT_SECONDS)
-            hasty = replace(own, attempts=1, max_wait_seconds=0, timeout_seconds=timeout)
-            providers[name] = stack.enter_context(closing(provider_class(name)(own if patient else hasty)))
-        inquiries = [
-            Inquiry(providers[row["source"]], listing_of(row), row["provider_symbol"], run.clock())
-            for row in shares.iter_rows(named=True)
-        ]
-        for answer in stack.enter_context(closing(run_errands(inquiries))):
+    providers = {}
+    for name in set(shares["source"]):
+        own = settings.provider(name)
+        timeout = min(own.timeout_seconds, _NIGHTLY_TIMEOUT_SECONDS)
+        hasty = replace(own, attempts=1, max_wait_seconds=0, timeout_seconds=timeout)
+        providers[name] = run.providers.open(name, own if patient else hasty)
+    inquiries = [
+        Inquiry(providers[row["source"]], listing_of(row), row["provider_symbol"], run.clock())
+        for row in shares.iter_rows(named=True)
+    ]
+    with closing(run_errands(inquiries)) as results:
+        for answer in results:
             answers.append(answer)
             run.store.bus.publish(Progress("Fetching fundamentals", len(answers), len(inquiries)))
             if (
@@ -130,9 +131,9 @@ def keep(run: Run, shares: pl.DataFrame, answers: list[Answer]) -> int:
         return fundamentals.record(tx, rows).written
 
 
-def _due(run: Run, cycle: int, ids: list[int] | None) -> pl.DataFrame:
-    """Those that have waited longest, up to one night's share of each provider's."""
-    snapshot = run.store.snapshot()
+def _due(run: Run, settings: Settings, ids: list[int] | None) -> pl.DataFrame:
+    """Those that have waited longest, up to one night's share, and no more than a quota can spare."""
+    snapshot, cycle = run.store.snapshot(), settings.refresh.fundamentals_days
     shares = askable(snapshot, ids, run).filter(pl.col("source") == pl.col("provider"))
     if shares.is_empty():
         return shares
@@ -144,6 +145,7 @@ def _due(run: Run, cycle: int, ids: list[int] | None) -> pl.DataFrame:
         else max(ceil(count / cycle), int(min(provider_class(name).requests_per_second, _FEW)))
         for name, count in Counter(shares["source"]).items()
     }
+    quotas = {name: int(min(most, spare_requests(run, settings, name))) for name, most in quotas.items()}
     rest = pl.col("outcome").replace_strict(
         {FOUND: cycle, NONE: _CYCLES_AFTER_A_MISS * cycle, FAILED: 1}, return_dtype=pl.Int64
     )

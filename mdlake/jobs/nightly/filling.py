@@ -17,6 +17,7 @@ from mdlake.ingest.report import Report, read_report
 from mdlake.ingest.supply import SERIES, supply
 from mdlake.jobs.closing import catch_up, conclude
 from mdlake.jobs.nightly.collecting import collect
+from mdlake.jobs.nightly.priority import spare_requests
 from mdlake.jobs.sourcing import follow_routes
 from mdlake.jobs.watching import named, reopen, watch
 from mdlake.model import calendars
@@ -92,6 +93,10 @@ def fill(
         else:
             due = due.filter(~unasked("provider") | _FAILED | pl.col("provider").is_in(list(halted)))
         windows = _windows(due.with_columns(source=role), now)
+        if not urgent:
+            spare = {name: float(spare_requests(run, settings, name)) for name in set(windows["source"])}
+            allowed = pl.col("source").replace_strict(spare, default=0, return_dtype=pl.Float64)
+            windows = windows.filter(pl.int_range(pl.len()).over("source") < allowed)
         if windows.height > most:
             left = f"{windows.height - most:,} more windows of gaps wait for the next run"
             run.store.bus.publish(Notice(f"{left}, or for `mdlake gaps --fill`."))

@@ -9,15 +9,17 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.ingest.freshness import settling
-from mdlake.ingest.ledger import REFRESH, Run
+from mdlake.ingest.ledger import REFRESH, Clock, Run, open_pool
 from mdlake.ingest.plan import Order, Row
 from mdlake.ingest.supply import SERIES
 from mdlake.model import calendars
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ID
 from mdlake.providers.contract import Cause
+from mdlake.providers.quota import WINDOW
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
 from mdlake.store.transaction import Transaction
 
 _RUNS_READ = 40  # of the latest refreshes, to learn whose turn it is
@@ -83,6 +85,17 @@ def quota_is_scarce(run: Run, settings: Settings, provider: str) -> bool:
 def spare_requests(run: Run, settings: Settings, provider: str) -> float:
     """Return how many requests may go to work that can wait, without starving bars. It may be infinite."""
     return run.providers.quota(provider, settings.provider(provider)).spare
+
+
+def resume_time(store: Store, settings: Settings, clock: Clock, run: int) -> datetime | None:
+    """Return when to go on with a run that a quota cut short, or None if it was not."""
+    snapshot = store.snapshot()
+    sources = set(snapshot.read(tables.RUN_ITEMS, [run]).filter(_RATE_LIMITED)["source"])
+    if not sources:
+        return None
+    started: datetime = snapshot.read(tables.RUNS, [run])["started"].item()
+    times = [open_pool(store, clock).quota(name, settings.provider(name)).resumes for name in sources]
+    return min(time if time and time > started else started + WINDOW for time in times)
 
 
 def note_progress(

@@ -11,6 +11,7 @@ from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
+import polars as pl
 from apscheduler import events  # type: ignore[import-untyped]
 from apscheduler.executors.pool import ThreadPoolExecutor  # type: ignore[import-untyped]
 from apscheduler.schedulers.base import BaseScheduler  # type: ignore[import-untyped]
@@ -23,8 +24,10 @@ from mdlake.ingest.report import Report
 from mdlake.ingest.roster import Entry, life_lock, read_roster, write_roster
 from mdlake.jobs import sourcing
 from mdlake.jobs.listening import Listener
+from mdlake.jobs.nightly.priority import resume_time
 from mdlake.jobs.schedule.timetable import LANES, Duty, duties
 from mdlake.model.errors import MdlakeError, UsageError
+from mdlake.providers.contract import Cause
 from mdlake.store import tables
 from mdlake.store.store import Store
 
@@ -161,12 +164,22 @@ class Scheduler:
         entry, now = self._roster.jobs.get(duty.name, Entry()), self._clock()
         due = due or duty.first_due(entry, now)
         pause = timedelta(minutes=self._settings.schedule.retry_minutes)
+        if duty.is_refresh and due and (resumes := self._resume_time(entry)):
+            due = min(due, max(resumes, now))
         # After waking, the network is often not up yet, and the next close is a day away.
-        if duty.is_refresh and due and entry.last and pause and 0 < self._failures[duty.name] <= _RETRIES:
+        elif duty.is_refresh and due and entry.last and pause and 0 < self._failures[duty.name] <= _RETRIES:
             due = min(due, max(entry.last + pause, now))
         if due:
             place = {"id": duty.name, "executor": duty.lane, "replace_existing": True}
             self._engine.add_job(self._perform, duty.trigger, [duty], next_run_time=due, **place)
+
+    def _resume_time(self, entry: Entry) -> datetime | None:
+        """Return when the quota that cut a job's last run short is back, if one did."""
+        if not entry.run or entry.status == DONE:
+            return None
+        resumes = resume_time(self._store, self._settings, self._clock, entry.run)
+        # A market that got nothing of the quota last time goes ahead of one that did.
+        return resumes and resumes + timedelta(seconds=entry.status != FAILED)
 
     def _perform(self, duty: Duty) -> None:
         self._own.thread, began = True, self._clock()
@@ -229,6 +242,11 @@ class Scheduler:
 
 
 def _trouble(report: Report) -> str | None:
-    failures = [f"{symbol}: {reason}" for symbol, _, _, reason in report.failures.head(1).iter_rows()]
-    more = [f"And {report.failed - 1:,} more."] * (report.failed > 1)
+    # A refresh's message already says how many wait for a quota.
+    failed = report.failures.filter(
+        pl.col("cause").ne_missing(Cause.RATE_LIMITED.value) | (not report.message)
+    )
+    failures = [f"{symbol}: {reason}" for symbol, _, _, reason in failed.head(1).iter_rows()]
+    others = failed["symbol"].n_unique() - 1
+    more = [f"And {others:,} more."] * (others > 0)
     return " ".join(filter(None, [*failures, *more, report.message])) or None

@@ -6,12 +6,13 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.ingest.gaps.review import Review, review
-from mdlake.ingest.ledger import CONTINUITY_SCAN, GAP_FILL, Clock, open_run
+from mdlake.ingest.ledger import CONTINUITY_SCAN, GAP_FILL, Clock, open_pool, open_run
 from mdlake.ingest.plan import plan
 from mdlake.ingest.report import Report, read_report
-from mdlake.ingest.supply import SERIES, is_fetched
+from mdlake.ingest.supply import SERIES, is_fetched, supply
 from mdlake.jobs.nightly.collecting import collect
 from mdlake.jobs.nightly.filling import fill
+from mdlake.jobs.nightly.priority import stalest_first
 from mdlake.jobs.nightly.relaying import relay
 from mdlake.jobs.sourcing import follow_routes
 from mdlake.jobs.watching import watch
@@ -31,7 +32,7 @@ def ingest_intraday(store: Store, settings: Settings, clock: Clock, command: str
         intraday = pl.col("timeframes").str.extract_all(r"\d+[mh]").list.join(",")
         chosen = chosen.with_columns(intraday).filter(pl.col("timeframes") != "")
         orders = plan(snapshot, chosen.to_dicts(), None, None, settings.refresh, now)
-        collect(run, settings, orders, False, "Fetching")
+        collect(run, settings, stalest_first(snapshot, orders), False, "Fetching")
         with run.step() as tx:
             run.finish(tx)
         relay(run, settings)
@@ -52,9 +53,15 @@ def scan_continuity(store: Store, settings: Settings, clock: Clock) -> Report | 
 
 
 def serve_requests(store: Store, settings: Settings, clock: Clock) -> Report | None:
-    """Fill the gaps that are requested and not pausing after a failure. With none, there is no run."""
-    waiting = store.snapshot().read(tables.GAPS).drop_nulls("requested")
-    if waiting.filter((pl.col("retry_at") <= clock()).fill_null(True)).is_empty():
+    """Fill the requested gaps that wait for neither a retry nor a quota. With none, there is no run."""
+    snapshot, now, pool = store.snapshot(), clock(), open_pool(store, clock)
+    waiting = snapshot.read(tables.GAPS).drop_nulls("requested")
+    due = waiting.filter((pl.col("retry_at") <= now).fill_null(True))
+    if due.is_empty():
+        return None
+    series = supply(snapshot, settings, now.date()).join(due, SERIES, "semi")
+    sources = {*series["provider"].drop_nulls(), *series["fallback"].drop_nulls()}
+    if sources and not any(pool.quota(name, settings.provider(name)).spare for name in sources):
         return None
     check_definitions(settings)
     with open_run(store, GAP_FILL, clock, settings.gate.alert_after) as run:
