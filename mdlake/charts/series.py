@@ -10,7 +10,7 @@ from rich.text import Text
 from mdlake.charts.canvas import DOWN, FAINT, UP, Canvas, Label, Scale, Values, known, stacked, time_axis
 from mdlake.charts.rows import EIGHTHS
 
-_RISING, _FALLING, _BAND = "║", "┃", "╌"
+_RISING, _FALLING, _CLOSE_ALONE, _BAND = "║", "┃", "━", "╌"
 _OVERLAYS = [("·", "blue"), ("∘", "cyan"), ("+", "magenta"), ("~", "")]
 _BRAILLE = [(0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08)]  # each column's dots, from the bottom up
 _FRAME_ROWS = 3  # the time axis and the legend
@@ -30,12 +30,14 @@ def candles(
 ) -> Text:
     """The newest bars that fit, one to every `stride` columns. Rising ones are hollow.
 
+    A bar with no open has a dash at its close in place of a body.
+
     `bars` has `date` or `ts`, the prices, `volume` and the columns named in `overlays`. `marks` puts a
     letter under the first bar on or after a day. `cursor` rules a line through that bar of those shown.
     """
     if bars.is_empty():
         return stacked([Text(_NOTHING, FAINT)], width)
-    extremes = ["low", "high", *overlays]
+    extremes = ["low", "high", "close", *overlays]
     rough = Scale.over(*bars.tail(width).select(extremes)).ticks(4 * height, None)
     columns = max(width - 1 - max([5, *map(len, rough.values())]), 1)
     stride = stride or (2 if 2 * bars.height <= columns else 1)
@@ -46,7 +48,10 @@ def candles(
     scale, legend = Scale.over(*shown.select(extremes)), Text()
     for row in range(0 if cursor is None else canvas.height):
         canvas.put((cursor or 0) * stride, row, "┊", FAINT)
-    legend.append(f"{_RISING} up  ", UP).append(f"{_FALLING} down  ", DOWN)
+    if shown["open"].count():
+        legend.append(f"{_RISING} up  ", UP).append(f"{_FALLING} down  ", DOWN)
+    if shown["open"].has_nulls():
+        legend.append(f"{_CLOSE_ALONE} close  ")
     for name, (glyph, style) in zip(overlays, cycle(_OVERLAYS)):
         legend.append(f"{glyph} {name}  ", style)
         for at, value in enumerate(shown[name]):
@@ -108,11 +113,14 @@ def lines(
 
 
 def _candle(canvas: Canvas, column: int, scale: Scale, bar: Mapping[str, float]) -> str:
-    """Returns its colour."""
-    body, style = (_RISING, UP) if bar["close"] >= bar["open"] else (_FALLING, DOWN)
+    """Draw the prices that one bar has, and return its colour."""
+    if not known(bar["open"]):
+        body, style = _CLOSE_ALONE, ""
+    else:
+        body, style = (_RISING, UP) if bar["close"] >= bar["open"] else (_FALLING, DOWN)
     for glyph, ends in (("│", ("low", "high")), (body, ("open", "close"))):
-        low, high = sorted(scale.step(bar[end], canvas.height) for end in ends)
-        for row in range(low, high + 1):
+        rows = [scale.step(bar[end], canvas.height) for end in ends if known(bar[end])]
+        for row in range(min(rows, default=0), max(rows, default=-1) + 1):
             canvas.put(column, row, glyph, style)
     return style
 

@@ -23,7 +23,7 @@ from mdlake.store.snapshot import Snapshot
 
 
 def _largest(forward: Array, *prices: Array) -> Array:
-    return reduce(np.maximum, map(np.abs, prices)) * forward
+    return reduce(np.fmax, map(np.abs, prices)) * forward
 
 
 # Outputs that `taken` reads.

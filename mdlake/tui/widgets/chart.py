@@ -64,7 +64,8 @@ class Chart(Widget, can_focus=True):
     @property
     def _room(self) -> int:
         """How many candles fit beside the widest labels that these prices can need."""
-        labels = len(figure(self.bars["high"].max(), 5)) + 5 if self.bars.height else 0
+        top = self.bars["high"].fill_null(self.bars["close"]).max() if self.bars.height else 0
+        labels = len(figure(top, 5)) + 5
         return max((self.size.width - max(labels, 9)) // _ZOOMS[self._zoom][0], 1)
 
     @property

@@ -65,7 +65,8 @@ def session_vwap() -> Term:
     """The typical price of the day's bars so far, weighted by volume."""
     day = column("date")
     opens = node(_differs, day, windows.lag(day, 1), delay=-1)
-    return in_own_prices(node(arithmetic.divide, tally(_FLOW, opens), tally(TRADED.adjusted, opens)), PRICE)
+    priced = node(arithmetic.alongside, TRADED.adjusted, _FLOW)  # a bar with no typical price has no weight
+    return in_own_prices(node(arithmetic.divide, tally(_FLOW, opens), tally(priced, opens)), PRICE)
 
 
 def _signed(volume: Array, moved: Array, first: Array) -> Array:
