@@ -28,6 +28,7 @@ class Fault(Enum):
     BAD_ACTION = QUARANTINED, "validity", "action value is not a positive number"
     OUTSIDE_RANGE = QUARANTINED, "consistency", "open or close outside low..high"
     CONTRADICTED = QUARANTINED, "consistency", "a later row for the same bar differs"
+    STRAY_TIME = QUARANTINED, "consistency", "does not start on its timeframe's grid"
     OFF_GRID = QUARANTINED, "consistency", "overlaps a stored bar that opens at another time"
     LOW_VOLUME = QUARANTINED, "volume", "volume below the minimum"
     UNIT_FLIP = QUARANTINED, "continuity", "price is 100 times off its neighbours"
@@ -35,6 +36,7 @@ class Fault(Enum):
     SPLIT_UNSHOWN = QUARANTINED, "continuity", "the stored prices do not show a split"
     HUGE_DIVIDEND = QUARANTINED, "continuity", "dividend at or above the price"
     UNPAID_DIVIDEND = QUARANTINED, "continuity", "prices contradict a dividend"
+    DUPLICATE_ACTION = QUARANTINED, "continuity", "repeats an action of a nearby day"
     RESCALED = QUARANTINED, "continuity", "overlap came back rescaled"
     UNRELATED = QUARANTINED, "continuity", "overlap does not match the stored bars"
 
@@ -102,21 +104,23 @@ FAULTS = pl.DataFrame(
 DOUBTS = {flag: Fault[str(flag.name)] for flag in Flag if flag.name in Fault.__members__}
 
 
-def _flag_texts() -> pl.Series:
-    """The stored text of every mask, at the mask's own position."""
-    texts = [""]
-    for flag in Flag:
-        texts += [f"{text},{str(flag.name).lower()}" for text in texts]
-    return pl.Series([text[1:] or None for text in texts])
+def _as_text(masks: pl.Series) -> pl.Series:
+    found = masks.unique().drop_nulls()
+    texts = [",".join(str(flag.name).lower() for flag in Flag(mask)) or None for mask in found]
+    return masks.replace_strict(
+        found, pl.Series(texts, dtype=pl.String), default=None, return_dtype=pl.String
+    )
 
 
-_FLAG_TEXTS = _flag_texts()
-FLAGS_AS_TEXT = pl.lit(_FLAG_TEXTS).gather(pl.col("flags")).alias("flags")
-FLAGS_AS_MASK = (
-    pl.col("flags")
-    .replace_strict(_FLAG_TEXTS[1:], range(1, len(_FLAG_TEXTS)), return_dtype=MASK)
-    .fill_null(0)
-)
+def _as_mask(texts: pl.Series) -> pl.Series:
+    found = texts.drop_nulls().unique()
+    masks = [sum(Flag[name.upper()] for name in text.split(",")) for text in found]
+    return texts.replace_strict(found, pl.Series(masks, dtype=MASK), default=0, return_dtype=MASK)
+
+
+# Few combinations of flags occur, so each is converted once.
+FLAGS_AS_TEXT = pl.col("flags").map_batches(_as_text, pl.String, is_elementwise=True)
+FLAGS_AS_MASK = pl.col("flags").map_batches(_as_mask, MASK, is_elementwise=True)
 
 
 def first_fault(*tests: tuple[Fault, pl.Expr]) -> pl.Expr:

@@ -100,6 +100,7 @@ def screen(
         (Fault.EMPTY_ROW, pl.all_horizontal(pl.col(PRICES).is_null()) & no_trades),
         *_time_tests(timeframe, market, now, settling),
         (Fault.UNFINISHED, Flag.INFERRED_CLOSE.is_set & _CLOSE.is_null()),
+        (Fault.STRAY_TIME, _off_the_grid(bars, timeframe)),
         (Fault.MISSING_PRICE, missing),
         (Fault.NOT_POSITIVE, (pl.min_horizontal(PRICES) <= 0) & (asset_class not in _MAY_BE_NEGATIVE)),
         (Fault.HIGH_BELOW_LOW, _HIGH + slack < _LOW),
@@ -165,6 +166,20 @@ def _outside_hours(timeframe: Timeframe, market: Market) -> pl.Expr:
         return pl.lit(False)
     start = pl.col("ts")
     return (start + timeframe.length <= pl.col("session_open")) | (start >= pl.col("session_close"))
+
+
+def _off_the_grid(bars: pl.DataFrame, timeframe: Timeframe) -> pl.Expr:
+    """Mark lone bars at odd times, such as a live quote saved as the last row of a file.
+
+    Sessions open on a multiple of five minutes. After an outage, an exchange may run a series of bars
+    on a grid of its own, and those are real.
+    """
+    if not timeframe.intraday:
+        return pl.lit(False)
+    time, length = pl.col("ts").to_physical(), timeframe.length // timedelta.resolution
+    odd = bars.select(ID, "ts").filter(time % min(length, timedelta(minutes=5) // timedelta.resolution) != 0)
+    lone = odd.filter(pl.col("ts").n_unique().over(ID, time % length) == 1)
+    return pl.struct(ID, "ts").is_in(lone.to_struct().implode()) if lone.height else pl.lit(False)
 
 
 def _time_tests(

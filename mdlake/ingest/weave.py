@@ -8,15 +8,14 @@ from mdlake.config import GateSettings
 from mdlake.ingest import basis, contest, continuity, factors, scales
 from mdlake.ingest.actions import KEY, Proposal, differences
 from mdlake.ingest.delivery import Delivery
+from mdlake.ingest.duplicates import duplicate_actions
 from mdlake.ingest.factors import IS_DIVIDEND, IS_SPLIT
 from mdlake.ingest.faults import DOUBTS, Fault, Flag, first_fault
 from mdlake.model.frames import in_order, without
 from mdlake.model.schemas import ID
-from mdlake.model.terms import AssetClass, Basis, Rank
+from mdlake.model.terms import Basis, Rank
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
-
-_PRICED_IN_UNITS = [AssetClass.EQUITY.value, AssetClass.CRYPTO.value, AssetClass.FX.value]
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,15 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
             actions = actions.join(pl.concat([withdrawn, usurpers]), KEY, "anti")
             continue
 
+        daily = bars if threads.delivery.timeframe is Timeframe.D1 else bars.clear()
+        if (repeats := duplicate_actions(actions, threads.old_actions, daily)).height:
+            rejected.append(repeats.with_columns(fault=Fault.DUPLICATE_ACTION.mark))
+            actions = actions.join(repeats, KEY, "anti", maintain_order="left")
+            continue
+
         scale = _off_scale(threads, bars, listed)
-        if scale.held.height or scale.doubtful.height:
-            doubt = Flag.SCALE_IN_DOUBT.where(pl.struct(ID, key).is_in(scale.doubtful.to_struct().implode()))
-            judged = _losing(judged.with_columns(pl.col("flags") + doubt), scale.held, key)
+        if scale.held.height or scale.doubtful.height or scale.judged_afresh.len():
+            judged, stored = _losing(scale.flag(judged), scale.held, key), scale.flag(stored)
             bars = contest.combine(judged, stored, key)
         closes = bars.select(ID, "date", "close")
         if due.height and threads.delivery.timeframe.intraday:
@@ -172,9 +176,9 @@ def _settle_doubts(
 
 
 def _off_scale(threads: Threads, bars: pl.DataFrame, actions: pl.DataFrame) -> continuity.Verdict:
-    in_units = threads.instruments.filter(pl.col("asset_class").is_in(_PRICED_IN_UNITS))[ID]
+    key, in_full = threads.delivery.timeframe.key, continuity.read_in_full(threads.incoming, threads.stored)
     return continuity.off_scale(
-        bars, actions, threads.delivery.timeframe.key, threads.rules.split_tolerance, in_units
+        bars, actions, key, threads.rules.split_tolerance, threads.instruments, in_full
     )
 
 

@@ -1,13 +1,16 @@
 """One request on its way through its pages."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import date, datetime, timedelta
 
+import numpy as np
 import polars as pl
 
 from mdlake.model.schemas import bar_schema
 from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
 from mdlake.providers.errand import Errand
+
+_LONG_WEEKEND = timedelta(days=4)
 
 
 @dataclass(frozen=True)
@@ -79,13 +82,30 @@ class Download(Errand[Fetched]):
 
 
 def _join(pages: list[Page], key: str) -> Page:
+    """Join pages into what one page would have held. Rows that disagree are left for the gate."""
     if len(pages) == 1:
         return replace(pages[0], next_start=None)
-    spans = [page.action_dates for page in pages if page.action_dates]
     return Page(
-        pl.concat(page.bars for page in pages).unique(key, keep="last").sort(key),
-        pl.concat(page.actions for page in pages).unique(["date", "kind"], keep="last").sort("date", "kind"),
-        (min(first for first, _ in spans), max(last for _, last in spans)) if spans else None,
+        _without_overlap([page.bars for page in pages]).sort(key, maintain_order=True),
+        _without_overlap([page.actions for page in pages]).sort("date", "kind", maintain_order=True),
+        _unbroken(sorted(page.action_dates for page in pages if page.action_dates)),
         currency=next((page.currency for page in pages if page.currency), None),
         name=next((page.name for page in pages if page.name), None),
     )
+
+
+def _without_overlap(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """Concatenate the frames, without the rows that a later page gives again."""
+    rows, page = pl.concat(frames), pl.col("page")
+    numbers = np.repeat(np.arange(len(frames)), [frame.height for frame in frames])
+    return rows.with_columns(page=numbers).filter(page == page.max().over(rows.columns)).drop("page")
+
+
+def _unbroken(spans: list[tuple[date, date]]) -> tuple[date, date] | None:
+    """Give the latest run of days that `spans` cover. Claiming a hole would delete the actions in it."""
+    if not spans:
+        return None
+    first, last = spans[0]
+    for start, end in spans:
+        first, last = start if start - last > _LONG_WEEKEND else first, max(last, end)
+    return first, last

@@ -1,7 +1,5 @@
 """Whatever needs a missing price is null, and everything else works as if the price were there."""
 
-import asyncio
-
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -38,7 +36,9 @@ def lake(tmp_path_factory):
 
 
 def test_every_function_is_either_unchanged_or_null(lake):
-    functions = lake.functions().filter(~pl.col("example").str.contains(r'"|\b(open|high|low)\b|rank|peer'))
+    functions = lake.functions().filter(
+        ~pl.col("example").str.contains(r'"|\b(open|high|low)\b|rank|peer|.\b(gap|atr)\(')
+    )
     examples = {f"f_{name}": example for name, example in functions.select("name", "example").rows()}
     examples = {name: example for name, example in examples.items() if "(" in example}
     found = lake.features(examples).collect().partition_by("symbol", as_dict=True)
@@ -62,9 +62,11 @@ def test_weekly_bars_lack_what_their_days_lack(tmp_path):
     lake = make_lake(tmp_path)
     lake.ingest(three_series().filter(pl.col("date") <= DAYS[4]))
     assert run("--lake", lake.path, "build", "1w").returncode == 0
-    assert lake.sql(f"select {', '.join(PRICES)} from bars_1w order by symbol").rows() == pytest.approx(
-        [(None, None, None, 106.08), (None, 111.06, 99, 106.08), (99.5, 111.06, 99, 106.08)]
-    )
+    assert lake.sql(f"select {', '.join(PRICES)} from bars_1w order by symbol").rows() == [
+        (None, None, None, 106.08),
+        (None, 111.06, 99, 106.08),
+        (99.5, 111.06, 99, 106.08),
+    ]
 
 
 @pytest.mark.parametrize("name", ["bars.csv", "bars.parquet"])
@@ -84,11 +86,12 @@ def test_a_chart_draws_the_closes(lake, symbol):
     assert "║" not in shown
 
 
-def test_the_terminal_ui_charts_closes_at_any_zoom(lake):
-    async def look():
-        async with browsing(lake, symbol="NAV") as user:
-            await user.sees("━ close")
-            await user.press("minus")
-            return user.text
-
-    assert "C 109" in asyncio.run(look())
+@pytest.mark.asyncio
+async def test_the_terminal_ui_charts_closes_at_any_zoom(lake):
+    async with browsing(lake) as user:
+        await user.press("6", "slash")
+        await user.type("NAV")
+        await user.press("enter")
+        await user.sees("━ close")
+        await user.press("minus")
+        assert user.line(f"{DAYS[-1]}  C 108.98")

@@ -9,7 +9,7 @@ from mdlake.catalog.spans import DAY, Span, within
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import GateSettings
 from mdlake.ingest import editing, reverting
-from mdlake.ingest.faults import FLAGS_AS_MASK, FLAGS_AS_TEXT, Flag
+from mdlake.ingest.faults import FLAGS_AS_MASK, FLAGS_AS_TEXT, STEP_FLAGS
 from mdlake.jobs.sourcing import missing_mappings
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
@@ -78,14 +78,14 @@ def split(tx: Transaction, holder: int, day: date, rules: GateSettings, run: int
 
 
 def clear_first_moves(tx: Transaction, ids: list[int], rules: GateSettings, run: int) -> None:
-    """A first bar's large move was one from another company's close."""
+    """Clear the flags that a first bar got by comparison with another company's last."""
     cleared = {}
     for (name,), series in tx.read(tables.SERIES, ids).filter(pl.col("bars") > 0).group_by("timeframe"):
         firsts = tx.read(tables.bars(Timeframe(name)), series[ID]).unique(
             ID, keep="first", maintain_order=True
         )
-        flagged = firsts.with_columns(FLAGS_AS_MASK).filter(Flag.LARGE_MOVE.is_set)
-        cleared[Timeframe(name)] = flagged.with_columns(pl.col("flags") - Flag.LARGE_MOVE.value).with_columns(
+        flagged = firsts.with_columns(FLAGS_AS_MASK).filter(STEP_FLAGS.is_set)
+        cleared[Timeframe(name)] = flagged.with_columns(pl.col("flags") & (~STEP_FLAGS).value).with_columns(
             FLAGS_AS_TEXT
         )
     editing.apply(tx, editing.Edit(cleared, restoring=True), rules, run)

@@ -8,6 +8,7 @@ import polars as pl
 from mdlake.model.errors import InputError
 from mdlake.model.terms import BRIDGE_KIND, ActionKind
 from mdlake.providers.files.layouts import Layout
+from mdlake.providers.yahoo.gains import paid_besides
 
 KINDS = {
     "dividend": ActionKind.DIVIDEND,
@@ -73,13 +74,9 @@ def as_actions(events: pl.DataFrame, layout: Layout) -> pl.DataFrame:
 
 def _without_included_gains(events: pl.DataFrame) -> pl.DataFrame:
     """Yahoo's dividend may include the capital gain beside it. The fall in price tells whether it does."""
-    gain = _ROLE == "capital_gain"
     dividend = _VALUE.filter(_ROLE == "dividend").sum().over(_KEY)
-    events = events.with_columns(dividend=dividend)
-    could_be = gain & (pl.col("dividend") >= _VALUE)
-    fall = pl.col("before") - pl.col("after")
-    misfit = ((fall - pl.col("dividend")).abs() - (fall - pl.col("dividend") - _VALUE).abs()).filter(could_be)
-    return events.filter(~(could_be & (misfit.sum().over("part", "symbol") <= 0)))
+    besides = paid_besides(dividend, _VALUE, pl.col("before"), pl.col("after"))
+    return events.filter((_ROLE != "capital_gain") | besides)
 
 
 def _tidy(ratio: float) -> float:

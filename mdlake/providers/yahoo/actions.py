@@ -14,6 +14,7 @@ from mdlake.model.markets import Market
 from mdlake.model.schemas import ACTIONS
 from mdlake.model.terms import ActionKind
 from mdlake.providers.yahoo.chart import Chart, Payment
+from mdlake.providers.yahoo.gains import paid_besides
 from mdlake.providers.yahoo.scale import later_splits, restore
 
 # What one unit of the first currency bought of the second on the day before a date, if known.
@@ -27,18 +28,24 @@ def read_actions(
 ) -> tuple[pl.DataFrame, tuple[date, date] | None]:
     """The actions inside `span`, and the part of it for which they are complete."""
     first, last = span
+    # Unusable and repeated events are passed on, so that the merge quarantines them.
     rows = [
         (day, ActionKind.SPLIT, ratio)
-        if _is_share_split(ratio, market)
+        if not 0 < ratio < np.inf or _is_share_split(ratio, market)
         else (day, ActionKind.FACTOR, 1 / ratio)
-        for day, ratio in splits.items()
+        for day, ratio in (splits | chart.unapplied_splits).items()
         if first <= day <= last and ratio != 1
+    ]
+    rows += [
+        (day, ActionKind.DIVIDEND, np.nan)
+        for day, payment in [*chart.dividends, *chart.gains]
+        if first <= day <= last and payment.amount is None
     ]
     dividends, gains = (
         _cash(payments, chart.meta.currency, span, rate) for payments in (chart.dividends, chart.gains)
     )
     for day, gain in gains.items():
-        if not _includes_gain(chart, day, dividends[day], gain):
+        if np.isnan(gain) or paid_besides(dividends[day], gain, *_closes_around(chart, day)):
             dividends[day] += gain
     if dividends:
         scale = later_splits(np.array(list(dividends), dtype="datetime64[D]"), splits)
@@ -68,7 +75,7 @@ def _cash(
     """Each day's total in the unit of the prices; NaN where no exchange rate is known."""
     totals: defaultdict[date, float] = defaultdict(float)
     for day, payment in payments:
-        if not span[0] <= day <= span[1]:
+        if payment.amount is None or not span[0] <= day <= span[1]:
             continue
         amount = payment.amount
         if unit and payment.currency and payment.currency != unit:
@@ -80,15 +87,8 @@ def _cash(
     return totals
 
 
-def _includes_gain(chart: Chart, day: date, dividend: float, gain: float) -> bool:
-    """Yahoo sometimes adds a fund's capital gain into its dividend too. The fall in price tells."""
-    if not dividend >= gain:
-        return False
+def _closes_around(chart: Chart, day: date) -> tuple[float, float]:
+    """Give the last close before a day and the close on it, or NaN for both."""
     closes, ex_date = chart.values[3], np.datetime64(day)
-    before, after = (
-        closes[(chart.days < ex_date) & (closes > 0)],
-        closes[(chart.days == ex_date) & (closes > 0)],
-    )
-    if dividend == gain or not (before.size and after.size):
-        return True
-    return bool(before[-1] - after[0] < dividend + gain / 2)
+    before, after = (closes[side & (closes > 0)] for side in (chart.days < ex_date, chart.days == ex_date))
+    return (float(before[-1]), float(after[0])) if before.size and after.size else (np.nan, np.nan)

@@ -1,7 +1,7 @@
 """A chart reply as arrays, still on Yahoo's own scale."""
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ from mdlake.providers.arrays import Days, Floats, Seconds, instants
 from mdlake.providers.contract import Cause, ProviderError
 
 _HOUR, _DAY = 3_600, 86_400
+_LONG_WEEKEND = timedelta(days=4)
 
 
 class _Wire(msgspec.Struct, rename="camel", gc=False):
@@ -21,14 +22,20 @@ class _Wire(msgspec.Struct, rename="camel", gc=False):
 
 class Payment(_Wire):
     date: int
-    amount: float
+    amount: float | None = None
     currency: str | None = None
 
 
 class _Split(_Wire):
     date: int
-    numerator: float
-    denominator: float
+    numerator: float | None = None
+    denominator: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        """Give the new shares per old. It is not finite and positive if a term is missing or zero."""
+        with np.errstate(all="ignore"):
+            return float(np.float64(self.numerator) / np.float64(self.denominator))
 
 
 class _Events(_Wire):
@@ -99,6 +106,7 @@ class Chart:
     days: Days  # the trading date of each row
     values: Floats  # open, high, low, close and volume, a row each; NaN for null
     splits: dict[date, float]  # new shares per old
+    unapplied_splits: dict[date, float]  # listed with no usable ratio, or for a second time
     dividends: list[tuple[date, Payment]]
     gains: list[tuple[date, Payment]]
 
@@ -118,8 +126,6 @@ def read_chart(symbol: str, status: int, body: bytes, timeframe: Timeframe, zone
         and {"60m": "1h"}.get(meta.data_granularity or "", meta.data_granularity) != timeframe
     ):
         raise bad_reply(symbol, f"it holds {meta.data_granularity} rows instead of {timeframe}")
-    if any(split.numerator <= 0 or split.denominator <= 0 for split in events.splits.values()):
-        raise bad_reply(symbol, "it lists a split with no ratio")
 
     payments = [*events.dividends.values(), *events.capital_gains.values()]
     event_times = [split.date for split in events.splits.values()] + [payment.date for payment in payments]
@@ -129,12 +135,15 @@ def read_chart(symbol: str, status: int, body: bytes, timeframe: Timeframe, zone
     day_of = dict(zip(event_times, days[rows:].tolist(), strict=True))
     values = np.array(columns, dtype=np.float64)
     keep = _without_live_row(seconds[:rows], days[:rows], values[4], meta, timeframe)
+    listed = {day_of[split.date]: split.ratio for split in events.splits.values()}
+    applied = _applied_splits(listed, days[keep], values[3, keep])
     return Chart(
         meta,
         seconds[keep],
         days[keep],
         values[:, keep],
-        {day_of[split.date]: split.numerator / split.denominator for split in events.splits.values()},
+        applied,
+        {day: ratio for day, ratio in listed.items() if day not in applied},
         [(day_of[payment.date], payment) for payment in events.dividends.values()],
         [(day_of[payment.date], payment) for payment in events.capital_gains.values()],
     )
@@ -167,6 +176,28 @@ def _result(symbol: str, status: int, body: bytes) -> _Result | None:
     if reason.startswith("Data doesn't exist"):
         return None
     raise bad_reply(symbol, reason)
+
+
+def _applied_splits(listed: dict[date, float], days: Days, closes: Floats) -> dict[date, float]:
+    """Select the splits that Yahoo scaled its prices by.
+
+    If it lists one twice and its prices run smoothly across both days, it has applied it only once.
+    """
+    applied: dict[date, float] = {}
+    for day, ratio in sorted(listed.items()):
+        if not 0 < ratio < np.inf:
+            continue
+        first = max(applied, default=date.min)
+        if day - first <= _LONG_WEEKEND and applied.get(first) == ratio:
+            sides = days < np.datetime64(first), days >= np.datetime64(day)
+            before, after = (closes[side & (closes > 0)] for side in sides)
+            if (
+                not (before.size and after.size)
+                or abs(np.log(after[0] / before[-1])) < abs(np.log(ratio)) / 2
+            ):
+                continue
+        applied[day] = ratio
+    return applied
 
 
 def _trading_days(seconds: Seconds, zone: str, meta: Meta, timeframe: Timeframe) -> Days:

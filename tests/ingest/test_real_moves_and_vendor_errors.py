@@ -1,0 +1,230 @@
+"""The gate tells real moves from vendors' errors, and judges a history the same way each time it sees it."""
+
+from datetime import UTC, date, datetime, timedelta
+
+import polars as pl
+import pytest
+
+from tests.support import PRICES, actions, closes, column, daily, intraday, make_lake, outcomes, sessions
+
+DAYS = sessions(80)
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return make_lake(tmp_path / "lake", settings="[features]\n[scans]\n")
+
+
+def flags(lake):
+    return column(lake, "select flags from bars_1d order by date")
+
+
+def applied(lake):
+    return lake.sql("select date, kind, value from actions order by date, kind").rows()
+
+
+def on(count, values):
+    """A column of actions: zero but for the given places."""
+    return [float(values.get(day, 0)) for day in range(count)]
+
+
+def load_twice(lake, frame, **options):
+    """Load a history, and check that loading it again changes nothing."""
+
+    def state():
+        return lake.sql("select date, close, flags from bars_1d order by date").rows(), applied(lake)
+
+    lake.ingest(frame, **options)
+    first, quarantined = state(), lake.quarantine().height
+    assert set(outcomes(lake.ingest(frame, **options))) <= {"unchanged", "skipped"}
+    assert (state(), lake.quarantine().height) == (first, quarantined)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "prices", "volume", "flagged"),
+    [
+        ("XU100.IDX", [119_000, 1_190], 1, True),
+        ("VIX", [50, 21], 1, False),
+        ("AAA", [100, 135], 1, True),
+        ("AAA", [100, 125], 1, False),
+        ("AAA", [100, 135], 4, False),
+        ("AAA", [100, 150], 40, True),
+        ("BTC-USDT", [100, 155], 1, True),
+        ("US10Y", [4.2, 42], 1, True),
+        ("US10Y", [0.01, 0.05], 1, False),
+    ],
+)
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_limit_applies_to_the_ratio_both_ways(lake, symbol, prices, volume, flagged, direction):
+    lake.ingest(daily(prices[::direction], symbol, volume=[1000.0, 1000.0 * volume]))
+    assert flags(lake) == [None, "large_move" if flagged else None]
+
+
+@pytest.mark.parametrize("nightly", [False, True])
+def test_a_dollar_stock_that_collapses_on_heavy_volume_is_kept(lake, nightly):
+    bars = daily([20, 20.1, 0.3, 0.28, 0.31], volume=[1e4, 1e4, 450e4, 200e4, 90e4])
+    for piece in bars.iter_slices(1) if nightly else []:
+        lake.ingest(piece)
+    load_twice(lake, bars)
+    assert flags(lake) == [None, None, "large_move", None, None]
+
+
+@pytest.mark.parametrize(
+    ("symbol", "prices", "volume", "kept"),
+    [
+        ("AAA.L", [2000, 2000, 20], [1e4, 1e4, 450e4], [2000, 2000]),
+        ("AAA", [20, 20, 0.2], [1e4, 1e4, 2e4], [20, 20]),
+        ("AAA", [20, 20, 0.2, 21], [1e4, 1e4, 100e4, 600e4], [20, 20, 21]),
+        ("AAA", [20, 20, 0.203], None, [20, 20]),
+        ("AAA", [20, 20, 0.3], None, [20, 20, 0.3]),
+    ],
+    ids=["pence", "usual volume", "undone", "exact", "no evidence"],
+)
+def test_a_unit_error_needs_evidence_besides_its_size(lake, symbol, prices, volume, kept):
+    load_twice(lake, daily(prices, symbol, volume=volume))
+    assert closes(lake, symbol) == kept
+
+
+def test_a_glitch_that_passed_for_a_crash_does_not_block_the_right_prices(lake):
+    bars = daily([20] * 10 + [0.2, 0.21, 21, 22], volume=[1e4] * 10 + [100e4, 100e4, 1e4, 1e4])
+    lake.ingest(bars[:12])
+    lake.ingest(bars)
+    assert closes(lake) == bars["close"].to_list()
+    assert ["scale_in_doubt" in (each or "") for each in flags(lake)] == [0] * 10 + [1, 1, 0, 0]
+    lake.ingest(daily([20] * 11 + [21, 21, 22]))
+    assert flags(lake) == [None] * 14
+
+
+@pytest.mark.parametrize("falls_on", [2, 3])
+def test_a_dividend_listed_on_two_days_is_paid_on_the_day_the_price_falls(desk, falls_on):
+    bars = daily([116] * falls_on + [115.195] * (12 - falls_on))
+    desk.serve(bars, actions((DAYS[2], "dividend", 0.805), (DAYS[3], "dividend", 0.805)))
+    for day in (1, 2, 3, 4, 8, 11):
+        desk.refresh(DAYS[day])
+        assert day < 3 or applied(desk.lake) == [(DAYS[falls_on], "dividend", 0.805)]
+    assert closes(desk.lake, adjusted=True) == pytest.approx([115.195] * 12)
+    assert desk.lake.quarantine()["reason"].to_list() == ["repeats an action of a nearby day"]
+
+
+@pytest.mark.parametrize(
+    ("prices", "paid"),
+    [([116, 115.2, 114.4], {1: 0.8, 2: 0.8}), ([100] * 12, dict.fromkeys(range(1, 12), 0.01))],
+    ids=["two falls", "a fund that pays daily"],
+)
+def test_dividends_that_really_repeat_all_apply(lake, prices, paid):
+    load_twice(lake, daily(prices, dividend=on(len(prices), paid)))
+    assert len(applied(lake)) == len(paid)
+
+
+@pytest.mark.parametrize("falls_on", [2, 3])
+def test_a_split_listed_on_two_days_applies_once(lake, falls_on):
+    prices = [100] * falls_on + [50] * (6 - falls_on)
+    load_twice(lake, daily(prices, split=on(6, {2: 2, 3: 2})))
+    assert (closes(lake), applied(lake)) == (prices, [(DAYS[falls_on], "split", 2)])
+
+
+@pytest.mark.parametrize("served", [[50] * 6, [25, 25, 25, 50, 50, 50]], ids=["scaled once", "twice"])
+def test_a_split_that_yahoo_lists_twice_applies_once(desk, served):
+    desk.serve(daily(served), actions((DAYS[2], "split", 2), (DAYS[3], "split", 2)), scaled=True)
+    desk.refresh(DAYS[5])
+    assert (closes(desk.lake), applied(desk.lake)) == ([100] * 2 + [50] * 4, [(DAYS[2], "split", 2)])
+    assert desk.lake.quarantine().select("date", "kind").rows() == [(DAYS[3], "split")]
+
+
+@pytest.mark.parametrize("market", [0.02, 0, -0.03, -0.04, -0.08])
+def test_a_falling_market_does_not_make_a_capital_gain_count_twice(desk, tmp_path, market):
+    prices = [120, 120 * (1 + market) - 7.857]
+    desk.serve(daily(prices), actions((DAYS[1], "dividend", 7.857), (DAYS[1], "gain", 6.42)))
+    desk.refresh(DAYS[1])
+    (tmp_path / "BBB.csv").write_text(
+        "Date,Open,High,Low,Close,Adj Close,Volume,Dividends,Stock Splits,Capital Gains\n"
+        f"{DAYS[0]},120,120,120,120,120,0,0,0,0\n{DAYS[1]},{f'{prices[1]},' * 5}0,7.857,0,6.42\n"
+    )
+    desk.lake.import_files(tmp_path / "BBB.csv")
+    assert applied(desk.lake) == [(DAYS[1], "dividend", 7.857)] * 2
+
+
+@pytest.mark.parametrize(
+    ("group", "event"),
+    [
+        ("splits", {"numerator": 1, "denominator": 0}),
+        ("splits", {"numerator": 0, "denominator": 1}),
+        ("splits", {"numerator": 0, "denominator": 0}),
+        ("splits", {"numerator": None, "denominator": 1}),
+        ("dividends", {"amount": None}),
+    ],
+)
+def test_an_unusable_event_is_quarantined_and_the_bars_are_stored(desk, group, event):
+    stamps = [int(datetime(2024, 3, day, 14, 30, tzinfo=UTC).timestamp()) for day in (4, 5, 6)]
+    result = {
+        "meta": {"dataGranularity": "1d", "exchangeTimezoneName": "America/New_York"},
+        "timestamp": stamps,
+        "indicators": {"quote": [dict.fromkeys([*PRICES, "volume"], (10, 11, 12))]},
+        "events": {group: {"0": {"date": stamps[1], **event}}},
+    }
+    desk.lake.add("AAA")
+    desk.yahoo.replay("AAA", {"chart": {"result": [result]}})
+    for _ in range(2):
+        desk.refresh(DAYS[2])
+    assert closes(desk.lake, adjusted=True) == [10, 11, 12]
+    assert desk.lake.quarantine().select("date", "reason").rows() == [
+        (DAYS[1], "action value is not a positive number")
+    ]
+
+
+def test_a_consolidation_with_a_special_dividend_costs_no_history(lake):
+    load_twice(lake, daily([217] * 6, dividend=on(6, {4: 243.3}), split=on(6, {4: 33 / 70})))
+    assert flags(lake) == [None] * 6
+    assert closes(lake, adjusted=True) == pytest.approx([217] * 6, rel=1e-3)
+
+
+def test_a_split_that_was_mishandled_beside_a_special_dividend_puts_its_past_in_doubt(lake):
+    """The dividend is as large as the split, so either scale before them could be the true one."""
+    prices = [460] * 2 + [217] + [460] * 4 + [217] * 3
+    load_twice(lake, daily(prices, dividend=on(10, {7: 243}), split=on(10, {7: 33 / 70})), basis="splits")
+    assert lake.quarantine()["date"].to_list() == [DAYS[2]]
+    assert flags(lake) == ["scale_in_doubt"] * 6 + [None] * 3
+
+
+@pytest.mark.parametrize("early", [2, 20])
+@pytest.mark.parametrize("dividend", [0, 15, 30])
+def test_only_the_stretch_that_was_scaled_too_early_is_quarantined(lake, early, dividend):
+    prices = [200] * 10 + [100] * early + [100 - dividend] * 3
+    day = {"dividend": on(len(prices), {10 + early: dividend}), "split": on(len(prices), {10 + early: 2})}
+    load_twice(lake, daily(prices, **day))
+    assert lake.quarantine()["date"].to_list() == DAYS[10 : 10 + early]
+    assert closes(lake, adjusted=True) == pytest.approx([100 - dividend] * 13)
+
+
+@pytest.mark.parametrize(("pause", "flagged"), [(0, "large_move"), (12, "large_move,unchecked_join")])
+def test_another_company_that_soon_takes_the_ticker_is_flagged(desk, pause, flagged):
+    desk.serve(daily([100] * 5))
+    desk.refresh(DAYS[4])
+    desk.serve(daily([30, 31], start=DAYS[5 + pause]))
+    desk.refresh(DAYS[6 + pause])
+    assert flags(desk.lake)[4:] == [None, flagged, None]
+
+
+@pytest.mark.parametrize(("after", "flagged"), [(80, "unchecked_join"), (90.9, "unchecked_join"), (98, None)])
+def test_two_adjusted_files_that_meet_at_a_step_are_flagged(lake, after, flagged):
+    lake.ingest(daily([100] * 3), basis="splits")
+    lake.ingest(daily([after] * 2, start=DAYS[3]), basis="splits")
+    assert flags(lake) == [None] * 3 + [flagged, None]
+
+
+def test_giving_the_split_between_two_files_clears_the_flag(lake):
+    lake.ingest(daily([100] * 3), basis="splits")
+    lake.ingest(daily([80] * 2, start=DAYS[3]), basis="splits")
+    lake.fix("AAA", DAYS[3], split=1.25)
+    assert (flags(lake), closes(lake, adjusted=True)) == ([None] * 5, [80] * 5)
+
+
+def test_a_lone_bar_off_the_grid_is_quarantined_and_a_run_of_them_is_kept(lake):
+    start = datetime.combine(date(2024, 3, 4), datetime.min.time(), UTC)
+    shifted = intraday([1, 1], start + timedelta(minutes=28, seconds=14), symbol="BTC-USDT")
+    live = intraday([1], start + timedelta(minutes=42, seconds=17), symbol="BTC-USDT")
+    report = lake.ingest(
+        pl.concat([intraday([1, 1], start, symbol="BTC-USDT"), shifted, live]), timeframe="5m"
+    )
+    assert outcomes(report) == {"inserted": 4, "quarantined": 1}
+    assert lake.quarantine()["ts"].to_list() == live["ts"].to_list()
