@@ -1,4 +1,4 @@
-"""A study: its figures by horizon, whether the excess can be told from zero, and its years."""
+"""A study: its verdict, its figures by horizon, whether the excess can be told from zero, and its years."""
 
 from typing import Protocol
 
@@ -10,24 +10,27 @@ from mdlake.charts.rows import bars, intervals
 
 _FIGURES = {
     "Mean return": ("mean", percent),
+    "  over random picks": ("excess_universe", percent),
+    "  over the benchmark": ("excess_benchmark", percent),
     "Median return": ("median", percent),
     "Hit rate": ("hit_rate", share),
     "Best excursion, mean": ("best", percent),
     "Worst excursion, mean": ("worst", percent),
 }
-_ESTIMATES = {"mean": "return", "excess_benchmark": "over benchmark", "excess_universe": "over universe"}
 _ODD_ENDINGS = {
     "late_exit": "  left late, after a gap",
     "delisted": "  delisted, at last close",
     "stopped": "  bars end, at last close",
     "pending": "Pending",
-    "no_entry": "No bar to enter on",
+    "no_entry": "No open to enter at",
 }
 
 
 class Study(Protocol):
     """What `Lake.study` returns."""
 
+    @property
+    def verdict(self) -> str: ...
     @property
     def expression(self) -> str: ...
     @property
@@ -42,29 +45,20 @@ class Study(Protocol):
     def by_year(self) -> pl.DataFrame: ...
     @property
     def trades(self) -> pl.DataFrame: ...
-    @property
-    def warnings(self) -> list[str]: ...
 
 
 def study_on(page: Page, result: Study) -> None:
+    page.paragraph(result.verdict, "bold")
     if result.signals:
+        page.print()
         _figures(page, result)
         _estimates(page, result.summary)
         _years(page, result)
 
 
-def caveats(result: Study) -> list[str]:
-    repeats = (
-        "Every hit repeats one from before the start."
-        if result.hits
-        else "The scan has no hit in this range."
-    )
-    return result.warnings if result.signals else [f"{repeats} There is nothing to study."]
-
-
 def _figures(page: Page, result: Study) -> None:
     summary, days = result.summary, result.trades["signal"]
-    page.paragraph(result.expression, "bold")
+    page.paragraph(result.expression)
     page.paragraph(
         f"{result.signals:,} signals from {result.hits:,} hits, {days[0]} to {days[-1]}, "
         f"{'sold short' if result.short else 'bought'} at the next open. Returns are before costs."
@@ -74,7 +68,11 @@ def _figures(page: Page, result: Study) -> None:
     page.table(
         [
             ["Days held", *map(str, summary["horizon"])],
-            *([label, *map(form, summary[name])] for label, (name, form) in _FIGURES.items()),
+            *(
+                [label, *map(form, summary[name])]
+                for label, (name, form) in _FIGURES.items()
+                if summary[name].count()
+            ),
             *(
                 [label, *map("{:,}".format, summary[name])]
                 for label, name in counts.items()
@@ -86,17 +84,18 @@ def _figures(page: Page, result: Study) -> None:
 
 def _estimates(page: Page, summary: pl.DataFrame) -> None:
     digits = len(str(summary["horizon"][-1]))
+    columns = ["horizon", "excess_universe_low", "excess_universe", "excess_universe_high"]
     estimates = {
-        f"{row['horizon']:>{digits}}d {title}": (row[f"{name}_low"], row[name], row[f"{name}_high"])
-        for name, title in _ESTIMATES.items()
-        for row in summary.drop_nulls(name).iter_rows(named=True)
+        f"{horizon:>{digits}}d": (low, middle, high)
+        for horizon, low, middle, high in summary.drop_nulls("excess_universe").select(columns).rows()
     }
     if estimates:
-        page.heading("Means with 95% intervals")
+        page.heading("Excess over random picks of the same days, with 95% intervals")
         page.print(intervals(estimates, page.width, percent))
+        wider = f" The intervals allow for trying {summary.height} horizons." * (summary.height > 1)
         thin = any(low is None for low, _, _ in estimates.values())
         few = " With no interval, the trades fall in too few stretches of time to tell." if thin else ""
-        page.paragraph(f"● stands clear of zero; ○ could be chance.{few}", "dim")
+        page.paragraph(f"● stands clear of zero; ○ could be chance.{wider}{few}", "dim")
 
 
 def _years(page: Page, result: Study) -> None:
@@ -105,7 +104,7 @@ def _years(page: Page, result: Study) -> None:
     if years.is_empty():
         return
     drawn, title = (
-        ("excess_universe", "Over universe") if years["excess_universe"].count() else ("mean", "Mean")
+        ("excess_universe", "Over random picks") if years["excess_universe"].count() else ("mean", "Mean")
     )
     rows = {
         f"{row['year']} {row['trades']:>8,} {percent(row['mean']):>8} {percent(row['median']):>8} "

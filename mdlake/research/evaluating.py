@@ -52,14 +52,20 @@ def verdicts(
     start: date | None,
     end: date | None,
     universe: str | None,
-) -> pl.DataFrame:
-    """`instrument_id, date, [ts]` of every hit from `start` to `end`, by instrument and then time."""
-    expression = definitions(settings).scan(scan)
-    check_needs(snapshot, timeframe, [expression], None, end)
-    frames = panel(snapshot, timeframe, {"_hit": expression.term.node}, start, end, universe)
-    hits = [rows.filter("_hit").drop("_hit") for rows in frames]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Give `instrument_id, date, [ts]` of every hit in the range, in that order, and the `last_undecided`."""
+    node = definitions(settings).scan(scan).term.node
     none = pl.DataFrame(schema={ID: pl.Int32(), **time_schema(timeframe)})
-    return in_order(pl.concat([none, *hits], rechunk=True), [ID, timeframe.key])
+    hits, undecided = [none], [none.select(ID, "date")]
+    for rows in panel(snapshot, timeframe, {"_hit": node}, start, end, universe):
+        hits.append(rows.filter("_hit").drop("_hit"))
+        undecided.append(last_undecided(rows))
+    return in_order(pl.concat(hits, rechunk=True), [ID, timeframe.key]), pl.concat(undecided)
+
+
+def last_undecided(rows: pl.DataFrame) -> pl.DataFrame:
+    """Give each instrument's last `date` on which the column `_hit` is null."""
+    return rows.select(ID, "date").filter(rows["_hit"].is_null()).group_by(ID).agg(pl.max("date"))
 
 
 def clauses(settings: Settings, scan: str) -> Clause:

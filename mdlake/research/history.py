@@ -47,7 +47,7 @@ def batches(
 
     `spans` is `stored_series` with those two columns. Rows are numbered by ROW and STEP.
     """
-    days = _days_for(lookback, timeframe)
+    days = days_for(lookback, timeframe)
     columns = [name for name in dict.fromkeys([ID, *timeframe.time_columns, *columns]) if name != ROW.key]
     while not spans.is_empty():
         short = []
@@ -62,7 +62,7 @@ def batches(
         spans, days = spans.filter(pl.col(ID).is_in(short)), days * 4
 
 
-def _days_for(bars: int, timeframe: Timeframe) -> int:
+def days_for(bars: int, timeframe: Timeframe) -> int:
     """A guess at the days that hold so many bars, allowing for weekends and holidays."""
     if not bars or timeframe is Timeframe.W1:
         return bars * 7

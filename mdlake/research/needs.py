@@ -12,6 +12,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.catalog import catalog
 from mdlake.research.history import stored_series
 from mdlake.research.language.compiler import Expression
+from mdlake.research.language.facts import FACTS
 from mdlake.research.language.graph import Node, Supply, walk
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
@@ -32,7 +33,7 @@ def check_needs(
     compared = {pair for each in expressions for pair in each.compared}
     if kinds <= {"catalog"} and not compared:
         return []
-    listed = catalog(snapshot)
+    listed = catalog(snapshot, names=any(fact == "name" for fact, _ in compared))
     listed = listed.with_columns(has_bars=pl.col(ID).is_in(stored_series(snapshot, timeframe)[ID].implode()))
     asked = listed.filter("has_bars", True if ids is None else pl.col(ID).is_in(list(ids)))
     if asked.is_empty():
@@ -43,10 +44,13 @@ def check_needs(
         raise UsageError("Days, weeks and months are made from 1d bars, and these instruments have none.")
     notes = _benchmarks(listed, timeframe, asked) if "benchmark" in kinds else []
     if "company" in kinds:
-        notes += _companies(snapshot, asked, end or date.max)
+        _check_companies(snapshot, asked, end or date.max, expressions)
     for fact, text in sorted(compared):
-        holder = listed if fact in listed.columns else snapshot.read(tables.FUNDAMENTALS, columns=[ID, fact])
-        if text not in (known := holder[fact].drop_nulls().unique().to_list()):
+        supply = FACTS[fact].term.node.supply
+        if not supply or supply.dtype != pl.String:
+            continue
+        holder = listed if supply.kind == "catalog" else snapshot.read(tables.FUNDAMENTALS)
+        if text not in (known := holder[supply.name].cast(pl.String).drop_nulls().unique().to_list()):
             notes.append(f"No instrument's {fact} is {text!r}.{suggest(text, known)}")
     return notes
 
@@ -93,16 +97,25 @@ def _benchmarks(listed: pl.DataFrame, timeframe: Timeframe, asked: pl.DataFrame)
     return notes
 
 
-def _companies(snapshot: Snapshot, asked: pl.DataFrame, end: date) -> list[str]:
-    reports = snapshot.read(tables.FUNDAMENTALS, asked[ID], columns=[ID, "known"])
-    if reports.is_empty():
+def _check_companies(
+    snapshot: Snapshot, asked: pl.DataFrame, end: date, expressions: Collection[Expression]
+) -> None:
+    known = snapshot.read(tables.FUNDAMENTALS, asked[ID], columns=[ID, "known"])["known"]
+    if (known <= end).any():
+        return
+    used = {each for expression in expressions for each in walk([expression.term.node])}
+    facts = [
+        f"`{name}`"
+        for name, fact in FACTS.items()
+        if fact.term.node in used and any(each.kind == "company" for each in _supplies([fact.term.node]))
+    ]
+    lack = f"There is no value for {' or '.join(facts)}. " if facts else ""
+    if known.is_empty():
         raise UsageError(
-            "The lake has no company facts for these instruments. `mdlake refresh` fetches them."
+            f"{lack}The lake has no company facts for these instruments. `mdlake fundamentals --refresh` "
+            "fetches them, and `--file FILE` loads your own."
         )
-    if (known := reports.filter(pl.col("known") <= end)).is_empty():
-        raise UsageError(
-            f"No company facts were known by {end}: the first are from {reports['known'].min()!s}. "
-            "Choose a later day, or import earlier facts."
-        )
-    without = asked.height - known[ID].n_unique()
-    return [f"No company facts are known for {without:,} of {asked.height:,} instruments."] if without else []
+    raise UsageError(
+        f"{lack}No company facts were known by {end}: the first are from {known.min()!s}. "
+        "Choose a later day, or import earlier facts."
+    )

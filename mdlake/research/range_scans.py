@@ -10,8 +10,10 @@ from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.panel import panel
+from mdlake.research.evaluating import last_undecided
 from mdlake.research.history import LONGEST_CLOSURE
 from mdlake.research.layout import HIT, MARK, STATUS, WAS, Layout, Sheet
+from mdlake.research.missing import missing_in_range
 from mdlake.research.needs import check_needs
 from mdlake.research.scan_days import roster
 from mdlake.research.scans import ScanResult
@@ -44,6 +46,7 @@ def scan_range(
     schema = {ID: pl.Int32(), **time_schema(timeframe), **dtypes, STATUS: pl.String()}
     hits = [pl.DataFrame(schema=schema).join(listed, ID)]
     dropped, ends = [*hits], [hits[0].select(ID, "date", "_hit")]
+    undecided = [last_undecided(hits[0])]
     scanned = undefined = matched = 0
     outputs = {name: term.node for name, term in terms.items()}
     for rows in panel(snapshot, timeframe, outputs, start - LONGEST_CLOSURE * layout.marks, end, universe):
@@ -53,6 +56,7 @@ def scan_range(
         was = pl.when(pl.col(ID) == pl.col(ID).shift()).then(HIT.shift()).otherwise(earlier)
         rows = rows.with_columns(_was=was if layout.marks else False).filter(pl.col("date") >= start)
         scanned, undefined = scanned + rows.height, undefined + rows["_hit"].null_count()
+        undecided.append(last_undecided(rows))
         rows = rows.filter(HIT | WAS).with_columns(MARK.alias(STATUS)).drop("_was").join(listed, ID)
         hits.append(rows.filter(HIT))
         dropped.append(rows.filter(~HIT))
@@ -61,6 +65,8 @@ def scan_range(
             hits, dropped = ([sheet.leading(pl.concat(each))] for each in (hits, dropped))
     last = pl.concat(ends).filter(pl.col("date") >= start).join(listed, ID)
     dates = dict(last.group_by("market").agg(pl.max("date")).sort("market").iter_rows())
+    asked = snapshot, settings, name_or_expression, timeframe
+    notes += missing_in_range(*asked, pl.concat(undecided), (start, end), universe)
     pages = (sheet.page(pl.concat(each)) for each in (hits, dropped))
     return ScanResult(
         scan.text, next(pages), next(pages), dates, matched, scanned, 0, undefined, 0, tuple(notes)

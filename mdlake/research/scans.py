@@ -1,5 +1,6 @@
 """Scans: the instruments for which a condition holds, on a day or over a range."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from typing import cast
@@ -18,7 +19,9 @@ from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.engine.warmup import missing_bars
 from mdlake.research.history import regular_bars
 from mdlake.research.language.graph import Node
+from mdlake.research.language.terms import Term
 from mdlake.research.layout import DROPPED, HIT, MARK, STATUS, Layout, Sheet
+from mdlake.research.missing import missing_values
 from mdlake.research.needs import check_needs
 from mdlake.research.scan_days import candidates, day_before, last_trading_day
 from mdlake.store.snapshot import Snapshot
@@ -77,6 +80,13 @@ def run_scan(
         dropped = named.filter(status=DROPPED)
     hits = named.filter(HIT)
     undefined = wanted.filter(pl.col(ID).is_in(values[ID].filter(values["_hit"].is_null()).implode()))
+
+    def evaluate(terms: Mapping[str, Term], ids: pl.Series) -> list[pl.DataFrame]:
+        chosen = wanted if scan.term.node.ranked else wanted.filter(pl.col(ID).is_in(ids.implode()))
+        return [cross_section(snapshot, timeframe, terms, chosen, universe)]
+
+    undecided = undefined.select(ID, "date")
+    notes += missing_values(snapshot, settings, name_or_expression, timeframe, undecided, evaluate)
     # Every instrument should have daily bars, but one without any of another length is not stale.
     begun = (wanted["first"] <= wanted["date"]).fill_null(timeframe is Timeframe.D1)
     return ScanResult(

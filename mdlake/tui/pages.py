@@ -5,7 +5,7 @@ from functools import partial
 
 from mdlake.charts.explanation import explain_on
 from mdlake.charts.page import Page
-from mdlake.charts.study import caveats, study_on
+from mdlake.charts.study import study_on
 from mdlake.lake import Lake
 from mdlake.tui.session import Scope
 from mdlake.tui.widgets.dialogs import Drawing
@@ -21,7 +21,7 @@ def study(lake: Lake, scan: str, short: bool, universe: str | None) -> Drawing:
     def draw(page: Page) -> None:
         study_on(page, result)
         page.print()
-        for caveat in caveats(result):
+        for caveat in result.warnings:
             page.paragraph(caveat, "yellow", "! ")
 
     return draw

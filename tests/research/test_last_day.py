@@ -41,7 +41,7 @@ def test_one_longer_series_changes_nothing_for_the_others(lake):
         study = lake.study("symbol != 'SPY'", 20, cooldown=0)
         return (
             study.trades.select("symbol", "signal", "status", "return").rows(),
-            study.warnings[0],
+            [each for each in study.warnings if "members" in each],
             lake.scan("symbol != 'SPY'").rows(),
             lake.breadth()["date"].max(),
             lake.correlations(bars=40).matrix.select("S1", "S2", "S3").head(3).rows(),
@@ -50,7 +50,7 @@ def test_one_longer_series_changes_nothing_for_the_others(lake):
 
     before = answers()
     lake.ingest(daily([100 + at % 3 for at in range(300)], "SPY"))
-    assert answers() == before and "only today's members" in before[1]
+    assert answers() == before and "only today's members" in before[1][0]
     [note] = lake.scan_result("close > 0").notes
     assert f"later bars of SPY: scan those with `--on {DAYS[299]}`" in note
 

@@ -130,4 +130,4 @@ def test_a_range_holds_the_hits_of_each_of_its_days(bench, monkeypatch):
             assert ranged.height > 5
             assert_same(ranged, pl.concat(days))
             asked = lake.store.snapshot(), lake.settings, text, lake.timeframe, DAYS[228], DAYS[237], universe
-            assert verdicts(*asked)["date"].sort().equals(ranged["date"])
+            assert verdicts(*asked)[0]["date"].sort().equals(ranged["date"])

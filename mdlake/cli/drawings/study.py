@@ -1,9 +1,10 @@
 """A study, in each format."""
 
-from mdlake.charts.study import caveats, study_on
+from mdlake.charts.study import study_on
 from mdlake.cli.app import Format
 from mdlake.cli.drawings.page import Page
 from mdlake.cli.output import show
+from mdlake.cli.session import say
 from mdlake.research.studies.study import Study
 
 
@@ -12,5 +13,6 @@ def draw(result: Study, form: Format) -> None:
     if form is Format.TABLE:
         study_on(page, result)
     else:
+        say(result.verdict)
         show(result.summary, form)
-    page.warn(caveats(result))
+    page.warn(result.warnings)

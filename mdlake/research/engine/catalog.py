@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from mdlake.catalog.search import directory
 from mdlake.model.schemas import ID
 from mdlake.model.terms import AssetClass
 from mdlake.store import tables
@@ -34,10 +35,14 @@ _DOLLARS = {unit: 1 / rate for rate, units in _TO_THE_DOLLAR.items() for unit in
 _PENNY_STOCKS = {"USD": 5.0, "GBp": 100.0, "ZAc": 100.0}
 
 
-def catalog(snapshot: Snapshot) -> pl.DataFrame:
+def catalog(snapshot: Snapshot, names: bool = False) -> pl.DataFrame:
+    """Give a row for each instrument. Its `name` comes only on request, since that reads the fundamentals."""
     columns = [ID, "symbol", "market", "asset_class", "currency", "benchmark"]
     unit, stock = pl.col("currency"), pl.col("asset_class") == AssetClass.EQUITY.value
-    return snapshot.read(tables.INSTRUMENTS, columns=columns).with_columns(
+    listed = snapshot.read(tables.INSTRUMENTS, columns=columns)
+    if names:
+        listed = listed.join(directory(snapshot).select("symbol", "name"), "symbol", maintain_order="left")
+    return listed.with_columns(
         rough_dollars=unit.replace_strict(_DOLLARS, default=None, return_dtype=pl.Float64),
         price_floor=pl.when(stock).then(unit.replace_strict(_PENNY_STOCKS, default=1.0)).otherwise(0.0),
         # An index is no peer of the stocks on its market.

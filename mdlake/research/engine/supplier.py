@@ -59,7 +59,8 @@ class Supplier:
 
     @cached_property
     def _catalog(self) -> pl.DataFrame:
-        return catalog(self.snapshot)
+        asked = self._wanted.get(("catalog", ""), {}).values()
+        return catalog(self.snapshot, names=any(supply.name == "name" for supply in asked))
 
     @cached_property
     def _tickers(self) -> Tickers:

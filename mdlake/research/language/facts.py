@@ -7,6 +7,8 @@ from mdlake.research.language.arrays import NUMBER, TEXT
 from mdlake.research.language.graph import Supply, column, supplied
 from mdlake.research.language.terms import CLOSE, VOLUME, Term
 
+DAYS_TO = "days_to_"  # before a stored date's name, it asks for the days that are left until then
+
 
 class Fact(NamedTuple):
     term: Term
@@ -34,11 +36,16 @@ def _moving(name: str) -> Term:
 _MOVES = "as last reported, moved with the price since."
 FACTS = {
     "symbol": Fact(listed("symbol", text=True), "The instrument's present symbol."),
+    "name": Fact(listed("name", text=True), "The instrument's or company's present name."),
     "market": Fact(listed("market", text=True), "Its market, such as US, XIST or CRYPTO."),
     "asset_class": Fact(listed("asset_class", text=True), "EQUITY, CRYPTO, FX, MACRO or FUTURE."),
     "currency": Fact(listed("currency", text=True), "The unit of its prices, such as USD, TRY or GBp."),
     "sector": Fact(_reported("sector", text=True), "The company's sector."),
     "industry": Fact(_reported("industry", text=True), "The company's industry."),
+    "exchange": Fact(_reported("exchange", text=True), "The exchange that lists it, as the source words it."),
+    "market_value_currency": Fact(
+        _reported("currency", text=True), "The currency of market_value, such as GBP for a price in GBp."
+    ),
     "market_value": Fact(_moving("market_value"), f"The company's value in its own currency {_MOVES}"),
     "shares": Fact(
         Term(terms.multiply(_reported("shares"), _SPLITS).node, VOLUME),
@@ -47,10 +54,22 @@ FACTS = {
     "pe": Fact(_moving("pe"), f"Price over trailing earnings {_MOVES}"),
     "forward_pe": Fact(_moving("forward_pe"), f"Price over expected earnings {_MOVES}"),
     "price_to_book": Fact(_moving("price_to_book"), f"Price over book value {_MOVES}"),
+    "price_to_sales": Fact(_moving("price_to_sales"), f"Price over trailing revenue {_MOVES}"),
+    "ev_to_ebitda": Fact(
+        _reported("ev_to_ebitda"), "Enterprise value over EBITDA as last reported, whatever the price since."
+    ),
+    "next_earnings": Fact(
+        _reported("next_earnings", text=True), "The next earnings date, as text such as 2024-05-02."
+    ),
+    "next_ex_dividend": Fact(
+        _reported("next_ex_dividend", text=True), "The next ex-dividend date, as text such as 2024-05-10."
+    ),
     "days_to_earnings": Fact(
-        _reported("next_earnings"), "Calendar days to the next earnings date. Null once it has passed."
+        _reported(DAYS_TO + "next_earnings"),
+        "Calendar days to the next earnings date. Null once it has passed.",
     ),
     "days_to_ex_dividend": Fact(
-        _reported("next_ex_dividend"), "Calendar days to the next ex-dividend date. Null once it has passed."
+        _reported(DAYS_TO + "next_ex_dividend"),
+        "Calendar days to the next ex-dividend date. Null once it has passed.",
     ),
 }

@@ -28,12 +28,21 @@ def caveats(
     # One trade for each pick: its longest that has a result.
     judged = trades.drop_nulls("return").unique([ID, "signal"], keep="last", maintain_order=True)
     return [
+        *_without_opens(trades.unique([ID, "signal"])),
         *_survivors(snapshot, instruments, members, universe),
         *_large_moves(judged),
         *_endings(judged),
         *_dividends(snapshot, judged, instruments),
         *_benchmarks(judged, instruments),
     ]
+
+
+def _without_opens(picks: pl.DataFrame) -> Iterator[str]:
+    if (bare := picks.filter("no_open")).height:
+        yield (
+            f"There is no open to enter at for {_share(bare, picks)}: {_symbols(bare)}. They are not "
+            "counted. To lift this, load bars that have an open."
+        )
 
 
 def _survivors(
@@ -97,7 +106,7 @@ def _dividends(snapshot: Snapshot, trades: pl.DataFrame, instruments: pl.DataFra
 def _benchmarks(trades: pl.DataFrame, instruments: pl.DataFrame) -> Iterator[str]:
     if (bare := trades.filter(pl.col("excess_benchmark").is_null())).height:
         names = instruments.join(bare, ID, "semi")["benchmark"].drop_nulls().unique().sort().to_list()
-        advice = f" Load the daily bars of {some(names)}." if names else ""
+        advice = f" Load the daily opens and closes of {some(names)}." if names else ""
         yield f"The benchmark's return is missing for {_share(bare, trades)}.{advice}"
 
 

@@ -134,6 +134,6 @@ def _judged(verdicts: list[Verdict], bars: int) -> Finding:
     culprit = next((text for text, value in test.values.items() if value is None), test.text)
     return Finding(
         Cause.UNDEFINED,
-        f"`{culprit}` has no value: it divides by zero, or needs a volume, a fact or another series that "
-        "the lake lacks for that day, or a week or month that has a gap.",
+        f"`{culprit}` has no value: it divides by zero, or needs a price, a volume, a fact or another "
+        "series that the lake lacks for that day, or a week or month that has a gap.",
     )

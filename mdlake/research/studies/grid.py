@@ -53,7 +53,7 @@ class Grid:
     order: Indices  # the rows of `bars` that are on the grid, by instrument and day
     cells: Indices  # their places in the flattened grid
     stops: Indices  # where each instrument's cells end
-    opens: Floats  # adjusted; 0 where there is no bar
+    opens: Floats  # adjusted; 0 where there is no bar, and NaN where the bar has no open
     closes: Floats  # the last adjusted close so far; 0 before the first
 
     @property

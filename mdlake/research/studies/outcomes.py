@@ -41,6 +41,7 @@ def outcomes(grid: Grid, signals: pl.DataFrame, horizons: Sequence[int]) -> pl.D
         "best": _extremes(np.maximum, grid.adjusted("high"), first, last, closed),
         "worst": _extremes(np.minimum, grid.adjusted("low"), first, last, closed),
     }
+    no_open = np.isnan(entry)
     entry = np.where(closed, entry, np.nan)
     return trades.select(ID, "session", "horizon", signal="date").hstack(
         [
@@ -50,6 +51,7 @@ def outcomes(grid: Grid, signals: pl.DataFrame, horizons: Sequence[int]) -> pl.D
             *grid.traded(first, entered, entry_date="date", entry="open"),
             *grid.traded(last, closed, exit_date="date", exit="close"),
             *(pl.Series(name, price / entry - 1, nan_to_null=True) for name, price in prices.items()),
+            pl.Series("no_open", no_open),
         ]
     )
 

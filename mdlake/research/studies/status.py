@@ -13,7 +13,7 @@ class Status(StrEnum):
     STOPPED = "stopped"  # likewise: the bars end, though no delisting is recorded
 
     PENDING = "pending"  # the exit day has not come
-    NO_ENTRY = "no entry"  # the session after the signal has no bar, or no price above zero
+    NO_ENTRY = "no entry"  # the session after the signal has no bar, or no open above zero
 
 
 STATUS = pl.Enum([status.value for status in Status])

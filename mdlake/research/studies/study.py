@@ -12,10 +12,14 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.evaluating import verdicts
+from mdlake.research.missing import missing_in_range
+from mdlake.research.needs import check_needs
 from mdlake.research.studies.caveats import caveats
+from mdlake.research.studies.limits import limits
 from mdlake.research.studies.population import memberships, with_daily_bars
 from mdlake.research.studies.status import STATUS, Status
-from mdlake.research.studies.uncertainty import interval
+from mdlake.research.studies.uncertainty import Z_95, interval, joint_quantile
+from mdlake.research.studies.verdict import RATING, Rating, judge
 from mdlake.store.snapshot import Snapshot
 
 LONGEST_HORIZON, MOST_HORIZONS, MOST_TRADES = 1_000, 12, 10_000_000
@@ -30,6 +34,7 @@ _TRADES = {
     "exit_date": pl.Date(),
     **dict.fromkeys(["exit", "return", "best", "worst", "excess_benchmark", "excess_universe"], pl.Float64()),
     "large_move": pl.Boolean(),
+    "no_open": pl.Boolean(),
     ID: pl.Int32(),
 }
 
@@ -38,6 +43,8 @@ _TRADES = {
 class Study:
     """Returns are fractions with dividends, before costs, and a gain is positive on either side."""
 
+    verdict: str  # in words, on the excess over random picks of the same days
+    rating: Rating  # the same in one word
     expression: str
     short: bool
     hits: int
@@ -47,7 +54,7 @@ class Study:
     )  # by horizon: statistics, intervals, and a count for each status
     by_year: pl.DataFrame = field(repr=False)  # by the signal's year and horizon
     trades: pl.DataFrame = field(repr=False)  # by signal and horizon; `entry` and `exit` are as traded
-    warnings: list[str]
+    warnings: list[str]  # first what limited the span or the population, then what could bias the figures
 
 
 def run_study(
@@ -62,13 +69,14 @@ def run_study(
 ) -> Study:
     from mdlake.research.studies.trades import collapse, follow
 
-    horizons, expression = _checked(horizons, cooldown, dates), definitions(settings).scan(scan).text
+    horizons, expression = _checked(horizons, cooldown, dates), definitions(settings).scan(scan)
     members = memberships(snapshot, universe)
     instruments = with_daily_bars(snapshot).join(members, ID, "semi", maintain_order="left")
     start, end = dates
     # A run of hits that began before the first day is a repeat on that day too.
     lead = start and max(start, date(100, 1, 1)) - timedelta(days=2 * cooldown + 10)
-    found = verdicts(snapshot, settings, scan, Timeframe.D1, lead, end, universe)
+    notes = check_needs(snapshot, Timeframe.D1, [expression], None, end)
+    found, undecided = verdicts(snapshot, settings, scan, Timeframe.D1, lead, end, universe)
     within = pl.col("date") >= (start or date.min)
     signals = collapse(snapshot, found, instruments, cooldown).filter(within)
     if signals.height * len(horizons) > MOST_TRADES:
@@ -80,15 +88,25 @@ def run_study(
     if signals.height:
         trades = _sided(follow(snapshot, instruments, members, signals, horizons), instruments, short)
     by_year = trades.group_by(pl.col("signal").dt.year().alias("year"), "horizon").agg(_statistics())
+    hits, summary = found.filter(within).height, summarise(trades)
+    rating, verdict = judge(summary, hits, short)
+    warnings = [
+        *notes,
+        *missing_in_range(snapshot, settings, scan, Timeframe.D1, undecided.filter(within), dates, universe),
+        *limits(snapshot, instruments, members, expression.term.node.warmup, start, universe),
+        *caveats(snapshot, trades, instruments, members, universe),
+    ]
     return Study(
-        expression,
+        verdict,
+        rating,
+        expression.text,
         short,
-        found.filter(within).height,
+        hits,
         signals.height,
-        _summary(trades),
+        summary,
         by_year.sort("year", "horizon"),
-        trades.drop(ID),
-        caveats(snapshot, trades, instruments, members, universe),
+        trades.drop(ID, "no_open"),
+        warnings,
     )
 
 
@@ -130,12 +148,15 @@ def _statistics() -> list[pl.Expr]:
     ]
 
 
-def _summary(trades: pl.DataFrame) -> pl.DataFrame:
+def summarise(trades: pl.DataFrame) -> pl.DataFrame:
+    """Give each horizon's statistics, intervals and rating."""
     counts = [(pl.col("status") == each.value).sum().alias(each.name.lower()) for each in Status]
     summary = trades.group_by("horizon").agg(*_statistics(), *counts).sort("horizon")
     parts = trades.select("horizon", "signal", *_MEANS).partition_by("horizon", as_dict=True)
     for column, name in _MEANS.items():
-        bounds = [interval(parts[h,]["signal"], parts[h,][column], h) for h in summary["horizon"]]
+        # The verdict rests on whichever horizon is clear of zero, so its intervals must hold all at once.
+        z = joint_quantile(tuple(summary["horizon"])) if column == "excess_universe" else Z_95
+        bounds = [interval(parts[h,]["signal"], parts[h,][column], h, z) for h in summary["horizon"]]
         ends = pl.DataFrame(bounds, dict.fromkeys([f"{name}_low", f"{name}_high"], pl.Float64), orient="row")
         summary = summary.hstack(ends)
-    return summary
+    return summary.with_columns(rating=RATING)

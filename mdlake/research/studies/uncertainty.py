@@ -6,37 +6,58 @@ end tie it to the next, which adds their covariance. Student's t allows for how 
 """
 
 import math
+from functools import cache
 from statistics import NormalDist
 
+import numpy as np
 import polars as pl
 
 _HORIZONS_TO_A_BLOCK, _SHORTEST_BLOCK = 3, 10
 _FEWEST_BLOCKS = 4
+_WALKS = 100_000
+Z_95 = NormalDist().inv_cdf(0.975)
 
 
-def interval(days: pl.Series, values: pl.Series, horizon: int) -> tuple[float | None, float | None]:
-    """Nulls where the trades fall in too few stretches of time to tell."""
+def interval(
+    days: pl.Series, values: pl.Series, horizon: int, z: float = Z_95
+) -> tuple[float | None, float | None]:
+    """Nulls where the trades fall in too few stretches of time to tell. `z` is the normal quantile."""
     length = math.ceil(max(_HORIZONS_TO_A_BLOCK * horizon, _SHORTEST_BLOCK) * 7 / 5)
-    rows = pl.DataFrame({"block": days.to_physical() // length, "value": values}).drop_nulls()
-    blocks = rows.group_by("block").agg(total=pl.sum("value"), size=pl.len().cast(pl.Float64)).sort("block")
-    total, size = pl.col("total"), pl.col("size")
-    mean = total.sum() / size.sum()
-    influence = (total - size * mean) / (size.sum() - size)
-    neighbours = (influence * influence.shift()).filter(pl.col("block").diff() == 1).sum()
-    middle, variance, effective = blocks.select(
-        mean=mean,
-        variance=(influence**2).sum() + 2 * neighbours.clip(0),
-        effective=size.sum() ** 2 / (size**2).sum(),
-    ).row(0)
-    if rows.is_empty() or effective < _FEWEST_BLOCKS:
+    if not values.count():
         return None, None
-    margin = t_quantile(effective - 1) * math.sqrt(variance)
+    block = days.filter(values.is_not_null()).to_physical().to_numpy() // length
+    block = block - block.min()
+    sizes, totals = np.bincount(block).astype(float), np.bincount(block, values.drop_nulls().to_numpy())
+    count = sizes.sum()
+    effective = float(count**2 / (sizes**2).sum())
+    if effective < _FEWEST_BLOCKS:
+        return None, None
+    middle = float(totals.sum() / count)
+    influence = (totals - sizes * middle) / (count - sizes)
+    variance = influence @ influence + 2 * max(influence[1:] @ influence[:-1], 0)
+    margin = t_quantile(effective - 1, z) * math.sqrt(variance)
     return middle - margin, middle + margin
 
 
-def t_quantile(freedom: float) -> float:
-    """Student's t at 97.5 %, by its Cornish-Fisher series: within 0.2 % from three degrees of freedom on."""
-    z = NormalDist().inv_cdf(0.975)
+@cache
+def joint_quantile(horizons: tuple[int, ...]) -> float:
+    """Give the `z` at which the intervals of all these rising horizons hold together 95 times in 100.
+
+    Each horizon is another chance of a fluke, though not a separate one, since a longer trade contains the
+    shorter. Seeded random walks, looked at after each horizon, measure that.
+    """
+    if len(horizons) < 2:
+        return Z_95
+    steps = np.random.default_rng(0).standard_normal((len(horizons), _WALKS))
+    walks = (steps * np.sqrt(np.diff(horizons, prepend=0))[:, None]).cumsum(axis=0)
+    return float(np.quantile(np.abs(walks / np.sqrt(horizons)[:, None]).max(axis=0), 0.95))
+
+
+def t_quantile(freedom: float, z: float = Z_95) -> float:
+    """Convert a normal quantile to Student's t, by its Cornish-Fisher series.
+
+    At 97.5 % it is within 0.2 % from three degrees of freedom on.
+    """
     terms = [
         z,
         (z**3 + z) / 4,
