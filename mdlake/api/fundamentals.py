@@ -35,7 +35,7 @@ class Fundamentals(Base):
 
     def import_fundamentals(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | pl.DataFrame,
         *,
         on: Day = None,
         replace: bool = False,
@@ -44,9 +44,10 @@ class Fundamentals(Base):
         decimal: str | None = None,
         encoding: str | None = None,
     ) -> on_demand.Learned:
-        """Store a table of facts. Rows with no date of their own were known `on` that day, or today."""
+        """Store a file or frame of facts. Rows with no date were known `on` that day, or today."""
         typed = {"market": market, "date_format": date_format, "decimal": decimal, "encoding": encoding}
-        file, options = Path(path).expanduser(), Options.parse(typed)
+        file = path if isinstance(path, pl.DataFrame) else Path(path).expanduser()
+        options = Options.parse(typed)
         return on_demand.load_file(
             self._store, self.settings, self._clock, file, as_date(on), replace, options
         )

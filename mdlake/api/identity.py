@@ -152,7 +152,7 @@ class Identity(Base):
         date_format: str | None = None,
     ) -> Enrolment:
         """Take memberships from a file. With `on`, its symbols are the whole universe from that day."""
-        given = read_memberships(Path(path), encoding, date_format)
+        given = read_memberships(Path(path), encoding, date_format, find_market(market) if market else None)
         if day := as_date(on):
             given = Memberships("snapshots", given.members_on(day))
         return self._enrol(universe, given, market, None)

@@ -71,13 +71,17 @@ def add(
 
     refuse_files(symbols, "--file")
     typed = [symbol for text in symbols or [] for symbol in text.split(",") if symbol.strip()]
+    listed = pl.DataFrame()
     if file:
-        from mdlake.providers.files import read_symbols
+        from mdlake.model.markets import find_market
+        from mdlake.providers.files.lists.watchlists import read_watchlist
 
-        typed += read_symbols(file, encoding)
+        listed = read_watchlist(file, encoding, find_market(market) if market else None)
+        typed += listed["symbol"].to_list()
     if not typed:
         raise UsageError("Name a symbol, or a list of them with --file.")
-    added = open_lake(context, create="empty").add(
+    lake = open_lake(context, create="empty")
+    added = lake.add(
         typed,
         market=market,
         asset_class=asset_class,
@@ -95,6 +99,8 @@ def add(
     show(rows, form)
     for note in added["note"].drop_nulls():
         say(note)
+    if listed.width > 1 and (found := lake.import_fundamentals(listed, market=market).found):
+        say(f"Stored the file's {', '.join(listed.columns[1:])} for {counted(found, 'symbol')}.")
     made = int(added["new"].sum())
     known = f"; {added.height - made:,} already in the lake" if made < added.height else ""
     say(f"Added {made:,}{known}. `mdlake refresh` fetches the bars.")

@@ -57,23 +57,24 @@ def load_file(
     store: Store,
     settings: Settings,
     clock: Clock,
-    path: Path,
+    path: Path | pl.DataFrame,
     on: date | None,
     replace: bool,
     options: Options,
 ) -> Learned:
     file, today = read_facts(path, options), clock().astimezone().date()
+    where, source = (path, path.name) if isinstance(path, Path) else ("The frame", "frame")
     if on and on > today:
         raise UsageError(f"Nothing can be known on {on} yet. Pass today or an earlier day.")
     rows = file.rows if "known" in file.rows.columns else file.rows.with_columns(known=pl.lit(on or today))
     rows = rows.with_columns(known=pl.coalesce("known", pl.lit(on, pl.Date)))
     if (undated := rows.filter(pl.col("known").is_null())["symbol"]).len():
         raise InputError(
-            f"{path}: a row of {undated[0]} has no date. Fill it in, or pass --on for such rows."
+            f"{where}: a row of {undated[0]} has no date. Fill it in, or pass --on for such rows."
         )
     if (ahead := rows.filter(pl.col("known") > today)).height:
         raise InputError(
-            f"{path}: a row of {ahead['symbol'][0]} is dated {ahead['known'][0]}, and the date says "
+            f"{where}: a row of {ahead['symbol'][0]} is dated {ahead['known'][0]}, and the date says "
             "when it was known. Correct it, or rename the column."
         )
     with open_run(store, "fundamentals", clock, settings.gate.alert_after) as run, run.step() as tx:
@@ -93,7 +94,7 @@ def load_file(
         )
         twice = pl.struct(ID, "known").is_duplicated()
         problems |= dict.fromkeys(told.filter(twice)["symbol"], "Rows of one day disagree. Keep one of them.")
-        told = told.filter(~twice).with_columns(source=pl.lit(path.name), run=run.number)
+        told = told.filter(~twice).with_columns(source=pl.lit(source), run=run.number)
         recorded = fundamentals.record(tx, told, date.min if replace else today)
         problems |= dict.fromkeys(
             told.join(recorded.disputed, [ID, "known"])["symbol"],

@@ -8,8 +8,10 @@ from pathlib import Path
 import polars as pl
 
 from mdlake.model.errors import InputError, UsageError
+from mdlake.model.markets import Market
 from mdlake.providers.files.columns import plain
 from mdlake.providers.files.formats import tables_by_file
+from mdlake.providers.files.lists import places
 from mdlake.providers.files.lists.watchlists import read_symbols
 from mdlake.providers.files.options import Options
 from mdlake.providers.files.stamps import parse_days
@@ -50,21 +52,24 @@ class Memberships:
 
 
 def read_memberships(
-    path: str | Path, encoding: str | None = None, date_format: str | None = None
+    path: str | Path,
+    encoding: str | None = None,
+    date_format: str | None = None,
+    market: Market | None = None,
 ) -> Memberships:
     Options(encoding=encoding, date_format=date_format)
     file = Path(path).expanduser()
     try:
         # Standard input can be read only once, and is taken for a list.
         for table in chain.from_iterable(tables_by_file(file, encoding) if file.is_file() else []):
-            if (cells := _dated_cells(table)) is not None:
+            if (cells := _dated_cells(table, market)) is not None:
                 return _understood(cells, date_format)
     except InputError as error:
         raise UsageError(f"{path}: {error}") from None
-    return Memberships("list", pl.DataFrame({"symbol": read_symbols(path, encoding)}))
+    return Memberships("list", pl.DataFrame({"symbol": read_symbols(path, encoding, market)}))
 
 
-def _dated_cells(table: Table) -> pl.DataFrame | None:
+def _dated_cells(table: Table, market: Market | None) -> pl.DataFrame | None:
     """The columns by role, with blanks as null, if a header names symbols and dates."""
     for at, row in enumerate(table.head):
         roles = {
@@ -80,11 +85,17 @@ def _dated_cells(table: Table) -> pl.DataFrame | None:
                 ).then(text)
                 for role, text in texts.items()
             }
-            blocks = [block.select(**filled) for block in table.blocks(at + 1, len(row))]
-            cells = pl.concat(blocks).filter(pl.any_horizontal(pl.all().is_not_null())) if blocks else None
+            blank = pl.all_horizontal(cell.is_null() for cell in filled.values())
+            blocks = list(table.blocks(at + 1, len(row)))
+            cells = pl.concat(blocks).filter(~blank) if blocks else None
             if cells is None or cells.is_empty():
                 raise InputError("It has a header and no members.")
-            return cells
+            cells = cells.select(**filled, **places.find_columns(row, cells, places.HEADINGS))
+            return cells.with_columns(
+                places.place_symbols(cells.with_columns(symbol=role), market).alias(role)
+                for role in ("symbol", "added", "removed")
+                if role in roles
+            )
     return None
 
 
