@@ -91,6 +91,8 @@ def _join(pages: list[Page], key: str) -> Page:
         _unbroken(sorted(page.action_dates for page in pages if page.action_dates)),
         currency=next((page.currency for page in pages if page.currency), None),
         name=next((page.name for page in pages if page.name), None),
+        zone=pages[0].zone,
+        asset_class=pages[0].asset_class,
     )
 
 

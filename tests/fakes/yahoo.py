@@ -1,5 +1,6 @@
 """Yahoo's chart and quoteSummary services on loopback, in the shape of its recorded replies."""
 
+import re
 from collections import Counter, deque
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -27,6 +28,16 @@ class Series:
     scaled: bool
 
 
+def instrument_type(symbol):
+    shapes = {
+        "INDEX": r"\^.+|XU\d+\.IS|DX-Y\.NYB",
+        "CURRENCY": ".+=X",
+        "FUTURE": ".+=F",
+        "CRYPTOCURRENCY": ".+-USD",
+    }
+    return next((kind for kind, shape in shapes.items() if re.fullmatch(shape, symbol)), "EQUITY")
+
+
 class FakeYahoo(Loopback):
     """Serves as-traded bars the way Yahoo would at `now`. Left as None, `now` hides nothing.
 
@@ -38,6 +49,7 @@ class FakeYahoo(Loopback):
         self.now = now
         self.delay = timedelta(0)  # how late the exchange's trades reach it
         self._series, self._actions, self._recordings = {}, {}, {}
+        self.types = {}  # the instrumentType of symbols whose spelling does not show it
         self.companies = {}  # quoteSummary's modules, by symbol
         # With this many requests served within the window before `now`, the next gets a bare 429.
         self.quota, self.quota_window = None, timedelta(hours=1)
@@ -161,7 +173,7 @@ class FakeYahoo(Loopback):
         meta = {
             "currency": series.currency,
             "symbol": symbol,
-            "instrumentType": "EQUITY",
+            "instrumentType": self.types.get(symbol) or instrument_type(symbol),
             "regularMarketTime": int(now.timestamp()),
             "exchangeTimezoneName": series.zone,
             "longName": f"{symbol} Inc.",

@@ -98,11 +98,11 @@ def test_an_adjusted_export_is_never_taken_as_traded(lake, new_lake, data, tmp_p
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "json", "xlsx"])
 def test_identifiers_stay_strings(lake, new_lake, save, tmp_path, suffix):
     rows = "".join(f"{symbol},2024-01-12,{n},{n},{n},{n}\n" for n, symbol in enumerate(IDENTIFIERS, 1))
-    lake.import_files(save("symbol,date,open,high,low,close\n" + rows))
+    lake.import_files(save("symbol,date,open,high,low,close\n" + rows), market="US")
     assert lake.bars().collect().sort("close")["symbol"].to_list() == IDENTIFIERS
     lake.export("bars", tmp_path / f"out.{suffix}")
     copy = new_lake("copy")
-    copy.import_files(tmp_path / f"out.{suffix}")
+    copy.import_files(tmp_path / f"out.{suffix}", market="US")
     assert copy.sql("select symbol from bars_1d order by close")["symbol"].to_list() == IDENTIFIERS
     assert sorted(read_symbols(tmp_path / f"out.{suffix}")) == sorted(IDENTIFIERS)
 

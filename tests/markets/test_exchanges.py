@@ -110,3 +110,21 @@ def test_a_us_stock_stored_under_a_foreign_suffix_keeps_its_name(lake):
     lake.add("CEZ.XPRA")
     assert closes(lake, "cez.pr") == [1, 2, 3]
     assert lake.mappings("CEZ.XPRA")["provider_symbol"].to_list() == ["CEZ.PR"]
+
+
+def test_a_reply_that_contradicts_the_catalog_is_reported(desk):
+    desk.yahoo.types["000300.SS"] = "INDEX"
+    zones = {"^TOPX": "Asia/Tokyo", "000300.SS": "Asia/Shanghai", "^VIX": "America/Chicago"}
+    for symbol, zone in zones.items():
+        desk.serve(daily([10, 11, 12], symbol), zone=zone)
+    report = desk.refresh(date(2024, 3, 6))
+    reasons = dict(report.items.filter(cause="wrong market").select("symbol", "reason").rows())
+    assert reasons.keys() == {"TOPX.IDX", "000300.XSHG"}
+    assert "--market XTKS" in reasons["TOPX.IDX"]
+    assert "--asset-class MACRO" in reasons["000300.XSHG"]
+
+    desk.lake.remove(list(reasons), purge=True)
+    desk.lake.add("^TOPX", market="XTKS")
+    desk.lake.add("000300.SS", asset_class="MACRO")
+    report = desk.refresh(date(2024, 3, 6))
+    assert (report.failed, report.items["cause"].count()) == (0, 0)

@@ -56,6 +56,7 @@ class _Periods(_Wire):
 class Meta(_Wire):
     data_granularity: str | None = None
     exchange_timezone_name: str | None = None
+    instrument_type: str | None = None
     currency: str | None = None
     long_name: str | None = None
     short_name: str | None = None

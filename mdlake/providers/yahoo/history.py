@@ -26,6 +26,13 @@ _DAY = timedelta(days=1)
 _LONGEST = timedelta(days=36_400)  # just under a century, as yfinance asks for all history
 _LEAD = timedelta(days=5)  # reaches the close before the first day
 _MINUTE_WINDOW = timedelta(days=7)
+_ASSET_CLASSES = {
+    **dict.fromkeys(["EQUITY", "ETF", "MUTUALFUND"], AssetClass.EQUITY),
+    "INDEX": AssetClass.MACRO,
+    "CURRENCY": AssetClass.FX,
+    "CRYPTOCURRENCY": AssetClass.CRYPTO,
+    "FUTURE": AssetClass.FUTURE,
+}
 _LONGEST_DELAY = timedelta(minutes=35)  # some exchanges reach Yahoo up to half an hour late
 
 
@@ -79,7 +86,8 @@ class History:
         currency = None if listing.asset_class is AssetClass.MACRO else chart.meta.currency
         name = chart.meta.long_name or chart.meta.short_name
         page = Page(pl.DataFrame(), actions, action_dates, None, currency, name)
-        return _Daily(chart, splits, replace(page, zone=chart.meta.exchange_timezone_name))
+        zone, kind = chart.meta.exchange_timezone_name, _ASSET_CLASSES.get(chart.meta.instrument_type or "")
+        return _Daily(chart, splits, replace(page, zone=zone, asset_class=kind))
 
     def _fx_bars(self, request: Request, chart: Chart, wanted: pl.Series) -> pl.DataFrame:
         """Return the wanted bars with corrected closes, from hourly bars as far back as Yahoo keeps them."""

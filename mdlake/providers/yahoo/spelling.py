@@ -59,8 +59,8 @@ _CANADIAN_SERIES = re.compile(r"[.-](?:(P)R[.-]?|(PF|WT|DB)[.-])([A-Z])$")
 def spell(listing: Listing) -> str | None:
     ticker, code = listing.ticker, listing.market.code
     match listing.asset_class:
-        case AssetClass.MACRO if code == "XIST":
-            return f"{ticker}.IS"
+        case AssetClass.MACRO if code == "XIST" or (ticker.isdigit() and code in _SUFFIXES):
+            return f"{ticker}.{_SUFFIXES[code]}"
         case AssetClass.MACRO:
             return _INDICES.get(listing.symbol, f"^{ticker}")
         case AssetClass.FUTURE if code == "FUT":
@@ -84,6 +84,8 @@ def recognise(text: str, market: Market | None, asset_class: AssetClass | None) 
         return identify(_INDEX_SYMBOLS[text])
     if text.startswith("^") and text[1:]:
         return identify(f"{text[1:]}.IDX", _exchange(text) or market)
+    if text.endswith(".IDX"):
+        return identify(text, _exchange(text.removesuffix(".IDX")) or market)
     if text.endswith("=F") or _CONTRACT.fullmatch(text):
         return identify(f"{text.removesuffix('=F')}.FUT")
     if text.endswith("=X") and len(text) in (5, 8):
