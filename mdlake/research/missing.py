@@ -152,10 +152,10 @@ def _notes(value: _Value, pieces: pl.DataFrame) -> Iterator[str]:
             f"{known_to}, though their bars run from {start} to {end}. "
             f"{_remedy(value.term.node, start) or 'Leave it out to cover the other days.'}"
         )
-    elif rest["lost"].sum() >= _FEW_BARS * rest["bars"].sum():
+    elif (lost := int(rest["lost"].sum())) >= _FEW_BARS * int(rest["bars"].sum()):
         names = rest.filter(pl.col("lost") > 0)["symbol"].sort().to_list()
         yield (
-            f"{name} has no value on {counted(int(rest['lost'].sum()), 'bar')} of {name_some(names, 3)}, "
+            f"{name} has no value on {counted(lost, 'bar')} of {name_some(names, 3)}, "
             f"so the scan leaves them out. {value.keeping} {remedy}".rstrip()
         )
 
@@ -173,6 +173,8 @@ def _remedy(node: Node, start: date | None = None) -> str:
         return "`mdlake fundamentals --refresh` fetches company facts, and `--file FILE` loads your own."
     if other := supplies.get("symbol") or ("benchmark" in supplies and "the benchmark"):
         return f"To lift this, load the bars of {other} for those days."
+    if "rate" in supplies:
+        return "If it is the exchange rate that is unknown, add the currency's pair, such as USD-TRY."
     if "period" in supplies:
         return "A week or month that lacks a session has no bar: see `mdlake gaps`."
     return ""

@@ -10,6 +10,7 @@ from mdlake.model.errors import UsageError, suggest
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.catalog import catalog
+from mdlake.research.engine.exchange_rates import fixed_rate_notes
 from mdlake.research.history import stored_series
 from mdlake.research.language.compiler import Expression
 from mdlake.research.language.facts import FACTS
@@ -31,8 +32,9 @@ def check_needs(
     supplies = set(_supplies(each.term.node for each in expressions))
     kinds = {each.kind for each in supplies}
     compared = {pair for each in expressions for pair in each.compared}
-    if kinds <= {"catalog"} and not compared:
-        return []
+    notes = [*fixed_rate_notes(snapshot)] if "rate" in kinds else []
+    if kinds <= {"catalog", "rate"} and not compared:
+        return notes
     listed = catalog(snapshot, names=any(fact == "name" for fact, _ in compared))
     listed = listed.with_columns(has_bars=pl.col(ID).is_in(stored_series(snapshot, timeframe)[ID].implode()))
     asked = listed.filter("has_bars", True if ids is None else pl.col(ID).is_in(list(ids)))
@@ -42,7 +44,7 @@ def check_needs(
         _check_ticker(Tickers(snapshot), listed, timeframe, ticker)
     if "period" in kinds and stored_series(snapshot, Timeframe.D1, asked[ID]).is_empty():
         raise UsageError("Days, weeks and months are made from 1d bars, and these instruments have none.")
-    notes = _benchmarks(listed, timeframe, asked) if "benchmark" in kinds else []
+    notes += _benchmarks(listed, timeframe, asked) if "benchmark" in kinds else []
     if "company" in kinds:
         _check_companies(snapshot, asked, end or date.max, expressions)
     for fact, text in sorted(compared):

@@ -13,6 +13,7 @@ from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine import closings, company, longer_bars
 from mdlake.research.engine.catalog import catalog
+from mdlake.research.engine.exchange_rates import dollar_values
 from mdlake.research.engine.program import Program
 from mdlake.research.history import LONGEST_CLOSURE, spanning, stored_series
 from mdlake.research.language.graph import Node, Supply
@@ -47,6 +48,8 @@ class Supplier:
                 added = company.as_known(self.snapshot, self.timeframe, times, {*names.values()}).select(
                     **names
                 )
+            elif kind == "rate":
+                added = [dollar_values(self.snapshot, self._catalog, times).alias(key) for key in names]
             elif kind == "period":
                 program = Program(self._inner(kind, name))
                 added = longer_bars.last_closed(

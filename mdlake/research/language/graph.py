@@ -33,7 +33,7 @@ class Ceiling(NamedTuple):
 class Supply(NamedTuple):
     """A column that is not in the bars, and that the engine puts beside them."""
 
-    kind: Literal["catalog", "company", "symbol", "benchmark", "period"]
+    kind: Literal["catalog", "company", "rate", "symbol", "benchmark", "period"]
     name: str = ""
     inner: "Node | None" = None  # what to compute on the other bars
     dtype: pl.DataType = NUMBER

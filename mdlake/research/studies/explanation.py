@@ -64,7 +64,7 @@ def explain(
 ) -> Explanation:
     root = clauses(settings, scan)
     instrument = snapshot.read(tables.INSTRUMENTS, [instrument_id]).row(0, named=True)
-    day = on or _scanned_day(snapshot, timeframe, instrument)
+    day = on or _scanned_day(snapshot, timeframe, instrument, universe)
     if day is None:
         raise UsageError(
             f"There are no {timeframe} bars to scan. Load some with `mdlake refresh` or `import`."
@@ -103,8 +103,12 @@ def explain(
     return Explanation(root.text, instrument["symbol"], day, *finding, verdicts, hindsight)
 
 
-def _scanned_day(snapshot: Snapshot, timeframe: Timeframe, instrument: Mapping[str, Any]) -> date | None:
-    days = candidates(snapshot, timeframe, None, None)
+def _scanned_day(
+    snapshot: Snapshot, timeframe: Timeframe, instrument: Mapping[str, Any], universe: str | None
+) -> date | None:
+    days = candidates(snapshot, timeframe, None, universe)
+    if instrument["market"] not in days["market"]:
+        days = candidates(snapshot, timeframe, None, None)
     return cast(date | None, days.filter(market=instrument["market"])["date"].max() or days["date"].max())
 
 

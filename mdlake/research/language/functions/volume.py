@@ -8,10 +8,11 @@ from mdlake.research.language.facts import listed
 from mdlake.research.language.functions.averages import TYPICAL, lag, sma, typical_price
 from mdlake.research.language.functions.momentum import change, percentage
 from mdlake.research.language.functions.registry import function
-from mdlake.research.language.graph import column, node
+from mdlake.research.language.graph import Supply, column, node, supplied
 from mdlake.research.language.recursion import FIRST_BAR, tally
 from mdlake.research.language.terms import CLOSE, PRICE, TRADED, VOLUME, Term, in_own_prices
 
+_DOLLAR_VALUE = Term(supplied(Supply("rate")))
 _FLOW = node(arithmetic.multiply, TYPICAL, TRADED.adjusted)
 
 
@@ -29,9 +30,9 @@ def dollar_volume(n: int) -> Term:
 
 @function("liquid()", shown=False, reads=("close", "close * sma(volume, 20)"))
 def liquid(dollars: float = 1_000_000) -> Term:
-    """Whether the close times the mean volume of 20 bars is over about so many US dollars, and a stock costs
-    over 5 dollars, or elsewhere over 1 of its currency (100 pence). Exchange rates are fixed and rough."""
-    turnover = terms.multiply(terms.multiply(CLOSE, sma(TRADED, 20)), listed("rough_dollars"))
+    """Whether the close times the mean volume of 20 bars is over so many US dollars at the exchange rate of
+    that time, and a stock costs over 5 dollars, or elsewhere over 1 of its currency (100 pence)."""
+    turnover = terms.multiply(terms.multiply(CLOSE, sma(TRADED, 20)), _DOLLAR_VALUE)
     priced = terms.above(CLOSE, listed("price_floor"))
     return terms.both(priced, terms.above(turnover, terms.literal(float(dollars))))
 
