@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mdlake.model.errors import ExpressionError, InputError, MdlakeError, StoreError, UsageError
+from mdlake.model.errors import DoubtWarning, ExpressionError, InputError, MdlakeError, StoreError, UsageError
 from mdlake.model.market_data import MarketData
 from mdlake.model.terms import AssetClass
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AssetClass",
+    "DoubtWarning",
     "ExpressionError",
     "InputError",
     "Lake",

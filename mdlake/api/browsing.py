@@ -6,6 +6,7 @@ from typing import cast
 
 import polars as pl
 
+from mdlake.api import doubts
 from mdlake.api.base import Base
 from mdlake.catalog import search
 from mdlake.config import FILE_NAME
@@ -59,7 +60,12 @@ class Browsing(Base):
 
         `new` compares with the trading day before, or with `since`: a day, or "refresh".
         """
-        return tonight.saved_hits(self._having(self._snapshot(), Timeframe.D1), self.settings, since)
+        snapshot, settings = self._having(self._snapshot(), Timeframe.D1), self.settings
+        hits = tonight.saved_hits(snapshot, settings, since)
+        if hits.height:
+            days = cast(doubts.Days, (hits["date"].min(), hits["date"].max()))
+            doubts.warn_of_scan(self.events, snapshot, settings, [], hits["symbol"], None, days)
+        return hits
 
     def vocabulary(self) -> dict[str, str]:
         """Each name that an expression can use here, with its meaning. A function's ends in its bracket."""
@@ -90,7 +96,9 @@ class Browsing(Base):
 
     def cursor(self, query: str) -> Cursor:
         """Like `sql`, but fetched in pages, and it can be cancelled. Close it when done."""
-        return Cursor(self._store.snapshot(), query)
+        snapshot = self._store.snapshot()
+        doubts.warn_of_query(self.events, snapshot, query)
+        return Cursor(snapshot, query)
 
     def views(self) -> list[str]:
         return view_names()

@@ -5,6 +5,7 @@ from typing import Literal
 
 import polars as pl
 
+from mdlake.api import doubts
 from mdlake.api.base import Base, ids_of
 from mdlake.jobs.imports import importing
 from mdlake.model.arguments import Day, Symbols, as_date
@@ -43,4 +44,5 @@ class Files(Base):
             snapshot, dates = self._store.snapshot(), (as_date(start), as_date(end))
             length, ids = Timeframe(timeframe), ids_of(snapshot, symbols, start, end)
             what = exported_bars(self._having(snapshot, length, ids), length, ids, *dates, adjusted)
+            doubts.warn_of_instruments(self.events, snapshot, ids)
         return export.write(what, os.fspath(path), format, plain, self.path)

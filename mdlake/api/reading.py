@@ -4,6 +4,7 @@ import warnings
 
 import polars as pl
 
+from mdlake.api import doubts
 from mdlake.api.base import Base, has_finer, ids_of
 from mdlake.model.arguments import Day, Symbols, as_date
 from mdlake.model.timeframes import Timeframe
@@ -25,7 +26,9 @@ class Reading(Base):
         snapshot = self._snapshot(as_of, None if as_of is None else self._holders(symbols))
         ids = ids_of(snapshot, symbols, start, end)
         snapshot = self._having(snapshot, Timeframe(timeframe), ids)
-        return prices.bars(snapshot, Timeframe(timeframe), ids, as_date(start), as_date(end), adjusted)
+        bars = prices.bars(snapshot, Timeframe(timeframe), ids, as_date(start), as_date(end), adjusted)
+        doubts.warn_of_instruments(self.events, snapshot, ids)
+        return bars
 
     def sql(self, query: str, *, as_of: int | None = None) -> pl.DataFrame:
         """Run DuckDB SQL on the views."""
@@ -38,4 +41,5 @@ class Reading(Base):
                     f"No {timeframe} bars are stored. `mdlake build {timeframe}` makes them from finer ones."
                 )
                 warnings.warn(hint, stacklevel=2)
+        doubts.warn_of_query(self.events, snapshot, query, result)
         return result

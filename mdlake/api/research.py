@@ -5,6 +5,7 @@ from typing import TypedDict, Unpack
 
 import polars as pl
 
+from mdlake.api import doubts
 from mdlake.api.base import Base, ids_of
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
 from mdlake.model.errors import UsageError
@@ -45,10 +46,10 @@ class Research(Base):
         """
         snapshot = self._snapshot(as_of)
         ids = ids_of(snapshot, symbols, start, end)
-        snapshot = self._having(snapshot, Timeframe(timeframe))
-        return compute_features(
-            snapshot, self.settings, expressions, ids, Timeframe(timeframe), as_date(start), as_date(end)
-        )
+        asked = self._having(snapshot, Timeframe(timeframe)), self.settings, expressions, ids
+        features = compute_features(*asked, Timeframe(timeframe), as_date(start), as_date(end))
+        doubts.warn_of_features(self.events, *asked)
+        return features
 
     def scan(
         self,
@@ -88,12 +89,19 @@ class Research(Base):
         shown = None if columns is None else as_list(columns)
         layout = Layout(shown, sort, descending, limit, offset, marks, since)
         length = Timeframe(timeframe)
-        asked = self._having(self._snapshot(as_of), length), self.settings, scan, length
+        snapshot, settings = self._having(self._snapshot(as_of), length), self.settings
+        asked = snapshot, settings, scan, length
         if start is None and end is None:
-            return run_scan(*asked, as_date(on), universe, layout)
-        if on is not None:
+            result = run_scan(*asked, as_date(on), universe, layout)
+            days = min(result.dates.values(), default=None), max(result.dates.values(), default=None)
+        elif on is None:
+            days = as_date(start), as_date(end)
+            result = scan_range(*asked, *days, universe, layout)
+        else:
             raise UsageError("Give one day to scan, or the start and end of a range, but not both.")
-        return scan_range(*asked, as_date(start), as_date(end), universe, layout)
+        texts = [result.expression, *(shown or ()), *filter(None, [sort])]
+        doubts.warn_of_scan(self.events, snapshot, settings, texts, result.hits["symbol"], universe, days)
+        return result
 
     def saved_scans(self) -> pl.DataFrame:
         """`scan, expression, bars`: the last is the history that it needs."""

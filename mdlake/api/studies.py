@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import polars as pl
 
+from mdlake.api import doubts
 from mdlake.api.base import Base, ids_of
 from mdlake.events import Notice
 from mdlake.events.connection import RedisError
@@ -34,7 +35,10 @@ class Studies(Base):
         snapshot, day = self._snapshot(), as_date(on)
         [instrument] = cataloguing.resolve(snapshot, [symbol], day, day)
         snapshot, where = self._having(snapshot, Timeframe(timeframe)), (Timeframe(timeframe), day, universe)
-        return explain(snapshot, self._snapshot, self.settings, scan, instrument, *where)
+        settings = self.settings
+        result = explain(snapshot, self._snapshot, settings, scan, instrument, *where)
+        doubts.warn_of_explanation(self.events, snapshot, settings, scan, instrument, universe, result.date)
+        return result
 
     def study(
         self,
@@ -55,7 +59,11 @@ class Studies(Base):
             horizons if isinstance(horizons, Iterable) else [horizons],
             (as_date(start), as_date(end)),
         )
-        return run_study(self._daily(), self.settings, scan, held, short, cooldown, dates, universe)
+        asked = self._daily(), self.settings
+        result = run_study(*asked, scan, held, short, cooldown, dates, universe)
+        texts, traded = [result.expression, "benchmark()"], result.trades["symbol"]
+        doubts.warn_of_scan(self.events, *asked, texts, traded, universe, dates, "traded instrument")
+        return result
 
     def pairs(
         self,
@@ -82,14 +90,19 @@ class Studies(Base):
     ) -> pl.DataFrame:
         """By market and day, for the last year by default: how many members rose, fell, or stood high."""
         code = find_market(market).code if market else None
-        return breadth(self._daily(), self.settings, universe, code, as_date(start), as_date(end))
+        snapshot = self._daily()
+        result = breadth(snapshot, self.settings, universe, code, as_date(start), as_date(end))
+        doubts.warn_of_breadth(self.events, snapshot, universe, result)
+        return result
 
     def show(self, symbol: str, timeframe: str = "1d", *, adjusted: bool = True, bars: int = 500) -> Profile:
         """An instrument's newest bars, features, actions, facts and health, and the scans that hold it."""
         snapshot = self._snapshot()
         [instrument] = cataloguing.resolve(snapshot, [symbol])
         snapshot = self._having(snapshot, Timeframe(timeframe), [instrument])
-        return profile(snapshot, self.settings, instrument, Timeframe(timeframe), adjusted, bars)
+        result = profile(snapshot, self.settings, instrument, Timeframe(timeframe), adjusted, bars)
+        doubts.warn_of_instruments(self.events, snapshot, [instrument])
+        return result
 
     def _cached(self, ask: Callable[[Results], Result]) -> Result | None:
         """None without Redis. Its absence costs only time."""
@@ -106,7 +119,9 @@ class Studies(Base):
 
     def _panel(self, symbols: Symbols, universe: str | None, on: Day, bars: int) -> Panel:
         snapshot = self._daily()
-        return read_panel(snapshot, ids_of(snapshot, symbols, on, on), universe, as_date(on), bars)
+        panel = read_panel(snapshot, ids_of(snapshot, symbols, on, on), universe, as_date(on), bars)
+        doubts.warn_of_symbols(self.events, snapshot, panel.symbols)
+        return panel
 
     def _daily(self) -> Snapshot:
         return self._having(self._snapshot(), Timeframe.D1)

@@ -23,12 +23,14 @@ def tui(
     """Browse runs, gaps, scans, charts and SQL in the terminal. F1 gives help."""
     import sys
 
+    from mdlake.lake import Lake
     from mdlake.tui.app import Workstation
 
     if faulty := [each for each in key or [] if not all(each.partition("="))]:
         raise UsageError(f"Write --key as ACTION=KEY, such as refresh=f5, not {faulty[0]!r}.")
     keys = {action: new for action, _, new in (each.partition("=") for each in key or [])}
-    workstation = Workstation(open_lake(context, create="starter"), theme, keys)
+    # With a bus of its own, its notices show on the screen and not on stderr.
+    workstation = Workstation(Lake(open_lake(context, create="starter").path), theme, keys)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The terminal UI needs a terminal. In a script, use `mdlake status` or `scan`.")
     workstation.run()

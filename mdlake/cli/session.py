@@ -27,8 +27,10 @@ Part = TypeVar("Part", bound="Base")
 
 
 def say(message: str) -> None:
-    sys.stdout.flush()  # keeps the order where both streams go to one log
-    print(printable(message), file=sys.stderr, flush=True)
+    try:
+        sys.stdout.flush()  # keeps the order where both streams go to one log
+    finally:  # a warning still counts when `| head` has closed the pipe
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 def launcher() -> str:
@@ -36,9 +38,17 @@ def launcher() -> str:
     return os.environ.get("MDLAKE_LAUNCHER", "mdlake")
 
 
-def notices() -> Bus:
+def notices(context: typer.Context | None = None) -> Bus:
+    """Make a bus whose notices go to stderr. Doubts follow a command's output, which would bury them."""
+
+    def tell(notice: Notice) -> None:
+        if context and notice.in_doubt:
+            context.call_on_close(lambda: say(notice.message))
+        else:
+            say(notice.message)
+
     bus = Bus()
-    bus.subscribe(Notice, lambda notice: say(notice.message))
+    bus.subscribe(Notice, tell)
     return bus
 
 
@@ -72,7 +82,7 @@ def open_part(context: typer.Context, part: type[Part]) -> Part:
                 f"There is no lake in ./lake. Add `--lake {DEMO_FOLDER}` to use the demo's, "
                 f"or make one with `{launcher()} init`."
             )
-    return part(context.obj, events=notices())
+    return part(context.obj, events=notices(context))
 
 
 def _is_default(context: typer.Context) -> bool:

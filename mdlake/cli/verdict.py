@@ -8,12 +8,15 @@ import polars as pl
 from mdlake.cli.app import Format
 from mdlake.cli.output import show, table
 from mdlake.cli.report import WIDTH, print_line
+from mdlake.ingest.doubt_wording import symbols_of
 from mdlake.ingest.findings import TOPICS, Finding, findings
 from mdlake.ingest.status import Status
+from mdlake.model.wording import name_some
 
 _MOST_LINES = 3
 _TROUBLES = {
     "runs": "a run did not finish",
+    "doubts": "prices are in doubt",
     "failed": "symbols failed",
     "stale": "bars are overdue",
     "gaps": "recent gaps are unfilled",
@@ -45,7 +48,9 @@ def _show_screen(status: Status) -> None:
     for name, lines in findings(status).items():
         shown = lines or [Finding(False, "none")]
         if (hidden := len(shown) - _MOST_LINES) > 1:
-            shown[_MOST_LINES:] = [Finding(False, f"and {hidden:,} more", "status --format csv")]
+            names = symbols_of(status.doubts.slice(_MOST_LINES)) if name == "doubts" else []
+            rest = f"and {hidden:,} more" + (f": {name_some(names)}" if names else "")
+            shown[_MOST_LINES:] = [Finding(shown[_MOST_LINES].serious, rest, "status --format csv")]
         for index, (serious, text, command) in enumerate(shown):
             step = f"  `mdlake {command}`" if command else ""
             print_line("" if index else TOPICS[name], text + step, "!" if serious else " ")

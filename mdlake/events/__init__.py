@@ -22,6 +22,7 @@ class Notice:
     """Something to tell the user now, such as a wait for another writer."""
 
     message: str
+    in_doubt: tuple[str, ...] = ()  # if it says that a result uses prices in doubt, all of their symbols
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,9 @@ class Bus:
             yield
         finally:
             self._handlers[kind].remove(handler)
+
+    def has_handler(self, kind: type[Event]) -> bool:
+        return bool(self._handlers.get(kind))
 
     def publish(self, event: Progress | Notice | Shared) -> None:
         for handler in tuple(self._handlers.get(type(event), [])):

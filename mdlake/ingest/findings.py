@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from mdlake.ingest import roster
+from mdlake.ingest import doubt_wording, roster
 from mdlake.ingest.gaps.states import GapState
 from mdlake.ingest.ledger import FAILED, PARTIAL, REFRESH, RUNNING
 from mdlake.ingest.status import IS_MINOR, IS_REFRESH, Status
@@ -15,6 +15,7 @@ from mdlake.providers.contract import Cause
 # The names of a status's frames, and their headings.
 TOPICS = {
     "runs": "Last run",
+    "doubts": "In doubt",
     "failed": "Failed",
     "stale": "Stale",
     "gaps": "Gaps",
@@ -37,6 +38,7 @@ def findings(status: Status) -> dict[str, list[Finding]]:
     """By topic, the serious ones first. The stream and the scheduler are left out unless in use."""
     found = {
         "runs": _runs(status),
+        "doubts": _doubts(status.doubts),
         "failed": _failed(status.failed),
         "stale": _stale(status),
         "gaps": _gaps(status.gaps),
@@ -74,6 +76,13 @@ def _runs(status: Status) -> Iterator[Finding]:
         text = f"{row['run']} ({row['command']}), begun {row['started']:%Y-%m-%d %H:%M} UTC: {row['status']}"
         yield Finding(
             row["serious"], text + (f". {row['message']}" if row["message"] else ""), f"runs {row['run']}"
+        )
+
+
+def _doubts(doubts: pl.DataFrame) -> Iterator[Finding]:
+    for doubt in doubts.iter_rows(named=True):
+        yield Finding(
+            doubt["serious"], doubt_wording.cause_of(doubt), doubt["command"].removeprefix("mdlake ")
         )
 
 

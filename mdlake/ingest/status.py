@@ -7,6 +7,8 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.ingest import freshness, roster
+from mdlake.ingest.doubt_wording import by_priority
+from mdlake.ingest.doubts import Cause, open_doubts
 from mdlake.ingest.gaps.review import IN_LIFE
 from mdlake.ingest.gaps.states import UNFILLED, GapState
 from mdlake.ingest.ledger import (
@@ -61,6 +63,7 @@ class Status:
     scheduler: pl.DataFrame  # state, seen, serious; no row if none was ever started
     jobs: pl.DataFrame  # job, next, last, status, run, message
     incidents: pl.DataFrame  # since, kind, subject, message: those that a running stream has open
+    doubts: pl.DataFrame  # symbol, cause, date, since, reason, command, serious
 
     @property
     def frames(self) -> dict[str, pl.DataFrame]:
@@ -89,20 +92,26 @@ def read_status(store: Store, settings: Settings, now: datetime, incidents: pl.D
     catalog = snapshot.read(tables.INSTRUMENTS).filter("active").select(ID, "symbol", "active", "delisted")
     names, numbers = catalog.select(ID, "symbol"), runs["run"].to_list()
     series = _with_due_days(snapshot, settings, runs, now)
+    listed = catalog.filter(is_listed(now.date()))
+    doubts = open_doubts(snapshot).join(names, ID, "semi", maintain_order="left")
+    doubts = doubts.with_columns(_SERIOUS & pl.col(ID).is_in(listed[ID].implode()))
     held = snapshot.scan(tables.QUARANTINE).filter(state=HELD).collect().join(names, ID)
+    held = held.with_columns(pressing=_is_missing_action(snapshot, doubts))
     alerts = snapshot.read(tables.ALERTS, numbers).join(names, ID)
     splits = snapshot.scan(tables.ACTIONS).filter(pl.col("run").is_in(numbers), kind=ActionKind.SPLIT.value)
     revised = snapshot.scan(tables.REVISIONS, numbers).filter(pl.col("reason").is_in(["revised", "removed"]))
-    unresolved = pl.struct(ID, "run").is_in(held.select(pl.struct(ID, "run")).to_series().implode())
+    # A first load may quarantine rows from decades ago, which say nothing about tonight.
+    recent = held.filter(pl.col("pressing") | (pl.col("date") >= lately).fill_null(True))
+    unresolved = pl.struct(ID, "run").is_in(recent[ID, "run"].to_struct().implode())
     schedule = roster.read_schedule(store.root, now)
     return Status(
         now,
         _markets(series),
         runs.filter(~IS_MINOR | (pl.col("run") == pl.col("run").max().over("command"))),
-        _failed(snapshot, runs, catalog.filter(is_listed(now.date()))),
+        _failed(snapshot, runs, listed),
         _stale(series),
         _gaps(snapshot.read(tables.GAPS).join(catalog, ID).filter(UNFILLED, IN_LIFE), lately),
-        _quarantine(held, unapplied_actions(snapshot), lately, now.date()),
+        _quarantine(held, lately, now.date()),
         alerts.select("symbol", "kind", "message", "run", serious=unresolved),
         splits.collect()
         .join(names, ID)
@@ -117,6 +126,7 @@ def read_status(store: Store, settings: Settings, now: datetime, incidents: pl.D
         _scheduler(schedule, runs),
         schedule.jobs,
         incidents,
+        by_priority(doubts.drop(ID)),
     )
 
 
@@ -133,11 +143,15 @@ def _gaps(unfilled: pl.DataFrame, lately: date) -> pl.DataFrame:
     )
 
 
-def _quarantine(held: pl.DataFrame, unapplied: pl.DataFrame, lately: date, today: date) -> pl.DataFrame:
-    """An unapplied action spoils every adjusted price before it, however old it is."""
-    serious = pl.col("date").is_between(lately, today) | pl.struct(tables.ACTIONS.key).is_in(
-        unapplied[tables.ACTIONS.key].to_struct().implode()
-    )
+def _is_missing_action(snapshot: Snapshot, doubts: pl.DataFrame) -> pl.Expr:
+    """Find the quarantined actions that adjusted prices lack, unless the doubt about one is only listed."""
+    minor = doubts.filter(~_SERIOUS, cause=Cause.QUARANTINED_ACTION.label)
+    missing = unapplied_actions(snapshot).join(minor, [ID, "date"], "anti")
+    return pl.struct(tables.ACTIONS.key).is_in(missing[tables.ACTIONS.key].to_struct().implode())
+
+
+def _quarantine(held: pl.DataFrame, lately: date, today: date) -> pl.DataFrame:
+    serious = pl.col("date").is_between(lately, today) | pl.col("pressing")
     return (
         held.group_by("check_name", "reason", serious=serious.fill_null(False))
         .agg(pl.len().alias("rows"), _SYMBOLS)

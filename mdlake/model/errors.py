@@ -34,6 +34,10 @@ class StoreError(MdlakeError):
     """The lake's files cannot be read or written."""
 
 
+class DoubtWarning(UserWarning):
+    """A result uses an instrument whose prices may be wrong."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest known word, with a leading space; empty if none is near."""
     by_lowercase = {name.lower(): name for name in known}

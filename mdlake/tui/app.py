@@ -79,7 +79,11 @@ class Workstation(App[None], inherit_bindings=False):
         for kind in _VIEWS:
             self.add_mode(kind.NAME, lambda kind=kind: self.views.setdefault(kind.NAME, kind(self.session)))  # type: ignore[misc]
         lake.events.subscribe(Progress, lambda step: self.job.hear(step) if self.job else None)
-        lake.events.subscribe(Notice, lambda notice: self.notify(printable(notice.message), markup=False))
+        lake.events.subscribe(Notice, self._hear)
+
+    def _hear(self, notice: Notice) -> None:
+        if not notice.in_doubt:  # the screens show those beside the prices
+            self.notify(printable(notice.message), markup=False)
 
     @property
     def view(self) -> View:

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, TypeVar, cast
 
+import polars as pl
 from polars.exceptions import PanicException
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
+from mdlake.events import Notice
 from mdlake.ingest.report import Report
 from mdlake.lake import Lake
 from mdlake.model.errors import MdlakeError
@@ -39,6 +41,33 @@ class Session:
             if name not in self._answers or self._answers[name][0] != version:
                 self._answers[name] = version, question()
             return cast(Answer, self._answers[name][1])
+
+    def doubts(self) -> pl.DataFrame:
+        """Give the open doubts, the serious ones first."""
+
+        def doubts() -> pl.DataFrame:
+            return self.lake.sql("from doubts order by serious desc, symbol, date desc")
+
+        return self.shared(doubts)
+
+
+def with_doubts(lake: Lake, question: Callable[[], Answer]) -> tuple[Answer, list[str]]:
+    """Give an answer, and the lines of what the lake said about doubts while this thread asked for it."""
+    thread, lines = threading.get_ident(), []
+
+    def hear(notice: Notice) -> None:
+        if notice.in_doubt and threading.get_ident() == thread:
+            lines.extend(notice.message.splitlines())
+
+    with lake.events.subscribed(Notice, hear):
+        return question(), lines
+
+
+def marked(rows: pl.DataFrame, doubts: pl.DataFrame) -> pl.DataFrame:
+    """Put each doubt's cause after its symbol, in a column that is there only if a row needs it."""
+    causes = doubts.unique("symbol", keep="first").select("symbol", pl.col("cause").alias("in doubt"))
+    found = rows.select("symbol").join(causes, "symbol", "left", maintain_order="left")["in doubt"]
+    return rows.clone().insert_column(1, found) if found.count() else rows
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,14 @@ from textual import events
 from textual.app import ComposeResult
 from textual.screen import Screen
 
+from mdlake.charts.page import Page
+from mdlake.ingest.doubt_wording import explained
 from mdlake.model.timeframes import Timeframe
 from mdlake.model.wording import counted, printable
-from mdlake.tui.session import FAILURES, Answer, Go, Session, told
+from mdlake.tui.session import FAILURES, Answer, Go, Session, told, with_doubts
 from mdlake.tui.widgets.bars import JobBar, KeyBar, TabBar
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Confirm, Drawing, Prompt, Reading, prose
+from mdlake.tui.widgets.dialogs import Confirm, Drawing, Line, Prompt, Reading, prose
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.tabs import Tabs
 
@@ -103,10 +105,28 @@ class View(Screen[None]):
         self.notify(printable(message), markup=False)
 
     def read(self, title: str, work: Callable[[], Drawing]) -> None:
-        """Open a page at once, and fill it when the work is done."""
+        """Open a page at once, and fill it when the work is done. Doubts about its prices come first."""
+
+        def show(found: tuple[Drawing, list[str]]) -> None:
+            drawing, notice = found
+
+            def draw(sheet: Page) -> None:
+                for line in notice:
+                    sheet.paragraph(line.strip(), "yellow", "  " if line.startswith(" ") else "! ")
+                if notice:
+                    sheet.print()
+                drawing(sheet)
+
+            page.reader.show(draw)
+
         page = Reading.of(title, "Working…")
         self.app.push_screen(page)
-        self.ask("page", work, page.reader.show, lambda message: page.reader.show(prose(message)))
+        self.ask(
+            "page",
+            partial(with_doubts, self.lake, work),
+            show,
+            lambda message: page.reader.show(prose(message)),
+        )
 
     def preview(
         self, chart: Chart, symbol: str | None, end: date | None = None, timeframe: str = "1d"
@@ -122,6 +142,19 @@ class View(Screen[None]):
             )
         else:
             self.ask("preview", pl.DataFrame, partial(chart.show, ""))
+
+    def show_doubts(self, line: Line, symbol: str | None) -> None:
+        """Say why an instrument's prices are in doubt, or nothing if they are not."""
+
+        def show(doubts: pl.DataFrame) -> None:
+            texts = [explained(doubt) for doubt in doubts.filter(symbol=symbol or "").to_dicts()]
+            if texts:
+                more = f" Overview lists {len(texts) - 1:,} more." if texts[1:] else ""
+                line.say((" IN DOUBT ", "bold $background on $warning"), f" {texts[0]}{more}")
+            else:
+                line.say()
+
+        self.ask("doubts", self.session.doubts, show, line.say)
 
     def on_click(self, event: events.Click) -> None:
         if self.tabs:

@@ -15,7 +15,8 @@ cheap = "close < 30"
 
 
 def candles(closes, symbol, **columns):
-    rows = daily(closes, symbol, **columns)
+    # A bar that repeats all five numbers of the one before would be in doubt.
+    rows = daily(closes, symbol, volume=[1000.0 - at % 7 for at in range(len(closes))], **columns)
     return rows.with_columns(open=pl.col("close") - 1, high=pl.col("close") + 1, low=pl.col("close") - 2)
 
 

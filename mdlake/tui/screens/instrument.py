@@ -45,7 +45,7 @@ class Instrument(View):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.heading, self.chart = Line(), Chart("candles")
+        self.heading, self.doubt, self.chart = Line(), Line(), Chart("candles")
         self.facts = titled(Reader(id="facts"), "Details")
         self.symbol, self.timeframe, self.adjusted, self._overlays = "", "1d", True, _OVERLAYS[0]
         self._trail: Sequence[str] = ()
@@ -56,7 +56,7 @@ class Instrument(View):
         self._shown: object = None
 
     def panes(self) -> ComposeResult:
-        yield self.heading
+        yield from (self.heading, self.doubt)
         yield Horizontal(self.chart, self.facts)
 
     def aim(self, go: Go) -> None:
@@ -81,6 +81,7 @@ class Instrument(View):
     def _fail(self, message: str) -> None:
         self.heading.say((self.symbol, "bold"))
         self.chart.show("", pl.DataFrame(), message)
+        self.show_doubts(self.doubt, None)
         self._clear_facts()
 
     def _clear_facts(self) -> None:
@@ -93,6 +94,7 @@ class Instrument(View):
         if not self.symbol:
             self._fail(NO_BARS)
             return
+        self.show_doubts(self.doubt, self.symbol)
         same, self._shown = self._shown == found[:2], found[:2]
         title = f"{self.symbol} · {self.timeframe} · {'adjusted' if self.adjusted else 'as traded'}"
         self.chart.show(title, bars, "It has no bars yet. Press r to refresh.", keep_place=same)

@@ -7,9 +7,11 @@ from textual import on
 from textual.app import ComposeResult
 from textual.containers import Container
 
+from mdlake.ingest.doubt_wording import explained, symbols_of
 from mdlake.ingest.findings import TOPICS, Finding, findings
 from mdlake.ingest.status import Status
-from mdlake.tui.session import NO_BARS, Go, Session
+from mdlake.model.wording import name_some
+from mdlake.tui.session import NO_BARS, Go, Session, marked
 from mdlake.tui.view import View
 from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Line, Reading, table_of, titled
@@ -75,7 +77,7 @@ class Overview(View):
             (
                 _state(status, name, found),
                 TOPICS[name],
-                "; ".join(each.text for each in found) or "none",
+                _summary(status, name, found),
                 name,
             )
             for name, found in findings(status).items()
@@ -95,6 +97,7 @@ class Overview(View):
 
     def _show_hits(self, hits: pl.DataFrame) -> None:
         new = hits.filter("new").select("symbol", "scan", "date")
+        new = marked(new, self._status.doubts) if self._status else new
         titled(self.hits, f"New scan hits: {new.height:,} of {hits.height:,}")
         self.hits.show(new, "No saved scan has a new hit.")
 
@@ -123,6 +126,9 @@ class Overview(View):
         first = _leading(self._status, name)
         if name in ("gaps", "quarantine"):
             self.post_message(Go(name))
+        elif name == "doubts":
+            texts = [explained(doubt) for doubt in self._status.doubts.to_dicts()]
+            self.app.push_screen(Reading.of("Prices in doubt", "\n".join(texts) or "No prices are in doubt."))
         elif name == "incidents":
             self.post_message(Go("live"))
         elif name == "scheduler":
@@ -137,6 +143,12 @@ class Overview(View):
             self.post_message(Go("gaps", first.get("symbol"), first.get("timeframe")))
         else:
             self.post_message(Go("runs", run=first.get("run"), tab=_RUN_TABS.get(name)))
+
+
+def _summary(status: Status, name: str, found: list[Finding]) -> str:
+    if name == "doubts" and found[1:]:
+        return f"{name_some(symbols_of(status.doubts))}. Enter gives the causes."
+    return "; ".join(each.text for each in found) or "none"
 
 
 def _leading(status: Status, name: str) -> dict[str, Any]:

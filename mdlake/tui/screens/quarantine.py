@@ -14,7 +14,7 @@ from mdlake.model.schemas import OHLCV
 from mdlake.model.timeframes import Timeframe
 from mdlake.tui.session import Go, Keys, Row, Session, Start, key
 from mdlake.tui.view import View
-from mdlake.tui.widgets.dialogs import Confirm, Prompt, titled
+from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, titled
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.sheet import Look
 
@@ -36,6 +36,7 @@ class Quarantine(View):
         super().__init__(session)
         look = Look(("symbol", "date", "ts", "what", "run"), hidden={"entry"})
         self.held = Grid("quarantine", "Held in quarantine", "Enter opens the chart at this day.", look)
+        self.doubt = Line()
         self.around = Grid(
             "neighbours",
             "Neighbours",
@@ -43,7 +44,7 @@ class Quarantine(View):
         )
 
     def panes(self) -> ComposeResult:
-        yield from (self.held, self.around)
+        yield from (self.held, self.doubt, self.around)
 
     def aim(self, go: Go) -> None:
         self.held.seek(symbol=go.symbol, **({"date": go.day} if go.day else {}))
@@ -66,6 +67,7 @@ class Quarantine(View):
 
     @on(Grid.Moved, "#quarantine")
     def _follow(self) -> None:
+        self.show_doubts(self.doubt, (self.held.current or {}).get("symbol"))
         if (entry := self._chosen()) is None:
             self.ask("around", pl.DataFrame, lambda _: self.around.tell(""))
             return

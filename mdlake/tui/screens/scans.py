@@ -18,10 +18,10 @@ from mdlake.model.wording import counted
 from mdlake.research.scans import ScanResult
 from mdlake.tui import pages
 from mdlake.tui.screens import scan_rows
-from mdlake.tui.session import Go, Keys, Scope, Session, key
+from mdlake.tui.session import Go, Keys, Scope, Session, key, marked, with_doubts
 from mdlake.tui.view import View, timeframes_of
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Confirm, Prompt, titled
+from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, titled
 from mdlake.tui.widgets.expression import ExpressionBox
 from mdlake.tui.widgets.finder import Finder
 from mdlake.tui.widgets.grid import Grid
@@ -29,6 +29,7 @@ from mdlake.tui.widgets.picker import Picker
 from mdlake.tui.widgets.sheet import Look
 
 _NOTHING_TO_SCAN = "There are no {} to scan. b and u choose others; `mdlake add` and `refresh` fetch some."
+_NO_DOUBTS = pl.DataFrame(schema={"symbol": pl.String, "cause": pl.String})
 
 
 class Scans(View):
@@ -53,6 +54,7 @@ class Scans(View):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.box, self.chart = ExpressionBox(), Chart("preview", "pane roomy")
+        self.doubt_counts, self.doubt = Line("doubts"), Line()
         self.saved = Grid(
             "saved",
             "Saved, newest day",
@@ -72,8 +74,9 @@ class Scans(View):
         self._shown: tuple[str, date | None, Scope] = "", None, self.scope
 
     def panes(self) -> ComposeResult:
-        yield from (self.box, self.box.hint)
+        yield from (self.box, self.box.hint, self.doubt_counts)
         yield Horizontal(self.saved, Vertical(self.hits, self.chart))
+        yield self.doubt
 
     def load(self) -> None:
         self.ask("saved", self.lake.saved_scans, self._show_saved, self.saved.tell)
@@ -122,28 +125,32 @@ class Scans(View):
     def _run(self) -> None:
         scan, start, steps, scope = self.scan, self.day, self._steps, self.scope
 
-        def work() -> tuple[date | None, ScanResult]:
+        def work() -> tuple[date | None, tuple[ScanResult, list[str]], pl.DataFrame]:
             day = self.lake.step_day(start, steps, scope.timeframe) if steps else start
-            return day, self.lake.scan_result(scan, day, scope.timeframe, scope.universe)
+            question = partial(self.lake.scan_result, scan, day, scope.timeframe, scope.universe)
+            result, notice = with_doubts(self.lake, question)
+            return day, (result, notice), self.session.doubts() if notice else _NO_DOUBTS
 
-        def show(found: tuple[date | None, ScanResult]) -> None:
-            (self.day, result), self._steps = found, 0
+        def show(found: tuple[date | None, tuple[ScanResult, list[str]], pl.DataFrame]) -> None:
+            (self.day, (result, notice), doubts), self._steps = found, 0
+            self.doubt_counts.say((" ".join(line for line in notice if line[0] != " "), "$warning"))
             titled(self.box, scan if scan == self._picked[0] else "Expression, not saved")
             titled(self.hits, scan_rows.heading(result) if result.dates else "Hits")
             if not self.box.has_focus:
                 self.box.hint.say((scan_rows.tally(result) if result.dates else "", "$foreground 60%"))
             empty = "No hit on this day. [ steps back." if result.dates else _NOTHING_TO_SCAN.format(scope)
             afresh = (scan, scope) != self._shown[::2]
-            self.hits.show(scan_rows.listed(result, scope.timeframe), empty, afresh=afresh)
+            self.hits.show(marked(scan_rows.listed(result, scope.timeframe), doubts), empty, afresh=afresh)
             if self.day != self._shown[1]:
                 self.hits.move_to(0)
             self._shown = scan, self.day, scope
             trends = partial(scan_rows.with_trends, self.lake, result, scope.timeframe)
-            self.ask("scan", trends, self._add_trends, failed)
+            self.ask("scan", trends, lambda rows: self._add_trends(marked(rows, doubts)), failed)
 
         def failed(message: str) -> None:
             titled(self.hits, "Hits")
             self.box.hint.say()
+            self.doubt_counts.say()
             self.hits.tell(message)
 
         titled(self.box, None, str(scope))
@@ -157,7 +164,9 @@ class Scans(View):
 
     @on(Grid.Moved, "#hits")
     def _follow(self) -> None:
-        self.preview(self.chart, (self.hits.current or {}).get("symbol"), self.day, self._shown[2].timeframe)
+        symbol = (self.hits.current or {}).get("symbol")
+        self.show_doubts(self.doubt, symbol)
+        self.preview(self.chart, symbol, self.day, self._shown[2].timeframe)
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._follow)

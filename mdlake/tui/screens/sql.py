@@ -12,9 +12,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 
-from mdlake.model.wording import counted
+from mdlake.model.wording import counted, printable
 from mdlake.store.cursor import Cursor
-from mdlake.tui.session import Keys, Session, key
+from mdlake.tui.session import Keys, Session, key, with_doubts
 from mdlake.tui.view import View
 from mdlake.tui.widgets.dialogs import Drawing, table_of, titled
 from mdlake.tui.widgets.editor import Editor
@@ -117,7 +117,10 @@ class Sql(View):
 
         def start() -> Cursor:
             self.lake.remember_query(query)
-            return self.lake.cursor(query)
+            cursor, notice = with_doubts(self.lake, partial(self.lake.cursor, query))
+            if notice:
+                self.notify(printable("\n".join(notice)), severity="warning", markup=False)
+            return cursor
 
         def first_rows(cursor: Cursor) -> Cursor | pl.DataFrame:
             cursor.fetch(_SMALL + 1)
