@@ -1,5 +1,6 @@
 """States of the lake that are worked out for a reader, in a scratch folder, and never committed."""
 
+import gc
 import shutil
 import tempfile
 import threading
@@ -10,11 +11,17 @@ from pathlib import Path
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
+_MOST_UNCOLLECTED = 8
+_alive: weakref.WeakSet[Snapshot] = weakref.WeakSet()
+
 
 class _Scratch(Transaction):
     """Its folder is deleted once nothing refers to it. A lazy frame that is yet to be collected does."""
 
     def __init__(self, base: Snapshot) -> None:
+        if len(_alive) >= _MOST_UNCOLLECTED:
+            gc.collect()  # the research engine's objects refer to each other, and to their snapshot
+        _alive.add(self)
         folder = tempfile.mkdtemp(prefix="mdlake-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         super().__init__(base.root, base.manifest, Path(folder))

@@ -58,13 +58,15 @@ def _without_controls(text: pl.Expr) -> pl.Expr:
 def write_workbook(rows: pl.LazyFrame, path: Path) -> None:
     import xlsxwriter
 
-    frame = rows.head(_ROWS).collect()
+    # Read to the end, even if there are too many rows. A query that is cut short goes on in Polars' threads,
+    # which abort the process if it exits meanwhile.
+    batches, height = [], 0
+    for batch in rows.collect_batches():
+        if (height := height + batch.height) < _ROWS:
+            batches.append(batch)
+    frame = pl.concat([pl.DataFrame(schema=rows.collect_schema()), *batches])
     longest = frame.select(pl.col(pl.String).str.len_chars().max())
-    if (
-        frame.height >= _ROWS
-        or frame.width > _COLUMNS
-        or any((cell[0] or 0) > _CELL_CHARS for cell in longest)
-    ):
+    if height >= _ROWS or frame.width > _COLUMNS or any((cell[0] or 0) > _CELL_CHARS for cell in longest):
         raise UsageError(
             f"A sheet holds {_ROWS - 1:,} rows, {_COLUMNS:,} columns and {_CELL_CHARS:,} characters a cell, "
             "and this is more. Export less, or export to .parquet or .csv."
