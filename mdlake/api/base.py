@@ -13,7 +13,7 @@ from mdlake.config import Settings, load_settings
 from mdlake.events import Bus, Notice
 from mdlake.ingest.ledger import Clock
 from mdlake.jobs import cataloguing, sourcing
-from mdlake.model.arguments import Day, Symbols, as_date, as_list
+from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_path
 from mdlake.model.errors import StoreError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
@@ -35,7 +35,7 @@ def now() -> datetime:
 
 
 def root_of(path: Folder) -> Path:
-    return Path(path or os.environ.get("MDLAKE_PATH") or "lake").expanduser().resolve()
+    return as_path(path or os.environ.get("MDLAKE_PATH") or "lake")
 
 
 def ids_of(snapshot: Snapshot, symbols: Symbols, start: Day = None, end: Day = None) -> list[int] | None:

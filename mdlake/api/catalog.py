@@ -7,7 +7,7 @@ import polars as pl
 from mdlake.api.base import Base, ids_of
 from mdlake.catalog import instruments, search
 from mdlake.jobs import cataloguing, sourcing
-from mdlake.model.arguments import Day, Symbols, as_date, as_list
+from mdlake.model.arguments import Day, Symbols, as_list, as_stored_span
 from mdlake.model.markets import find_market
 from mdlake.model.schemas import ID
 from mdlake.model.terms import AssetClass
@@ -77,7 +77,7 @@ class Catalog(Base):
         use: bool = False,
     ) -> None:
         """Set what a provider calls a symbol, from `start` through `end`. With `use`, fetch it from there."""
-        settings, dates = self.settings, (as_date(start), as_date(end))
+        settings, dates = self.settings, as_stored_span(start, end)
         with self._store.transaction() as tx:
             [instrument_id] = cataloguing.resolve(tx, [symbol])
             sourcing.assign(tx, settings, instrument_id, provider, provider_symbol, dates, use)

@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from mdlake.api.base import Base, ids_of
+from mdlake.ingest.clock import check_clock
 from mdlake.ingest.report import Report, read_report
 from mdlake.jobs.imports import loading
 from mdlake.jobs.nightly import refresh
@@ -20,6 +21,7 @@ class Feeding(Base):
         """Fetch what is new, then update features and saved scans. A symbol's failure is in the report."""
         chosen = None if symbols is None else as_list(symbols)
         only = Timeframe(timeframe) if timeframe else None
+        check_clock(self._store.snapshot(), self._clock())
         return refresh.refresh(self._store, self.settings, self._clock, chosen, only, as_date(start))
 
     def build(self, timeframe: str, symbols: Symbols = None) -> Report:

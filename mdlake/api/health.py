@@ -9,6 +9,7 @@ import polars as pl
 
 from mdlake.api.base import Base, ids_of
 from mdlake.events import GapFillRequest
+from mdlake.ingest.clock import check_clock
 from mdlake.ingest.gaps.states import NOT_RECEIVED, GapState
 from mdlake.ingest.report import Report
 from mdlake.ingest.status import Status, read_status
@@ -42,6 +43,7 @@ class Health(Base):
         from mdlake.jobs.nightly import filling
 
         ids, only = ids_of(self._store.snapshot(), symbols), Timeframe(timeframe) if timeframe else None
+        check_clock(self._store.snapshot(), self._clock())
         return filling.fill_gaps(self._store, self.settings, self._clock, ids, only, again)
 
     def request_fill(self, request: GapFillRequest) -> int:

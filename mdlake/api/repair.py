@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from datetime import date, datetime
 from functools import wraps
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import polars as pl
@@ -26,7 +25,7 @@ from mdlake.jobs.repair import (
     undoing,
     verifying,
 )
-from mdlake.model.arguments import Day, Symbols, as_date, as_moment
+from mdlake.model.arguments import Day, Symbols, as_date, as_moment, as_path, as_stored_date
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import OHLCV
 from mdlake.model.terms import ActionKind
@@ -93,7 +92,7 @@ class Repair(Base):
         `remove` takes away the "bar", or an action of that kind. No later fetch or import changes a fix.
         """
         when, bars, rules = as_moment(on), Timeframe(timeframe), self.settings.gate
-        day = when.date() if isinstance(when, datetime) else when
+        day = cast(date, as_stored_date(when))
         [owner] = cataloguing.resolve(self._store.snapshot(), [symbol], day, day)
         prices = {name: value for name, value in values.items() if name in OHLCV}
         actions = {ActionKind(name).value: value for name, value in values.items() if name not in OHLCV}
@@ -152,7 +151,7 @@ class Repair(Base):
     def backup(self, folder: str | os.PathLike[str]) -> tuple[int, int]:
         """Make `folder` a whole, openable copy. Returns how many files and bytes had to be copied."""
         self._snapshot()  # so that the copy's ticks have followed its catalog
-        return back_up(self._store, Path(folder).expanduser().resolve())
+        return back_up(self._store, as_path(folder))
 
     def _repair(self, command: str, plan: repairing.Plan) -> Report:
         return repairing.repair(self._store, self.settings, self._clock, command, plan)

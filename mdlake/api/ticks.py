@@ -1,6 +1,6 @@
 """Stored ticks and their candles."""
 
-from datetime import date, datetime, time
+from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, time
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -40,4 +40,6 @@ def _instant(edge: date | None, zone: str, time_of_day: time) -> datetime | None
     if edge is None:
         return None
     moment = edge if isinstance(edge, datetime) else datetime.combine(edge, time_of_day)
+    if moment.year in (MINYEAR, MAXYEAR):  # a change of zone could overflow
+        return datetime(moment.year, 7, 1, tzinfo=UTC)
     return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone))

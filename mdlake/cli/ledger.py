@@ -6,6 +6,7 @@ import typer
 
 from mdlake.cli.app import Format, FormatOption, app
 from mdlake.cli.session import open_lake, say
+from mdlake.model.arguments import MOST_ROWS
 
 
 @app.command()
@@ -23,7 +24,7 @@ def runs(
     if run is not None:
         show_report(lake.report(run), form)
         return
-    listed = lake.runs().tail(last)
+    listed = lake.runs().tail(min(last, MOST_ROWS))
     if listed.is_empty():
         say("No run yet. `mdlake refresh` and `mdlake import` each make one.")
     detail = ["finished", "timeframes", "succeeded", "received", "features_recomputed", "message"]

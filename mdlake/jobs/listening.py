@@ -14,6 +14,7 @@ from mdlake.ingest import outbox
 from mdlake.ingest.ledger import Clock
 from mdlake.jobs.fills import record_fill
 from mdlake.jobs.watching import take_request
+from mdlake.model.arguments import MOST_ROWS
 from mdlake.model.errors import MdlakeError
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
@@ -46,7 +47,7 @@ def publish(store: Store, settings: Settings, clock: Clock, event: Shared) -> bo
 
 def past_events(snapshot: Snapshot, kinds: Collection[type[Shared]], last: int) -> pl.DataFrame:
     names = [each.kind for each in kinds] or list(KINDS)
-    return snapshot.scan(EVENTS).filter(pl.col("kind").is_in(names)).tail(last).collect()
+    return snapshot.scan(EVENTS).filter(pl.col("kind").is_in(names)).tail(min(last, MOST_ROWS)).collect()
 
 
 def _take(tx: Transaction, settings: Settings, clock: Clock, event: Shared) -> bool:

@@ -59,10 +59,12 @@ class Sheet:
         layout = self.layout
         descending = [layout.descending and not at for at in range(len(self._order))]
         ordered = rows.sort(self._order, descending=descending, nulls_last=True)
-        return ordered if layout.limit is None else ordered.head(layout.offset + layout.limit)
+        return (
+            ordered if layout.limit is None else ordered.head(min(layout.offset + layout.limit, rows.height))
+        )
 
     def page(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return self.labelled(self.leading(rows).slice(self.layout.offset))
+        return self.labelled(self.leading(rows).slice(min(self.layout.offset, rows.height)))
 
     def labelled(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.select(*self._fixed, *self._labels).rename(self._labels)

@@ -9,7 +9,7 @@ import msgspec
 from mdlake.store import periods
 from mdlake.store.manifest import DATA, HIDDEN, Manifest, Part, patiently, replace_file
 from mdlake.store.tables.ticks import TICKS
-from mdlake.store.views import shell_script
+from mdlake.store.views import stock_shell_script
 
 VIEWS = "views.sql"
 _RECORD = f"{HIDDEN}/tree.json"
@@ -51,7 +51,7 @@ def _stale_script(root: Path, manifest: Manifest) -> bytes | None:
     """What `views.sql` should hold, if it does not. The lake's serves its tick store too."""
     if TICKS.folder in manifest.tables:
         return None
-    script = shell_script(root, manifest).encode(errors="surrogateescape")
+    script = stock_shell_script(root, manifest).encode()
     return None if _read(root / VIEWS) == script else script
 
 

@@ -1,7 +1,10 @@
 """The DuckDB views. One definition serves the stock shell and queries on a snapshot."""
 
+import atexit
 import glob
 import re
+import shutil
+import tempfile
 from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
@@ -38,6 +41,14 @@ _SQL_TYPES = {
 _LISTS_VIEWS = {"show", "information_schema", "duckdb_views", "duckdb_columns", "sqlite_master"}
 
 
+def stock_shell_script(root: Path, manifest: Manifest) -> str:
+    """Return the text of `views.sql`, which must not depend on anything that this process has made."""
+    if "\\" not in root.as_posix():
+        return shell_script(root, manifest)
+    problem = "DuckDB cannot search a folder whose path has a backslash. Rename it, or use `mdlake sql`."
+    return f"{_HEADER}select error({_literal(problem)});\n"
+
+
 def shell_script(root: Path, manifest: Manifest) -> str:
     """Return SQL for views over the visible tree, so that a shell left open sees each new commit."""
     return _shell_script(root, frozenset(manifest.tables))
@@ -63,8 +74,20 @@ def _prompt(root: Path) -> str:
 
 
 def _pattern(path: Path) -> str:
-    """Return a glob for exactly this path. DuckDB would cut it at a backslash, so a range stands for that."""
-    return glob.escape(path.as_posix()).replace("\\", "[[-^]")
+    """Return a glob for exactly this path."""
+    for folder in (path, *path.parents) if "\\" in path.as_posix() else ():
+        if "\\" in folder.name:
+            return glob.escape((_link_to(folder) / path.relative_to(folder)).as_posix())
+    return glob.escape(path.as_posix())
+
+
+@cache
+def _link_to(folder: Path) -> Path:
+    """Give a folder a second name while this process lasts, since DuckDB cuts a glob at any backslash."""
+    home = tempfile.mkdtemp(prefix="mdlake-")
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    (link := Path(home, "link")).symlink_to(folder)
+    return link
 
 
 def timeframes_in(sql: str) -> list[Timeframe]:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Protocol
 
+from mdlake.model.arguments import as_path
 from mdlake.model.errors import UsageError
 from mdlake.store.manifest import replace_file
 
@@ -83,7 +84,7 @@ def destination(target: str, endpoint: str | None, lake: Path) -> Destination:
         return Bucket(prefix, endpoint)
     if endpoint or "://" in target or target in ("", "-"):
         raise UsageError("A mirror goes to a folder, or to s3://BUCKET/PREFIX, which alone takes --endpoint.")
-    root = Path(target).expanduser().resolve()
+    root = as_path(target)
     if root.is_relative_to(lake) or lake.is_relative_to(root):
         raise UsageError(f"{root} is inside the lake or around it. Choose a folder elsewhere.")
     if root.is_file():

@@ -14,6 +14,7 @@ import polars.selectors as cs
 
 from mdlake.catalog.symbols import identify
 from mdlake.config import FILE_NAME
+from mdlake.model.arguments import as_path
 from mdlake.model.errors import MdlakeError, UsageError, suggest
 from mdlake.providers.files import tradingview
 from mdlake.store.store import owned_by_a_lake
@@ -58,7 +59,7 @@ def write(
 
     `plain` leaves the text of a CSV file unguarded, for programs. The path "-" is standard output.
     """
-    target = Path(path).expanduser().resolve()
+    target = as_path(path)
     # The lake's own lake.toml may be a link to a file elsewhere.
     if str(path) != STDOUT and (owned_by_a_lake(target) or target == (lake / FILE_NAME).resolve()):
         raise UsageError(

@@ -14,7 +14,7 @@ _LEVEL, _EXTREMES = 0.05, 10
 
 
 def draw(result: Pairs, top: int, form: Format) -> None:
-    page, table = Page(), result.table
+    page, table, top = Page(), result.table, min(top, result.table.height)
     if form is not Format.TABLE:
         show(table.head(top), form)
     else:

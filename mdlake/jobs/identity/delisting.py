@@ -10,6 +10,7 @@ from mdlake.catalog.tickers import Tickers
 from mdlake.config import GateSettings
 from mdlake.ingest import editing, reverting
 from mdlake.ingest.faults import FLAGS_AS_MASK, FLAGS_AS_TEXT, STEP_FLAGS
+from mdlake.jobs import building
 from mdlake.jobs.sourcing import missing_mappings
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
@@ -18,6 +19,7 @@ from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.fundamentals import FACT_REVISIONS
+from mdlake.store.tables.gaps import RECIPES
 from mdlake.store.transaction import Transaction
 
 _DAY = pl.col("date")
@@ -74,6 +76,7 @@ def split(tx: Transaction, holder: int, day: date, rules: GateSettings, run: int
     reverting.hand_over(tx, moved.with_columns(to_heir.alias("heir")), run)
     clear_first_moves(tx, [heir], rules, run)
     _divide_records(tx, holder, heir, day)
+    building.adopt(tx, tx.read(RECIPES, [holder]).with_columns(to_heir))
     return [news]
 
 

@@ -12,6 +12,7 @@ from mdlake.config import Settings
 from mdlake.ingest.faults import Flag
 from mdlake.ingest.gaps.states import UNFILLED
 from mdlake.ingest.quarantine import HELD
+from mdlake.model.arguments import MOST_ROWS
 from mdlake.model.errors import UsageError
 from mdlake.model.facts import FACTS
 from mdlake.model.schemas import ID, OHLCV
@@ -63,7 +64,7 @@ def profile(
     if not isinstance(count, int) or count < 2:
         raise UsageError(f"Show 2 bars or more, not {count!r}.")
     ids, known = [instrument], definitions(settings)
-    bars = prices.bars(snapshot, timeframe, ids, None, None, adjusted).tail(count).collect()
+    bars = prices.bars(snapshot, timeframe, ids, None, None, adjusted).tail(min(count, MOST_ROWS)).collect()
     bars = bars.select(*timeframe.time_columns, *OHLCV, "flags")
     features, change = None, None
     if bars.height:
