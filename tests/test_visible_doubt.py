@@ -9,6 +9,7 @@ import pytest
 
 from mdlake import DoubtWarning, Lake
 from mdlake.events import Notice
+from mdlake.ingest.findings import findings
 from tests.cli.terminal import run
 from tests.histories import History
 from tests.support import OHLCV, PRICES, Clock, actions, daily, make_lake, night_of, sessions
@@ -73,6 +74,7 @@ def test_doubt_is_visible(desk, tmp_path, seed):
         (lambda: lake.bars(one), {one}),
         (lambda: lake.export("bars", tmp_path / "bars.csv", symbols=sorted(some), adjusted=True), some),
         (lambda: lake.export("bars", tmp_path / "bars.csv"), everyone),
+        (lambda: lake.mirror(tmp_path / "mirror"), everyone),
         (lambda: lake.export(lake.features(symbols=one), tmp_path / "features.csv"), {one}),
         (lambda: lake.sql(f"select close from adjusted_1d where symbol = '{one}'"), {one}),
         (lambda: lake.sql("from latest_1d"), everyone),
@@ -194,3 +196,12 @@ def test_only_recent_bad_rows_raise_an_alarm(desk, bad, verdict):
     assert status.quarantine["rows"].sum() == len(DAYS[bad])
     assert status.alerts["serious"].to_list() == [verdict == "not trusted"]
     assert status.verdict == verdict
+
+
+def test_a_series_that_the_quota_left_stale_only_needs_another_refresh(desk):
+    desk.serve(daily([10, 11] * 20))
+    desk.refresh(DAYS[-2])
+    desk.yahoo.fail(429, 1000)
+    desk.refresh(DAYS[-1])
+    [(_, text, command)] = findings(desk.lake.status())["stale"]
+    assert (text, command) == (f"AAA: waiting for the provider's quota, newest bar {DAYS[-2]}", "refresh")

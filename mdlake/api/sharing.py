@@ -4,6 +4,7 @@ import os
 
 import polars as pl
 
+from mdlake.api import doubts
 from mdlake.api.base import Base
 from mdlake.jobs import syncing
 from mdlake.sync.mirror import Mirrored, mirror
@@ -26,4 +27,6 @@ class Sharing(Base):
 
     def mirror(self, target: str | os.PathLike[str], *, endpoint: str | None = None) -> Mirrored:
         """Keep a copy of the hive tree in a folder or at s3://BUCKET/PREFIX, sending only changed files."""
-        return mirror(self._store, target, endpoint)
+        done = mirror(self._store, target, endpoint)
+        doubts.warn_of_instruments(self.events, self._snapshot(), None)
+        return done

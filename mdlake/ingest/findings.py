@@ -92,16 +92,21 @@ def _failed(failed: pl.DataFrame) -> Iterator[Finding]:
 
 
 def _stale(status: Status) -> Iterator[Finding]:
-    unknown = pl.col("symbol").is_in(
-        status.failed.filter(cause=Cause.UNKNOWN_SYMBOL.value)["symbol"].implode()
-    )
+    def failed_with(cause: Cause) -> pl.Expr:
+        return pl.col("symbol").is_in(status.failed.filter(cause=cause.value)["symbol"].implode())
+
     groups = status.stale.with_columns(
-        unknown=unknown, asked=pl.col("run").is_not_null(), begun=pl.col("last").is_not_null()
-    ).group_by("serious", "fetched", "unknown", "asked", "begun", maintain_order=True)
-    for (serious, fetched, is_unknown, asked, begun), rows in groups:
+        unknown=failed_with(Cause.UNKNOWN_SYMBOL),
+        limited=failed_with(Cause.RATE_LIMITED),
+        asked=pl.col("run").is_not_null(),
+        begun=pl.col("last").is_not_null(),
+    ).group_by("serious", "fetched", "unknown", "limited", "asked", "begun", maintain_order=True)
+    for (serious, fetched, is_unknown, limited, asked, begun), rows in groups:
         reached = f"newest bar {rows['last'].sort()[-1]}" if begun else "no bars yet"
         if not fetched:
             why, command = "no provider keeps these current, ", "add SYMBOL"
+        elif limited:
+            why, command = "waiting for the provider's quota, ", "refresh"
         elif not serious:
             why, command = "halted or gone, ", "delist SYMBOL --on DATE"
         elif is_unknown and begun:
