@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import polars as pl
@@ -15,6 +15,7 @@ from mdlake.ingest.faults import QUARANTINED
 from mdlake.ingest.tally import COUNTS, HELD_ACTIONS, NEW_ACTIONS
 from mdlake.model.errors import MdlakeError, StoreError
 from mdlake.model.schemas import ID
+from mdlake.model.terms import Rank
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.pool import ProviderPool
 from mdlake.store import tables
@@ -30,6 +31,8 @@ SUCCEEDED = "succeeded"
 # Commands. The scheduler's refreshes and hourly runs add their market, as in "refresh US".
 REFRESH, CRYPTO_INGESTION, EQUITY_INGESTION = "refresh", "crypto_ingestion", "equity_ingestion"
 CONTINUITY_SCAN, GAP_FILL = "continuity_scan", "gap_fill"
+# Trouble with bars older than this is listed, but is not last night's.
+RECENT = timedelta(days=7)
 _TOTALS = ["received", *OUTCOMES, NEW_ACTIONS]
 
 
@@ -112,11 +115,14 @@ class Run:
         self.amend(tx, status=DONE if not failed else PARTIAL if statuses else FAILED, finished=self.clock())
 
     def _raise_alerts(self, tx: Transaction) -> list[DataQualityAlert]:
+        enough = pl.col("rows").sum().over(ID) >= self._alert_after
         failures = (
             tx.read(tables.RUN_CHECKS, [self.number])
             .filter(pl.col("outcome").is_in([QUARANTINED, HELD_ACTIONS]))
-            .filter(pl.col("rows").sum().over(ID) >= self._alert_after)
+            .filter(enough)
         )
+        if not failures.is_empty():
+            failures = self._without_old_history(tx, failures).filter(enough)
         if failures.is_empty():
             return []
         alerts = (
@@ -135,6 +141,23 @@ class Run:
         tx.append(tables.ALERTS, alerts)
         named = alerts.join(tx.read(tables.INSTRUMENTS, columns=[ID, "symbol"]), ID, maintain_order="left")
         return [DataQualityAlert(*row) for row in named.select("run", "symbol", "message").iter_rows()]
+
+    def _without_old_history(self, tx: Transaction, failures: pl.DataFrame) -> pl.DataFrame:
+        """Take a provider's old bars off the counts: a first load finds decades of faults at once."""
+        key = [ID, "timeframe", "reason"]
+        old = (
+            tx.scan(tables.QUARANTINE, failures[ID].unique())
+            .filter(
+                pl.col("date") < (self.clock() - RECENT).date(),
+                pl.col("rank").is_in([Rank.PROVIDER.value, Rank.FALLBACK.value]),
+                run=self.number,
+            )
+            .group_by(key)
+            .len("old")
+            .collect()
+        )
+        recent = pl.col("rows") - pl.col("old").fill_null(0)
+        return failures.join(old, key, "left").with_columns(rows=recent).filter(pl.col("rows") > 0)
 
 
 @contextmanager
