@@ -93,6 +93,7 @@ def test_the_first_refresh_succeeds_and_is_trusted(tmp_path, yahoo, exchanges):
     today, clock = date(2024, 3, 7), Clock()
     serve_starter_set(yahoo, exchanges["okx"], today)
     yahoo.use_every_quirk()
+    yahoo.companies["AAPL"] = {"assetProfile": {"sector": "Technology"}}
     lake = starter_lake(tmp_path / "lake", exchanges | {"yahoo": yahoo}, clock)
 
     # First while New York trades, so that its last row is live, and then that night.
@@ -106,6 +107,7 @@ def test_the_first_refresh_succeeds_and_is_trusted(tmp_path, yahoo, exchanges):
         assert (status.verdict, status.troubles, report.alerts.rows()) == ("trusted", [], [])
         assert lake.bars("AAPL").collect()["date"].max() == newest
 
+    assert lake.fundamentals("AAPL").height == 1
     old = lake.bars("JNJ", end="1969-12-31").collect()
     assert old.height == old["open"].null_count() > 100
     assert lake.sql("select count(*) from quarantine").item() == 5

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from mdlake import Lake
+from mdlake.providers.budget import Budget
 from mdlake.providers.quota import Quota
 from tests.running.conftest import clock  # noqa: F401
 from tests.support import Clock, Desk, daily, night_of, sessions
@@ -153,7 +154,7 @@ def test_the_scheduler_goes_on_when_the_quota_is_back(tmp_path, yahoo, clock):  
     assert lake.sql("select count(*) from bars_1d").item() == 40
 
 
-def test_processes_share_one_count(tmp_path):
+def test_writers_at_the_same_time_share_one_count(tmp_path):
     now = Clock()
 
     def spend():
@@ -174,6 +175,18 @@ def test_processes_share_one_count(tmp_path):
     assert not Quota(tmp_path, "yahoo", "http://127.0.0.1:1", now).scarce
     now.now += timedelta(days=8)
     assert not Quota(tmp_path, "yahoo", None, now).scarce
+
+
+def test_two_processes_together_keep_the_rate_of_one(tmp_path):
+    budgets = [Budget(1 / 8, quota=Quota(tmp_path, "yahoo", None, Clock())) for _ in range(2)]
+    calls = [0, 0]
+    while (now := min(budget.opens for budget in budgets)) < 60:
+        turn = [budget.opens for budget in budgets].index(now)
+        budgets[turn].spend(now)
+        budgets[turn].quota.count_answer()
+        calls[turn] += 1
+    assert sum(calls) == pytest.approx(8 * 60, rel=0.1)
+    assert min(calls) > 60
 
 
 @pytest.mark.parametrize("content", [b"", b"{", b'{"answered": 5}', b'{"limited": 1e300, "resumes": 1e300}'])

@@ -74,13 +74,13 @@ def askable(snapshot: Snapshot, ids: list[int] | None, run: Run) -> pl.DataFrame
 
 
 def ask(run: Run, settings: Settings, shares: pl.DataFrame, patient: bool) -> list[Answer]:
-    """Unless `patient`, nothing is retried or waited for, and a few failures in a row end it."""
+    """Unless `patient`, nothing is waited for or tried a third time, and a few failures in a row end it."""
     answers: list[Answer] = []
     providers = {}
     for name in set(shares["source"]):
         own = settings.provider(name)
         timeout = min(own.timeout_seconds, _NIGHTLY_TIMEOUT_SECONDS)
-        hasty = replace(own, attempts=1, max_wait_seconds=0, timeout_seconds=timeout)
+        hasty = replace(own, attempts=min(own.attempts, 2), max_wait_seconds=0, timeout_seconds=timeout)
         providers[name] = run.providers.open(name, own if patient else hasty)
     inquiries = [
         Inquiry(providers[row["source"]], listing_of(row), row["provider_symbol"], run.clock())
