@@ -28,6 +28,7 @@ class Fault(Enum):
     BAD_ACTION = QUARANTINED, "validity", "action value is not a positive number"
     OUTSIDE_RANGE = QUARANTINED, "consistency", "open or close outside low..high"
     CONTRADICTED = QUARANTINED, "consistency", "a later row for the same bar differs"
+    CONFLICTING_RATIOS = QUARANTINED, "consistency", "the source gives two ratios for one day"
     STRAY_TIME = QUARANTINED, "consistency", "does not start on its timeframe's grid"
     OFF_GRID = QUARANTINED, "consistency", "overlaps a stored bar that opens at another time"
     LOW_VOLUME = QUARANTINED, "volume", "volume below the minimum"

@@ -2,8 +2,10 @@
 
 from datetime import UTC, date, datetime, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from tests.support import PRICES, actions, closes, column, daily, intraday, make_lake, outcomes, sessions
 
@@ -228,3 +230,45 @@ def test_a_lone_bar_off_the_grid_is_quarantined_and_a_run_of_them_is_kept(lake):
     )
     assert outcomes(report) == {"inserted": 4, "quarantined": 1}
     assert lake.quarantine()["ts"].to_list() == live["ts"].to_list()
+
+
+def faulty_history(random, symbol):
+    """A random walk with a split and dividends, spoiled in up to three random ways."""
+    count = len(DAYS)
+    prices = 100 * np.exp(random.normal(0, 0.01, count).cumsum())
+    volume, split, dividend = np.full(count, 1e4), np.zeros(count), np.zeros(count)
+    ex_date, paid_on = random.integers(5, count - 5, 2)
+    split[ex_date] = ratio = random.choice([1.2, 2, 5, 0.1, 0.5])
+    prices[ex_date:] /= ratio
+    dividend[paid_on] = prices[paid_on] * random.choice([0.007, 0.06, 0.4])
+    prices[paid_on:] *= 1 - dividend[paid_on] / prices[paid_on]
+    for fault in random.integers(0, 6, random.integers(1, 4)):
+        first, last = np.sort(random.integers(0, count, 2))
+        if fault == 0:
+            prices[first:last] *= random.choice([100, 0.01])
+        elif fault == 1:
+            prices[min(first, ex_date) : ex_date] /= ratio
+        elif fault == 2:
+            prices[first:], volume[first] = prices[first:] / 70, 450e4
+        elif fault == 3:
+            dividend[paid_on + 1] = dividend[paid_on]
+        elif fault == 4:
+            split[ex_date - 1] = ratio
+        else:
+            prices[:ex_date] *= ratio
+    return daily(prices, symbol, volume=volume, split=split, dividend=dividend)
+
+
+def test_any_faulty_history_is_judged_the_same_way_a_second_time(lake):
+    random = np.random.default_rng(13)
+    histories = pl.concat(faulty_history(random, f"S{number}") for number in range(300))
+    queries = [
+        "select symbol, date, close, flags from adjusted_1d order by all",
+        "select symbol, date, kind, value from actions order by all",
+        "select symbol, date, kind, reason, state from quarantine order by all",
+    ]
+    lake.ingest(histories)
+    first = [lake.sql(query) for query in queries]
+    lake.ingest(histories)
+    for query, before in zip(queries, first, strict=True):
+        assert_frame_equal(lake.sql(query), before)

@@ -74,3 +74,6 @@ def test_unadjusted_events_among_the_505_are_flagged_and_a_real_jump_is_kept(dat
     )
     assert lake.quarantine(check="continuity").is_empty()
     assert len(flagged) == 22
+    repeats = lake.sql("select date from bars_1d where flags like '%repeated_bar%'")["date"]
+    assert len(repeats) == 277
+    assert repeats.value_counts(sort=True)["count"].head(5).sum() > 277 / 2
