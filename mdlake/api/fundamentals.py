@@ -11,7 +11,7 @@ from mdlake.api.base import Base, ids_of
 from mdlake.catalog import fundamentals
 from mdlake.catalog.instruments import listing_of
 from mdlake.jobs.facts import on_demand
-from mdlake.model.arguments import Day, Symbols, as_date
+from mdlake.model.arguments import Day, Symbols, as_date, as_stored_date
 from mdlake.model.facts import FACTS
 from mdlake.model.schemas import ID
 from mdlake.providers.files import Options
@@ -49,7 +49,7 @@ class Fundamentals(Base):
         file = path if isinstance(path, pl.DataFrame) else Path(path).expanduser()
         options = Options.parse(typed)
         return on_demand.load_file(
-            self._store, self.settings, self._clock, file, as_date(on), replace, options
+            self._store, self.settings, self._clock, file, as_stored_date(on), replace, options
         )
 
     def links(self, symbol: str) -> Links:

@@ -17,7 +17,7 @@ from mdlake.jobs.closing import conclude
 from mdlake.jobs.identity import delisting, merging, renaming
 from mdlake.jobs.identity.enrolling import Enrolment, enrol
 from mdlake.jobs.one_commit import one_commit
-from mdlake.model.arguments import Day, Symbols, as_date, as_list
+from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_stored_date, as_stored_span
 from mdlake.model.calendars import FIRST_DAY
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import find_market
@@ -116,7 +116,7 @@ class Identity(Base):
         market: str | None = None,
     ) -> Enrolment:
         """Make members from `start` through `end`. Unknown symbols are added, with no provider."""
-        first, last = as_date(start), as_date(end)
+        first, last = as_stored_span(start, end)
         if first and last and first > last:
             raise UsageError(
                 f"The membership would end on {last}, before it starts on {first}. Swap the dates."
@@ -127,7 +127,7 @@ class Identity(Base):
 
     def remove_members(self, universe: str, symbols: Symbols, *, on: Day = None, forget: bool = False) -> int:
         """End memberships from a day (or today), or `forget` them. None means all. Returns how many."""
-        day = self._or_today(on)
+        day = self._or_today(as_stored_date(on))
         with self._store.transaction() as tx:
             universes.check_exists(tx, universe)
             roll, eve = universes.Roll(tx, universe), None if forget else day - timedelta(days=1)
@@ -153,7 +153,7 @@ class Identity(Base):
     ) -> Enrolment:
         """Take memberships from a file. With `on`, its symbols are the whole universe from that day."""
         given = read_memberships(Path(path), encoding, date_format, find_market(market) if market else None)
-        if day := as_date(on):
+        if day := as_stored_date(on):
             given = Memberships("snapshots", given.members_on(day))
         return self._enrol(universe, given, market, None)
 

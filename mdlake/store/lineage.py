@@ -10,6 +10,7 @@ import re
 import uuid
 from pathlib import Path
 
+from mdlake.model.errors import StoreError
 from mdlake.store import tables
 from mdlake.store.manifest import HIDDEN, UNKNOWN_WRITER, Manifest, replace_file
 from mdlake.store.snapshot import Snapshot
@@ -50,7 +51,10 @@ def descends(later: Snapshot, earlier: Snapshot) -> bool:
     # Version 0.2 named no writers, so only the files and the ledger can show that its copies have diverged.
     if ours.commit == theirs.commit:
         return ours.files() == theirs.files()
-    runs = [each.read(tables.RUNS, columns=["run", "started"]) for each in (later, earlier)]
+    try:
+        runs = [each.read(tables.RUNS, columns=["run", "started"]) for each in (later, earlier)]
+    except StoreError:  # a damaged ledger must not stop the backup or the repair that would replace it
+        return True
     both = runs[0].join(runs[1], "run")
     return both["started"].equals(both["started_right"])
 

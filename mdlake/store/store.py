@@ -126,6 +126,13 @@ class Store:
 
     def scrub(self, day: date) -> None:
         """Look for decay in the day's share of the files, so that a month of nights has seen them all."""
+        self._scrub(day)
+        try:
+            self.tick_folder()._scrub(day)
+        except StoreError as error:  # damaged ticks must not keep anyone from the bars
+            self.bus.publish(Notice(str(error)))
+
+    def _scrub(self, day: date) -> None:
         for part in read_manifest(self.root).parts():
             if part.checksum % _SCRUB_DAYS == day.toordinal() % _SCRUB_DAYS:
                 check(self.root / DATA / part.file, part, thorough=True)

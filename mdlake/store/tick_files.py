@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from mdlake.model.schemas import ID
 from mdlake.model.ticks import in_trade_order
+from mdlake.store.files import check
 from mdlake.store.manifest import Part
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.ticks import TICKS
@@ -78,12 +79,18 @@ class TickTransaction(TickSnapshot, Transaction):
         days = [list(parts) for _, parts in groupby(before, lambda part: part.period)]
         newest = max(part.until for part in before)
         after = [
-            run[0] if len(run) == 1 else self._file(in_trade_order(self.ticks_in(run).collect()))
+            run[0] if len(run) == 1 else self._file(in_trade_order(self.to_rewrite(run).collect()))
             for parts in days
             for run in reversed(list(_runs(parts, growing=any(part.until == newest for part in parts))))
         ]
         self._list(after)
         return len(before) - len(after)
+
+    def to_rewrite(self, parts: Sequence[Part]) -> pl.LazyFrame:
+        """Read files after checking them, so that decay cannot pass into a new file with a fresh checksum."""
+        for part in parts:
+            check(self.path(part), part, thorough=True)
+        return self.ticks_in(parts)
 
     def crowding(self) -> int:
         """How many small files share a day with another."""
@@ -96,7 +103,7 @@ class TickTransaction(TickSnapshot, Transaction):
         for part in self.parts(TICKS):
             if not any(part.low <= each <= part.high for each in ids):
                 parts.append(part)
-            elif (kept := self.ticks_in([part]).filter(~pl.col(ID).is_in(ids)).collect()).height:
+            elif (kept := self.to_rewrite([part]).filter(~pl.col(ID).is_in(ids)).collect()).height:
                 parts.append(part if kept.height == part.rows else self._file(kept))
         self._list(parts)
 

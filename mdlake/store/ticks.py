@@ -163,7 +163,7 @@ def _hand_over(transaction: TickTransaction, old: int, into: int) -> None:
     parts = [part for part in transaction.parts(TICKS) if part.low <= old <= part.high]
     renamed = pl.lit(into, pl.Int32).alias(ID)
     for _, of_day in groupby(parts, lambda part: part.period):
-        ticks = transaction.ticks_in(list(of_day)).filter(pl.col(ID) == old).with_columns(renamed)
+        ticks = transaction.to_rewrite(list(of_day)).filter(pl.col(ID) == old).with_columns(renamed)
         _append(transaction, _checked(ticks.collect()), None, None, whole=True)
     holes, covered = (transaction.read(table, [old]).with_columns(renamed) for table in (HOLES, COVERAGE))
     _append(transaction, TICKS.empty(), holes, covered, whole=False)

@@ -51,6 +51,8 @@ def test_huge_counts_in_python(path):
         ["fix", "AAA", "--on", f"{LAST} 23:59", "--timeframe", "1h", "--close", 2],
         ["map", "AAA", "yahoo", "X", "--from", LAST],
         ["map", "AAA", "yahoo", "X", "--to", FIRST],
+        ["universe", "add", "mine", "AAA", "--from", LAST],
+        ["universe", "remove", "mine", "AAA", "--on", FIRST],
     ],
 )
 def test_an_absurd_date_is_not_stored(path, words):

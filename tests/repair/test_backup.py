@@ -6,13 +6,16 @@ import shutil
 import stat
 import struct
 import zipfile
+from datetime import date
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from mdlake import Lake, StoreError, UsageError
 from mdlake.store import backup as backup_module
-from tests.support import Clock, closes, column, daily, make_lake
+from mdlake.store.manifest import UNKNOWN_WRITER, read_manifest, write_manifest
+from tests.support import Clock, closes, column, daily, make_lake, night_of
 from tests.ticks.support import Tape
 
 
@@ -99,6 +102,18 @@ def test_a_lake_of_an_earlier_version_opens_unchanged_and_keeps_its_backup(tmp_p
     lake.add("NEWER")
     lake.backup(tmp_path / "backup")
     assert "NEWER" in symbols(tmp_path / "backup")
+
+
+def test_copies_that_diverged_under_an_earlier_version_are_told_apart_by_their_runs(lake, tmp_path):
+    copy = Lake(shutil.copytree(lake.path, tmp_path / "copy"), clock=Clock(night_of(date(2026, 12, 2))))
+    lake.ingest(daily([10], "MINE"))
+    for symbol in ("BBB", "CCC"):
+        copy.ingest(daily([20], symbol))
+    for root in (lake.path, copy.path):
+        write_manifest(root, replace(read_manifest(root), writer=UNKNOWN_WRITER))
+    lake.backup(tmp_path / "backup")
+    with pytest.raises(UsageError, match="never had"):
+        copy.backup(tmp_path / "backup")
 
 
 def test_decay_in_a_backup_is_never_read_and_is_copied_again(lake, tmp_path):
