@@ -25,6 +25,11 @@ def data():
 
 
 @pytest.fixture(scope="session")
+def exports():
+    return shared_folder("exports")
+
+
+@pytest.fixture(scope="session")
 def wire():
     return shared_folder("wire")
 

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
 
-from mdlake.model.errors import InputError
+from mdlake.model.errors import InputError, UsageError
 from mdlake.model.market_data import MarketData
+from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import OHLCV, PRICES
 from mdlake.model.terms import ActionKind, AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
+from mdlake.providers import fit
+from mdlake.providers.registry import recognise
 from mdlake.providers.rows import Rows, with_unknown_opens
 
 _NOTHING_HAPPENED = {ActionKind.DIVIDEND.value: [0.0], ActionKind.SPLIT.value: [0.0, 1.0]}
@@ -48,17 +51,24 @@ def _from_values(values: Iterable[Any], timeframe: Timeframe, source: str | None
         groups[kind].append((bar.ticker, bar.timestamp, bar.open, bar.high, bar.low, bar.close, bar.volume))
     columns = ["symbol", timeframe.key, *OHLCV]
     return [
-        replace(
-            _from_frame(
-                pl.DataFrame(bars, columns, orient="row", infer_schema_length=None), timeframe, name, basis
-            ),
-            asset_class=asset_class,
+        _from_frame(
+            pl.DataFrame(bars, columns, orient="row", infer_schema_length=None),
+            timeframe,
+            name,
+            basis,
+            asset_class,
         )
         for (name, asset_class, _), bars in groups.items()
     ]
 
 
-def _from_frame(frame: pl.DataFrame, timeframe: Timeframe, source: str, basis: Basis) -> Rows:
+def _from_frame(
+    frame: pl.DataFrame,
+    timeframe: Timeframe,
+    source: str,
+    basis: Basis,
+    asset_class: AssetClass | None = None,
+) -> Rows:
     key, given = timeframe.key, frame.columns
     if not {"open", "high", "low"} & {name.lower() for name in frame.columns}:
         frame = frame.with_columns(open=None, high=None, low=None)
@@ -97,6 +107,8 @@ def _from_frame(frame: pl.DataFrame, timeframe: Timeframe, source: str, basis: B
             raise InputError(
                 f"Row {typed[name].is_null().arg_max()} has no {name}. Fill it in, or drop the row."
             )
+    if timeframe.intraday:
+        _check_times(typed, timeframe, asset_class)
     actions = [
         typed.filter(pl.col(kind).is_not_nan(), ~pl.col(kind).is_in(_NOTHING_HAPPENED[kind])).select(
             "symbol", date=key, kind=pl.lit(kind), value=kind
@@ -104,8 +116,34 @@ def _from_frame(frame: pl.DataFrame, timeframe: Timeframe, source: str, basis: B
         for kind in kinds
     ]
     return Rows(
-        typed.drop(kinds), timeframe, source, basis, pl.concat(actions) if kinds else None, frozenset(kinds)
+        typed.drop(kinds),
+        timeframe,
+        source,
+        basis,
+        pl.concat(actions) if kinds else None,
+        frozenset(kinds),
+        asset_class=asset_class,
     )
+
+
+def _check_times(bars: pl.DataFrame, timeframe: Timeframe, asset_class: AssetClass | None) -> None:
+    """Refuse intraday bars that do not fit their timeframe's grid, or their market's session."""
+    markets = {}
+    for symbol in bars["symbol"].unique():
+        with suppress(UsageError):  # the loader reports it
+            listing = recognise(symbol, asset_class=asset_class)
+            # Only the lake knows where an index trades, so it is tested like a market that never closes.
+            markets[symbol] = MARKETS["FX"] if listing.asset_class is AssetClass.MACRO else listing.market
+    zoned = getattr(bars.schema["ts"], "time_zone", None)
+    assumed = fit.Assumptions(timeframe, markets, zone=zoned, dates_given=True)
+    if not (misfit := fit.find_misfit(bars.select("symbol", "ts", "close", part=0), assumed)):
+        return
+    advice = []
+    if zone := misfit.options.get("tz"):
+        advice.append(f'Give `ts` its zone with pl.col("ts").dt.replace_time_zone("{zone}").')
+    if "stamp" in misfit.options:
+        advice.append("Make `ts` the time at which each bar starts.")
+    raise InputError(" ".join([f"The frame cannot be stored as {timeframe} bars.", misfit.problem, *advice]))
 
 
 def _times(given: pl.Series, timeframe: Timeframe) -> pl.Series:

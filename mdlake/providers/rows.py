@@ -1,6 +1,7 @@
 """What a file or a user's frame hands to the lake."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import date
 
 import polars as pl
@@ -28,6 +29,7 @@ class Rows:
     adjusted_to: date | None = None  # the last day of the whole file, if these rows are a part of it
     market: Market | None = None
     asset_class: AssetClass | None = None
+    currencies: Mapping[str, str] = field(default_factory=dict)  # of the symbols for which it is stated
     last_may_be_partial: bool = False  # they may have been saved before each symbol's last bar closed
 
 

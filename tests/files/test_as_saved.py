@@ -218,7 +218,7 @@ def test_a_workbooks_sheets_name_their_symbols(tmp_path):
             sheet = book.add_worksheet(name)
             sheet.write_row(2, 1, HEADER.strip().split(","))
             sheet.write_row(3, 1, [45303, *[0.0000123456789] * 4, 7])
-    result = read_all(tmp_path / "book.xlsx")
+    result = read_all(tmp_path / "book.xlsx", market=MARKETS["XHKG"])
     assert result.bars.select("symbol", "close").rows() == [
         ("0700", 1.23456789e-5),
         ("SHIB-USDT", 1.23456789e-5),
@@ -259,8 +259,8 @@ def test_any_spelling_is_read_right_or_asked_about(tmp_path_factory, cents, mark
     ]
     path = tmp_path_factory.mktemp("spelt") / "ACME.csv"
     path.write_text("\n".join(["date;open;high;low;close", *lines]), encoding="utf-8")
-    result = read_all(path)
+    result = read_all(path, market=MARKETS["CRYPTO"])
     if result.refusals:
         assert "--date-format" in result.refusal
-        result = read_all(path, date_format=spelling)
+        result = read_all(path, market=MARKETS["CRYPTO"], date_format=spelling)
     assert result.bars.select("date", "close").rows() == bars

@@ -34,7 +34,12 @@ def closes(*rows, extra):
         ("DAY_data.csv", "DAY"),
         ("daily_D.csv", "D"),
         ("0700.HK_2020.csv", "0700.HK"),
-        ("000001.csv", "000001"),
+        ("000001.SZ.csv", "000001.SZ"),
+        ("sh600519_D.csv", "600519.XSHG"),
+        ("GOOG_D.csv", "GOOG"),
+        ("BRK_B_D.csv", "BRK.B"),
+        ("SPX Index.csv", "^SPX"),
+        ("XBTUSD_1440.csv", "BTC-USD"),
         ("^VIX.csv", "^VIX"),
         ("NVDA Historical Data.csv", "NVDA"),
         ("BIST_THYAO, 1D.csv", "THYAO.XIST"),
@@ -47,7 +52,11 @@ def test_the_symbol_in_a_name(read_text, name, symbol):
 
 
 @pytest.mark.parametrize(
-    "name", ["data.csv", "prices.csv", "Gold Futures Historical Data.csv", "Apple.csv", "2024.csv"]
+    "name",
+    [
+        *["data.csv", "prices.csv", "Gold Futures Historical Data.csv", "Apple.csv", "2024.csv"],
+        *["HistoricalData_1616418670223.csv", "8812345.csv", "GOOG_XQ.csv"],
+    ],
 )
 def test_a_name_that_is_no_symbol(read_text, name):
     assert "--symbol" in read_text(bars("2024-01-02"), name).refusal

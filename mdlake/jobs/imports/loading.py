@@ -24,7 +24,7 @@ from mdlake.jobs.imports.routing import Router, admit_strangers
 from mdlake.model import calendars
 from mdlake.model.frames import in_order, slices
 from mdlake.model.markets import MARKETS, Market
-from mdlake.model.schemas import ACTIONS, ID, bar_schema
+from mdlake.model.schemas import ACTIONS, CLOSE_SOURCE, ID, bar_schema
 from mdlake.model.terms import ActionKind, AssetClass, Basis, Rank
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.files import lean
@@ -78,7 +78,7 @@ class Loader:
         if not files:
             return
         with self._run.step() as tx:
-            tickers = self._identify(tx, [each.symbol for each in files], lean.MARKET, None)
+            tickers = self._identify(tx, [each.symbol for each in files], lean.MARKET, None, {})
             dated = [each for each in files if each.symbol in tickers and each.actions.height]
             known, listed = Tickers(tx), [pl.DataFrame(schema=DELIVERED_ACTIONS)]
             for each in dated:
@@ -173,7 +173,9 @@ class Loader:
         """Bars and actions by `instrument_id` and trading date, adding the symbols that the lake lacks."""
         named = rows.bars["symbol"][runs.bounds(rows.bars, "symbol")[0]]
         texts = pl.concat([named, actions["symbol"]]).unique(maintain_order=True)
-        tickers = self._identify(tx, texts.to_list(), rows.market, rows.asset_class)
+        tickers = self._identify(tx, texts.to_list(), rows.market, rows.asset_class, rows.currencies)
+        if rows.currencies:
+            tickers = self._in_their_currencies(tx, tickers, rows.currencies)
         router, timeframe = Router(tx, tickers), rows.timeframe
         catalog = tx.read(tables.INSTRUMENTS, router.latest.values())
 
@@ -181,7 +183,7 @@ class Loader:
             return stamp(router.to_latest(frame.select("symbol", *columns)).drop_nulls(ID), unit, catalog)
 
         bars, actions = (
-            placed(rows.bars, bar_schema(timeframe), timeframe),
+            placed(rows.bars, [*bar_schema(timeframe), *{CLOSE_SOURCE} & {*rows.bars.columns}], timeframe),
             placed(actions, ACTIONS, Timeframe.D1),
         )
         if router.dated:
@@ -202,7 +204,12 @@ class Loader:
         )
 
     def _identify(
-        self, tx: Transaction, texts: Collection[str], market: Market | None, asset_class: AssetClass | None
+        self,
+        tx: Transaction,
+        texts: Collection[str],
+        market: Market | None,
+        asset_class: AssetClass | None,
+        currencies: Mapping[str, str],
     ) -> dict[str, str]:
         """The ticker behind each symbol as written."""
         # Most loads name only symbols that the lake has, which need no reading.
@@ -211,9 +218,31 @@ class Loader:
             return {text: text for text in texts}
         listings, refused = listings_for(tx, others, market, asset_class)
         self._failures += refused.items()
+        for text, listing in listings.items():
+            if text in currencies and listing.asset_class in (AssetClass.EQUITY, AssetClass.FUTURE):
+                listings[text] = replace(listing, currency=currencies[text])
         self._new_symbols += register(tx, listings.values())
         read = {text: listing.symbol for text, listing in listings.items()}
         return {text: text for text in texts if text in known} | read
+
+    def _in_their_currencies(
+        self, tx: Transaction, tickers: dict[str, str], currencies: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Fail the symbols whose rows are in another currency than their instrument, and keep the others."""
+        stored = dict(tx.read(tables.INSTRUMENTS).select("symbol", "currency").iter_rows())
+        kept = {}
+        for text, ticker in tickers.items():
+            ours, theirs = stored.get(ticker), currencies.get(text)
+            # A file that says USD may mean a stablecoin, such as USDT.
+            if ours and theirs and ours != "%" and theirs not in ours:
+                self.fail(
+                    ticker,
+                    f"The file's prices are in {theirs}, and this instrument's are in {ours}. Give the file "
+                    "another --symbol. If the file's currency is wrong, pass --columns currency=-.",
+                )
+            else:
+                kept[text] = ticker
+        return kept
 
     def _warn_of_calendars(self, spans: pl.DataFrame) -> None:
         for code, last in spans.group_by("market").agg(pl.col("last").max()).iter_rows():

@@ -61,14 +61,18 @@ def with_steps(events: pl.DataFrame, bars: pl.LazyFrame) -> pl.DataFrame:
 
 
 def as_actions(events: pl.DataFrame, layout: Layout) -> pl.DataFrame:
-    """`part, symbol, date, kind, value`, one a day of each kind."""
+    """Turn events into `part, symbol, date, kind, value`."""
     if layout.vendor.name == "yahoo" and "capital_gain" in layout.roles:
         events = _without_included_gains(events)
     ratios = {ratio: _tidy(ratio) for ratio in events.filter(_ROLE == "split")["value"].unique()}
     value = pl.when(_ROLE == "split").then(_VALUE.replace(ratios)).otherwise(_VALUE) if ratios else _VALUE
     kind = _ROLE.replace({role: kind.value for role, kind in KINDS.items()} | {"bridge": BRIDGE_KIND})
-    return events.group_by(*_KEY, kind.alias("kind"), maintain_order=True).agg(
-        value=pl.when(kind.first() == "dividend").then(value.sum()).otherwise(value.last())
+    # A day's dividends add up. Two different splits both go on, so that the merge quarantines them.
+    rival = pl.when(kind != "dividend").then(value).alias("rival")
+    return (
+        events.group_by(*_KEY, kind.alias("kind"), rival, maintain_order=True)
+        .agg(value=pl.when(kind.first() == "dividend").then(value.sum()).otherwise(value.last()))
+        .drop("rival")
     )
 
 

@@ -17,7 +17,7 @@ from mdlake.providers.files.stamps import CLOCK, OFFSET, is_time_of_day, parse_s
 from mdlake.providers.files.tables import OVERFLOW, TextTable
 
 LeftOut = Counter[tuple[int, str]]  # rows by part and reason
-_TEXT_ROLES = ("symbol", "series", "kind", "timeframe", "source", "basis", "adjusted_to")
+_TEXT_ROLES = "symbol series exchange currency kind timeframe source basis adjusted_to flags".split()
 _LONGEST_FOOTER = 50
 
 
@@ -109,6 +109,11 @@ def _convert(
     if (scale := part.layout.vendor.scale) > 1:
         # Rounded, because Polars divides by multiplying, which leaves 645.57 a hair off.
         frame = frame.with_columns((pl.col(PRICES) / scale).round(len(str(scale))))
+    if part.layout.wide:  # a symbol that did not trade on some day has an empty cell
+        empty = dated & frame["close"].is_null()
+        for own, count in frame["part"].filter(empty).value_counts().iter_rows():
+            left_out[own, "empty cell"] += count
+        dated &= ~empty
     return frame if dated.all() else frame.filter(dated)
 
 

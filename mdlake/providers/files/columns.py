@@ -11,24 +11,27 @@ from mdlake.model.schemas import OHLCV
 _NAMES = {
     "date": "ts unix opentime datetime date tradedate tradingdate traddt exdate exdividenddate effectivedate "
     "dtyyyymmdd timestamp gmttime utctime localtime timeopen starttime tsevent windowstart unixtime epoch "
-    "pricedate day dt t period tarih fecha data datum dato дата 日期 日付 날짜 일자",
+    "pricedate observationdate timeperiod navdate dates begin day dt t period tarih fecha data datum dato "
+    "дата 日期 日付 データ日付 날짜 일자",
     "time": "time hour saat hora heure zeit uhrzeit ora czas время 时间",
     "symbol": "symbol ticker tckrsymb sym tickersymbol stocksymbol tradingsymbol pair instrument sembol "
-    "simbolo symbole code kod codigo hisse тикер 代码 股票代码",
+    "simbolo symbole code kod codigo hisse тикер 代码 股票代码 證券代號 schemecode",
     "name": "name stock company security asset sirket empresa",
     "series": "series sctysrs",
+    "exchange": "exchange mic exch exchangecode market 交易所",
+    "currency": "currency ccy curr crncy currencycode wahrung devise moneda 币种",
     "open": "open o opening opnpric first acilis apertura abertura ouverture ouv eroffnung erster "
-    "eroffnungskurs otwarcie откр открытие 开盘 开盘价 始値 시가",
+    "eroffnungskurs otwarcie откр открытие 开盘 开盘价 開盤價 始値 시가 openpric openfixed midopen bidopen",
     "high": "high h hghpric highest max maximum hi yuksek enyuksek maximo maxima massimo plushaut haut hoch "
-    "hoog najwyzszy макс максимум 最高 最高价 高 高値 고가",
+    "hoog najwyzszy макс максимум 最高 最高价 最高價 高 高値 고가 highpric highfixed midhigh bidhigh",
     "low": "low l lwpric lowest min minimum lo dusuk endusuk minimo minima plusbas bas tief laag najnizszy "
-    "мин минимум 最低 最低价 低 安値 저가",
+    "мин минимум 最低 最低价 最低價 低 安値 저가 lowpric lowfixed midlow bidlow",
     "close": "close c closing clspric closelast kapanis cierre fechamento chiusura cloture schluss "
-    "schlusskurs slot zamkniecie закрытие 收盘 收盘价 終値 종가 last simdi son ultimo dernier zuletzt "
-    "laatste ostatnio цена settle price",
+    "schlusskurs slot zamkniecie закрытие 收盘 收盘价 收盤價 終値 종가 last simdi son ultimo dernier zuletzt "
+    "laatste ostatnio цена settle price curprc closefixed midclose bidclose",
     "volume": "volume vol v tottrdqty ttltradgvol ttltrdqnty totalvolume sharestraded totaltradedquantity "
     "basevolume volumefrom realvolume hacim hac volumen volumi wolumen wol stucke "
-    "объем 成交量 交易量 出来高 거래량",
+    "объем 成交量 交易量 成交股數 出来高 거래량 noofshares trdeqty",
     "tick_volume": "tickvol tickvolume",
     "dividend": "dividend dividends dividendamount divcash exdividend div cashdividend temettu dividendo "
     "dividendos dividende",
@@ -38,13 +41,14 @@ _NAMES = {
     "bridge": "bridgefactor",
     "factor": "factor",
     "kind": "kind action",
-    "value": "value",
+    "value": "value nav netassetvalue obsvalue rate yield level",
     "timeframe": "timeframe interval",
 }
 # What only an export of mdlake's own says.
-EXPORT_ROLES = ("source", "basis", "adjusted_to", "source_price_scale", "source_volume_scale")
+EXPORT_ROLES = ("source", "basis", "adjusted_to", "source_price_scale", "source_volume_scale", "flags")
 _NAMES |= {role: role for role in EXPORT_ROLES}
 _NAMES |= {f"adj_{role}": f"adj{role} adjusted{role} {role}adj {role}adjusted" for role in OHLCV}
+IGNORED = "-"  # in --columns, in place of a column's name
 ACTION_ROLES = ("dividend", "capital_gain", "split", "price_factor", "bridge")
 NUMBER_ROLES = (*OHLCV, "adj_close", *ACTION_ROLES, "value", "source_price_scale", "source_volume_scale")
 
@@ -57,7 +61,7 @@ def plain(name: str) -> str:
 
 
 _RANKED = {plain(name): (role, rank) for role in _NAMES for rank, name in enumerate(_NAMES[role].split())}
-_ENGLISH = re.compile(r"[ohl]|open(ing)?|first|hi|lo|(high|low)(est)?|(max|min)(imum)?|.+pric")
+_ENGLISH = re.compile(r"[ohl]|.*(open|high|low).*|first|hi|lo|(max|min)(imum)?|.+pric")
 # A unit or a filler word: "Close (USD)", "Open Price", "Volume BTC", "px_last".
 _TRIMMINGS = re.compile(
     r"(?i)\s*[(\[](?!adj)[^)\]]*[)\]]|[ _]?price$|^(price|px|precio( de)?)[ _]|[ _](usd|eur|utc|gmt|fiyat.?)$"
@@ -91,7 +95,7 @@ def parse_columns(text: str | None) -> dict[str, str]:
     chosen = {}
     for position, item in enumerate(text.split(",") if text else [], 1):
         role, _, column = (part.strip() for part in item.partition("="))
-        if role in ("", "-"):
+        if role in ("", IGNORED):
             continue
         if role.lower() not in _NAMES:
             raise UsageError(

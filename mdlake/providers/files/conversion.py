@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
@@ -10,13 +10,14 @@ import polars as pl
 from mdlake.model.errors import InputError
 from mdlake.model.pipelining import ahead
 from mdlake.model.schemas import OHLCV
-from mdlake.model.terms import AssetClass, Basis
+from mdlake.model.terms import ActionKind, AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
 from mdlake.model.wording import name_some
-from mdlake.providers.files import actions, basis, exports
+from mdlake.providers.files import actions, adjusted_close, assumptions, basis, exports
 from mdlake.providers.files.cells import LeftOut, records
 from mdlake.providers.files.findings import Reading
 from mdlake.providers.files.headers import NotBars
+from mdlake.providers.files.names import currency_code
 from mdlake.providers.files.options import Options
 from mdlake.providers.files.parts import Part
 from mdlake.providers.files.spacing import find_timeframes
@@ -40,6 +41,8 @@ class Conversion:
     exported: bool  # each bar says its own basis
     readings: dict[int, Reading] = field(default_factory=dict)
     actions: pl.DataFrame = field(default_factory=pl.DataFrame)
+    currencies: dict[str, str] = field(default_factory=dict)  # by symbol, where the table says
+    _with_dividends: set[int] = field(default_factory=set)  # the parts whose adjusted close shows some
     _events: list[pl.DataFrame] = field(default_factory=list)
     _spans: list[pl.DataFrame] = field(default_factory=list)
     _steps: dict[int, bool] = field(default_factory=dict)
@@ -57,6 +60,8 @@ class Conversion:
             events = events.with_columns(date=exchange_clock(events, self.placing).dt.date())
         self._events.append(events.drop("at", "offset"))
         self._steps |= basis.close_evidence(frame)
+        if "currency" in frame.columns:
+            self._note_currencies(frame.select("symbol", "currency").drop_nulls().unique())
         day = pl.col(key).cast(pl.Date)
         # Grouping by runs is much cheaper than by text, unless each row is a run of its own.
         runs = frame["symbol"].rle_id()
@@ -73,7 +78,8 @@ class Conversion:
         bars = frame.with_columns(absent)
         if self.exported:
             bars = exports.with_facts(bars, self.parts[0].layout)
-        bars = bars.select("part", "symbol", key, *OHLCV, *(exports.FACTS if self.exported else []))
+        more = exports.FACTS if self.exported else ["adj_close"] * self._adjusts_by_its_close
+        bars = bars.select("part", "symbol", key, *OHLCV, *more)
         if self._first.is_empty():
             first = frame.select(name for name in ["part", "symbol", key, *_SHOWN] if name in frame.columns)
             self._first = first.filter(pl.int_range(pl.len()).over("part") < PREVIEW_ROWS)
@@ -99,8 +105,13 @@ class Conversion:
         summary = spans.agg(
             pl.col("symbol").unique(maintain_order=True), pl.sum("len"), pl.min("first"), pl.max("last")
         )
+        if layout.currency:
+            self.currencies = dict.fromkeys(summary["symbol"].explode(), layout.currency) | self.currencies
+        if layout.has_bars and layout.vendor.name != "mdlake":
+            symbols_by_part = dict(summary.select("part", "symbol").iter_rows())
+            assumed = assumptions.of(layout, self.clock, options, symbols_by_part, self.currencies)
+            assumptions.check(self.spool.scans(), assumed, self.clock)
         for part, symbols, rows, first, last in summary.iter_rows():
-            self._check_placed(symbols[0])
             found, reason = basis.find_basis(
                 layout, self.clock.timeframe, options.basis, steps.get(part), last
             )
@@ -122,39 +133,58 @@ class Conversion:
                 asset_class=self.placing.asset_class,
                 preview=previews.get((part,), pl.DataFrame()),
             )
+        if self._adjusts_by_its_close:
+            self._add_implied_actions()
 
-    def _check_placed(self, symbol: str) -> None:
-        """Refuse where the usual zone or market is as likely wrong as right."""
-        layout, listing = self.parts[0].layout, self.placing.listing(symbol)
-        if listing is None:
-            return
-        traded_anywhere = listing.asset_class in (AssetClass.FX, AssetClass.FUTURE)
-        if (layout.vendor.local_clock or traded_anywhere) and self.clock.at_the_exchange:
-            raise InputError(
-                "Its times name no zone, and brokers and terminals each use their own. Pass it, like "
-                f"--tz UTC or --tz {listing.market.zone}; many MetaTrader brokers use Europe/Athens."
-            )
-        bare = (
-            self.placing.market is None
-            and not symbol.upper().endswith(".US")
-            and layout.vendor.name != "stooq"
+    def action_kinds(self, part: int) -> frozenset[str]:
+        """List the kinds of action of which a part has every one."""
+        roles = self.parts[0].layout.roles
+        kinds = {kind for role, kind in actions.KINDS.items() if role in roles} - {ActionKind.FACTOR}
+        if part in self._with_dividends:
+            kinds.add(ActionKind.DIVIDEND)
+        return frozenset(kind.value for kind in kinds)
+
+    @property
+    def _adjusts_by_its_close(self) -> bool:
+        roles = self.parts[0].layout.roles
+        listed = roles.keys() & {"dividend", "price_factor", "factor", "basis"}
+        return "adj_close" in roles and not listed and self.clock.timeframe is Timeframe.D1
+
+    def _add_implied_actions(self) -> None:
+        traded = [part for part, each in self.readings.items() if each.basis is Basis.TRADED]
+        # With --basis total the close is adjusted already, whatever stands beside it.
+        usable = pl.col("part").is_in(
+            [part for part, each in self.readings.items() if each.basis is not Basis.TOTAL]
         )
-        if (
-            bare
-            and layout.foreign
-            and listing.asset_class is AssetClass.EQUITY
-            and listing.market.code == "US"
-        ):
-            raise InputError(
-                f"Its header is not in English, and {symbol} names no market. Pass one, like --market XIST, "
-                "or --market US."
-            )
+        implied = pl.concat(
+            adjusted_close.implied_actions(scan.filter(usable).collect(), traded)
+            for scan in self.spool.scans()
+        ).join(self.actions, ["part", "symbol", "date", "kind"], "anti")
+        self._with_dividends = set(implied.filter(kind=ActionKind.DIVIDEND.value)["part"])
+        self.actions = pl.concat([self.actions, implied])
+        for part in set(implied["part"]):
+            note = "Its dividends and splits were worked out from its adjusted close."
+            self.readings[part] = replace(self.readings[part], notes=(*self.readings[part].notes, note))
+
+    def _note_currencies(self, stated: pl.DataFrame) -> None:
+        for symbol, text in stated.iter_rows():
+            if (code := currency_code(text)) and (other := self.currencies.setdefault(symbol, code)) != code:
+                raise InputError(
+                    f"Its currency column gives {symbol} in both {other} and {code}. Save each as a file "
+                    "of its own, under its own symbol."
+                )
 
     def _notes(self, symbol: str, found: Basis, options: Options) -> list[str]:
         layout, listing, notes = self.parts[0].layout, self.placing.listing(symbol), []
-        if layout.has_bars and "volume" not in layout.roles and layout.unused:
+        if "open" in layout.roles and "volume" not in layout.roles and layout.unused:
             unused = name_some(layout.unused, 3)
             notes.append(f"It has no volume, unless --columns volume=NAME names one of {unused}.")
+        if layout.has_bars and "open" not in layout.roles:
+            notes.append("It has only closes, so open, high and low stay empty.")
+        if layout.has_bars and layout.names[layout.roles["close"]].lower().startswith("bid"):
+            notes.append("These are its bid prices. --columns can name others.")
+        if "adj_close" in layout.roles and self.clock.timeframe is Timeframe.W1:
+            notes.append("Weekly bars do not show ex-dates, so its adjusted close is not used.")
         if layout.vendor.name == "binance" and not options.symbol:
             notes.append(binance_note(futures=bool(layout.vendor.suffix)))
         if listing and listing.asset_class is AssetClass.EQUITY and found is Basis.UNKNOWN:

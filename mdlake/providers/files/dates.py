@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from itertools import pairwise
 
-from mdlake.model.errors import InputError
 from mdlake.providers.files.columns import plain
+from mdlake.providers.files.findings import NeedsOptions
 
 _MONTH_NAMES = [
     "jan january januar janv janvier ene enero janeiro gen gennaio oca ocak",
@@ -75,14 +76,30 @@ def day_order(days: Iterable[str]) -> tuple[str | None, str | None]:
 
 def shown_order(days: Iterable[str]) -> str | None:
     """As `day_order`, but days that fit several are refused."""
+    days = list(days)
     order, doubtful = day_order(days)
     if not doubtful:
         return order
     mark = re.sub(r"\d", "", doubtful)[0]
     year = "%Y" if doubtful[-4:].isdigit() else "%y"
-    raise InputError(
-        f"Its dates, such as {doubtful}, fit more than one order of day and month. Pass --date-format "
-        f"%d{mark}%m{mark}{year} if the day is first, or %m{mark}%d{mark}{year} if the month is."
+    numeric = [day.strip() for day in days if _NUMERIC.fullmatch(day.strip())]
+    raise ask_for_format(numeric, [f"%d{mark}%m{mark}{year}", f"%m{mark}%d{mark}{year}"])
+
+
+def ask_for_format(days: list[str], formats: list[str]) -> NeedsOptions:
+    """Ask which format the days have. Suggest one if it alone makes them a close run of weekdays."""
+    spans = {}
+    for spelling in formats:
+        with suppress(ValueError):
+            dates = [datetime.strptime(day, spelling).date() for day in days]  # noqa: DTZ007
+            spans[spelling] = (max(dates) - min(dates), any(day.weekday() > 4 for day in dates))
+    best = min(spans, key=lambda spelling: spans[spelling], default="")
+    alone = best and not spans[best][1] and list(spans.values()).count(spans[best]) == 1
+    choices = " or ".join(f"--date-format {spelling}" for spelling in spans or formats)
+    return NeedsOptions(
+        f"Its dates, such as {days[0]}, do not show the order of day and month. Pass {choices}, where %d is "
+        "the day and %m the month.",
+        {"date_format": best} if alone else {},
     )
 
 

@@ -9,7 +9,7 @@ from mdlake.model.errors import InputError
 from mdlake.model.schemas import OHLCV, PRICES
 from mdlake.model.terms import Basis
 from mdlake.providers.files.layouts import Layout
-from mdlake.providers.rows import Rows
+from mdlake.providers.rows import Rows, with_unknown_opens
 
 FACTS = ["source", "basis", "adjusted_to", "dividends_known", "splits_known"]
 
@@ -26,6 +26,8 @@ def with_facts(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     frame = frame.filter(pl.any_horizontal(pl.col(OHLCV).is_not_null()))  # the others carry only an action
     if unknown := set(frame["basis"].drop_nulls().unique()) - set(Basis):
         raise InputError(f"Its basis column holds {unknown.pop()!r}. The bases are {', '.join(Basis)}.")
+    if "flags" in frame.columns:
+        frame = frame.with_columns(with_unknown_opens(frame["flags"]))
     return frame.with_columns(
         pl.col(PRICES) * given("source_price_scale", 1.0),
         pl.col("volume") * given("source_volume_scale", 1.0),

@@ -15,6 +15,14 @@ TRADES, TICKER_HISTORY = "trades", "ticker history"
 UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OverflowError)
 
 
+class NeedsOptions(InputError):
+    """A table can be read with more `options`. If they are `certain`, the reader takes them itself."""
+
+    def __init__(self, reason: str, options: dict[str, str], certain: bool = False) -> None:
+        super().__init__(reason)
+        self.options, self.certain = options, certain
+
+
 @dataclass(frozen=True)
 class Reading:
     """How one table was understood."""
@@ -44,9 +52,13 @@ class Refusal:
 
     name: str
     reason: str
+    options: dict[str, str] = field(default_factory=dict)  # to add to those that were given
+    command: str | None = None  # the whole command that reads it, which also ends `reason`
 
     @classmethod
     def of(cls, name: str, error: BaseException) -> "Refusal":
+        if isinstance(error, NeedsOptions):
+            return cls(name, str(error), error.options)
         told = isinstance(error, InputError)
         return cls(name, str(error) if told else f"It cannot be read ({str(error).splitlines()[0]}).")
 

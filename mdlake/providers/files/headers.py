@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from mdlake.catalog.symbols import FIAT
 from mdlake.model.errors import InputError, suggest
 from mdlake.model.schemas import PRICES
-from mdlake.providers.files.columns import parse_columns, plain, ranked_role, role_of
+from mdlake.providers.files.columns import IGNORED, parse_columns, plain, ranked_role, role_of
+from mdlake.providers.files.names import from_terminal
 from mdlake.providers.files.numbers import looks_numeric
 from mdlake.providers.files.stamps import looks_like_stamp
 from mdlake.providers.files.tables import Head, Table
@@ -30,7 +31,7 @@ class Header:
 
 def find_header(table: Table, columns: str | None) -> Header:
     head = table.head
-    given = {plain(name) for name in parse_columns(columns).values() if not name.isdigit()}
+    given = {plain(name) for name in parse_columns(columns).values() if not name.isdigit()} - {""}
 
     def known(row: list[str]) -> int:
         names = [name for name, _ in _levels(row)]
@@ -39,14 +40,15 @@ def find_header(table: Table, columns: str | None) -> Header:
     first_data = len(head)
     best, most = None, 1
     for at, row in enumerate(head):
-        if (count := known(row)) > most:
+        over_tickers = at + 1 < len(head) and plain("".join(head[at + 1][:1])) == "ticker"
+        if (count := known(row) + (over_tickers and row[:1] == ["Price"])) > most:
             best, most = at, count
         if most >= len(PRICES) or (count < 2 and _is_data(row)):
             first_data = at
             break
     if best is None:
-        above = [row for row in head[:first_data] if any(row)]
-        if above and (first_data == len(head) or sum(map(bool, above[-1])) >= len(PRICES)):
+        above = [row for row in head[:first_data] if any(row) and not looks_like_stamp(row[0])]
+        if above and (first_data == len(head) or _could_name(above[-1], head[first_data])):
             if first_data == len(head) and not any(looks_numeric(cell) for row in above for cell in row):
                 raise NotBars("It has no header such as Date,Open,High,Low,Close and no rows of numbers.")
             best = head.index(above[-1] if first_data < len(head) else max(above, key=len))
@@ -58,11 +60,12 @@ def find_header(table: Table, columns: str | None) -> Header:
 def assign(header: Header, ticker: str, rows: Head, columns: str | None) -> Roles:
     """Columns by role: those that the user named, then the best-named of the rest."""
     width = len(rows[0])
-    chosen = {role: _position(name, header.names, width) for role, name in parse_columns(columns).items()}
+    given = parse_columns(columns)
+    chosen = {role: position(name, header.names, width) for role, name in given.items() if name != IGNORED}
     candidates: dict[str, list[tuple[int, int]]] = {}
     for at, name in enumerate(header.names):
         mine = not ticker or header.tickers[at] in ("", ticker)
-        if mine and at not in chosen.values() and (found := ranked_role(name)) and found[0] not in chosen:
+        if mine and at not in chosen.values() and (found := ranked_role(name)) and found[0] not in given:
             candidates.setdefault(found[0], []).append((found[1], at))
     for role, ranked in candidates.items():
         (rank, at), *others = sorted(ranked)
@@ -79,6 +82,12 @@ def assign(header: Header, ticker: str, rows: Head, columns: str | None) -> Role
                 chosen.setdefault("time", other)
         chosen[role] = at
     return chosen
+
+
+def _could_name(row: list[str], data: list[str]) -> bool:
+    """Tell a header of unknown names from a title."""
+    names_each = len(row) == len(data) and all(row[1:]) and role_of(row[0] or "date") == "date"
+    return names_each or sum(map(bool, row)) >= len(PRICES)
 
 
 def _is_data(row: list[str]) -> bool:
@@ -125,16 +134,22 @@ def _label_of_tickers(row: list[str], names: list[str], labels: set[str]) -> int
     cells = [cell for at, cell in enumerate(row) if cell and at != label]
     # With no label, the row could as well give each column's unit.
     spelt = all(_TICKER.fullmatch(cell) and cell not in FIAT and not looks_numeric(cell) for cell in cells)
-    return label if len(cells) >= len(PRICES) * len(set(cells)) > 0 and (row[label] or spelt) else None
+    closes_only = bool(row[label]) and {role_of(name) for name in names} <= {"close", "adj_close", "volume"}
+    enough = len(cells) >= (1 if closes_only else len(PRICES)) * len(set(cells)) > 0
+    return label if enough and (row[label] or spelt) else None
 
 
 def _titled_symbol(titles: Head) -> str | None:
     lines = (" ".join(filter(None, row)) for row in titles)
-    found = (re.fullmatch(rf"(?i:#?\s*(?:symbol|ticker))[\s:=]+({_TICKER.pattern})", line) for line in lines)
-    return next((match[1] for match in found if match), None)
+    for line in lines:
+        if found := re.fullmatch(r"(?i:#?\s*(symbol|ticker|security))[\s:=]+(.+)", line):
+            named = _TICKER.fullmatch(found[2]) and found[1].lower() != "security"
+            if symbol := from_terminal(found[2]) or (found[2] if named else None):
+                return symbol
+    return None
 
 
-def _position(column: str, names: list[str], width: int) -> int:
+def position(column: str, names: list[str], width: int) -> int:
     if column.isdigit() and 1 <= int(column) <= width:
         return int(column) - 1
     for spelling in (str, plain):

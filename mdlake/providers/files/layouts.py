@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from mdlake.model.errors import InputError
+from mdlake.model.errors import InputError, UsageError
 from mdlake.model.schemas import OHLCV, PRICES
-from mdlake.model.wording import name_some
 from mdlake.providers.files.columns import (
     ACTION_ROLES,
     EXPORT_ROLES,
@@ -14,18 +13,22 @@ from mdlake.providers.files.columns import (
     is_foreign,
     parse_columns,
     plain,
+    role_of,
 )
-from mdlake.providers.files.headers import Header, NotBars, Roles, assign, find_header
-from mdlake.providers.files.names import zone_in
-from mdlake.providers.files.numbers import looks_numeric, rough_number
+from mdlake.providers.files.findings import NeedsOptions
+from mdlake.providers.files.headers import Header, NotBars, Roles, assign, find_header, position
+from mdlake.providers.files.names import currency_code, zone_in
+from mdlake.providers.files.numbers import currency_of, rough_number
 from mdlake.providers.files.options import Options
+from mdlake.providers.files.price_columns import by_position, require_prices
 from mdlake.providers.files.stamps import is_time_of_day, looks_like_stamp
-from mdlake.providers.files.tables import Head, Table
-from mdlake.providers.files.vendors import Vendor, find_vendor
+from mdlake.providers.files.tables import Head, Table, TextTable
+from mdlake.providers.files.vendors import FRED, Vendor, find_vendor
+from mdlake.providers.files.wide import symbol_columns
+from mdlake.providers.registry import recognise
 
-_NAME_THEM = "name the columns, like --columns date=1,open=2,high=3,low=4,close=5,volume=6"
 _MULTIPLES = re.compile(r"(?i)000|thousand|million|billion|lakh|crore|\((k|m|mn|mm|mio|bn)\.?\)")
-_TICK_WORDS = {"side", "quantity", "qty", "amount", "size", "tradeid", "bid", "ask", "bidprice", "askprice"}
+_OPEN_INTEREST = {"openinterest", "openint", "oi", plain("持仓量")}
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class Layout:
     # Columns by role: once, or once for each symbol where several stand side by side.
     groups: tuple[tuple[str | None, tuple[tuple[str, int], ...]], ...]
     adjusted_only: bool
+    wide: bool = False  # each symbol has one column, of closes
+    currency: str | None = None  # if the close's name or its cells say
+    open_interest: bool = False  # it has a column of that, which is not all zeros
 
     @cached_property
     def roles(self) -> Roles:
@@ -53,9 +59,8 @@ class Layout:
     @property
     def foreign(self) -> bool:
         """Whether the header is in another language than English."""
-        return self.has_bars and any(
-            is_foreign(self.names[self.roles[role]]) for role in ("open", "high", "low")
-        )
+        named = [role for role in ("open", "high", "low") if role in self.roles]
+        return any(is_foreign(self.names[self.roles[role]]) for role in named)
 
     @property
     def zone(self) -> str | None:
@@ -79,19 +84,76 @@ def find_layout(table: Table, options: Options) -> tuple[Layout, Header]:
     if vendor.not_bars:
         raise NotBars(f"It holds {vendor.not_bars}, not bars. Only bars, actions and trades can be imported.")
     width = len(header.names or rows[0])
+    spaced = isinstance(table, TextTable) and table.separator == " "
+    if spaced and len(set(map(len, rows))) > 2 and not any(map(role_of, header.names)):
+        raise NotBars("Nothing separates its columns, as in a fixed-width file. Save it as CSV.")
     rows = [row + [""] * (width - len(row)) for row in rows]
+    if closes := _wide_layout(header, rows, vendor, table.stem, options):
+        return closes, header
     groups, adjusted_only = [], False
     tickers = list(dict.fromkeys(filter(None, header.tickers)))
     for ticker in tickers if len(tickers) > 1 else [""]:
-        roles = assign(header, ticker, rows, options.columns) or _by_position(rows, vendor)
+        roles = assign(header, ticker, rows, options.columns) or by_position(rows, vendor)
         adjusted_only = _settle(roles, rows)
-        _require(roles, header.names)
+        require_prices(roles, header.names, rows, options)
         _check_names(roles, header.names, options)
         if vendor.name != "mdlake" or not {"basis", "close"} <= roles.keys():
             roles = {role: at for role, at in roles.items() if role not in EXPORT_ROLES}
         groups.append((ticker or None, tuple(roles.items())))
     labels = header.names or [f"column {at + 1}" for at in range(width)]
-    return Layout(vendor, tuple(labels), tuple(groups), adjusted_only), header
+    interest = [at for at, name in enumerate(names or []) if name in _OPEN_INTEREST]
+    layout = Layout(
+        vendor,
+        tuple(labels),
+        tuple(groups),
+        adjusted_only,
+        currency=None if "currency" in parse_columns(options.columns) else _currency(roles, labels, rows),
+        open_interest=any(rough_number(row[at]) > 0 for row in rows for at in interest),
+    )
+    return layout, header
+
+
+def _wide_layout(header: Header, rows: Head, vendor: Vendor, stem: str, options: Options) -> Layout | None:
+    """Read a table with a column of closes for each symbol. --symbol or --columns close= picks one."""
+    chosen, names = parse_columns(options.columns), header.names
+    if (
+        not names
+        or header.tickers
+        or chosen.keys() - {"date", "close"}
+        or ("close" in chosen and options.symbol)
+    ):
+        return None
+    # FRED's older files differ from a stock's only by the name of the series.
+    if names == ["DATE", stem] and not re.fullmatch(r"[A-Z]{1,5}|.*[\W_].*", stem):
+        vendor = FRED
+    if not (found := symbol_columns(names, rows, vendor, stem)):
+        return None
+    date, columns = found
+    if "close" in chosen:
+        columns = {
+            name: at for name, at in columns.items() if at == position(chosen["close"], names, len(names))
+        }
+    elif options.symbol and len(columns) > 1:
+        wanted = _canonical(options.symbol, options)
+        columns = {name: at for name, at in columns.items() if _canonical(name, options) == wanted} or columns
+    groups = tuple((name, (("date", date), ("close", at))) for name, at in columns.items())
+    return Layout(vendor, tuple(names), groups, adjusted_only=False, wide=True) if groups else None
+
+
+def _canonical(symbol: str, options: Options) -> str:
+    try:
+        return recognise(symbol, options.market).symbol
+    except UsageError:
+        return symbol
+
+
+def _currency(roles: Roles, names: list[str], rows: Head) -> str | None:
+    if "close" not in roles:
+        return None
+    found = re.search(r"[(\[_ ](\w{3}|[€£₺₹])[)\]]?$", names[roles["close"]])
+    if found and (named := currency_of(found[1]) or currency_code(found[1])):
+        return named
+    return next(filter(None, (currency_of(row[roles["close"]]) for row in rows[:3])), None)
 
 
 def _settle(roles: Roles, rows: Head) -> bool:
@@ -106,7 +168,12 @@ def _settle(roles: Roles, rows: Head) -> bool:
         "volume" not in roles or not any(rough_number(r[roles["volume"]]) for r in rows)
     ):
         roles["volume"] = ticks
-    adjusted_only = "open" not in roles and all(f"adj_{role}" in roles for role in PRICES)
+    prices = roles.keys() & {*PRICES, *(f"adj_{role}" for role in PRICES)}
+    adjusted_only = prices == {"adj_close"} or (
+        "open" not in roles and all(f"adj_{role}" in roles for role in PRICES)
+    )
+    if not prices and "value" in roles and not roles.keys() & {*ACTION_ROLES, "kind"}:
+        roles["close"] = roles.pop("value")
     for role in OHLCV:
         if adjusted_only and f"adj_{role}" in roles:
             roles[role] = roles.pop(f"adj_{role}")
@@ -137,34 +204,6 @@ def _settle_time(roles: Roles, rows: Head) -> None:
         roles["date"] = time
 
 
-def _by_position(rows: Head, vendor: Vendor) -> Roles:
-    """With no header, the usual order is taken only if the highs and lows bear it out."""
-    first = rows[0]
-    start = 0 if vendor.scale > 1 or looks_like_stamp(first[0]) else 1
-    roles = {"symbol": 0, "date": 1} if start else {"date": 0}
-    if len(first) > start + 5 and (
-        is_time_of_day(first[start + 1]) or re.fullmatch(r"0\d{3,5}", first[start + 1])
-    ):
-        roles["time"] = start + 1
-    numbers = range(len(roles), len(first))
-    roles |= dict(zip(OHLCV, numbers, strict=False))
-    if vendor.row and "close" in roles:
-        return roles
-    if "close" in roles and len(numbers) <= len(OHLCV) + 1:
-        bars = [[rough_number(row[roles[role]]) for role in PRICES] for row in rows]
-        ordered = sum(bar[1] == max(bar) and bar[2] == min(bar) for bar in bars) >= 0.9 * len(bars)
-        # A sixth number may be a count of trades, or the volume after an adjusted close.
-        counts = len(numbers) <= len(OHLCV) or all(
-            row[numbers[-1]].isdigit() and not 0.01 < rough_number(row[numbers[-2]]) / (bar[3] or 1) <= 1
-            for row, bar in zip(rows[:3], bars, strict=False)
-        )
-        if ordered and counts and all(looks_numeric(first[roles[role]]) for role in PRICES):
-            return roles
-    raise (InputError if "close" in roles else NotBars)(
-        f"It has no header that mdlake knows, and its rows do not show the order: {_NAME_THEM}."
-    )
-
-
 def _check_names(roles: Roles, names: list[str], options: Options) -> None:
     chosen = parse_columns(options.columns)
     for role, at in roles.items() if names else []:
@@ -174,19 +213,6 @@ def _check_names(roles: Roles, names: list[str], options: Options) -> None:
                 f"with --columns {role}={at + 1}."
             )
         if role == "date" and not options.stamp and re.search(r"^(clos|end)|(close|end)$", plain(names[at])):
-            raise InputError(f"Its only time is {names[at]!r}. If that is when bars end, pass --stamp end.")
-
-
-def _require(roles: Roles, names: list[str]) -> None:
-    missing = [role for role in ["date", *PRICES] if role not in roles]
-    if not missing or (missing == PRICES and roles.keys() & {*ACTION_ROLES, "kind"}):
-        return
-    if "open" in missing and _TICK_WORDS.intersection(map(plain, names)):
-        raise NotBars(
-            "It holds quotes, or trades whose columns are not named time, price and size. Only bars, "
-            "actions and trades can be imported."
-        )
-    raise (NotBars if "open" in missing and "high" in missing else InputError)(
-        f"It has no column for {', '.join(missing)}{f' among {name_some(names, 12)}' if names else ''}. "
-        f"If they go by other names, pass --columns {','.join(f'{role}=NAME' for role in missing)}."
-    )
+            raise NeedsOptions(
+                f"Its only time is {names[at]!r}, which may be when bars end.", {"stamp": "end"}
+            )

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 
 import polars as pl
 
-MISSING = ["", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "null", "nan", "none", "na", "n/a", "#n/a", "nd", "."]
+# Ways of writing "none", in lower case and without spaces. A spreadsheet's errors begin with #.
+_MISSING = r"^(|--?|\u2013|\u2014|null|nan|none|nd|n[./]?a\.?|<na>|\.|#[^\d#].*)$"
 _CURRENCY = r"[A-Z]{0,2}\$|[€£¥₺₹₩₽]|USD|EUR|GBP|TRY|TL|CHF|JPY|INR"
 _DECORATION = _CURRENCY + "|^=|[\\s\"'\N{RIGHT SINGLE QUOTATION MARK}]"
+_SIGNS = {"€": "EUR", "£": "GBP", "₺": "TRY", "TL": "TRY", "₹": "INR", "₩": "KRW", "₽": "RUB", "R$": "BRL"}
 _EXPONENTS = {"K": "e3", "k": "e3", "M": "e6", "B": "e9", "T": "e12"}
 _DIGITS = re.compile(r"[\d.,]*\d")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -38,6 +40,16 @@ def decimal_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
 
 def looks_numeric(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+(]?[\d.,]*\d([eE][-+]?\d+|[KkMBT)])?", re.sub(_DECORATION, "", cell)))
+
+
+def is_missing(cell: str) -> bool:
+    return bool(re.fullmatch(_MISSING, re.sub(_DECORATION, "", cell).lower()))
+
+
+def currency_of(cell: str) -> str | None:
+    """Name the currency that is written beside a number, unless several share its sign."""
+    found = re.search(_CURRENCY, cell)
+    return found and (found[0] if len(found[0]) == 3 and found[0].isalpha() else _SIGNS.get(found[0]))
 
 
 def rough_number(cell: str) -> float:
@@ -74,7 +86,7 @@ def unreadable(cells: pl.Series, numbers: pl.Series) -> pl.Series:
     if cells.null_count() == numbers.null_count():
         return pl.repeat(False, len(cells), eager=True)
     text = cells.cast(pl.String).str.replace_all(_DECORATION, "").str.to_lowercase()
-    return (numbers.is_null() & ~text.is_in(MISSING)).fill_null(False)
+    return (numbers.is_null() & ~text.str.contains(_MISSING)).fill_null(False)
 
 
 def _spelt(cells: pl.Series, mark: str) -> pl.Series:

@@ -11,6 +11,8 @@ from mdlake.model.terms import AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.files.columns import parse_columns
 
+ENCODING = "ENCODING"  # in a suggested command, the encoding that only the user knows
+
 
 @dataclass(frozen=True)
 class Options:
@@ -34,6 +36,16 @@ class Options:
         if unknown := next((name for name in typed if name not in readers), None):
             raise UsageError(f"There is no option {unknown!r}.{suggest(unknown, readers)}")
         return cls(**{name: readers[name](text) for name, text in typed.items() if text is not None})
+
+    def typed(self) -> dict[str, str]:
+        """Give the words from which `parse` makes these options."""
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {
+            name: str(getattr(value, "code", value)) for name, value in given.items() if value is not None
+        }
+
+    def updated(self, typed: Mapping[str, str]) -> "Options":
+        return self.parse({**self.typed(), **typed})
 
     def __post_init__(self) -> None:
         parse_columns(self.columns)

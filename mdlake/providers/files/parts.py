@@ -9,7 +9,9 @@ import polars as pl
 
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import PRICES
-from mdlake.providers.files.dates import day_order, parse_day, shown_order
+from mdlake.providers import fit
+from mdlake.providers.files.dates import ask_for_format, day_order, parse_day, shown_order
+from mdlake.providers.files.findings import NeedsOptions
 from mdlake.providers.files.layouts import Layout, find_layout
 from mdlake.providers.files.names import symbol_in
 from mdlake.providers.files.numbers import decimal_mark
@@ -32,6 +34,7 @@ class Part:
     spelling: Spelling
     symbol: str | None  # of every row, unless a column or the header tells them apart
     day: date | None  # where the rows hold only milliseconds since midnight
+    other_sheets: tuple["Part", ...] = ()  # of its workbook
 
     @property
     def key(self) -> object:
@@ -44,11 +47,11 @@ class Part:
 def prepare(table: Table, options: Options) -> Part:
     layout, header = find_layout(table, options)
     symbol = None
-    if len(layout.groups) == 1 and "symbol" not in layout.roles:
+    if not layout.groups[0][0] and "symbol" not in layout.roles:
         named = (symbol_in(name, layout.vendor) for name in (table.sheet, table.stem) if name)
         symbol = options.symbol or header.symbol or next(filter(None, named), None)
         if not symbol:
-            raise InputError("Neither a column nor its name gives its symbol. Pass --symbol.")
+            raise NeedsOptions("Neither a column nor its name gives its symbol.", {"symbol": fit.SYMBOL})
     found = re.fullmatch(layout.vendor.stem, table.stem, re.IGNORECASE)
     day = parse_day(found["day"], None) if found and "day" in found.groupdict() else None
     decimal = options.decimal or _decimal(table, header.skip, layout)
@@ -90,8 +93,11 @@ def _decimal(table: Table, skip: int, layout: Layout) -> str:
 
 def _order(table: Table, skip: int, layout: Layout) -> str | None:
     at = layout.roles["date"]
-    cells = [row[at] for row in table.head[skip:] if len(row) > at and not row[at][:4].isdigit()]
-    order, doubtful = day_order(map(day_part, cells))
+    written = [day_part(row[at]) for row in table.head[skip:] if len(row) > at and row[at]]
+    if written and layout.vendor.scale == 1 and all(re.fullmatch(r"\d{6}", day) for day in written):
+        raise ask_for_format(written, ["%y%m%d", "%d%m%y", "%m%d%y"])
+    cells = [day for day in written if not day[:4].isdigit()]
+    order, doubtful = day_order(cells)
     if order or not doubtful:
         return order
 

@@ -4,23 +4,27 @@
 2. `parts` looks at a table's first rows for its layout, symbol and spelling.
 3. `conversion` reads small tables of one layout together, and a large one in chunks. If a group fails,
    its halves are tried, until the fault is one file's own.
-4. Only then are the rows handed on, so nothing is taken from a file that is refused.
+4. `fit` tests the reading against the bars. If only one other reading fits, the table is read again.
+5. Only then are the rows handed on, so nothing is taken from a file that is refused.
+6. `hints` adds to each refusal the command that will read the file.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
 
 from mdlake.model.errors import InputError, UsageError
-from mdlake.model.terms import ActionKind, Basis
-from mdlake.providers.files import lean, limits
-from mdlake.providers.files.actions import KINDS
+from mdlake.model.terms import AssetClass, Basis
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers import fit
+from mdlake.providers.files import hints, lean, limits
 from mdlake.providers.files.conversion import Conversion, convert
 from mdlake.providers.files.exports import by_origin
-from mdlake.providers.files.findings import UNREADABLE, Ignored, Reading, Refusal
+from mdlake.providers.files.findings import UNREADABLE, Ignored, NeedsOptions, Reading, Refusal
 from mdlake.providers.files.formats import open_tables
 from mdlake.providers.files.headers import NotBars
 from mdlake.providers.files.options import Options
@@ -30,6 +34,7 @@ from mdlake.providers.files.tables import TextTable
 from mdlake.providers.files.trades.layouts import find_tick_layout
 from mdlake.providers.files.trades.reader import TickFile, read_trades
 from mdlake.providers.rows import Rows
+from mdlake.providers.yahoo import fx
 
 Finding = Reading | Refusal | Ignored
 Item = Finding | Rows | lean.SideFile | TickFile
@@ -44,7 +49,24 @@ def read(paths: Iterable[str | Path], options: Options) -> Iterator[Item]:
             f"There is nothing to import. A folder's files must end in {', '.join(sorted(SUFFIXES))}."
         )
     # Map files come first, since they say whose the bars are.
-    return _read(sorted(files, key=lambda file: lean.MAP_FOLDER not in str(file)), options)
+    return _with_hints(sorted(files, key=lambda file: lean.MAP_FOLDER not in str(file)), options)
+
+
+def _with_hints(files: list[Path | Ignored], options: Options) -> Iterator[Item]:
+    """Hold the refusals back until the end, when all the tables of their files have been tried."""
+    findings: hints.Findings = []
+    for item in _read(files, options):
+        if isinstance(item, Reading | Refusal):
+            findings.append(item)
+        if not isinstance(item, Refusal):
+            yield item
+    yield from hints.with_commands(
+        findings, [file for file in files if isinstance(file, Path)], options, _try
+    )
+
+
+def _try(path: Path, options: Options) -> hints.Findings:
+    return [item for item in _read([path], options) if isinstance(item, Reading | Refusal)]
 
 
 def _read(files: list[Path | Ignored], options: Options) -> Iterator[Item]:
@@ -82,7 +104,7 @@ def _prepared(source: Source, options: Options) -> Iterable[Part | Item]:
         if len(tables) == 1 and not options.columns and (layout := find_tick_layout(tables[0])):
             return read_trades(tables[0], layout, options)
     except InputError as error:
-        return [Refusal(source.name, str(error))]
+        return [Refusal.of(source.name, error)]
     found: list[Part | Refusal | Ignored] = []
     others = []
     for table in tables:
@@ -91,31 +113,67 @@ def _prepared(source: Source, options: Options) -> Iterable[Part | Item]:
         except NotBars as error:
             others.append(Refusal(table.name, str(error)))
         except InputError as error:
-            found.append(Refusal(table.name, str(error)))
+            found.append(Refusal.of(table.name, error))
     if options.symbol and len(found) > 1:
         return [
             Refusal(
                 source.name, "It has several sheets of prices, so --symbol cannot name them. Name the sheets."
             )
         ]
+    sheets = [each for each in found if isinstance(each, Part)]
+    if len(sheets) > 1:
+        found = [
+            replace(each, other_sheets=tuple(other for other in sheets if other is not each))
+            if isinstance(each, Part)
+            else each
+            for each in found
+        ]
     return [*found, *(Ignored(other.name) if found else other for other in others)]
 
 
-def _together(parts: Sequence[Part], options: Options) -> Iterator[Finding | Rows]:
+def _together(
+    parts: Sequence[Part], options: Options, notes: tuple[str, ...] = ()
+) -> Iterator[Finding | Rows]:
     with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as scratch:
         try:
             conversions = convert(parts, options, Path(scratch))
         except (InputError, *UNREADABLE) as error:
-            if len(parts) == 1:
-                yield Refusal.of(parts[0].table.name, error)
-            else:
+            if len(parts) > 1:
                 yield from _together(parts[: len(parts) // 2], options)
                 yield from _together(parts[len(parts) // 2 :], options)
+            elif (
+                isinstance(error, NeedsOptions)
+                and error.certain
+                and options.updated(error.options) != options
+            ):
+                note = f"{error} It was read with {hints.spelled(error.options)}."
+                yield from _together(parts, options.updated(error.options), (*notes, note))
+            elif isinstance(error, NeedsOptions) and _is_among_us_sheets(parts[0], error, options):
+                problem = str(error).partition(". ")[0]
+                note = f"{problem}. It was stored as a US share, like the other sheets. Check that it is one."
+                yield from _together(parts, options.updated({"market": "US"}), (*notes, note))
+            else:
+                yield Refusal.of(parts[0].table.name, error)
             return
         for conversion in conversions:
-            yield from conversion.readings.values()
+            for reading in conversion.readings.values():
+                yield replace(reading, notes=(*notes, *reading.notes)) if notes else reading
             for members in _loads(conversion):
                 yield from _rows(conversion, members)
+
+
+def _is_among_us_sheets(part: Part, error: NeedsOptions, options: Options) -> bool:
+    """Test for a workbook's one doubtful sheet, which no option could place without moving the others."""
+    if not part.other_sheets or error.options.keys() != {"market"} or options.market:
+        return False
+    if not fit.has_us_form(part.symbol or "") or any(other.key != part.key for other in part.other_sheets):
+        return False
+    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as scratch:
+        try:
+            others = convert(part.other_sheets, options, Path(scratch))
+        except (InputError, *UNREADABLE):
+            return False
+    return all(each.placing.is_bare(other.symbol or "") for each in others for other in part.other_sheets)
 
 
 def _loads(conversion: Conversion) -> Iterable[list[int]]:
@@ -124,25 +182,27 @@ def _loads(conversion: Conversion) -> Iterable[list[int]]:
     Two files of one symbol stay apart if they are adjusted, each to its own day, or if they list actions,
     which says nothing about the days between them.
     """
-    loads: dict[tuple[Basis, int], list[int]] = defaultdict(list)
+    loads: dict[tuple[Basis, frozenset[str], int], list[int]] = defaultdict(list)
     seen: Counter[str] = Counter()
     for part, reading in conversion.readings.items():
-        turn = 0
-        if reading.basis in (Basis.SPLITS, Basis.TOTAL) or _action_kinds(conversion):
+        turn, kinds = 0, conversion.action_kinds(part)
+        if reading.basis in (Basis.SPLITS, Basis.TOTAL) or kinds:
             turn = max(seen[symbol] for symbol in reading.symbols)
             seen.update({symbol: turn + 1 - seen[symbol] for symbol in reading.symbols})
-        loads[reading.basis, turn].append(part)
+        loads[reading.basis, kinds, turn].append(part)
     return loads.values()
 
 
 def _rows(conversion: Conversion, members: list[int]) -> Iterator[Rows]:
     reading = conversion.readings[members[0]]
     mine = pl.col("part").is_in(members) if len(members) < len(conversion.readings) else pl.lit(True)
-    actions, kinds = conversion.actions.filter(mine).drop("part"), _action_kinds(conversion)
+    actions, kinds = conversion.actions.filter(mine).drop("part"), conversion.action_kinds(members[0])
     scans = conversion.spool.scans()
     unseen = actions
     for scan in scans:
-        bars = scan.filter(mine).drop("part").collect()
+        bars = scan.filter(mine).drop("part", "adj_close", strict=False).collect()
+        if reading.vendor == "yahoo" and reading.timeframe is Timeframe.D1:
+            bars = _with_true_fx_closes(bars, conversion)
         # A chunk is complete for its days only with its symbols' actions; the last takes what is left too.
         unseen = unseen.join(bars, "symbol", "anti") if unseen.height else unseen
         own = actions.join(bars, "symbol", "semi") if actions.height else actions
@@ -158,13 +218,19 @@ def _rows(conversion: Conversion, members: list[int]) -> Iterator[Rows]:
             adjusted_to=reading.last if len(scans) > 1 else None,
             market=conversion.placing.market,
             asset_class=conversion.placing.asset_class,
+            currencies=conversion.currencies,
             last_may_be_partial=not conversion.exported,
         )
         yield from by_origin(rows) if conversion.exported else [rows]
 
 
-def _action_kinds(conversion: Conversion) -> frozenset[str]:
-    roles = conversion.parts[0].layout.roles
-    return frozenset(
-        kind.value for role, kind in KINDS.items() if role in roles and kind is not ActionKind.FACTOR
-    )
+def _with_true_fx_closes(bars: pl.DataFrame, conversion: Conversion) -> pl.DataFrame:
+    pairs = [
+        symbol
+        for symbol in bars["symbol"].unique()
+        if (listing := conversion.placing.listing(symbol)) and listing.asset_class is AssetClass.FX
+    ]
+    if not pairs:
+        return bars
+    is_pair = pl.col("symbol").is_in(pairs)
+    return pl.concat([bars.filter(~is_pair), fx.correct_closes(bars.filter(is_pair))], how="diagonal")

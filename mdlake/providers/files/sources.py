@@ -15,11 +15,12 @@ from typing import IO
 
 from mdlake.model.errors import InputError, UsageError
 from mdlake.providers.files import limits
-from mdlake.providers.files.findings import Ignored, Refusal
+from mdlake.providers.files.findings import Ignored, NeedsOptions, Refusal
+from mdlake.providers.files.options import ENCODING
 
-STDIN = "-"
+STDIN, STDIN_NAME = "-", "standard input"
 SUFFIXES = frozenset(
-    ".csv .tsv .txt .tab .dat .prn .parquet .pq .feather .arrow .ipc .json .jsonl .ndjson "
+    ".csv .tsv .txt .tab .dat .prn .mst .parquet .pq .feather .arrow .ipc .json .jsonl .ndjson "
     ".xlsx .xlsm .xls .ods .gz .zip".split()
 )
 _DAMAGE = (EOFError, ValueError, RuntimeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
@@ -51,9 +52,10 @@ class Source:
             with io.TextIOWrapper(self.open(), encoding or "utf-8-sig") as stream:
                 yield stream
         except UnicodeError:
-            raise InputError(
-                f"It is not {encoding or 'UTF-8'} text. Name its encoding with --encoding, such as utf-16, "
-                "cp1252 (Western Windows) or cp1254 (Turkish Windows)."
+            raise NeedsOptions(
+                f"It is not {encoding or 'UTF-8'} text, so it needs --encoding, such as cp1252 (Western "
+                "Windows), cp1254 (Turkish), gbk (Chinese) or cp932 (Japanese).",
+                {"encoding": "utf-16" if self.starts_with(b"\xff\xfe", b"\xfe\xff") else ENCODING},
             ) from None
 
 
@@ -78,7 +80,7 @@ def find_files(paths: Iterable[str | Path]) -> list[Path | Ignored]:
 
 def open_sources(path: Path) -> Iterator[Source | Refusal | Ignored]:
     """What a file holds. A large source that was unpacked lasts only until the next is asked for."""
-    name = "standard input" if str(path) == STDIN else str(path)
+    name = STDIN_NAME if str(path) == STDIN else str(path)
     try:
         if str(path) == STDIN:
             with _held(sys.stdin.buffer, limits.FILE_BYTES) as content:

@@ -3,17 +3,20 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import polars as pl
 
 from mdlake.model.errors import InputError, UsageError
 from mdlake.model.listing import Listing
-from mdlake.model.markets import MARKETS, Market
+from mdlake.model.markets import MARKETS, Market, find_market
 from mdlake.model.terms import AssetClass
 from mdlake.model.wording import name_some
+from mdlake.providers.files import tradingview
 from mdlake.providers.files.cells import LeftOut
 from mdlake.providers.files.layouts import Layout
+from mdlake.providers.files.names import from_terminal, with_chinese_market
 from mdlake.providers.files.options import Options
 from mdlake.providers.files.parts import Part
 from mdlake.providers.files.tradingview import as_pair
@@ -22,6 +25,8 @@ from mdlake.providers.registry import recognise
 
 # Ordinary shares on India's exchange move between these. The rest are bonds, warrants and block deals.
 _SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST", "SZ"]
+_US_EXCHANGES = re.compile(r"(NYSE|NASDAQ).*|NMS|NGM|NCM|NYQ|PCX|ASE|IEX|USA?")
+_ELSEWHERE = MARKETS["XLON"]  # any market but the US
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,14 @@ class Placing:
             return recognise(symbol, self.market, self.asset_class)
         except UsageError:
             return None  # whoever loads the rows reports it, and goes on with the other symbols
+
+    def is_bare(self, symbol: str) -> bool:
+        """Test whether a symbol is in the US only because nothing places it."""
+        listing = self.listing(symbol)
+        if self.market or (listing.market.code != "US" if listing else "." in symbol):
+            return False
+        moved = replace(self, market=_ELSEWHERE).listing(symbol)
+        return bool(moved and moved.market == _ELSEWHERE)
 
     def zones(self, symbols: pl.Series) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
@@ -69,16 +82,53 @@ def name_rows(
                 f"--symbol names one instrument, and this holds {name_some([*map(repr, names)], 3)}. "
                 "Leave it out; --market places bare tickers."
             )
-        return frame.with_columns(symbol=pl.lit(options.symbol))
-    changed = {old: new for old, new in spelt.items() if old != new}
-    return frame.with_columns(pl.col("symbol").replace(changed)) if changed else frame
+        frame = frame.with_columns(symbol=pl.lit(options.symbol))
+    elif changed := {old: new for old, new in spelt.items() if old != new}:
+        frame = frame.with_columns(pl.col("symbol").replace(changed))
+    return _on_their_exchanges(frame, placing) if "exchange" in frame.columns else frame
+
+
+def _on_their_exchanges(frame: pl.DataFrame, placing: Placing) -> pl.DataFrame:
+    """Write each row's exchange into its symbol."""
+    placed = []
+    for symbol, exchange in frame.select("symbol", "exchange").drop_nulls().unique().iter_rows():
+        market = _market_named(exchange)
+        listing = replace(placing, market=market).listing(symbol) if market else None
+        if not market or not listing or listing.asset_class not in (AssetClass.EQUITY, AssetClass.FUTURE):
+            continue
+        if other := next(
+            (each for each in (listing.market, placing.market) if each and each != market), None
+        ):
+            raise InputError(
+                f"Its exchange column puts {symbol} on {exchange}, but its symbol or --market puts it in "
+                f"{other.name}. Correct one of them, or ignore the column with --columns exchange=-."
+            )
+        placed.append((symbol, exchange, f"{listing.symbol}.US" if market.code == "US" else listing.symbol))
+    names = pl.DataFrame(placed, dict.fromkeys(["symbol", "exchange", "placed"], pl.String), orient="row")
+    frame = frame.join(names, ["symbol", "exchange"], "left", maintain_order="left")
+    return frame.with_columns(symbol=pl.coalesce("placed", "symbol")).drop("placed")
+
+
+@lru_cache(maxsize=256)
+def _market_named(exchange: str) -> Market | None:
+    name = exchange.upper()
+    if _US_EXCHANGES.fullmatch(name):
+        return MARKETS["US"]
+    try:
+        return find_market(name)
+    except UsageError:
+        symbol = tradingview.recognise(name, "X") or with_chinese_market(f"{name}000000")
+        return recognise(symbol).market if symbol else None
 
 
 def _spelt(symbol: str, placing: Placing, vendor: Vendor) -> str:
-    # Full-width letters, or the stop that ends a line or a London ticker, make no other company.
-    symbol = unicodedata.normalize("NFKC", symbol).upper().rstrip(".")
-    if vendor.name == "mdlake":
-        return symbol
+    # Full-width letters, or the stop that ends a line, make no other company. But RR. is London's.
+    symbol = unicodedata.normalize("NFKC", symbol)
+    symbol = (symbol if vendor.name == "mdlake" else from_terminal(symbol) or symbol).upper()
+    symbol = symbol if len(symbol) == len("RR.") and placing.market is None else symbol.rstrip(".")
+    if vendor.name == "mdlake":  # a lake writes no market after a US ticker, whatever its form
+        return symbol if placing.listing(symbol) else f"{symbol}.US"
+    symbol = with_chinese_market(symbol) or symbol
     if placing.market is None and placing.asset_class is not AssetClass.EQUITY:
-        symbol = as_pair(symbol) or symbol
+        symbol = re.sub(r"^XBT-", "BTC-", as_pair(symbol) or symbol)  # Kraken's name for it
     return re.sub(r"^([A-Z]+)[_/ ]([A-Z])$", r"\1.\2", symbol) + vendor.suffix  # BRK_A, BRK/A and BRK A

@@ -1,7 +1,7 @@
 """Stamps as the lake wants them: a trading date, or the moment at which an intraday bar opens."""
 
 from dataclasses import dataclass
-from datetime import time
+from datetime import time, timedelta
 
 import polars as pl
 
@@ -14,7 +14,7 @@ from mdlake.providers.files.symbols import Placing
 
 _AT, _OFFSET = pl.col("at"), pl.col("offset")
 _INSTANT = (_AT - _OFFSET).dt.replace_time_zone("UTC")
-_WEEK_END, _SUNDAY = [5, 6], 7
+_FRIDAY, _SUNDAY = 5, 7
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,21 @@ class Clock:
         if self.zone and not self.zoned:
             ts = _AT.dt.replace_time_zone(self.zone, ambiguous="null", non_existent="null")
             ts = ts.dt.convert_time_zone("UTC")
-        return frame.with_columns(ts=ts - self.timeframe.length if self.end_stamps else ts)
+        frame = frame.with_columns(ts=ts)
+        return frame.with_columns(ts=self._starts()) if self.end_stamps else frame
+
+    def _starts(self) -> pl.Expr:
+        """Turn end times, even 09:34:59.999, into start times. A session's last bar may be short."""
+        end = (pl.col("ts") + timedelta(seconds=1)).dt.truncate("1m")
+        start = end - self.timeframe.length
+        if self.timeframe.length <= timedelta(minutes=15):
+            return start
+        same = [pl.col("symbol") == pl.col("symbol").shift(rows) for rows in (1, -1)]
+        before = [
+            pl.when(own, end.shift(rows) < end).then(end.shift(rows))
+            for own, rows in zip(same, (1, -1), strict=True)
+        ]
+        return pl.max_horizontal(start, *before)
 
 
 def trading_dates(frame: pl.DataFrame, placing: Placing) -> pl.Series:
@@ -63,10 +77,11 @@ def trading_dates(frame: pl.DataFrame, placing: Placing) -> pl.Series:
     if (frame["at"] == days.cast(frame["at"].dtype)).all():
         return days
     local = pl.when(_AT.dt.time() == time(0)).then(_AT).otherwise(exchange_clock(frame, placing))
-    # Evening stamps from Sunday to Thursday open the next day's session, as in FX and futures.
+    # Evening stamps from Sunday to Thursday open the next day's session, as in FX and futures. Some brokers
+    # add a stub for the first minutes of the week, which is stamped on Saturday.
     clock = pl.col("local")
     late, weekday = clock.dt.hour() >= 12, clock.dt.weekday()
-    eve = ((late & (weekday == _SUNDAY)).any() & ~(late & weekday.is_in(_WEEK_END)).any()).over("symbol")
+    eve = ((late & (weekday == _SUNDAY)).sum() > 4 * (late & (weekday == _FRIDAY)).sum()).over("symbol")
     eve &= ~pl.col("symbol").is_in(placing.zones(frame["symbol"]).get(MARKETS["CRYPTO"].zone, []))
     day = clock.dt.date()
     dates = pl.when(eve & late).then(day + pl.duration(days=1)).otherwise(day)

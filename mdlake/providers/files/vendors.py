@@ -28,6 +28,7 @@ class Vendor:
     guessed: bool = False  # nothing settles whether it is of the spot pair or of the perpetual
     until: date | None = None  # after this day the same columns came split-adjusted
     not_bars: str = ""
+    base: str = ""  # each column is named for a currency, and holds the price of this one
 
     def matches(self, names: list[str] | None, row: list[str], stem: str) -> bool:
         return bool(
@@ -61,6 +62,9 @@ VENDORS = [
     Vendor("nse", _TRADED, has="series tottrdqty", market="XNSE"),
     Vendor("nse", _TRADED, has="series ttltrdqnty", market="XNSE"),
     Vendor("nse", _TRADED, has="tckrsymb sctysrs", market="XNSE"),
+    Vendor("amfi", _TRADED, has="schemecode netassetvalue", market="XNSE"),
+    Vendor("ecb", _TRADED, header="date,usd,jpy,(bgn|czk),.*", asset_class=AssetClass.FX, base="EUR"),
+    Vendor("fred", _TRADED, header="observationdate,.+", market="US", asset_class=AssetClass.MACRO),
     Vendor("investing", header=r"\w+,(price|simdi|ultimo|zuletzt|dernier)(,\w+){3},(vol|hac),\w+(,\w+)?"),
     Vendor("stooq", _TOTAL, has="date close", stem=_STOOQ),
     Vendor("stooq", has="zamkniecie", stem=_STOOQ),
@@ -84,6 +88,7 @@ VENDORS = [
     Vendor("ninjatrader", _TRADED, row=r"\d{8} \d{6}(;[\d.]+){5}", zone="UTC", end_stamps=True),
 ]
 ANYONE = Vendor("import")
+FRED = next(vendor for vendor in VENDORS if vendor.name == "fred")
 
 
 def find_vendor(names: list[str] | None, row: list[str], stem: str, path: str) -> Vendor:
