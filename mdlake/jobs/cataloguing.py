@@ -19,6 +19,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.registry import newest_ticker_only, recognise
+from mdlake.providers.yahoo.spelling import spell
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
@@ -61,7 +62,24 @@ def listings_for(
             )
         except UsageError as error:
             refused[text] = str(error)
-    return found, refused
+    respelt = {
+        text: listing
+        for text, listing in found.items()
+        if listing.symbol not in known and listing.symbol != text.strip().upper()
+    }
+    return found | _under_other_symbols(stored, respelt), refused
+
+
+def _under_other_symbols(stored: pl.DataFrame, listings: dict[str, Listing]) -> dict[str, Listing]:
+    """Find the listings that are stored in another spelling, such as BAC.PR.A for BAC.PRA.
+
+    Two symbols mean one listing if Yahoo's name for them is the same.
+    """
+    wanted = {text: (spell(each), each.asset_class) for text, each in listings.items() if spell(each)}
+    # Only a symbol with a full stop in it can be written in two ways.
+    dotted = stored.filter(pl.col("symbol").str.contains(".", literal=True) & bool(wanted))
+    held = {(spell(each), each.asset_class): each for each in map(instruments.listing_of, dotted.to_dicts())}
+    return {text: held[name] for text, name in wanted.items() if name in held}
 
 
 def enter(
@@ -117,6 +135,12 @@ def add(
         changed = pl.DataFrame(changes, [ID, "provider", "pinned", "timeframes", "active"], orient="row")
         instruments.update(tx, changed)
         mappings.add(tx, missing_mappings(tx, changed[ID].to_list()))
+        unmapped = changed.join(tx.read(tables.PROVIDER_SYMBOLS, changed[ID]), [ID, "provider"], "anti")
+        for row in tx.read(tables.INSTRUMENTS, unmapped[ID]).iter_rows(named=True):
+            notes[row[ID]] = (
+                f"{row['provider']} has no symbol for {row['symbol']}. Give one with `mdlake map`, choose "
+                "another --provider, or import its bars from a file."
+            )
     if universe is not None:
         roll = Roll(tx, universe)
         roll.enrol(ids)
@@ -129,6 +153,8 @@ def add(
 def _find(snapshot: Snapshot, known: Tickers, text: str, days: Span) -> int:
     symbol = typed = text.strip().upper()
     if known.knows(symbol) or known.knows(symbol := recognise(text).symbol):
+        return known.find(symbol, days)
+    if known.knows(symbol := listings_for(snapshot, [text], None, None)[0][text].symbol):
         return known.find(symbol, days)
     mapped = snapshot.read(tables.PROVIDER_SYMBOLS).filter(pl.col("last").is_null(), provider_symbol=typed)
     if mapped[ID].n_unique() == 1:

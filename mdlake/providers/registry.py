@@ -94,5 +94,5 @@ def _check_us_ticker(text: str, ticker: str) -> None:
     pair = " A crypto pair needs --market CRYPTO." if "-" in ticker else ""
     raise UsageError(
         f"{text!r} {problem} Write the ticker and its market, like {root or ticker}.XLON, or pass "
-        f"--market US if it is a US listing.{pair} The markets are {', '.join(exchange_codes)}."
+        f"--market US if it is a US listing.{pair}"
     )

@@ -128,3 +128,15 @@ def test_a_reply_that_contradicts_the_catalog_is_reported(desk):
     desk.lake.add("000300.SS", asset_class="MACRO")
     report = desk.refresh(date(2024, 3, 6))
     assert (report.failed, report.items["cause"].count()) == (0, 0)
+
+
+@pytest.mark.parametrize(("stored", "typed"), [("8398.XFRA", "8398.F"), ("KQ11.IDX", "^KQ11")])
+def test_a_yahoo_symbol_reaches_what_was_stored_for_it_under_another_name(lake, stored, typed):
+    lake.ingest(daily([1, 2], stored))
+    lake.ingest(daily([1, 2, 3], typed))
+    assert lake.instruments()["symbol"].to_list() == [stored]
+    assert closes(lake, typed) == [1, 2, 3]
+
+
+def test_adding_on_an_exchange_that_the_provider_lacks_says_so(lake):
+    assert "yahoo has no symbol for ALICORC1.XLIM" in lake.add("ALICORC1.XLIM")["note"].item()

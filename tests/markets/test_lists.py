@@ -84,9 +84,14 @@ def test_add_stores_a_lists_names_and_sectors(lake):
     assert facts.filter(symbol="MMM").select("name", "sector").row(0) == ("3M", "Industrials")
 
 
-def test_a_funds_cash_is_no_symbol():
-    symbols = read_symbols(shared_folder("sources") / "lists/ishares_IVV_2022-12-30.csv")
-    assert (symbols[0], "USD" in symbols, len(symbols)) == ("AAPL", False, 503)
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("ishares_IVV_2022-12-30.csv", 503), ("spdr_SPY_2023-01.xlsx", 503), ("invesco_QQQ_2023-01.csv", 101)],
+)
+def test_a_funds_holdings_give_its_stocks_and_not_its_cash(name, count):
+    symbols = read_symbols(shared_folder("sources") / "lists" / name)
+    assert len(symbols) == count
+    assert {"AAPL", "USD", "CASH_USD", "SPY", "QQQ"} & set(symbols) == {"AAPL"}
 
 
 def stored(lake, *columns):

@@ -83,7 +83,9 @@ def _under_header(table: Table) -> pl.DataFrame | None:
         cells = pl.concat(blocks).select(pl.all().cast(pl.String).str.strip_chars().replace("", None))
         symbol = pl.col(str(column)).str.strip_prefix("=").str.strip_chars("\"'")
         remark = symbol.str.contains(" ") & (pl.sum_horizontal(pl.all().is_not_null()) == 1)
-        cells = cells.filter(~symbol.is_in(["", "-", header[column]]), ~remark, ~symbol.str.starts_with("#"))
+        cells = cells.filter(
+            ~symbol.is_in(["", "-", header[column]]), ~remark, ~symbol.str.contains("^(#|CASH_)")
+        )
         rows = cells.select(symbol=symbol, **places.find_columns(header, cells, _HEADINGS))
         return rows.remove(pl.col("kind").str.contains(_NO_SECURITY)) if "kind" in rows else rows
     return None
@@ -94,10 +96,12 @@ def _symbol_column(table: Table, at: int) -> int | None:
     row = table.head[at]
     roles = {column: ranked_role(plain(cell).removesuffix("s")) for column, cell in enumerate(row)}
     ranks = {column: role[1] for column, role in roles.items() if role and role[0] == "symbol"}
+    ranks |= {column: 0 for column, cell in enumerate(row) if plain(cell) == "holdingticker"}
     if not ranks or (row[0].startswith("#") and 0 in ranks):
         return None
     column = min(ranks, key=ranks.__getitem__)
-    return None if _is_ticker(row[column], table, at) else column
+    labels_a_cell = row[column].endswith(":") and sum(map(bool, row)) == 2  # as in "Ticker Symbol: SPY"
+    return None if labels_a_cell or _is_ticker(row[column], table, at) else column
 
 
 def _is_ticker(word: str, table: Table, at: int) -> bool:
