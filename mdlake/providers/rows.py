@@ -31,6 +31,7 @@ class Rows:
     asset_class: AssetClass | None = None
     currencies: Mapping[str, str] = field(default_factory=dict)  # of the symbols for which it is stated
     last_may_be_partial: bool = False  # they may have been saved before each symbol's last bar closed
+    pair_is_guessed: bool = False  # they may be of a spot pair or of its perpetual
 
 
 def with_unknown_opens(flags: pl.Series) -> pl.Expr:

@@ -102,7 +102,7 @@ def test_identifiers_stay_strings(lake, new_lake, save, tmp_path, suffix):
     assert lake.bars().collect().sort("close")["symbol"].to_list() == IDENTIFIERS
     lake.export("bars", tmp_path / f"out.{suffix}")
     copy = new_lake("copy")
-    copy.import_files(tmp_path / f"out.{suffix}", market="US")
+    copy.import_files(tmp_path / f"out.{suffix}")
     assert copy.sql("select symbol from bars_1d order by close")["symbol"].to_list() == IDENTIFIERS
     assert sorted(read_symbols(tmp_path / f"out.{suffix}")) == sorted(IDENTIFIERS)
 

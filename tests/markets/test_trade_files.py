@@ -39,6 +39,18 @@ def test_only_the_archives_own_folders_make_a_perpetual(lake, load, folder, symb
     assert lake.instruments()["symbol"].to_list() == [symbol]
 
 
+def test_a_loose_file_does_not_overwrite_bars_that_it_contradicts(lake, load):
+    name, perpetual = "BTCUSDT-1m-2024-03-04.csv", klines(100.05, 40)
+    load(f"data/spot/daily/{name}", klines())
+    assert load(name, klines()).report.unchanged == 5
+    refused = load(name, perpetual)
+    assert refused.exit_code != 0
+    assert "--symbol BTC-USDT.PERP" in refused.report.failures["reason"].item()
+    assert load(name, perpetual, symbol="BTC-USDT.PERP").exit_code == 0
+    stored = lake.sql("select distinct symbol, close from bars_1m order by 1")
+    assert stored.rows() == [("BTC-USDT", 100), ("BTC-USDT.PERP", 100.05)]
+
+
 @pytest.mark.parametrize(("last", "symbol"), [(",True", "BTC-USDT"), ("", "BTC-USDT.PERP")])
 def test_a_loose_file_of_trades_is_told_by_its_columns(lake, load, last, symbol):
     load("futures/BTCUSDT-trades-2024-03-04.csv", f"7,10.5,2,21,{MS},True{last}")

@@ -20,6 +20,7 @@ from mdlake.ingest.window import spans_of
 from mdlake.jobs.cataloguing import listings_for, register
 from mdlake.jobs.closing import conclude, with_blockages
 from mdlake.jobs.imports.histories import take
+from mdlake.jobs.imports.lookalikes import find_contradicted
 from mdlake.jobs.imports.routing import Router, admit_strangers
 from mdlake.model import calendars
 from mdlake.model.frames import in_order, slices
@@ -128,7 +129,12 @@ class Loader:
             if rows.actions is not None
             else pl.DataFrame(schema={"symbol": pl.String, **ACTIONS})
         )
-        self._deliver(tx, rows, *self._route(tx, rows, actions))
+        bars, actions = self._route(tx, rows, actions)
+        if rows.pair_is_guessed:
+            refused = find_contradicted(tx, bars, rows.timeframe)
+            self._failures += refused.select("symbol", "reason").rows()
+            bars = bars.join(refused, ID, "anti", maintain_order="left")
+        self._deliver(tx, rows, bars, actions)
 
     def _deliver(self, tx: Transaction, rows: Rows, bars: pl.DataFrame, actions: pl.DataFrame) -> None:
         timeframe, now = rows.timeframe, self._run.clock()

@@ -159,7 +159,7 @@ def _together(
             for reading in conversion.readings.values():
                 yield replace(reading, notes=(*notes, *reading.notes)) if notes else reading
             for members in _loads(conversion):
-                yield from _rows(conversion, members)
+                yield from _rows(conversion, members, options)
 
 
 def _is_among_us_sheets(part: Part, error: NeedsOptions, options: Options) -> bool:
@@ -193,7 +193,7 @@ def _loads(conversion: Conversion) -> Iterable[list[int]]:
     return loads.values()
 
 
-def _rows(conversion: Conversion, members: list[int]) -> Iterator[Rows]:
+def _rows(conversion: Conversion, members: list[int], options: Options) -> Iterator[Rows]:
     reading = conversion.readings[members[0]]
     mine = pl.col("part").is_in(members) if len(members) < len(conversion.readings) else pl.lit(True)
     actions, kinds = conversion.actions.filter(mine).drop("part"), conversion.action_kinds(members[0])
@@ -220,6 +220,7 @@ def _rows(conversion: Conversion, members: list[int]) -> Iterator[Rows]:
             asset_class=conversion.placing.asset_class,
             currencies=conversion.currencies,
             last_may_be_partial=not conversion.exported,
+            pair_is_guessed=conversion.parts[0].layout.vendor.guessed and not options.symbol,
         )
         yield from by_origin(rows) if conversion.exported else [rows]
 

@@ -4,17 +4,16 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import polars as pl
 
 from mdlake.model.errors import InputError, UsageError
 from mdlake.model.listing import Listing
-from mdlake.model.markets import MARKETS, Market, find_market
+from mdlake.model.markets import MARKETS, Market
 from mdlake.model.terms import AssetClass
 from mdlake.model.wording import name_some
-from mdlake.providers.files import tradingview
 from mdlake.providers.files.cells import LeftOut
+from mdlake.providers.files.exchange_names import market_named
 from mdlake.providers.files.layouts import Layout
 from mdlake.providers.files.names import from_terminal, with_chinese_market
 from mdlake.providers.files.options import Options
@@ -25,7 +24,6 @@ from mdlake.providers.registry import recognise
 
 # Ordinary shares on India's exchange move between these. The rest are bonds, warrants and block deals.
 _SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST", "SZ"]
-_US_EXCHANGES = re.compile(r"(NYSE|NASDAQ).*|NMS|NGM|NCM|NYQ|PCX|ASE|IEX|USA?")
 _ELSEWHERE = MARKETS["XLON"]  # any market but the US
 
 
@@ -92,7 +90,7 @@ def _on_their_exchanges(frame: pl.DataFrame, placing: Placing) -> pl.DataFrame:
     """Write each row's exchange into its symbol."""
     placed = []
     for symbol, exchange in frame.select("symbol", "exchange").drop_nulls().unique().iter_rows():
-        market = _market_named(exchange)
+        market = market_named(exchange)
         listing = replace(placing, market=market).listing(symbol) if market else None
         if not market or not listing or listing.asset_class not in (AssetClass.EQUITY, AssetClass.FUTURE):
             continue
@@ -107,18 +105,6 @@ def _on_their_exchanges(frame: pl.DataFrame, placing: Placing) -> pl.DataFrame:
     names = pl.DataFrame(placed, dict.fromkeys(["symbol", "exchange", "placed"], pl.String), orient="row")
     frame = frame.join(names, ["symbol", "exchange"], "left", maintain_order="left")
     return frame.with_columns(symbol=pl.coalesce("placed", "symbol")).drop("placed")
-
-
-@lru_cache(maxsize=256)
-def _market_named(exchange: str) -> Market | None:
-    name = exchange.upper()
-    if _US_EXCHANGES.fullmatch(name):
-        return MARKETS["US"]
-    try:
-        return find_market(name)
-    except UsageError:
-        symbol = tradingview.recognise(name, "X") or with_chinese_market(f"{name}000000")
-        return recognise(symbol).market if symbol else None
 
 
 def _spelt(symbol: str, placing: Placing, vendor: Vendor) -> str:

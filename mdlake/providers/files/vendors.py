@@ -97,7 +97,8 @@ def find_vendor(names: list[str] | None, row: list[str], stem: str, path: str) -
         return vendor
     # The archive gives only its futures files a header, and only since mid-2022.
     section = archive_section(path)
-    futures = section == "futures" if section else names is not None
+    in_spot_folder = "spot" in Path(path.lower()).parts[:-1]
+    futures = section == "futures" if section else names is not None and not in_spot_folder
     return replace(vendor, suffix=".PERP" if futures else "", guessed=section is None)
 
 
