@@ -15,6 +15,7 @@ from mdlake.model.wording import name_some
 
 _MOST_LINES = 3
 _TROUBLES = {
+    "clock": "the clock is wrong",
     "runs": "a run did not finish",
     "doubts": "prices are in doubt",
     "failed": "symbols failed",

@@ -14,6 +14,7 @@ from mdlake.providers.contract import Cause
 
 # The names of a status's frames, and their headings.
 TOPICS = {
+    "clock": "Clock",
     "runs": "Last run",
     "doubts": "In doubt",
     "failed": "Failed",
@@ -37,6 +38,7 @@ class Finding(NamedTuple):
 def findings(status: Status) -> dict[str, list[Finding]]:
     """By topic, the serious ones first. The stream and the scheduler are left out unless in use."""
     found = {
+        **({"clock": [Finding(True, status.clock["message"].item())]} if status.clock.height else {}),
         "runs": _runs(status),
         "doubts": _doubts(status.doubts),
         "failed": _failed(status.failed),

@@ -7,6 +7,7 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.ingest import freshness, roster
+from mdlake.ingest.clock import clock_problem
 from mdlake.ingest.doubt_wording import by_priority
 from mdlake.ingest.doubts import Cause, open_doubts
 from mdlake.ingest.gaps.review import IN_LIFE
@@ -64,6 +65,7 @@ class Status:
     jobs: pl.DataFrame  # job, next, last, status, run, message
     incidents: pl.DataFrame  # since, kind, subject, message: those that a running stream has open
     doubts: pl.DataFrame  # symbol, cause, date, since, reason, command, serious
+    clock: pl.DataFrame  # message, serious; a row only if this machine's clock was set back
 
     @property
     def frames(self) -> dict[str, pl.DataFrame]:
@@ -127,6 +129,7 @@ def read_status(store: Store, settings: Settings, now: datetime, incidents: pl.D
         schedule.jobs,
         incidents,
         by_priority(doubts.drop(ID)),
+        pl.DataFrame({"message": [clock_problem(snapshot, now)], "serious": True}).drop_nulls(),
     )
 
 

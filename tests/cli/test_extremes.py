@@ -109,4 +109,5 @@ def test_a_clock_that_was_set_back_is_named(desk):
         desk.refresh(days[0])
     with pytest.raises(MdlakeError, match="The clock says"):
         desk.lake.fill_gaps()
+    assert (desk.lake.status().exit_code, desk.lake.status().troubles) == (3, ["clock"])
     assert desk.refresh(days[-1]).inserted == 1
