@@ -47,7 +47,7 @@ class TickLoader(Loader):
 
     def _enrol(self, reading: Reading) -> tuple[Router, pl.DataFrame]:
         with self._run.step() as tx:
-            router = Router(tx, self._identify(tx, reading.symbols, reading.market, reading.asset_class))
+            router = Router(tx, self._identify(tx, reading.symbols, reading.market, reading.asset_class, {}))
             catalog = tx.read(tables.INSTRUMENTS, router.latest.values())
             label = {"source": compacting.SOURCE, "status": SUCCEEDED, "timeframe": Timeframe.M1.value}
             self._run.record(tx, catalog.select(ID, "symbol", **{k: pl.lit(v) for k, v in label.items()}))

@@ -42,8 +42,13 @@ def looks_numeric(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+(]?[\d.,]*\d([eE][-+]?\d+|[KkMBT)])?", re.sub(_DECORATION, "", cell)))
 
 
+def says_nothing(text: str) -> bool:
+    """Test for a way of writing "none" in a cell of text, where USD is a value and not decoration."""
+    return bool(re.fullmatch(_MISSING, text.strip().lower()))
+
+
 def is_missing(cell: str) -> bool:
-    return bool(re.fullmatch(_MISSING, re.sub(_DECORATION, "", cell).lower()))
+    return says_nothing(re.sub(_DECORATION, "", cell))
 
 
 def currency_of(cell: str) -> str | None:

@@ -125,7 +125,9 @@ def _read(table: Table, at: int, found: dict[str, tuple[int, float | None]], opt
         else:
             values = column.cast(pl.String).str.strip_chars()
             if fact != "symbol":
-                values = values.set(values.str.to_lowercase().is_in(numbers.MISSING).fill_null(False), None)
+                values = values.replace(
+                    list(filter(numbers.says_nothing, values.drop_nulls().unique())), None
+                )
             read.append(values)
             continue
         if (bad := numbers.unreadable(column, values).arg_true()).len():

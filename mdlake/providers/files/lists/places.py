@@ -51,9 +51,7 @@ def find_columns(header: list[str], cells: pl.DataFrame, headings: Mapping[str, 
 
 
 def _placed(symbol: str, exchange: str | None, currency: str | None, market: Market | None) -> str:
-    exchange, currency = (
-        None if (cell or "").lower() in numbers.MISSING else cell for cell in (exchange, currency)
-    )
+    exchange, currency = (None if numbers.says_nothing(cell or "") else cell for cell in (exchange, currency))
     if exchange and (home := market_named(exchange)):
         placed = _read(symbol, home)
         if placed is None or home.code != "US":
