@@ -12,7 +12,6 @@ from mdlake.ingest.faults import MASK, STEP_FLAGS, Fault, Flag
 from mdlake.model.facts import SUB_UNITS
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.terms import AssetClass, Rank
-from mdlake.store import runs
 
 _SAME_SCALE = _SMALLEST_SPLIT = 0.07
 _WEEK, _NEIGHBOURS, _NEAR, _YEAR = (timedelta(days=days) for days in (7, 10, 45, 365))
@@ -126,40 +125,60 @@ def unpaid_dividends(dividends: pl.DataFrame, actions: pl.DataFrame, bars: pl.Da
 
 def flag_steps(bars: pl.DataFrame, instruments: pl.DataFrame) -> pl.DataFrame:
     """Set or clear the flags that depend on the bar before. A first row has nothing to go by."""
-    limits = instruments.select(ID, "large_move", is_yield=pl.col("currency").eq_missing("%"))
-    limit, is_yield = map(pl.lit, runs.spread(limits, bars))
-    close = pl.lit(bars["close"] * bars["forward"])
-    previous = close.shift()
+    close = pl.col("close")
+    # Nearly every bar is ordinary, so only the others are compared in full with the bar before.
+    least = min([*instruments["large_move"].unique().log1p(), _SMALLEST_SPLIT])
+    adjusted = pl.lit(bars["close"] * bars["forward"])
+    unusual = (
+        ~(adjusted / adjusted.shift()).is_between(math.exp(-least), math.exp(least), "none")
+        | (pl.col("date").to_physical().diff() > _WEEK.days)
+        | ((close == close.shift()) & (_VOLUME == _VOLUME.shift()))
+    )
+    cleared = pl.when(_FOLLOWS).then(pl.col("flags") & (~STEP_FLAGS).value).otherwise("flags").cast(MASK)
+    flags = bars.select(cleared).to_series()
+    places = bars.select(_FOLLOWS & unusual).to_series().arg_true()
+    if places.len():
+        compared = bars.select(ID, "date", *OHLCV, "forward", "adjusted_to")
+        pairs = compared[places].hstack(compared[places - 1].select(pl.all().name.suffix("_before")))
+        pairs = pairs.join(
+            instruments.select(ID, "large_move", "currency"), ID, "left", maintain_order="left"
+        )
+        found = pairs.select(_step_flags(intraday="ts" in bars.columns)).to_series()
+        flags = flags.scatter(places, flags[places] + found)
+    return bars.with_columns(flags)
+
+
+def _step_flags(intraday: bool) -> pl.Expr:
+    """Compute the flags of a bar that has the columns of the one before it, named `*_before`."""
+    close, opening = (price * pl.col("forward") for price in (pl.col("close"), pl.coalesce("open", "close")))
+    previous, volume_before = pl.col("close_before") * pl.col("forward_before"), pl.col("volume_before")
+    # Near zero, the ratio of two yields means nothing.
+    is_yield = pl.col("currency").eq_missing("%")
+    comparable = (previous > 0) & ~(
+        is_yield & ((close <= 0) | ((close - previous).abs() < _SMALL_YIELD_MOVE))
+    )
 
     def beyond(price: pl.Expr, ratio: pl.Expr | float) -> pl.Expr:
-        return (previous > 0) & ((price > previous * ratio) | (price * ratio < previous))
+        return comparable & ((price > previous * ratio) | (price * ratio < previous))
 
     # Results and takeovers move a price a little past the limit, and bring volume that a wrong price lacks.
-    news = (_VOLUME.shift() > 0) & (_NEWS_VOLUME * _VOLUME.shift() <= _VOLUME)
-    ratio = (1 + limit) * pl.when(news).then(_NEWS_MARGIN).otherwise(1.0)
-    # Near zero, the ratio of two yields means nothing.
-    near_zero = is_yield & ((close <= 0) | ((close - previous).abs() < _SMALL_YIELD_MOVE))
-    large = beyond(close, ratio) & ~near_zero
+    news = (volume_before > 0) & (volume_before * _NEWS_VOLUME <= _VOLUME)
+    large = beyond(close, (1 + pl.col("large_move")) * pl.when(news).then(_NEWS_MARGIN).otherwise(1.0))
 
     # Across a hole, or between two files, nothing shows that both sides share a scale or even a company.
-    apart = pl.col("date").to_physical().diff()
-    other_file = pl.col("adjusted_to").ne_missing(pl.col("adjusted_to").shift())
-    opening, least_split = pl.coalesce("open", "close") * pl.col("forward"), math.exp(_SMALLEST_SPLIT)
-    like_a_split = beyond(close, least_split) & beyond(opening, least_split) & ~near_zero
-    unchecked = (
-        (apart > _YEAR.days)
-        | ((apart > _WEEK.days) & large)
-        | (other_file & ((apart > _NEAR.days) | like_a_split))
+    apart, least_split = pl.col("date") - pl.col("date_before"), math.exp(_SMALLEST_SPLIT)
+    other_file = pl.col("adjusted_to").ne_missing(pl.col("adjusted_to_before"))
+    like_a_split = beyond(close, least_split) & beyond(opening, least_split)
+    unchecked = (apart > _YEAR) | ((apart > _WEEK) & large) | (other_file & ((apart > _NEAR) | like_a_split))
+
+    # A quiet stock can be flat for days, but real trading does not give the same five numbers twice.
+    traded = (_VOLUME > 0) & (pl.col("high") > pl.col("low"))
+    same = pl.all_horizontal(pl.col(name).eq_missing(pl.col(f"{name}_before")) for name in OHLCV)
+    return (
+        Flag.LARGE_MOVE.where(large)
+        + Flag.UNCHECKED_JOIN.where(unchecked)
+        + Flag.REPEATED_BAR.where(traded & same & (not intraday))
     )
-    others = pl.col("flags") & (~STEP_FLAGS).value
-    flags = others + Flag.LARGE_MOVE.where(large) + Flag.UNCHECKED_JOIN.where(unchecked)
-    if "ts" not in bars.columns:
-        # A quiet stock can be flat for days, but real trading does not give the same five numbers twice.
-        traded = (_VOLUME > 0) & (pl.col("high") > pl.col("low"))
-        same = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in OHLCV)
-        flags += Flag.REPEATED_BAR.where(traded & same)
-    marked = bars.lazy().select(flags=pl.when(_FOLLOWS).then(flags).otherwise("flags").cast(MASK))
-    return bars.with_columns(marked.collect(engine="in-memory"))
 
 
 def _steps(bars: pl.DataFrame, actions: pl.DataFrame, key: str) -> pl.DataFrame:
