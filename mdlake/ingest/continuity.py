@@ -132,7 +132,7 @@ def flag_steps(bars: pl.DataFrame, instruments: pl.DataFrame) -> pl.DataFrame:
     unusual = (
         ~(adjusted / adjusted.shift()).is_between(math.exp(-least), math.exp(least), "none")
         | (pl.col("date").to_physical().diff() > _WEEK.days)
-        | ((close == close.shift()) & (_VOLUME == _VOLUME.shift()))
+        | ((close == close.shift()) & (_VOLUME.shift() == _VOLUME))
     )
     cleared = pl.when(_FOLLOWS).then(pl.col("flags") & (~STEP_FLAGS).value).otherwise("flags").cast(MASK)
     flags = bars.select(cleared).to_series()
