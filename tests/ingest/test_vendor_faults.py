@@ -12,7 +12,7 @@ NO_RESEARCH = "[features]\n[scans]\n"
 
 def imported(lake, path, tag):
     ticker, *exchange = path.name.split("-1d")[0].split("-")
-    symbol = ".".join([f"{ticker}{tag}", *(name for name in exchange if name != "IL")])
+    symbol = ".".join([f"{ticker}{tag}", *exchange])
     assert lake.import_files(path, symbol=symbol).report.received
     return lake.bars(symbol).collect(), lake.quarantine(symbol).filter(check_name="continuity")
 
