@@ -146,6 +146,14 @@ def test_a_falling_market_does_not_make_a_capital_gain_count_twice(desk, tmp_pat
     assert applied(desk.lake) == [(DAYS[1], "dividend", 7.857)] * 2
 
 
+@pytest.mark.parametrize(("index", "paid"), [(4730, 7.857), (5000, 14.277)])
+def test_the_index_settles_a_fall_by_exactly_the_dividend_and_the_gain(desk, index, paid):
+    desk.yahoo.serve("^GSPC", daily([5000, index]))
+    desk.serve(daily([120, 120 - 14.277]), actions((DAYS[1], "dividend", 7.857), (DAYS[1], "gain", 6.42)))
+    desk.refresh(DAYS[1])
+    assert applied(desk.lake) == [(DAYS[1], "dividend", paid)]
+
+
 @pytest.mark.parametrize(
     ("group", "event"),
     [

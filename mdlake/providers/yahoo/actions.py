@@ -19,12 +19,19 @@ from mdlake.providers.yahoo.scale import later_splits, restore
 
 # What one unit of the first currency bought of the second on the day before a date, if known.
 Rate = Callable[[str, str, date], float | None]
+# Fetches the stock market's chart for the same days, if there is one.
+Index = Callable[[], Chart | None]
 
 _ANY_BONUS_RATIO = frozenset(["XIST", "XTAI", "XSHG", "XSHE"])
 
 
 def read_actions(
-    chart: Chart, splits: dict[date, float], market: Market, span: tuple[date, date], rate: Rate
+    chart: Chart,
+    splits: dict[date, float],
+    market: Market,
+    span: tuple[date, date],
+    rate: Rate,
+    index: Index,
 ) -> tuple[pl.DataFrame, tuple[date, date] | None]:
     """The actions inside `span`, and the part of it for which they are complete."""
     first, last = span
@@ -45,7 +52,7 @@ def read_actions(
         _cash(payments, chart.meta.currency, span, rate) for payments in (chart.dividends, chart.gains)
     )
     for day, gain in gains.items():
-        if np.isnan(gain) or paid_besides(dividends[day], gain, *_closes_around(chart, day)):
+        if not _includes_gain(chart, day, dividends[day], gain, index):
             dividends[day] += gain
     if dividends:
         scale = later_splits(np.array(list(dividends), dtype="datetime64[D]"), splits)
@@ -85,6 +92,18 @@ def _cash(
             amount *= exchange * quoted_parts / paid_parts
         totals[day] += amount
     return totals
+
+
+def _includes_gain(chart: Chart, day: date, dividend: float, gain: float, index: Index) -> bool:
+    """Tell whether the dividend includes the gain. A fall by both is no proof if the market fell as far."""
+    if not dividend >= gain:
+        return False
+    before, after = _closes_around(chart, day)
+    if not paid_besides(dividend, gain, before, after):
+        return True
+    market = index()
+    market_before, market_after = _closes_around(market, day) if market else (np.nan, np.nan)
+    return 1 - market_after / market_before > gain / before / 2
 
 
 def _closes_around(chart: Chart, day: date) -> tuple[float, float]:

@@ -81,7 +81,8 @@ class History:
         applied = max([today, *chart.days[-1:].tolist()])
         splits = {day: ratio for day, ratio in chart.splits.items() if day <= applied}
         rate = partial(_rate, cache(partial(self._exchange_rates, window)))
-        actions, action_dates = read_actions(chart, splits, listing.market, (first, today), rate)
+        index = cache(partial(self._other_chart, "^GSPC", window, listing.market.zone))
+        actions, action_dates = read_actions(chart, splits, listing.market, (first, today), rate, index)
         # Yahoo calls yields and index points dollars.
         currency = None if listing.asset_class is AssetClass.MACRO else chart.meta.currency
         name = chart.meta.long_name or chart.meta.short_name
@@ -137,8 +138,11 @@ class History:
         )
 
     def _exchange_rates(self, window: tuple[datetime, datetime], pair: str) -> Chart | None:
+        return self._other_chart(f"{pair.removeprefix('USD')}=X", window, "Europe/London")
+
+    def _other_chart(self, symbol: str, window: tuple[datetime, datetime], zone: str) -> Chart | None:
         try:
-            return self._chart(f"{pair.removeprefix('USD')}=X", Timeframe.D1, window, "Europe/London")
+            return self._chart(symbol, Timeframe.D1, window, zone)
         except ProviderError as error:
             if error.cause is Cause.UNKNOWN_SYMBOL:
                 return None
