@@ -130,7 +130,9 @@ def test_commands_give_the_cause_and_the_command_on_stderr(doubtful, words):
     assert ended.returncode == 0
     assert json.loads(ended.stdout)
     assert "doubt" not in ended.stdout
-    assert ended.stderr.count(f"AAA: adjusted prices before {DAYS[30]} lack a dividend") == 1
+    assert (
+        " ".join(ended.stderr.split()).count(f"AAA: adjusted prices before {DAYS[30]} lack a dividend") == 1
+    )
     assert ended.stderr.endswith(f"`mdlake quarantine AAA --on {DAYS[30]}`.\n")
 
 
@@ -205,3 +207,22 @@ def test_a_series_that_the_quota_left_stale_only_needs_another_refresh(desk):
     desk.refresh(DAYS[-1])
     [(_, text, command)] = findings(desk.lake.status())["stale"]
     assert (text, command) == (f"AAA: waiting for the provider's quota, newest bar {DAYS[-2]}", "refresh")
+
+
+def test_doubts_about_old_history_share_one_line_unless_a_result_reaches_them(tmp_path):
+    days = sessions(400)
+    lake, notices = make_lake(tmp_path, Clock(night_of(days[-1]))), []
+    bars = daily([10, 11] * 200, high=12.0, low=9.0)
+    lake.ingest(
+        stuck_prices(History(bars, actions()), days[5])[0].with_columns(
+            volume=pl.col("close") + (pl.col("date") == days[6])
+        )
+    )
+    assert lake.status().doubts["date", "serious"].rows() == [(days[5], False)]
+    assert lake.status().verdict == "trusted"
+    lake.events.subscribe(Notice, notices.append)
+    lake.scan("close > 0"), lake.scan("close > 0", days[200])
+    assert [notice.message.splitlines()[0] for notice in notices] == [
+        f"Older history, up to {days[5]}, is in doubt for AAA.",
+        "In doubt: the prices of 1 hit.",
+    ]

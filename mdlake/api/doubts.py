@@ -52,9 +52,9 @@ def warn_of_instruments(bus: Bus, snapshot: Snapshot, ids: Collection[int] | Non
         _warn(bus, snapshot, _in_doubt(snapshot) if ids is None else ids)
 
 
-def warn_of_symbols(bus: Bus, snapshot: Snapshot, symbols: Iterable[str]) -> None:
+def warn_of_symbols(bus: Bus, snapshot: Snapshot, symbols: Iterable[str], start: date | None = None) -> None:
     if _any_doubt(snapshot):
-        _warn(bus, snapshot, _ids(snapshot, symbols))
+        _warn(bus, snapshot, _ids(snapshot, symbols), start=start)
 
 
 def warn_of_breadth(bus: Bus, snapshot: Snapshot, universe: str | None, result: pl.DataFrame) -> None:
@@ -65,7 +65,7 @@ def warn_of_breadth(bus: Bus, snapshot: Snapshot, universe: str | None, result: 
         pl.col("market").is_in(result["market"].implode()),
         (pl.col("asset_class") != AssetClass.MACRO.value) | bool(universe),
     )
-    _warn(bus, snapshot, set(counted[ID]))
+    _warn(bus, snapshot, set(counted[ID]), start=days[0])
 
 
 def warn_of_features(
@@ -98,7 +98,8 @@ def warn_of_explanation(
     from mdlake.research.definitions import definitions
 
     expression = definitions(settings).scan(scan)
-    _warn(bus, snapshot, [instrument], _inputs(snapshot, [expression], [instrument], universe, (day, day)))
+    inputs = _inputs(snapshot, [expression], [instrument], universe, (day, day))
+    _warn(bus, snapshot, [instrument], inputs, start=day)
 
 
 def warn_of_scan(
@@ -122,7 +123,7 @@ def warn_of_scan(
         with suppress(UsageError):  # a scan may be sorted by a fixed column, such as `symbol`
             expressions.append(known.value(text))
     inputs = _inputs(snapshot, expressions, scanned, universe, days)
-    _warn(bus, snapshot, _ids(snapshot, hits.unique()), scanned | inputs, noun)
+    _warn(bus, snapshot, _ids(snapshot, hits.unique()), scanned | inputs, noun, days[0])
 
 
 def warn_of_query(bus: Bus, snapshot: Snapshot, query: str, result: pl.DataFrame | None = None) -> None:
@@ -146,14 +147,15 @@ def _warn(
     shown: Collection[int],
     others: Collection[int] = (),
     noun: str = "instrument",
+    start: date | None = None,
 ) -> None:
-    """Publish a notice. A program that listens for none gets a Python warning instead."""
+    """Publish a notice about a result that begins on `start`. A program that hears none gets a warning."""
     first = _in_doubt(snapshot).intersection(shown)
     second = _in_doubt(snapshot).intersection(others) - first
     if not first and not second:
         return
     doubts = [_open(snapshot).filter(pl.col(ID).is_in(list(ids))) for ids in (first, second)]
-    message = doubt_wording.notice(doubts[0], doubts[1], noun)
+    message = doubt_wording.notice(doubts[0], doubts[1], noun, start)
     if bus.has_handler(Notice):
         bus.publish(Notice(message, tuple(doubt_wording.symbols_of(pl.concat(doubts)))))
         return

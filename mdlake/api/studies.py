@@ -120,7 +120,7 @@ class Studies(Base):
     def _panel(self, symbols: Symbols, universe: str | None, on: Day, bars: int) -> Panel:
         snapshot = self._daily()
         panel = read_panel(snapshot, ids_of(snapshot, symbols, on, on), universe, as_date(on), bars)
-        doubts.warn_of_symbols(self.events, snapshot, panel.symbols)
+        doubts.warn_of_symbols(self.events, snapshot, panel.symbols, panel.closes["date"][0])
         return panel
 
     def _daily(self) -> Snapshot:

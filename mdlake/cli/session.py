@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import typer
 
 from mdlake.events import Bus, Notice, Progress
 from mdlake.model.errors import UsageError
-from mdlake.model.wording import printable
+from mdlake.model.wording import printable, wrap
 
 if TYPE_CHECKING:
     from mdlake.api.base import Base
@@ -33,6 +34,12 @@ def say(message: str) -> None:
         print(printable(message), file=sys.stderr, flush=True)
 
 
+def _say_wrapped(message: str) -> None:
+    width = shutil.get_terminal_size((120, 24)).columns
+    lines = (wrap(line.strip(), width, "  " * line.startswith(" ")) for line in message.splitlines())
+    say("\n".join(lines))
+
+
 def launcher() -> str:
     """How this user starts mdlake, for commands that they can paste."""
     return os.environ.get("MDLAKE_LAUNCHER", "mdlake")
@@ -43,7 +50,7 @@ def notices(context: typer.Context | None = None) -> Bus:
 
     def tell(notice: Notice) -> None:
         if context and notice.in_doubt:
-            context.call_on_close(lambda: say(notice.message))
+            context.call_on_close(lambda: _say_wrapped(notice.message))
         else:
             say(notice.message)
 

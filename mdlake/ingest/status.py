@@ -19,6 +19,7 @@ from mdlake.ingest.ledger import (
     FAILED,
     GAP_FILL,
     INTERRUPTED,
+    RECENT,
     REFRESH,
     RUNNING,
     is_alive,
@@ -37,8 +38,6 @@ KILLED = "killed"
 _GRACE = timedelta(hours=6)
 # Runs that began this long before the last refresh count as part of its night.
 _NIGHT = timedelta(hours=20)
-# Trouble with bars older than this is listed, but is not last night's.
-_RECENT = timedelta(days=7)
 _SERIOUS = pl.col("serious")
 _SYMBOLS = pl.col("symbol").unique().sort().alias("symbols")
 _JOB = pl.col("command").str.extract(r"^(\S+)")
@@ -87,7 +86,7 @@ class Status:
 
 
 def read_status(store: Store, settings: Settings, now: datetime, incidents: pl.DataFrame) -> Status:
-    snapshot, lately = store.snapshot(), (now - _RECENT).date()
+    snapshot, lately = store.snapshot(), (now - RECENT).date()
     runs = _last_night(store, snapshot)
     if runs.filter(status=KILLED).height and store.snapshot().manifest.commit != snapshot.manifest.commit:
         return read_status(store, settings, now, incidents)  # it may just have ended
@@ -178,7 +177,7 @@ def _last_night(store: Store, snapshot: Snapshot) -> pl.DataFrame:
     latest = pl.coalesce(started.filter(IS_REFRESH).max(), started.filter(~IS_MINOR).max(), started.max())
     superseded = (run < run.filter(command=REFRESH).max()).fill_null(False) & IS_REFRESH
     # On a Sunday, Friday's refresh is still the stock market's last night.
-    standing = IS_REFRESH & ~superseded & (run == run.max().over(command)) & (started >= latest - _RECENT)
+    standing = IS_REFRESH & ~superseded & (run == run.max().over(command)) & (started >= latest - RECENT)
     runs = snapshot.read(tables.RUNS).filter((started >= latest - _NIGHT) | standing)
     dead = [each for each in runs.filter(status=RUNNING)["run"] if not is_alive(store, each)]
     runs = runs.with_columns(status=pl.when(run.is_in(dead)).then(pl.lit(KILLED)).otherwise(status))
@@ -237,7 +236,7 @@ def _stale(series: pl.DataFrame) -> pl.DataFrame:
     own = series.filter(pl.col("provider").is_not_null() | pl.col("finer").is_null())
     # One that has stood still for a week while its market moves on is halted or gone, and no news.
     others_move = (~behind).any().over("market", "timeframe")
-    dormant = (pl.col("last") < pl.col("due") - _RECENT).fill_null(False) & others_move
+    dormant = (pl.col("last") < pl.col("due") - RECENT).fill_null(False) & others_move
     # Files are as current as their owner makes them, unless they are all that the lake has.
     matters = pl.col("kept") | (pl.col("stale") & ~pl.col("kept").any())
     return (

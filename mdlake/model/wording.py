@@ -1,6 +1,7 @@
 """Counts, lists and other people's text, made fit to show."""
 
 import re
+import textwrap
 
 CONTROL_CHARACTERS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
 
@@ -8,6 +9,19 @@ CONTROL_CHARACTERS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
 def printable(text: str) -> str:
     """Names and providers' messages must not be able to drive the terminal."""
     return re.sub(CONTROL_CHARACTERS, " ", text)
+
+
+def wrap(text: str, width: int, lead: str = "") -> str:
+    """Wrap a line after `lead`, anywhere but at a no-break space or inside a command that may be copied."""
+    wrapped = textwrap.fill(
+        re.sub("`[^`]+`", lambda command: command[0].replace(" ", "\N{NO-BREAK SPACE}"), printable(text)),
+        width,
+        initial_indent=lead,
+        subsequent_indent=" " * (len(lead) + 2),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+    return wrapped.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def name_some(names: list[str], most: int = 6) -> str:

@@ -14,6 +14,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 
 from mdlake.events import Notice
+from mdlake.ingest.doubt_wording import is_old
 from mdlake.ingest.report import Report
 from mdlake.lake import Lake
 from mdlake.model.errors import MdlakeError
@@ -64,7 +65,8 @@ def with_doubts(lake: Lake, question: Callable[[], Answer]) -> tuple[Answer, lis
 
 
 def marked(rows: pl.DataFrame, doubts: pl.DataFrame) -> pl.DataFrame:
-    """Put each doubt's cause after its symbol, in a column that is there only if a row needs it."""
+    """Put each hit's cause of doubt after its symbol, in a column that is there only if a hit needs it."""
+    doubts = doubts.filter(~is_old(cast(date | None, rows["date"].min())))
     causes = doubts.unique("symbol", keep="first").select("symbol", pl.col("cause").alias("in doubt"))
     found = rows.select("symbol").join(causes, "symbol", "left", maintain_order="left")["in doubt"]
     return rows.clone().insert_column(1, found) if found.count() else rows

@@ -129,6 +129,8 @@ class Overview(View):
         elif name == "doubts":
             texts = [explained(doubt) for doubt in self._status.doubts.to_dicts()]
             self.app.push_screen(Reading.of("Prices in doubt", "\n".join(texts) or "No prices are in doubt."))
+        elif name == "clock":
+            self.app.push_screen(Reading.of("The clock is wrong", first["message"]))
         elif name == "incidents":
             self.post_message(Go("live"))
         elif name == "scheduler":

@@ -29,7 +29,6 @@ from mdlake.tui.widgets.picker import Picker
 from mdlake.tui.widgets.sheet import Look
 
 _NOTHING_TO_SCAN = "There are no {} to scan. b and u choose others; `mdlake add` and `refresh` fetch some."
-_NO_DOUBTS = pl.DataFrame(schema={"symbol": pl.String, "cause": pl.String})
 
 
 class Scans(View):
@@ -129,7 +128,7 @@ class Scans(View):
             day = self.lake.step_day(start, steps, scope.timeframe) if steps else start
             question = partial(self.lake.scan_result, scan, day, scope.timeframe, scope.universe)
             result, notice = with_doubts(self.lake, question)
-            return day, (result, notice), self.session.doubts() if notice else _NO_DOUBTS
+            return day, (result, notice), self.session.doubts()
 
         def show(found: tuple[date | None, tuple[ScanResult, list[str]], pl.DataFrame]) -> None:
             (self.day, (result, notice), doubts), self._steps = found, 0
