@@ -7,7 +7,7 @@ import warnings
 import polars as pl
 import pytest
 
-from mdlake import DoubtWarning, Lake
+from mdlake import DoubtWarning
 from mdlake.events import Notice
 from mdlake.ingest.findings import findings
 from tests.cli.terminal import run
@@ -190,11 +190,11 @@ def test_five_hundred_doubts_take_a_few_lines(tmp_path):
 
 
 @pytest.mark.parametrize(("bad", "verdict"), [(slice(5, 15), "trusted"), (slice(36, 39), "not trusted")])
-def test_only_recent_bad_rows_raise_an_alarm(desk, bad, verdict):
+def test_only_recent_bad_rows_raise_an_alarm(tmp_path, bad, verdict):
     high = pl.when(pl.col("date").is_in(DAYS[bad])).then(1).otherwise("high")
-    desk.serve(daily([10, 11] * 20).with_columns(high=high))
-    desk.refresh(DAYS[-1])
-    status = Lake(desk.lake.path, clock=desk.clock).status()
+    lake = make_lake(tmp_path, Clock(night_of(DAYS[-1])))
+    lake.ingest(daily([10, 11] * 20).with_columns(high=high))
+    status = lake.status()
     assert status.quarantine["rows"].sum() == len(DAYS[bad])
     assert status.alerts["serious"].to_list() == [verdict == "not trusted"]
     assert status.verdict == verdict
