@@ -53,7 +53,7 @@ def jobs(provider, count):
 
 def hourly(request):
     """Pages of an hour, each repeating the bar before it."""
-    return Page(flat_bars([request.start - HOUR, request.start], [1, 2]), next_start=request.start + HOUR)
+    return Page(flat_bars([request.start - HOUR, request.start], [1, 1]), next_start=request.start + HOUR)
 
 
 @pytest.mark.parametrize("cause", [cause for cause in Cause if cause is not Cause.REFUSED])
