@@ -85,6 +85,7 @@ class Misfit:
     problem: str
     options: dict[str, str] = field(default_factory=dict)
     certain: bool = False  # no other reading fits
+    override: str | None = None  # the option that keeps the reading, for a user who knows that it is right
 
 
 def find_misfit(bars: pl.DataFrame, assumed: Assumptions) -> Misfit | None:
@@ -139,18 +140,15 @@ def _judge(bars: pl.DataFrame, market: Market, bare: bool, assumed: Assumptions)
             wrong_times = _wrong_times(bars, market, session, bare, assumed)
     wrong_dates, strays = _wrong_dates(bars, market, bare) if _has_calendar(market, assumed) else (None, [])
     if wrong_dates and not bare:
-        return Misfit(
-            f"{wrong_dates}. Check its symbol and dates. If they are right, pass --market {market.code}."
-        )
+        return Misfit(f"{wrong_dates}. Check its symbol and dates.", override=f"--market {market.code}")
     if wrong_dates and len(strays) * 2 < len(symbols):
         return Misfit(
             f"{wrong_dates}, unlike the file's other symbols. Write each one with its market or quote "
-            "currency, like SAN.XMAD or BTC-USD. If they are US shares after all, pass --market US."
+            "currency, like SAN.XMAD or BTC-USD.",
+            override="--market US",
         )
     if wrong_times and not bare:
-        return Misfit(
-            f"{wrong_times}. If they are the exchange's own, {ZONE} is {market.zone}.", {"tz": ZONE}
-        )
+        return Misfit(f"{wrong_times}. Their zone is needed, even if it is the exchange's own.", {"tz": ZONE})
     if not (problem := wrong_dates or wrong_times or doubt):
         return None
     named_right = all(map(has_us_form, symbols)) or assumed.symbol_given or len(symbols) > 1
@@ -161,7 +159,7 @@ def _judge(bars: pl.DataFrame, market: Market, bare: bool, assumed: Assumptions)
             return Misfit(f"{problem}, though its dates are those of US exchanges.", {"symbol": SYMBOL})
     misfit = _other_market(bars, symbols, clues, problem, assumed)
     if wrong_times and not assumed.zone and misfit.options.get("market") == MARKET:
-        return Misfit(f"{misfit.problem} New York's {ZONE} is {_US.zone}.", misfit.options | {"tz": ZONE})
+        return Misfit(f"{misfit.problem} Name the zone of its times too.", misfit.options | {"tz": ZONE})
     return misfit
 
 
@@ -191,16 +189,16 @@ def _off_grid(bars: pl.DataFrame, market: Market, assumed: Assumptions) -> Misfi
     if _overlapping(bars, timeframe):
         return Misfit(f"Most of its bars are less than {timeframe} apart, so they are not {timeframe} bars.")
     off = bars.filter(~_on_grid(_TS, timeframe))
-    if off.height * 2 <= bars.height:
+    if assumed.stamp_given or off.height * 2 <= bars.height:
         return None
     problem = f"Its times, such as {off['ts'][0]:%H:%M:%S}, are not times at which {timeframe} bars start"
     next_second = (_TS + timedelta(seconds=1)).dt.truncate("1s")
-    if not assumed.stamp_given and off.select(_on_grid(next_second, timeframe).all()).item():
+    if off.select(_on_grid(next_second, timeframe).all()).item():
         return Misfit(f"{problem}, but their last moments.", {"stamp": "end"}, certain=True)
     since_open = _in_sessions(off, market).select((_TS - pl.col("open")).to_physical())
     if since_open.height and (since_open["ts"] % (timeframe.length // timedelta(microseconds=1)) == 0).all():
         return None
-    return Misfit(f"{problem}. Write each bar's opening time.")
+    return Misfit(f"{problem}. Write each bar's opening time.", override="--stamp start")
 
 
 # The session

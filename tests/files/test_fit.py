@@ -166,7 +166,9 @@ def test_a_wrong_zone_is_not_believed(read_text):
 
 
 def test_times_off_the_grid(read_text):
-    assert "09:32:00" in read_text(table(session(shift=timedelta(minutes=2))).write_csv()).refusal
+    content = table(session(shift=timedelta(minutes=2))).write_csv()
+    assert "09:32:00" in read_text(content).refusal
+    assert read_text(content, stamp="start").refusals == []
 
 
 @pytest.mark.parametrize(

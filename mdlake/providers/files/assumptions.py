@@ -44,7 +44,8 @@ def of(
         zone="UTC" if clock.zoned else clock.zone,
         market_given=placed,
         symbol_given=bool(options.symbol),
-        stamp_given=bool(options.stamp) or clock.end_stamps,
+        # After some outages, Binance's own bars started off the grid for days.
+        stamp_given=bool(options.stamp) or clock.end_stamps or layout.vendor.name == "binance",
         clues={part: _clues(layout, bare.intersection(own), currencies) for part, own in symbols.items()},
     )
 
@@ -61,7 +62,8 @@ def check(scans: list[pl.LazyFrame], assumed: fit.Assumptions, clock: Clock) -> 
                 f"{misfit.problem} Write them with no zone or offset. If they are right as they are, pass "
                 "--market."
             )
-        raise NeedsOptions(misfit.problem, misfit.options, misfit.certain)
+        override = f" If the file is right as it is, pass {misfit.override}." if misfit.override else ""
+        raise NeedsOptions(misfit.problem + override, misfit.options, misfit.certain)
 
 
 def _clues(layout: Layout, bare: set[str], currencies: dict[str, str]) -> fit.Clues:

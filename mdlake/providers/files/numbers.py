@@ -28,7 +28,7 @@ def decimal_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
     """The mark that the first telling cell shows. Failing that, a cell such as 1.234 that needs one."""
     doubtful = None
     for cell in cells:
-        if cell.isdigit() or not (found := _DIGITS.search(cell)):
+        if cell.isdigit() or not (found := _DIGITS.search(re.sub(r"[\s']", "", cell))):
             continue
         marks = [mark for mark, grammar in _GRAMMARS.items() if grammar.fullmatch(found[0])]
         if len(marks) == 1:
