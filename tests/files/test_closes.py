@@ -16,13 +16,14 @@ DAY = date(2024, 1, 12)
     [
         ("Date,Close\n2024-01-12,4.5\n", "ACME.csv", "ACME"),
         ("Date,NAV\n2024-01-12,4.5\n", "VFIAX.csv", "VFIAX"),
+        ("Date,Yield\n2024-01-12,4.5\n", "US10Y.csv", "US10Y"),
         ("Date,Adj Close\n2024-01-12,4.5\n", "ACME.csv", "ACME"),
         ("Date,ACME\n2024-01-11,\n2024-01-12,4.5\n", "prices.csv", "ACME"),
         ("observation_date,SOFR\n2024-01-12,4.5\n", "fredgraph.csv", "SOFR"),
         ("Security,VOD LN Equity\nPeriod,D\n\nDate,PX_LAST\n2024-01-12,4.5\n", "grid1.csv", "VOD.XLON"),
         ("Price,Close\nTicker,ACME\nDate,\n2024-01-12,4.5\n", "prices.csv", "ACME"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_close_alone(read_text, content, name, symbol):
     assert read_text(content, name).bars.rows() == [(symbol, DAY, None, None, None, 4.5, None)]
@@ -42,6 +43,42 @@ def test_a_wide_table_whose_tickers_look_like_column_names(lake, save):
 def test_one_column_of_a_wide_table(read_text, options):
     bars = read_text("Date,AAPL.O,MSFT.O\n2024-01-12,1,2\n", "ETFS.csv", **options).bars
     assert bars.select("symbol", "close").rows() == [("MSFT", 2)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "AAPL,Date,MSFT\n1,2024-01-12,2\n",
+        "AAPL,MSFT,Date\n1,2,2024-01-12\n",
+        ",Date,AAPL,MSFT,Remarks\n0,2024-01-12,1,2,checked\n",
+    ],
+)
+def test_a_wide_table_in_any_order(read_text, content):
+    assert read_text(content, "prices.csv").bars.select("symbol", "close").rows() == [
+        ("AAPL", 1),
+        ("MSFT", 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    "content, name, words",
+    [
+        ("Date,Symbol,Shares,Price\n2024-01-12,AAPL,10,185.1\n", "mine.csv", "transactions"),
+        ("Date,Symbol,Strike,Last\n2024-01-12,AAPL,190,1.1\n", "chain.csv", "options"),
+        ("Date,Value\n2024-01-12,0.24\n", "AAPL_dividends.csv", "if they are prices"),
+        ("date,aapl,msft\n2024-01-12,1,2\n", "prices.csv", "capitals"),
+    ],
+    ids=range(4),
+)
+def test_numbers_that_may_be_no_closes(read_text, content, name, words):
+    assert words in read_text(content, name).refusal
+
+
+def test_unknown_names_in_capitals_are_no_tickers(data, read_text):
+    bars = pl.read_csv(data / "yahoo/non_us/SAN.MC.csv", n_rows=30).select(pl.nth(0, 1, 2, 3, 4))
+    bars.columns = ["DATA", "ABERT", "MAXI", "MINI", "FECH"]
+    options = read_text(bars.write_csv(), "SAN.MC.csv").refusals[0].options
+    assert options == {"columns": "open=2,high=3,low=4,close=5"}
 
 
 def test_four_tickers_are_never_one_bar(exports):

@@ -16,6 +16,12 @@ from mdlake.providers.files.vendors import ANYONE
 _OWN_HOURS = {"VIX", "US10Y"}  # they are in the US market, but do not keep its session
 
 
+def can_be_tested(layout: Layout, clock: Clock, options: Options) -> bool:
+    """A lake's own export is taken as it is, and so are daily bars whose market is given."""
+    placed = options.market or layout.vendor.market
+    return layout.has_bars and layout.vendor.name != "mdlake" and (clock.timeframe.intraday or not placed)
+
+
 def of(
     layout: Layout, clock: Clock, options: Options, symbols: dict[int, list[str]], currencies: dict[str, str]
 ) -> fit.Assumptions:

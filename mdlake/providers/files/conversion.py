@@ -107,7 +107,7 @@ class Conversion:
         )
         if layout.currency:
             self.currencies = dict.fromkeys(summary["symbol"].explode(), layout.currency) | self.currencies
-        if layout.has_bars and layout.vendor.name != "mdlake":
+        if assumptions.can_be_tested(layout, self.clock, options):
             symbols_by_part = dict(summary.select("part", "symbol").iter_rows())
             assumed = assumptions.of(layout, self.clock, options, symbols_by_part, self.currencies)
             assumptions.check(self.spool.scans(), assumed, self.clock)

@@ -94,6 +94,8 @@ def find_layout(table: Table, options: Options) -> tuple[Layout, Header]:
     tickers = list(dict.fromkeys(filter(None, header.tickers)))
     for ticker in tickers if len(tickers) > 1 else [""]:
         roles = assign(header, ticker, rows, options.columns) or by_position(rows, vendor)
+        if _value_is_the_close(roles, header.names, table.stem, options):
+            roles["close"] = roles.pop("value")
         adjusted_only = _settle(roles, rows)
         require_prices(roles, header.names, rows, options)
         _check_names(roles, header.names, options)
@@ -156,6 +158,14 @@ def _currency(roles: Roles, names: list[str], rows: Head) -> str | None:
     return next(filter(None, (currency_of(row[roles["close"]]) for row in rows[:3])), None)
 
 
+def _value_is_the_close(roles: Roles, names: list[str], stem: str, options: Options) -> bool:
+    """Take a column such as NAV or Yield for the close. In AAPL_dividends.csv, a value is something else."""
+    if "value" not in roles or roles.keys() & {*PRICES, "adj_close", *ACTION_ROLES, "kind"}:
+        return False
+    one_series = options.symbol or ("symbol" not in roles and re.fullmatch(r"[^\s_-]+", stem))
+    return bool(one_series) or (bool(names) and plain(names[roles["value"]]) in ("nav", "netassetvalue"))
+
+
 def _settle(roles: Roles, rows: Head) -> bool:
     """Leave only the columns that will be read. True if the prices are the adjusted ones."""
     _settle_time(roles, rows)
@@ -172,8 +182,6 @@ def _settle(roles: Roles, rows: Head) -> bool:
     adjusted_only = prices == {"adj_close"} or (
         "open" not in roles and all(f"adj_{role}" in roles for role in PRICES)
     )
-    if not prices and "value" in roles and not roles.keys() & {*ACTION_ROLES, "kind"}:
-        roles["close"] = roles.pop("value")
     for role in OHLCV:
         if adjusted_only and f"adj_{role}" in roles:
             roles[role] = roles.pop(f"adj_{role}")

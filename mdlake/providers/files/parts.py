@@ -93,11 +93,10 @@ def _decimal(table: Table, skip: int, layout: Layout) -> str:
 
 def _order(table: Table, skip: int, layout: Layout) -> str | None:
     at = layout.roles["date"]
-    written = [day_part(row[at]) for row in table.head[skip:] if len(row) > at and row[at]]
-    if written and layout.vendor.scale == 1 and all(re.fullmatch(r"\d{6}", day) for day in written):
-        raise ask_for_format(written, ["%y%m%d", "%d%m%y", "%m%d%y"])
-    cells = [day for day in written if not day[:4].isdigit()]
-    order, doubtful = day_order(cells)
+    cells = [row[at] for row in table.head[skip:] if len(row) > at and row[at]]
+    if cells and layout.vendor.scale == 1 and all(re.fullmatch(r"\d{6}", day_part(cell)) for cell in cells):
+        raise ask_for_format([*map(day_part, cells)], ["%y%m%d", "%d%m%y", "%m%d%y"])
+    order, doubtful = day_order(day_part(cell) for cell in cells if not cell[:4].isdigit())
     if order or not doubtful:
         return order
 

@@ -23,6 +23,9 @@ from mdlake.providers.files.tables import Head
 from mdlake.providers.files.vendors import Vendor
 
 _NAME_THEM = "name the columns, like --columns date=1,open=2,high=3,low=4,close=5,volume=6"
+_OTHER_WORDS = frozenset(
+    "shares units action buysell commission fee fees proceeds strike expiry expiration".split()
+)
 _RANGE = ["open", "high", "low"]
 _TICK_WORDS = {"side", "quantity", "qty", "amount", "size", "tradeid", "bid", "ask", "bidprice", "askprice"}
 
@@ -53,6 +56,11 @@ def require_prices(roles: Roles, names: list[str], rows: Head, options: Options)
             "It holds quotes, or trades whose columns are not named time, price and size. Only bars, "
             "actions and trades can be imported."
         )
+    if missing == _RANGE and (sign := next((name for name in names if plain(name) in _OTHER_WORDS), None)):
+        raise NotBars(
+            f"Its column {sign!r} suggests transactions or options, whose prices are not a symbol's closes. "
+            f"If they are closes after all, pass --columns close={roles['close'] + 1}."
+        )
     among = f" among {name_some(names, 12)}" if names else ""
     problem = f"It has no column for {', '.join(missing)}{among}."
     given = {role: name for role, name in chosen.items() if role not in PRICES}
@@ -73,6 +81,8 @@ def require_prices(roles: Roles, names: list[str], rows: Head, options: Options)
             f"{problem} Its one column of numbers can be stored as closes, if they are prices.",
             _columns_option(chosen | {"close": str(numeric[0] + 1)}),
         )
+    if missing == PRICES and _unused_numbers(roles, rows):
+        problem += " If each column holds one symbol's closes, write the symbols in capitals."
     wanted = [role for role in missing if role not in _RANGE or roles.keys() & set(_RANGE)]
     raise (NotBars if "open" in missing and "high" in missing else InputError)(
         f"{problem} If they go by other names, pass --columns {_blanks(wanted)}."
@@ -104,6 +114,15 @@ def _likely_prices(roles: Roles, rows: Head) -> Roles | None:
             if _share_in_order(rows, prices) >= 0.9 and _opens_follow_closes(rows, prices):
                 return {role: prices[role] for role in PRICES}
     return None
+
+
+def behave_like_bars(columns: list[int], rows: Head) -> bool:
+    """Test whether four columns, in some order, are an open, a high, a low and a close."""
+    orders = (dict(zip(PRICES, order, strict=True)) for order in permutations(columns, len(PRICES)))
+    return len(rows) >= 5 and any(
+        _share_in_order(rows[:20], prices) >= 0.9 and _opens_follow_closes(rows[:20], prices)
+        for prices in orders
+    )
 
 
 def _opens_follow_closes(rows: Head, prices: Roles) -> bool:

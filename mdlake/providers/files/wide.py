@@ -8,11 +8,13 @@ from mdlake.providers.files.columns import role_of
 from mdlake.providers.files.findings import NeedsOptions
 from mdlake.providers.files.names import from_terminal, symbol_in
 from mdlake.providers.files.numbers import is_missing, looks_numeric
+from mdlake.providers.files.price_columns import behave_like_bars
 from mdlake.providers.files.stamps import looks_like_stamp
 from mdlake.providers.files.tables import Head
 from mdlake.providers.files.vendors import Vendor
 
 _TICKER = re.compile(r"\^?[\dA-Z][\dA-Z.=/&_-]*")
+_ROW_NUMBERS = re.compile(r"|index|Unnamed: 0")  # as pandas saves them
 # Tickers that are also the names of columns. Any other such name shows a table of bars.
 _ALSO_TICKERS = frozenset("C O H L V T LOW OPEN MAX MIN HI DAY DT TS DIV SYM BAS SON".split())
 
@@ -21,24 +23,33 @@ def symbol_columns(
     names: list[str], rows: Head, vendor: Vendor, stem: str
 ) -> tuple[int, dict[str, int]] | None:
     """Find the column of dates, and the column of each symbol. Return None for any other kind of table."""
-    dated = (at for at in range(min(2, len(names))) if any(looks_like_stamp(row[at]) for row in rows[:3]))
-    if (date := next(dated, 0 if names and role_of(names[0]) == "date" else None)) is None:
+    if any(role_of(name) == "close" and name.isalpha() and name not in _ALSO_TICKERS for name in names):
+        return None  # most tables end here, before any cell is looked at
+    dated = (at for at in range(len(names)) if role_of(names[at] or "date") == "date" or at < 2)
+    date = next((at for at in dated if any(looks_like_stamp(row[at]) for row in rows[:3])), None)
+    if date is None and not (names and names[0].casefold() == "date"):
         return None
-    columns = {from_terminal(name) or name: at for at, name in enumerate(names) if at > date and name}
+    date = date or 0
+    sample = [row for row in rows[:5] if looks_like_stamp(row[date])]
+    named = [at for at, name in enumerate(names) if at != date and not _ROW_NUMBERS.fullmatch(name)]
+    # A column of remarks is passed over, but one of symbols or currencies shows another kind of table.
+    text = [
+        at
+        for at in named
+        if sample and not any(looks_numeric(row[at]) or is_missing(row[at]) for row in sample)
+    ]
+    priced = [at for at in named if at not in text]
+    columns = {from_terminal(names[at]) or names[at]: at for at in priced}
     with_role = {name for name in columns if role_of(name) and name.isalpha()}
     if (
         not columns
-        or len(columns) < sum(map(bool, names[date + 1 :]))
+        or len(columns) < len(priced)
+        or any(role_of(names[at]) for at in text)
         or not all(_TICKER.fullmatch(name) for name in columns)
         or with_role - _ALSO_TICKERS
         or len(with_role) * 2 > len(columns)
         or [role_of(name) for name in list(columns)[:4]] == ["open", "high", "low", "close"]
-        or not all(
-            looks_numeric(row[at]) or is_missing(row[at])
-            for row in rows[:5]
-            if looks_like_stamp(row[date])
-            for at in columns.values()
-        )
+        or behave_like_bars(priced[:4], rows)
     ):
         return None
     if vendor.base:
