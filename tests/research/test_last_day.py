@@ -51,8 +51,15 @@ def test_one_longer_series_changes_nothing_for_the_others(lake):
     before = answers()
     lake.ingest(daily([100 + at % 3 for at in range(300)], "SPY"))
     assert answers() == before and "only today's members" in before[1][0]
+    assert any("no peers on their days: SPY" in each for each in lake.study("close > 0", cooldown=0).warnings)
     [note] = lake.scan_result("close > 0").notes
     assert f"later bars of SPY: scan those with `--on {DAYS[299]}`" in note
+
+
+def test_a_profile_lists_the_scans_of_its_own_last_bar(tmp_path):
+    lake = make_lake(tmp_path, settings='[scans]\nhigh_up = "close > 10"\n')
+    lake.ingest(pl.concat([flat(AAA=5, BBB=5), daily([10] * 9 + [11], "LONG")]))
+    assert lake.show("LONG").scans == ["high_up"]
 
 
 def test_a_universe_that_is_ahead_of_its_market_has_its_own_day(lake):

@@ -28,7 +28,8 @@ def caveats(
     # One trade for each pick: its longest that has a result.
     judged = trades.drop_nulls("return").unique([ID, "signal"], keep="last", maintain_order=True)
     return [
-        *_without_opens(trades.unique([ID, "signal"])),
+        *_without_opens(trades.filter(horizon=trades["horizon"][0])),
+        *_without_peers(judged),
         *_survivors(snapshot, instruments, members, universe),
         *_large_moves(judged),
         *_endings(judged),
@@ -42,6 +43,16 @@ def _without_opens(picks: pl.DataFrame) -> Iterator[str]:
         yield (
             f"There is no open to enter at for {_share(bare, picks)}: {_symbols(bare)}. They are not "
             "counted. To lift this, load bars that have an open."
+        )
+
+
+def _without_peers(picks: pl.DataFrame) -> Iterator[str]:
+    alone, compared = picks.filter(pl.col("excess_universe").is_null()), picks.drop_nulls("excess_universe")
+    if alone.height and compared.height:
+        yield (
+            f"The verdict rests on the signals from {compared['signal'][0]} to {compared['signal'][-1]}. It "
+            f"leaves out {_share(alone, picks)}, which had no peers on their days: {_symbols(alone)}. To "
+            "lift this, load other instruments of that market for those days."
         )
 
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
@@ -21,6 +21,7 @@ from mdlake.research.definitions import definitions
 from mdlake.research.evaluating import values_on
 from mdlake.research.features import compute_features
 from mdlake.research.needs import check_needs
+from mdlake.research.scan_days import last_days, roster
 from mdlake.research.studies.explanation import Value
 from mdlake.store import prices, tables
 from mdlake.store.snapshot import Snapshot
@@ -77,7 +78,7 @@ def profile(
         features = _values(snapshot, settings, texts, instrument, timeframe, bars["date"][-1])
         change = features and features.pop("returns(1)")
     texts = [scan.text for scan in known.scans.values()]
-    verdicts = _values(snapshot, settings, texts, instrument, Timeframe.D1, None)
+    verdicts = _values(snapshot, settings, texts, instrument, Timeframe.D1, _ahead_on(snapshot, instrument))
     newest = bars["date"][-1] if bars.height else date.min
     facts = known_on(snapshot, ids, None).with_columns(upcoming(newest)).select("known", *FACTS).to_dicts()
     return Profile(
@@ -93,6 +94,13 @@ def profile(
         {name: value for each in facts for name, value in each.items() if value is not None},
         _health(snapshot, instrument, timeframe),
     )
+
+
+def _ahead_on(snapshot: Snapshot, instrument: int) -> date | None:
+    """Give the instrument's last day if it runs past its market's, so that the scans match the bars shown."""
+    listed = roster(snapshot, Timeframe.D1)
+    reached = pl.col("market").replace_strict(last_days(listed), default=None, return_dtype=pl.Date)
+    return cast(date | None, listed.filter(pl.col(ID) == instrument, pl.col("last") > reached)["last"].max())
 
 
 def _values(
