@@ -20,6 +20,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
+from mdlake.store.memory import remembered
 from mdlake.store.snapshot import Snapshot
 
 OBSERVED = pl.Schema({"date": pl.Date, "trading": pl.Boolean, "known": pl.Boolean})
@@ -61,9 +62,22 @@ def _extra_sessions(
     """List the closed days on which most of a market traded."""
     if MARKETS[market].round_the_clock:
         return pl.Series("date", dtype=pl.Date)
+    # Nearly always there is no such bar, and reading the flags alone shows it.
+    closed = _closed_days(snapshot, start, end) if start or end else _all_closed_days(snapshot)
+    if closed.is_empty():
+        return closed
     stocks = _stocks(snapshot, market)
-    flagged = snapshot.scan(_BARS, stocks[ID], start, end).filter(pl.col("flags").is_not_null())
-    return _shares(flagged.filter(~Flag.CLOSED_DAY.is_absent), stocks).filter(pl.col("share") > 0.5)["date"]
+    bars = snapshot.scan(_BARS, stocks[ID], closed[0], closed[-1]).filter(_DAY.is_in(closed.implode()))
+    return _shares(bars.filter(~Flag.CLOSED_DAY.is_absent), stocks).filter(pl.col("share") > 0.5)["date"]
+
+
+def _closed_days(snapshot: Snapshot, start: date | None = None, end: date | None = None) -> pl.Series:
+    """List in order the days on which any instrument has a bar although its calendar says closed."""
+    flagged = snapshot.scan(_BARS, None, start, end).select("date", "flags").drop_nulls("flags")
+    return flagged.filter(~Flag.CLOSED_DAY.is_absent).select(_DAY.unique().sort()).collect().to_series()
+
+
+_all_closed_days = remembered(_BARS)(_closed_days)
 
 
 def _without_calendar(snapshot: Snapshot, market: Market, start: date | None) -> pl.DataFrame:
