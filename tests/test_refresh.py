@@ -234,11 +234,15 @@ def test_a_split_listed_after_the_past_was_scaled_heals_by_itself(desk, ratio, o
     desk.serve(scaled, actions((DAYS[5], "dividend", 1)))
     desk.refresh(DAYS[29])
     desk.serve(traded, actions((DAYS[5], "dividend", ratio), (DAYS[on], "split", ratio)))
-    assert desk.refresh(DAYS[30]).status == "done"
+    first = desk.refresh(DAYS[30])
+    assert (first.updated, desk.lake.status().verdict) == (0, "not trusted")
+    assert closes(desk.lake, adjusted=True)[5:30] == pytest.approx(WALK[5:30])
+
+    assert desk.refresh(DAYS[31]).status == "done"
     assert_frame_equal(desk.lake.bars(adjusted=False).collect()[OHLCV], traded[OHLCV])
     assert column(desk.lake, "select value from actions order by date") == pytest.approx([ratio, ratio])
     assert closes(desk.lake, adjusted=True)[5:] == pytest.approx(WALK[5:31])
-    assert outcomes(desk.refresh(DAYS[30])) == {"unchanged": 5}
+    assert outcomes(desk.refresh(DAYS[31])) == {"unchanged": 5}
 
 
 def test_a_late_split_waits_while_the_history_cannot_be_read_again(desk):
@@ -247,10 +251,14 @@ def test_a_late_split_waits_while_the_history_cannot_be_read_again(desk):
     desk.refresh(DAYS[59])
     desk.serve(traded, actions((DAYS[50], "split", 1.05)))
     desk.yahoo.fail(500, when=lambda path, query: int(query.get("period1", 2**40)) < MIDNIGHT.timestamp())
-    assert desk.refresh(DAYS[60]).failures["cause"].to_list() == ["unavailable"]
-    assert closes(desk.lake, adjusted=True) == WALK[:60]
+    for day in (60, 61):
+        desk.refresh(DAYS[day])
+        assert closes(desk.lake, adjusted=True) == WALK[:61]
+        assert column(desk.lake, "select cause from doubts") == ["changed history"]
     desk.yahoo.heal()
-    desk.refresh(DAYS[60])
+    desk.refresh(DAYS[62])
+    desk.refresh(DAYS[63])
+    assert column(desk.lake, "select value from actions") == [1.05]
     assert closes(desk.lake, adjusted=True) == pytest.approx(WALK[:61])
 
 
@@ -264,7 +272,8 @@ def test_a_late_split_restores_intraday_bars_that_the_provider_has_dropped(desk)
     desk.refresh(DAYS[11])
     desk.serve(traded, actions((DAYS[10], "split", 2)))
     desk.serve(pl.concat(hours(day, 50) for day in DAYS[10:13]), timeframe="1h")
-    assert desk.refresh(DAYS[12]).status == "done"
+    desk.refresh(DAYS[12])
+    assert desk.refresh(DAYS[13]).status == "done"
     assert closes(desk.lake, timeframe="1h") == [100] * 14 + [50] * 21
     assert closes(desk.lake, timeframe="1h", adjusted=True) == [50] * 35
 

@@ -37,12 +37,15 @@ class Replay(Provider):
 
 
 def install(folder: Path, tonight: Path) -> None:
-    """Makes it a plugin of this process, and of those that it starts."""
-    record = folder / "replay-1.dist-info"
+    register(folder, "replay", f"{__name__}:Replay")
+    os.environ[SOURCE] = str(tonight)
+
+
+def register(folder: Path, name: str, target: str) -> None:
+    """Make a provider a plugin of this process, and of those that it starts."""
+    record = folder / f"{name}-1.dist-info"
     record.mkdir()
-    (record / "METADATA").write_text("Name: replay\nVersion: 1\n", encoding="utf-8")
-    entry = f"[mdlake.providers]\nreplay = {__name__}:Replay\n"
-    (record / "entry_points.txt").write_text(entry, encoding="utf-8")
+    (record / "METADATA").write_text(f"Name: {name}\nVersion: 1\n", encoding="utf-8")
+    (record / "entry_points.txt").write_text(f"[mdlake.providers]\n{name} = {target}\n", encoding="utf-8")
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, [folder, Path(__file__).parents[2]]))
     sys.path.insert(0, str(folder))
-    os.environ[SOURCE] = str(tonight)

@@ -85,21 +85,27 @@ class Repair(Base):
         timeframe: str = "1d",
         *,
         remove: str | None = None,
+        confirm: bool = False,
         **values: float,
     ) -> Report:
         """Set a bar's `open`, `high`, `low`, `close` or `volume`, or a `split`, `dividend` or `factor`.
 
         `remove` takes away the "bar", or an action of that kind. No later fetch or import changes a fix.
+        `confirm` changes no price, and settles the doubts about that day.
         """
         when, bars, rules = as_moment(on), Timeframe(timeframe), self.settings.gate
         day = cast(date, as_stored_date(when))
         [owner] = cataloguing.resolve(self._store.snapshot(), [symbol], day, day)
         prices = {name: value for name, value in values.items() if name in OHLCV}
         actions = {ActionKind(name).value: value for name, value in values.items() if name not in OHLCV}
-        if bool(prices) + bool(actions) + bool(remove) != 1:
-            raise UsageError("A fix does one thing: give a bar's values, or an action's, or what to remove.")
+        if bool(prices) + bool(actions) + bool(remove) + confirm != 1:
+            raise UsageError(
+                "A fix does one thing: give a bar's values, an action's value, what to remove, or --confirm."
+            )
 
         def plan(tx: Transaction, run: Run) -> Edit:
+            if confirm:
+                return fixing.confirm(tx, run, owner, day)
             if prices:
                 return fixing.set_bar(tx, run, rules, owner, bars, when, prices)
             if actions:

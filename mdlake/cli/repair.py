@@ -86,12 +86,15 @@ def fix(
     dividend: Annotated[float | None, option("X", "Cash per share, as traded.")] = None,
     factor: Annotated[float | None, option("X", "What a spin-off multiplies earlier prices by.")] = None,
     remove: Annotated[str | None, option("WHAT", "bar, split, dividend or factor.")] = None,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="The stored prices are right: settle the doubt about this day.")
+    ] = False,
 ) -> None:
-    """Set or remove a bar or an action, for good."""
+    """Set or remove a bar or an action for good, or confirm a price that is in doubt."""
     given = {"open": opening, "high": high, "low": low, "close": close, "volume": volume}
     given |= {"split": split, "dividend": dividend, "factor": factor}
     values = {name: value for name, value in given.items() if value is not None}
-    _tell(open_lake(context).fix(symbol, on, timeframe, remove=remove, **values))
+    _tell(open_lake(context).fix(symbol, on, timeframe, remove=remove, confirm=confirm, **values))
 
 
 @app.command()

@@ -9,12 +9,13 @@ import polars as pl
 from mdlake.catalog.mismatch import WRONG_MARKET
 from mdlake.cli.app import Format
 from mdlake.cli.output import show
+from mdlake.ingest.doubt_wording import explained, symbols_of
 from mdlake.ingest.report import Report
 from mdlake.model.wording import counted, name_some, printable
 from mdlake.store.tables import OUTCOMES
 
 WIDTH, _LABEL = 110, 13
-_MOST_LINES = 12
+_MOST_LINES, _MOST_DOUBTS = 12, 5
 
 
 def show_report(report: Report, form: Format) -> None:
@@ -60,6 +61,7 @@ def _sections(report: Report) -> list[tuple[str, Iterator[str] | list[str]]]:
         ("Quarantined", _checks(report, "quarantined", "action quarantined")),
         ("Flagged", _checks(report, "flagged")),
         ("Skipped", _checks(report, "skipped")),
+        ("Corrected", _corrected(report)),
         ("Removed", _removed(report.checks.filter(outcome="removed"))),
         ("New actions", _actions(report.actions)),
         ("Features", ["recomputed where bars changed" if report.features_recomputed else "not recomputed"]),
@@ -69,6 +71,7 @@ def _sections(report: Report) -> list[tuple[str, Iterator[str] | list[str]]]:
         ),
         ("Alerts", [f"{kind} {symbol}: {message}" for symbol, kind, message in report.alerts.iter_rows()]),
         ("Check", _by_reason(report.items.filter(cause=WRONG_MARKET))),
+        ("In doubt", _doubts(report.doubts)),
         ("Stale", _by_reason(report.items.filter(cause="stale"))),
         ("Failed", _by_reason(report.failures)),
         ("Error" if report.exit_code == 1 else "Note", [report.message] if report.message else []),
@@ -84,6 +87,24 @@ def _checks(report: Report, *outcomes: str) -> Iterator[str]:
     )
     for check, reason, rows, symbols in totals.iter_rows():
         yield f"{rows:,} by {check}, {reason}: {name_some(symbols)}"
+
+
+def _corrected(report: Report) -> Iterator[str]:
+    for (symbol,), rows in report.corrections.sort("symbol", "kind").group_by("symbol", maintain_order=True):
+        yield f"{symbol}: {', '.join(counted(count, kind) for _, kind, count in rows.iter_rows())}"
+    if report.corrections.height:
+        yield f'The old values are in `mdlake sql "from revisions where run = {report.run}"`.'
+
+
+def _doubts(doubts: pl.DataFrame) -> Iterator[str]:
+    """Explain the doubts that make the lake untrusted, and only name the others, which may be weeks old."""
+    serious, listed = (
+        doubts.filter("serious").head(_MOST_DOUBTS),
+        doubts.slice(min(doubts.filter("serious").height, _MOST_DOUBTS)),
+    )
+    yield from map(explained, serious.iter_rows(named=True))
+    if listed.height:
+        yield f"{'Also ' * bool(serious.height)}{name_some(symbols_of(listed))}: see `mdlake status`."
 
 
 def _removed(checks: pl.DataFrame) -> Iterator[str]:

@@ -53,6 +53,7 @@ class RefreshSettings(Section, frozen=True):
     intraday_overlap_days: Count = 1
     action_days: Count = 45
     intraday_first_days: Count = 60
+    audit_days: Annotated[int, Meta(ge=0, le=3_650)] = 28  # 0 turns the rotation off
     fundamentals_days: Annotated[int, Meta(ge=0)] = 7  # 0 turns them off
 
 

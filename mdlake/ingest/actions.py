@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from mdlake.ingest import basis, factors, unreported
+from mdlake.ingest import basis, factors
 from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.factors import IS_DIVIDEND, IS_SPLIT
 from mdlake.ingest.faults import Fault, first_fault, set_aside
@@ -17,6 +17,8 @@ from mdlake.store import tables
 
 KEY = [ID, "date", "kind"]
 SAME_VALUE = 1e-6
+# Two reads, each rounded to six decimals and then restored to the shortest decimal that fits.
+_SIX_DECIMALS = 2e-6
 # Vendors correct an ex-date by a few days at most.
 MOVED_WITHIN = timedelta(days=7)
 _LONG_WEEKEND = timedelta(days=4)
@@ -51,23 +53,26 @@ def propose(
     preferred = covered.filter(pl.col("rank") < rank)
     stated = factors.with_known_steps(_one_per_day(stated))
     stated = stated.join(_within(stated, preferred), KEY, "anti").join(
-        pl.concat([stored.filter(pl.col("rank") < rank)[KEY], removed[KEY]]), KEY, "anti"
+        pl.concat([stored.filter(pl.col("rank") < rank)[KEY], removed[KEY], delivery.frozen]), KEY, "anti"
     )
     unlisted_fixes = stored.filter(rank=Rank.FIX.value).join(delivery.actions, KEY, "anti")
     stated = stated.join(twins(stated, unlisted_fixes), KEY, "anti")
-    # A garbled value is no word that the stored one is gone.
+    # An unreadable value does not delete the stored one.
     absent = _within(stored.filter(pl.col("rank") >= rank, ~basis.IS_BRIDGE), delivery.coverage)
     absent = absent.join(
-        pl.concat([stated[KEY], rejected[KEY], _within(absent, preferred)[KEY]]), KEY, "anti"
+        pl.concat([stated[KEY], rejected[KEY], delivery.frozen, _within(absent, preferred)[KEY]]), KEY, "anti"
     )
     doubted = _doubted(absent, stated.join(stored, KEY, "anti"), delivery.source)
     kept = stored.join(absent.join(doubted, KEY, "anti"), KEY, "anti").join(stated, KEY, "anti")
 
     listed = pl.concat([kept, stated])
     stated = basis.dividends_as_traded(stated, stored.clear(), listed)
-    if delivery.fetched:
-        stated = unreported.restore_dividends(stated, stored, delivery)
-    confirmed = stated.join(stored, KEY, suffix="_old").filter(_same("value", "value_old"))
+    slack = pl.when(IS_DIVIDEND, delivery.fetched).then("price_slack").fill_null(0.0)
+    confirmed = (
+        stated.join(stored, KEY, suffix="_old")
+        .join(rounding_slack(listed), ID, "left")
+        .filter((pl.col("value") - pl.col("value_old")).abs() <= SAME_VALUE * pl.col("value_old") + slack)
+    )
     confirmed = confirmed.with_columns(value="value_old", step="step_old", run="run_old")
     actions = pl.concat(
         [
@@ -124,8 +129,17 @@ def extend_coverage(covered: pl.DataFrame, spans: pl.DataFrame, delivery: Delive
     return tables.ACTION_COVERAGE.conform(joined)
 
 
-def _same(left: str, right: str) -> pl.Expr:
-    return (pl.col(left) - pl.col(right)).abs() <= SAME_VALUE * pl.col(right)
+def rounding_slack(actions: pl.DataFrame) -> pl.DataFrame:
+    """Work out how far a price or a volume can be off, once a source has scaled it and rounded the result."""
+    growth = pl.when(IS_SPLIT).then("value").otherwise(1 / pl.col("value"))
+    return (
+        actions.filter(~IS_DIVIDEND, ~basis.IS_BRIDGE)
+        .group_by(ID)
+        .agg(
+            price_slack=_SIX_DECIMALS * growth.clip(1, None).product(),
+            volume_slack=pl.when((growth < 1).any()).then(1 / growth.clip(None, 1).product()),
+        )
+    )
 
 
 def _one_per_day(actions: pl.DataFrame) -> pl.DataFrame:

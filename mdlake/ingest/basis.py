@@ -22,7 +22,7 @@ CAME_ADJUSTED = pl.col("adjusted_to").is_not_null()
 _FILE = [ID, "adjusted_to"]
 _TOTAL = pl.col("basis") == Basis.TOTAL.value
 # A smaller split cannot be told from a day's move.
-_MEASURABLE = math.log(1.2)
+MEASURABLE = math.log(1.2)
 
 
 def rescale(price: pl.Expr | pl.Series, volume: pl.Expr | pl.Series) -> list[pl.Expr]:
@@ -74,7 +74,7 @@ def shown_splits(splits: pl.DataFrame, bars: pl.DataFrame) -> pl.DataFrame:
     )
     seen, expected = (pl.col("after") / pl.col("before")).log(), pl.col("step").log()
     return around.with_columns(
-        shown=(seen - expected).abs() < seen.abs(), measurable=expected.abs() >= _MEASURABLE
+        shown=(seen - expected).abs() < seen.abs(), measurable=expected.abs() >= MEASURABLE
     ).drop("before", "after")
 
 

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.faults import Fault, Flag, first_fault
 from mdlake.model.frames import in_order
 from mdlake.model.schemas import ID, OHLCV, PRICES
@@ -12,24 +13,27 @@ _OUTCOME = pl.Enum(["inserted", "unchanged", "updated"])
 _WORSE = (Flag.NO_VOLUME | Flag.ZERO_VOLUME | Flag.OUTSIDE_RANGE).value
 
 
-def same_values(columns: list[str] = OHLCV, volume_slack: pl.Expr | float = 0.0) -> pl.Expr:
+def same_values(
+    columns: list[str] = OHLCV, volume_slack: pl.Expr | float = 0.0, price_slack: pl.Expr | float = 0.0
+) -> pl.Expr:
     """Whether each column equals its `_old` twin, within a source's precision."""
 
     def same(name: str) -> pl.Expr:
         new, old = pl.col(name), pl.col(f"{name}_old")
-        slack = _SAME_PRICE * old.abs() + (0.0 if name in PRICES else volume_slack)
+        slack = _SAME_PRICE * old.abs() + (price_slack if name in PRICES else volume_slack)
         return new.eq_missing(old) | ((new - old).abs() <= slack).fill_null(False)
 
     return pl.all_horizontal(map(same, columns))
 
 
 def judge(
-    incoming: pl.DataFrame, stored: pl.DataFrame, key: str, fetched: bool, slack: pl.DataFrame
+    incoming: pl.DataFrame, stored: pl.DataFrame, delivery: Delivery, slack: pl.DataFrame
 ) -> pl.DataFrame:
     """`incoming` with each row's `outcome` or `fault`, and whether it `wins` the bar.
 
-    `slack` has the `volume_slack` of instruments whose source rounds volume more coarsely than to one share.
+    `slack` has the `price_slack` and `volume_slack` of instruments whose scaled values were rounded.
     """
+    key, fetched = delivery.timeframe.key, delivery.fetched
     if stored.is_empty():
         return incoming.with_columns(first_fault(), outcome=pl.lit("inserted", _OUTCOME), wins=True, new=True)
     rival = stored.select(ID, key, *OHLCV, "rank", "flags", "basis")
@@ -37,7 +41,7 @@ def judge(
         slack, ID, "left", maintain_order="left"
     )
     rank, old_rank = pl.col("rank"), pl.col("rank_old")
-    same = same_values(volume_slack=pl.col("volume_slack").fill_null(0.0))
+    same = same_values(OHLCV, *(pl.col(name).fill_null(0.0) for name in ("volume_slack", "price_slack")))
     spoiled = ((pl.col("flags") & _WORSE) != 0) & ((pl.col("flags_old") & _WORSE) == 0) & fetched
     spoiled |= pl.col("open").is_null() & pl.col("open_old").is_not_null()
     # Hourly bars are served for two years only, and the close that they gave is better than an inferred one.

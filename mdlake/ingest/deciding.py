@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from mdlake.ingest import actions, gate, overlap, restating, scales, unreported
+from mdlake.ingest import actions, gate, overlap, rescaling, restating, scales
 from mdlake.ingest.actions import KEY, Proposal
 from mdlake.ingest.delivery import Delivery, Occasion
 from mdlake.ingest.factors import IS_SPLIT
 from mdlake.ingest.faults import Fault, Flag, set_aside, set_aside_matching
-from mdlake.ingest.weave import Threads, Weave, weave
+from mdlake.ingest.weave import Threads, weave
 from mdlake.ingest.window import dividends_due, read_window, spans_of
 from mdlake.model.frames import in_order, without
 from mdlake.model.markets import MARKETS
@@ -24,13 +24,33 @@ _NOBODY = ("CRYPTO", AssetClass.CRYPTO.value)  # whose calendar needs no loading
 
 @dataclass(frozen=True)
 class Decision:
-    threads: Threads
-    woven: Weave
-    faulty: pl.DataFrame  # the rows set aside before the weave, with their `fault`
+    """Every frame is by instrument, in the order of their ids."""
+
+    delivery: Delivery
+    instruments: pl.DataFrame
+    series: pl.DataFrame  # theirs in every timeframe, as they were
+    incoming: pl.DataFrame  # the bars that reached the weave, as the source gave them
+    faulty: pl.DataFrame  # the rows set aside before it, with their `fault`
+    judged: pl.DataFrame  # each incoming bar's `outcome` or `fault`
     spans: pl.DataFrame  # the days that the weave covers
-    series: pl.DataFrame  # the instruments' series in every timeframe, as they were
-    restated: pl.Series  # instruments whose other timeframes will be restated, and gave the weave no close
-    coverage: pl.DataFrame | None  # their whole action coverage, if it grows
+    stored: pl.DataFrame  # the bars of those days as they were
+    bars: pl.DataFrame  # and as they are to be
+    old_actions: pl.DataFrame
+    actions: pl.DataFrame
+    rejected: pl.DataFrame  # actions, with their `fault`
+    ratios: pl.DataFrame  # the stored days that move to another scale, in `rescaling.RATIOS`
+    restated: pl.DataFrame  # instruments whose other timeframes will be restated, and gave the weave no close
+    coverage: pl.DataFrame  # their whole action coverage, if it grows
+
+    def updated(self, other: "Decision") -> "Decision":
+        """Take the `other` decision for the instruments that it is about."""
+        kept = ~pl.col(ID).is_in(other.instruments[ID].implode())
+        frames = {
+            name: in_order(pl.concat([rows.filter(kept), getattr(other, name)], how="diagonal_relaxed"), [ID])
+            for name, rows in vars(self).items()
+            if isinstance(rows, pl.DataFrame)
+        }
+        return Decision(self.delivery, **frames)
 
 
 def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decision:
@@ -40,25 +60,31 @@ def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decisi
     every_series = snapshot.read(tables.SERIES, ids).filter(pl.col("bars") > 0)
     series = every_series.filter(timeframe=timeframe.value).join(instruments.select(ID, "asset_class"), ID)
 
-    incoming, faulty = _admit(snapshot, delivery, instruments, series, occasion)
     old_actions, covered = snapshot.read(tables.ACTIONS, ids), snapshot.read(tables.ACTION_COVERAGE, ids)
     removed = snapshot.read(tables.REMOVALS, ids).filter(pl.col("lifted_by").is_null())
+    if delivery.fetched:
+        delivery = rescaling.follow_known_splits(
+            snapshot, rescaling.follow_new_unit(delivery), old_actions, removed
+        )
+    incoming, faulty = _admit(snapshot, delivery, instruments, series, occasion)
     incoming, unwanted = set_aside_matching(
         incoming, removed.filter(timeframe=timeframe.value), [ID, key], Fault.REMOVED
     )
     proposal = actions.propose(old_actions, covered, removed, delivery, run)
     spans = spans_of(incoming, proposal.changed, proposal.doubted)
     spans = _whole_where_adjusted(spans, series, proposal.changed)
+    if complete := delivery.complete.to_list():
+        spans = _widened(spans, series.filter(pl.col(ID).is_in(complete)))
     stored = read_window(snapshot, timeframe, spans)
     incoming, straddling = overlap.on_one_grid(incoming, stored, timeframe)
-    if delivery.fetched:
-        incoming = unreported.restore_bars(incoming, stored, old_actions, delivery)
     threads = Threads(delivery, occasion.rules, run, instruments, old_actions, incoming, stored)
 
     coverage, faulty = delivery.coverage, pl.concat([faulty, unwanted, straddling], how="diagonal")
+    ratios = pl.DataFrame(schema=rescaling.RATIOS)
     if not stored.is_empty():
         sides = threads.on_one_basis(proposal.actions)
-        refused = overlap.mismatches(incoming, overlap.pair(*sides, key), series, delivery)
+        pairs = overlap.differing(overlap.pair(*sides, key))
+        refused = overlap.mismatches(incoming, pairs, series, delivery)
         if not refused.is_empty():
             sound, held = _hold(incoming, refused)
             threads, faulty = replace(threads, incoming=sound), pl.concat([faulty, held], how="diagonal")
@@ -67,7 +93,11 @@ def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decisi
             coverage = coverage.join(strangers, ID, "anti")
         if threads.has_adjusted and (moving := scales.differences(*sides, key, delivery.fetched)).height:
             spans = _whole_where_adjusted(spans, series, moving.filter(~pl.col("yields")))
-            threads = replace(threads, stored=read_window(snapshot, timeframe, spans))
+            stored = read_window(snapshot, timeframe, spans)
+        pairs = without(pairs.filter(pl.col(ID).is_in(complete)), refused, [ID])
+        ratios = rescaling.changes_of_scale(pairs, stored, delivery.source)
+        carried, listed = rescaling.rescale_unserved(stored, proposal.actions, threads.incoming, ratios)
+        threads, proposal = replace(threads, stored=carried), replace(proposal, actions=listed)
 
     due = dividends_due(proposal.actions, spans, threads.stored)
     others = every_series.filter(pl.col("timeframe") != timeframe.value)
@@ -81,13 +111,21 @@ def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decisi
 
     extended = actions.extend_coverage(covered, coverage, delivery)
     return Decision(
-        threads,
-        woven,
-        faulty,
-        spans,
-        every_series,
-        restated[ID],
-        None if extended.equals(covered) else extended,
+        delivery=delivery,
+        instruments=instruments,
+        series=every_series,
+        incoming=threads.incoming,
+        faulty=faulty,
+        judged=woven.judged,
+        spans=spans,
+        stored=stored,
+        bars=woven.bars,
+        old_actions=old_actions,
+        actions=woven.actions,
+        rejected=woven.rejected,
+        ratios=ratios,
+        restated=restated.select(ID),
+        coverage=extended.clear() if extended.equals(covered) else extended,
     )
 
 
@@ -149,7 +187,11 @@ def _hold(incoming: pl.DataFrame, refused: pl.DataFrame) -> tuple[pl.DataFrame, 
 def _whole_where_adjusted(spans: pl.DataFrame, series: pl.DataFrame, causes: pl.DataFrame) -> pl.DataFrame:
     """Widen to all history where a dated cause lies inside bars that came in adjusted."""
     inside = causes.select(ID, "date").join(series, ID).filter(pl.col("adjusted_to") >= _DAY)
-    whole = pl.concat([spans, inside.select(ID, "first", "last")])
+    return _widened(spans, inside)
+
+
+def _widened(spans: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
+    whole = pl.concat([spans, series.select(ID, "first", "last")])
     return whole.group_by(ID).agg(pl.col("first").min(), pl.col("last").max())
 
 

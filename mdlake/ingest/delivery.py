@@ -1,6 +1,6 @@
 """What one source brings to the merge at one time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import polars as pl
@@ -12,6 +12,16 @@ from mdlake.model.timeframes import Timeframe
 
 DELIVERED_ACTIONS: Columns = {ID: pl.Int32(), **ACTIONS}
 COVERAGE: Columns = {ID: pl.Int32(), "kind": pl.String(), "first": pl.Date(), "last": pl.Date()}
+# How far each instrument's history is settled. The dates are null if no provider has served it yet.
+SETTLED: Columns = {
+    ID: pl.Int32(),
+    "fetched": pl.Date(),  # the newest day that a provider gave
+    "overlap_from": pl.Date(),  # the first of the days that each refresh reads again
+    "bars_before": pl.Date(),  # the same, if daily bars were fetched
+    "actions_before": pl.Date(),  # the first day of which each refresh reads the actions again
+}
+_ACTION_KEYS: Columns = {ID: pl.Int32(), "date": pl.Date(), "kind": pl.String()}
+NEW_UNITS: Columns = {ID: pl.Int32(), "price": pl.Float64()}
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,19 @@ class Delivery:
     deliberate: bool = True
     # A file may have been saved before its last bar closed, so that bar ranks below a provider's.
     last_may_be_partial: bool = False
+    # The instruments for which these are all the daily bars and actions that their provider has.
+    complete: pl.Series = field(default_factory=lambda: pl.Series(ID, dtype=pl.Int32))
+    # The instruments whose history one reply may not change; see `corrections`.
+    settled: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SETTLED))
+    # The actions that stay as they are stored, whatever this delivery says of them.
+    frozen: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_ACTION_KEYS))
+    # Where the provider now labels prices with another unit, what an old `price` of 1 is in the new one.
+    new_units: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=NEW_UNITS))
+
+    def only(self, ids: pl.Series) -> "Delivery":
+        chosen = pl.col(ID).is_in(ids.unique().implode())
+        bars, actions, coverage = (rows.filter(chosen) for rows in (self.bars, self.actions, self.coverage))
+        return replace(self, bars=bars, actions=actions, coverage=coverage)
 
     @property
     def fetched(self) -> bool:

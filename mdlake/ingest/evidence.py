@@ -39,11 +39,10 @@ _SCALE_FAULTS = [
     fault.reason for fault in (Fault.UNIT_FLIP, Fault.SPLIT_MISMATCH, Fault.RESCALED, Fault.UNRELATED)
 ]
 # Tonight's scans look about a year back. Older evidence is listed, but raises no alarm.
-WEEK, YEAR = timedelta(days=7), timedelta(days=365)
+WEEK, _QUARTER, YEAR = timedelta(days=7), timedelta(days=90), timedelta(days=365)
 _COMMON_SPLITS = [1.5, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50]
 # News that moves a price by a third multiplies the money traded. A split leaves it about as it was.
 _HEAVY_TRADING = 3
-_CONFIRM = pl.format("mdlake fix SYMBOL --on {} --confirm", "date")
 
 
 def review(tx: Transaction, changed: pl.DataFrame, now: datetime) -> None:
@@ -93,21 +92,22 @@ def _in_bars(snapshot: Snapshot, since: pl.DataFrame) -> pl.DataFrame:
                 Cause.UNCHECKED_JOIN,
                 serious_if(fetched & (age <= WEEK)),
                 pl.format("the bars from {} on may have another scale or company than those before", "date"),
-                _CONFIRM,
+                doubts.CONFIRM,
             ),
             describe(
-                flagged.filter(Flag.REPEATED_BAR.is_set),
+                # One stale bar of long ago changes no result much, so its flag is enough.
+                flagged.filter(Flag.REPEATED_BAR.is_set, age <= _QUARTER),
                 Cause.REPEATED_BAR,
                 serious_if(age <= WEEK),
                 pl.format("the bar of {} repeats the one before it", "date"),
-                _CONFIRM,
+                doubts.CONFIRM,
             ),
             describe(
                 stretches,
                 Cause.WRONG_SCALE,
                 serious_if(age <= YEAR),
                 pl.format("the bars from {} to {} may be on a wrong scale", "start", "date"),
-                _CONFIRM,
+                doubts.CONFIRM,
             ),
         ]
     )
@@ -152,12 +152,12 @@ def _moves(snapshot: Snapshot, flagged: pl.DataFrame) -> pl.DataFrame:
                 Cause.STRAY_FIX,
                 serious_if(age <= YEAR),
                 pl.format("the fixed bar of {} is far from the bars on both sides", "date"),
-                _CONFIRM,
+                doubts.CONFIRM,
             ),
             describe(
                 others.drop_nulls("split"),
                 Cause.UNLISTED_SPLIT,
-                serious_if(age <= pl.when(fetched).then(timedelta(days=90)).otherwise(WEEK)),
+                serious_if(age <= pl.when(fetched).then(_QUARTER).otherwise(WEEK)),
                 pl.format(
                     "{}, like a split that is not listed (if it was a real move, use --confirm)", moved
                 ),
@@ -169,7 +169,7 @@ def _moves(snapshot: Snapshot, flagged: pl.DataFrame) -> pl.DataFrame:
                 Cause.LARGE_MOVE,
                 pl.when(age > WEEK).then(pl.lit(doubts.WATCHED)).otherwise(serious_if(~pl.col("heavy"))),
                 pl.format("{}, which the next night's refresh will check", moved),
-                _CONFIRM,
+                doubts.CONFIRM,
             ),
         ]
     )
@@ -201,7 +201,7 @@ def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
             describe(
                 quarantine.unapplied_actions(snapshot),
                 Cause.QUARANTINED_ACTION,
-                doubts.SERIOUS,
+                serious_if(pl.col("last") - _DAY <= YEAR),
                 pl.format("adjusted prices before {} lack a {}, which is quarantined", "date", "kind"),
                 pl.format("mdlake quarantine SYMBOL --on {}", "date"),
             ),

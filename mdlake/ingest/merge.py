@@ -4,7 +4,8 @@
 2. The source's actions are weighed against the known ones (`actions`).
 3. The stored bars around the delivery are read (`window`), and must agree with it (`overlap`).
 4. Both are brought to one basis and scale, and each bar is given to its winner (`weave`).
-5. What differs is written (`changes`), and changed actions reach the instrument's other bars (`restating`).
+5. A provider's changes to settled history are left out until a second night confirms them (`corrections`).
+6. What differs is written (`changes`), and changed actions reach the instrument's other bars (`restating`).
 
 `deciding` takes the first four steps, and this module the last.
 """
@@ -14,13 +15,17 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from mdlake.ingest import bridges, changes, quarantine, restating, tally
+from mdlake.ingest import bridges, changes, corrections, editing, quarantine, rescaling, restating, tally
 from mdlake.ingest.actions import KEY, of_changed_instruments
-from mdlake.ingest.deciding import Decision, decide
+from mdlake.ingest.basis import IS_BRIDGE
+from mdlake.ingest.corrections import Examined, examine
+from mdlake.ingest.deciding import Decision
 from mdlake.ingest.delivery import Delivery, Occasion
+from mdlake.ingest.factors import IS_DIVIDEND
 from mdlake.ingest.faults import Fault, set_aside
 from mdlake.model.pipelining import ahead
 from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
@@ -30,48 +35,82 @@ class Merged:
     counts: pl.DataFrame  # in `tally.COUNTS`
     blocked: pl.DataFrame  # `instrument_id, fault` where continuity holds back the newest bar
     reached: pl.DataFrame  # `instrument_id` and the time columns of the newest sound bar
+    disputed: pl.Series  # the instruments whose stored history the source contradicts
 
 
 def merge(tx: Transaction, delivery: Delivery, occasion: Occasion) -> Merged:
-    return _carry_out(tx, decide(tx, delivery, occasion))
+    return _carry_out(tx, examine(tx, delivery, occasion), occasion)
 
 
 def merge_each(tx: Transaction, deliveries: Iterable[Delivery], occasion: Occasion) -> list[Merged]:
     """Merge deliveries that share no instrument, deciding on one while the one before is written."""
     before = tx.so_far()
-    return [_carry_out(tx, each) for each in ahead(decide(before, each, occasion) for each in deliveries)]
+    plans = ahead(examine(before, each, occasion) for each in deliveries)
+    return [_carry_out(tx, each, occasion) for each in plans]
 
 
-def _carry_out(tx: Transaction, decision: Decision) -> Merged:
-    threads, woven = decision.threads, decision.woven
-    timeframe, key, run = threads.delivery.timeframe, threads.delivery.timeframe.key, threads.run
-    ids, before = threads.instruments[ID], tx.so_far()
-    old_actions, listed = of_changed_instruments(threads.old_actions, woven.actions)
-
-    changes.write_bars(tx, timeframe, threads.stored, woven.bars, run)
-    changes.write_actions(tx, old_actions, listed, run)
-    if decision.coverage is not None:
-        tx.swap(tables.ACTION_COVERAGE, ids.to_frame(), decision.coverage)
-    done = decision.spans.select(ID, timeframe=pl.lit(timeframe.value), done_to="last")
-    restating.spread(tx, decision.series, old_actions, listed, threads.instruments, run, done)
-    actions = restating.follow_restated(tx, woven.actions, decision.restated, threads.instruments, run)
-    changes.write_scales(tx, ids, bridges.keep_true(tx, before, actions, threads.instruments, run))
-
-    sound, lost = set_aside(woven.judged.drop("fault"), pl.lit(woven.judged["fault"]))
-    # Quarantine keeps rows as the source gave them.
-    lost = threads.incoming.join(lost.select(ID, key, "fault"), [ID, key])
-    faulty = pl.concat([decision.faulty, lost], how="diagonal").with_columns(
-        timeframe=pl.lit(timeframe.value)
-    )
+def _carry_out(tx: Transaction, examined: Examined, occasion: Occasion) -> Merged:
+    decision, run = examined.decision, occasion.run
+    delivery, instruments = decision.delivery, decision.instruments
+    timeframe, key, before = delivery.timeframe, delivery.timeframe.key, tx.so_far()
+    old_actions, listed = of_changed_instruments(decision.old_actions, decision.actions)
     new_actions = listed.join(old_actions, [*KEY, "value"], "anti")
-    quarantine.supersede(tx, sound.filter("new").with_columns(timeframe=pl.lit(timeframe.value)), run)
+
+    changes.write_bars(tx, timeframe, decision.stored, decision.bars, run)
+    changes.write_actions(tx, old_actions, listed, run)
+    if decision.coverage.height:
+        tx.swap(tables.ACTION_COVERAGE, decision.coverage.select(ID).unique(), decision.coverage)
+    done = decision.spans.select(ID, timeframe=pl.lit(timeframe.value), done_to="last")
+    restating.spread(tx, decision.series, old_actions, listed, instruments, run, done)
+    actions = restating.follow_restated(tx, decision.actions, decision.restated[ID], instruments, run)
+    changes.write_scales(tx, instruments[ID], bridges.keep_true(tx, before, actions, instruments, run))
+    if delivery.complete.len():
+        _rescale_intraday(tx, decision, new_actions, occasion)
+
+    sound, lost = set_aside(decision.judged.drop("fault"), pl.lit(decision.judged["fault"]))
+    # Quarantine keeps rows as the source gave them.
+    lost = decision.incoming.join(lost.select(ID, key, "fault"), [ID, key])
+    label = pl.lit(timeframe.value)
+    faulty = pl.concat([decision.faulty, lost], how="diagonal").with_columns(timeframe=label)
+    quarantine.supersede(tx, sound.filter("new").with_columns(timeframe=label), run)
     quarantine.supersede(tx, new_actions, run)
-    held_bars, held_actions = quarantine.hold(tx, faulty, run), quarantine.hold(tx, woven.rejected, run)
-    counts = tally.count(sound, woven.bars, held_bars, new_actions, held_actions)
+    if delivery.fetched:
+        still_bad = pl.concat([faulty, decision.rejected], how="diagonal")
+        quarantine.close_withdrawn(tx, delivery, sound.with_columns(timeframe=label), still_bad, run)
+        corrections.record(tx, examined, delivery, occasion)
+    held_bars, held_actions = quarantine.hold(tx, faulty, run), quarantine.hold(tx, decision.rejected, run)
+    counts = [
+        tally.count(sound, decision.bars, held_bars, new_actions, held_actions),
+        tally.by_kind(examined.taken.filter("correction"), tally.CORRECTED),
+        tally.by_kind(old_actions.join(listed, KEY, "anti").filter(~IS_BRIDGE), tally.REMOVED),
+    ]
     blocked, reached = _progress(sound, faulty, key)
-    # A provider's split that its own stored bars lack means that they were scaled before it was listed.
-    unshown = held_actions.filter(pl.lit(threads.delivery.fetched), fault=Fault.SPLIT_UNSHOWN.name)
-    return Merged(counts, pl.concat([blocked, unshown.select(ID, "fault")]).unique(ID, keep="first"), reached)
+    disputed = [
+        examined.withheld.filter(~pl.col("minor")),
+        blocked.filter(timeframe is Timeframe.D1),
+        held_actions.filter(fault=Fault.SPLIT_UNSHOWN.name),
+    ]
+    return Merged(pl.concat(counts), blocked, reached, pl.concat(rows[ID] for rows in disputed).unique())
+
+
+def _rescale_intraday(
+    tx: Transaction, decision: Decision, new_actions: pl.DataFrame, occasion: Occasion
+) -> None:
+    """Carry a whole history's change of scale to intraday bars, which the provider may no longer have."""
+    intraday = decision.series.filter(
+        pl.col("timeframe").is_in([each.value for each in Timeframe if each.intraday])
+    )
+    if intraday.is_empty():
+        return
+    # A day that had no daily bar has no ratio, but may have been scaled by a split that was listed late.
+    splits = new_actions.filter(~IS_DIVIDEND).join(intraday, ID, "semi")
+    days = decision.bars.join(splits, ID, "semi").select(ID, "date")
+    by_splits = (
+        rescaling.with_later_growth(days, splits).rename({"growth": "price"}).filter(pl.col("price") != 1)
+    )
+    ratios = pl.concat([decision.ratios, by_splits]).unique([ID, "date"], keep="first")
+    if bars := rescaling.rescale_intraday(tx, decision.bars, ratios):
+        editing.apply(tx, editing.Edit(bars), occasion.rules, occasion.run)
 
 
 def _progress(sound: pl.DataFrame, faulty: pl.DataFrame, key: str) -> tuple[pl.DataFrame, pl.DataFrame]:

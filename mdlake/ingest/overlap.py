@@ -56,34 +56,34 @@ def mismatches(
 ) -> pl.DataFrame:
     """`instrument_id, fault, until` for deliveries that must not join the stored bars.
 
-    Bars before `until` are to be held, or all of them where it is null.
+    `pairs` are the `differing` ones. Bars before `until` are to be held, or all of them where it is null.
     """
     day = pl.col("date")
     given = incoming.group_by(ID).agg(start=day.min(), end=day.max(), rows=pl.len()).join(series, ID)
     as_traded = ~CAME_ADJUSTED & pl.col("adjusted_to_old").is_null()
-    seen = (
-        differing(pairs)
-        .group_by(ID)
-        .agg(
-            shared=pl.len(),
-            shared_from=day.min(),
-            comparable=as_traded.last(),
-            head_off=_off_by_a_constant(_GAP.head(3), pl.col("close").head(3)) & as_traded.first(),
-            tail_off=_off_by_a_constant(_GAP.tail(3), pl.col("close").tail(3)) & as_traded.last(),
-            mostly_far=(_GAP.tail(60).abs() > _FAR).mean() > 0.5,
-            own_way=_GAP.tail(60).diff().abs().median() > _OWN_WAY,
-            wins=(pl.col("rank") <= pl.col("rank_old")).first(),
-            same_rank=(_source_rank("") == _source_rank("_old")).all(),
-        )
+    # A provider's whole history can move all its own bars to another scale, but not a better source's.
+    complete = pl.col(ID).is_in(delivery.complete.implode())
+    binding = ~complete | (pl.col("rank_old") < pl.col("rank"))
+    gaps, closes = _GAP.filter(binding), pl.col("close").filter(binding)
+    seen = pairs.group_by(ID).agg(
+        shared=pl.len(),
+        shared_from=day.min(),
+        comparable=as_traded.last(),
+        head_off=_off_by_a_constant(gaps.head(3), closes.head(3)) & as_traded.first(),
+        tail_off=_off_by_a_constant(gaps.tail(3), closes.tail(3)) & as_traded.last(),
+        mostly_far=(_GAP.tail(60).abs() > _FAR).mean() > 0.5,
+        own_way=_GAP.tail(60).diff().abs().median() > _OWN_WAY,
+        wins=(pl.col("rank") <= pl.col("rank_old")).first(),
+        same_rank=(_source_rank("") == _source_rank("_old")).all(),
     )
     shared, adds = pl.col("shared"), pl.col("rows") > pl.col("shared")
     starts_over = (
         (pl.col("start") <= pl.col("first")) & (pl.col("end") >= pl.col("last")) & pl.col("same_rank")
     )
     a_correction = ~adds & (shared < 20) & (not delivery.fetched)
-    unrelated = pl.col("mostly_far") & pl.when("comparable").then(shared >= 2).otherwise(
-        (shared >= 5) & pl.col("own_way")
-    )
+    unrelated = pl.col("mostly_far") & pl.when("comparable").then(
+        (shared >= 2) & (~complete | pl.col("own_way"))
+    ).otherwise((shared >= 5) & pl.col("own_way"))
     rescaled = pl.col("head_off") | (pl.col("tail_off") & (pl.col("end") > pl.col("last")))
     only_the_head = ~pl.col("wins") & ~pl.col("tail_off") & ~unrelated
     judged = (

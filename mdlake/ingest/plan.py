@@ -7,11 +7,13 @@ from datetime import date, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
+import polars as pl
+
 from mdlake.catalog.instruments import listing_of, timeframes_of
 from mdlake.config import RefreshSettings
 from mdlake.ingest.supply import fetched_as
 from mdlake.model import calendars
-from mdlake.model.markets import Market
+from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ID
 from mdlake.model.terms import Rank
 from mdlake.model.timeframes import Timeframe
@@ -34,6 +36,9 @@ class Order:
     requests: list[Request]
     rank: Rank = Rank.PROVIDER
     fills: bool = False  # it asks for a gap, and says nothing of how far the series has come
+    complete: bool = False  # it asks for daily bars, from the first stored day or before until now
+    audit: bool = False  # it does so only to check them
+    in_place_of: "Order | None" = None  # the order for the last few days, should the audit fail
 
 
 def plan(
@@ -66,8 +71,44 @@ def plan(
                     mappings[instrument[ID], provider], listing.market, since, end
                 )
             ]
-            orders.append(Order(instrument[ID], listing.symbol, provider, each, requests))
+            first = series.get((instrument[ID], each), {}).get("first")
+            reaches_back = not (since and first) or since <= calendars.day_start(listing.market, first)
+            # The overlap of a new listing reaches its first day too, but is no read of its history.
+            complete = (
+                each is Timeframe.D1 and len(requests) == 1 and reaches_back and bool(start or not since)
+            )
+            orders.append(Order(instrument[ID], listing.symbol, provider, each, requests, complete=complete))
     return orders
+
+
+def settled_history(
+    snapshot: Snapshot, ids: pl.Series, settings: RefreshSettings, now: datetime
+) -> pl.DataFrame:
+    """Work out where the days that each refresh reads again begin, in `delivery.SETTLED`."""
+    daily = pl.col("timeframe") == Timeframe.D1.value
+    reached = (
+        snapshot.read(tables.SERIES, ids)
+        .drop_nulls("fetched_to")
+        .group_by(ID)
+        .agg(
+            fetched=pl.col("fetched_to").max().dt.date(),
+            bars=pl.col("fetched_to").filter(daily).max().dt.date(),
+        )
+    )
+    rows = snapshot.read(tables.INSTRUMENTS, ids, columns=[ID, "market"]).join(reached, ID, "left")
+    rows = rows.with_columns(day=pl.coalesce("bars", "fetched"))
+    overlaps = [
+        (code, day, sessions_back(MARKETS[code], day, settings.overlap_days))
+        for code, day in rows.select("market", "day").drop_nulls().unique().iter_rows()
+    ]
+    schema = {"market": pl.String, "day": pl.Date, "overlap_from": pl.Date}
+    return rows.join(pl.DataFrame(overlaps, schema, orient="row"), ["market", "day"], "left").select(
+        ID,
+        "fetched",
+        "overlap_from",
+        bars_before=pl.when(pl.col("bars").is_not_null()).then("overlap_from"),
+        actions_before=pl.col("overlap_from").clip(None, now.date() - timedelta(days=settings.action_days)),
+    )
 
 
 def mappings_by_provider(

@@ -3,6 +3,7 @@
 import polars as pl
 
 from mdlake.ingest.contest import same_values
+from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.faults import FAULTS, QUARANTINED, Fault
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.terms import ActionKind
@@ -11,6 +12,7 @@ from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
 HELD, REPLACED, RELEASED, DISCARDED = "held", "replaced", "released", "discarded"
+WITHDRAWN = "withdrawn"
 _PLACE = [ID, "timeframe", "date", "ts", "kind"]
 _VALUES = [*OHLCV, "value"]
 
@@ -24,7 +26,9 @@ def hold(tx: Transaction, faulty: pl.DataFrame, run: int) -> pl.DataFrame:
     entries = tables.QUARANTINE.conform(bad.with_columns(state=pl.lit(HELD), run=run)).with_columns(
         bad["row"]
     )
-    earlier = tx.read(tables.QUARANTINE, entries[ID]).select(*_PLACE, *_VALUES)
+    earlier = tx.read(tables.QUARANTINE, entries[ID])
+    # A row that the source once withdrew is news again.
+    earlier = earlier.filter(pl.col("state") != WITHDRAWN).select(*_PLACE, *_VALUES)
     seen = entries.join(earlier, _PLACE, suffix="_old", nulls_equal=True).filter(same_values(_VALUES))
     is_old = pl.col("row").is_in(seen["row"].implode())
     tx.append(tables.QUARANTINE, entries.filter(~is_old))
@@ -40,13 +44,43 @@ def supersede(tx: Transaction, accepted: pl.DataFrame, run: int) -> None:
     settle(tx, held.join(places, _PLACE, "semi", nulls_equal=True), REPLACED, run)
 
 
+def close_withdrawn(
+    tx: Transaction, delivery: Delivery, sound: pl.DataFrame, faulty: pl.DataFrame, run: int
+) -> None:
+    """Close a provider's quarantined rows that its reply covers, and no longer has."""
+    held = tx.scan(tables.QUARANTINE).filter(state=HELD, source=delivery.source).collect()
+    if held.is_empty():
+        return
+    concerned = pl.col(ID).is_in(held[ID].implode())
+    served, again = (tables.QUARANTINE.conform(rows.filter(concerned)) for rows in (sound, faulty))
+    # A bar that waits for a second night has no values here, and has not replaced anything yet.
+    waiting = faulty.filter(concerned, fault=Fault.UNCONFIRMED.name)
+    repeated = held.join(again, _PLACE, suffix="_old", nulls_equal=True).filter(same_values(_VALUES))
+    begins = pl.concat([served, again]).group_by(ID).agg(begins=pl.col("date").min())
+    in_history = held.join(begins.filter(pl.col(ID).is_in(delivery.complete.implode())), ID).filter(
+        pl.col("date") >= pl.col("begins"),
+        pl.col("timeframe").fill_null(delivery.timeframe) == delivery.timeframe,
+    )
+    covered = pl.concat(
+        [
+            in_history.drop("begins").join(
+                tables.QUARANTINE.conform(waiting), _PLACE, "anti", nulls_equal=True
+            ),
+            held.join(served, _PLACE, "semi", nulls_equal=True),
+        ]
+    )
+    gone = covered.unique().join(repeated, held.columns, "anti", nulls_equal=True)
+    if gone.height:
+        settle(tx, gone, WITHDRAWN, run)
+
+
 def unapplied_actions(snapshot: Snapshot) -> pl.DataFrame:
-    """`instrument_id, date, kind, value` of the held actions that stored bars' adjusted prices now lack."""
+    """List the quarantined actions that adjusted prices now lack, with their instrument's `last` day."""
     nothing = (pl.col("kind") == ActionKind.DIVIDEND.value) & pl.col("value").eq_missing(0)
     held = snapshot.scan(tables.QUARANTINE).filter(pl.col("kind").is_not_null(), ~nothing, state=HELD)
     actions = held.select(*tables.ACTIONS.key, "value").collect()
     if actions.is_empty():
-        return actions
+        return actions.with_columns(last="date")
     from mdlake.ingest.actions import MOVED_WITHIN, twins  # which loads NumPy, and `status` must be quick
 
     # One that is applied on a day nearby would count twice.
@@ -59,7 +93,7 @@ def unapplied_actions(snapshot: Snapshot) -> pl.DataFrame:
         actions.join(dealt_with, tables.ACTIONS.key, "anti")
         .join(lives, ID)
         .filter(pl.col("date").is_between("first", "last", closed="right"))
-        .select(actions.columns)
+        .select(*actions.columns, "last")
         .sort(tables.ACTIONS.key)
     )
 

@@ -6,7 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from mdlake.ingest.doubts import open_doubts
 from mdlake.ingest.ledger import DONE, FAILED, PARTIAL
+from mdlake.ingest.tally import CORRECTED
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.terms import ActionKind
@@ -42,11 +44,17 @@ class Report:
     checks: pl.DataFrame = field(repr=False)
     actions: pl.DataFrame = field(repr=False)
     alerts: pl.DataFrame = field(repr=False)
+    doubts: pl.DataFrame = field(repr=False)  # those about the run's symbols that it left, and are still open
     scans: dict[str, int] = field(default_factory=dict)  # hits by saved scan, for a run that has just ended
 
     @property
     def failures(self) -> pl.DataFrame:
         return self.items.filter(status=FAILED).select("symbol", "timeframe", "cause", "reason")
+
+    @property
+    def corrections(self) -> pl.DataFrame:
+        """How many old bars and actions of each kind were changed, now that two nights agree on them."""
+        return self.checks.filter(outcome=CORRECTED).select("symbol", kind="reason", rows="rows")
 
     @property
     def exit_code(self) -> int:
@@ -60,6 +68,8 @@ class Report:
             "stale": self.items.filter(cause="stale").select("symbol", "timeframe", "reason"),
             "splits": self.actions.filter(kind=ActionKind.SPLIT.value).sort("date", descending=True),
             "alerts": self.alerts,
+            "corrections": self.corrections,
+            "doubts": self.doubts.drop("since"),
         }
         listed = {name: rows.head(_MOST_LISTED).to_dicts() for name, rows in lists.items()}
         return plain | {"exit_code": self.exit_code} | listed
@@ -78,9 +88,12 @@ def read_report(snapshot: Snapshot, run: int, scans: dict[str, int] | None = Non
         return rows.join(symbols, ID, maintain_order="left").select("symbol", *columns)
 
     actions = snapshot.scan(tables.ACTIONS).filter(run=run).collect()
+    row, items = snapshot.read(tables.RUNS, [run]).row(0, named=True), snapshot.read(tables.RUN_ITEMS, [run])
+    doubts = open_doubts(snapshot).join(items, ID, "semi", maintain_order="left")
     return Report(
-        **snapshot.read(tables.RUNS, [run]).row(0, named=True),
-        items=snapshot.read(tables.RUN_ITEMS, [run]).drop("run"),
+        **row,
+        items=items.drop("run"),
+        doubts=doubts.filter(pl.col("since") <= (row["finished"] or row["started"])).drop(ID),
         checks=by_symbol(
             snapshot.read(tables.RUN_CHECKS, [run]), "timeframe", "outcome", "check_name", "reason", "rows"
         ),

@@ -6,6 +6,7 @@ from mdlake.ingest.faults import DOUBTS, FAULTS, FLAGGED, QUARANTINED
 from mdlake.model.schemas import ID, Columns
 
 NEW_ACTIONS, HELD_ACTIONS = "new_actions", "action quarantined"
+CORRECTED, REMOVED = "corrected", "removed"
 COUNTS: Columns = {
     ID: pl.Int32(),
     "outcome": pl.String(),
@@ -43,6 +44,16 @@ def count(
         _by_fault(faulty_actions).filter(outcome=QUARANTINED).with_columns(outcome=pl.lit(HELD_ACTIONS)),
     ]
     return pl.concat(counts, how="diagonal_relaxed")
+
+
+def by_kind(rows: pl.DataFrame, outcome: str) -> pl.DataFrame:
+    """Count changes to stored history: actions by their `kind`, and bars, which have none."""
+    counts = rows.group_by(ID, reason=pl.col("kind").fill_null("bar")).len("rows")
+    return (
+        counts.with_columns(outcome=pl.lit(outcome), check_name=pl.lit("history"))
+        .select(*COUNTS)
+        .cast(pl.Schema(COUNTS))
+    )
 
 
 def _by_fault(rows: pl.DataFrame) -> pl.DataFrame:

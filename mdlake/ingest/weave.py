@@ -6,10 +6,10 @@ import polars as pl
 
 from mdlake.config import GateSettings
 from mdlake.ingest import basis, contest, continuity, factors, scales
-from mdlake.ingest.actions import KEY, Proposal, differences
+from mdlake.ingest.actions import KEY, Proposal, differences, rounding_slack
 from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.duplicates import duplicate_actions
-from mdlake.ingest.factors import IS_DIVIDEND, IS_SPLIT
+from mdlake.ingest.factors import IS_DIVIDEND
 from mdlake.ingest.faults import DOUBTS, Fault, Flag, first_fault
 from mdlake.model.frames import in_order, without
 from mdlake.model.schemas import ID
@@ -56,7 +56,7 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
         judged, stored, bridges = _contested(threads, actions)
         bars = contest.combine(judged, stored, key)
         listed = in_order(pl.concat([actions, without(bridges, actions, KEY)]), KEY)
-        withdrawn, usurpers = _settle_doubts(proposal.doubted, actions, bars)
+        withdrawn, usurpers = _settle_doubts(proposal.doubted, actions, bars, threads.delivery)
         if withdrawn.height or usurpers.height:
             rejected.append(usurpers.with_columns(fault=Fault.SPLIT_MISMATCH.mark))
             actions = actions.join(pl.concat([withdrawn, usurpers]), KEY, "anti")
@@ -99,7 +99,8 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
         earlier = threads.old_actions.join(refused, KEY, "semi").join(
             pl.concat(rejected), [*KEY, "value"], "anti"
         )
-        actions = pl.concat([actions.join(refused, KEY, "anti"), earlier]).sort(KEY)
+        accepted = pl.concat([actions.join(refused, KEY, "anti"), earlier]).sort(KEY)
+        actions = basis.dividends_as_traded(accepted, actions, accepted)
 
     bars = settled(bars, listed, threads.instruments)
     if threads.rules.strict:
@@ -147,18 +148,13 @@ def _contested(threads: Threads, actions: pl.DataFrame) -> tuple[pl.DataFrame, p
         if delivery.timeframe is Timeframe.D1:
             steps = steps.with_columns(rank=Rank.OTHER_IMPORT.value, run=threads.run)
             bridges = factors.with_known_steps(tables.ACTIONS.conform(steps))
-    # After a reverse split, a source that scales its past has rounded the old volumes.
-    slack = (
-        delivery.actions.filter(IS_SPLIT, pl.col("value").is_between(0, 1, closed="none"))
-        .group_by(ID)
-        .agg(volume_slack=1 / pl.col("value").product())
-    )
-    judged = contest.judge(incoming, stored, key, delivery.fetched, slack)
+    slack = rounding_slack(actions if delivery.fetched else actions.filter(source=delivery.source))
+    judged = contest.judge(incoming, stored, delivery, slack)
     return _losing(judged, beaten.with_columns(fault=Fault.OUTRANKED.mark), key), stored, bridges
 
 
 def _settle_doubts(
-    doubted: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame
+    doubted: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame, delivery: Delivery
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Of the splits that a source no longer lists, those to drop; and their wrongly dated successors."""
     if (
@@ -166,8 +162,12 @@ def _settle_doubts(
         or (doubted := doubted.join(actions, KEY, "semi", maintain_order="left")).is_empty()
     ):
         return actions.clear(), actions.clear()
+    # A provider's whole history takes back its own split, unless the prices leave no doubt about it.
+    final = pl.col(ID).is_in(delivery.complete.implode()) & (pl.col("source") == delivery.source)
     tried = basis.shown_splits(doubted, bars).with_columns(
-        pl.col("shown").fill_null(pl.col("moved_to").is_null())
+        shown=pl.when(final)
+        .then((pl.col("shown") & pl.col("measurable")).fill_null(False))
+        .otherwise(pl.col("shown").fill_null(pl.col("moved_to").is_null()))
     )
     wrong_dates = tried.filter("shown").select(ID, date="moved_to")
     return actions.join(tried.filter(~pl.col("shown")), KEY, "semi"), actions.filter(~IS_DIVIDEND).join(

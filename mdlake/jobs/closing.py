@@ -19,19 +19,19 @@ from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
 _LOOK = "See them with `mdlake quarantine SYMBOL`."
+_FOLLOWS = "A provider's new scale is taken once its whole history has shown it on two nights."
 _NEXT_STEPS = {
-    Fault.RESCALED: "If a split or spin-off went unreported, give it with "
-    "`mdlake fix SYMBOL --on DAY --split RATIO` or `--factor F`. If the source's history is simply right, "
-    "take all of it with `mdlake refresh SYMBOL --start FIRST_STORED_DAY`; for a file, check --basis.",
+    Fault.RESCALED: f"{_FOLLOWS} If a split or spin-off is not listed, give it with "
+    "`mdlake fix SYMBOL --on DAY --split RATIO` or `--factor F`. To take the new history now, run "
+    "`mdlake refresh SYMBOL --start FIRST_STORED_DAY`; for a file, check --basis.",
     Fault.UNRELATED: "If the ticker now belongs to another company, end the old one with "
-    "`mdlake delist SYMBOL --on DAY`. If the source spells it otherwise, correct that with `mdlake map`.",
-    Fault.SPLIT_MISMATCH: "They join once the source corrects itself; for a file, check --basis.",
-    Fault.UNIT_FLIP: "They join once the source corrects itself.",
+    "`mdlake delist SYMBOL --on DAY`. If the source spells it otherwise, correct that with `mdlake map`. "
+    "If the stored bars are the wrong ones, run `mdlake refresh SYMBOL --start FIRST_STORED_DAY`.",
+    Fault.SPLIT_MISMATCH: "Later refreshes take them once the provider has corrected itself. If the split "
+    "is wrong, run `mdlake fix SYMBOL --on DAY --remove split`; for a file, check --basis.",
+    Fault.UNIT_FLIP: "Later refreshes take them once the provider has corrected itself. If the move is "
+    "real, run `mdlake quarantine SYMBOL --release`.",
 }
-_LATE_SPLIT = (
-    "A split is held, since neither the stored prices nor the source's whole history bear it out. "
-    f"{_LOOK} To take that history as it is, run `mdlake refresh SYMBOL --start FIRST_STORED_DAY`."
-)
 
 
 def with_blockages(items: pl.DataFrame, blocked: pl.DataFrame) -> pl.DataFrame:
@@ -39,7 +39,7 @@ def with_blockages(items: pl.DataFrame, blocked: pl.DataFrame) -> pl.DataFrame:
     reasons = {
         fault.name: f"New bars are held: {fault.reason}. {_LOOK} {step}"
         for fault, step in _NEXT_STEPS.items()
-    } | {Fault.SPLIT_UNSHOWN.name: _LATE_SPLIT}
+    }
     reason = pl.col("fault").cast(pl.String).replace_strict(reasons, return_dtype=pl.String)
     failures = blocked.select(ID, status=pl.lit(FAILED), cause=pl.lit("continuity"), reason=reason)
     unmarked = {name: pl.lit(None, pl.String) for name in ("cause", "reason") if name not in items.columns}

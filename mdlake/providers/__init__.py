@@ -9,7 +9,7 @@ from mdlake.model.listing import Listing
 from mdlake.model.schemas import ACTIONS, bar_schema
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
+from mdlake.providers.contract import Cause, HistoryCost, Page, Provider, ProviderError, Request
 from mdlake.providers.http import Http
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "AssetClass",
     "Cause",
     "Facts",
+    "HistoryCost",
     "Http",
     "Listing",
     "Page",

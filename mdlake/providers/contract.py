@@ -67,6 +67,14 @@ class Cause(StrEnum):
         return self in (Cause.TIMEOUT, Cause.RATE_LIMITED, Cause.UNAVAILABLE)
 
 
+class HistoryCost(StrEnum):
+    """What it takes to read an instrument's whole daily history, which decides how often the lake does."""
+
+    FREE = "free"  # a few requests at most: every instrument is audited in turn
+    REQUESTS = "requests"  # many requests, or a scarce quota: only an instrument in doubt is read again
+    MONEY = "money"  # never, unless the user asks for it
+
+
 class ProviderError(MdlakeError):
     def __init__(self, cause: Cause, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -82,6 +90,7 @@ class Provider(ABC):
     depth: ClassVar[Mapping[Timeframe, timedelta | None]]  # what it serves and how far back; None is all
     requests_per_second: ClassVar[float]
     concurrency: ClassVar[int]
+    history_cost: ClassVar[HistoryCost] = HistoryCost.REQUESTS
     has_facts: ClassVar[bool] = False
     # It serves a company's whole history under its newest ticker, and nothing under an earlier one.
     newest_ticker_only: ClassVar[bool] = False

@@ -67,6 +67,7 @@ def test_a_phantom_split_goes_when_the_provider_withdraws_it(desk):
     assert desk.refresh(DAYS[2]).failures["cause"].to_list() == ["continuity"]
     desk.serve(daily([100] * 4))
     desk.refresh(DAYS[3])
+    desk.refresh(DAYS[4])
     assert desk.lake.sql("from actions").is_empty()
     assert closes(desk.lake, adjusted=True) == [100] * 4
     assert desk.lake.sql("select kind, value, reason from revisions").rows() == [("split", 2.0, "removed")]

@@ -66,7 +66,7 @@ def test_a_rescaled_overlap_is_no_revision_until_the_whole_history_is_asked_for(
     rescaled = daily(WALK).with_columns(pl.col(PRICES) * scale)
     desk.serve(rescaled)
     report = desk.refresh(DAYS[30])
-    assert outcomes(report) == {"quarantined": 6}
+    assert (report.inserted, report.updated, report.quarantined) == (0, 0, 6)
     assert "--start" in report.failures["reason"].item()
     assert closes(desk.lake) == WALK[:30]
 
@@ -82,7 +82,8 @@ def test_a_split_reported_a_night_late_lets_the_held_bars_in(desk):
     desk.serve(daily([close / 2 for close in WALK[:30]] + [50, 51]))
     desk.refresh(DAYS[30])
     desk.serve(traded, actions((DAYS[30], "split", 2)))
-    assert outcomes(desk.refresh(DAYS[31])) == {"inserted": 2, "unchanged": 5}
+    assert outcomes(desk.refresh(DAYS[31])) == {"inserted": 2, "unchanged": 30}
+    assert desk.lake.quarantine().is_empty()
 
 
 def test_another_companys_bars_do_not_join_under_a_reused_ticker(desk):

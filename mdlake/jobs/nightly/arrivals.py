@@ -2,32 +2,37 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from typing import cast
 
 import polars as pl
 
 from mdlake.catalog import instruments
 from mdlake.catalog.mismatch import WRONG_MARKET, describe_mismatch
 from mdlake.config import Settings
-from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
+from mdlake.ingest import audit, doubts
+from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, NEW_UNITS, Delivery, Occasion
 from mdlake.ingest.gaps.holes import place_of
 from mdlake.ingest.gaps.states import ANSWERS, GapState
 from mdlake.ingest.ledger import FAILED, SUCCEEDED, Run
 from mdlake.ingest.merge import merge
-from mdlake.ingest.plan import Order
+from mdlake.ingest.plan import Order, settled_history
 from mdlake.ingest.stamps import stamp
 from mdlake.jobs.closing import with_blockages
+from mdlake.model.facts import SUB_UNITS
 from mdlake.model.schemas import ID, INSTANT, bar_schema
 from mdlake.model.terms import ActionKind, AssetClass, Basis
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.contract import Cause, Page
+from mdlake.providers.contract import Cause, HistoryCost, Page
 from mdlake.providers.fetching import Fetched
 from mdlake.providers.registry import provider_class
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
 _EVER = datetime(1800, 1, 1, tzinfo=UTC)
+# A history with no actions at all, where this many are known, has lost them rather than taken them back.
+_MANY_ACTIONS = 4
 _ITEM = {
     ID: pl.Int32,
     **dict.fromkeys(["symbol", "timeframe", "source", "status", "cause", "reason"], pl.String),
@@ -39,11 +44,23 @@ class Arrival:
     order: Order
     fetched: Fetched
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether it holds all the daily history that the provider has."""
+        page = self.fetched.page
+        return self.order.complete and not self.fetched.error and bool(page and page.bars.height)
+
+
+@dataclass(frozen=True)
+class Stored:
+    answers: pl.DataFrame  # what the providers said of bars that are still missing
+    disputed: set[int]  # the instruments whose stored history a reply contradicts
+
 
 def store_arrivals(
     tx: Transaction, run: Run, settings: Settings, arrivals: Sequence[Arrival], deliberate: bool
-) -> pl.DataFrame:
-    """Merge and account for what arrived. Returns the providers' word on bars that are still missing."""
+) -> Stored:
+    """Merge and account for what arrived."""
     # An instrument may have been deleted while its bars were on their way.
     catalog = tx.read(tables.INSTRUMENTS)
     present = set(catalog[ID])
@@ -52,21 +69,31 @@ def store_arrivals(
         if arrival.order.instrument_id in present:
             groups[arrival.order.timeframe, arrival.order.provider, arrival.order.rank].append(arrival)
 
+    disputed: set[int] = set()
     for (timeframe, *_), group in sorted(groups.items(), key=lambda entry: -entry[0][0].length):
         items, counts = pl.DataFrame([_item(arrival) for arrival in group], _ITEM, orient="row"), None
-        order = group[0].order
         if pages := [(each.order.instrument_id, each.fetched.page) for each in group if each.fetched.page]:
             # Closed or not is judged by when the bars were asked for, however long they then waited.
             occasion = Occasion(run.number, group[0].fetched.request.now, settings.gate)
-            merged = merge(tx, _delivery(pages, order, catalog, deliberate), occasion)
-            if not order.fills:
+            delivery = _delivery(tx, group, pages, catalog, deliberate)
+            if not deliberate:
+                ids = pl.Series([owner for owner, _ in pages])
+                delivery = replace(delivery, settled=settled_history(tx, ids, settings.refresh, occasion.now))
+            merged = merge(tx, delivery, occasion)
+            disputed.update(merged.disputed)
+            if not group[0].order.fills:
                 cut_short = [each.order.instrument_id for each in group if _stopped_midway(each.fetched)]
                 _advance(tx, timeframe, merged.reached, cut_short)
-                _describe(tx, pages, catalog)
+                _describe(tx, pages, catalog, unsettled=[*disputed, *merged.blocked[ID]])
+                _note_checks(tx, group, delivery, merged.disputed, occasion)
                 items = with_blockages(items, merged.blocked)
             counts = merged.counts.with_columns(timeframe=pl.lit(timeframe.value))
         run.record(tx, items, counts)
-    return pl.DataFrame([row for each in arrivals for row in _answers(each)], ANSWERS, orient="row")
+    # A bar that waits for a second night is missing, but not at its provider.
+    heard = (each for each in arrivals if not (each.order.audit and each.order.instrument_id in disputed))
+    return Stored(
+        pl.DataFrame([row for each in heard for row in _answers(each)], ANSWERS, orient="row"), disputed
+    )
 
 
 def by_instrument(owned: Sequence[tuple[int, pl.DataFrame]]) -> pl.DataFrame:
@@ -99,15 +126,14 @@ def _answers(arrival: Arrival) -> Iterator[tuple[object, ...]]:
 
 
 def _delivery(
-    pages: list[tuple[int, Page]], order: Order, catalog: pl.DataFrame, deliberate: bool
+    tx: Transaction,
+    group: list[Arrival],
+    pages: list[tuple[int, Page]],
+    catalog: pl.DataFrame,
+    deliberate: bool,
 ) -> Delivery:
-    timeframe = order.timeframe
-    coverage = [
-        (owner, kind.value, *page.action_dates)
-        for owner, page in pages
-        if page.action_dates
-        for kind in (ActionKind.SPLIT, ActionKind.DIVIDEND)
-    ]
+    order, timeframe = group[0].order, group[0].order.timeframe
+    complete = pl.Series(ID, [each.order.instrument_id for each in group if each.is_complete], pl.Int32)
     bars = by_instrument([(owner, page.bars) for owner, page in pages]).select(ID, *bar_schema(timeframe))
     if corrected := [(owner, page.close_sources) for owner, page in pages if page.close_sources is not None]:
         bars = bars.join(
@@ -120,9 +146,56 @@ def _delivery(
         order.rank,
         stamp(bars, timeframe, catalog),
         by_instrument([(owner, page.actions) for owner, page in pages]).select(*DELIVERED_ACTIONS),
-        pl.DataFrame(coverage, COVERAGE, orient="row"),
+        _coverage(tx, pages, complete, order.provider),
         deliberate,
+        complete=complete,
+        new_units=_new_units(pages, catalog),
     )
+
+
+def _coverage(
+    tx: Transaction, pages: list[tuple[int, Page]], complete: pl.Series, source: str
+) -> pl.DataFrame:
+    """List the days for which the pages have all actions. History that a provider has dropped is not."""
+    known = tx.read(tables.ACTIONS, complete).filter(source=source).group_by(ID).len()
+    many, whole = set(known.filter(pl.col("len") >= _MANY_ACTIONS)[ID]), set(complete)
+    spans = []
+    for owner, page in pages:
+        if not page.action_dates or (owner in many and page.actions.is_empty()):
+            continue
+        first, last = page.action_dates
+        if owner in whole:
+            first = max(first, cast(date, page.bars["date"].min()))
+        spans += [(owner, kind.value, first, last) for kind in (ActionKind.SPLIT, ActionKind.DIVIDEND)]
+    return pl.DataFrame(spans, COVERAGE, orient="row").filter(pl.col("first") <= pl.col("last"))
+
+
+def _new_units(pages: list[tuple[int, Page]], catalog: pl.DataFrame) -> pl.DataFrame:
+    """Find the instruments that the provider now quotes in another unit of their currency, as GBP for GBp."""
+    labels, changed = dict(catalog.select(ID, "currency").iter_rows()), {}
+    for owner, page in pages:
+        old, new = (SUB_UNITS.get(label or "", (label, 1)) for label in (labels[owner], page.currency))
+        if old[0] == new[0] and old[1] != new[1]:
+            changed[owner] = new[1] / old[1]
+    return pl.DataFrame(list(changed.items()), NEW_UNITS, orient="row")
+
+
+def _note_checks(
+    tx: Transaction, group: list[Arrival], delivery: Delivery, disputed: pl.Series, occasion: Occasion
+) -> None:
+    """Record the whole histories that were read, and settle the doubts that they have answered."""
+    audit.record(tx, [each.order for each in group if each.is_complete], occasion.now)
+    checked = delivery.complete
+    # Where a whole history costs money, the overlap is the only second read that there will be.
+    if (
+        delivery.timeframe is Timeframe.D1
+        and provider_class(delivery.source).history_cost is HistoryCost.MONEY
+    ):
+        checked = delivery.bars[ID].unique()
+    if checked.len():
+        days = delivery.bars.group_by(ID).agg(first=pl.col("date").min())
+        agreeing = days.filter(pl.col(ID).is_in(checked.implode()), ~pl.col(ID).is_in(disputed.implode()))
+        doubts.settle_confirmed(tx, agreeing, occasion.run, occasion.now)
 
 
 def _item(arrival: Arrival) -> tuple[object, ...]:
@@ -160,14 +233,20 @@ def _advance(tx: Transaction, timeframe: Timeframe, reached: pl.DataFrame, cut_s
     tx.put(tables.SERIES, marks.filter(mark.ne_missing(pl.col("fetched_to"))).with_columns(fetched_to=mark))
 
 
-def _describe(tx: Transaction, pages: list[tuple[int, Page]], catalog: pl.DataFrame) -> None:
-    """Take names from the provider, and the quote unit where the symbol does not settle it."""
+def _describe(
+    tx: Transaction, pages: list[tuple[int, Page]], catalog: pl.DataFrame, unsettled: list[int]
+) -> None:
+    """Take names from the provider, and the quote unit where the symbol does not settle it.
+
+    A unit belongs to its prices, so it waits while those of the `unsettled` instruments do.
+    """
     told = pl.DataFrame(
         [(owner, page.name, page.currency) for owner, page in pages],
         {ID: pl.Int32, "name": pl.String, "currency": pl.String},
         orient="row",
     )
     priced = catalog.filter(pl.col("asset_class").is_in([AssetClass.EQUITY.value, AssetClass.FUTURE.value]))
+    priced = priced.remove(pl.col(ID).is_in(unsettled))
     instruments.update(
         tx, told.with_columns(pl.when(pl.col(ID).is_in(priced[ID].implode())).then("currency"))
     )

@@ -105,7 +105,7 @@ def fill(
             with run.step() as tx:
                 catch_up(tx, settings, run, unmapped)
         if placed := [order for order in orders if order.requests]:
-            halted = {*halted, *collect(run, settings, placed, False, "Filling gaps")}
+            halted = {*halted, *collect(run, settings, placed, False, "Filling gaps").halted}
 
 
 def _of(timeframe: Timeframe | None) -> pl.Expr:

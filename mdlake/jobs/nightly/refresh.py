@@ -18,7 +18,7 @@ from mdlake.jobs.closing import catch_up, conclude
 from mdlake.jobs.facts.fetching import refresh_fundamentals
 from mdlake.jobs.nightly import priority, signals, verdicts
 from mdlake.jobs.nightly.announcing import announce
-from mdlake.jobs.nightly.collecting import collect
+from mdlake.jobs.nightly.collecting import collect_and_audit
 from mdlake.jobs.nightly.filling import fill
 from mdlake.jobs.nightly.region_block import move_blocked_pairs
 from mdlake.jobs.nightly.relaying import relay
@@ -59,11 +59,12 @@ def refresh(
                 sourcing.follow_routes(tx, settings)
                 planned, recipes = _orders(tx, run, settings, ids, timeframe, start)
             orders = priority.prioritize(run, settings, planned, ask_all=bool(symbols or start))
-            halted = collect(run, settings, orders, start is not None, "Fetching")
+            halted = collect_and_audit(run, settings, orders, start is not None)
             if moved := move_blocked_pairs(run, settings):
                 with store.transaction() as tx:
-                    elsewhere = _orders(tx, run, settings, moved, timeframe, start)
-                halted |= collect(run, settings, elsewhere, start is not None, "Fetching")
+                    elsewhere, more = _orders(tx, run, settings, moved, timeframe, start)
+                halted |= collect_and_audit(run, settings, elsewhere, start is not None)
+                recipes = pl.concat([recipes.remove(pl.col(ID).is_in(moved)), more])
             _start_building(run, settings, recipes)
             fill(run, settings, ids, timeframe, halted=halted)
             refresh_fundamentals(run, settings, ids)

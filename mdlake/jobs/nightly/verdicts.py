@@ -6,6 +6,7 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.ingest import freshness, quarantine
+from mdlake.ingest.evidence import YEAR
 from mdlake.ingest.ledger import FAILED, SUCCEEDED, Run
 from mdlake.ingest.plan import Order
 from mdlake.ingest.supply import SERIES, is_listed
@@ -16,8 +17,9 @@ from mdlake.store.transaction import Transaction
 
 
 def mark_unadjusted(tx: Transaction, run: Run) -> None:
-    """A held action spoils every adjusted price before it, so its symbol fails until the user decides."""
-    held = quarantine.unapplied_actions(tx).unique(ID, keep="last", maintain_order=True)
+    """Fail the symbols whose adjusted prices of the last year lack an action that is in quarantine."""
+    recent = quarantine.unapplied_actions(tx).filter(pl.col("last") - pl.col("date") <= YEAR)
+    held = recent.unique(ID, keep="last", maintain_order=True)
     if held.is_empty():
         return
     items = tx.read(tables.RUN_ITEMS, [run.number]).filter(timeframe=Timeframe.D1.value).join(held, ID)

@@ -83,14 +83,17 @@ def _differences(snapshot: Snapshot, order: Order, page: Page) -> Iterator[Probl
     )
 
     def apart(name: str) -> pl.Expr:
-        return (pl.col(name) - pl.col(f"{name}_served")).abs() > tolerance * pl.col(name).abs()
+        # A provider's zero stands for a price that it does not know.
+        return (pl.col(name) - pl.col(f"{name}_served").replace(0, None)).abs() > tolerance * pl.col(
+            name
+        ).abs()
 
     def problem(rows: pl.DataFrame, what: str) -> Problem:
         day = rows["date"].min()
         return Problem(_CHECK, symbol, what, f"mdlake refresh {symbol} --start {day!s}, or mdlake fix")
 
     served = (
-        page.bars.filter(inside).drop_nulls(PRICES).join(dealt_with.filter(timeframe="1d"), "date", "anti")
+        page.bars.filter(inside).drop_nulls("close").join(dealt_with.filter(timeframe="1d"), "date", "anti")
     )
     both = stored.filter(not_fixed).join(served, "date", suffix="_served", maintain_order="left")
     if not (differing := both.filter(pl.any_horizontal(map(apart, PRICES)))).is_empty():

@@ -6,22 +6,25 @@ from datetime import date, datetime
 import polars as pl
 
 from mdlake.config import GateSettings
-from mdlake.ingest import gate, quarantine
+from mdlake.ingest import doubts, gate, quarantine
 from mdlake.ingest.actions import KEY, twins
 from mdlake.ingest.editing import Edit
 from mdlake.ingest.faults import FLAGS_AS_TEXT, Fault
 from mdlake.ingest.ledger import Run
 from mdlake.ingest.stamps import stamp
 from mdlake.ingest.window import read_window, spans_of
+from mdlake.jobs.repair.split_check import with_restated_prices
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.model.terms import ActionKind, AssetClass, Basis, Rank
 from mdlake.model.timeframes import Timeframe
+from mdlake.model.wording import name_some
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
 _ANOTHER_SCALE = 0.35
+_LARGEST_RATIO = 10_000_000
 _FIXED = {"source": pl.lit("fix"), "rank": pl.lit(Rank.FIX.value)}
 
 
@@ -92,16 +95,19 @@ def set_actions(
     for kind, value in values.items():
         if not 0 < value < float("inf"):
             raise UsageError(f"A {kind} must be a number above 0. To take one away, use --remove {kind}.")
+        if kind != ActionKind.DIVIDEND and not 1 / _LARGEST_RATIO <= value <= _LARGEST_RATIO:
+            raise UsageError(
+                f"A {kind} of {value:g} cannot be right. "
+                f"Give one between 1/{_LARGEST_RATIO:,} and {_LARGEST_RATIO:,}."
+            )
     rows = pl.DataFrame(
         {ID: instrument_id, "date": day, "kind": list(values), "value": list(map(float, values.values()))}
     )
     actions = tables.ACTIONS.conform(rows.with_columns(**_FIXED))
     quarantine.supersede(tx, actions, run.number)
     # Giving a known action its right date must not leave it on the wrong one too.
-    return Edit(
-        put_actions=actions,
-        remove_actions=twins(tx.read(tables.ACTIONS, [instrument_id]), actions).join(actions, KEY, "anti"),
-    )
+    misdated = twins(tx.read(tables.ACTIONS, [instrument_id]), actions).join(actions, KEY, "anti")
+    return with_restated_prices(tx, instrument_id, Edit(put_actions=actions, remove_actions=misdated))
 
 
 def remove_action(tx: Transaction, run: Run, instrument_id: int, day: date, kind: ActionKind) -> Edit:
@@ -109,7 +115,19 @@ def remove_action(tx: Transaction, run: Run, instrument_id: int, day: date, kind
     if action.is_empty():
         raise UsageError(f"There is no {kind} on {day} to remove. `mdlake sql 'from actions'` lists them.")
     tx.append(tables.REMOVALS, action.with_columns(run=run.number))
-    return Edit(remove_actions=action)
+    return with_restated_prices(tx, instrument_id, Edit(remove_actions=action))
+
+
+def confirm(tx: Transaction, run: Run, instrument_id: int, day: date) -> Edit:
+    """Settle the doubts about a day, on the user's word that the stored prices are right."""
+    shown = doubts.open_doubts(tx, [instrument_id])
+    if day not in shown["date"]:
+        days = name_some([str(each) for each in shown["date"].unique().sort()])
+        where = f"There is on {days}." if days else "`mdlake status` lists the instruments in doubt."
+        raise UsageError(f"There is no doubt about {day} to settle. {where}")
+    doubts.settle(tx, tx.read(tables.DOUBTS, [instrument_id], day, day).filter(doubts.IS_OPEN), run.number)
+    run.amend(tx, message=f"The prices of {shown['symbol'][0]} on {day} are no longer in doubt.")
+    return Edit()
 
 
 def _on_its_neighbours_scale(bar: pl.DataFrame, window: pl.DataFrame, key: str) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from mdlake.ingest import quarantine, reverting
+from mdlake.ingest import doubts, quarantine, reverting
 from mdlake.ingest.editing import Edit
 from mdlake.ingest.ledger import RUNNING, Run, is_alive
 from mdlake.ingest.report import check_exists
@@ -36,6 +36,7 @@ def undo(tx: Transaction, run: Run, target: int) -> Edit:
     removals = tx.read(tables.REMOVALS).filter((pl.col("run") == target) | (pl.col("lifted_by") == target))
     tx.swap(tables.REMOVALS, removals, removals.with_columns(lifted_by=pl.when(run=target).then(run.number)))
     quarantine.settle(tx, tx.read(tables.QUARANTINE).filter(settled_by=target), quarantine.HELD, None)
+    doubts.settle(tx, tx.read(tables.DOUBTS).filter(settled_by=target), None)
     _rewind(tx, edit)
     _uncover(tx, edit, target)
     return edit

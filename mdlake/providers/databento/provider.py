@@ -13,7 +13,7 @@ from mdlake.model.listing import Listing
 from mdlake.model.schemas import bar_schema
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.contract import Page, Provider, Request
+from mdlake.providers.contract import HistoryCost, Page, Provider, Request
 from mdlake.providers.databento.client import Client, EndsEarlier, unresolved
 from mdlake.providers.databento.evenings import evenings_before, fold_evenings
 from mdlake.providers.databento.purse import purse_of
@@ -33,6 +33,7 @@ class Databento(Provider):
     depth = MappingProxyType(dict.fromkeys([Timeframe.M1, Timeframe.D1]))
     requests_per_second = 15  # each asks the cost, and metadata calls are limited to 20
     concurrency = 4
+    history_cost = HistoryCost.MONEY
 
     def __init__(self, settings: ProviderSettings) -> None:
         super().__init__(settings)

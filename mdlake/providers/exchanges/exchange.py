@@ -16,7 +16,7 @@ from mdlake.model.listing import Listing
 from mdlake.model.schemas import INSTANT, OHLCV, bar_schema
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
+from mdlake.providers.contract import Cause, HistoryCost, Page, Provider, ProviderError, Request
 from mdlake.providers.exchanges import spelling
 from mdlake.providers.exchanges.client import by_symbol, make_client
 from mdlake.providers.exchanges.failures import failure, from_exception
@@ -56,6 +56,7 @@ class Exchange(Provider):
     """
 
     asset_classes = frozenset({AssetClass.CRYPTO})
+    history_cost = HistoryCost.FREE
     ccxt_id: ClassVar[str]
     columns: ClassVar[Sequence[str | None]] = OHLCV  # what follows the time in a row
     time_unit: ClassVar[int] = 1  # in milliseconds

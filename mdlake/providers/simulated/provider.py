@@ -9,7 +9,7 @@ from mdlake.model.facts import Facts
 from mdlake.model.listing import Listing
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
+from mdlake.providers.contract import Cause, HistoryCost, Page, Provider, ProviderError, Request
 
 _UNLISTED = "ZZZ"
 _OUTAGES = 0.04
@@ -28,6 +28,7 @@ class Simulated(Provider):
     )
     requests_per_second = 100_000
     concurrency = 2
+    history_cost = HistoryCost.FREE
     has_facts = True
     newest_ticker_only = True
 

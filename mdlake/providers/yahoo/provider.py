@@ -11,7 +11,7 @@ from mdlake.model.facts import Facts
 from mdlake.model.listing import Listing
 from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.contract import Page, Provider, Request
+from mdlake.providers.contract import HistoryCost, Page, Provider, Request
 from mdlake.providers.yahoo import spelling
 from mdlake.providers.yahoo.summary import MODULES, read_summary
 
@@ -33,6 +33,7 @@ class Yahoo(Provider):
     )
     requests_per_second = 8
     concurrency = 4
+    history_cost = HistoryCost.FREE
     has_facts = True
     newest_ticker_only = True
 

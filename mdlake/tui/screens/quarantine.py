@@ -141,7 +141,10 @@ class Quarantine(View):
                 return
             symbol, when, timeframe = row["symbol"], row["ts"] or row["date"], row["timeframe"] or "1d"
             self.post_message(
-                Start(title, partial(self.lake.fix, symbol, when, timeframe, remove=None, **values))
+                Start(
+                    title,
+                    partial(self.lake.fix, symbol, when, timeframe, remove=None, confirm=False, **values),
+                )
             )
 
         question = (
