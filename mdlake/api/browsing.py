@@ -13,10 +13,11 @@ from mdlake.config import FILE_NAME
 from mdlake.ingest.sessions import in_session
 from mdlake.jobs import cataloguing, saving
 from mdlake.model.arguments import Day, as_date
+from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research import tonight
-from mdlake.research.history import LONGEST_CLOSURE, regular_bars
+from mdlake.research.history import regular_bars
 from mdlake.research.marks import marks
 from mdlake.research.scan_days import last_days, roster
 from mdlake.research.vocabulary import vocabulary

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from mdlake.ingest.faults import REGULAR
-from mdlake.model.markets import LONGEST_CLOSURE as LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.language.graph import ROW, STEP

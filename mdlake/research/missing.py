@@ -11,13 +11,14 @@ from datetime import date
 import polars as pl
 
 from mdlake.config import Settings
+from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.model.wording import counted, name_some
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.panel import panel
 from mdlake.research.evaluating import Clause, clauses
-from mdlake.research.history import LONGEST_CLOSURE, days_for
+from mdlake.research.history import days_for
 from mdlake.research.language.functions.numbers import defined
 from mdlake.research.language.graph import Node, walk
 from mdlake.research.language.terms import Term

@@ -6,12 +6,12 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.model.errors import UsageError
+from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.panel import panel
 from mdlake.research.evaluating import last_undecided
-from mdlake.research.history import LONGEST_CLOSURE
 from mdlake.research.layout import HIT, MARK, STATUS, WAS, Layout, Sheet
 from mdlake.research.missing import missing_in_range
 from mdlake.research.needs import check_needs

@@ -14,9 +14,10 @@ from pathlib import Path
 import polars as pl
 
 from mdlake.model.facts import SUB_UNITS
+from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.history import LONGEST_CLOSURE, stored_series
+from mdlake.research.history import stored_series
 from mdlake.store import runs, tables
 from mdlake.store.memory import remembered
 from mdlake.store.snapshot import Snapshot

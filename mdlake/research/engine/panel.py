@@ -6,11 +6,12 @@ from datetime import date, timedelta
 
 import polars as pl
 
+from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.evaluation import evaluate, wanted_rows
 from mdlake.research.engine.ranking import Ranking
-from mdlake.research.history import LONGEST_CLOSURE, spanning
+from mdlake.research.history import spanning
 from mdlake.research.language.graph import Node
 from mdlake.research.scan_days import roster, tenures
 from mdlake.store.snapshot import Snapshot

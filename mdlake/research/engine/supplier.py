@@ -9,13 +9,14 @@ from typing import cast
 import polars as pl
 
 from mdlake.catalog.tickers import Tickers
+from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine import closings, company, longer_bars
 from mdlake.research.engine.catalog import catalog
 from mdlake.research.engine.exchange_rates import dollar_values
 from mdlake.research.engine.program import Program
-from mdlake.research.history import LONGEST_CLOSURE, spanning, stored_series
+from mdlake.research.history import spanning, stored_series
 from mdlake.research.language.graph import Node, Supply
 from mdlake.store import runs
 from mdlake.store.snapshot import Snapshot

@@ -6,8 +6,8 @@ from typing import cast
 
 import polars as pl
 
+from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
-from mdlake.research.history import LONGEST_CLOSURE
 from mdlake.research.studies.population import some
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot

@@ -8,9 +8,9 @@ import polars as pl
 
 from mdlake.ingest.faults import Flag
 from mdlake.model.errors import UsageError
+from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.history import LONGEST_CLOSURE
 from mdlake.research.scan_days import last_days
 from mdlake.research.studies.population import memberships, some, with_daily_bars
 from mdlake.store import tables
