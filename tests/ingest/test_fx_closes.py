@@ -101,15 +101,23 @@ def test_a_close_outlives_the_hourly_bars_that_gave_it(desk):
     desk.refresh(after(date(2024, 4, 19)))
     before = stored(desk)
     for day in (date(2026, 6, 1), date(2026, 6, 2)):
-        desk.refresh(after(day), start=date(2024, 2, 5))
+        desk.refresh(after(day))
+    desk.refresh(after(date(2026, 6, 3)), start=date(2024, 2, 5))
     assert stored(desk).equals(before)
+    assert desk.lake.status().doubts.is_empty()
 
 
 def test_false_closes_that_are_already_stored_are_replaced(desk):
     serve(desk)
-    desk.lake.ingest(FALSE.head(45).with_columns(symbol=pl.lit("EUR-USD")), basis="unknown")
-    desk.refresh(after(FRIDAY))
-    assert stored(desk)["close"].to_list() == true_closes(FRIDAY)
+    # Under a symbol with no =X they are stored as Yahoo gives them.
+    desk.yahoo.serve("UNCORRECTED", FALSE, zone=LONDON)
+    desk.lake.map("EUR-USD", "yahoo", "UNCORRECTED")
+    desk.refresh(after(THURSDAY))
+    assert set(stored(desk)["flags"]) == {None}
+    desk.lake.map("EUR-USD", "yahoo", "EURUSD=X")
+    for day in (date(2024, 5, 15), date(2024, 5, 16), date(2024, 5, 17)):
+        desk.refresh(after(day))
+    assert stored(desk)["close"].to_list() == DAYS["close"].to_list()
 
 
 def test_real_closes_are_left_alone_and_cost_no_more_requests(desk):
