@@ -48,7 +48,11 @@ def propose(
         )
     )
     positive = (pl.col("value").is_finite() & (pl.col("value") > 0)).fill_null(False)
-    stated, rejected = set_aside(stated, first_fault((Fault.BAD_ACTION, ~positive)))
+    ratios = pl.col("value").filter(positive)
+    conflicting = ~IS_DIVIDEND & (ratios.max() > ratios.min() * 1.001).over(KEY)
+    stated, rejected = set_aside(
+        stated, first_fault((Fault.BAD_ACTION, ~positive), (Fault.CONFLICTING_RATIOS, conflicting))
+    )
 
     preferred = covered.filter(pl.col("rank") < rank)
     stated = factors.with_known_steps(_one_per_day(stated))

@@ -184,3 +184,10 @@ def test_an_after_hours_price_is_no_close_for_a_dividend(lake, apart):
     for bars in [eve, ex_day] if apart else [pl.concat([eve, ex_day])]:
         lake.ingest(bars, "5m")
     assert closes(lake, adjusted=True, timeframe="5m") == approx([98, 104 * 0.98, 98])
+
+
+def test_two_ratios_for_one_days_split_are_both_quarantined(lake):
+    bars = daily([100, 50], split=[0.0, 2.0])
+    lake.ingest(pl.concat([bars, bars[1].with_columns(split=3.0)]))
+    assert column(lake, "select value from quarantine order by value") == [2, 3]
+    assert lake.sql("from actions").is_empty()
