@@ -163,12 +163,13 @@ class Machine:
             assert sorted(mirrored["close"]) == sorted(self.lake.sql("select close from bars_1d")["close"])
 
     def _import(self, stock):
-        end = self.chance.randint(8, self.days.index(self.model.days(stock.id)[-1]))
+        end = self.days.index(self.chance.choice(self.model.days(stock.id)[7:-1])) + 1
         bars = {day: stock.bars[day] for day in self.days[end - 8 : end]}
         day = self.chance.choice(list(bars))
         bars[day] = self._nudged(bars[day])
         stock.frame(bars).write_csv(path := self.folder / "bars.csv")
-        offered = {(stock.id, day, BAR): values for day, values in bars.items()}
+        # A file's last bar may be partial, so the stored one beats it.
+        offered = {(stock.id, day, BAR): values for day, values in [*bars.items()][:-1]}
         return methodcaller("import_files", path, basis="traded"), self.model.winners(offered, IMPORT)
 
     def _fix(self, stock):
