@@ -125,6 +125,12 @@ def test_a_split_listed_on_two_days_applies_once(lake, falls_on):
     assert (closes(lake), applied(lake)) == (prices, [(DAYS[falls_on], "split", 2)])
 
 
+def test_two_ratios_for_one_day_are_both_quarantined(lake):
+    lake.ingest(pl.concat(daily([100, 50], split=[0.0, ratio]) for ratio in (2.0, 3.0)))
+    assert (closes(lake), applied(lake)) == ([100, 50], [])
+    assert lake.quarantine()["value"].sort().to_list() == [2, 3]
+
+
 @pytest.mark.parametrize("served", [[50] * 6, [25, 25, 25, 50, 50, 50]], ids=["scaled once", "twice"])
 def test_a_split_that_yahoo_lists_twice_applies_once(desk, served):
     desk.serve(daily(served), actions((DAYS[2], "split", 2), (DAYS[3], "split", 2)), scaled=True)
@@ -234,9 +240,9 @@ def test_a_lone_bar_off_the_grid_is_quarantined_and_a_run_of_them_is_kept(lake):
     shifted = intraday([1, 1], start + timedelta(minutes=28, seconds=14), symbol="BTC-USDT")
     live = intraday([1], start + timedelta(minutes=42, seconds=17), symbol="BTC-USDT")
     report = lake.ingest(
-        pl.concat([intraday([1, 1], start, symbol="BTC-USDT"), shifted, live]), timeframe="5m"
+        pl.concat([intraday([1] * 5, start, symbol="BTC-USDT"), shifted, live]), timeframe="5m"
     )
-    assert outcomes(report) == {"inserted": 4, "quarantined": 1}
+    assert outcomes(report) == {"inserted": 7, "quarantined": 1}
     assert lake.quarantine()["ts"].to_list() == live["ts"].to_list()
 
 
