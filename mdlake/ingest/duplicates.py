@@ -12,7 +12,7 @@ _KEY = [ID, "date", "kind"]
 _DAY, _VALUE = pl.col("date").to_physical(), pl.col("value")
 _LONG_WEEKEND = 4
 # The second listing of a dividend may have been converted from another currency.
-_SAME_DIVIDEND, _SAME_RATIO = 0.15, 0.001
+_SIMILAR_DIVIDEND, _SAME_DIVIDEND, _SAME_RATIO = 0.15, 0.02, 0.001
 # A fund that pays this often in the month either side of a day really does repeat its dividends.
 _FREQUENT, _MONTH = 5, 31
 
@@ -30,6 +30,10 @@ def duplicate_actions(
         return actions.clear()
     known = accepted.select(*_KEY, "value", known=True)
     judged = _with_fit(repeats, actions, daily_bars).join(known, [*_KEY, "value"], "left")
+    # A day's noise hides a small dividend, so only its amount can show that it is a repeat.
+    noticeable = pl.max_horizontal("size", -pl.col("step").log()).max() > NOTICEABLE_DIVIDEND
+    same_amount = (_VALUE.max() / _VALUE.min()).log() < _SAME_DIVIDEND
+    judged = judged.filter((noticeable | same_amount).over("group"))
     measured = ~pl.col("miss").has_nulls().over("group")
     ranked = judged.with_columns(
         stays=pl.col("shown") | (~measured & pl.col("known").fill_null(False)),
@@ -45,7 +49,7 @@ def _repeats(actions: pl.DataFrame) -> pl.DataFrame:
     suspects = actions.select(pl.col(ID).filter(soon_after & (_DAY.diff() > 0)).unique()).to_series()
     if suspects.is_empty():
         return actions.clear()
-    alike = (_VALUE / _VALUE.shift()).log().abs() < pl.when(IS_DIVIDEND).then(_SAME_DIVIDEND).otherwise(
+    alike = (_VALUE / _VALUE.shift()).log().abs() < pl.when(IS_DIVIDEND).then(_SIMILAR_DIVIDEND).otherwise(
         _SAME_RATIO
     )
     twin = soon_after & (pl.col("kind") == pl.col("kind").shift()) & alike
@@ -63,7 +67,7 @@ def _repeats(actions: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_fit(repeats: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame) -> pl.DataFrame:
-    """Add how far each ex-date's prices `miss` what the action implies, and whether that means `shown`."""
+    """Add each action's `size` as a log, how far the prices `miss` it, and whether it counts as `shown`."""
     own = bars.filter(pl.col(ID).is_in(repeats[ID].implode()))
     ex_days = own.select(ID, "date", "close", open=pl.coalesce("open", "close"), undone="adjusted_to")
     # The previous close is already on the basis of the day's splits, so only cash is left to take off.
@@ -82,5 +86,5 @@ def _with_fit(repeats: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame) 
     return (
         factors.previous_closes(repeats.sort(_KEY), own, actions)
         .join(ex_days, [ID, "date"], "left")
-        .with_columns(miss=pl.mean_horizontal(misses), shown=shown.fill_null(False))
+        .with_columns(size=size.fill_nan(None), miss=pl.mean_horizontal(misses), shown=shown.fill_null(False))
     )

@@ -110,8 +110,12 @@ def test_a_dividend_listed_on_two_days_is_paid_on_the_day_the_price_falls(desk, 
 
 @pytest.mark.parametrize(
     ("prices", "paid"),
-    [([116, 115.2, 114.4], {1: 0.8, 2: 0.8}), ([100] * 12, dict.fromkeys(range(1, 12), 0.01))],
-    ids=["two falls", "a fund that pays daily"],
+    [
+        ([116, 115.2, 114.4], {1: 0.8, 2: 0.8}),
+        ([116, 116, 114.4], {1: 0.8, 2: 0.88}),
+        ([100] * 12, dict.fromkeys(range(1, 12), 0.01)),
+    ],
+    ids=["two falls", "two amounts", "a fund that pays daily"],
 )
 def test_dividends_that_really_repeat_all_apply(lake, prices, paid):
     load_twice(lake, daily(prices, dividend=on(len(prices), paid)))
