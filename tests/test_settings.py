@@ -113,10 +113,13 @@ def rerouted(tmp_path, wire, yahoo):
     assert yahoo.requests == []
 
 
-def test_bars_that_only_the_old_provider_needed_do_not_go_stale(rerouted):
-    lake, _ = rerouted
+def test_bars_that_only_the_old_provider_needed_are_not_overdue(rerouted):
+    lake, clock = rerouted
     assert lake.refresh().exit_code == 0
     assert lake.bars("BTC-USD", "4h").collect()["ts"].max() == datetime(2024, 3, 12, 20, tzinfo=UTC)
+    assert "stale" not in lake.status().troubles
+    clock.now += timedelta(hours=13)  # the audit takes the new provider's history on its second night
+    lake.refresh()
     assert lake.status().verdict == "trusted"
 
 

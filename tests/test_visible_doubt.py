@@ -212,12 +212,7 @@ def test_a_series_that_the_quota_left_stale_only_needs_another_refresh(desk):
 def test_doubts_about_old_history_share_one_line_unless_a_result_reaches_them(tmp_path):
     days = sessions(400)
     lake, notices = make_lake(tmp_path, Clock(night_of(days[-1]))), []
-    bars = daily([10, 11] * 200, high=12.0, low=9.0)
-    lake.ingest(
-        stuck_prices(History(bars, actions()), days[5])[0].with_columns(
-            volume=pl.col("close") + (pl.col("date") == days[6])
-        )
-    )
+    lake.ingest(unlisted_split(History(daily([10, 10.1] * 200), actions()), days[5])[0])
     assert lake.status().doubts["date", "serious"].rows() == [(days[5], False)]
     assert lake.status().verdict == "trusted"
     lake.events.subscribe(Notice, notices.append)

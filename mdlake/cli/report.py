@@ -1,7 +1,5 @@
 """A run's report, for reading."""
 
-import re
-import textwrap
 from collections.abc import Iterator
 
 import polars as pl
@@ -11,7 +9,7 @@ from mdlake.cli.app import Format
 from mdlake.cli.output import show
 from mdlake.ingest.doubt_wording import explained, symbols_of
 from mdlake.ingest.report import Report
-from mdlake.model.wording import counted, name_some, printable
+from mdlake.model.wording import counted, name_some, wrap
 from mdlake.store.tables import OUTCOMES
 
 WIDTH, _LABEL = 110, 13
@@ -36,17 +34,7 @@ def show_report(report: Report, form: Format) -> None:
 
 
 def print_line(label: str, text: str, mark: str = " ") -> None:
-    """A labelled line, wrapped anywhere but at a no-break space or inside a command that may be copied."""
-    lead = f"{mark} {label:<{_LABEL}}"
-    wrapped = textwrap.fill(
-        re.sub("`[^`]+`", lambda command: command[0].replace(" ", "\N{NO-BREAK SPACE}"), printable(text)),
-        WIDTH,
-        initial_indent=lead,
-        subsequent_indent=" " * (len(lead) + 2),
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
-    print(wrapped.replace("\N{NO-BREAK SPACE}", " "))
+    print(wrap(text, WIDTH, f"{mark} {label:<{_LABEL}}"))
 
 
 def _sections(report: Report) -> list[tuple[str, Iterator[str] | list[str]]]:

@@ -82,6 +82,7 @@ EDITS = {
         "overlap_days": chance.choice([5, 6, 30]),
         "intraday_overlap_days": chance.choice([1, 9]),
         "action_days": chance.choice([45, 400]),
+        "audit_days": chance.choice([0, 1, 28]),
     },
     # None of these refuses a bar of tests/histories.py.
     "gate": lambda chance, _: (
