@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from mdlake.model.errors import UsageError
+from mdlake.model.markets import MARKETS
 from mdlake.providers.files import Options, limits
 from tests.files.support import read_all
 from tests.files.test_as_saved import PLAIN, zipped
@@ -34,7 +35,7 @@ def test_a_large_file_comes_in_chunks(read_text, small_chunks, pack):
 
 def test_a_large_file_in_date_order_comes_by_symbol(read_text, small_chunks):
     lines = [f"{symbol},{day},1,9,1,{n}" for n, day in enumerate(DAYS[:40]) for symbol in "FEDCBA"]
-    result = read_text("\n".join(["symbol,date,open,high,low,close", *lines]))
+    result = read_text("\n".join(["symbol,date,open,high,low,close", *lines]), market=MARKETS["US"])
     assert len(result.rows) > 2
     assert sorted(s for rows in result.rows for s in rows.bars["symbol"].unique()) == list("ABCDEF")
     assert result.bars["close"].to_list() == list(range(40)) * 6
