@@ -103,3 +103,8 @@ def test_each_file_is_read_right_or_its_hint_works(tmp_path, readme, folder, sym
 def test_files_that_cannot_be_read_say_why(lake, readme, folder):
     (refusal,) = lake.import_files(readme[folder][0], dry_run=True).refusals
     assert REFUSED[folder] in refusal.reason
+
+
+def test_coinmarketcaps_id_is_no_symbol_even_with_a_market(lake, readme):
+    (refusal,) = lake.import_files(readme["coinmarketcap"][0], market="CRYPTO", dry_run=True).refusals
+    assert refusal.options == {"symbol": "SYMBOL"}

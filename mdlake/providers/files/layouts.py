@@ -94,6 +94,8 @@ def find_layout(table: Table, options: Options) -> tuple[Layout, Header]:
     tickers = list(dict.fromkeys(filter(None, header.tickers)))
     for ticker in tickers if len(tickers) > 1 else [""]:
         roles = assign(header, ticker, rows, options.columns) or by_position(rows, vendor)
+        if vendor.name_is_an_id:
+            roles.pop("name", None)
         if _value_is_the_close(roles, header.names, table.stem, options):
             roles["close"] = roles.pop("value")
         adjusted_only = _settle(roles, rows)

@@ -28,6 +28,7 @@ class Vendor:
     guessed: bool = False  # nothing settles whether it is of the spot pair or of the perpetual
     until: date | None = None  # after this day the same columns came split-adjusted
     not_bars: str = ""
+    name_is_an_id: bool = False  # its column called name does not tell instruments apart
     base: str = ""  # each column is named for a currency, and holds the price of this one
 
     def matches(self, names: list[str] | None, row: list[str], stem: str) -> bool:
@@ -65,6 +66,7 @@ VENDORS = [
     Vendor("amfi", _TRADED, has="schemecode netassetvalue", market="XNSE"),
     Vendor("ecb", _TRADED, header="date,usd,jpy,(bgn|czk),.*", asset_class=AssetClass.FX, base="EUR"),
     Vendor("fred", _TRADED, header="observationdate,.+", market="US", asset_class=AssetClass.MACRO),
+    Vendor("coinmarketcap", has="timeopen timeclose timehigh", name_is_an_id=True),
     Vendor("investing", header=r"\w+,(price|simdi|ultimo|zuletzt|dernier)(,\w+){3},(vol|hac),\w+(,\w+)?"),
     Vendor("stooq", _TOTAL, has="date close", stem=_STOOQ),
     Vendor("stooq", has="zamkniecie", stem=_STOOQ),
