@@ -28,6 +28,7 @@ _DAYS_TO_CONFIRM = 4
 _LONGEST_BACKOFF_DAYS = 24
 # A lake that was never audited is checked at this pace at least.
 _FIRST_AUDITS = 50
+_STOPPED_AFTER = timedelta(days=7)
 _AUDITED = pl.col("audited")
 
 
@@ -43,7 +44,9 @@ def with_audits(
     period = max(settings.audit_days - _DAYS_TO_CONFIRM, 1) if settings.audit_days else None
     due = _in_doubt(snapshot, audits, period, now)
     if period:
-        daily = audits.filter(pl.col(ID).is_in(free)).join(fetched.filter(timeframe="1d"), ID, "semi")
+        daily = audits.filter(pl.col(ID).is_in(free)).join(
+            fetched.filter(timeframe="1d").select(ID, "fetched_to"), ID
+        )
         due |= _in_turn(daily, period, now)
     whole = whole_histories(snapshot, [ordinary[each] for each in due])
     # Daily bars come first, since they bring the actions that the other timeframes are adjusted by.
@@ -132,6 +135,12 @@ def _in_doubt(snapshot: Snapshot, audits: pl.DataFrame, period: int | None, now:
 def _in_turn(audits: pl.DataFrame, period: int, now: datetime) -> set[int]:
     """Pick those whose time is up, and enough of the next oldest that the nights share the work evenly."""
     waited = _nights_until(now, _AUDITED)
+    # A symbol that its provider has forgotten is never audited, and would stay at the head of the queue.
+    has_stopped = pl.col("fetched_to") < pl.col("fetched_to").max() - _STOPPED_AFTER
+    stopped, audits = (
+        audits.filter(has_stopped, (waited >= period).fill_null(True)),
+        audits.remove(has_stopped),
+    )
     waiting = audits.filter((waited > 0).fill_null(True)).sort("audited", ID)
     tonight = audits.height - waiting.height
     last_night = cast(datetime | None, waiting["audited"].max()) or now
@@ -142,7 +151,7 @@ def _in_turn(audits: pl.DataFrame, period: int, now: datetime) -> set[int]:
         .then(pl.int_range(pl.len()) < _FIRST_AUDITS - tonight)
         .otherwise(waited >= period)
     )
-    return set(waiting.filter(overdue | (pl.int_range(pl.len()) < share - tonight))[ID])
+    return {*stopped[ID], *waiting.filter(overdue | (pl.int_range(pl.len()) < share - tonight))[ID]}
 
 
 def _weekdays(after: date, through: date) -> int:

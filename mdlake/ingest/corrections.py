@@ -88,8 +88,13 @@ def examine(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Exami
     return Examined(decision, changes, pl.concat(withheld), pl.concat([damaged, failing]))
 
 
-def record(tx: Transaction, examined: Examined, delivery: Delivery, occasion: Occasion) -> None:
-    """Store the pending corrections, and raise or drop the doubts that follow from them."""
+def record(
+    tx: Transaction, examined: Examined, withdrawn: pl.DataFrame, delivery: Delivery, occasion: Occasion
+) -> None:
+    """Store the pending corrections, and raise or drop the doubts that follow from them.
+
+    `withdrawn` are the quarantined rows that this reply has closed.
+    """
     complete = pl.col(ID).is_in(delivery.complete.implode())
     changes, withheld, taken = examined.changes, examined.withheld, examined.taken
     pending = changes.filter(complete).join(withheld, ID, "semi")
@@ -103,14 +108,15 @@ def record(tx: Transaction, examined: Examined, delivery: Delivery, occasion: Oc
     # A second change of scale mostly takes the first one back.
     rescaled_before = known.filter(doubts.IS_OPEN, cause=Cause.UNEXPLAINED_RESCALE.label)
     ratios = examined.decision.ratios
+    new_scales = _unexplained(ratios.join(rescaled_before, ID, "anti"), examined.decision.actions)
     news = pl.concat(
         [
             _of_new_actions(
                 taken.filter(~complete, ~_IS_BAR).join(delivery.settled.drop_nulls(), ID, "semi")
             ),
-            _of_corrections(
-                taken.filter("correction"), ratios.join(rescaled_before, ID, "anti"), delivery, occasion.now
-            ),
+            _of_corrections(taken.filter("correction"), new_scales, delivery, occasion.now),
+            # One reply may only have lost a quarantined action, so the history is read again.
+            describe(withdrawn.filter(~_IS_BAR).select(ID, date=occasion.now.date()), Cause.CORRECTED),
         ]
     )
     found = [
@@ -315,17 +321,23 @@ def _of_new_actions(actions: pl.DataFrame) -> pl.DataFrame:
     return describe(actions.group_by(ID).agg(_DAY.max()), Cause.NEW_ACTION)
 
 
+def _unexplained(ratios: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
+    """Give each instrument's last rescaled `date` and its `price`, unless a split of that size follows."""
+    ends = ratios.group_by(ID).agg(_DAY.last(), pl.col("price").last().round_sig_figs(4))
+    splits = actions.join(ends, ID, suffix="_end").filter(
+        ~IS_DIVIDEND,
+        _DAY.is_between("date_end", pl.col("date_end") + MOVED_WITHIN, closed="right"),
+        (pl.col("value").log().abs() - pl.col("price").log().abs()).abs() < SLIGHT,
+    )
+    return ends.join(splits, ID, "anti")
+
+
 def _of_corrections(
-    corrections: pl.DataFrame, ratios: pl.DataFrame, delivery: Delivery, now: datetime
+    corrections: pl.DataFrame, new_scales: pl.DataFrame, delivery: Delivery, now: datetime
 ) -> pl.DataFrame:
     """Watch a corrected history, since two nights can be wrong too, and name a scale that has no reason."""
     explained = pl.concat([corrections.filter(~IS_DIVIDEND)[[ID]], delivery.new_units[[ID]]])
-    rescaled = (
-        ratios.join(corrections, ID, "semi")
-        .join(explained, ID, "anti")
-        .group_by(ID)
-        .agg(_DAY.last(), pl.col("price").last().round_sig_figs(4))
-    )
+    rescaled = new_scales.join(corrections, ID, "semi").join(explained, ID, "anti")
     weighty = corrections.filter(~pl.col("minor")).select(ID).unique()
     return pl.concat(
         [

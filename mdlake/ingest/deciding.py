@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from mdlake.ingest import actions, gate, overlap, rescaling, restating, scales
+from mdlake.ingest import actions, contest, gate, overlap, rescaling, restating, scales
 from mdlake.ingest.actions import KEY, Proposal
 from mdlake.ingest.delivery import Delivery, Occasion
 from mdlake.ingest.factors import IS_SPLIT
@@ -95,8 +95,11 @@ def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decisi
             spans = _whole_where_adjusted(spans, series, moving.filter(~pl.col("yields")))
             stored = read_window(snapshot, timeframe, spans)
         pairs = without(pairs.filter(pl.col(ID).is_in(complete)), refused, [ID])
-        ratios = rescaling.changes_of_scale(pairs, stored, delivery.source)
-        carried, listed = rescaling.rescale_unserved(stored, proposal.actions, threads.incoming, ratios)
+        spoiled = _spoiled(threads.incoming, stored, pairs[ID], delivery)
+        ratios = rescaling.changes_of_scale(without(pairs, spoiled, [ID, "date"]), stored, delivery.source)
+        carried, listed = rescaling.rescale_unserved(
+            stored, proposal.actions, threads.incoming, spoiled, ratios
+        )
         threads, proposal = replace(threads, stored=carried), replace(proposal, actions=listed)
 
     due = dividends_due(proposal.actions, spans, threads.stored)
@@ -176,6 +179,20 @@ def _admit(
             rank=pl.when(last).then(pl.lit(Rank.OTHER_IMPORT.value, pl.Int8)).otherwise("rank")
         )
     return sound, faulty.with_columns(**origin)
+
+
+def _spoiled(
+    incoming: pl.DataFrame, stored: pl.DataFrame, ids: pl.Series, delivery: Delivery
+) -> pl.DataFrame:
+    """List the days on which these instruments keep their stored bar, since the new one is worse."""
+    if ids.is_empty():
+        return incoming.select(ID, "date").clear()
+    chosen, no_slack = (
+        pl.col(ID).is_in(ids.unique().implode()),
+        actions.rounding_slack(tables.ACTIONS.empty()),
+    )
+    judged = contest.judge(incoming.filter(chosen), stored.filter(chosen), delivery, no_slack)
+    return judged.filter(fault=Fault.SPOILED.name).select(ID, "date")
 
 
 def _hold(incoming: pl.DataFrame, refused: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -114,13 +114,18 @@ def settle(tx: Transaction, doubts: pl.DataFrame, run: int | None) -> None:
     tx.put(tables.DOUBTS, doubts.with_columns(settled_by=pl.lit(run)))
 
 
-def settle_confirmed(tx: Transaction, confirmed: pl.DataFrame, run: int, now: datetime) -> None:
-    """Settle the doubts of earlier nights where the provider now agrees with the lake from `first` on."""
+def settle_confirmed(
+    tx: Transaction, confirmed: pl.DataFrame, excepted: pl.DataFrame, run: int, now: datetime
+) -> None:
+    """Settle the doubts of earlier nights where the provider now agrees with the lake from `first` on.
+
+    It does not agree about the `excepted` days.
+    """
     patience = pl.col("cause").replace_strict(
         {cause.label: cause.patience for cause in Cause}, return_dtype=pl.Int32
     )
     doubts = tx.read(tables.DOUBTS, confirmed[ID]).join(confirmed.select(ID, "first"), ID)
-    settled = doubts.filter(
+    settled = doubts.join(excepted, [ID, "date"], "anti").filter(
         IS_OPEN,
         pl.col("since") <= now - NIGHT,
         (pl.col("date") >= pl.col("first")).fill_null(True),

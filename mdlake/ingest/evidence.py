@@ -10,7 +10,7 @@ from typing import cast
 import polars as pl
 
 from mdlake.ingest import doubts, quarantine
-from mdlake.ingest.doubts import Cause, describe, serious_if
+from mdlake.ingest.doubts import LISTED, SERIOUS, Cause, describe, serious_if
 from mdlake.ingest.faults import FLAGS_AS_MASK, Fault, Flag
 from mdlake.ingest.gaps.states import GapState
 from mdlake.ingest.window import read_window, spans_of
@@ -56,14 +56,34 @@ def review(tx: Transaction, changed: pl.DataFrame, now: datetime) -> None:
         pl.col("cause").is_in(_OF_LEDGERS)
         | (pl.col("cause").is_in(_OF_BARS) & (pl.col("changed_from") <= _DAY))
     )
-    doubts.replace(tx, outdated, pl.concat([_in_bars(tx, since), _in_quarantine(tx), _in_gaps(tx)]), now)
+    standing = stored.filter(doubts.IS_OPEN, level=SERIOUS).join(outdated, tables.DOUBTS.key, "anti")
+    found = pl.concat([_in_bars(tx, since), _in_quarantine(tx), _in_gaps(tx), standing])
+    doubts.replace(tx, outdated, _aged(tx, found), now)
 
 
 def review_history(tx: Transaction, ids: pl.Series, now: datetime) -> None:
-    """Raise the lasting doubts about these instruments' bars, however long ago those were stored."""
-    found = _in_bars(tx, ids.to_frame(ID).with_columns(changed_from=date.min))
-    lasting = found.filter(pl.col("cause").is_in([Cause.WRONG_SCALE.label, Cause.STRAY_FIX.label]))
-    doubts.replace(tx, lasting.clear(), lasting, now)
+    """Raise the lasting or serious doubts about these instruments' bars, whenever those were stored."""
+    found = _aged(tx, _in_bars(tx, ids.to_frame(ID).with_columns(changed_from=date.min)))
+    lasting = pl.col("cause").is_in([Cause.WRONG_SCALE.label, Cause.STRAY_FIX.label])
+    doubts.replace(tx, found.clear(), found.filter(lasting | (pl.col("level") == SERIOUS)), now)
+
+
+def _aged(snapshot: Snapshot, found: pl.DataFrame) -> pl.DataFrame:
+    """Make the serious doubts listed ones once their evidence lies far enough behind the newest bar."""
+    serious, cause = pl.col("level") == SERIOUS, pl.col("cause")
+    if (ids := found.filter(serious)[ID]).is_empty():
+        return found
+    brief = [Cause.LARGE_MOVE.label, Cause.UNCHECKED_JOIN.label, Cause.REPEATED_BAR.label]
+    limit = (
+        pl.when(cause.is_in(brief))
+        .then(WEEK)
+        .when(cause == Cause.UNLISTED_SPLIT.label)
+        .then(pl.when("fetched").then(_QUARTER).otherwise(WEEK))
+        .otherwise(YEAR)
+    )
+    level = pl.when(serious, pl.col("last") - _DAY > limit).then(pl.lit(LISTED)).otherwise("level")
+    dated = found.join(_daily_series(snapshot, ids), ID, "left", maintain_order="left")
+    return dated.with_columns(level=level).select(found.columns)
 
 
 def _in_bars(snapshot: Snapshot, since: pl.DataFrame) -> pl.DataFrame:
@@ -81,16 +101,14 @@ def _in_bars(snapshot: Snapshot, since: pl.DataFrame) -> pl.DataFrame:
     series = _daily_series(snapshot, flagged[ID])
     flagged = flagged.join(series, ID)
     age, fetched = pl.col("last") - _DAY, pl.col("fetched")
-    stretches = (
-        flagged.filter(Flag.SCALE_IN_DOUBT.is_set).group_by(ID, "last").agg(start=_DAY.min(), date=_DAY.max())
-    )
+    stretches = flagged.filter(Flag.SCALE_IN_DOUBT.is_set).group_by(ID).agg(start=_DAY.min(), date=_DAY.max())
     return pl.concat(
         [
             _moves(snapshot, flagged.filter(Flag.LARGE_MOVE.is_set)),
             describe(
                 flagged.filter(Flag.UNCHECKED_JOIN.is_set),
                 Cause.UNCHECKED_JOIN,
-                serious_if(fetched & (age <= WEEK)),
+                serious_if(fetched),
                 pl.format("the bars from {} on may have another scale or company than those before", "date"),
                 doubts.CONFIRM,
             ),
@@ -98,14 +116,14 @@ def _in_bars(snapshot: Snapshot, since: pl.DataFrame) -> pl.DataFrame:
                 # One stale bar of long ago changes no result much, so its flag is enough.
                 flagged.filter(Flag.REPEATED_BAR.is_set, age <= _QUARTER),
                 Cause.REPEATED_BAR,
-                serious_if(age <= WEEK),
+                SERIOUS,
                 pl.format("the bar of {} repeats the one before it", "date"),
                 doubts.CONFIRM,
             ),
             describe(
                 stretches,
                 Cause.WRONG_SCALE,
-                serious_if(age <= YEAR),
+                SERIOUS,
                 pl.format("the bars from {} to {} may be on a wrong scale", "start", "date"),
                 doubts.CONFIRM,
             ),
@@ -118,7 +136,8 @@ def _moves(snapshot: Snapshot, flagged: pl.DataFrame) -> pl.DataFrame:
     if flagged.is_empty():
         return tables.DOUBTS.empty()
     columns = ["open", "close", "volume", "forward", "rank"]
-    bars = read_window(snapshot, Timeframe.D1, spans_of(flagged), columns)
+    spans = spans_of(flagged).with_columns(pl.col("first") - WEEK)
+    bars = read_window(snapshot, Timeframe.D1, spans, columns)
     before, turnover = (pl.col("close") * pl.col("forward")).shift(), pl.col("close") * pl.col("volume")
     moves = (
         bars.with_columns(
@@ -127,6 +146,7 @@ def _moves(snapshot: Snapshot, flagged: pl.DataFrame) -> pl.DataFrame:
             heavy=(turnover > _HEAVY_TRADING * turnover.shift()).fill_null(False),
             undone=Flag.LARGE_MOVE.is_set.shift(-1) & (pl.col(ID) == pl.col(ID).shift(-1)),
         )
+        .with_columns(returns=_is_a_return(pl.col("move").log(), Flag.LARGE_MOVE.is_set))
         .join(flagged.drop("flags"), [ID, "date"])
         .with_columns(size=pl.col("opening").log().abs())
     )
@@ -135,9 +155,9 @@ def _moves(snapshot: Snapshot, flagged: pl.DataFrame) -> pl.DataFrame:
     )
     whole_bar = (pl.col("move") / pl.col("opening")).log().abs() < 0.1
     moves = moves.with_columns(
-        split=pl.when(whole_bar, ~pl.col("heavy"), pl.col("asset_class") == AssetClass.EQUITY.value).then(
-            pl.when(pl.col("move") < 1).then(nearest).otherwise((1 / nearest).round_sig_figs(6))
-        ),
+        split=pl.when(
+            whole_bar, ~pl.col("heavy"), ~pl.col("returns"), pl.col("asset_class") == AssetClass.EQUITY.value
+        ).then(pl.when(pl.col("move") < 1).then(nearest).otherwise((1 / nearest).round_sig_figs(6))),
         fixed=(pl.col("rank") == Rank.FIX.value) & pl.col("undone").fill_null(False),
     )
     age, fetched, others = pl.col("last") - _DAY, pl.col("fetched"), moves.filter(~pl.col("fixed"))
@@ -150,14 +170,14 @@ def _moves(snapshot: Snapshot, flagged: pl.DataFrame) -> pl.DataFrame:
             describe(
                 moves.filter("fixed"),
                 Cause.STRAY_FIX,
-                serious_if(age <= YEAR),
+                SERIOUS,
                 pl.format("the fixed bar of {} is far from the bars on both sides", "date"),
                 doubts.CONFIRM,
             ),
             describe(
                 others.drop_nulls("split"),
                 Cause.UNLISTED_SPLIT,
-                serious_if(age <= pl.when(fetched).then(_QUARTER).otherwise(WEEK)),
+                SERIOUS,
                 pl.format(
                     "{}, like a split that is not listed (if it was a real move, use --confirm)", moved
                 ),
@@ -168,11 +188,16 @@ def _moves(snapshot: Snapshot, flagged: pl.DataFrame) -> pl.DataFrame:
                 others.filter(pl.col("split").is_null(), fetched),
                 Cause.LARGE_MOVE,
                 pl.when(age > WEEK).then(pl.lit(doubts.WATCHED)).otherwise(serious_if(~pl.col("heavy"))),
-                pl.format("{}, which the next night's refresh will check", moved),
+                pl.format("{}, and no later night has confirmed that yet", moved),
                 doubts.CONFIRM,
             ),
         ]
     )
+
+
+def _is_a_return(move: pl.Expr, is_large: pl.Expr) -> pl.Expr:
+    """Test whether a move only takes back the large one of the bar before, as after a spike."""
+    return (is_large.shift() & ((move + move.shift()).abs() < move.abs() / 4)).fill_null(False)
 
 
 def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
@@ -185,7 +210,7 @@ def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
     stretches = (
         bars.filter(on_scale)
         .sort("date")
-        .group_by(ID, "last")
+        .group_by(ID)
         .agg(pl.col("reason", "date").last(), bars=_DAY.n_unique())
     )
     return pl.concat(
@@ -193,7 +218,7 @@ def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
             describe(
                 stretches,
                 Cause.QUARANTINED_BARS,
-                serious_if(pl.col("last") - _DAY <= YEAR),
+                SERIOUS,
                 pl.format("bars up to {} are quarantined ({})", "date", "reason"),
                 pl.lit("mdlake quarantine SYMBOL"),
             ),

@@ -22,12 +22,15 @@ from mdlake.ingest.corrections import Examined, examine
 from mdlake.ingest.deciding import Decision
 from mdlake.ingest.delivery import Delivery, Occasion
 from mdlake.ingest.factors import IS_DIVIDEND
-from mdlake.ingest.faults import Fault, set_aside
+from mdlake.ingest.faults import Fault, Flag, set_aside
 from mdlake.model.pipelining import ahead
 from mdlake.model.schemas import ID
+from mdlake.model.terms import Rank
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
+
+_SAME_MOVE = 0.02  # two sources' closes may differ by this much, and still show the same move
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Merged:
     blocked: pl.DataFrame  # `instrument_id, fault` where continuity holds back the newest bar
     reached: pl.DataFrame  # `instrument_id` and the time columns of the newest sound bar
     disputed: pl.Series  # the instruments whose stored history the source contradicts
+    unconfirmed: pl.DataFrame  # `instrument_id, date` of stored moves and joins that the source does not show
 
 
 def merge(tx: Transaction, delivery: Delivery, occasion: Occasion) -> Merged:
@@ -76,8 +80,10 @@ def _carry_out(tx: Transaction, examined: Examined, occasion: Occasion) -> Merge
     quarantine.supersede(tx, new_actions, run)
     if delivery.fetched:
         still_bad = pl.concat([faulty, decision.rejected], how="diagonal")
-        quarantine.close_withdrawn(tx, delivery, sound.with_columns(timeframe=label), still_bad, run)
-        corrections.record(tx, examined, delivery, occasion)
+        withdrawn = quarantine.close_withdrawn(
+            tx, delivery, sound.with_columns(timeframe=label), still_bad, run
+        )
+        corrections.record(tx, examined, withdrawn, delivery, occasion)
     held_bars, held_actions = quarantine.hold(tx, faulty, run), quarantine.hold(tx, decision.rejected, run)
     counts = [
         tally.count(sound, decision.bars, held_bars, new_actions, held_actions),
@@ -90,7 +96,21 @@ def _carry_out(tx: Transaction, examined: Examined, occasion: Occasion) -> Merge
         blocked.filter(timeframe is Timeframe.D1),
         held_actions.filter(fault=Fault.SPLIT_UNSHOWN.name),
     ]
-    return Merged(pl.concat(counts), blocked, reached, pl.concat(rows[ID] for rows in disputed).unique())
+    ids = pl.concat(rows[ID] for rows in disputed).unique()
+    return Merged(pl.concat(counts), blocked, reached, ids, _unconfirmed_steps(decision))
+
+
+def _unconfirmed_steps(decision: Decision) -> pl.DataFrame:
+    """A source that has dropped a suspect bar, or now gives another price, does not agree with the lake."""
+    place = [ID, decision.delivery.timeframe.key]
+    steps = decision.stored.filter(
+        (Flag.LARGE_MOVE | Flag.UNCHECKED_JOIN).is_set, pl.col("rank") != Rank.FIX.value
+    )
+    if steps.height:
+        steps = steps.join(decision.incoming.select(*place, given="close"), place, "left").remove(
+            (pl.col("given") - pl.col("close")).abs() <= _SAME_MOVE * pl.col("close").abs()
+        )
+    return steps.select(ID, "date")
 
 
 def _rescale_intraday(

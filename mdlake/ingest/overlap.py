@@ -62,15 +62,21 @@ def mismatches(
     given = incoming.group_by(ID).agg(start=day.min(), end=day.max(), rows=pl.len()).join(series, ID)
     as_traded = ~CAME_ADJUSTED & pl.col("adjusted_to_old").is_null()
     # A provider's whole history can move all its own bars to another scale, but not a better source's.
-    complete = pl.col(ID).is_in(delivery.complete.implode())
-    binding = ~complete | (pl.col("rank_old") < pl.col("rank"))
-    gaps, closes = _GAP.filter(binding), pl.col("close").filter(binding)
+    # Where its own bars beside those stay as they are, the better source has only overruled some days.
+    complete, outranked = pl.col(ID).is_in(delivery.complete.implode()), pl.col("rank_old") < pl.col("rank")
+    own_moved = pl.when(~outranked).then(_GAP.abs() > SLIGHT)
+    head, tail = (
+        ~complete | (outranked & beside.fill_null(True))
+        for beside in (own_moved.forward_fill(), own_moved.backward_fill())
+    )
+    close = pl.col("close")
     seen = pairs.group_by(ID).agg(
         shared=pl.len(),
         shared_from=day.min(),
         comparable=as_traded.last(),
-        head_off=_off_by_a_constant(gaps.head(3), closes.head(3)) & as_traded.first(),
-        tail_off=_off_by_a_constant(gaps.tail(3), closes.tail(3)) & as_traded.last(),
+        head_off=_off_by_a_constant(_GAP.filter(head).head(3), close.filter(head).head(3))
+        & as_traded.first(),
+        tail_off=_off_by_a_constant(_GAP.filter(tail).tail(3), close.filter(tail).tail(3)) & as_traded.last(),
         mostly_far=(_GAP.tail(60).abs() > _FAR).mean() > 0.5,
         own_way=_GAP.tail(60).diff().abs().median() > _OWN_WAY,
         wins=(pl.col("rank") <= pl.col("rank_old")).first(),

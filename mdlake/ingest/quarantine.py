@@ -46,11 +46,11 @@ def supersede(tx: Transaction, accepted: pl.DataFrame, run: int) -> None:
 
 def close_withdrawn(
     tx: Transaction, delivery: Delivery, sound: pl.DataFrame, faulty: pl.DataFrame, run: int
-) -> None:
-    """Close a provider's quarantined rows that its reply covers, and no longer has."""
+) -> pl.DataFrame:
+    """Close and return a provider's quarantined rows that its reply covers, and no longer has."""
     held = tx.scan(tables.QUARANTINE).filter(state=HELD, source=delivery.source).collect()
     if held.is_empty():
-        return
+        return held
     concerned = pl.col(ID).is_in(held[ID].implode())
     served, again = (tables.QUARANTINE.conform(rows.filter(concerned)) for rows in (sound, faulty))
     # A bar that waits for a second night has no values here, and has not replaced anything yet.
@@ -72,6 +72,7 @@ def close_withdrawn(
     gone = covered.unique().join(repeated, held.columns, "anti", nulls_equal=True)
     if gone.height:
         settle(tx, gone, WITHDRAWN, run)
+    return gone
 
 
 def unapplied_actions(snapshot: Snapshot) -> pl.DataFrame:

@@ -114,10 +114,18 @@ def changes_of_scale(pairs: pl.DataFrame, stored: pl.DataFrame, source: str) -> 
 
 
 def rescale_unserved(
-    stored: pl.DataFrame, actions: pl.DataFrame, incoming: pl.DataFrame, ratios: pl.DataFrame
+    stored: pl.DataFrame,
+    actions: pl.DataFrame,
+    incoming: pl.DataFrame,
+    spoiled: pl.DataFrame,
+    ratios: pl.DataFrame,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Apply `ratios` to the stored bars that are not `incoming`, and to the dividends before all that are."""
-    unserved = ratios.join(incoming, [ID, "date"], "anti")
+    """Apply `ratios` to the bars that stay, and to the dividends before the first `incoming` bar.
+
+    A stored bar stays if no bar of its day comes in, or a `spoiled` one.
+    """
+    days = [ID, "date"]
+    unserved = pl.concat([ratios.join(incoming, days, "anti"), ratios.join(spoiled, days, "semi")])
     if unserved.is_empty():
         return stored, actions
     begins = incoming.group_by(ID).agg(begins=_DAY.min())

@@ -16,7 +16,7 @@ from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, NEW_UNITS, Deliv
 from mdlake.ingest.gaps.holes import place_of
 from mdlake.ingest.gaps.states import ANSWERS, GapState
 from mdlake.ingest.ledger import FAILED, SUCCEEDED, Run
-from mdlake.ingest.merge import merge
+from mdlake.ingest.merge import Merged, merge
 from mdlake.ingest.plan import Order, settled_history
 from mdlake.ingest.stamps import stamp
 from mdlake.jobs.closing import with_blockages
@@ -85,7 +85,7 @@ def store_arrivals(
                 cut_short = [each.order.instrument_id for each in group if _stopped_midway(each.fetched)]
                 _advance(tx, timeframe, merged.reached, cut_short)
                 _describe(tx, pages, catalog, unsettled=[*disputed, *merged.blocked[ID]])
-                _note_checks(tx, group, delivery, merged.disputed, occasion)
+                _note_checks(tx, group, delivery, merged, occasion)
                 items = with_blockages(items, merged.blocked)
             counts = merged.counts.with_columns(timeframe=pl.lit(timeframe.value))
         run.record(tx, items, counts)
@@ -181,7 +181,7 @@ def _new_units(pages: list[tuple[int, Page]], catalog: pl.DataFrame) -> pl.DataF
 
 
 def _note_checks(
-    tx: Transaction, group: list[Arrival], delivery: Delivery, disputed: pl.Series, occasion: Occasion
+    tx: Transaction, group: list[Arrival], delivery: Delivery, merged: Merged, occasion: Occasion
 ) -> None:
     """Record the whole histories that were read, and settle the doubts that they have answered."""
     audit.record(tx, [each.order for each in group if each.is_complete], occasion.now)
@@ -194,8 +194,10 @@ def _note_checks(
         checked = delivery.bars[ID].unique()
     if checked.len():
         days = delivery.bars.group_by(ID).agg(first=pl.col("date").min())
-        agreeing = days.filter(pl.col(ID).is_in(checked.implode()), ~pl.col(ID).is_in(disputed.implode()))
-        doubts.settle_confirmed(tx, agreeing, occasion.run, occasion.now)
+        agreeing = days.filter(
+            pl.col(ID).is_in(checked.implode()), ~pl.col(ID).is_in(merged.disputed.implode())
+        )
+        doubts.settle_confirmed(tx, agreeing, merged.unconfirmed, occasion.run, occasion.now)
 
 
 def _item(arrival: Arrival) -> tuple[object, ...]:
