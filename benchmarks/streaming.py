@@ -26,7 +26,6 @@ import polars as pl
 from benchmarks.timing import in_fresh_process, report
 from mdlake import Lake
 from mdlake.store.ticks import TickStore
-from tests.conftest import SHARED
 from tests.fakes.socket_server import framed
 from tests.fakes.sockets import LiveBinance
 from tests.live.support import BTC, command, live_lake, until
@@ -234,7 +233,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as name:
                 folder = Path(name)
                 tls = certify(folder / "loopback.pem")
-                with LiveBinance(SHARED / "wire", tls) as venue, RedisServer(folder) as redis:
+                with LiveBinance(tls) as venue, RedisServer(folder) as redis:
                     redis.client().config_set("appendonly", "no")  # as Redis ships
                     part(Bench(folder, venue, redis))
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.fakes.yahoo import FakeYahoo
-from tests.servers import RedisServer
+from tests.servers import RedisServer, unavailable
 from tests.support import Desk, make_lake
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
@@ -15,7 +15,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 def shared_folder(name):
     if not (SHARED / name).is_dir():
-        pytest.skip(f"needs the real files in ../shared/{name}")
+        unavailable(f"needs the real files in ../shared/{name}")
     return SHARED / name
 
 

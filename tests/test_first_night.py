@@ -79,14 +79,14 @@ def starter_lake(path, servers, clock=None):
 
 
 @pytest.fixture
-def exchanges(wire, monkeypatch):
+def exchanges(monkeypatch):
     """Binance blocks this region. It has no `url`, so its default host is replaced."""
     kinds = {"okx": FakeOkx, "kraken": FakeKraken, "coinbase": FakeCoinbase}
     with ExitStack() as stack:
-        binance = stack.enter_context(FakeBinance(wire))
+        binance = stack.enter_context(FakeBinance())
         binance.block_region()
         monkeypatch.setitem(DEFAULT_HOSTS, "binance", (binance.url, binance.url.replace("http", "ws")))
-        yield {name: stack.enter_context(kind(wire)) for name, kind in kinds.items()}
+        yield {name: stack.enter_context(kind()) for name, kind in kinds.items()}
 
 
 def test_the_first_refresh_succeeds_and_is_trusted(tmp_path, yahoo, exchanges):

@@ -187,7 +187,7 @@ def test_all_or_nothing(lake, seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_providers_stay_at_the_edge(tmp_path, wire, yahoo, seed):
+def test_providers_stay_at_the_edge(tmp_path, yahoo, seed):
     days = pl.date_range(datetime(2024, 1, 1), datetime(2024, 2, 29), eager=True).cast(pl.Date)
     chance = random.Random(seed)
     bars = daily([round(chance.uniform(90, 110), 2) for _ in days], date=days).with_columns(
@@ -199,7 +199,7 @@ def test_providers_stay_at_the_edge(tmp_path, wire, yahoo, seed):
     }
     results = {}
     for name in ["yahoo", *venues]:
-        with venues[name](wire) if name in venues else type(yahoo)() as server:
+        with venues[name]() if name in venues else type(yahoo)() as server:
             server.serve(
                 *(["BTC/USD", bars] if name in venues else ["BTC-USD", bars]),
                 **({} if name in venues else {"zone": "UTC"}),

@@ -115,10 +115,10 @@ def test_a_provider_that_refuses_everything_gives_one_message_and_the_next_run_g
     assert outcomes(desk.refresh(DAYS[2])) == {"inserted": 180}
 
 
-def test_a_failed_page_is_named_and_fetched_by_the_next_run(tmp_path, wire):
+def test_a_failed_page_is_named_and_fetched_by_the_next_run(tmp_path):
     bars = intraday([1 + minute % 9 / 100 for minute in range(2500)], MIDNIGHT, minutes=1)
     second_page = int((MIDNIGHT + timedelta(minutes=1000)).timestamp() * 1000)
-    with FakeBinance(wire) as binance:
+    with FakeBinance() as binance:
         binance.serve("BTC/USDT", bars, timeframe="1m")
         lake = make_lake(tmp_path, Clock(MIDNIGHT + timedelta(minutes=2500)), binance=binance)
         lake.add("BTC/USDT")
@@ -134,8 +134,8 @@ def test_a_failed_page_is_named_and_fetched_by_the_next_run(tmp_path, wire):
     assert closes(lake, "BTC-USDT", timeframe="1m") == bars["close"].to_list()
 
 
-def test_a_provider_with_nothing_at_all_costs_no_other_its_bars(tmp_path, wire, yahoo):
-    with FakeBinance(wire) as binance:
+def test_a_provider_with_nothing_at_all_costs_no_other_its_bars(tmp_path, yahoo):
+    with FakeBinance() as binance:
         binance.serve("BTC/USDT", daily([5]).clear())
         yahoo.serve("AAA", daily([10, 11]))
         yahoo.now = night_of(DAYS[1])
@@ -144,9 +144,9 @@ def test_a_provider_with_nothing_at_all_costs_no_other_its_bars(tmp_path, wire, 
         assert lake.refresh().inserted == 2
 
 
-def test_changing_a_route_moves_the_instrument_and_keeps_its_history(tmp_path, wire):
+def test_changing_a_route_moves_the_instrument_and_keeps_its_history(tmp_path):
     days = pl.date_range(date(2024, 3, 1), date(2024, 3, 20), eager=True)
-    with FakeBinance(wire) as binance, FakeKraken(wire) as kraken:
+    with FakeBinance() as binance, FakeKraken() as kraken:
         binance.serve("BTC/USDT", daily(WALK[:20], date=days))
         kraken.serve("BTC/USDT", daily([close + 0.01 for close in WALK[:20]], date=days))
         clock = Clock(datetime(2024, 3, 16, tzinfo=UTC))

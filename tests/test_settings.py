@@ -93,11 +93,11 @@ def crypto_hours(days):
 
 
 @pytest.fixture
-def rerouted(tmp_path, wire, yahoo):
+def rerouted(tmp_path, yahoo):
     """A pair with a missing day and 4h bars built from Yahoo's hourly ones, just routed to Binance."""
     clock, hours = Clock(datetime(2024, 3, 8, 1, tzinfo=UTC)), crypto_hours(20)
     days = daily([100] * 20, date=hours["ts"].dt.date().unique().sort())
-    with FakeBinance(wire) as binance:
+    with FakeBinance() as binance:
         binance.serve("BTC/USD", hours.gather_every(4).with_columns(volume=40.0), "4h")
         binance.serve("BTC/USD", days)
         yahoo.serve("BTC-USD", days.filter(pl.col("date").dt.day() != 2), zone="UTC")

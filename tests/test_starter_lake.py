@@ -44,8 +44,8 @@ def serve_yahoo(yahoo, symbol, market, hourly):
         yahoo.serve(symbol, bars("ts", hours), timeframe="1h", zone=ZONES[market])
 
 
-def test_the_first_refresh_succeeds_and_is_trusted(tmp_path, wire, yahoo, monkeypatch):
-    with FakeBinance(wire) as binance, FakeOkx(wire) as okx:
+def test_the_first_refresh_succeeds_and_is_trusted(tmp_path, yahoo, monkeypatch):
+    with FakeBinance() as binance, FakeOkx() as okx:
         monkeypatch.setitem(DEFAULT_HOSTS, "binance", (binance.url, binance.url.replace("http", "ws")))
         binance.block_region()
         yahoo.use_every_quirk(zero_opens_before=date(2024, 10, 4))

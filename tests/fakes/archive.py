@@ -17,8 +17,8 @@ MICROSECONDS_FROM = datetime(2025, 1, 1, tzinfo=UTC)
 class FakeArchive(FakeBinance):
     """A day's file comes out a day after it ends, and a month's four days after."""
 
-    def __init__(self, wire):
-        super().__init__(wire)
+    def __init__(self):
+        super().__init__()
         self.files = {}  # by name: bytes to send instead, or None for no file
         self.left_out = set()  # days that the monthly files lack
 

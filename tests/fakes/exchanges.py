@@ -1,6 +1,6 @@
 """Loopback crypto exchanges, each paging as its real counterpart does.
 
-with FakeBinance(wire) as fake:
+with FakeBinance() as fake:
     fake.serve("BTC/USDT", bars, timeframe="5m")  # ts or date, and OHLCV
     fake.now = datetime(...)                      # hides bars that open later
     fake.max_rows = 30                            # gives fewer rows than it was asked for
@@ -21,22 +21,30 @@ STEPS = {timeframe: minutes * 60_000 for timeframe, minutes in MINUTES.items()}
 
 
 class FakeExchange(Loopback):
-    """Holds rows in the venue's own layout, oldest first. Times in arguments are epoch milliseconds."""
+    """Holds rows in the venue's own layout, oldest first. Times in arguments are epoch milliseconds.
+
+    It starts with `listed` pairs that have no bars.
+    """
 
     markets_path = None
+    listed = ("BTC/USDT",)
     recorded_pair = "BTC/USDT"
     separator = ""
     time_unit = 1
 
-    def __init__(self, wire):
+    def __init__(self):
         super().__init__()
-        self.wire = wire
         self.now = None
         self.max_rows = math.inf
         self._pairs = {}
         self._rows = {}
         self._served = set()
-        self._keep(self.recorded_pair, *self._recording())
+        for pair in self.listed:
+            self._keep(pair, "1d", [])
+
+    def replay(self, wire):
+        """Serve the real exchange's recorded candles, from the folder of recordings."""
+        self._keep(self.recorded_pair, *self._recording(lambda name: json.loads((wire / name).read_bytes())))
 
     def serve(self, pair, bars, timeframe="1d"):
         """Replace a pair's bars. Daily ones follow from intraday ones, until they are served too."""
@@ -84,39 +92,31 @@ class FakeExchange(Loopback):
     def _newest(self, rows, limit):
         return rows[-min(limit, self.max_rows) :]
 
-    def _read(self, name):
-        return json.loads((self.wire / name).read_bytes())
-
 
 class FakeBinance(FakeExchange):
     markets_path = "/api/v3/exchangeInfo"
-
-    def __init__(self, wire):
-        super().__init__(wire)
-        self._info = self._read("binance/exchangeInfo_8_symbols.json")
-        recorded = {
-            entry["symbol"]: [entry["baseAsset"], entry["quoteAsset"]] for entry in self._info["symbols"]
-        }
-        self._pairs |= recorded
+    listed = ("BTC/USDT", "ETH/USDT", "ETH/BTC")
+    _recorded_markets = None
 
     def block_region(self):
         """Answer as Binance does to an address in the US."""
         self.fail(451, body={"code": 0, "msg": "Service unavailable from a restricted location."})
 
-    def _recording(self):
-        return "1m", self._read("binance/klines.json")
+    def _recording(self, read):
+        self._recorded_markets = read("binance/exchangeInfo_8_symbols.json")
+        return "1m", read("binance/klines.json")
 
     def _row(self, step, time, *values):
         return [time, *map(_text, values), time + step - 1, "0", 1, "0", "0", "0"]
 
     def _markets(self):
-        recorded = {entry["symbol"]: entry for entry in self._info["symbols"]}
+        common = {"status": "TRADING", "isSpotTradingAllowed": True, "permissions": ["SPOT"]}
+        common |= {"baseAssetPrecision": 8, "quotePrecision": 8, "orderTypes": ["LIMIT"], "filters": []}
         symbols = [
-            recorded.get(name)
-            or recorded["BTCUSDT"] | {"symbol": name, "baseAsset": base, "quoteAsset": quote}
+            common | {"symbol": name, "baseAsset": base, "quoteAsset": quote}
             for name, (base, quote) in self._pairs.items()
         ]
-        return self._info | {"symbols": symbols}
+        return self._recorded_markets or {"timezone": "UTC", "symbols": symbols}
 
     def _candles(self, path, query):
         if path != "/api/v3/klines":
@@ -133,8 +133,8 @@ class FakeKraken(FakeExchange):
     markets_path = "/0/public/AssetPairs"
     time_unit = 1000
 
-    def _recording(self):
-        return "1m", self._read("kraken/ohlc.json")["result"]["XBTUSDT"]
+    def _recording(self, read):
+        return "1m", read("kraken/ohlc.json")["result"]["XBTUSDT"]
 
     def _id(self, base, quote):
         old_names = _kraken_asset(base), _kraken_asset(quote)
@@ -175,8 +175,8 @@ class FakeCoinbase(FakeExchange):
     separator = "-"
     time_unit = 1000
 
-    def _recording(self):
-        return "1d", self._read("coinbase/exchange_candles.json")
+    def _recording(self, read):
+        return "1d", read("coinbase/exchange_candles.json")
 
     def _row(self, step, time, opening, high, low, close, volume):
         return [time // 1000, low, high, opening, close, volume]
@@ -203,8 +203,8 @@ class FakeOkx(FakeExchange):
     markets_path = "/api/v5/public/instruments"
     separator = "-"
 
-    def _recording(self):
-        return "1m", self._read("okx/candles.json")["data"]
+    def _recording(self, read):
+        return "1m", read("okx/candles.json")["data"]
 
     def _row(self, step, time, *values):
         return [str(time), *map(_text, values), "0", "0", "1"]
@@ -233,12 +233,9 @@ class FakeOkx(FakeExchange):
 
 
 class FakeBybit(FakeExchange):
-    """There is no recording of Bybit, so it starts with a pair and no bars."""
+    """There is no recording of Bybit to replay."""
 
     markets_path = "/v5/market/instruments-info"
-
-    def _recording(self):
-        return "1m", []
 
     def _row(self, step, time, *values):
         return [str(time), *map(_text, values), "0"]

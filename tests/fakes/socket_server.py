@@ -39,7 +39,7 @@ class LiveVenue:
 
     listing = None  # the fake that knows this venue's list of pairs
 
-    def __init__(self, wire, tls=None):
+    def __init__(self, tls=None):
         self.peers, self.connections, self.requests = [], [], []
         self.times = {pair: array("q", [0]) for pair in PAIRS}
         self.forgotten = set()  # ids that REST does not serve
@@ -47,7 +47,7 @@ class LiveVenue:
         self.refusing = False
         self._tls = tls
         if self.listing:
-            with self.listing(wire) as rest:
+            with self.listing() as rest:
                 for pair in PAIRS:
                     rest.serve(
                         pair, pl.DataFrame(schema={"date": pl.Date} | dict.fromkeys(exchanges.OHLCV, float))

@@ -1,6 +1,6 @@
 """Loopback venues that stream, each in its own format.
 
-with LiveBinance(wire) as fake:
+with LiveBinance() as fake:
     ids = fake.trade("BTC/USDT", 9)  # they happen, so REST has them
     fake.send("BTC/USDT", ids[:3])   # and these reach the sockets
     fake.drop()

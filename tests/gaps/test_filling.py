@@ -88,9 +88,9 @@ def test_bars_beyond_the_providers_memory_are_too_old_without_a_call(desk):
     assert (len(desk.yahoo.charts), states(desk.lake)) == (1, [(1, "too old")])
 
 
-def test_an_hour_that_the_exchange_lacks_is_one_gap_and_is_settled(tmp_path, wire):
+def test_an_hour_that_the_exchange_lacks_is_one_gap_and_is_settled(tmp_path):
     bars = intraday([1] * 480, MIDNIGHT, minutes=1).filter(pl.col("ts").dt.hour() != 6)
-    with FakeCoinbase(wire) as coinbase:
+    with FakeCoinbase() as coinbase:
         coinbase.max_rows = 30
         coinbase.serve("BTC/USDT", bars, timeframe="1m")
         clock = Clock(MIDNIGHT + timedelta(hours=8))
@@ -112,9 +112,9 @@ def test_a_thin_stocks_empty_minutes_share_one_request(desk):
     assert [query["interval"] for _, query in desk.yahoo.charts].count("1m") == 1
 
 
-def test_the_fallback_fills_what_the_provider_lacks_and_replaces_nothing(tmp_path, wire):
+def test_the_fallback_fills_what_the_provider_lacks_and_replaces_nothing(tmp_path):
     days = pl.date_range(date(2024, 3, 1), date(2024, 3, 20), eager=True)
-    with FakeBinance(wire) as binance, FakeKraken(wire) as kraken:
+    with FakeBinance() as binance, FakeKraken() as kraken:
         binance.serve("BTC/USDT", without(daily(WALK[:20], date=days), 5, 9))
         kraken.serve("BTC/USDT", without(daily([close + 0.01 for close in WALK[:20]], date=days), 9))
         clock = Clock(datetime(2024, 3, 21, tzinfo=UTC))

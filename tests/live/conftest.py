@@ -4,6 +4,6 @@ from tests.fakes.sockets import LiveBinance
 
 
 @pytest.fixture
-def binance(wire):
-    with LiveBinance(wire) as fake:
+def binance():
+    with LiveBinance() as fake:
         yield fake

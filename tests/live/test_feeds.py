@@ -35,8 +35,8 @@ from tests.support import column
     ("kind", "sockets", "levels"),
     [(LiveBinance, 1, True), (LiveOkx, 2, True), (LiveCoinbase, 1, False), (LiveKraken, 1, False)],
 )
-def test_every_exchange_gives_one_schema_and_fills_a_drop(tmp_path, wire, kind, sockets, levels):
-    with kind(wire) as fake:
+def test_every_exchange_gives_one_schema_and_fills_a_drop(tmp_path, kind, sockets, levels):
+    with kind() as fake:
         lake = live_lake(tmp_path, fake)
         with streaming(lake, fake, depth=True, sockets=sockets):
             fake.say(fake.quotes(BTC), to=fake.listeners[:1])
@@ -168,8 +168,8 @@ def test_a_quiet_twin_drifts_and_trades_are_still_stored_once(tmp_path, binance)
     assert len(binance.connections) == 3
 
 
-def test_yahoo_gives_snapshots_and_a_drop_is_a_gap(tmp_path, wire):
-    with LiveYahoo(wire) as fake:
+def test_yahoo_gives_snapshots_and_a_drop_is_a_gap(tmp_path):
+    with LiveYahoo() as fake:
         lake = live_lake(tmp_path, fake, ["BRK.B"])
         with streaming(lake, fake, "BRK.B"):
             assert fake.listeners[0].asked == [{"subscribe": ["BRK-B"]}]
@@ -193,8 +193,8 @@ def test_an_unlisted_pair_holds_up_no_other(tmp_path, binance):
         lake.stream("NOPE-USDT")
 
 
-def test_kraken_is_asked_by_its_own_names(tmp_path, wire):
-    with LiveKraken(wire) as fake:
+def test_kraken_is_asked_by_its_own_names(tmp_path):
+    with LiveKraken() as fake:
         pairs = fake.markets["result"]
         for code in ("LUNA", "LUNA2", "XDG"):
             pairs[f"{code}USDT"] = pairs["XBTUSDT"] | {"base": code, "wsname": f"{code}/USDT"}
@@ -202,15 +202,15 @@ def test_kraken_is_asked_by_its_own_names(tmp_path, wire):
             assert fake.listeners[0].asked[0]["params"]["symbol"] == ["BTC/USDT", "DOGE/USDT", "LUNA2/USDT"]
 
 
-def test_coinbase_is_not_asked_for_a_pair_that_it_has_delisted(tmp_path, wire):
-    with LiveCoinbase(wire) as fake:
+def test_coinbase_is_not_asked_for_a_pair_that_it_has_delisted(tmp_path):
+    with LiveCoinbase() as fake:
         fake.markets.append({"id": "LOOM-USDC", "status": "delisted"})
         with streaming(live_lake(tmp_path, fake, ["BTC-USDT", "LOOM-USDC"]), fake):
             assert fake.listeners[0].asked[0]["product_ids"] == ["BTC-USDT"]
 
 
-def test_a_stream_takes_the_users_proxy(tmp_path, wire, binance, monkeypatch):
-    with LiveBinance(wire) as proxy:
+def test_a_stream_takes_the_users_proxy(tmp_path, binance, monkeypatch):
+    with LiveBinance() as proxy:
         use_proxy(monkeypatch, proxy)
         binance.markets = None  # so that REST, too, works only through the proxy
         with streaming(live_lake(tmp_path, binance), proxy):
@@ -239,8 +239,8 @@ def test_binances_files_neither_double_the_stream_nor_move_its_checkpoint(tmp_pa
         until(lambda: stored_ids(lake)[:24] == list(range(1, 25)))
 
 
-def test_snapshots_dropped_in_an_outage_are_a_gap(tmp_path, wire, redis_server):
-    with LiveYahoo(wire) as fake:
+def test_snapshots_dropped_in_an_outage_are_a_gap(tmp_path, redis_server):
+    with LiveYahoo() as fake:
         lake = live_lake(tmp_path, fake, ["SPY"], redis_server, buffer_mb=0.001)
         with streaming(lake, fake, "SPY"):
             redis_server.stop()

@@ -18,8 +18,8 @@ DECEMBER = "ETHUSDT-1h-2024-12.zip"
 
 
 @pytest.fixture
-def fake(wire):
-    with FakeArchive(wire) as server:
+def fake():
+    with FakeArchive() as server:
         server.now = NOW
         server.serve("ETH/USDT", HOURS, "1h")
         yield server

@@ -63,11 +63,11 @@ def truth(timeframe, offset):
 
 
 @pytest.fixture(scope="module")
-def sources(wire):
+def sources():
     def start(name):
         if name == "simulated":
             return Source(connect(name, None), None, ["AAA", "BBB"], "ZZZZ")
-        server = SHARES[name]() if name in SHARES else COINS[name](wire)
+        server = SHARES[name]() if name in SHARES else COINS[name]()
         server.now = NOW
         stack.enter_context(server)
         provider = stack.enter_context(closing(connect(name, server)))

@@ -15,12 +15,12 @@ NOW = utc("2024-03-08 23:00")
 
 
 @pytest.mark.parametrize("missing", ["on_rest_response", "http_proxy_callback", "publicGetKlines"])
-def test_a_missing_part_of_ccxt_is_named(wire, monkeypatch, missing):
+def test_a_missing_part_of_ccxt_is_named(monkeypatch, missing):
     for owner in ccxt.binance.__mro__:
         # ccxt copies each name into camel case whenever it makes a client.
         for name in {missing, missing.replace("publicGetKlines", "public_get_klines")} & set(vars(owner)):
             monkeypatch.delattr(owner, name)
-    with FakeBinance(wire) as server, closing(connect("binance", server)) as binance:
+    with FakeBinance() as server, closing(connect("binance", server)) as binance:
         server.serve("BTC/USDT", flat_bars([NOW.date()], [1]))
         error = fetch(binance, "BTC/USDT", NOW).error
     assert error.cause is Cause.REFUSED

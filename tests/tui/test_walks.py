@@ -96,8 +96,8 @@ async def test_a_refresh_shows_its_progress_and_can_be_stopped(desk):
     assert closes(desk.lake)[-1] == 136
 
 
-async def test_the_live_screen_follows_a_real_stream(tmp_path, wire):
-    with LiveBinance(wire) as binance:
+async def test_the_live_screen_follows_a_real_stream(tmp_path):
+    with LiveBinance() as binance:
         lake = live_lake(tmp_path / "live", binance)
         async with browsing(lake, (120, 30)) as user:
             await user.press("8")

@@ -32,8 +32,8 @@ def venue(request):
 
 
 @pytest.fixture
-def fake(venue, wire):
-    with FAKES[venue](wire) as server:
+def fake(venue):
+    with FAKES[venue]() as server:
         yield server
 
 

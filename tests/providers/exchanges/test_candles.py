@@ -65,23 +65,26 @@ def test_a_url_moves_websockets_too():
     ],
     indirect=["venue"],
 )
-def test_recorded_minutes(provider, count, seconds, values):
+def test_recorded_minutes(provider, fake, wire, count, seconds, values):
+    fake.replay(wire)
     first = datetime.fromtimestamp(seconds, UTC)
     bars = fetch_all(provider, ask("BTC/USDT", start=first, end=first + 721 * MINUTE))
     assert (bars.height, bars.row(0)) == (count, (first, *values))
 
 
 @on(Coinbase)
-def test_recorded_days(provider):
+def test_recorded_days(provider, fake, wire):
+    fake.replay(wire)
     bars = fetch_all(provider, ask("BTC/EUR", "1d", None))
     assert bars["date"].to_list() == [date(2021, 1, day) for day in range(1, 8)]
     assert bars.row(0)[1:] == (23706.73, 24250, 23512.7, 24070.97, 1830.04655405)
 
 
 @on(Binance, Kraken, Coinbase, Okx)
-def test_recordings_read_as_ccxt_itself_reads_them(venue, fake, provider):
+def test_recordings_read_as_ccxt_itself_reads_them(venue, fake, provider, wire):
     import ccxt
 
+    fake.replay(wire)
     timeframe = Timeframe.D1 if venue is Coinbase else Timeframe.M1
     since = {Binance: 1634943780, Kraken: 1762777020, Coinbase: 1609459200, Okx: 1747093980}[venue]
     client = make_client(venue.name, getattr(ccxt, venue.ccxt_id), provider.settings)

@@ -36,9 +36,9 @@ def test_the_addresses_that_would_be_called(url, expected):
 
 
 @pytest.fixture
-def fakes(wire, monkeypatch):
+def fakes(monkeypatch):
     with ExitStack() as stack:
-        servers = {name: stack.enter_context(kind(wire)) for name, kind in KINDS.items()}
+        servers = {name: stack.enter_context(kind()) for name, kind in KINDS.items()}
         url = servers["binance"].url
         monkeypatch.setitem(DEFAULT_HOSTS, "binance", (url, url.replace("http", "ws")))
         for server in servers.values():

@@ -8,7 +8,7 @@ import pytest
 
 from mdlake.providers.contract import Cause, ProviderError
 from mdlake.providers.fetching import fetch_all
-from tests.fakes.yahoo import CHART, SUMMARY, FakeYahoo
+from tests.fakes.yahoo import CHART, SUMMARY, FakeYahoo, refusal
 from tests.providers.asking import ask, connect, fetch, page
 from tests.providers.yahoo.conftest import BARS, NOW
 from tests.support import Clock, make_lake
@@ -18,17 +18,27 @@ def is_chart(path, query):
     return path.startswith(CHART)
 
 
-def test_five_outcomes_are_distinct_and_two_are_retried(fake, recording):
+def test_five_outcomes_are_distinct_and_two_are_retried(fake):
     fake.hang(when=lambda path, query: path.endswith("SLOW"))
     fake.fail(429, when=lambda path, query: path.endswith("BUSY"))
-    fake.replay("OLD", recording("error_422"), status=422)
-    fake.replay("SHUT", recording("AAPL_1m_empty"))
+    status, too_old, _ = refusal(422, "Unprocessable Entity", "The range must be within the last 60 days.")
+    fake.replay("OLD", too_old, status=status)
+    fake.serve("SHUT", BARS.clear())
     with closing(connect("yahoo", fake, attempts=2, timeout_seconds=0.5)) as yahoo:
         results = {name: fetch(yahoo, name, NOW) for name in ("SLOW", "BUSY", "NONE", "OLD", "SHUT")}
     causes = [result.error and result.error.cause for result in results.values()]
     assert causes == [Cause.TIMEOUT, Cause.RATE_LIMITED, Cause.UNKNOWN_SYMBOL, Cause.TOO_OLD, None]
     assert results["SHUT"].page.bars.is_empty()
     assert [symbol for symbol, _ in fake.charts] == ["SLOW", "SLOW", "BUSY", "BUSY", "NONE", "OLD", "SHUT"]
+
+
+def test_the_recorded_refusal_and_empty_chart(fake, yahoo, recording):
+    fake.replay("OLD", recording("error_422"), status=422)
+    fake.replay("SHUT", recording("AAPL_1m_empty"))
+    assert fetch(yahoo, "OLD", NOW).error.cause is Cause.TOO_OLD
+    shut = fetch(yahoo, "SHUT", NOW)
+    assert (shut.error, shut.page.bars.height) == (None, 0)
+    assert [symbol for symbol, _ in fake.charts] == ["OLD", "SHUT"]
 
 
 def test_nothing_is_sent_before_retry_after_has_passed(fake, yahoo):
