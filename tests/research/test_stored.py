@@ -8,7 +8,7 @@ from mdlake.config import FeatureHistory, Settings
 from mdlake.model.errors import UsageError
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import DEFAULT_FEATURES, check_definitions
-from mdlake.research.scans import save_scans
+from mdlake.research.saved_scans import save_scans
 from mdlake.research.stored import update_features
 from mdlake.store import tables, views
 from tests.research.bench import ID, bars, random_bars
@@ -33,7 +33,7 @@ def test_only_changed_series_are_recomputed_and_a_second_update_writes_nothing(b
 
 def test_a_night_reads_no_old_bars(bench):
     """Not even beside an instrument whose last bar is old, nor for a smoother that only a scan uses."""
-    rows = pl.concat([random_bars(0, 2000, 1), random_bars(0, 2000, 2)[1200:1700]])
+    rows = pl.concat([random_bars(0, 2000, 2), random_bars(0, 2000, 3)[1200:1700]])  # 1 is the benchmark
     settings = {"features": {"x": "ema(sma(ema(close, 9), 30), 50)"}, "scans": {"dip": "lag(rsi(2), 1) >= 0"}}
     lake = bench(rows.filter(pl.col("date") < rows["date"].max()), **settings)
     lake.hold(rows.with_columns(close=pl.col("close").replace(rows["close"][-1], 77)), update=False)
