@@ -41,6 +41,7 @@ class Cause(Enum):
     REPEATED_BAR = "repeated bar", 90
     CHANGED_HISTORY = "changed history", None
     WRONG_SCALE = "wrong scale", None
+    WRONG_MARKET = "wrong market", None
     STRAY_FIX = "stray fix", None
     QUARANTINED_BARS = "quarantined bars", None
     QUARANTINED_ACTION = "quarantined action", None

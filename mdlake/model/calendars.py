@@ -2,16 +2,18 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import polars as pl
 from platformdirs import user_cache_path
 
-from mdlake.model.markets import Market
+from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import INSTANT
 
 FIRST_DAY = date(1870, 1, 1)
@@ -62,6 +64,22 @@ def hours(market: Market) -> pl.DataFrame:
     mornings = sure.select("date", "open", close=pl.min_horizontal("break_start", "close"))
     afternoons = sure.select("date", open="break_end", close="close")
     return pl.concat([mornings, afternoons]).filter(pl.col("open") < pl.col("close")).sort("open")
+
+
+def unbuilt(markets: Iterable[Market]) -> set[str]:
+    """Name the calendars of these markets that are not in the user's cache yet."""
+    return {name for name in _names(markets) if not _cache_file(name).exists()}
+
+
+@cache
+def session_dates() -> list[pl.Series]:
+    """Give the trading days of every calendar, which is much quicker than calling `days` for each."""
+    with _building:
+        return [_schedule(name)["date"] for name in _names(MARKETS.values())]
+
+
+def _names(markets: Iterable[Market]) -> set[str]:
+    return {market.calendar for market in markets if market.calendar}.difference(_WITHOUT_HOLIDAYS)
 
 
 def expiry_warning(market: Market, day: date) -> str | None:
@@ -136,12 +154,18 @@ def _instant(day: pl.Expr, clock: time, zone: str) -> pl.Expr:
     return pl.coalesce(at).dt.convert_time_zone("UTC")
 
 
+@cache
+def _versions() -> str:
+    return f"{version('exchange_calendars')}-{version('tzdata')}"
+
+
+def _cache_file(name: str) -> Path:
+    return user_cache_path("mdlake") / f"{name}-{_versions()}-{_HOLIDAYS_FROM}-{_HOLIDAYS_TO}.parquet"
+
+
 def _schedule(name: str) -> pl.DataFrame:
     """Building one takes half a second, most of it to load pandas, so it is kept in the user's cache."""
-    file = (
-        f"{name}-{version('exchange_calendars')}-{version('tzdata')}-{_HOLIDAYS_FROM}-{_HOLIDAYS_TO}.parquet"
-    )
-    path = user_cache_path("mdlake") / file
+    path = _cache_file(name)
     with suppress(OSError, pl.exceptions.PolarsError):
         return pl.read_parquet(path.read_bytes(), columns=["date", *_HOURS])
     schedule = _built_schedule(name)

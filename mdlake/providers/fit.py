@@ -6,17 +6,20 @@ time marks. `find_misfit` tests it in four ways:
 1. Intraday bars must lie on their timeframe's grid.
 2. They must fill the market's session, with or without extended hours.
 3. The days on which the price moved must be days on which the market was open.
-4. A ticker that names no market is taken for a US one only if nothing else about it says otherwise.
+4. A ticker that names no market is taken for a US one only if nothing else about it says otherwise. That
+   includes its file's name and columns, and US sessions that it lacks because they are holidays elsewhere.
 
 A reading that passes costs one calendar. For one that fails, other zones and then other markets are tried.
 """
 
+import logging
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import cache
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import polars as pl
@@ -29,7 +32,7 @@ from mdlake.model.wording import counted, name_some
 # In a suggested option, these stand for a value that only the user knows.
 SYMBOL, MARKET, ZONE = "SYMBOL", "MARKET", "ZONE"
 
-_US, _CRYPTO = MARKETS["US"], MARKETS["CRYPTO"]
+_US, _CRYPTO, _FUTURES = MARKETS["US"], MARKETS["CRYPTO"], MARKETS["FUT"]
 _USUAL_ZONES = (
     "UTC America/New_York America/Chicago America/Denver America/Los_Angeles Europe/London Europe/Berlin "
     "Europe/Athens Europe/Moscow Asia/Kolkata Asia/Shanghai Asia/Tokyo Australia/Sydney"
@@ -51,6 +54,7 @@ _QUARTER_HOUR = timedelta(minutes=15)
 _US_EXTENDED = timedelta(hours=5.5), timedelta(hours=4)  # before the open, and after the close
 _US_DAY = timedelta(hours=16)  # from 04:00 to 20:00
 _FEW_MARKETS = 6
+_SHORT_SPAN = 130  # sessions; any longer span has several US holidays, which tell more than its holes
 _TS, _DATE = pl.col("ts"), pl.col("date")
 
 
@@ -60,7 +64,9 @@ class Clues:
 
     doubt: str | None = None  # why they may not be US shares, as a sentence without its full stop
     currencies: set[str] = field(default_factory=set)
-    futures: bool = False
+    futures: bool = False  # it has open interest
+    markets: set[Market] = field(default_factory=set)  # those to which the doubt points
+    guessed_pair: bool = False  # its name, such as SAP_EUR, may be a share and its currency
 
 
 @dataclass(frozen=True)
@@ -116,8 +122,12 @@ def _suspects(bars: pl.DataFrame, market: Market, bare: list[str], assumed: Assu
             parts.update(part for part, session in sessions.items() if session.is_doubtful(market))
     if _has_calendar(market, assumed):
         parts.update(_on_closed_days(bars, market)["part"].unique())
+    if market == _CRYPTO and assumed.timeframe is Timeframe.D1:
+        parts.update(part for part, clues in assumed.clues.items() if clues.guessed_pair)
     if bare:
         parts.update(part for part, clues in assumed.clues.items() if clues != Clues())
+        if assumed.timeframe is Timeframe.D1:
+            parts.update(_closed_for_other_holidays(bars))
         if odd := [symbol for symbol in bare if not has_us_form(symbol)]:
             parts.update(bars.filter(pl.col("symbol").is_in(odd))["part"].unique())
     return parts
@@ -129,7 +139,12 @@ def _judge(bars: pl.DataFrame, market: Market, bare: bool, assumed: Assumptions)
         return None
     symbols = bars["symbol"].unique(maintain_order=True).to_list()
     clues = assumed.clues.get(bars["part"][0], Clues())
-    doubt = _doubt(symbols, clues) if bare else None
+    if clues.guessed_pair and bars.height >= 10 and "date" in bars.columns and _skips_weekends(bars):
+        return Misfit(
+            f"Its name reads as the crypto pair {symbols[0]}, but it has no prices on weekends.",
+            {"symbol": SYMBOL},
+        )
+    doubt = (_doubt(symbols, clues) or _other_holidays(bars, assumed)) if bare else None
     wrong_times = None
     if assumed.timeframe.intraday:
         if misfit := _off_grid(bars, market, assumed):
@@ -152,7 +167,9 @@ def _judge(bars: pl.DataFrame, market: Market, bare: bool, assumed: Assumptions)
     if not (problem := wrong_dates or wrong_times or doubt):
         return None
     named_right = all(map(has_us_form, symbols)) or assumed.symbol_given or len(symbols) > 1
-    if problem is doubt and not clues.currencies and not clues.futures and _is_plainly_us(bars, assumed):
+    # Many futures keep the stock market's holidays, and no dates make up for another currency.
+    firm = clues.currencies or clues.futures or _FUTURES in clues.markets
+    if problem is doubt and not firm and _is_plainly_us(bars, assumed):
         if named_right and not symbols[0][0].isdigit():
             return None
         if len(symbols) == 1 and not assumed.symbol_given:
@@ -428,6 +445,52 @@ def _wrong_dates(bars: pl.DataFrame, market: Market, bare: bool) -> tuple[str | 
     return problem, strays
 
 
+def _skips_weekends(bars: pl.DataFrame) -> bool:
+    return not bars.select((_DATE.dt.weekday() > 5).any()).item()
+
+
+def _closed_for_other_holidays(bars: pl.DataFrame) -> dict[int, list[date]]:
+    """Find the short parts that lack US sessions, and whose dates are exactly another market's sessions."""
+    sessions = calendars.days(_US).filter("trading")["date"]
+    spans = bars.group_by("part").agg(first=_DATE.min(), last=_DATE.max()).drop_nulls()
+    lengths = sessions.search_sorted(spans["last"], "right") - sessions.search_sorted(spans["first"])
+    short = bars.filter(pl.col("part").is_in(spans.filter(lengths <= _SHORT_SPAN)["part"].implode()))
+    found = {}
+    for part, dates in short.drop_nulls("date").group_by("part").agg(_DATE.unique().sort()).iter_rows():
+        expected = _between(sessions, dates)
+        absent = [day not in dates for day in expected]
+        holes = sum(now and not before for before, now in pairwise([False, *absent]))
+        # One hole is too often some market's holiday by chance, and a thin stock has many.
+        if holes < 2 or sum(absent) > len(dates) / 3:
+            continue
+        _warn_of_wait(MARKETS.values())
+        if any(_between(other, dates) == dates for other in calendars.session_dates()):
+            found[part] = list(compress(expected, absent))
+    return found
+
+
+def _between(days: pl.Series, dates: list[date]) -> list[date]:
+    """Cut sorted `days` to the span of sorted `dates`."""
+    return days[days.search_sorted(dates[0]) : days.search_sorted(dates[-1], "right")].to_list()
+
+
+def _other_holidays(bars: pl.DataFrame, assumed: Assumptions) -> str | None:
+    if assumed.timeframe is Timeframe.D1:
+        for missing in _closed_for_other_holidays(bars).values():
+            days = name_some([*map(str, missing)], 3)
+            return f"{bars['symbol'][0]} has no prices on {days}, which are holidays outside the US"
+    return None
+
+
+def _warn_of_wait(markets: Iterable[Market]) -> None:
+    if len(unbuilt := calendars.unbuilt(markets)) > _FEW_MARKETS:
+        logging.getLogger("mdlake").warning(
+            "Building %d exchange calendars to find a file's market. This can take half a minute, and is "
+            "done only once.",
+            len(unbuilt),
+        )
+
+
 def _is_plainly_us(bars: pl.DataFrame, assumed: Assumptions) -> bool:
     """Any three US holidays in a row include one that no other country keeps."""
     if assumed.timeframe is Timeframe.W1 or (days := _days(_dated(bars, _US))).is_empty():
@@ -465,7 +528,7 @@ def _possible_markets(symbols: list[str], clues: Clues) -> Iterator[Market]:
         form = _NUMBERED.get(market.code, r".*[A-Z].*")
         if (
             market.code not in ("US", "FX", "CRYPTO")
-            and (market.futures or market.code == "FUT") == clues.futures
+            and (market == _FUTURES or market.futures == clues.futures)
             and {currency.upper() for currency in clues.currencies} <= {str(market.currency).upper()}
             and sum(bool(re.fullmatch(form, ticker)) for ticker in tickers) >= 0.9 * len(tickers)
         ):
@@ -480,6 +543,7 @@ def _fitting_markets(
     by_zone: dict[str | None, pl.DataFrame] = {}
     by_calendar: dict[str, _Dates] = {}
     fitting = {}
+    _warn_of_wait(possible)
     for market in possible:
         if not market.calendar:
             continue
@@ -514,6 +578,10 @@ def _other_market(
     possible = list(_possible_markets(symbols, clues))
     if not possible and one and not assumed.symbol_given and not clues.currencies:
         return Misfit(f"{problem}, nor like any other market's.", {"symbol": SYMBOL})
+    pointed_to = [market for market in possible if market in clues.markets]
+    if pointed_to and days.height and len(fitting := _fitting_markets(bars, pointed_to, assumed)) == 1:
+        ((best, dates),) = fitting.items()
+        return Misfit(f"{problem}. It fits {_place(best)}.", {"market": best.code}, dates.holidays >= 5)
     # A few days, or weekly bars, fit most calendars, and loading them all takes seconds.
     telling = days.height >= 20 and assumed.timeframe is not Timeframe.W1
     few = len(possible) <= 2 * _FEW_MARKETS
@@ -527,10 +595,10 @@ def _other_market(
         return Misfit(f"{problem}. {found}, so name its market, or US if that is right.", {"market": MARKET})
     best, dates = next(iter(fitting.items()))
     named = name_some([*map(_place, fitting)], _FEW_MARKETS)
-    if len(fitting) > 1 and not (clues.futures and best.code == "FUT"):
+    if len(fitting) > 1 and not (clues.futures and best == _FUTURES):
         return Misfit(
             f"{problem}. The markets that fit are {named}. Change the command if it is not the first.",
             {"market": best.code},
         )
-    certain = dates.holidays >= 5 or len(possible) == 1 or best.code == "FUT"
+    certain = clues.futures if best == _FUTURES else dates.holidays >= 5 or len(possible) == 1
     return Misfit(f"{problem}. The only market that fits is {_place(best)}.", {"market": best.code}, certain)

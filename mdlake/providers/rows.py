@@ -32,6 +32,7 @@ class Rows:
     currencies: Mapping[str, str] = field(default_factory=dict)  # of the symbols for which it is stated
     last_may_be_partial: bool = False  # they may have been saved before each symbol's last bar closed
     pair_is_guessed: bool = False  # they may be of a spot pair or of its perpetual
+    market_in_doubt: bool = False  # the dates do not fit the market that the rows were put in
 
 
 def with_unknown_opens(flags: pl.Series) -> pl.Expr:

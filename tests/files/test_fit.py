@@ -95,10 +95,98 @@ def test_a_companys_name_is_no_us_ticker(read_text, us_days):
     assert read_text(table(us_days).write_csv(), "MICROSOFT.csv").refusals[0].options == {"symbol": "SYMBOL"}
 
 
-def test_a_doubtful_sheet_among_us_ones_is_stored_with_a_warning(data):
-    notes = {each.symbols[0]: each.notes[0] for each in read_all(data / "exports/xlsx").readings}
-    assert "US market was closed" in notes["MSFT"]
-    assert "closed" not in notes["AAPL"]
+@pytest.fixture
+def mixed_book(tmp_path, us_days):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        table(us_days).write_excel(book, "AAPL")
+        table(year_of("XTSE")).write_excel(book, "RY")
+    return tmp_path / "book.xlsx"
+
+
+def test_a_doubtful_sheet_among_us_ones_is_in_doubt_until_it_is_confirmed(lake, mixed_book):
+    def doubted():
+        return lake.sql("select symbol, date from doubts where cause = 'wrong market'").rows()
+
+    assert lake.import_files(mixed_book).exit_code == 0
+    assert doubted() == [("RY", date(2023, 12, 29))]
+    assert "another market's share" in mdlake("--lake", lake.path, "scan", "close > 0").stderr
+    assert mdlake("--lake", lake.path, "fix", "RY", "--on", "2023-12-29", "--confirm").returncode == 0
+    assert lake.import_files(mixed_book).exit_code == 0
+    assert doubted() == []
+
+
+def test_a_doubtful_sheet_never_joins_stored_bars(lake, mixed_book, us_days):
+    lake.ingest(table(us_days[:20], symbol="RY"))
+    report = lake.import_files(mixed_book).report
+    assert report.failures["symbol"].to_list() == ["RY"]
+    assert lake.bars("RY").collect().height == 20
+    assert lake.bars("AAPL").collect().height == len(us_days)
+
+
+MARCH = [date(2024, 3, day) for day in range(4, 23) if date(2024, 3, day).weekday() < 5]  # with no holiday
+
+
+@pytest.mark.parametrize(
+    "name, content, options",
+    [
+        ("SAP_xetra.csv", table(MARCH), {"market": "XETR"}),
+        ("ASX/BHP.csv", table(MARCH), {"market": "XASX"}),
+        ("CL_continuous.csv", table(MARCH), {"market": "FUT"}),
+        ("ESH24.csv", table(MARCH), {"market": "FUT"}),
+        ("NG.csv", table(MARCH, Expiry="2024-06-26"), {"market": "FUT"}),
+        ("SAP_EUR.csv", table(MARCH), {"symbol": "SYMBOL"}),
+        ("SAP.csv", table(MARCH, ISIN="DE0007164600"), {"market": "MARKET"}),
+        ("SAP.csv", table(MARCH, Country="Germany"), {"market": "MARKET"}),
+        ("SAP.csv", table(MARCH, Currency="Euro"), {"market": "MARKET"}),
+        ("SAP.csv", table(MARCH, Currency="€"), {"market": "MARKET"}),
+        ("SAP.csv", table([f"{day} 00:00:00+01:00" for day in MARCH]), {"market": "MARKET"}),
+        ("TCS.csv", table(MARCH, **{"Turnover (₹)": 1}), {"market": "MARKET"}),
+        ("SAP.csv", f"Currency in EUR\n{table(MARCH).write_csv()}", {"market": "MARKET"}),
+        ("VOD.csv", f"Exchange: LSE\n{table(MARCH).write_csv()}", {"market": "XLON"}),
+        ("AAPL.csv", table(MARCH, Strike=190), {}),
+    ],
+    ids=range(15),
+)
+def test_a_short_file_is_no_us_stock_if_anything_says_otherwise(read_text, name, content, options):
+    (refusal,) = read_text(content if isinstance(content, str) else content.write_csv(), name).refusals
+    assert refusal.options == options
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("CME/CME.csv", table(MARCH)),
+        ("milan/AAPL_nasdaq.csv", table(MARCH, ISIN="US0378331005", Country="USA", Currency="US Dollar")),
+        ("AAPL.csv", table([f"{day} 00:00:00-05:00" for day in MARCH])),
+        ("AAPL.csv", table([f"{day} 00:00:00+00:00" for day in MARCH])),
+        ("AAPL.csv", table(MARCH[:3] + MARCH[4:8] + MARCH[9:])),
+    ],
+    ids=range(5),
+)
+def test_a_short_us_file_needs_no_option(read_text, name, content):
+    assert read_text(content.write_csv(), name).reading.market is None
+
+
+def test_us_holidays_outweigh_a_foreign_isin_but_not_a_contract(read_text, us_days):
+    assert read_text(table(us_days, ISIN="IE00B4BNMY34").write_csv(), "ACN.csv").reading.market is None
+    assert read_text(table(us_days).write_csv(), "ESZ23.csv").refusals
+
+
+def test_sessions_that_are_missing_for_another_markets_holidays(read_text):
+    # London was closed on 1 and 8 May, and the span has no US holiday.
+    spring = [day for day in year_of("XLON") if date(2023, 4, 11) <= day <= date(2023, 5, 26)]
+    assert read_text(table(spring).write_csv(), "VOD.csv").refusals[0].options == {"market": "XLON"}
+
+
+def test_the_wait_for_calendars_is_announced(read_text, monkeypatch, caplog):
+    content = table(year_of("XIST")).write_csv()
+    read_text(content, "THYAO.csv")
+    caplog.clear()
+    read_text(content, "THYAO.csv")
+    assert caplog.text == ""
+    monkeypatch.setattr(calendars, "unbuilt", lambda markets: {each.calendar for each in markets})
+    read_text(content, "THYAO.csv")
+    assert "exchange calendars" in caplog.text
 
 
 def test_a_workbook_of_foreign_sheets_gets_one_command(tmp_path):

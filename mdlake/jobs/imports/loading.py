@@ -11,6 +11,7 @@ from mdlake.catalog.instruments import ids_by_symbol
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import Settings
 from mdlake.events import Notice, Progress
+from mdlake.ingest import doubts
 from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
 from mdlake.ingest.ledger import FAILED, SUCCEEDED, Clock, Run, open_run
 from mdlake.ingest.merge import merge_each
@@ -134,7 +135,34 @@ class Loader:
             refused = find_contradicted(tx, bars, rows.timeframe)
             self._failures += refused.select("symbol", "reason").rows()
             bars = bars.join(refused, ID, "anti", maintain_order="left")
+        if rows.market_in_doubt:
+            bars, actions = self._put_in_doubt(tx, bars, actions)
         self._deliver(tx, rows, bars, actions)
+
+    def _put_in_doubt(
+        self, tx: Transaction, bars: pl.DataFrame, actions: pl.DataFrame
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Record that bars may be another market's, and keep them out of a series from elsewhere."""
+        problem = "has prices on many days on which the US market was closed"
+        spans = bars.group_by(ID).agg(pl.col("date").max())
+        known = tx.read(tables.DOUBTS, spans[ID]).filter(cause=doubts.Cause.WRONG_MARKET.label)
+        series = tx.read(tables.SERIES, spans[ID]).join(known, ID, "anti")
+        for symbol in tx.read(tables.INSTRUMENTS, series[ID].unique())["symbol"]:
+            self.fail(
+                symbol,
+                f"Its sheet {problem}, so it was not added to the stored bars. Name the sheet with its "
+                f"market, like {symbol}.XETR, or pass --market US if it is right.",
+            )
+        reason = f"its sheet {problem}, so it may be another market's share"
+        found = doubts.describe(
+            spans.join(series, ID, "anti"),
+            doubts.Cause.WRONG_MARKET,
+            doubts.SERIOUS,
+            pl.lit(reason),
+            doubts.CONFIRM,
+        )
+        doubts.replace(tx, found.clear(), found, self._run.clock())
+        return bars.join(series, ID, "anti", maintain_order="left"), actions.join(series, ID, "anti")
 
     def _deliver(self, tx: Transaction, rows: Rows, bars: pl.DataFrame, actions: pl.DataFrame) -> None:
         timeframe, now = rows.timeframe, self._run.clock()

@@ -1,19 +1,41 @@
 """Tell `fit` how a table was read, and which parts of that reading were only assumed."""
 
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
 import polars as pl
 
+from mdlake.catalog.symbols import CRYPTO_QUOTES, FIAT
 from mdlake.model.errors import InputError
-from mdlake.model.markets import MARKETS
+from mdlake.model.markets import ALIASES, MARKETS, Market
 from mdlake.model.terms import AssetClass
 from mdlake.providers import fit
+from mdlake.providers.files.columns import plain
+from mdlake.providers.files.exchange_names import market_named
 from mdlake.providers.files.findings import NeedsOptions
 from mdlake.providers.files.layouts import Layout
 from mdlake.providers.files.options import Options
+from mdlake.providers.files.parts import Part
 from mdlake.providers.files.symbols import Placing
 from mdlake.providers.files.times import Clock
+from mdlake.providers.files.tradingview import FUTURES
 from mdlake.providers.files.vendors import ANYONE
 
 _OWN_HOURS = {"VIX", "US10Y"}  # they are in the US market, but do not keep its session
+_MARKET_CODES = {
+    name: MARKETS[code]
+    for name, code in ({code: code for code in MARKETS} | ALIASES).items()
+    if code not in ("US", "FX", "CRYPTO")
+}
+_MARKET_WORDS = (
+    _MARKET_CODES
+    | {market.name.upper(): market for market in _MARKET_CODES.values()}
+    | dict.fromkeys(["FUTURES", "CONTINUOUS"], MARKETS["FUT"])
+)
+_CONTRACT = re.compile(rf"({'|'.join(FUTURES)})[FGHJKMNQUVXZ]\d{{1,4}}")
+_CONTRACT_COLUMNS = {"contract", "contractmonth", "expiry", "expirydate", "expiration", "expirationdate"}
+_FOREIGN_MONEY = re.compile(r"[€£¥₺₹₩₽]|\b(Rs|[Pp]ence)\b|\(p\)")
 
 
 def can_be_tested(layout: Layout, clock: Clock, options: Options) -> bool:
@@ -23,9 +45,14 @@ def can_be_tested(layout: Layout, clock: Clock, options: Options) -> bool:
 
 
 def of(
-    layout: Layout, clock: Clock, options: Options, symbols: dict[int, list[str]], currencies: dict[str, str]
+    parts: Sequence[Part],
+    clock: Clock,
+    options: Options,
+    symbols: dict[int, list[str]],
+    currencies: dict[str, str],
 ) -> fit.Assumptions:
     """Describe the reading of tables that share a layout and a clock. `symbols` are those of each part."""
+    layout = parts[0].layout
     placing = Placing.of(layout, options)
     listings = {symbol: placing.listing(symbol) for own in symbols.values() for symbol in own}
     classes = {listing.asset_class for listing in listings.values() if listing}
@@ -52,7 +79,9 @@ def of(
         symbol_given=bool(options.symbol),
         # After some outages, Binance's own bars started off the grid for days.
         stamp_given=bool(options.stamp) or clock.end_stamps or layout.vendor.name == "binance",
-        clues={part: _clues(layout, bare.intersection(own), currencies) for part, own in symbols.items()},
+        clues={
+            at: _clues(parts[at], bare.intersection(own), currencies, options) for at, own in symbols.items()
+        },
     )
 
 
@@ -72,17 +101,63 @@ def check(scans: list[pl.LazyFrame], assumed: fit.Assumptions, clock: Clock) -> 
         raise NeedsOptions(misfit.problem + override, misfit.options, misfit.certain)
 
 
-def _clues(layout: Layout, bare: set[str], currencies: dict[str, str]) -> fit.Clues:
-    shares = [symbol for symbol in bare if not fit.is_index(symbol)]
+def _clues(part: Part, bare: set[str], currencies: dict[str, str], options: Options) -> fit.Clues:
+    layout, shares = part.layout, sorted(symbol for symbol in bare if not fit.is_index(symbol))
     if not shares:
-        return fit.Clues()
-    doubts = {
-        "Its header is not in English": layout.foreign,
-        "Its exchange column names no market that mdlake knows": "exchange" in layout.roles,
-        "Its MetaStock layout is used in many countries": layout.vendor is ANYONE and "<" in layout.names[0],
-    }
+        return fit.Clues(guessed_pair=not options.symbol and _is_guessed_pair(part))
+    doubt, market = next(_doubts(part, shares, currencies), (None, None))
     return fit.Clues(
-        next((doubt for doubt, holds in doubts.items() if holds), None),
+        doubt,
         {currencies.get(symbol, "USD") for symbol in shares} - {"USD"},
         layout.open_interest,
+        {market} if market else set(),
     )
+
+
+def _is_guessed_pair(part: Part) -> bool:
+    base, _, quote = (part.symbol or "").partition("-")
+    apart = re.search(f"(?i){re.escape(base)}[ _(]+{re.escape(quote)}", part.table.sheet or part.table.stem)
+    return bool(apart) and quote in FIAT and base not in CRYPTO_QUOTES | FIAT
+
+
+def _doubts(part: Part, shares: list[str], currencies: dict[str, str]) -> Iterator[tuple[str, Market | None]]:
+    """Yield each sign that a table's bare tickers are not US shares, with the market that it points to."""
+    layout, table = part.layout, part.table
+    rows = [row for row in table.head[part.skip :] if len(row) >= len(layout.names)]
+    unused = {plain(name): layout.names.index(name) for name in layout.unused}
+
+    def mostly(at: int, pattern: str) -> bool:
+        return sum(bool(re.fullmatch(pattern, row[at])) for row in rows) * 2 > len(rows)
+
+    for word in re.split(r"[\W_]+", f"{table.stem} {table.sheet or ''}".upper()):
+        if word not in shares and (market := _MARKET_WORDS.get(word)):
+            yield f"Its name has the word {word.lower()!r}", market
+    if len(shares) == 1 and _CONTRACT.fullmatch(shares[0]):
+        yield "It is named like a futures contract", MARKETS["FUT"]
+    for name in sorted(unused.keys() & _CONTRACT_COLUMNS):
+        yield f"It has a column {layout.names[unused[name]]!r}", MARKETS["FUT"]
+    for title in table.head[: part.skip]:
+        found = re.match(r"(?i)#?\s*(exchange|market)\b[\s:=]+(.+)", " ".join(filter(None, title)))
+        if found and (market := market_named(found[2])) and market.code != "US":
+            yield f"Its title names the exchange {found[2]!r}", market
+    # A folder counts only if it is named by a code, since many are named after people or places.
+    folder = Path(table.name).parent.name.upper()
+    if folder not in shares and (market := _MARKET_CODES.get(folder)):
+        yield f"It is in a folder named {folder}", market
+    if "isin" in unused and mostly(unused["isin"], r"(?!US)[A-Z]{2}\w{10}"):
+        yield "Its ISIN is not a US one", None
+    if "country" in unused and mostly(unused["country"], r"(?i)(?!u\.?s\.?a?\.?$|united states)\w.*"):
+        yield "Its country is not the US", None
+    if mostly(layout.roles["date"], r".*[ T]00:00(:00(\.0+)?)?(?!-0[45]:?00|\+00)[-+]\d\d:?\d\d"):
+        yield "Its days begin at midnight in another zone than New York's", None
+    for name in filter(_FOREIGN_MONEY.search, layout.names):
+        yield f"Its column {name!r} is not in dollars", None
+    unread = "currency" in layout.roles and shares[0] not in currencies
+    if unread and mostly(layout.roles["currency"], r"(?i)(?!.*(\$|dollar|usd))\w.*"):
+        yield "Its currency column names no currency that mdlake knows", None
+    if layout.foreign:
+        yield "Its header is not in English", None
+    if "exchange" in layout.roles:
+        yield "Its exchange column names no market that mdlake knows", None
+    if layout.vendor is ANYONE and "<" in layout.names[0]:
+        yield "Its MetaStock layout is used in many countries", None

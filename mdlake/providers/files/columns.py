@@ -18,8 +18,10 @@ _NAMES = {
     "simbolo symbole code kod codigo hisse тикер 代码 股票代码 證券代號 schemecode",
     "name": "name stock company security asset sirket empresa",
     "series": "series sctysrs",
-    "exchange": "exchange mic exch exchangecode market 交易所",
-    "currency": "currency ccy curr crncy currencycode wahrung devise moneda 币种",
+    "exchange": "exchange mic exch exchangecode exchangename listingexchange primaryexchange market "
+    "venue borsa bolsa bourse borse 交易所",
+    "currency": "currency ccy curr crncy currencycode quotecurrency tradingcurrency wahrung devise moneda "
+    "币种",
     "open": "open o opening opnpric first acilis apertura abertura ouverture ouv eroffnung erster "
     "eroffnungskurs otwarcie откр открытие 开盘 开盘价 開盤價 始値 시가 openpric openfixed midopen bidopen",
     "high": "high h hghpric highest max maximum hi yuksek enyuksek maximo maxima massimo plushaut haut hoch "

@@ -18,6 +18,7 @@ from mdlake.providers.files.cells import LeftOut, records
 from mdlake.providers.files.findings import Reading
 from mdlake.providers.files.headers import NotBars
 from mdlake.providers.files.names import currency_code
+from mdlake.providers.files.numbers import currency_of
 from mdlake.providers.files.options import Options
 from mdlake.providers.files.parts import Part
 from mdlake.providers.files.spacing import find_timeframes
@@ -109,7 +110,7 @@ class Conversion:
             self.currencies = dict.fromkeys(summary["symbol"].explode(), layout.currency) | self.currencies
         if assumptions.can_be_tested(layout, self.clock, options):
             symbols_by_part = dict(summary.select("part", "symbol").iter_rows())
-            assumed = assumptions.of(layout, self.clock, options, symbols_by_part, self.currencies)
+            assumed = assumptions.of(self.parts, self.clock, options, symbols_by_part, self.currencies)
             assumptions.check(self.spool.scans(), assumed, self.clock)
         for part, symbols, rows, first, last in summary.iter_rows():
             found, reason = basis.find_basis(
@@ -168,7 +169,8 @@ class Conversion:
 
     def _note_currencies(self, stated: pl.DataFrame) -> None:
         for symbol, text in stated.iter_rows():
-            if (code := currency_code(text)) and (other := self.currencies.setdefault(symbol, code)) != code:
+            code = currency_code(text) or (currency_of(text) if len(text) <= 2 else None)
+            if code and (other := self.currencies.setdefault(symbol, code)) != code:
                 raise InputError(
                     f"Its currency column gives {symbol} in both {other} and {code}. Save each as a file "
                     "of its own, under its own symbol."

@@ -111,7 +111,9 @@ def find_layout(table: Table, options: Options) -> tuple[Layout, Header]:
         tuple(labels),
         tuple(groups),
         adjusted_only,
-        currency=None if "currency" in parse_columns(options.columns) else _currency(roles, labels, rows),
+        currency=None
+        if "currency" in parse_columns(options.columns)
+        else _currency(roles, labels, rows) or _titled_currency(table.head[: header.skip]),
         open_interest=any(rough_number(row[at]) > 0 for row in rows for at in interest),
     )
     return layout, header
@@ -158,6 +160,12 @@ def _currency(roles: Roles, names: list[str], rows: Head) -> str | None:
     if found and (named := currency_of(found[1]) or currency_code(found[1])):
         return named
     return next(filter(None, (currency_of(row[roles["close"]]) for row in rows[:3])), None)
+
+
+def _titled_currency(titles: Head) -> str | None:
+    """Read a line such as "Currency in EUR" above the header."""
+    found = (re.search(r"(?i)\bcurrency(?: in)?[\s:=]+([a-z]{3})\b", " ".join(row)) for row in titles)
+    return next((currency_code(each[1]) for each in found if each), None)
 
 
 def _value_is_the_close(roles: Roles, names: list[str], stem: str, options: Options) -> bool:

@@ -37,6 +37,11 @@ def require_prices(roles: Roles, names: list[str], rows: Head, options: Options)
     if missing == PRICES and roles.keys() & {*ACTION_ROLES, "kind"}:
         return
     if not missing:
+        if "close" not in chosen and (strike := _column_of_strikes(names, rows)):
+            raise InputError(
+                f"Its column {strike!r} shows options, whose prices are not a symbol's own. If they are "
+                f"after all, pass --columns close={roles['close'] + 1}."
+            )
         named = len(chosen.keys() & set(PRICES)) > 1 and len(rows) >= 5
         if (
             named
@@ -87,6 +92,11 @@ def require_prices(roles: Roles, names: list[str], rows: Head, options: Options)
     raise (NotBars if "open" in missing and "high" in missing else InputError)(
         f"{problem} If they go by other names, pass --columns {_blanks(wanted)}."
     )
+
+
+def _column_of_strikes(names: list[str], rows: Head) -> str | None:
+    strikes = (at for at, name in enumerate(names) if plain(name).startswith("strike"))
+    return next((names[at] for at in strikes if any(rough_number(row[at]) for row in rows)), None)
 
 
 def _blanks(roles: list[str]) -> str:

@@ -150,8 +150,12 @@ def _together(
                 yield from _together(parts, options.updated(error.options), (*notes, note))
             elif isinstance(error, NeedsOptions) and _is_among_us_sheets(parts[0], error, options):
                 problem = str(error).partition(". ")[0]
-                note = f"{problem}. It was stored as a US share, like the other sheets. Check that it is one."
-                yield from _together(parts, options.updated({"market": "US"}), (*notes, note))
+                note = (
+                    f"{problem}. It was read as a US share, like the other sheets, and its prices stay in "
+                    "doubt until you confirm them."
+                )
+                for item in _together(parts, options.updated({"market": "US"}), (*notes, note)):
+                    yield replace(item, market_in_doubt=True) if isinstance(item, Rows) else item
             else:
                 yield Refusal.of(parts[0].table.name, error)
             return
@@ -165,6 +169,8 @@ def _together(
 def _is_among_us_sheets(part: Part, error: NeedsOptions, options: Options) -> bool:
     """Test for a workbook's one doubtful sheet, which no option could place without moving the others."""
     if not part.other_sheets or error.options.keys() != {"market"} or options.market:
+        return False
+    if "US market was closed" not in str(error) or part.layout.currency or "currency" in part.layout.roles:
         return False
     if not fit.has_us_form(part.symbol or "") or any(other.key != part.key for other in part.other_sheets):
         return False

@@ -35,7 +35,7 @@ _SERIES = _table(
 )
 _WELL_KNOWN = {"VIX", "US10Y", "DXY"}
 _UNDERSCORED = {"XSTO", "XCSE", "XHEL", "XNSE", "XBOM"}
-_FUTURES = {
+FUTURES = {
     root: prefix
     for prefix, roots in {
         "CME_MINI": "ES NQ RTY MES MNQ",
@@ -75,7 +75,7 @@ def spell(listing: Listing) -> str:
         case AssetClass.MACRO:
             return _SERIES.get(ticker, f"BIST:{ticker}" if code == "XIST" else ticker)
         case AssetClass.FUTURE:
-            return f"{_FUTURES[ticker]}:{ticker}1!" if ticker in _FUTURES else f"{ticker}1!"
+            return f"{FUTURES[ticker]}:{ticker}1!" if ticker in FUTURES else f"{ticker}1!"
         case AssetClass.FX:
             return f"FX_IDC:{ticker.replace('-', '')}"
         case AssetClass.CRYPTO:
