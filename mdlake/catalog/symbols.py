@@ -1,6 +1,7 @@
 """Canonical symbols, and what each one says about its instrument."""
 
 import re
+from functools import lru_cache
 
 from mdlake.model.errors import UsageError
 from mdlake.model.listing import Listing
@@ -73,6 +74,14 @@ def split_pair(name: str) -> str | None:
     quotes = [quote for quote in CRYPTO_QUOTES | FIAT if name.endswith(quote) and len(name) > len(quote)]
     quote = max(quotes, key=lambda quote: (len(name) - len(quote) >= 3, len(quote)), default=None)
     return f"{name.removesuffix(quote).rstrip('_')}-{quote}" if quote else None
+
+
+@lru_cache(maxsize=4096)
+def as_pair(symbol: str) -> str | None:
+    """EURUSD as EUR-USD and BTCUSDT as BTC-USDT, the way charts write pairs. No US ticker is that long."""
+    pair = split_pair(symbol) if len(symbol) >= 6 and symbol.isalnum() else None
+    base, _, quote = (pair or "").partition("-")
+    return pair if quote in CRYPTO_QUOTES | {"USD"} or (quote and base in CRYPTO_QUOTES | FIAT) else None
 
 
 def _pair_class(symbol: str) -> AssetClass | None:

@@ -49,7 +49,8 @@ _NUMBERED = {
     **dict.fromkeys(["XTAI", "ROCO"], r"\d{4,6}[A-Z]?"),
     **dict.fromkeys(["XKLS", "XSAU"], r"\d{4}"),
 }
-_US_FORM = re.compile(r"(?![A-Z]{6,}$)[A-Z][A-Z\d_]*([.-][A-Z\d]{1,3})*")
+# A long word is a name, and twelve letters and digits are an ISIN or a FIGI.
+_US_FORM = re.compile(r"(?![A-Z]{6,}$|[A-Z\d]{11}\d$)[A-Z][A-Z\d_]*([.-][A-Z\d]{1,3})*")
 _QUARTER_HOUR = timedelta(minutes=15)
 _US_EXTENDED = timedelta(hours=5.5), timedelta(hours=4)  # before the open, and after the close
 _US_DAY = timedelta(hours=16)  # from 04:00 to 20:00
@@ -154,6 +155,11 @@ def _judge(bars: pl.DataFrame, market: Market, bare: bool, assumed: Assumptions)
                 return misfit
             wrong_times = _wrong_times(bars, market, session, bare, assumed)
     wrong_dates, strays = _wrong_dates(bars, market, bare) if _has_calendar(market, assumed) else (None, [])
+    if wrong_dates and not bare and len(set(assumed.markets.values())) > 1:  # --market would move the others
+        return Misfit(
+            f"{wrong_dates}. Check its symbol and dates. If they are right, save its rows as a file of their "
+            f"own, and pass --market {market.code}."
+        )
     if wrong_dates and not bare:
         return Misfit(f"{wrong_dates}. Check its symbol and dates.", override=f"--market {market.code}")
     if wrong_dates and len(strays) * 2 < len(symbols):

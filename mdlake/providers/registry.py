@@ -3,7 +3,7 @@
 import re
 from importlib import import_module
 
-from mdlake.catalog.symbols import FIAT, identify
+from mdlake.catalog.symbols import FIAT, as_pair, identify
 from mdlake.config import Settings
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.listing import Listing
@@ -81,6 +81,10 @@ def recognise(text: str, market: Market | None = None, asset_class: AssetClass |
 
 def _check_us_ticker(text: str, ticker: str) -> None:
     """Refuse a symbol that names no market and cannot be a US ticker either."""
+    if spelt := as_pair(ticker):
+        raise UsageError(
+            f"{text!r} looks like a pair. Write it {spelt}, or pass --market US if it is a US listing."
+        )
     if _US_TICKER.fullmatch(ticker) or _US_CLASS.fullmatch(text):
         return
     root, _, suffix = ticker.rpartition(".")

@@ -74,6 +74,23 @@ def test_numbers_that_may_be_no_closes(read_text, content, name, words):
     assert words in read_text(content, name).refusal
 
 
+def test_a_list_of_buys_and_sells_holds_no_closes(read_text):
+    content = "Date,Ticker,Type,Price\n2024-03-04,NVDA,Buy,850\n2024-03-05,NVDA,Sell,860\n"
+    assert "'Type' suggests transactions" in read_text(content).refusal
+
+
+@pytest.mark.parametrize(
+    "values, kind", [(pl.col("close").pct_change(), "returns"), (pl.col("volume"), "volumes")], ids=range(2)
+)
+def test_a_wide_table_of_other_numbers_holds_no_closes(lake, save, data, values, kind):
+    files = [data / f"universe/sp500_2013_2018/{symbol}_data.csv.gz" for symbol in ("KO", "IBM")]
+    rows = pl.concat(pl.read_csv(file).head(40).with_columns(value=values) for file in files)
+    path = save(rows.pivot("Name", index="date", values="value").write_csv())
+    assert f"behave like {kind}" in lake.import_files(path).refusals[0].reason
+    assert lake.import_files(path, asset_class="MACRO").exit_code == 0
+    assert sorted(lake.instruments()["symbol"]) == ["IBM.IDX", "KO.IDX"]
+
+
 def test_unknown_names_in_capitals_are_no_tickers(data, read_text):
     bars = pl.read_csv(data / "yahoo/non_us/SAN.MC.csv", n_rows=30).select(pl.nth(0, 1, 2, 3, 4))
     bars.columns = ["DATA", "ABERT", "MAXI", "MINI", "FECH"]
@@ -102,7 +119,7 @@ def test_columns_that_need_the_users_word(read_text, content, options):
     assert read_text(content, **options | {"symbol": "ACME"}).bars["date"][0] == BARS[0][1]
 
 
-@pytest.mark.parametrize("error", ["#N/A", "#N/A N/A", "#VALUE!", "#DIV/0!", "#NV", "N.A."])
+@pytest.mark.parametrize("error", ["#N/A", "#N/A N/A", "#VALUE!", "#DIV/0!", "#NV", "N.A.", "Err:502"])
 def test_a_spreadsheets_error_is_a_missing_price(read_text, error):
     assert read_text(PLAIN.replace("1240", error)).bars["high"].to_list() == [1250, None]
 

@@ -91,8 +91,14 @@ def test_dates_a_day_early_do_not_fit_a_stated_market(read_text):
     assert read_text(early, "THYAO.IS.csv", market=MARKETS["XIST"]).refusals == []
 
 
-def test_a_companys_name_is_no_us_ticker(read_text, us_days):
-    assert read_text(table(us_days).write_csv(), "MICROSOFT.csv").refusals[0].options == {"symbol": "SYMBOL"}
+def test_a_hint_never_moves_a_files_other_symbols(read_text, us_days):
+    mixed = pl.concat([table(us_days, symbol="PEP"), table(us_days, symbol="7203.T")])
+    assert "a file of their own, and pass --market XTKS" in read_text(mixed.write_csv()).refusal
+
+
+@pytest.mark.parametrize("name", ["MICROSOFT", "US5949181045", "BBG000BPH459"])
+def test_a_companys_name_or_id_is_no_us_ticker(read_text, us_days, name):
+    assert read_text(table(us_days).write_csv(), f"{name}.csv").refusals[0].options == {"symbol": "SYMBOL"}
 
 
 @pytest.fixture

@@ -140,3 +140,10 @@ def test_a_yahoo_symbol_reaches_what_was_stored_for_it_under_another_name(lake, 
 
 def test_adding_on_an_exchange_that_the_provider_lacks_says_so(lake):
     assert "yahoo has no symbol for ALICORC1.XLIM" in lake.add("ALICORC1.XLIM")["note"].item()
+
+
+@pytest.mark.parametrize("text, pair", [("BTCUSDT", "BTC-USDT"), ("eurusd", "EUR-USD")])
+def test_a_pair_written_as_one_word_is_no_us_stock(lake, text, pair):
+    with pytest.raises(UsageError, match=f"Write it {pair}"):
+        lake.add(text)
+    assert lake.instruments().is_empty()

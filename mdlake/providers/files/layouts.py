@@ -24,7 +24,7 @@ from mdlake.providers.files.price_columns import by_position, require_prices
 from mdlake.providers.files.stamps import is_time_of_day, looks_like_stamp
 from mdlake.providers.files.tables import Head, Table, TextTable
 from mdlake.providers.files.vendors import FRED, Vendor, find_vendor
-from mdlake.providers.files.wide import symbol_columns
+from mdlake.providers.files.wide import symbol_columns, unlike_prices
 from mdlake.providers.registry import recognise
 
 _MULTIPLES = re.compile(r"(?i)000|thousand|million|billion|lakh|crore|\((k|m|mn|mm|mio|bn)\.?\)")
@@ -135,6 +135,11 @@ def _wide_layout(header: Header, rows: Head, vendor: Vendor, stem: str, options:
     if not (found := symbol_columns(names, rows, vendor, stem)):
         return None
     date, columns = found
+    if not (options.asset_class or vendor.asset_class) and (kind := unlike_prices([*columns.values()], rows)):
+        raise InputError(
+            f"Its numbers behave like {kind}, not like prices. To store them as series that are not "
+            "traded, pass --asset-class MACRO."
+        )
     if "close" in chosen:
         columns = {
             name: at for name, at in columns.items() if at == position(chosen["close"], names, len(names))

@@ -2,11 +2,10 @@
 
 import re
 
-from mdlake.catalog.symbols import CRYPTO_QUOTES, FIAT
+from mdlake.catalog.symbols import CRYPTO_QUOTES, FIAT, as_pair
 from mdlake.model.errors import UsageError
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.files import tradingview
-from mdlake.providers.files.tradingview import as_pair
 from mdlake.providers.files.vendors import Vendor
 from mdlake.providers.registry import recognise
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import polars as pl
 
 # Ways of writing "none", in lower case and without spaces. A spreadsheet's errors begin with #.
-_MISSING = r"^(|--?|\u2013|\u2014|null|nan|none|nd|n[./]?a\.?|<na>|\.|#[^\d#].*)$"
+_MISSING = r"^(|--?|\u2013|\u2014|null|nan|none|nd|n[./]?a\.?|<na>|\.|#[^\d#].*|err:\d{3})$"
 _CURRENCY = r"[A-Z]{0,2}\$|[€£¥₺₹₩₽]|USD|EUR|GBP|TRY|TL|CHF|JPY|INR"
 _DECORATION = _CURRENCY + "|^=|[\\s\"'\N{RIGHT SINGLE QUOTATION MARK}]"
 _SIGNS = {"€": "EUR", "£": "GBP", "₺": "TRY", "TL": "TRY", "₹": "INR", "₩": "KRW", "₽": "RUB", "R$": "BRL"}

@@ -26,6 +26,7 @@ _NAME_THEM = "name the columns, like --columns date=1,open=2,high=3,low=4,close=
 _OTHER_WORDS = frozenset(
     "shares units action buysell commission fee fees proceeds strike expiry expiration".split()
 )
+_SIDES = {"buy", "sell", "bought", "sold", "bot", "sld"}
 _RANGE = ["open", "high", "low"]
 _TICK_WORDS = {"side", "quantity", "qty", "amount", "size", "tradeid", "bid", "ask", "bidprice", "askprice"}
 
@@ -61,7 +62,7 @@ def require_prices(roles: Roles, names: list[str], rows: Head, options: Options)
             "It holds quotes, or trades whose columns are not named time, price and size. Only bars, "
             "actions and trades can be imported."
         )
-    if missing == _RANGE and (sign := next((name for name in names if plain(name) in _OTHER_WORDS), None)):
+    if missing == _RANGE and (sign := _sign_of_transactions(names, rows)):
         raise NotBars(
             f"Its column {sign!r} suggests transactions or options, whose prices are not a symbol's closes. "
             f"If they are closes after all, pass --columns close={roles['close'] + 1}."
@@ -92,6 +93,13 @@ def require_prices(roles: Roles, names: list[str], rows: Head, options: Options)
     raise (NotBars if "open" in missing and "high" in missing else InputError)(
         f"{problem} If they go by other names, pass --columns {_blanks(wanted)}."
     )
+
+
+def _sign_of_transactions(names: list[str], rows: Head) -> str | None:
+    for at, name in enumerate(names):
+        if plain(name) in _OTHER_WORDS or sum(plain(row[at]) in _SIDES for row in rows) * 2 > len(rows):
+            return name
+    return None
 
 
 def _column_of_strikes(names: list[str], rows: Head) -> str | None:

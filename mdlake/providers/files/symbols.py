@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from mdlake.catalog.symbols import as_pair
 from mdlake.model.errors import InputError, UsageError
 from mdlake.model.listing import Listing
 from mdlake.model.markets import MARKETS, Market
@@ -18,7 +19,6 @@ from mdlake.providers.files.layouts import Layout
 from mdlake.providers.files.names import from_terminal, with_chinese_market
 from mdlake.providers.files.options import Options
 from mdlake.providers.files.parts import Part
-from mdlake.providers.files.tradingview import as_pair
 from mdlake.providers.files.vendors import Vendor
 from mdlake.providers.registry import recognise
 

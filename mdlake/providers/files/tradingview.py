@@ -1,8 +1,6 @@
 """TradingView's EXCHANGE:TICKER symbols, to and from canonical ones."""
 
-from functools import lru_cache
-
-from mdlake.catalog.symbols import CRYPTO_QUOTES, FIAT, split_pair
+from mdlake.catalog.symbols import split_pair
 from mdlake.model.listing import Listing
 from mdlake.model.terms import AssetClass
 
@@ -89,11 +87,3 @@ def spell(listing: Listing) -> str:
         ticker = ticker.translate(str.maketrans(".-&", "___"))
     prefix = "EURONEXT" if code in _EURONEXT else _PREFIXES[code]
     return f"{prefix}:{ticker.lstrip('0') if code == 'XHKG' else ticker}"
-
-
-@lru_cache(maxsize=4096)
-def as_pair(symbol: str) -> str | None:
-    """EURUSD as EUR-USD and BTCUSDT as BTC-USDT, the way charts write pairs. No US ticker is that long."""
-    pair = split_pair(symbol) if len(symbol) >= 6 and symbol.isalnum() else None
-    base, _, quote = (pair or "").partition("-")
-    return pair if quote in CRYPTO_QUOTES | {"USD"} or (quote and base in CRYPTO_QUOTES | FIAT) else None

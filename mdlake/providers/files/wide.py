@@ -1,13 +1,16 @@
 """Recognise a table of closes that has a column for each symbol."""
 
 import re
+from collections import Counter
+from itertools import pairwise
+from statistics import median
 
 from mdlake.catalog.symbols import FIAT
 from mdlake.providers import fit
 from mdlake.providers.files.columns import role_of
 from mdlake.providers.files.findings import NeedsOptions
 from mdlake.providers.files.names import from_terminal, symbol_in
-from mdlake.providers.files.numbers import is_missing, looks_numeric
+from mdlake.providers.files.numbers import is_missing, looks_numeric, rough_number
 from mdlake.providers.files.price_columns import behave_like_bars
 from mdlake.providers.files.stamps import looks_like_stamp
 from mdlake.providers.files.tables import Head
@@ -17,6 +20,25 @@ _TICKER = re.compile(r"\^?[\dA-Z][\dA-Z.=/&_-]*")
 _ROW_NUMBERS = re.compile(r"|index|Unnamed: 0")  # as pandas saves them
 # Tickers that are also the names of columns. Any other such name shows a table of bars.
 _ALSO_TICKERS = frozenset("C O H L V T LOW OPEN MAX MIN HI DAY DT TS DIV SYM BAS SON".split())
+
+
+def unlike_prices(columns: list[int], rows: Head) -> str | None:
+    """Say what most columns hold, if they behave like returns or volumes. Those come in wide tables too."""
+    kinds = Counter(_kind([row[at] for row in rows if looks_numeric(row[at])]) for at in columns)
+    kind, count = kinds.most_common(1)[0]
+    return kind if count * 2 > len(columns) else None
+
+
+def _kind(cells: list[str]) -> str | None:
+    if len(cells) < 10:
+        return None
+    numbers = list(map(rough_number, cells))
+    pairs = list(pairwise(numbers))
+    if sum(before * after < 0 for before, after in pairs) * 5 > len(pairs):
+        return "returns"
+    jumps = sum(abs(after - before) > 0.1 * before for before, after in pairs)
+    whole = all(number.is_integer() for number in numbers) and median(numbers) >= 1000
+    return "volumes" if whole and jumps * 2 > len(pairs) else None
 
 
 def symbol_columns(

@@ -7,6 +7,7 @@ from datetime import time
 
 import polars as pl
 
+from mdlake.catalog.symbols import as_pair
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import INSTANT
 from mdlake.providers.files.cells import bare_text
@@ -18,7 +19,6 @@ from mdlake.providers.files.stamps import day_part, is_time_of_day, parse_stamps
 from mdlake.providers.files.symbols import Placing
 from mdlake.providers.files.tables import Table
 from mdlake.providers.files.trades.layouts import QUOTES, TickLayout
-from mdlake.providers.files.tradingview import as_pair
 from mdlake.providers.files.vendors import ANYONE
 
 NEGATIVE_SIZE = "a size that is negative or no number"
