@@ -33,12 +33,15 @@ _AUDITED = pl.col("audited")
 
 
 def with_audits(
-    snapshot: Snapshot, orders: list[Order], settings: RefreshSettings, now: datetime
+    snapshot: Snapshot, orders: list[Order], settings: RefreshSettings, now: datetime, scarce: Collection[str]
 ) -> list[Order]:
-    """Have the `orders` of the instruments that are due ask for their whole daily history."""
+    """Have the `orders` of the instruments that are due ask for their whole daily history.
+
+    `scarce` are the providers whose quota has lately run out.
+    """
     ordinary = {order.instrument_id: order for order in reversed(orders) if _can_be_audited(order)}
-    costs = {name: provider_class(name).history_cost for name in {order.provider for order in orders}}
-    free = [each for each, order in ordinary.items() if costs[order.provider] is HistoryCost.FREE]
+    rotating = {name for name in {order.provider for order in orders} if _takes_turns(name, name in scarce)}
+    free = [each for each, order in ordinary.items() if order.provider in rotating]
     fetched = snapshot.read(tables.SERIES, ordinary).drop_nulls("fetched_to")
     audits = fetched.select(ID).unique().join(snapshot.read(tables.AUDITS), ID, "left")
     period = max(settings.audit_days - _DAYS_TO_CONFIRM, 1) if settings.audit_days else None
@@ -111,6 +114,11 @@ def record(tx: Transaction, read: Sequence[Order], now: datetime) -> None:
     # An earlier version may have stored these bars, and raised no doubt.
     evidence.review_history(tx, rows.join(tx.read(tables.AUDITS), ID, "anti")[ID], now)
     tx.put(tables.AUDITS, rows.with_columns(audited=pl.lit(now, INSTANT)))
+
+
+def _takes_turns(provider: str, scarce: bool) -> bool:
+    cost = provider_class(provider).history_cost
+    return cost is HistoryCost.FREE or (cost is HistoryCost.CHEAP and not scarce)
 
 
 def _can_be_audited(order: Order) -> bool:

@@ -4,7 +4,7 @@ A provider can be wrong for a while, about the past too. So a reply is first pla
 and the plan is then examined:
 
 1. A reply that would replace good bars by ones on a wrong scale is not believed about those days.
-2. New bars, revisions inside the overlap and recent new actions are taken at once.
+2. New bars, bars that fill a gap, revisions inside the overlap and recent new actions are taken at once.
 3. Any other change is a correction. It needs the provider's whole history, and the same change in a whole
    history of an earlier night. Until then it is pending, and the rest of the reply is planned without it.
 """
@@ -23,6 +23,7 @@ from mdlake.ingest.doubts import LISTED, NIGHT, WATCHED, Cause, describe, seriou
 from mdlake.ingest.evidence import YEAR
 from mdlake.ingest.factors import IS_DIVIDEND
 from mdlake.ingest.faults import FAULTS, QUARANTINED, Fault, Flag
+from mdlake.ingest.gaps.states import UNFILLED
 from mdlake.ingest.overlap import SLIGHT
 from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.model.timeframes import Timeframe
@@ -69,7 +70,7 @@ def examine(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Exami
         decision = decision.updated(decide(snapshot, delivery.only(damaged[ID]), occasion))
         skipped.append(rows.with_columns(fault=Fault.SPOILED.mark))
 
-    changes = _with_first_sightings(snapshot, _changes(decision, delivery), occasion.now)
+    changes = _changes(snapshot, decision, delivery, occasion.now)
     waiting, withheld = _unconfirmed(changes, delivery, occasion.now), [no_changes]
     # Leaving one change out can bring another about, as when a dividend follows a split.
     while waiting.height:
@@ -80,7 +81,7 @@ def examine(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Exami
         skipped.append(rows.with_columns(fault=Fault.UNCONFIRMED.mark))
         again = decide(snapshot, delivery.only(waiting[ID]), occasion)
         decision = decision.updated(again)
-        left = _with_first_sightings(snapshot, _changes(again, delivery), occasion.now)
+        left = _changes(snapshot, again, delivery, occasion.now)
         waiting = _unconfirmed(left, delivery, occasion.now)
 
     faulty, failing = _spare_quarantine(decision, delivery)
@@ -156,11 +157,24 @@ def _all_rows_within(decision: Decision, days: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(_DAY.is_between("first", "last")).select(KEY)
 
 
-def _changes(decision: Decision, delivery: Delivery) -> pl.DataFrame:
+def _changes(snapshot: Snapshot, decision: Decision, delivery: Delivery, now: datetime) -> pl.DataFrame:
     found = [pl.DataFrame(schema=_CHANGES), _changed_actions(decision, delivery)]
     if delivery.timeframe is Timeframe.D1:
         found.append(_changed_bars(decision, delivery))
-    return pl.concat(found, how="diagonal").select(*_CHANGES)
+    changes = pl.concat(found, how="diagonal").select(*_CHANGES)
+    return _with_first_sightings(snapshot, _allowing_fills(snapshot, changes), now)
+
+
+def _allowing_fills(snapshot: Snapshot, changes: pl.DataFrame) -> pl.DataFrame:
+    """Take a bar that fills a gap for no correction, unless it is part of a history that has changed."""
+    bars = changes.filter("correction", _IS_BAR).select(ID, "date")
+    if bars.is_empty():
+        return changes
+    gaps = snapshot.read(tables.GAPS, bars[ID].unique()).filter(UNFILLED, timeframe=Timeframe.D1.value)
+    in_gaps = bars.join(gaps, ID).filter(_DAY.is_between("first_date", "last_date"))
+    fills = _IS_BAR & _is_among(in_gaps)
+    otherwise_changed = (pl.col("correction") & ~pl.col("minor") & ~fills).any().over(ID)
+    return changes.with_columns(pl.col("correction") & (~fills | otherwise_changed))
 
 
 def _changed_bars(decision: Decision, delivery: Delivery) -> pl.DataFrame:

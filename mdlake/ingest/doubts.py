@@ -99,7 +99,9 @@ def replace(tx: Transaction, outdated: pl.DataFrame, found: pl.DataFrame, now: d
         return
     known = tx.read(tables.DOUBTS, pl.concat([outdated[ID], found[ID]]).unique())
     before = known.join(pl.concat([outdated[_KEY], found[_KEY]]), _KEY, "semi")
-    state = before.select(*_KEY, "since", "settled_by")
+    # A move that is revised to another size is new evidence, which nothing has confirmed yet.
+    revised = before.filter(cause=Cause.LARGE_MOVE.label).join(found, [*_KEY, "reason"], "anti")
+    state = before.join(revised, _KEY, "anti").select(*_KEY, "since", "settled_by")
     after = tables.DOUBTS.conform(
         found.unique(_KEY, keep="first", maintain_order=True)
         .drop("since", "settled_by")

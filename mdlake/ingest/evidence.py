@@ -10,11 +10,12 @@ from typing import cast
 import polars as pl
 
 from mdlake.ingest import doubts, quarantine
+from mdlake.ingest.contest import same_values
 from mdlake.ingest.doubts import LISTED, SERIOUS, Cause, describe, serious_if
 from mdlake.ingest.faults import FLAGS_AS_MASK, Fault, Flag
 from mdlake.ingest.gaps.states import GapState
 from mdlake.ingest.window import read_window, spans_of
-from mdlake.model.schemas import ID
+from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.terms import AssetClass, Rank
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
@@ -59,6 +60,7 @@ def review(tx: Transaction, changed: pl.DataFrame, now: datetime) -> None:
     standing = stored.filter(doubts.IS_OPEN, level=SERIOUS).join(outdated, tables.DOUBTS.key, "anti")
     found = pl.concat([_in_bars(tx, since), _in_quarantine(tx), _in_gaps(tx), standing])
     doubts.replace(tx, outdated, _aged(tx, found), now)
+    _drop_overtaken(tx, stored.filter(cause=Cause.CHANGED_HISTORY.label).join(since, ID, "semi"), now)
 
 
 def review_history(tx: Transaction, ids: pl.Series, now: datetime) -> None:
@@ -66,6 +68,22 @@ def review_history(tx: Transaction, ids: pl.Series, now: datetime) -> None:
     found = _aged(tx, _in_bars(tx, ids.to_frame(ID).with_columns(changed_from=date.min)))
     lasting = pl.col("cause").is_in([Cause.WRONG_SCALE.label, Cause.STRAY_FIX.label])
     doubts.replace(tx, found.clear(), found.filter(lasting | (pl.col("level") == SERIOUS)), now)
+
+
+def _drop_overtaken(tx: Transaction, waiting: pl.DataFrame, now: datetime) -> None:
+    """Close the `waiting` doubts whose pending corrections have all been made or overruled in another way."""
+    if waiting.is_empty() or (pending := tx.read(tables.PENDING_CORRECTIONS, waiting[ID])).is_empty():
+        return
+    key, values, ids = tables.PENDING_CORRECTIONS.key, [*OHLCV, "value"], pending[ID].unique()
+    bars = tx.read(tables.bars(Timeframe.D1), ids, columns=[ID, "date", *OHLCV, "rank"])
+    stored = pl.concat([bars, tx.read(tables.ACTIONS, ids)], how="diagonal").select(*key, *values, "rank")
+    overruled = (pl.col("rank") < Rank.PROVIDER.value).fill_null(False)
+    left = pending.join(stored, key, "left", suffix="_old", nulls_equal=True).remove(
+        same_values(values) | overruled
+    )
+    if (done := ids.to_frame().join(left, ID, "anti")).height:
+        tx.delete(tables.PENDING_CORRECTIONS, done)
+        doubts.replace(tx, waiting.join(done, ID, "semi"), waiting.clear(), now)
 
 
 def _aged(snapshot: Snapshot, found: pl.DataFrame) -> pl.DataFrame:

@@ -83,6 +83,7 @@ def _carry_out(tx: Transaction, examined: Examined, occasion: Occasion) -> Merge
         withdrawn = quarantine.close_withdrawn(
             tx, delivery, sound.with_columns(timeframe=label), still_bad, run
         )
+        quarantine.close_overruled(tx, delivery, sound, run)
         corrections.record(tx, examined, withdrawn, delivery, occasion)
     held_bars, held_actions = quarantine.hold(tx, faulty, run), quarantine.hold(tx, decision.rejected, run)
     counts = [

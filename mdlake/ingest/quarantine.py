@@ -6,7 +6,7 @@ from mdlake.ingest.contest import same_values
 from mdlake.ingest.delivery import Delivery
 from mdlake.ingest.faults import FAULTS, QUARANTINED, Fault
 from mdlake.model.schemas import ID, OHLCV
-from mdlake.model.terms import ActionKind
+from mdlake.model.terms import ActionKind, Rank
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
@@ -73,6 +73,24 @@ def close_withdrawn(
     if gone.height:
         settle(tx, gone, WITHDRAWN, run)
     return gone
+
+
+def close_overruled(tx: Transaction, delivery: Delivery, sound: pl.DataFrame, run: int) -> None:
+    """Close the quarantined rows of a former provider or a fallback, where a whole history now speaks."""
+    if delivery.complete.is_empty():
+        return
+    held = tx.read(tables.QUARANTINE, delivery.complete).filter(
+        pl.col("source") != delivery.source,
+        pl.col("rank").is_in([Rank.PROVIDER.value, Rank.FALLBACK.value]),
+        state=HELD,
+    )
+    if held.is_empty():
+        return
+    bars = held.filter(timeframe=delivery.timeframe.value).join(sound, [ID, "date"], "semi")
+    spans = delivery.coverage.group_by(ID).agg(pl.max("first"), pl.min("last"))
+    actions = held.drop_nulls("kind").join(spans, ID).filter(pl.col("date").is_between("first", "last"))
+    if (closed := pl.concat([bars, actions.select(held.columns)])).height:
+        settle(tx, closed, WITHDRAWN, run)
 
 
 def unapplied_actions(snapshot: Snapshot) -> pl.DataFrame:

@@ -7,6 +7,7 @@ from mdlake.model.schemas import ID, Columns
 
 NEW_ACTIONS, HELD_ACTIONS = "new_actions", "action quarantined"
 CORRECTED, REMOVED = "corrected", "removed"
+UNIT = "unit"  # the reason of a correction from pence to pounds or the like
 COUNTS: Columns = {
     ID: pl.Int32(),
     "outcome": pl.String(),

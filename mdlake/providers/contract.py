@@ -70,7 +70,8 @@ class Cause(StrEnum):
 class HistoryCost(StrEnum):
     """What it takes to read an instrument's whole daily history, which decides how often the lake does."""
 
-    FREE = "free"  # a few requests at most: every instrument is audited in turn
+    FREE = "free"  # no further request: every instrument is audited in turn
+    CHEAP = "cheap"  # a few requests more: likewise, except while the provider's quota is scarce
     REQUESTS = "requests"  # many requests, or a scarce quota: only an instrument in doubt is read again
     MONEY = "money"  # never, unless the user asks for it
 

@@ -152,8 +152,16 @@ class Stock:
         return reply.served()
 
 
+def true_history(seed, symbol):
+    """Draw a history with no two equal splits a few days apart, which Yahoo's prices cannot tell from one."""
+    truth = history(seed, symbol, LENGTH)
+    soon_after = DAY.diff().over("value") <= timedelta(days=4)
+    has_twins = truth.actions.filter(kind="split").filter(soon_after).height
+    return true_history(f"{seed} again", symbol) if has_twins else truth
+
+
 def make_stock(seed, symbol, wrong_nights):
-    chance, truth = random.Random(f"faults {seed} {symbol}"), history(seed, symbol, LENGTH)
+    chance, truth = random.Random(f"faults {seed} {symbol}"), true_history(seed, symbol)
     stock = Stock(truth, FIRST_NIGHT + chance.choice([0, 0, chance.randrange(max(wrong_nights, 1))]))
     for _ in range(chance.choice([1, 1, 2, 3]) if wrong_nights else 0):
         first = FIRST_NIGHT + chance.choice([0, chance.randrange(wrong_nights)])

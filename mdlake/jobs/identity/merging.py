@@ -81,6 +81,8 @@ def merge(tx: Transaction, old: int, into: int, rules: GateSettings, run: int) -
     _keep_losers(tx, old, into, edit, run)
     absorb(tx, old, into, day)
     tickers.record(tx, {into: tenures})
+    # No audit has seen the joined history, which may begin earlier.
+    tx.delete(tables.AUDITS, pl.DataFrame({ID: [into]}, {ID: pl.Int32}))
     # Built timeframes start afresh, so that they cover both instruments' days.
     recipes = tx.read(RECIPES, [into])
     tx.delete(RECIPES, recipes.select(ID))

@@ -11,7 +11,7 @@ import polars as pl
 from mdlake.catalog import instruments
 from mdlake.catalog.mismatch import WRONG_MARKET, describe_mismatch
 from mdlake.config import Settings
-from mdlake.ingest import audit, doubts
+from mdlake.ingest import audit, doubts, tally
 from mdlake.ingest.delivery import COVERAGE, DELIVERED_ACTIONS, NEW_UNITS, Delivery, Occasion
 from mdlake.ingest.gaps.holes import place_of
 from mdlake.ingest.gaps.states import ANSWERS, GapState
@@ -81,13 +81,16 @@ def store_arrivals(
                 delivery = replace(delivery, settled=settled_history(tx, ids, settings.refresh, occasion.now))
             merged = merge(tx, delivery, occasion)
             disputed.update(merged.disputed)
+            counts = merged.counts
             if not group[0].order.fills:
                 cut_short = [each.order.instrument_id for each in group if _stopped_midway(each.fetched)]
                 _advance(tx, timeframe, merged.reached, cut_short)
-                _describe(tx, pages, catalog, unsettled=[*disputed, *merged.blocked[ID]])
+                unsettled = [*disputed, *merged.blocked[ID]]
+                _describe(tx, pages, catalog, unsettled)
+                counts = _with_changed_units(counts, delivery.new_units.remove(pl.col(ID).is_in(unsettled)))
                 _note_checks(tx, group, delivery, merged, occasion)
                 items = with_blockages(items, merged.blocked)
-            counts = merged.counts.with_columns(timeframe=pl.lit(timeframe.value))
+            counts = counts.with_columns(timeframe=pl.lit(timeframe.value))
         run.record(tx, items, counts)
     # A bar that waits for a second night is missing, but not at its provider.
     heard = (each for each in arrivals if not (each.order.audit and each.order.instrument_id in disputed))
@@ -178,6 +181,12 @@ def _new_units(pages: list[tuple[int, Page]], catalog: pl.DataFrame) -> pl.DataF
         if old[0] == new[0] and old[1] != new[1]:
             changed[owner] = new[1] / old[1]
     return pl.DataFrame(list(changed.items()), NEW_UNITS, orient="row")
+
+
+def _with_changed_units(counts: pl.DataFrame, new_units: pl.DataFrame) -> pl.DataFrame:
+    """Count a new unit as a correction where it changed stored bars, so that `undo` finds it."""
+    changed = new_units.join(counts.filter(outcome="updated"), ID, "semi")
+    return pl.concat([counts, tally.by_kind(changed.with_columns(kind=pl.lit(tally.UNIT)), tally.CORRECTED)])
 
 
 def _note_checks(

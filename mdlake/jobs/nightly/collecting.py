@@ -101,7 +101,8 @@ def collect(run: Run, settings: Settings, orders: list[Order], deliberate: bool,
 def collect_and_audit(run: Run, settings: Settings, orders: list[Order], deliberate: bool) -> set[str]:
     """Collect a refresh's orders with tonight's audits. Returns the providers that were given up on."""
     if not deliberate:
-        orders = audit.with_audits(run.store.snapshot(), orders, settings.refresh, run.clock())
+        scarce = [name for name in {each.provider for each in orders} if quota_is_scarce(run, settings, name)]
+        orders = audit.with_audits(run.store.snapshot(), orders, settings.refresh, run.clock(), scarce)
     first = collect(run, settings, orders, deliberate, "Fetching")
     # Reading a disputed history at once saves its correction a night.
     read = {order.instrument_id for order in orders if order.complete}

@@ -2,12 +2,14 @@
 
 import polars as pl
 
-from mdlake.ingest import doubts, quarantine, reverting
+from mdlake.catalog import instruments
+from mdlake.ingest import doubts, quarantine, reverting, tally
 from mdlake.ingest.editing import Edit
 from mdlake.ingest.ledger import RUNNING, Run, is_alive
 from mdlake.ingest.report import check_exists
 from mdlake.jobs.building import BUILD
 from mdlake.model.errors import UsageError
+from mdlake.model.facts import SUB_UNITS
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
@@ -37,6 +39,7 @@ def undo(tx: Transaction, run: Run, target: int) -> Edit:
     tx.swap(tables.REMOVALS, removals, removals.with_columns(lifted_by=pl.when(run=target).then(run.number)))
     quarantine.settle(tx, tx.read(tables.QUARANTINE).filter(settled_by=target), quarantine.HELD, None)
     doubts.settle(tx, tx.read(tables.DOUBTS).filter(settled_by=target), None)
+    _restore_units(tx, edit, target, run.number)
     _rewind(tx, edit)
     _uncover(tx, edit, target)
     return edit
@@ -76,6 +79,19 @@ def _check_instruments(snapshot: Snapshot, edit: Edit, target: int) -> None:
 def _earliest(*undone: pl.DataFrame | None) -> pl.DataFrame:
     days = pl.concat(rows.select(ID, "date") for rows in undone if rows is not None)
     return days.group_by(ID).agg(since=pl.col("date").min())
+
+
+def _restore_units(tx: Transaction, edit: Edit, target: int, run: int) -> None:
+    """Give prices that go back from pounds to pence, or the like, their label again."""
+    changed = tx.read(tables.RUN_CHECKS, [target]).filter(outcome=tally.CORRECTED, reason=tally.UNIT)
+    restored = edit.put_bars.get(Timeframe.D1, changed.clear())
+    if (changed := changed.join(restored, ID, "semi")).is_empty():
+        return
+    whole = {sub_unit: currency for sub_unit, (currency, _) in SUB_UNITS.items()}
+    other = whole | {currency: sub_unit for sub_unit, currency in reversed(whole.items())}
+    labels = tx.read(tables.INSTRUMENTS, changed[ID]).select(ID, pl.col("currency").replace(other))
+    instruments.update(tx, labels)
+    tx.append(tables.RUN_CHECKS, changed.with_columns(run=run))  # this run can be undone too
 
 
 def _rewind(tx: Transaction, edit: Edit) -> None:

@@ -56,7 +56,7 @@ class Exchange(Provider):
     """
 
     asset_classes = frozenset({AssetClass.CRYPTO})
-    history_cost = HistoryCost.FREE
+    history_cost = HistoryCost.CHEAP
     ccxt_id: ClassVar[str]
     columns: ClassVar[Sequence[str | None]] = OHLCV  # what follows the time in a row
     time_unit: ClassVar[int] = 1  # in milliseconds
