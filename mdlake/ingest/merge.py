@@ -21,7 +21,6 @@ from mdlake.ingest.basis import IS_BRIDGE
 from mdlake.ingest.corrections import Examined, examine
 from mdlake.ingest.deciding import Decision
 from mdlake.ingest.delivery import Delivery, Occasion
-from mdlake.ingest.factors import IS_DIVIDEND
 from mdlake.ingest.faults import Fault, Flag, set_aside
 from mdlake.model.pipelining import ahead
 from mdlake.model.schemas import ID
@@ -69,7 +68,7 @@ def _carry_out(tx: Transaction, examined: Examined, occasion: Occasion) -> Merge
     actions = restating.follow_restated(tx, decision.actions, decision.restated[ID], instruments, run)
     changes.write_scales(tx, instruments[ID], bridges.keep_true(tx, before, actions, instruments, run))
     if delivery.complete.len():
-        _rescale_intraday(tx, decision, new_actions, occasion)
+        _rescale_intraday(tx, decision, old_actions, listed, occasion)
 
     sound, lost = set_aside(decision.judged.drop("fault"), pl.lit(decision.judged["fault"]))
     # Quarantine keeps rows as the source gave them.
@@ -115,7 +114,7 @@ def _unconfirmed_steps(decision: Decision) -> pl.DataFrame:
 
 
 def _rescale_intraday(
-    tx: Transaction, decision: Decision, new_actions: pl.DataFrame, occasion: Occasion
+    tx: Transaction, decision: Decision, old: pl.DataFrame, new: pl.DataFrame, occasion: Occasion
 ) -> None:
     """Carry a whole history's change of scale to intraday bars, which the provider may no longer have."""
     intraday = decision.series.filter(
@@ -123,12 +122,9 @@ def _rescale_intraday(
     )
     if intraday.is_empty():
         return
-    # A day that had no daily bar has no ratio, but may have been scaled by a split that was listed late.
-    splits = new_actions.filter(~IS_DIVIDEND).join(intraday, ID, "semi")
-    days = decision.bars.join(splits, ID, "semi").select(ID, "date")
-    by_splits = (
-        rescaling.with_later_growth(days, splits).rename({"growth": "price"}).filter(pl.col("price") != 1)
-    )
+    # A day whose daily bar has no ratio may still have been scaled by a split that has now changed.
+    days = decision.bars.join(pl.concat([old, new]).join(intraday, ID, "semi"), ID, "semi")
+    by_splits = rescaling.changes_of_splits(days, old, new)
     ratios = pl.concat([decision.ratios, by_splits]).unique([ID, "date"], keep="first")
     if bars := rescaling.rescale_intraday(tx, decision.bars, ratios):
         editing.apply(tx, editing.Edit(bars), occasion.rules, occasion.run)

@@ -28,6 +28,7 @@ from mdlake.store.snapshot import Snapshot
 RATIOS: Columns = {ID: pl.Int32(), "date": pl.Date(), "price": pl.Float64(), "shares": pl.Float64()}
 _DAY, _GAP, _PRICE = pl.col("date"), pl.col("gap"), pl.col("price")
 _IS_CAPITAL = ~IS_DIVIDEND & pl.col("value").is_finite() & (pl.col("value") > 0)
+_RANGE_SLACK = 1.002  # intraday and daily bars may count slightly different trades
 _APPLY_RATIOS = rescale(_PRICE.fill_null(1.0), pl.col("shares").fill_null(1.0))
 _APPLY_TO_DIVIDENDS = pl.col("value") * pl.when(IS_DIVIDEND).then(_PRICE).fill_null(1.0)
 
@@ -137,23 +138,40 @@ def rescale_unserved(
     return bars.select(stored.columns), paid.select(actions.columns)
 
 
+def changes_of_splits(days: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """Work out the `RATIOS` of `days` whose prices were restored with the `old` actions, and not the `new`."""
+    before, after = (
+        with_later_growth(days.select(ID, "date"), actions.filter(_IS_CAPITAL, ~IS_BRIDGE))
+        for actions in (old, new)
+    )
+    ratios = after.select(
+        ID, "date", price=after["growth"] / before["growth"], shares=after["shares"] / before["shares"]
+    )
+    return ratios.filter(_PRICE.log().abs() > overlap.SLIGHT)
+
+
 def rescale_intraday(
-    snapshot: Snapshot, closes: pl.DataFrame, ratios: pl.DataFrame
+    snapshot: Snapshot, daily: pl.DataFrame, ratios: pl.DataFrame
 ) -> dict[Timeframe, pl.DataFrame]:
-    """Apply `ratios` to the intraday bars of those days on which that brings them to the true `closes`."""
-    rescaled = {}
-    days = ratios.join(closes.select(ID, "date", true="close"), [ID, "date"])
+    """Apply `ratios` to the intraday bars that they bring to the scale of their `daily` bar."""
+
+    def in_range(price: pl.Expr) -> pl.Expr:
+        return price.is_between(pl.col("lowest") / _RANGE_SLACK, pl.col("highest") * _RANGE_SLACK)
+
+    close, rescaled = pl.col("close"), {}
+    gap = (pl.col("true") / close.filter(REGULAR).last().over(ID, "date")).log()
+    day_is_due = (gap - _PRICE.log()).abs() < gap.abs() / 2
+    # An overlap that began during a day may have left that day on two scales.
+    range_tells = REGULAR & (in_range(close) != in_range(close * _PRICE))
+    is_due = pl.when(range_tells).then(in_range(close * _PRICE)).otherwise(day_is_due)
+    days = ratios.join(daily.select(ID, "date", true="close", lowest="low", highest="high"), [ID, "date"])
     series = snapshot.read(tables.SERIES, days[ID].unique()).filter(pl.col("bars") > 0)
     for timeframe in (each for each in Timeframe if each.intraday and each in series["timeframe"]):
         bars = snapshot.read(tables.bars(timeframe), days[ID].unique()).filter(
             pl.col("rank").is_in([Rank.PROVIDER.value, Rank.FALLBACK.value])
         )
-        last = bars.filter(REGULAR).unique([ID, "date"], keep="last", maintain_order=True)
-        gap = (pl.col("true") / pl.col("close")).log()
-        due = days.join(last, [ID, "date"]).filter((gap - _PRICE.log()).abs() < gap.abs() / 2)
-        if due.height:
-            moved = bars.join(due.select(*RATIOS), [ID, "date"], maintain_order="left")
-            rescaled[timeframe] = moved.with_columns(_APPLY_RATIOS)
+        if (due := bars.join(days, [ID, "date"], maintain_order="left").filter(is_due)).height:
+            rescaled[timeframe] = due.with_columns(_APPLY_RATIOS).select(bars.columns)
     return rescaled
 
 

@@ -153,10 +153,10 @@ class Stock:
 
 
 def true_history(seed, symbol):
-    """Draw a history with no two equal splits a few days apart, which Yahoo's prices cannot tell from one."""
+    """Draw a history that has no action twice within a few days, since the gate takes that for one."""
     truth = history(seed, symbol, LENGTH)
-    soon_after = DAY.diff().over("value") <= timedelta(days=4)
-    has_twins = truth.actions.filter(kind="split").filter(soon_after).height
+    same = pl.col("value").log().diff().abs() < 0.02
+    has_twins = truth.actions.filter((same & (DAY.diff() <= timedelta(days=4))).over("kind")).height
     return true_history(f"{seed} again", symbol) if has_twins else truth
 
 

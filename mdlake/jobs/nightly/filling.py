@@ -8,6 +8,7 @@ import polars as pl
 from mdlake.catalog.instruments import listing_of
 from mdlake.config import Settings
 from mdlake.events import Notice
+from mdlake.ingest import quarantine, tally
 from mdlake.ingest.gaps.holes import place
 from mdlake.ingest.gaps.review import Review
 from mdlake.ingest.gaps.states import GapState, unasked
@@ -79,6 +80,8 @@ def fill(
     for role, rank in (("provider", Rank.PROVIDER), ("fallback", Rank.FALLBACK)):
         snapshot, now = run.store.snapshot(), run.clock()
         waiting = snapshot.read(tables.GAPS, ids).drop_nulls("requested").filter(_of(timeframe))
+        if rank is Rank.PROVIDER:
+            waiting = pl.concat([waiting, _spoiled_before_correction(snapshot, run.number)])
         if waiting.is_empty():
             return
         series = supply(snapshot, settings, now.date(), ids).filter("active").drop("first", "last", "bars")
@@ -106,6 +109,19 @@ def fill(
                 catch_up(tx, settings, run, unmapped)
         if placed := [order for order in orders if order.requests]:
             halted = {*halted, *collect(run, settings, placed, False, "Filling gaps").halted}
+
+
+def _spoiled_before_correction(snapshot: Snapshot, run: int) -> pl.DataFrame:
+    """List as gaps the quarantined intraday bars of the instruments whose history `run` has corrected.
+
+    The provider's mistake has probably spoiled them too, and no audit reads them again.
+    """
+    corrected = snapshot.read(tables.RUN_CHECKS, [run]).filter(outcome=tally.CORRECTED)[ID].unique()
+    held = snapshot.read(tables.QUARANTINE, corrected).filter(state=quarantine.HELD, rank=Rank.PROVIDER.value)
+    bars = held.drop_nulls("ts").select(
+        *SERIES, first="ts", last="ts", first_date="date", last_date="date", asked=pl.lit("")
+    )
+    return tables.GAPS.conform(bars)
 
 
 def _of(timeframe: Timeframe | None) -> pl.Expr:
