@@ -139,7 +139,7 @@ def rescale_unserved(
 
 
 def changes_of_splits(days: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """Work out the `RATIOS` of `days` whose prices were restored with the `old` actions, and not the `new`."""
+    """Work out the `RATIOS` of `days` whose prices were restored with `old` actions in place of `new`."""
     before, after = (
         with_later_growth(days.select(ID, "date"), actions.filter(_IS_CAPITAL, ~IS_BRIDGE))
         for actions in (old, new)

@@ -133,8 +133,8 @@ class Coins:
 
 
 @pytest.fixture
-def coins(tmp_path, wire):
-    with FakeBinance(wire) as binance, FakeKraken(wire) as kraken:
+def coins(tmp_path):
+    with FakeBinance() as binance, FakeKraken() as kraken:
         yield Coins(tmp_path, binance, kraken)
 
 
