@@ -16,7 +16,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import cache
 from itertools import compress, pairwise
@@ -35,7 +35,7 @@ SYMBOL, MARKET, ZONE = "SYMBOL", "MARKET", "ZONE"
 _US, _CRYPTO, _FUTURES = MARKETS["US"], MARKETS["CRYPTO"], MARKETS["FUT"]
 _USUAL_ZONES = (
     "UTC America/New_York America/Chicago America/Denver America/Los_Angeles Europe/London Europe/Berlin "
-    "Europe/Athens Europe/Moscow Asia/Kolkata Asia/Shanghai Asia/Tokyo Australia/Sydney"
+    "Europe/Athens Europe/Moscow Asia/Kolkata Asia/Shanghai Asia/Tokyo Australia/Sydney Etc/GMT+5"
 ).split()
 # The markets whose tickers are numbers. Only Bombay's have letters as well.
 _NUMBERED = {
@@ -120,7 +120,11 @@ def _suspects(bars: pl.DataFrame, market: Market, bare: list[str], assumed: Assu
         parts.update(_overlapping(bars, assumed.timeframe))
         if not market.round_the_clock:
             sessions = _sessions(times, market, assumed.timeframe)
-            parts.update(part for part, session in sessions.items() if session.is_doubtful(market))
+            parts.update(
+                part
+                for part, session in sessions.items()
+                if session.is_doubtful(market) or (bare and session.may_be_foreign(assumed.timeframe))
+            )
     if _has_calendar(market, assumed):
         parts.update(_on_closed_days(bars, market)["part"].unique())
     if market == _CRYPTO and assumed.timeframe is Timeframe.D1:
@@ -154,6 +158,9 @@ def _judge(bars: pl.DataFrame, market: Market, bare: bool, assumed: Assumptions)
             if misfit := _other_clock(bars, market, session, assumed):
                 return misfit
             wrong_times = _wrong_times(bars, market, session, bare, assumed)
+            if bare and not doubt and (others := _markets_with_its_hours(bars, session, assumed)):
+                doubt = "Its bars keep the hours of another market, not those of the US"
+                clues = replace(clues, markets=set(others))
     wrong_dates, strays = _wrong_dates(bars, market, bare) if _has_calendar(market, assumed) else (None, [])
     if wrong_dates and not bare and len(set(assumed.markets.values())) > 1:  # --market would move the others
         return Misfit(
@@ -239,6 +246,11 @@ class _Session(NamedTuple):
     latest: timedelta  # from the close to the last bar's end
     shifted: bool  # the first time is one bar after the open, and the last is the close
 
+    @property
+    def excess(self) -> timedelta:
+        """How much longer than the session the bars' days are."""
+        return self.latest - self.earliest
+
     def fits(self, market: Market) -> bool:
         return self.outside <= 0.01 or (self.covered and (market != _US or self.at_night <= 0.02))
 
@@ -252,8 +264,19 @@ class _Session(NamedTuple):
         extended = market == _US and not self.at_night and (self.earliest, self.latest) == (-before, after)
         return self.covered and (self.outside <= 0.01 or extended)
 
+    def is_usual(self, market: Market) -> bool:
+        return not self.shifted and (self.fits_us_habits() if market == _US else self.fits(market))
+
     def is_doubtful(self, market: Market) -> bool:
-        return self.shifted or not (self.fits_us_habits() if market == _US else self.fits(market))
+        # A zone with other clock changes than the exchange's puts some months an hour off.
+        hour_wider = self.outside > 0.01 and self.excess <= timedelta(hours=2)
+        return hour_wider or not self.is_usual(market)
+
+    def may_be_foreign(self, timeframe: Timeframe) -> bool:
+        """Test US bars for days that are as long as a session, but begin at another time than the open."""
+        fine = timeframe.length <= _QUARTER_HOUR and self.days >= 2
+        moved = self.earliest and not self.earliest % _QUARTER_HOUR
+        return bool(fine and moved and abs(self.excess) <= timedelta(hours=2.5))
 
 
 def _in_sessions(times: pl.DataFrame, market: Market, zone: str | None = None) -> pl.DataFrame:
@@ -322,6 +345,8 @@ def _other_clock(
     for zone in [market.zone] if assumed.zone else _USUAL_ZONES:
         if not (other := _session(written, market, assumed.timeframe, zone)):
             continue
+        if session.is_usual(market) and other.excess >= session.excess:
+            continue  # moving every day alike would only turn an opening auction into a closing one
         if other.shifted and not assumed.stamp_given:
             exact.setdefault(other, {"tz": zone, "stamp": "end"})
         elif other.fits_exactly(market):
@@ -334,6 +359,22 @@ def _other_clock(
         next(iter(exact.values())),
         certain=len(zones) == 1 and not assumed.zone,
     )
+
+
+def _markets_with_its_hours(bars: pl.DataFrame, in_us: _Session, assumed: Assumptions) -> list[Market]:
+    """Find the markets whose session the times fill to the minute. Some lie within US extended hours."""
+    if assumed.zone or not in_us.may_be_foreign(assumed.timeframe):
+        return []
+    possible = [
+        each for each in _possible_markets(bars["symbol"].unique().to_list(), Clues()) if each.calendar
+    ]
+    _warn_of_wait(possible)
+    sessions = {market: _session(bars, market, assumed.timeframe) for market in possible}
+    return [
+        market
+        for market, session in sessions.items()
+        if session and not session.earliest and timedelta(0) <= session.latest <= assumed.timeframe.length
+    ]
 
 
 def _wrong_times(
@@ -568,6 +609,14 @@ def _fitting_markets(
     return dict(sorted(fitting.items(), key=lambda item: (item[1].errors, -item[1].holidays)))
 
 
+def _several(problem: str, markets: list[Market]) -> Misfit:
+    named = name_some([*map(_place, markets)], _FEW_MARKETS)
+    return Misfit(
+        f"{problem}. The markets that fit are {named}. Change the command if it is not the first.",
+        {"market": markets[0].code},
+    )
+
+
 def _other_market(
     bars: pl.DataFrame, symbols: list[str], clues: Clues, problem: str, assumed: Assumptions
 ) -> Misfit:
@@ -585,9 +634,11 @@ def _other_market(
     if not possible and one and not assumed.symbol_given and not clues.currencies:
         return Misfit(f"{problem}, nor like any other market's.", {"symbol": SYMBOL})
     pointed_to = [market for market in possible if market in clues.markets]
-    if pointed_to and days.height and len(fitting := _fitting_markets(bars, pointed_to, assumed)) == 1:
-        ((best, dates),) = fitting.items()
-        return Misfit(f"{problem}. It fits {_place(best)}.", {"market": best.code}, dates.holidays >= 5)
+    if pointed_to and days.height and (fitting := _fitting_markets(bars, pointed_to, assumed)):
+        best, dates = next(iter(fitting.items()))
+        if len(pointed_to) == 1:
+            return Misfit(f"{problem}. It fits {_place(best)}.", {"market": best.code}, dates.holidays >= 5)
+        return _several(problem, list(fitting))
     # A few days, or weekly bars, fit most calendars, and loading them all takes seconds.
     telling = days.height >= 20 and assumed.timeframe is not Timeframe.W1
     few = len(possible) <= 2 * _FEW_MARKETS
@@ -600,11 +651,7 @@ def _other_market(
         )
         return Misfit(f"{problem}. {found}, so name its market, or US if that is right.", {"market": MARKET})
     best, dates = next(iter(fitting.items()))
-    named = name_some([*map(_place, fitting)], _FEW_MARKETS)
     if len(fitting) > 1 and not (clues.futures and best == _FUTURES):
-        return Misfit(
-            f"{problem}. The markets that fit are {named}. Change the command if it is not the first.",
-            {"market": best.code},
-        )
+        return _several(problem, list(fitting))
     certain = clues.futures if best == _FUTURES else dates.holidays >= 5 or len(possible) == 1
     return Misfit(f"{problem}. The only market that fits is {_place(best)}.", {"market": best.code}, certain)

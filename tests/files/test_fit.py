@@ -210,6 +210,7 @@ def test_a_workbook_of_foreign_sheets_gets_one_command(tmp_path):
         (session(UTC), OPEN),
         (session(ZoneInfo("America/Chicago")), OPEN),
         (session(ZoneInfo("Europe/Berlin")), OPEN),
+        (session(ZoneInfo("Etc/GMT+5")), OPEN),
         (session(start=(4, 0), hours=16), OPEN - timedelta(hours=5.5)),
         (session(UTC, start=(4, 0), hours=16), OPEN - timedelta(hours=5.5)),
         (session(shift=timedelta(minutes=5)), OPEN),
@@ -218,7 +219,7 @@ def test_a_workbook_of_foreign_sheets_gets_one_command(tmp_path):
         (session(UTC, minutes=60), OPEN),
         (session(start=(9, 0), hours=8, minutes=60), OPEN - timedelta(minutes=30)),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_the_one_clock_that_fits_is_taken(read_text, stamps, first):
     result = read_text(table(stamps).write_csv())
@@ -246,6 +247,22 @@ def test_real_bars_in_utc(lake, data, tmp_path):
 def test_another_markets_session_is_not_a_us_one(read_text, start, hours):
     content = table(session(start=start, hours=hours, minutes=15)).write_csv()
     assert "market" in read_text(content).refusals[0].options
+
+
+@pytest.mark.parametrize("start, hours, market", [((8, 0), 8.5, "XLON"), ((10, 0), 6, "XASX")])
+def test_another_markets_session_within_us_extended_hours(read_text, start, hours, market):
+    assert market in read_text(table(session(start=start, hours=hours)).write_csv()).refusal
+
+
+def test_a_zone_that_is_right_only_in_winter(read_text):
+    opens = [datetime(2024, 3, 27, 8), datetime(2024, 3, 28, 8), datetime(2024, 4, 2, 7)]  # London's, in UTC
+    stamps = [at + timedelta(minutes=n) for at in opens for n in range(0, 510, 5)]
+    assert read_text(table(stamps).write_csv(), "VOD.L.csv").reading.zone == "UTC"
+
+
+def test_an_hour_for_the_opening_auction_is_no_other_zone(read_text):
+    content = table(session(start=(9, 0), hours=9, minutes=60)).write_csv()
+    assert read_text(content, "THYAO.IS.csv").reading.zone == "the exchange's"
 
 
 def test_bars_before_the_open_need_their_zone_stated(read_text):
