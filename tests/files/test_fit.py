@@ -91,6 +91,10 @@ def test_dates_a_day_early_do_not_fit_a_stated_market(read_text):
     assert read_text(early, "THYAO.IS.csv", market=MARKETS["XIST"]).refusals == []
 
 
+def test_a_given_pair_may_be_written_as_one_word(read_text):
+    assert read_text(table(DAYS).write_csv(), symbol="btcusd").reading.symbols == ("BTC-USD",)
+
+
 def test_a_hint_never_moves_a_files_other_symbols(read_text, us_days):
     mixed = pl.concat([table(us_days, symbol="PEP"), table(us_days, symbol="7203.T")])
     assert "a file of their own, and pass --market XTKS" in read_text(mixed.write_csv()).refusal

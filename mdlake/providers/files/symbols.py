@@ -80,7 +80,7 @@ def name_rows(
                 f"--symbol names one instrument, and this holds {name_some([*map(repr, names)], 3)}. "
                 "Leave it out; --market places bare tickers."
             )
-        frame = frame.with_columns(symbol=pl.lit(options.symbol))
+        frame = frame.with_columns(symbol=pl.lit(_as_pair(options.symbol, placing)))
     elif changed := {old: new for old, new in spelt.items() if old != new}:
         frame = frame.with_columns(pl.col("symbol").replace(changed))
     return _on_their_exchanges(frame, placing) if "exchange" in frame.columns else frame
@@ -107,6 +107,12 @@ def _on_their_exchanges(frame: pl.DataFrame, placing: Placing) -> pl.DataFrame:
     return frame.with_columns(symbol=pl.coalesce("placed", "symbol")).drop("placed")
 
 
+def _as_pair(symbol: str, placing: Placing) -> str:
+    if placing.market or placing.asset_class is AssetClass.EQUITY:
+        return symbol
+    return re.sub(r"^XBT-", "BTC-", as_pair(symbol.upper()) or symbol)  # Kraken's name for it
+
+
 def _spelt(symbol: str, placing: Placing, vendor: Vendor) -> str:
     # Full-width letters, or the stop that ends a line, make no other company. But RR. is London's.
     symbol = unicodedata.normalize("NFKC", symbol)
@@ -115,6 +121,5 @@ def _spelt(symbol: str, placing: Placing, vendor: Vendor) -> str:
     if vendor.name == "mdlake":  # a lake writes no market after a US ticker, whatever its form
         return symbol if placing.listing(symbol) else f"{symbol}.US"
     symbol = with_chinese_market(symbol) or symbol
-    if placing.market is None and placing.asset_class is not AssetClass.EQUITY:
-        symbol = re.sub(r"^XBT-", "BTC-", as_pair(symbol) or symbol)  # Kraken's name for it
+    symbol = _as_pair(symbol, placing)
     return re.sub(r"^([A-Z]+)[_/ ]([A-Z])$", r"\1.\2", symbol) + vendor.suffix  # BRK_A, BRK/A and BRK A
