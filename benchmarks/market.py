@@ -18,7 +18,7 @@ from mdlake import Lake
 from mdlake.events import Bus
 from mdlake.model import calendars
 from mdlake.model.markets import MARKETS
-from mdlake.research.engine.notes import VERSION
+from mdlake.research.engine.checkpoints import VERSION
 from mdlake.store import files, tables
 from mdlake.store.store import Store
 

@@ -11,8 +11,8 @@ import polars as pl
 from benchmarks.timing import report
 from mdlake import Lake
 from mdlake.events import Bus
-from mdlake.ingest.ledger import CRYPTO_INGESTION, compact_ledger
-from mdlake.jobs.schedule.tiers import ingest_intraday
+from mdlake.ledger.runs import CRYPTO_INGESTION, compact_ledger
+from mdlake.schedule.jobs import ingest_intraday
 from mdlake.store import tables
 from mdlake.store.store import Store
 

@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from mdlake.model.enums import AssetClass
 from mdlake.model.errors import DoubtWarning, ExpressionError, InputError, MdlakeError, StoreError, UsageError
 from mdlake.model.market_data import MarketData
-from mdlake.model.terms import AssetClass
 
 if TYPE_CHECKING:
     from mdlake.lake import Lake

@@ -15,7 +15,7 @@ from benchmarks.wide import calls, replay
 from benchmarks.wide.measuring import call, command
 from benchmarks.wide.shapes import REAL_FILES, SHAPES, TONIGHT, Shape, lake_of
 from mdlake import Lake
-from mdlake.model.terms import AssetClass
+from mdlake.model.enums import AssetClass
 
 ROUTES = "[routes]\n" + "".join(f'{each.lower()} = "replay"\n' for each in AssetClass)
 

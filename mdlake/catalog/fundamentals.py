@@ -5,7 +5,7 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.model.facts import EVENTS, FACTS, FIGURES, LABELS, SUB_UNITS
+from mdlake.model.fundamentals import EVENTS, FACTS, FIGURES, LABELS, SUB_UNITS
 from mdlake.model.schemas import ID
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot

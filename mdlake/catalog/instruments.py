@@ -1,19 +1,21 @@
 """Instruments: a permanent id behind each canonical symbol."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 import polars as pl
 
-from mdlake.catalog.symbols import identify
-from mdlake.model.listing import Listing
+from mdlake.catalog.fundamentals import known_on
+from mdlake.model.enums import AssetClass
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
-from mdlake.model.terms import AssetClass
+from mdlake.model.symbols import Listing, identify
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
-from mdlake.store.memory import remembered
+from mdlake.store.memo import remembered
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.catalog import RETIRED, RETIREMENT
 from mdlake.store.transaction import Transaction
@@ -131,3 +133,55 @@ def pass_on_rows(tx: Transaction, old: int, into: int) -> None:
             key = [name for name in table.columns if name in (*table.key, "timeframe", "kind")]
             rows = rows.join(tx.read(table, [into]), key, "anti", nulls_equal=True, maintain_order="left")
         tx.swap(table, given.select(*{table.key[0], ID}).unique(), rows)
+
+
+# The instruments of a new lake, by the timeframes that they are fetched in.
+
+
+_US = "AAPL MSFT NVDA AMZN GOOGL META TSLA AVGO AMD NFLX BRK.B JPM V MA UNH LLY JNJ XOM CVX WMT COST PG KO HD"
+_ISTANBUL = "THYAO GARAN AKBNK ASELS BIMAS KCHOL TUPRS EREGL"
+_MADRID = "SAN BBVA IBE ITX TEF REP"
+
+STARTER: dict[tuple[Timeframe, ...], list[str]] = {
+    (Timeframe.M5, Timeframe.D1): ["BTC-USDT", "ETH-USDT"],
+    (Timeframe.H1, Timeframe.D1): ["SPY", "QQQ", "VIX", "US10Y", "DXY"],
+    (Timeframe.D1,): [
+        *_US.split(),
+        *(f"{ticker}.XIST" for ticker in _ISTANBUL.split()),
+        *(f"{ticker}.XMAD" for ticker in _MADRID.split()),
+        "XU100.IDX",
+        "IBEX.IDX",
+    ],
+}
+
+# Finding instruments by a piece of their symbol or name.
+
+
+def directory(snapshot: Snapshot) -> pl.DataFrame:
+    facts = known_on(snapshot, None, None).select(ID, company="name")
+    listed = snapshot.read(tables.INSTRUMENTS).join(facts, ID, "left")
+    return listed.select("symbol", pl.coalesce("name", "company"), "asset_class", "market", "currency")
+
+
+def search(listed: pl.DataFrame, text: str) -> pl.DataFrame:
+    """The rows of a `directory` that match, from an exact symbol down to scattered letters or a typo."""
+    wanted = text.strip().lower()
+    symbol, name = (pl.col(column).str.to_lowercase() for column in ("symbol", "name"))
+    scattered = ".*".join(map(pl.escape_regex, re.sub(r"\s", "", wanted)))
+    tests = [
+        symbol == wanted,
+        symbol.str.starts_with(wanted),
+        (" " + name).str.contains(f" {wanted}", literal=True),
+        symbol.str.contains(wanted, literal=True),
+        name.str.contains(wanted, literal=True),
+        symbol.str.contains(scattered),
+        name.str.contains(scattered),
+    ]
+    rank = pl.coalesce(pl.when(test).then(at) for at, test in enumerate(tests))
+    found = listed.filter(rank.is_not_null()).sort(rank, "symbol")
+    if found.height:
+        return found
+    nearest = get_close_matches(wanted.upper(), listed["symbol"].to_list(), n=5, cutoff=0.7)
+    return pl.DataFrame({"symbol": nearest}, {"symbol": pl.String}).join(
+        listed, "symbol", maintain_order="left"
+    )

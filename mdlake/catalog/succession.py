@@ -8,11 +8,9 @@ import polars as pl
 
 from mdlake.catalog import instruments, mappings, tickers
 from mdlake.catalog.mappings import NewestOnly
-from mdlake.catalog.spans import DAY, Span
-from mdlake.catalog.symbols import numbered
-from mdlake.catalog.tickers import Tenure, Tickers
-from mdlake.model.listing import Listing
+from mdlake.catalog.tickers import DAY, Span, Tenure, Tickers
 from mdlake.model.schemas import ID
+from mdlake.model.symbols import Listing, numbered
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 

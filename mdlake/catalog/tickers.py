@@ -5,18 +5,75 @@ An instrument with no row in `symbols` has held its own symbol on every date.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from datetime import date
+from datetime import date, timedelta
 from typing import NamedTuple
 
 import polars as pl
 
 from mdlake.catalog.instruments import ids_by_symbol
-from mdlake.catalog.spans import DAY, Span, joined, without
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
+
+# Stretches of days, both ends included. An open end is stored as null.
+
+
+DAY = timedelta(days=1)
+
+
+class Span(NamedTuple):
+    first: date = date.min
+    last: date = date.max
+
+    @classmethod
+    def of(cls, first: date | None, last: date | None) -> "Span":
+        return cls(first or date.min, last or date.max)
+
+    @property
+    def stored(self) -> tuple[date | None, date | None]:
+        return None if self.first == date.min else self.first, None if self.last == date.max else self.last
+
+    def has(self, day: date) -> bool:
+        return self.first <= day <= self.last
+
+    def meets(self, other: "Span") -> bool:
+        return self.first <= other.last and other.first <= self.last
+
+    def __str__(self) -> str:
+        first, last = self.stored
+        words = (f"from {first} " if first else "") + (f"until {last}" if last else "")
+        return words.strip() or "on every date"
+
+
+def joined(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that touch made one."""
+    result: list[Span] = []
+    for span in sorted(spans):
+        if result and span.first - result[-1].last <= DAY:
+            result[-1] = Span(result[-1].first, max(result[-1].last, span.last))
+        else:
+            result.append(span)
+    return result
+
+
+def without(spans: Iterable[Span], cut: Span) -> list[Span]:
+    left = []
+    for span in spans:
+        if span.first < cut.first:
+            left.append(Span(span.first, min(span.last, cut.first - DAY)))
+        if span.last > cut.last:
+            left.append(Span(max(span.first, cut.last + DAY), span.last))
+    return left
+
+
+def within(spans: Iterable[Span], bounds: Span) -> list[Span]:
+    return [
+        Span(max(span.first, bounds.first), min(span.last, bounds.last))
+        for span in spans
+        if span.meets(bounds)
+    ]
 
 
 class Tenure(NamedTuple):

@@ -6,7 +6,7 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.catalog.spans import DAY, Span, joined, within, without
+from mdlake.catalog.tickers import DAY, Span, joined, within, without
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.schemas import ID
 from mdlake.store import tables

@@ -18,7 +18,7 @@ from mdlake.cli.parameters import (
 )
 from mdlake.cli.session import open_lake, say
 from mdlake.model.errors import UsageError
-from mdlake.model.wording import counted, name_some
+from mdlake.model.text import counted, name_some
 
 _ONE_BY_ONE = 20
 
@@ -73,8 +73,8 @@ def add(
     typed = [symbol for text in symbols or [] for symbol in text.split(",") if symbol.strip()]
     listed = pl.DataFrame()
     if file:
+        from mdlake.formats.watchlists import read_watchlist
         from mdlake.model.markets import find_market
-        from mdlake.providers.files.lists.watchlists import read_watchlist
 
         listed = read_watchlist(file, encoding, find_market(market) if market else None)
         typed += listed["symbol"].to_list()

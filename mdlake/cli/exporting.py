@@ -17,7 +17,7 @@ from mdlake.cli.parameters import (
     refuse_files,
 )
 from mdlake.cli.session import open_lake, say, showing_progress
-from mdlake.model.wording import counted
+from mdlake.model.text import counted
 
 if TYPE_CHECKING:
     import polars as pl

@@ -18,11 +18,11 @@ from mdlake.cli.parameters import (
 )
 from mdlake.cli.session import open_lake, say, showing_progress
 from mdlake.model.errors import UsageError
-from mdlake.model.wording import name_some
+from mdlake.model.text import name_some
 
 if TYPE_CHECKING:
-    from mdlake.jobs.facts.on_demand import Learned
     from mdlake.lake import Lake
+    from mdlake.pipeline.fundamentals import Learned
 
 _AT_A_GLANCE = ["symbol", "known", "name", "sector", "currency", "market_value", "pe", "next_earnings"]
 

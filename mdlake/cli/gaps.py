@@ -5,8 +5,8 @@ import polars as pl
 from mdlake.cli.app import Format
 from mdlake.cli.output import show
 from mdlake.cli.session import say
-from mdlake.ingest.gaps.states import NO_PROVIDER, NOT_ASKED, GapState
-from mdlake.model.wording import counted
+from mdlake.gaps.states import NO_PROVIDER, NOT_ASKED, GapState
+from mdlake.model.text import counted
 
 _MOST_ROWS = 40
 

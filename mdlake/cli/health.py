@@ -20,8 +20,8 @@ def status(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
 
     Exits with 0 if so, with 3 if not, and with 1 if it cannot tell.
     """
-    from mdlake.api.health import Health
     from mdlake.cli.verdict import show_status
+    from mdlake.lake.status import Health
 
     found = open_part(context, Health).status()
     show_status(found, form)

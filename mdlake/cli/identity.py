@@ -10,7 +10,7 @@ from mdlake.cli.session import open_lake, say
 from mdlake.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from mdlake.api.identity import Change
+    from mdlake.lake.identity import Change
 
 
 @app.command()

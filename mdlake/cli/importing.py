@@ -44,7 +44,7 @@ def import_(
     """Bring in bars, actions and trades from CSV, Parquet, Feather, JSON or xlsx files, packed or not."""
     from mdlake.cli.readings import show_preview, show_readings
     from mdlake.cli.report import show_report
-    from mdlake.jobs.imports.importing import preview
+    from mdlake.imports.files import preview
 
     meaning = {"symbol": symbol, "market": market, "asset_class": asset_class, "basis": basis}
     times = {"timeframe": timeframe, "tz": tz, "stamp": stamp, "date_format": date_format}

@@ -4,10 +4,10 @@ import sys
 
 import polars as pl
 
-from mdlake.charts.cells import as_cells, as_text, is_exotic
 from mdlake.cli.app import Format
 from mdlake.cli.session import say
-from mdlake.model.wording import printable
+from mdlake.model.text import printable
+from mdlake.render.cells import as_cells, as_text, is_exotic
 
 _MOST_ROWS, _CSV_ROWS = 2_000, 100_000
 
@@ -25,7 +25,7 @@ def show(frame: pl.DataFrame, form: Format) -> None:
 
 def _write_csv(frame: pl.DataFrame) -> None:
     """Python does the writing, as an error of Polars' own would not tell a closed pipe from a full disk."""
-    from mdlake.sync.spreadsheets import disarm, with_text_guarded
+    from mdlake.model.spreadsheets import disarm, with_text_guarded
 
     frame = with_text_guarded(frame.lazy(), disarm).collect()
     sys.stdout.flush()

@@ -8,12 +8,11 @@ import polars as pl
 from mdlake.cli.app import Format
 from mdlake.cli.output import show, table
 from mdlake.cli.session import say
-from mdlake.jobs.imports.importing import Imported
+from mdlake.formats.rows import TICKER_HISTORY, Reading
+from mdlake.imports.files import Imported
+from mdlake.model.enums import Basis
 from mdlake.model.errors import UsageError
-from mdlake.model.terms import Basis
-from mdlake.model.wording import counted, name_some, printable
-from mdlake.providers.files import Reading
-from mdlake.providers.files.findings import TICKER_HISTORY
+from mdlake.model.text import counted, name_some, printable
 from mdlake.providers.registry import recognise
 
 _ONE_BY_ONE = 5

@@ -16,10 +16,10 @@ from mdlake.cli.parameters import (
 )
 from mdlake.cli.session import notices, open_lake, say, showing_progress
 from mdlake.model.errors import UsageError
-from mdlake.model.wording import counted
+from mdlake.model.text import counted
 
 if TYPE_CHECKING:
-    from mdlake.ingest.report import Report
+    from mdlake.ledger.report import Report
 
 Price = Annotated[float | None, option("X", "As bars_1d would show it.")]
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from mdlake.catalog.mismatch import WRONG_MARKET
+from mdlake.catalog.mappings import WRONG_MARKET
 from mdlake.cli.app import Format
 from mdlake.cli.output import show
-from mdlake.ingest.doubt_wording import explained, symbols_of
-from mdlake.ingest.report import Report
-from mdlake.model.wording import counted, name_some, wrap
+from mdlake.ledger.doubts import explained, symbols_of
+from mdlake.ledger.report import Report
+from mdlake.model.text import counted, name_some, wrap
 from mdlake.store.tables import OUTCOMES
 
 WIDTH, _LABEL = 110, 13

@@ -16,7 +16,7 @@ from mdlake.cli.parameters import (
     scan_argument,
 )
 from mdlake.cli.session import launcher, open_part, say
-from mdlake.model.wording import name_some
+from mdlake.model.text import name_some
 
 if TYPE_CHECKING:
     from mdlake.research.scans import ScanResult
@@ -46,8 +46,8 @@ def scan(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the instruments for which a condition holds, or with none the saved scans."""
-    from mdlake.api.research import Research
     from mdlake.cli.output import show
+    from mdlake.lake.research import Research
 
     lake = open_part(context, Research)
     if condition is None:

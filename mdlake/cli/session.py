@@ -14,11 +14,11 @@ import typer
 
 from mdlake.events import Bus, Notice, Progress
 from mdlake.model.errors import UsageError
-from mdlake.model.wording import printable, wrap
+from mdlake.model.text import printable, wrap
 
 if TYPE_CHECKING:
-    from mdlake.api.base import Base
     from mdlake.lake import Lake
+    from mdlake.lake.base import Base
 
 # Loading libraries makes many objects and no garbage, so the collector runs seldom until the lake is opened.
 LOADING_THRESHOLD, _USUAL_THRESHOLD = 100_000, gc.get_threshold()
@@ -61,9 +61,9 @@ def notices(context: typer.Context | None = None) -> Bus:
 
 def open_lake(context: typer.Context, create: Literal["starter", "empty"] | None = None) -> "Lake":
     """Open the lake. A command that fills it may `create` it, but never at a path that could be a typo."""
-    from mdlake.api.base import root_of
     from mdlake.config import FILE_NAME
     from mdlake.lake import Lake
+    from mdlake.lake.base import root_of
     from mdlake.store.store import is_lake
 
     path = root_of(context.obj)

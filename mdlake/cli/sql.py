@@ -34,8 +34,8 @@ def sql(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Run one SQL query, or open the DuckDB shell on the lake's views."""
-    from mdlake.api.reading import Reading
     from mdlake.cli.output import show
+    from mdlake.lake.reading import Reading
 
     if query and file:
         raise UsageError("Give a query or --file, but not both.")

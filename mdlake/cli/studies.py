@@ -89,8 +89,8 @@ def pairs(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Test pairs for cointegration. Two symbols also get a chart of their spread."""
-    from mdlake.api.studies import Studies
     from mdlake.cli.drawings import pairs
+    from mdlake.lake.studies import Studies
 
     result = open_part(context, Studies).pairs(
         symbols or None, universe=universe, on=on, bars=bars, logs=not prices
@@ -108,8 +108,8 @@ def correlations(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show how daily returns correlate: the matrix, or its extremes where it is too wide."""
-    from mdlake.api.studies import Studies
     from mdlake.cli.drawings.pairs import draw_correlations
+    from mdlake.lake.studies import Studies
 
     result = open_part(context, Studies).correlations(symbols or None, universe=universe, on=on, bars=bars)
     draw_correlations(result, form)
@@ -125,8 +125,8 @@ def breadth(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show how many instruments rise, fall and stand above their averages, over the last year."""
-    from mdlake.api.studies import Studies
     from mdlake.cli.drawings import breadth
+    from mdlake.lake.studies import Studies
 
     breadth.draw(open_part(context, Studies).breadth(universe, market=market, start=start, end=end), form)
 

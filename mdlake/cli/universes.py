@@ -15,10 +15,10 @@ from mdlake.cli.parameters import (
     symbols_argument,
 )
 from mdlake.cli.session import open_lake, say
-from mdlake.model.wording import name_some
+from mdlake.model.text import name_some
 
 if TYPE_CHECKING:
-    from mdlake.jobs.identity.enrolling import Enrolment
+    from mdlake.identity.universes import Enrolment
 
 universe = App()
 app.add_typer(universe, name="universe")

@@ -8,10 +8,10 @@ import polars as pl
 from mdlake.cli.app import Format
 from mdlake.cli.output import show, table
 from mdlake.cli.report import WIDTH, print_line
-from mdlake.ingest.doubt_wording import symbols_of
-from mdlake.ingest.findings import TOPICS, Finding, findings
-from mdlake.ingest.status import Status
-from mdlake.model.wording import name_some
+from mdlake.ledger.doubts import symbols_of
+from mdlake.model.text import name_some
+from mdlake.render.findings import TOPICS, Finding, findings
+from mdlake.status import Status
 
 _MOST_LINES = 3
 _TROUBLES = {

@@ -1,25 +1,178 @@
 """`lake.toml`: every key is optional, and an unknown one is an error."""
 
+import os
 import tomllib
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from string import Template
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
-from msgspec import field
+from msgspec import Meta, field
 
-from mdlake.config.live import StreamSettings
-from mdlake.config.nightly import (
-    Fallbacks,
-    FeatureHistory,
-    GateSettings,
-    ProviderSettings,
-    RefreshSettings,
-    Routes,
-)
-from mdlake.config.schedule import ScheduleSettings
-from mdlake.config.section import Section
-from mdlake.config.servers import Server
+from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError, suggest
+
+# What every section of `lake.toml` is made of.
+
+
+Count = Annotated[int, Meta(ge=1, le=36_500)]
+Positive = Annotated[float, Meta(gt=0)]
+NotNegative = Annotated[float, Meta(ge=0)]
+# Times are bounded, since clocks and timeouts overflow on a huge one. TOML can even say `inf`.
+Seconds = Annotated[float, Meta(ge=0, le=7 * 86_400)]
+PositiveSeconds = Annotated[float, Meta(gt=0, le=7 * 86_400)]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+# Settings for live ticks.
+
+
+class StreamSettings(Section, frozen=True):
+    symbols: tuple[str, ...] = ()  # empty means every active crypto pair
+    depth: bool = False
+    redundant: bool = False  # two connections for each instrument
+    fill_hours: Annotated[float, Meta(ge=0, le=36_500 * 24)] = 24  # a longer hole is recorded and not fetched
+    buffer_mb: Positive = 64
+    replay_seconds: Seconds = 60
+    commit_seconds: PositiveSeconds = 1
+    compact_seconds: PositiveSeconds = 60
+    quiet_seconds: PositiveSeconds = 30  # no shorter silence is an incident
+    drift_seconds: PositiveSeconds = 60
+    drift_share: Annotated[float, Meta(gt=0, lt=1)] = 0.05
+    skew_seconds: PositiveSeconds = 1
+
+
+# Settings for fetching, the gate and stored features.
+
+
+class ProviderSettings(Section, frozen=True):
+    """Unset limits fall back to the provider's own."""
+
+    url: Annotated[str, Meta(pattern=r"^https?://[^/\s]+")] | None = None
+    requests_per_second: Positive | None = None
+    concurrency: Annotated[int, Meta(ge=1, le=64)] | None = None
+    attempts: Annotated[int, Meta(ge=1, le=20)] = 4
+    backoff_seconds: Seconds = 0.5
+    max_wait_seconds: NotNegative = 60
+    timeout_seconds: PositiveSeconds = 20
+    seed: int = 0
+    max_cost: NotNegative = 0  # US dollars a run, where calls are billed
+    dataset: str | None = None
+
+
+class Routes(Section, frozen=True):
+    equity: str = "yahoo"
+    crypto: str = "binance"
+    fx: str = "yahoo"
+    macro: str = "yahoo"
+    future: str = "yahoo"
+
+    def provider(self, asset_class: AssetClass) -> str:
+        return str(getattr(self, asset_class.lower()))
+
+
+class Fallbacks(Section, frozen=True):
+    """Who is asked for the gaps that an instrument's own provider cannot fill."""
+
+    equity: str | None = None
+    crypto: str | None = None
+    fx: str | None = None
+    macro: str | None = None
+    future: str | None = None
+
+    def provider(self, asset_class: AssetClass) -> str | None:
+        name: str | None = getattr(self, asset_class.lower())
+        return name
+
+
+class RefreshSettings(Section, frozen=True):
+    overlap_days: Count = 5
+    intraday_overlap_days: Count = 1
+    action_days: Count = 45
+    intraday_first_days: Count = 60
+    audit_days: Annotated[int, Meta(ge=0, le=3_650)] = 28  # 0 turns the rotation off
+    fundamentals_days: Annotated[int, Meta(ge=0)] = 7  # 0 turns them off
+
+
+class ClassRules(Section, frozen=True):
+    min_volume: NotNegative = 0
+    large_move: Positive = 0.3
+    stale_after_days: Count = 3
+
+
+class CryptoRules(ClassRules, frozen=True):
+    large_move: Positive = 0.5
+    stale_after_days: Count = 1
+
+
+class MacroRules(ClassRules, frozen=True):
+    large_move: Positive = 1.5
+
+
+class GateSettings(Section, frozen=True):
+    strict: bool = False
+    rounding: NotNegative = 1e-6
+    split_tolerance: Positive = 0.25
+    settle_minutes: Annotated[float, Meta(ge=0, le=7 * 1_440)] = 30
+    alert_after: Count = 3
+    equity: ClassRules = field(default_factory=ClassRules)
+    crypto: CryptoRules = field(default_factory=CryptoRules)
+    fx: ClassRules = field(default_factory=ClassRules)
+    macro: MacroRules = field(default_factory=MacroRules)
+    future: ClassRules = field(default_factory=ClassRules)
+
+    def rules(self, asset_class: AssetClass) -> ClassRules:
+        rules: ClassRules = getattr(self, asset_class.lower())
+        return rules
+
+
+class FeatureHistory(Section, frozen=True):
+    """Days of stored features, counted back from each instrument's newest bar."""
+
+    daily: Count | Literal["all"] = 730
+    intraday: Count | Literal["all"] = 30
+
+
+# Settings for the scheduler and events.
+
+
+Minutes = Annotated[int, Meta(ge=0, le=1440)]
+
+
+class ScheduleSettings(Section, frozen=True):
+    # 0 turns each of these three off.
+    crypto_minutes: Minutes = 5
+    equity_minutes: Minutes = 60
+    scan_minutes: Minutes = 15
+
+    delay_seconds: Annotated[int, Meta(ge=0, le=3600)] = 20  # from a bar's close until it is asked for
+    after_close_minutes: Minutes = 45
+    retry_minutes: Minutes = 15  # after a refresh that failed outright; 0 means no retry
+    overdue_minutes: Minutes = 120  # a series this far behind has a gap, and is not just waiting for its job
+
+    pairs: tuple[tuple[str, str], ...] = ()
+    pair_threshold: Positive = 2  # standard deviations of the spread
+    pair_bars: Annotated[int, Meta(ge=30, le=5_000)] = 252
+
+
+# Where the optional servers are.
+
+
+class Server(Section, frozen=True):
+    url: str | None = None  # ${NAME} stands for an environment variable, so that no password is written down
+
+    def address(self) -> str:
+        """The URL with its secrets filled in. It must reach no log, table or message."""
+        try:
+            return Template(self.url or "").substitute(os.environ)
+        except KeyError as name:
+            raise UsageError(f"A url in lake.toml needs the environment variable {name}. Set it.") from None
+        except ValueError:
+            raise UsageError("A url in lake.toml has a stray $. Write it as $$.") from None
+
 
 __all__ = [
     "FILE_NAME",

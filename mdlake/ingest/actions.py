@@ -6,13 +6,13 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from mdlake.ingest import basis, factors
-from mdlake.ingest.delivery import Delivery
-from mdlake.ingest.factors import IS_DIVIDEND, IS_SPLIT
-from mdlake.ingest.faults import Fault, first_fault, set_aside
-from mdlake.model.frames import in_order
+from mdlake.ingest.batch import Delivery
+from mdlake.model.enums import BRIDGE_KIND, ActionKind, Rank
+from mdlake.model.faults import Fault, first_fault, set_aside
 from mdlake.model.schemas import ID
-from mdlake.model.terms import BRIDGE_KIND, ActionKind, Rank
+from mdlake.prices import factors, unadjust
+from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
+from mdlake.prices.segments import in_order
 from mdlake.store import tables
 
 KEY = [ID, "date", "kind"]
@@ -42,7 +42,7 @@ def propose(
     stated = tables.ACTIONS.conform(
         delivery.actions.with_columns(
             pl.col("kind").replace(BRIDGE_KIND, ActionKind.FACTOR.value),
-            source=pl.when(bridge).then(pl.lit(basis.BRIDGE)).otherwise(pl.lit(delivery.source)),
+            source=pl.when(bridge).then(pl.lit(unadjust.BRIDGE)).otherwise(pl.lit(delivery.source)),
             rank=rank,
             run=run,
         )
@@ -62,7 +62,7 @@ def propose(
     unlisted_fixes = stored.filter(rank=Rank.FIX.value).join(delivery.actions, KEY, "anti")
     stated = stated.join(twins(stated, unlisted_fixes), KEY, "anti")
     # An unreadable value does not delete the stored one.
-    absent = _within(stored.filter(pl.col("rank") >= rank, ~basis.IS_BRIDGE), delivery.coverage)
+    absent = _within(stored.filter(pl.col("rank") >= rank, ~unadjust.IS_BRIDGE), delivery.coverage)
     absent = absent.join(
         pl.concat([stated[KEY], rejected[KEY], delivery.frozen, _within(absent, preferred)[KEY]]), KEY, "anti"
     )
@@ -70,7 +70,7 @@ def propose(
     kept = stored.join(absent.join(doubted, KEY, "anti"), KEY, "anti").join(stated, KEY, "anti")
 
     listed = pl.concat([kept, stated])
-    stated = basis.dividends_as_traded(stated, stored.clear(), listed)
+    stated = unadjust.dividends_as_traded(stated, stored.clear(), listed)
     slack = pl.when(IS_DIVIDEND, delivery.fetched).then("price_slack").fill_null(0.0)
     confirmed = (
         stated.join(stored, KEY, suffix="_old")
@@ -80,7 +80,7 @@ def propose(
     confirmed = confirmed.with_columns(value="value_old", step="step_old", run="run_old")
     actions = pl.concat(
         [
-            basis.dividends_as_traded(kept, stored, listed),
+            unadjust.dividends_as_traded(kept, stored, listed),
             stated.join(confirmed, KEY, "anti"),
             confirmed.select(stored.columns),
         ]
@@ -137,7 +137,7 @@ def rounding_slack(actions: pl.DataFrame) -> pl.DataFrame:
     """Work out how far a price or a volume can be off, once a source has scaled it and rounded the result."""
     growth = pl.when(IS_SPLIT).then("value").otherwise(1 / pl.col("value"))
     return (
-        actions.filter(~IS_DIVIDEND, ~basis.IS_BRIDGE)
+        actions.filter(~IS_DIVIDEND, ~unadjust.IS_BRIDGE)
         .group_by(ID)
         .agg(
             price_slack=_SIX_DECIMALS * growth.clip(1, None).product(),

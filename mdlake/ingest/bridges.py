@@ -2,16 +2,17 @@
 
 import polars as pl
 
-from mdlake.ingest import changes, factors, restating
+from mdlake.ingest import write
 from mdlake.ingest.actions import KEY
-from mdlake.ingest.basis import IS_BRIDGE
-from mdlake.ingest.overlap import SLIGHT
-from mdlake.ingest.window import read_window, spans_of
+from mdlake.ingest.checks.overlap import SLIGHT
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.prices import factors
+from mdlake.prices.unadjust import IS_BRIDGE
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
+from mdlake.store.window import read_window, spans_of
 
 
 def keep_true(
@@ -38,9 +39,9 @@ def keep_true(
         actions.join(crossed.filter(needless), KEY, "anti").update(moved.select(*KEY, value=value), on=KEY)
     ).sort(KEY)
     if not listed.equals(actions):
-        changes.write_actions(tx, actions, listed, run)
+        write.write_actions(tx, actions, listed, run)
         series = tx.read(tables.SERIES, bridges[ID]).filter(pl.col("bars") > 0)
-        restating.spread(tx, series, actions, listed, instruments, run)
+        write.spread(tx, series, actions, listed, instruments, run)
     return listed
 
 

@@ -14,19 +14,20 @@ from datetime import datetime
 
 import polars as pl
 
-from mdlake.ingest import basis, doubts
+from mdlake.gaps.states import UNFILLED
 from mdlake.ingest.actions import KEY, MOVED_WITHIN, of_changed_instruments
-from mdlake.ingest.contest import same_values
+from mdlake.ingest.batch import Delivery, Occasion
+from mdlake.ingest.checks.overlap import SLIGHT
 from mdlake.ingest.deciding import Decision, decide
-from mdlake.ingest.delivery import Delivery, Occasion
-from mdlake.ingest.doubts import LISTED, NIGHT, WATCHED, Cause, describe, serious_if
-from mdlake.ingest.evidence import YEAR
-from mdlake.ingest.factors import IS_DIVIDEND
-from mdlake.ingest.faults import FAULTS, QUARANTINED, Fault, Flag
-from mdlake.ingest.gaps.states import UNFILLED
-from mdlake.ingest.overlap import SLIGHT
+from mdlake.ingest.precedence import same_values
+from mdlake.ledger import doubts
+from mdlake.ledger.doubts import LISTED, NIGHT, WATCHED, Cause, describe, serious_if
+from mdlake.model.faults import FAULTS, QUARANTINED, Fault, Flag
 from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline.evidence import YEAR
+from mdlake.prices import unadjust
+from mdlake.prices.factors import IS_DIVIDEND
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
@@ -211,7 +212,7 @@ def _is_among(days: pl.DataFrame) -> pl.Expr:
 
 def _changed_actions(decision: Decision, delivery: Delivery) -> pl.DataFrame:
     old, new = (
-        rows.filter(~basis.IS_BRIDGE)
+        rows.filter(~unadjust.IS_BRIDGE)
         for rows in of_changed_instruments(decision.old_actions, decision.actions)
     )
     added, removed = pl.col("value_old").is_null(), pl.col("value").is_null()
@@ -237,7 +238,7 @@ def _changed_actions(decision: Decision, delivery: Delivery) -> pl.DataFrame:
     # The same event with another date or kind, which is no removal.
     rebooked = near(changes.filter(added)) & (recent | ~own)
     # Bars that were stored after a split, but before it was listed, may have been scaled by it already.
-    changes = basis.shown_splits(changes, decision.stored)
+    changes = unadjust.shown_splits(changes, decision.stored)
     harmless = (
         IS_DIVIDEND | (pl.col("fetched") < _DAY).fill_null(True) | (pl.col("shown") & pl.col("measurable"))
     )

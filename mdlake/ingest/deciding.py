@@ -4,19 +4,21 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from mdlake.ingest import actions, contest, gate, overlap, rescaling, restating, scales
+from mdlake.ingest import actions, precedence, rescaling, splice, write
 from mdlake.ingest.actions import KEY, Proposal
-from mdlake.ingest.delivery import Delivery, Occasion
-from mdlake.ingest.factors import IS_SPLIT
-from mdlake.ingest.faults import Fault, Flag, set_aside, set_aside_matching
+from mdlake.ingest.batch import Delivery, Occasion
+from mdlake.ingest.checks import overlap
+from mdlake.ingest.checks.bars import allow_close_only, allow_partial, incomplete, one_row_a_bar, screen
 from mdlake.ingest.weave import Threads, weave
-from mdlake.ingest.window import dividends_due, read_window, spans_of
-from mdlake.model.frames import in_order, without
+from mdlake.model.enums import AssetClass, Basis, Rank
+from mdlake.model.faults import Fault, Flag, set_aside, set_aside_matching
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
-from mdlake.model.terms import AssetClass, Basis, Rank
+from mdlake.prices.factors import IS_SPLIT
+from mdlake.prices.segments import in_order, without
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.window import dividends_due, read_window, spans_of
 
 _DAY = pl.col("date")
 _NOBODY = ("CRYPTO", AssetClass.CRYPTO.value)  # whose calendar needs no loading
@@ -56,7 +58,7 @@ class Decision:
 def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decision:
     timeframe, key, run = delivery.timeframe, delivery.timeframe.key, occasion.run
     ids = pl.concat([delivery.bars[ID].unique(), delivery.actions[ID], delivery.coverage[ID]]).unique()
-    instruments = restating.with_limits(snapshot.read(tables.INSTRUMENTS, ids), occasion.rules)
+    instruments = write.with_limits(snapshot.read(tables.INSTRUMENTS, ids), occasion.rules)
     every_series = snapshot.read(tables.SERIES, ids).filter(pl.col("bars") > 0)
     series = every_series.filter(timeframe=timeframe.value).join(instruments.select(ID, "asset_class"), ID)
 
@@ -91,7 +93,7 @@ def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decisi
             strangers = refused.filter(pl.col("until").is_null())
             proposal = _distrusting(proposal, strangers, old_actions, every_series)
             coverage = coverage.join(strangers, ID, "anti")
-        if threads.has_adjusted and (moving := scales.differences(*sides, key, delivery.fetched)).height:
+        if threads.has_adjusted and (moving := splice.differences(*sides, key, delivery.fetched)).height:
             spans = _whole_where_adjusted(spans, series, moving.filter(~pl.col("yields")))
             stored = read_window(snapshot, timeframe, spans)
         pairs = without(pairs.filter(pl.col(ID).is_in(complete)), refused, [ID])
@@ -104,11 +106,11 @@ def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decisi
 
     due = dividends_due(proposal.actions, spans, threads.stored)
     others = every_series.filter(pl.col("timeframe") != timeframe.value)
-    restated = restating.adjusted_for(others, pl.concat([proposal.changed, proposal.doubted[KEY]]))
-    closes = restating.closes_before(snapshot, due, without(others, restated, [ID, "timeframe"]))
+    restated = write.adjusted_for(others, pl.concat([proposal.changed, proposal.doubted[KEY]]))
+    closes = write.closes_before(snapshot, due, without(others, restated, [ID, "timeframe"]))
     if due.height and threads.stored.select(Flag.EXTENDED_HOURS.is_set.any()).item():
         # The window may begin with an after-hours bar, which is no close.
-        own = restating.closes_before(snapshot, due, series).join(spans, ID, maintain_order="left")
+        own = write.closes_before(snapshot, due, series).join(spans, ID, maintain_order="left")
         closes = pl.concat([own.filter(pl.col("first") > _DAY).select(closes.columns), closes])
     woven = weave(threads, proposal, due, closes)
 
@@ -142,15 +144,15 @@ def _admit(
     """One sound row for each bar, sorted and in the stored columns; and the other rows with their `fault`."""
     bars, timeframe = delivery.bars, delivery.timeframe
     if delivery.rank is Rank.BUILT:
-        bars = gate.allow_partial(bars)
-    elif (lacking := gate.incomplete(bars)).height:
-        bars = gate.allow_close_only(bars, read_window(snapshot, timeframe, spans_of(lacking)), timeframe.key)
+        bars = allow_partial(bars)
+    elif (lacking := incomplete(bars)).height:
+        bars = allow_close_only(bars, read_window(snapshot, timeframe, spans_of(lacking)), timeframe.key)
     traded = bars.select(pl.col(ID).filter(pl.col("volume") > 0).unique()).to_series()
     with_volume = pl.concat([traded, series.filter("has_volume")[ID]])
     # Even a delivery of nothing passes the gate, to come out in the right columns.
     groups = instruments.partition_by("market", "asset_class", as_dict=True) or {_NOBODY: instruments}
     screened = [
-        gate.screen(
+        screen(
             bars if len(groups) == 1 else bars.filter(pl.col(ID).is_in(members[ID].implode())),
             timeframe,
             MARKETS[market],
@@ -163,7 +165,7 @@ def _admit(
         for (market, asset_class), members in groups.items()
     ]
     sound = in_order(pl.concat(sound for sound, _ in screened), [ID, timeframe.key])
-    sound, repeats = gate.one_row_a_bar(sound, timeframe.key, occasion.rules.strict)
+    sound, repeats = one_row_a_bar(sound, timeframe.key, occasion.rules.strict)
     origin = {
         "source": pl.lit(delivery.source),
         "basis": pl.lit(delivery.basis.value),
@@ -191,7 +193,7 @@ def _spoiled(
         pl.col(ID).is_in(ids.unique().implode()),
         actions.rounding_slack(tables.ACTIONS.empty()),
     )
-    judged = contest.judge(incoming.filter(chosen), stored.filter(chosen), delivery, no_slack)
+    judged = precedence.judge(incoming.filter(chosen), stored.filter(chosen), delivery, no_slack)
     return judged.filter(fault=Fault.SPOILED.name).select(ID, "date")
 
 

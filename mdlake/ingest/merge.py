@@ -15,17 +15,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from mdlake.ingest import bridges, changes, corrections, editing, quarantine, rescaling, restating, tally
+from mdlake.ingest import bridges, corrections, edit, quarantine, rescaling, write
 from mdlake.ingest.actions import KEY, of_changed_instruments
-from mdlake.ingest.basis import IS_BRIDGE
+from mdlake.ingest.batch import Delivery, Occasion
 from mdlake.ingest.corrections import Examined, examine
 from mdlake.ingest.deciding import Decision
-from mdlake.ingest.delivery import Delivery, Occasion
-from mdlake.ingest.faults import Fault, Flag, set_aside
-from mdlake.model.pipelining import ahead
+from mdlake.ledger.counts import CORRECTED, REMOVED, by_kind, count
+from mdlake.model.enums import Rank
+from mdlake.model.faults import Fault, Flag, set_aside
+from mdlake.model.parallel import ahead
 from mdlake.model.schemas import ID
-from mdlake.model.terms import Rank
 from mdlake.model.timeframes import Timeframe
+from mdlake.prices.unadjust import IS_BRIDGE
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
@@ -59,14 +60,14 @@ def _carry_out(tx: Transaction, examined: Examined, occasion: Occasion) -> Merge
     old_actions, listed = of_changed_instruments(decision.old_actions, decision.actions)
     new_actions = listed.join(old_actions, [*KEY, "value"], "anti")
 
-    changes.write_bars(tx, timeframe, decision.stored, decision.bars, run)
-    changes.write_actions(tx, old_actions, listed, run)
+    write.write_bars(tx, timeframe, decision.stored, decision.bars, run)
+    write.write_actions(tx, old_actions, listed, run)
     if decision.coverage.height:
         tx.swap(tables.ACTION_COVERAGE, decision.coverage.select(ID).unique(), decision.coverage)
     done = decision.spans.select(ID, timeframe=pl.lit(timeframe.value), done_to="last")
-    restating.spread(tx, decision.series, old_actions, listed, instruments, run, done)
-    actions = restating.follow_restated(tx, decision.actions, decision.restated[ID], instruments, run)
-    changes.write_scales(tx, instruments[ID], bridges.keep_true(tx, before, actions, instruments, run))
+    write.spread(tx, decision.series, old_actions, listed, instruments, run, done)
+    actions = write.follow_restated(tx, decision.actions, decision.restated[ID], instruments, run)
+    write.write_scales(tx, instruments[ID], bridges.keep_true(tx, before, actions, instruments, run))
     if delivery.complete.len():
         _rescale_intraday(tx, decision, old_actions, listed, occasion)
 
@@ -86,9 +87,9 @@ def _carry_out(tx: Transaction, examined: Examined, occasion: Occasion) -> Merge
         corrections.record(tx, examined, withdrawn, delivery, occasion)
     held_bars, held_actions = quarantine.hold(tx, faulty, run), quarantine.hold(tx, decision.rejected, run)
     counts = [
-        tally.count(sound, decision.bars, held_bars, new_actions, held_actions),
-        tally.by_kind(examined.taken.filter("correction"), tally.CORRECTED),
-        tally.by_kind(old_actions.join(listed, KEY, "anti").filter(~IS_BRIDGE), tally.REMOVED),
+        count(sound, decision.bars, held_bars, new_actions, held_actions),
+        by_kind(examined.taken.filter("correction"), CORRECTED),
+        by_kind(old_actions.join(listed, KEY, "anti").filter(~IS_BRIDGE), REMOVED),
     ]
     blocked, reached = _progress(sound, faulty, key)
     disputed = [
@@ -127,7 +128,7 @@ def _rescale_intraday(
     by_splits = rescaling.changes_of_splits(days, old, new)
     ratios = pl.concat([decision.ratios, by_splits]).unique([ID, "date"], keep="first")
     if bars := rescaling.rescale_intraday(tx, decision.bars, ratios):
-        editing.apply(tx, editing.Edit(bars), occasion.rules, occasion.run)
+        edit.apply(tx, edit.Edit(bars), occasion.rules, occasion.run)
 
 
 def _progress(sound: pl.DataFrame, faulty: pl.DataFrame, key: str) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from mdlake.ingest.contest import same_values
-from mdlake.ingest.delivery import Delivery
-from mdlake.ingest.faults import FAULTS, QUARANTINED, Fault
+from mdlake.ingest.batch import Delivery
+from mdlake.ingest.precedence import same_values
+from mdlake.model.enums import ActionKind, Rank
+from mdlake.model.faults import FAULTS, QUARANTINED, Fault
 from mdlake.model.schemas import ID, OHLCV
-from mdlake.model.terms import ActionKind, Rank
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction

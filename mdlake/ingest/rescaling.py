@@ -10,19 +10,20 @@ from dataclasses import replace
 
 import polars as pl
 
-from mdlake.ingest import factors, overlap
 from mdlake.ingest.actions import KEY, twins
-from mdlake.ingest.basis import IS_BRIDGE, rescale
-from mdlake.ingest.delivery import Delivery
-from mdlake.ingest.factors import IS_DIVIDEND, IS_SPLIT
-from mdlake.ingest.faults import REGULAR
-from mdlake.ingest.window import read_window, spans_of
-from mdlake.model.frames import in_order
+from mdlake.ingest.batch import Delivery
+from mdlake.ingest.checks import overlap
+from mdlake.model.enums import Rank
+from mdlake.model.faults import REGULAR
 from mdlake.model.schemas import ID, Columns
-from mdlake.model.terms import Rank
 from mdlake.model.timeframes import Timeframe
+from mdlake.prices import factors
+from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
+from mdlake.prices.segments import in_order
+from mdlake.prices.unadjust import IS_BRIDGE, rescale
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.window import read_window, spans_of
 
 # What a day's prices and volume are to be multiplied by.
 RATIOS: Columns = {ID: pl.Int32(), "date": pl.Date(), "price": pl.Float64(), "shares": pl.Float64()}

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 import polars as pl
 
 from mdlake.config import GateSettings
-from mdlake.ingest import basis, contest, continuity, factors, scales
+from mdlake.ingest import precedence, splice
 from mdlake.ingest.actions import KEY, Proposal, differences, rounding_slack
-from mdlake.ingest.delivery import Delivery
-from mdlake.ingest.duplicates import duplicate_actions
-from mdlake.ingest.factors import IS_DIVIDEND
-from mdlake.ingest.faults import DOUBTS, Fault, Flag, first_fault
-from mdlake.model.frames import in_order, without
+from mdlake.ingest.batch import Delivery
+from mdlake.ingest.checks import continuity
+from mdlake.ingest.checks.duplicate_actions import duplicate_actions
+from mdlake.model.enums import Basis, Rank
+from mdlake.model.faults import DOUBTS, Fault, Flag, first_fault
 from mdlake.model.schemas import ID
-from mdlake.model.terms import Basis, Rank
 from mdlake.model.timeframes import Timeframe
+from mdlake.prices import factors, unadjust
+from mdlake.prices.factors import IS_DIVIDEND
+from mdlake.prices.segments import in_order, without
 from mdlake.store import tables
 
 
@@ -36,7 +38,7 @@ class Threads:
 
     def on_one_basis(self, actions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Incoming and stored bars as traded, as far as `actions` tell."""
-        incoming = basis.as_traded(self.incoming, actions, measure=self.delivery.basis is Basis.UNKNOWN)
+        incoming = unadjust.as_traded(self.incoming, actions, measure=self.delivery.basis is Basis.UNKNOWN)
         return incoming, restated(self.stored, self.old_actions, actions, self.delivery.timeframe.key)
 
 
@@ -54,7 +56,7 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
     # Dropping an action changes what adjusted bars were as traded, so each drop starts another pass.
     while True:
         judged, stored, bridges = _contested(threads, actions)
-        bars = contest.combine(judged, stored, key)
+        bars = precedence.combine(judged, stored, key)
         listed = in_order(pl.concat([actions, without(bridges, actions, KEY)]), KEY)
         withdrawn, usurpers = _settle_doubts(proposal.doubted, actions, bars, threads.delivery)
         if withdrawn.height or usurpers.height:
@@ -71,7 +73,7 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
         scale = _off_scale(threads, bars, listed)
         if scale.held.height or scale.doubtful.height or scale.judged_afresh.len():
             judged, stored = _losing(scale.flag(judged), scale.held, key), scale.flag(stored)
-            bars = contest.combine(judged, stored, key)
+            bars = precedence.combine(judged, stored, key)
         closes = bars.select(ID, "date", "close")
         if due.height and threads.delivery.timeframe.intraday:
             closes = closes.filter(~bars.select(Flag.EXTENDED_HOURS.is_set).to_series())
@@ -100,7 +102,7 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
             pl.concat(rejected), [*KEY, "value"], "anti"
         )
         accepted = pl.concat([actions.join(refused, KEY, "anti"), earlier]).sort(KEY)
-        actions = basis.dividends_as_traded(accepted, actions, accepted)
+        actions = unadjust.dividends_as_traded(accepted, actions, accepted)
 
     bars = settled(bars, listed, threads.instruments)
     if threads.rules.strict:
@@ -110,7 +112,7 @@ def weave(threads: Threads, proposal: Proposal, due: pl.DataFrame, other_closes:
             .drop_nulls()
         )
         judged = _losing(judged, held, key)
-        bars = settled(contest.combine(judged, stored, key), listed, threads.instruments)
+        bars = settled(precedence.combine(judged, stored, key), listed, threads.instruments)
     return Weave(bars, judged, listed, pl.concat(rejected))
 
 
@@ -127,7 +129,7 @@ def restated(stored: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame, key: st
     changed = differences(old, new, "value").join(reach, ID).filter(pl.col("date") <= pl.col("adjusted_to"))
     affected = pl.col(ID).is_in(changed[ID].implode())
     return in_order(
-        pl.concat([stored.filter(~affected), basis.restate(stored.filter(affected), old, new)]), [ID, key]
+        pl.concat([stored.filter(~affected), unadjust.restate(stored.filter(affected), old, new)]), [ID, key]
     )
 
 
@@ -143,13 +145,13 @@ def _contested(threads: Threads, actions: pl.DataFrame) -> tuple[pl.DataFrame, p
     incoming, stored = threads.on_one_basis(actions)
     beaten, bridges = incoming.select(ID, key).clear(), actions.clear()
     if threads.has_adjusted and stored.height:
-        incoming, stored, beaten, steps = scales.align(incoming, stored, key, delivery.fetched)
+        incoming, stored, beaten, steps = splice.align(incoming, stored, key, delivery.fetched)
         # An action applies to every timeframe, so only the daily bars may call for one.
         if delivery.timeframe is Timeframe.D1:
             steps = steps.with_columns(rank=Rank.OTHER_IMPORT.value, run=threads.run)
             bridges = factors.with_known_steps(tables.ACTIONS.conform(steps))
     slack = rounding_slack(actions if delivery.fetched else actions.filter(source=delivery.source))
-    judged = contest.judge(incoming, stored, delivery, slack)
+    judged = precedence.judge(incoming, stored, delivery, slack)
     return _losing(judged, beaten.with_columns(fault=Fault.OUTRANKED.mark), key), stored, bridges
 
 
@@ -164,7 +166,7 @@ def _settle_doubts(
         return actions.clear(), actions.clear()
     # A provider's whole history takes back its own split, unless the prices leave no doubt about it.
     final = pl.col(ID).is_in(delivery.complete.implode()) & (pl.col("source") == delivery.source)
-    tried = basis.shown_splits(doubted, bars).with_columns(
+    tried = unadjust.shown_splits(doubted, bars).with_columns(
         shown=pl.when(final)
         .then((pl.col("shown") & pl.col("measurable")).fill_null(False))
         .otherwise(pl.col("shown").fill_null(pl.col("moved_to").is_null()))

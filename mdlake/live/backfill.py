@@ -7,12 +7,12 @@ from typing import Any
 
 from mdlake.config import ProviderSettings
 from mdlake.live.normalizer import Line, Normalizer
-from mdlake.live.stream.batch import Lost
-from mdlake.live.tape import Hole
+from mdlake.live.stream.contract import Lost
+from mdlake.live.trade_ids import Hole
 from mdlake.live.venues.contract import TradeVenue
-from mdlake.providers.budget import Budget, backoff
 from mdlake.providers.contract import Cause, ProviderError
-from mdlake.providers.exchanges.failures import from_exception
+from mdlake.providers.exchanges.client import from_exception
+from mdlake.providers.request_queue import Budget, backoff
 
 _GRACE_SECONDS = 0.3  # for a trade that is merely out of order
 _IDLE_SECONDS = 0.1

@@ -5,13 +5,13 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from mdlake.ingest.stamps import stamp
+from mdlake.ingest.batch import stamp
 from mdlake.model import calendars
-from mdlake.model.aggregation import aggregate, aggregate_bars
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, PRICES
 from mdlake.model.ticks import TAPE, id_order, in_trade_order
 from mdlake.model.timeframes import Timeframe
+from mdlake.prices.aggregation import aggregate, aggregate_bars
 
 _TS, _END, _FIRST, _LAST = map(pl.col, ("ts", "end", "first", "last"))
 _INSTANT = timedelta(microseconds=1)

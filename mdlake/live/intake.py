@@ -9,14 +9,13 @@ from threading import Event
 
 from mdlake.config import Settings
 from mdlake.events import Bus, Notice
-from mdlake.live.normalizer import Normalizer
-from mdlake.live.quarantine import Quarantine
-from mdlake.live.source import Source
-from mdlake.live.state import Stage, State, read_state
+from mdlake.live.feed import Source
+from mdlake.live.normalizer import Normalizer, Quarantine
+from mdlake.live.status import Stage, State, read_state
 from mdlake.live.stream import Outbox, Stream
 from mdlake.live.stream.contract import WRITER, Position
 from mdlake.live.subscription import Route
-from mdlake.live.tape import Hole, Key, stored_holes, stored_tapes
+from mdlake.live.trade_ids import Hole, Key, stored_holes, stored_tapes
 from mdlake.live.venues import VENUES
 from mdlake.store.ticks import TickStore
 

@@ -4,19 +4,91 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import polars as pl
 
-from mdlake.live.lead import Lead
-from mdlake.live.quarantine import Quarantine
-from mdlake.live.stream.batch import COLUMNS, Batch, Heard, Lost
+from mdlake.events import Bus, Notice
+from mdlake.live.status import FOLDER
+from mdlake.live.stream.contract import COLUMNS, Batch, Heard, Lost
 from mdlake.live.subscription import Route, Subscription
-from mdlake.live.tape import Key, Tape
+from mdlake.live.trade_ids import Key, Tape
 from mdlake.live.venues.contract import Pair, Quote, Trade, Venue
 from mdlake.model.schemas import ID, INSTANT
+
+# Messages that could not be read, kept for a look: the newest one or two megabytes of them.
+
+
+_MOST_BYTES = 1_000_000
+_MOST_CHARACTERS = 2_000
+_FILES = ("quarantine.old.jsonl", "quarantine.jsonl")
+
+
+class Quarantine:
+    def __init__(self, root: Path, bus: Bus) -> None:
+        self.count = 0
+        self._older, self._path = (root / FOLDER / name for name in _FILES)
+        self._bus = bus
+        self._told: set[str] = set()
+
+    def hold(self, feed: str, message: object, error: Exception) -> None:
+        self.count += 1
+        reason = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+        row = (time.time_ns() // 1000, feed, reason[:_MOST_CHARACTERS], str(message)[:_MOST_CHARACTERS])
+        with suppress(OSError):  # the feed goes on even with a full disk
+            self._path.parent.mkdir(exist_ok=True)
+            with self._path.open("ab") as file:
+                file.write(msgspec.json.encode(row) + b"\n")
+                full = file.tell() > _MOST_BYTES
+            if full:
+                self._path.replace(self._older)
+        if feed not in self._told:
+            self._told.add(feed)
+            advice = "`mdlake stream --quarantined` lists such messages."
+            self._bus.publish(Notice(f"{feed} sent a message that cannot be used: {reason[:200]}. {advice}"))
+
+
+def read_quarantine(root: Path) -> pl.DataFrame:
+    rows = []
+    for name in _FILES:
+        with suppress(FileNotFoundError):
+            for line in (root / FOLDER / name).read_bytes().splitlines():
+                with suppress(msgspec.DecodeError):  # cut short by a kill
+                    rows.append(msgspec.json.decode(line))
+    columns = {"received": pl.Int64, "feed": pl.String, "reason": pl.String, "message": pl.String}
+    return pl.DataFrame(rows, columns, orient="row").cast({"received": INSTANT})
+
+
+# How far ahead of its arrival a venue may stamp a trade. Times are in microseconds.
+
+_SLACK = 5_000_000
+_LASTING, _SEVERAL = 5_000_000, 3
+
+
+class Lead:
+    """A trade from the future would leave its own candle and spoil a later one, so it is refused.
+
+    But when all of a venue's trades are early for a while, this machine's clock is behind. Their lead is
+    allowed from then on, and the trades that were refused are fetched like any others that are missing.
+    """
+
+    def __init__(self) -> None:
+        self.allowed = _SLACK
+        self._early: list[tuple[int, int]] = []  # arrival and lead, since the last trade that was on time
+
+    def on_time(self) -> None:
+        self._early.clear()
+
+    def early(self, ts: int, received: int) -> None:
+        self._early.append((received, ts - received))
+        if len(self._early) >= _SEVERAL and received - self._early[0][0] >= _LASTING:
+            self.allowed = min(lead for _, lead in self._early) + _SLACK
+            self._early.clear()
+
 
 Frame = tuple[int, Any]  # the receive time in nanoseconds, and the message
 Row = tuple[Any, ...]

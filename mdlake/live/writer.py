@@ -5,11 +5,11 @@ from threading import Event
 
 import polars as pl
 
-from mdlake.config.live import StreamSettings
-from mdlake.live.state import State
+from mdlake.config import StreamSettings
+from mdlake.live.status import State
 from mdlake.live.stream import Batch, Consumer, Stream
 from mdlake.live.stream.contract import START, WRITER, Position
-from mdlake.live.tape import Hole, Key, Tape, stored_tapes
+from mdlake.live.trade_ids import Hole, Key, Tape, stored_tapes
 from mdlake.model.schemas import ID, Columns
 from mdlake.model.ticks import HOLES, SPANS, TAPE
 from mdlake.store.ticks import TickStore

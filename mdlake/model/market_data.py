@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from mdlake.model.terms import AssetClass
+from mdlake.model.enums import AssetClass
 
 
 @dataclass(frozen=True, slots=True)

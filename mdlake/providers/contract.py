@@ -10,11 +10,11 @@ from typing import ClassVar
 import polars as pl
 
 from mdlake.config import ProviderSettings
+from mdlake.model.enums import AssetClass
 from mdlake.model.errors import MdlakeError
-from mdlake.model.facts import Facts
-from mdlake.model.listing import Listing
+from mdlake.model.fundamentals import Facts
 from mdlake.model.schemas import ACTIONS
-from mdlake.model.terms import AssetClass
+from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
 
 
@@ -124,3 +124,24 @@ class Provider(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release connections."""
+
+
+# The error for a client library whose newer release lacks something that mdlake uses.
+
+
+TESTED = {"yfinance": "1.9", "ccxt": "4.6"}
+
+
+def incompatible(library: str, problem: object) -> ProviderError:
+    """Return a refusal, since that stops the provider with one message and no retry can help."""
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        installed = f"{library} {version(library)}"
+    except PackageNotFoundError:
+        installed = library
+    return ProviderError(
+        Cause.REFUSED,
+        f"mdlake cannot use {installed} ({problem}). Upgrade mdlake, or install the release that it was "
+        f'tested with: `pip install "{library}=={TESTED[library]}.*"`.',
+    )

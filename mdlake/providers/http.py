@@ -6,8 +6,8 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from mdlake.config import ProviderSettings
-from mdlake.providers.budget import retry_after
 from mdlake.providers.contract import Cause, ProviderError
+from mdlake.providers.request_queue import retry_after
 
 if TYPE_CHECKING:
     import httpx

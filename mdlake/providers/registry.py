@@ -1,22 +1,24 @@
 """The providers by name, and symbols as any of them spells them."""
 
+import inspect
 import re
+from functools import cache
 from importlib import import_module
+from importlib.metadata import entry_points
 
-from mdlake.catalog.symbols import FIAT, as_pair, identify
 from mdlake.config import Settings
+from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError, suggest
-from mdlake.model.listing import Listing
 from mdlake.model.markets import ALIASES, MARKETS, Market
-from mdlake.model.terms import AssetClass
+from mdlake.model.symbols import FIAT, Listing, as_pair, identify
 from mdlake.providers import exchanges
 from mdlake.providers.contract import Provider
-from mdlake.providers.yahoo import spelling
+from mdlake.providers.yahoo import symbols
 
 _PACKAGES = {
     "yahoo": "yahoo",
     **dict.fromkeys(["binance", "kraken", "coinbase", "okx", "bybit"], "exchanges"),
-    "binance_archive": "archive",
+    "binance_archive": "binance_archive",
     "databento": "databento",
     "simulated": "simulated",
 }
@@ -34,12 +36,12 @@ def provider_class(name: str) -> type[Provider]:
         package = import_module(f"mdlake.providers.{_PACKAGES[name]}")
         found: type[Provider] = getattr(package, name.title().replace("_", ""))
         return found
-    from mdlake.providers import plugins  # reads every installed package's metadata
+    pass  # JOINED  # reads every installed package's metadata
 
     try:
-        return plugins.load(name)
+        return load(name)
     except KeyError:
-        names = [*NAMES, *plugins.installed()]
+        names = [*NAMES, *installed()]
         raise UsageError(
             f"There is no provider {name!r}.{suggest(name, names)} The providers are {', '.join(names)}."
         ) from None
@@ -72,7 +74,7 @@ def recognise(text: str, market: Market | None = None, asset_class: AssetClass |
         if not FIAT.issuperset(pair.split("-")):
             asset_class = AssetClass.FX if asset_class is AssetClass.FX else AssetClass.CRYPTO
         return identify(pair, market, asset_class)
-    listing = spelling.recognise(typed, market, asset_class)
+    listing = symbols.recognise(typed, market, asset_class)
     assumed_us = market is None and listing.market.code == "US" and not typed.endswith(".US")
     if assumed_us and listing.asset_class is AssetClass.EQUITY:
         _check_us_ticker(text.strip(), listing.ticker)
@@ -100,3 +102,37 @@ def _check_us_ticker(text: str, ticker: str) -> None:
         f"{text!r} {problem} Write the ticker and its market, like {root or ticker}.XLON, or pass "
         f"--market US if it is a US listing.{pair}"
     )
+
+
+# Providers that other packages install.
+
+
+GROUP = "mdlake.providers"
+_DECLARED = ("name", "asset_classes", "depth", "requests_per_second", "concurrency")
+
+
+def installed() -> list[str]:
+    return sorted(entry_points(group=GROUP).names)
+
+
+@cache
+def load(name: str) -> type[Provider]:
+    """Raises `KeyError` if no package offers that name."""
+    entry = entry_points(group=GROUP)[name]
+
+    def broken(problem: str) -> UsageError:
+        package = entry.dist.name if entry.dist else entry.module
+        return UsageError(f"The provider {name!r} ({entry.value}) {problem}. Repair or reinstall {package}.")
+
+    try:
+        found = entry.load()
+    except Exception as error:
+        raise broken(f"cannot be loaded: {type(error).__name__}: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, Provider)):
+        raise broken("is not a subclass of mdlake.providers.Provider")
+    lacking = [each for each in _DECLARED if not getattr(found, each, None)]
+    if lacking or inspect.isabstract(found):
+        raise broken(f"does not define {', '.join([*lacking, *sorted(found.__abstractmethods__)])}")
+    if found.name != name:
+        raise broken(f"calls itself {found.name!r}, and the two names must agree")
+    return found

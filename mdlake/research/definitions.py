@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from mdlake.config import FILE_NAME, Settings
+from mdlake.expr.compiler import Expression, compile_expression
+from mdlake.expr.parser import Source
+from mdlake.expr.terms import COLUMNS, Misuse
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
-from mdlake.research.language.compiler import Expression, compile_expression
-from mdlake.research.language.syntax import Source
-from mdlake.research.language.terms import COLUMNS, Misuse
 
 DEFAULT_FEATURES = {
     "sma_20": "sma(close, 20)",

@@ -6,18 +6,19 @@ from datetime import date
 import polars as pl
 
 from mdlake.config import Settings
+from mdlake.expr.graph import column
+from mdlake.expr.terms import Term
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
+from mdlake.prices import segments
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.evaluation import evaluate
+from mdlake.research.engine.history import spanning, stored_series
 from mdlake.research.engine.panel import panel
-from mdlake.research.history import spanning, stored_series
-from mdlake.research.language.graph import column
-from mdlake.research.language.terms import Term
-from mdlake.research.needs import check_needs
-from mdlake.store import prices, runs
+from mdlake.research.requirements import check_needs
+from mdlake.store import prices
+from mdlake.store.lazy_frames import names_in, streamed
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.streams import names_in, streamed
 
 _ADJUSTED = {"adj_close": pl.col("close") * prices.FACTOR, "factor": prices.FACTOR}
 
@@ -55,7 +56,7 @@ def compute_features(
         adjusted = {name: each for name, each in _ADJUSTED.items() if name in used}
         labels = prices.labels(snapshot).select(ID, *used & {"symbol"}, *["scale"] * bool(adjusted))
         for computed in _computed(snapshot, timeframe, terms, chosen, start, end):
-            rows = computed.hstack(runs.spread(labels, computed))
+            rows = computed.hstack(segments.spread(labels, computed))
             yield rows.with_columns(**adjusted) if adjusted else rows
 
     return streamed("features", schema, batches)

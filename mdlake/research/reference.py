@@ -3,13 +3,15 @@
 `just docs` writes that page.
 """
 
+from functools import cache
+
 import polars as pl
 
 from mdlake.config import Settings
+from mdlake.expr.fields import FACTS
+from mdlake.expr.functions import FUNCTIONS
+from mdlake.expr.terms import COLUMNS
 from mdlake.research.definitions import Definitions, definitions
-from mdlake.research.language.facts import FACTS
-from mdlake.research.language.functions import FUNCTIONS
-from mdlake.research.language.terms import COLUMNS
 
 _PAGE = """# Functions
 
@@ -51,3 +53,18 @@ def manual_page() -> str:
         cells = rows.select("function", "meaning", "example", "bars").iter_rows()
         lines += [*("| `{}` | {} | `{}` | {} |".format(*row) for row in cells), ""]
     return "\n".join(lines)
+
+
+# The names that complete an expression.
+
+
+def vocabulary(settings: Settings) -> dict[str, str]:
+    known = definitions(settings)
+    own = {name: f"{name} = {each.text}" for name, each in (known.features | known.scans).items()}
+    return _built_in() | own
+
+
+@cache
+def _built_in() -> dict[str, str]:
+    rows = function_table().select("name", "function", "meaning").rows()
+    return {name + "(" * ("(" in usage): f"{usage}  {meaning}" for name, usage, meaning in rows}

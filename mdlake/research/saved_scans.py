@@ -1,26 +1,30 @@
 """Store the hits of the saved scans, on every day that has arrived since they last ran."""
 
+import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import date, timedelta
 from typing import cast
 
 import polars as pl
 
-from mdlake.config import Settings
-from mdlake.ingest.gaps.states import GapState
+from mdlake.config import FILE_NAME, Settings, load_settings
+from mdlake.expr.compiler import Expression
+from mdlake.expr.terms import CLOSE
+from mdlake.gaps.states import GapState
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.definitions import definitions
+from mdlake.research.definitions import DEFAULT_SCANS, Definitions, definitions
 from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.engine.evaluation import evaluate
 from mdlake.research.engine.panel import panel
-from mdlake.research.language.compiler import Expression
-from mdlake.research.language.terms import CLOSE
-from mdlake.research.needs import check_needs
-from mdlake.research.scan_days import candidates, last_days
+from mdlake.research.requirements import check_needs
+from mdlake.research.scan_days import candidates, day_before, last_days
 from mdlake.store import tables
+from mdlake.store.manifest import patiently, write_file
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
 from mdlake.store.tables.research import SCAN_HITS, SCAN_PROGRESS
 from mdlake.store.transaction import Transaction
 
@@ -146,3 +150,61 @@ def _record_progress(tx: Transaction, listed: pl.DataFrame) -> None:
         scanned_before=pl.when(scanned_to < last).then(scanned_to),
     )
     tx.put(SCAN_PROGRESS, moved)
+
+
+# All saved scans at once.
+
+
+_HITS = {"scan": pl.String(), "symbol": pl.String(), "date": pl.Date(), "new": pl.Boolean()}
+
+
+def saved_hits(snapshot: Snapshot, settings: Settings, since: date | str | None = None) -> pl.DataFrame:
+    """A scan that needs what the lake lacks has no rows."""
+    today = candidates(snapshot, Timeframe.D1, None, None).drop_nulls("date")
+    terms = {}
+    for name, scan in definitions(settings).scans.items():
+        with suppress(UsageError):
+            check_needs(snapshot, Timeframe.D1, [scan], today[ID])
+            terms[f"_{name}"] = scan.term
+    if today.is_empty() or not terms:
+        return pl.DataFrame(schema=_HITS)
+    days = dict(today.select("market", "date").unique().rows())
+    earlier = day_before(snapshot, Timeframe.D1, days, None, since)
+    now, before = (cross_section(snapshot, Timeframe.D1, terms, day) for day in (today, earlier))
+    named = now.join(today.select(ID, "symbol"), ID).sort("symbol")
+    return pl.concat(
+        named.filter(column).select(
+            pl.lit(column[1:]).alias("scan"),
+            "symbol",
+            "date",
+            new=~pl.col(ID).is_in(before.filter(column)[ID].implode()),
+        )
+        for column in terms
+    )
+
+
+# Saving a scan to lake.toml, with the user's comments and layout left as they are.
+
+
+def save_scan(store: Store, name: str, expression: str, replace: bool) -> None:
+    import tomlkit
+
+    path = (store.root / FILE_NAME).resolve()
+    with store.writing():
+        settings = load_settings(store.root)
+        scans = DEFAULT_SCANS if settings.scans is None else settings.scans
+        if name in scans and not replace:
+            raise UsageError(f"There is a scan {name!r} already. Choose another name, or replace it.")
+        Definitions(settings.features, scans | {name: expression})
+        written = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
+        document = tomlkit.parse(written)
+        # A first [scans] section replaces the default set, which must not vanish for that.
+        document.setdefault("scans", scans)[name] = expression
+        text = tomlkit.dumps(document)
+        if "\r\n" in written:
+            text = text.replace("\r\n", "\n").replace("\n", "\r\n")
+        draft = path.with_name(f".{path.name}.draft")
+        write_file(draft, text.encode())
+        if path.exists():
+            shutil.copymode(path, draft)
+        patiently(lambda: draft.replace(path))

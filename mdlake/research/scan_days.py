@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from mdlake.catalog.universes import check_exists
-from mdlake.ingest.sessions import in_session
+from mdlake.gaps.sessions import in_session
 from mdlake.model.arguments import as_date
+from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
-from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.history import regular_bars, stored_series
+from mdlake.research.engine.history import regular_bars, stored_series
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.research import SCAN_PROGRESS

@@ -1,6 +1,6 @@
 """Scans: the instruments for which a condition holds, on a day or over a range."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import cast
@@ -8,23 +8,86 @@ from typing import cast
 import polars as pl
 
 from mdlake.config import Settings
-from mdlake.ingest.sessions import is_session
+from mdlake.expr.compiler import Expression
+from mdlake.expr.graph import Node
+from mdlake.expr.terms import CLOSE, Term
+from mdlake.gaps.sessions import is_session
 from mdlake.model.errors import UsageError
-from mdlake.model.markets import MARKETS
-from mdlake.model.schemas import ID
+from mdlake.model.markets import LONGEST_CLOSURE, MARKETS
+from mdlake.model.schemas import ID, time_schema
+from mdlake.model.text import name_some
 from mdlake.model.timeframes import Timeframe
-from mdlake.model.wording import name_some
-from mdlake.research.definitions import definitions
+from mdlake.research.definitions import Definitions, definitions
 from mdlake.research.engine.cross_section import cross_section
-from mdlake.research.engine.warmup import missing_bars
-from mdlake.research.history import regular_bars
-from mdlake.research.language.graph import Node
-from mdlake.research.language.terms import Term
-from mdlake.research.layout import DROPPED, HIT, MARK, STATUS, Layout, Sheet
-from mdlake.research.missing import missing_values
-from mdlake.research.needs import check_needs
-from mdlake.research.scan_days import candidates, day_before, last_trading_day
+from mdlake.research.engine.history import regular_bars
+from mdlake.research.engine.panel import panel
+from mdlake.research.engine.program import missing_bars
+from mdlake.research.missing_values import missing_in_range, missing_values
+from mdlake.research.requirements import check_needs
+from mdlake.research.scan_days import candidates, day_before, last_trading_day, roster
+from mdlake.research.scan_values import last_undecided
 from mdlake.store.snapshot import Snapshot
+
+# Which columns a scan's hits show, in what order, and which page of them.
+
+
+STATUS = "status"
+NEW, STILL_IN, DROPPED = "new", "still in", "dropped"
+# Of the columns `_hit` and `_was`, the verdicts on a bar and on the one before.
+HIT, WAS = pl.col("_hit").fill_null(False), pl.col("_was").fill_null(False)
+MARK = pl.when(HIT & WAS).then(pl.lit(STILL_IN)).when(HIT).then(pl.lit(NEW)).when(WAS).then(pl.lit(DROPPED))
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: Sequence[str] | None = None  # expressions; by default, what the scan mentions
+    sort: str | None = None  # a column or any expression; by default, date and symbol
+    descending: bool = False
+    limit: int | None = None
+    offset: int = 0
+    marks: bool = False  # whether to compare with the bar before
+    since: date | str | None = None  # compare with this day instead, or with that of the last "refresh"
+
+    def __post_init__(self) -> None:
+        if self.offset < 0 or (self.limit or 0) < 0:
+            raise UsageError("A limit or an offset is a number of rows, zero or more.")
+
+
+class Sheet:
+    """A layout, compiled. Values go by numbered names, since Polars reads some labels as patterns."""
+
+    def __init__(
+        self, layout: Layout, known: Definitions, scan: Expression, timeframe: Timeframe, ranged: bool
+    ) -> None:
+        self.layout = layout
+        self._fixed = ["symbol", *timeframe.time_columns, *[STATUS] * layout.marks]
+        asked = [*(layout.columns or ()), *filter(None, [layout.sort])]
+        chosen = {text: known.value(text) for text in asked if text not in self._fixed}
+        shown = {"close": CLOSE} | (scan.mentions if layout.columns is None else {})
+        shown |= {each.text: each.term for each in chosen.values()}
+        names = {label: f"_shown_{at}" for at, label in enumerate(shown) if label not in self._fixed}
+        self.expressions = [scan, *chosen.values()]
+        self.terms: dict[str, Term] = {name: shown[label] for label, name in names.items()}
+        self._labels = {name: label for label, name in names.items()}
+        usual = [timeframe.key, "symbol"] if ranged else ["symbol"]
+        sort = chosen[layout.sort].text if layout.sort in chosen else layout.sort
+        self._order = list(dict.fromkeys([names.get(sort, sort), *usual] if sort else usual))
+
+    def leading(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """In order, up to the end of the page."""
+        layout = self.layout
+        descending = [layout.descending and not at for at in range(len(self._order))]
+        ordered = rows.sort(self._order, descending=descending, nulls_last=True)
+        return (
+            ordered if layout.limit is None else ordered.head(min(layout.offset + layout.limit, rows.height))
+        )
+
+    def page(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return self.labelled(self.leading(rows).slice(min(self.layout.offset, rows.height)))
+
+    def labelled(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.select(*self._fixed, *self._labels).rename(self._labels)
+
 
 _USUAL = Layout()
 
@@ -147,3 +210,59 @@ def _no_bars(snapshot: Snapshot, timeframe: Timeframe, wanted: pl.DataFrame, on:
     else:
         advice = "Load some with `mdlake refresh` or `mdlake import`."
     return UsageError(f"There are no {timeframe} bars to scan on {on:%A} {on}. {advice}")
+
+
+# A scan over a range of days.
+
+
+def scan_range(
+    snapshot: Snapshot,
+    settings: Settings,
+    name_or_expression: str,
+    timeframe: Timeframe,
+    start: date | None,
+    end: date | None,
+    universe: str | None,
+    layout: Layout,
+) -> ScanResult:
+    """Every bar that is a hit. Marks compare it with the instrument's bar before."""
+    if start and end and start > end:
+        raise UsageError(f"The range starts on {start}, after its end on {end}. Swap them.")
+    if layout.since is not None:
+        raise UsageError("A range compares each bar with the one before. Leave out --since, or scan one day.")
+    known = definitions(settings)
+    scan = known.scan(name_or_expression)
+    sheet = Sheet(layout, known, scan, timeframe, ranged=True)
+    listed = roster(snapshot, timeframe).select(ID, "symbol", "market")
+    notes = check_needs(snapshot, timeframe, sheet.expressions, listed[ID], end)
+    terms = sheet.terms | {"_hit": scan.term}
+    start = max(start or date.min, date(2, 1, 1))
+    dtypes = {name: term.dtype for name, term in terms.items()}
+    schema = {ID: pl.Int32(), **time_schema(timeframe), **dtypes, STATUS: pl.String()}
+    hits = [pl.DataFrame(schema=schema).join(listed, ID)]
+    dropped, ends = [*hits], [hits[0].select(ID, "date", "_hit")]
+    undecided = [last_undecided(hits[0])]
+    scanned = undefined = matched = 0
+    outputs = {name: term.node for name, term in terms.items()}
+    for rows in panel(snapshot, timeframe, outputs, start - LONGEST_CLOSURE * layout.marks, end, universe):
+        carried = pl.concat(ends).unique(ID, keep="last")
+        ends = [carried, rows.select(ID, "date", "_hit").filter(pl.col(ID).ne_missing(pl.col(ID).shift(-1)))]
+        earlier = pl.col(ID).is_in(carried[ID].filter(carried["_hit"]).implode())
+        was = pl.when(pl.col(ID) == pl.col(ID).shift()).then(HIT.shift()).otherwise(earlier)
+        rows = rows.with_columns(_was=was if layout.marks else False).filter(pl.col("date") >= start)
+        scanned, undefined = scanned + rows.height, undefined + rows["_hit"].null_count()
+        undecided.append(last_undecided(rows))
+        rows = rows.filter(HIT | WAS).with_columns(MARK.alias(STATUS)).drop("_was").join(listed, ID)
+        hits.append(rows.filter(HIT))
+        dropped.append(rows.filter(~HIT))
+        matched += hits[-1].height
+        if layout.limit is not None:
+            hits, dropped = ([sheet.leading(pl.concat(each))] for each in (hits, dropped))
+    last = pl.concat(ends).filter(pl.col("date") >= start).join(listed, ID)
+    dates = dict(last.group_by("market").agg(pl.max("date")).sort("market").iter_rows())
+    asked = snapshot, settings, name_or_expression, timeframe
+    notes += missing_in_range(*asked, pl.concat(undecided), (start, end), universe)
+    pages = (sheet.page(pl.concat(each)) for each in (hits, dropped))
+    return ScanResult(
+        scan.text, next(pages), next(pages), dates, matched, scanned, 0, undefined, 0, tuple(notes)
+    )

@@ -15,7 +15,7 @@ from typing import TypeVar
 import msgspec
 
 from mdlake.model.errors import StoreError
-from mdlake.store.periods import Cuts
+from mdlake.store.tables.table import Cuts
 
 FORMAT = 1
 UNKNOWN_WRITER = "unknown"

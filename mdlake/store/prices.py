@@ -7,14 +7,15 @@ from functools import cache
 
 import polars as pl
 
-from mdlake.model.pipelining import side_by_side
+from mdlake.model.parallel import side_by_side
 from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.model.timeframes import Timeframe
-from mdlake.store import files, runs, tables
+from mdlake.prices import segments
+from mdlake.store import files, tables
+from mdlake.store.lazy_frames import names_in, streamed
 from mdlake.store.manifest import Part
-from mdlake.store.memory import remembered
+from mdlake.store.memo import remembered
 from mdlake.store.snapshot import Snapshot, within
-from mdlake.store.streams import names_in, streamed
 from mdlake.store.tables import Table
 
 _BATCH_ROWS = 1_000_000
@@ -61,8 +62,8 @@ def bars(
         def read(batch: pl.Series) -> pl.DataFrame:
             query = snapshot.scan(table, batch, start, end)
             query = query.filter(True, *(each for each in tests if names_in(each) <= untouched))
-            rows = runs.together(query.select(used.intersection(table.columns)).collect())
-            labelled = rows.hstack(runs.spread(chosen, rows)).lazy()
+            rows = segments.together(query.select(used.intersection(table.columns)).collect())
+            labelled = rows.hstack(segments.spread(chosen, rows)).lazy()
             return labelled.select(**wanted).collect(engine="in-memory")  # which shares the factor
 
         parts = snapshot.holding(table, chosen[ID].to_list(), start, end)

@@ -12,14 +12,14 @@ from typing import cast
 import polars as pl
 from msgspec.structs import replace
 
-from mdlake.model.frames import in_order, slices
-from mdlake.model.pipelining import side_by_side
+from mdlake.model.parallel import side_by_side
 from mdlake.model.schemas import ID
-from mdlake.store import periods
+from mdlake.prices.segments import in_order, slices
 from mdlake.store.files import check, checksum, write
 from mdlake.store.manifest import DATA, Manifest, Part, TableFiles
 from mdlake.store.snapshot import Snapshot, may_hold
 from mdlake.store.tables import Table
+from mdlake.store.tables.table import RECENT, advance, split
 
 Survivors = Callable[[pl.DataFrame], pl.DataFrame]
 
@@ -122,11 +122,11 @@ class Transaction(Snapshot):
         if not table.periods:
             incoming[None] = in_order(rows, table.key)
         elif not rows.is_empty():
-            cuts = periods.advance(cuts, table.periods, cast(date, rows["date"].max()))
+            cuts = advance(cuts, table.periods, cast(date, rows["date"].max()))
             if cuts != files.cuts:
-                ageing = [survivors(self._load(part)) for part in by_period.pop(periods.RECENT, [])]
+                ageing = [survivors(self._load(part)) for part in by_period.pop(RECENT, [])]
                 rows = pl.concat([*ageing, rows])
-            incoming.update(periods.split(in_order(rows, table.key), cuts, table.periods))
+            incoming.update(split(in_order(rows, table.key), cuts, table.periods))
 
         jobs: list[Callable[[], list[Part]]] = []
         for period in incoming.keys() | {part.period for part in stale}:
@@ -137,7 +137,7 @@ class Transaction(Snapshot):
         in_time = sorted(filter(None, by_period.values()), key=lambda parts: parts[0].first or date.min)
         parts = [part for period_parts in in_time for part in period_parts]
         # DuckDB cannot read a table that has no file.
-        parts = parts or [self.save_part(table, periods.RECENT if table.periods else None, 0, rows.clear())]
+        parts = parts or [self.save_part(table, RECENT if table.periods else None, 0, rows.clear())]
         self.manifest.tables[table.folder] = TableFiles(tuple(parts), cuts, files.note)
 
     def _rewrites(

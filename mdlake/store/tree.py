@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from mdlake.store import periods
 from mdlake.store.manifest import DATA, HIDDEN, Manifest, Part, patiently, replace_file
+from mdlake.store.tables.table import RECENT
 from mdlake.store.tables.ticks import TICKS
 from mdlake.store.views import stock_shell_script
 
@@ -35,7 +35,7 @@ def relink(root: Path, manifest: Manifest) -> None:
     # Rows only ever move out of a recent period or into a new file, so in this order none shows twice.
     changed = sorted(
         (name for name in wanted if linked.get(name) != wanted[name]),
-        key=lambda name: (name not in linked, f"period={periods.RECENT}" not in name),
+        key=lambda name: (name not in linked, f"period={RECENT}" not in name),
     )
     for name in linked.keys() - wanted.keys():
         patiently((root / name).unlink)

@@ -1,15 +1,19 @@
 """The Redis cache. Every value is JSON with its time, under a key with canonical symbols."""
 
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
+from hashlib import sha256
 from typing import TYPE_CHECKING, Annotated, TypeVar, cast
 
 import msgspec
+import polars as pl
 from msgspec import Meta
 
 from mdlake.config import Settings
-from mdlake.events.connection import TIMEOUT_SECONDS, connect, reaching_redis
+from mdlake.events.redis import TIMEOUT_SECONDS, connect, reaching_redis
+from mdlake.studies.pairs import Correlations, Pairs, Panel, correlate, find_pairs
 
 if TYPE_CHECKING:
     from redis import Redis
@@ -104,3 +108,86 @@ def _decoded(text: bytes | None, kind: type[Value]) -> Value | None:
         return msgspec.json.decode(text, type=kind) if text else None
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
+
+
+# Cached cointegration tests and correlations. Each names its data, and is served for no other.
+
+
+_MOST_SYMBOLS = 200  # a wider matrix is quicker to compute than to read
+
+
+class _Result(msgspec.Struct):
+    ts: datetime
+    data: str
+    first: date
+    last: date
+    bars: int
+
+
+class _Cointegration(_Result):
+    logs: bool
+    a: str
+    b: str
+    hedge_ratio: float | None
+    statistic: float | None
+    p_value: float | None
+    q_value: float | None
+    lags: int
+    half_life: float | None
+    z_score: float | None
+
+
+class _Matrix(_Result):
+    symbols: list[str]
+    matrix: list[list[float | None]]
+
+
+class Results:
+    def __init__(self, cache: Cache, lake_id: str, now: datetime) -> None:
+        self._cache, self._lake_id, self._now = cache, lake_id, now
+
+    def pairs(self, panel: Panel, logs: bool) -> Pairs:
+        """Only a single pair is cached: many are tested together faster than they are fetched."""
+        if len(panel.symbols) > 2:
+            return find_pairs(panel, logs)
+        key, about = f"cointegration:{'/'.join(panel.symbols)}", self._about(panel)
+        [held] = self._cache.get([key], _Cointegration)
+        if held and (held.data, held.logs) == (about.data, logs):
+            row = pl.DataFrame([msgspec.structs.asdict(held)]).drop(*about.__struct_fields__, "logs")
+            return Pairs(row.with_columns(pl.col(pl.Null).cast(pl.Float64)), panel, logs)
+        found = find_pairs(panel, logs)
+        value = _Cointegration(**msgspec.structs.asdict(about), logs=logs, **found.table.row(0, named=True))
+        self._cache.put({key: value}, COINTEGRATION_LIFE)
+        return found
+
+    def correlations(self, panel: Panel) -> Correlations:
+        if len(panel.symbols) > _MOST_SYMBOLS:
+            return correlate(panel)
+        about = self._about(panel)
+        [held] = self._cache.get(["correlation_matrix"], _Matrix)
+        if held and held.data == about.data:
+            with suppress(IndexError, pl.exceptions.ShapeError):
+                return _correlations(held.matrix, panel)
+        found = correlate(panel)
+        rows = [list(row[1:]) for row in found.matrix.iter_rows()]
+        value = _Matrix(**msgspec.structs.asdict(about), symbols=panel.symbols, matrix=rows)
+        self._cache.put({"correlation_matrix": value}, CORRELATION_LIFE)
+        return found
+
+    def _about(self, panel: Panel) -> _Result:
+        """`data` is a digest of the lake's id and of every symbol, day and close that goes in."""
+        content = msgspec.json.encode([self._lake_id, panel.closes.to_dict(as_series=False)])
+        days = panel.closes["date"]
+        return _Result(self._now, sha256(content).hexdigest(), days[0], days[-1], len(days))
+
+
+def _correlations(matrix: list[list[float | None]], panel: Panel) -> Correlations:
+    symbols = panel.symbols
+    upper = [(a, symbols[j], matrix[i][j]) for i, a in enumerate(symbols) for j in range(i + 1, len(symbols))]
+    table = pl.DataFrame(upper, {"a": pl.String, "b": pl.String, "correlation": pl.Float64}, orient="row")
+    square = pl.DataFrame(matrix, dict.fromkeys(symbols, pl.Float64), orient="row")
+    return Correlations(
+        square.insert_column(0, pl.Series("symbol", symbols)),
+        table.sort("correlation", descending=True, nulls_last=True, maintain_order=True),
+        panel,
+    )

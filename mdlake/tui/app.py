@@ -13,7 +13,7 @@ from textual.screen import Screen
 from mdlake.events import Notice, Progress
 from mdlake.lake import Lake
 from mdlake.model.errors import UsageError, suggest
-from mdlake.model.wording import printable
+from mdlake.model.text import printable
 from mdlake.tui import help, themes
 from mdlake.tui.jobs import Job, outcome
 from mdlake.tui.screens import gaps, instrument, live, overview, quarantine, runs, scans, sql

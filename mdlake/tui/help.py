@@ -8,7 +8,7 @@ from typing import Any
 from textual.app import SystemCommand
 from textual.screen import Screen
 
-from mdlake.charts.page import Page
+from mdlake.render.page import Page
 from mdlake.tui.widgets.dialogs import Drawing
 
 

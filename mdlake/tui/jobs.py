@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable
 
 from mdlake.events import Progress
-from mdlake.ingest.report import Report
+from mdlake.ledger.report import Report
 from mdlake.model.errors import MdlakeError
-from mdlake.model.wording import counted
+from mdlake.model.text import counted
 
 
 class Job:

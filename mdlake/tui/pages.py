@@ -3,10 +3,10 @@
 from datetime import date
 from functools import partial
 
-from mdlake.charts.explanation import explain_on
-from mdlake.charts.page import Page
-from mdlake.charts.study import study_on
 from mdlake.lake import Lake
+from mdlake.render.explanation import explain_on
+from mdlake.render.page import Page
+from mdlake.render.study import study_on
 from mdlake.tui.session import Scope
 from mdlake.tui.widgets.dialogs import Drawing
 

@@ -14,11 +14,11 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 
 from mdlake.events import Notice
-from mdlake.ingest.doubt_wording import is_old
-from mdlake.ingest.report import Report
 from mdlake.lake import Lake
+from mdlake.ledger.doubts import is_old
+from mdlake.ledger.report import Report
 from mdlake.model.errors import MdlakeError
-from mdlake.model.wording import printable
+from mdlake.model.text import printable
 
 Answer = TypeVar("Answer")
 Row = dict[str, Any]

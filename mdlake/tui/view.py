@@ -15,10 +15,10 @@ from textual import events
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from mdlake.charts.page import Page
-from mdlake.ingest.doubt_wording import explained
+from mdlake.ledger.doubts import explained
+from mdlake.model.text import counted, printable
 from mdlake.model.timeframes import Timeframe
-from mdlake.model.wording import counted, printable
+from mdlake.render.page import Page
 from mdlake.tui.session import FAILURES, Answer, Go, Session, told, with_doubts
 from mdlake.tui.widgets.bars import JobBar, KeyBar, TabBar
 from mdlake.tui.widgets.chart import Chart

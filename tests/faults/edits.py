@@ -8,7 +8,7 @@ import tomlkit
 from polars.testing import assert_frame_equal
 
 from mdlake import Lake
-from mdlake.providers import plugins
+from mdlake.providers import registry
 from mdlake.providers.yahoo import Yahoo
 from mdlake.research.definitions import DEFAULT_FEATURES, DEFAULT_SCANS
 from tests.research.generated import expressions
@@ -28,10 +28,10 @@ class Mirror(Yahoo):
 def mirror(tmp_path, monkeypatch):
     (info := tmp_path / "site" / "mirror-1.0.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: mirror\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text(f"[{plugins.GROUP}]\nmirror = {__name__}:Mirror\n")
+    (info / "entry_points.txt").write_text(f"[{registry.GROUP}]\nmirror = {__name__}:Mirror\n")
     monkeypatch.syspath_prepend(info.parent)
     yield
-    plugins.load.cache_clear()
+    registry.load.cache_clear()
 
 
 def _definitions(chance, current, defaults, fresh):

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from mdlake import UsageError
-from mdlake.research.language.functions import FUNCTIONS
+from mdlake.expr.functions import FUNCTIONS
 from tests.faults.fuzzing import fuzz, mutated
 from tests.histories import history
 

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from mdlake import MdlakeError
-from mdlake.providers.files import Options, Refusal, read
+from mdlake.formats.reader import Options, Refusal, read
 from tests.faults.fuzzing import fuzz, mutated
 from tests.files.support import read_all
 from tests.histories import history

@@ -8,8 +8,7 @@ import pytest
 from yfinance.pricing_pb2 import PricingData
 
 from mdlake.events import Bus
-from mdlake.live.normalizer import Normalizer
-from mdlake.live.quarantine import Quarantine, read_quarantine
+from mdlake.live.normalizer import Normalizer, Quarantine, read_quarantine
 from mdlake.live.stream import Batch
 from mdlake.live.subscription import Route, Subscription
 from mdlake.live.venues import VENUES

@@ -2,8 +2,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from mdlake.providers.files import Ignored, Options, Reading, Refusal, read
-from mdlake.providers.rows import Rows
+from mdlake.formats.reader import Ignored, Options, Reading, Refusal, read
+from mdlake.formats.rows import Rows
 
 
 @dataclass

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from mdlake.formats.watchlists import read_symbols
 from mdlake.model.errors import MdlakeError, UsageError
-from mdlake.providers.files import read_symbols
 from tests.files.test_import import ALPHA_VANTAGE
 
 FORMATS = ["csv", "tsv", "parquet", "json", "jsonl", "xlsx"]

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
-from mdlake.providers.files import limits
+from mdlake.formats import sources
 from tests.files.test_as_saved import PLAIN
 
 ALPHA_VANTAGE = "as_traded/alpha_vantage/daily_adjusted_AAPL.csv"
@@ -105,8 +105,8 @@ def test_wall_clock_times_are_the_exchanges(lake, save):
 def test_chunks_give_what_the_whole_file_gives(new_lake, data, monkeypatch, name, basis):
     whole, chunked = new_lake("whole"), new_lake("chunked")
     whole.import_files(data / name, basis=basis)
-    monkeypatch.setattr(limits, "CHUNK_BYTES", (data / name).stat().st_size // 3)
-    monkeypatch.setattr(limits, "CHUNK_ROWS", 100)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", (data / name).stat().st_size // 3)
+    monkeypatch.setattr(sources, "CHUNK_ROWS", 100)
     chunked.import_files(data / name, basis=basis)
     for query in [
         "select close from adjusted_1d order by date",

@@ -4,9 +4,10 @@ from datetime import date, timedelta
 import polars as pl
 import pytest
 
+from mdlake.formats import sources
+from mdlake.formats.reader import Options
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
-from mdlake.providers.files import Options, limits
 from tests.files.support import read_all
 from tests.files.test_as_saved import PLAIN, zipped
 
@@ -20,8 +21,8 @@ LONG = "date,open,high,low,close,split\n" + "".join(
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(limits, "CHUNK_BYTES", 2_000)
-    monkeypatch.setattr(limits, "CHUNK_ROWS", 50)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 2_000)
+    monkeypatch.setattr(sources, "CHUNK_ROWS", 50)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
@@ -63,12 +64,12 @@ def test_too_many_columns_and_too_long_a_line(read_text):
 
 
 def test_too_large_a_file(read_text, small_chunks, monkeypatch):
-    monkeypatch.setattr(limits, "FILE_BYTES", 5_000)
+    monkeypatch.setattr(sources, "FILE_BYTES", 5_000)
     assert "limit for a file" in read_text(LONG).refusal
 
 
 def test_a_columnar_file_in_chunks(tmp_path, small_chunks, monkeypatch):
-    monkeypatch.setattr(limits, "CHUNK_ROWS", 150)
+    monkeypatch.setattr(sources, "CHUNK_ROWS", 150)
     pl.read_csv(LONG.encode(), try_parse_dates=True).write_parquet(tmp_path / "ACME[1].parquet")
     result = read_all(tmp_path / "ACME[1].parquet", symbol="ACME")
     assert [rows.bars.height for rows in result.rows] == [150, 150, 100]

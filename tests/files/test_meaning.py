@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from mdlake.model.terms import Basis
+from mdlake.model.enums import Basis
 from mdlake.model.timeframes import Timeframe
 from tests.files.support import read_all
 

@@ -1,8 +1,8 @@
 import polars as pl
 import pytest
 
+from mdlake.formats.watchlists import read_symbols
 from mdlake.model.errors import UsageError
-from mdlake.providers.files import read_symbols
 from tests.files.test_as_saved import written
 
 SYMBOLS = ["AAPL", "NA", "0700", "THYAO.XIST", "BTC-USDT"]

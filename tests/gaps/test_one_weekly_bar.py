@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from mdlake import UsageError
-from mdlake.jobs import building
-from mdlake.model.aggregation import aggregate_bars
+from mdlake.pipeline import derived_timeframes
+from mdlake.prices.aggregation import aggregate_bars
 from tests.support import OHLCV, closes, daily, intraday, sessions
 
 DAYS = sessions(15)
@@ -39,8 +39,8 @@ def test_a_dividend_that_is_listed_late_corrects_its_week(lake):
 
 def test_weeks_stored_under_the_old_rule_are_corrected_by_the_next_run(lake, monkeypatch):
     with monkeypatch.context() as old:
-        old.setattr(building, "_WEEK_RULES", None)
-        old.setattr(building, "FACTORS", ["forward_split"])
+        old.setattr(derived_timeframes, "_WEEK_RULES", None)
+        old.setattr(derived_timeframes, "FACTORS", ["forward_split"])
         lake.ingest(PAYING)
         lake.build("1w")
     assert first_week(lake)[1] == 100

@@ -9,8 +9,8 @@ import pytest
 
 from mdlake import Lake, UsageError
 from mdlake.events import Notice, Progress
-from mdlake.ingest.findings import findings
-from mdlake.jobs.nightly import announcing
+from mdlake.render.findings import findings
+from mdlake.sync import on_finish
 from tests.cli.terminal import run
 from tests.fakes.server import Loopback
 from tests.support import Desk, actions, daily, mdlake, night_of, sessions
@@ -141,7 +141,7 @@ def test_a_command_gets_the_summary_of_good_and_failed_runs_and_no_shell(tmp_pat
     ],
 )
 def test_a_command_that_fails_costs_one_line(tmp_path, yahoo, monkeypatch, target, problem):
-    monkeypatch.setattr(announcing, "TIME_LIMIT_SECONDS", 0.2)
+    monkeypatch.setattr(on_finish, "TIME_LIMIT_SECONDS", 0.2)
     desk = hooked(tmp_path, yahoo, target)
     assert desk.refresh(DAYS[2]).exit_code == 0
     assert [problem in notice for notice in desk.notices] == [True]

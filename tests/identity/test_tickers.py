@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from mdlake import UsageError
-from mdlake.jobs.cataloguing import resolve
+from mdlake.catalog.resolver import resolve
 from mdlake.store.store import Store
 from tests.support import closes, column, daily, intraday, mdlake, sessions
 

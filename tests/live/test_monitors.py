@@ -5,11 +5,10 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
-from mdlake.config.live import StreamSettings
-from mdlake.live.monitors.heartbeat import Pulse
-from mdlake.live.monitors.watch import Watch
-from mdlake.live.state import Stage, claim, write_state
-from mdlake.live.stream.batch import COLUMNS, Batch, Heard
+from mdlake.config import StreamSettings
+from mdlake.live.monitors import Pulse, Watch
+from mdlake.live.status import Stage, claim, write_state
+from mdlake.live.stream.contract import COLUMNS, Batch, Heard
 from mdlake.live.subscription import Subscription, routes
 from mdlake.model.markets import MARKETS
 from tests.support import mdlake

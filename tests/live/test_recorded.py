@@ -7,8 +7,7 @@ import polars as pl
 import pytest
 
 from mdlake.events import Bus
-from mdlake.live.normalizer import Normalizer
-from mdlake.live.quarantine import Quarantine
+from mdlake.live.normalizer import Normalizer, Quarantine
 from mdlake.live.stream import Batch
 from mdlake.live.subscription import Route, Subscription
 from mdlake.live.venues import VENUES

@@ -5,11 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mdlake.config import Settings
-from mdlake.config.live import StreamSettings
-from mdlake.config.servers import Server
+from mdlake.config import Server, Settings, StreamSettings
 from mdlake.live.stream import Batch, Consumer, MemoryStream, open_stream
-from mdlake.live.tape import Tape
+from mdlake.live.trade_ids import Tape
 
 
 def opened(url, lake="one"):

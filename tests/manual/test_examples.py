@@ -14,7 +14,7 @@ import typer
 from mdlake import Lake
 from mdlake.cli import app
 from mdlake.config import load_settings
-from mdlake.model.terms import AssetClass
+from mdlake.model.enums import AssetClass
 from mdlake.providers.registry import NAMES
 from tests.cli.terminal import run
 from tests.fakes.server import Loopback

@@ -3,10 +3,10 @@
 import polars as pl
 import pytest
 
+from mdlake.formats.exchange_names import market_named
+from mdlake.formats.watchlists import read_symbols
 from mdlake.model.errors import InputError, UsageError
 from mdlake.model.markets import MARKETS
-from mdlake.providers.files import read_symbols
-from mdlake.providers.files.exchange_names import market_named
 from tests.conftest import shared_folder
 from tests.support import mdlake
 

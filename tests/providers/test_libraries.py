@@ -6,8 +6,7 @@ from pathlib import Path
 import ccxt
 import pytest
 
-from mdlake.providers.contract import Cause
-from mdlake.providers.libraries import TESTED
+from mdlake.providers.contract import TESTED, Cause
 from tests.fakes.exchanges import FakeBinance
 from tests.providers.asking import connect, fetch, flat_bars, utc
 

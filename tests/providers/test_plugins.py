@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mdlake import UsageError
-from mdlake.providers import plugins
+from mdlake.providers import registry
 from tests.fakes.server import Loopback
 from tests.support import Clock, closes, column, daily, make_lake, night_of, sessions
 
@@ -37,7 +37,7 @@ def install(tmp_path, monkeypatch):
 
     yield install
     sys.modules.pop("acme_provider", None)
-    plugins.load.cache_clear()
+    registry.load.cache_clear()
 
 
 def test_the_manuals_provider_feeds_a_lake(tmp_path, install):

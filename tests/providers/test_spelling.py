@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from mdlake.catalog.symbols import identify
+from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
-from mdlake.model.terms import AssetClass
+from mdlake.model.symbols import identify
 from mdlake.providers.registry import NAMES, provider_class, recognise
 
 spell = provider_class("yahoo").spell

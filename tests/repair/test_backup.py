@@ -13,7 +13,7 @@ import pytest
 from msgspec.structs import replace
 
 from mdlake import Lake, StoreError, UsageError
-from mdlake.store import backup as backup_module
+from mdlake.repair import backup
 from mdlake.store.manifest import UNKNOWN_WRITER, read_manifest, write_manifest
 from tests.support import Clock, closes, column, daily, make_lake, night_of
 from tests.ticks.support import Tape
@@ -163,7 +163,7 @@ def test_a_backup_on_a_full_disk_says_that_it_is_unfinished_and_resumes(lake, tm
 
     lake.add("AAA")
     with monkeypatch.context() as patch:
-        patch.setattr(backup_module, "write_manifest", full)
+        patch.setattr(backup, "write_manifest", full)
         with pytest.raises(StoreError, match="was not finished: No space"):
             lake.backup(tmp_path / "backup")
     assert lake.backup(tmp_path / "backup") == (0, 0)

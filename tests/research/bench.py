@@ -9,10 +9,8 @@ from mdlake.config import Settings
 from mdlake.events import Bus
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.features import compute_features
-from mdlake.research.layout import Layout
-from mdlake.research.range_scans import scan_range
-from mdlake.research.scans import run_scan
-from mdlake.research.stored import update_features
+from mdlake.research.scans import Layout, run_scan, scan_range
+from mdlake.research.stored_features import update_features
 from mdlake.store import tables
 from mdlake.store.store import Store
 

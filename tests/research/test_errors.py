@@ -9,9 +9,9 @@ import pytest
 
 from mdlake import ExpressionError
 from mdlake.config import Settings
+from mdlake.expr.functions import FUNCTIONS
 from mdlake.model.errors import UsageError
 from mdlake.research.definitions import check_definitions
-from mdlake.research.language.functions import FUNCTIONS
 from tests.research.bench import bars, random_bars
 
 

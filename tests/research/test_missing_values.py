@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from mdlake import UsageError
-from mdlake.model.facts import FACTS
+from mdlake.model.fundamentals import FACTS
 from tests.support import daily, make_lake, sessions
 
 DAYS = sessions(30)

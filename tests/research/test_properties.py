@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from mdlake.config import FeatureHistory
-from mdlake.research.evaluating import verdicts
+from mdlake.research.scan_values import verdicts
 from mdlake.store import tables
 from tests.research.bench import ID, random_bars, weekdays
 from tests.research.generated import expressions

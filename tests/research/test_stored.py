@@ -9,7 +9,7 @@ from mdlake.model.errors import UsageError
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import DEFAULT_FEATURES, check_definitions
 from mdlake.research.saved_scans import save_scans
-from mdlake.research.stored import update_features
+from mdlake.research.stored_features import update_features
 from mdlake.store import tables, views
 from tests.research.bench import ID, bars, random_bars
 

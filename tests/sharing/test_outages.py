@@ -13,9 +13,9 @@ import psycopg
 import pytest
 
 from mdlake.events import Bus
-from mdlake.jobs.syncing import sync_after
 from mdlake.model.errors import MdlakeError, UsageError
 from mdlake.store.store import Store
+from mdlake.sync.timescale.sync import sync_after
 from tests.servers import free_port
 from tests.sharing.server import PASSWORD
 from tests.support import PRICES, Desk, actions, daily, make_lake, mdlake

@@ -5,7 +5,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from mdlake import StoreError
-from mdlake.store import prices, runs
+from mdlake.prices import segments
+from mdlake.store import prices
 from tests.support import Clock, closes, daily, make_lake, night_of, sessions
 
 START, LENGTHS = date(2019, 1, 2), {"AAA": 1_500, "BBB": 1_700, "CCC": 1_700, "DDD": 30}
@@ -30,7 +31,7 @@ def lake(tmp_path_factory):
 @pytest.mark.parametrize("adjusted", [True, False])
 def test_bars_are_the_view_by_instrument_and_day(lake, monkeypatch, batch_rows, long_run, adjusted):
     monkeypatch.setattr(prices, "_BATCH_ROWS", batch_rows)
-    monkeypatch.setattr(runs, "_LONG_RUN", long_run)
+    monkeypatch.setattr(segments, "_LONG_RUN", long_run)
     viewed = lake.sql(f"from {'adjusted' if adjusted else 'bars'}_1d order by instrument_id, date")
     assert viewed.height == sum(LENGTHS.values())
     assert_frame_equal(lake.bars(adjusted=adjusted).collect(), viewed)

@@ -3,8 +3,7 @@
 import numpy as np
 import polars as pl
 
-from mdlake.research.studies.study import summarise
-from mdlake.research.studies.verdict import judge
+from mdlake.studies.study import judge, summarise
 
 
 def coin_flips(chance, stocks, days):

@@ -12,7 +12,7 @@ from statsmodels.tsa.adfvalues import mackinnonp
 from statsmodels.tsa.stattools import coint
 
 from mdlake import UsageError
-from mdlake.research.studies.cointegration import p_values
+from mdlake.studies.pairs import p_values
 from tests.histories import history
 from tests.support import daily, sessions
 

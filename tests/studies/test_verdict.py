@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from mdlake.charts.page import Page
+from mdlake.render.page import Page
 from mdlake.tui import pages
 from tests.studies.signals import FAMILIES, EveryTrade
 from tests.support import daily, mdlake, sessions

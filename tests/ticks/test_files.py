@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from mdlake.providers.files import limits
+from mdlake.formats import sources
 from tests.support import OHLCV, column, make_lake, mdlake
 
 WHEN = datetime(2024, 3, 4, 15, 0, 1, 500_000, tzinfo=UTC)
@@ -36,8 +36,8 @@ def test_real_trades_rebuild_the_exchanges_candles(lake, data):
 
 
 def test_identical_looking_trades_all_count_and_only_once(lake, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "CHUNK_ROWS", 20_000)
-    monkeypatch.setattr(limits, "CHUNK_BYTES", 300_000)
+    monkeypatch.setattr(sources, "CHUNK_ROWS", 20_000)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 300_000)
     assert lake.import_files(data / "ticks/lean/tick").new_ticks == 25_351 + 43_342
     again = lake.import_files(data / "ticks/lean/tick")
     assert (again.new_ticks, again.report.received, again.exit_code) == (0, 0, 0)

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from mdlake.events import FillEvent
-from mdlake.live.state import Stage, State, claim, write_state
+from mdlake.live.status import Stage, State, claim, write_state
 from tests.support import closes, intraday, make_lake
 from tests.tui.conftest import DAYS, SETTINGS
 from tests.tui.driver import browsing

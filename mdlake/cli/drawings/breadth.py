@@ -4,11 +4,11 @@ import polars as pl
 from rich.text import Text
 
 from mdlake import charts
-from mdlake.charts.figures import share
 from mdlake.cli.app import Format
 from mdlake.cli.drawings.page import Page
 from mdlake.cli.output import show
 from mdlake.cli.session import say
+from mdlake.render.cells import share
 
 _COUNTS = {
     "members": "Members",

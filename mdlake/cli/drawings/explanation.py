@@ -3,11 +3,11 @@
 import msgspec
 import polars as pl
 
-from mdlake.charts.explanation import details, explain_on
 from mdlake.cli.app import Format
 from mdlake.cli.drawings.page import Page
 from mdlake.cli.output import show
-from mdlake.research.studies.explanation import Explanation
+from mdlake.render.explanation import details, explain_on
+from mdlake.studies.explain import Explanation
 
 
 def draw(result: Explanation, form: Format) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.text import Text
 
-from mdlake.charts import page
 from mdlake.cli.session import say
+from mdlake.render import page
 
 _NARROWEST, _WIDEST = 40, 120
 

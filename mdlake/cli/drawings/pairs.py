@@ -3,12 +3,11 @@
 import polars as pl
 
 from mdlake import charts
-from mdlake.charts.figures import figure, fixed
 from mdlake.cli.app import Format
 from mdlake.cli.drawings.page import Page
 from mdlake.cli.output import show
-from mdlake.research.studies.pairs import Correlations, Pairs
-from mdlake.research.studies.panel import Panel
+from mdlake.render.cells import figure, fixed
+from mdlake.studies.pairs import Correlations, Pairs, Panel
 
 _LEVEL, _EXTREMES = 0.05, 10
 

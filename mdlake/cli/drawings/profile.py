@@ -7,11 +7,11 @@ import polars as pl
 from rich.text import Text
 
 from mdlake import charts
-from mdlake.charts.figures import figure, percent
 from mdlake.cli.drawings.page import Page
 from mdlake.cli.session import launcher
-from mdlake.model.wording import counted, printable
-from mdlake.research.studies.profile import AVERAGES, Health, Profile
+from mdlake.model.text import counted, printable
+from mdlake.render.cells import figure, percent
+from mdlake.studies.profile import AVERAGES, Health, Profile
 from mdlake.sync.cache import Sentiment
 
 _LEAD, _CHART_ROWS, _RECENT_ACTIONS = 11, 22, 4

@@ -1,11 +1,11 @@
 """A study, in each format."""
 
-from mdlake.charts.study import study_on
 from mdlake.cli.app import Format
 from mdlake.cli.drawings.page import Page
 from mdlake.cli.output import show
 from mdlake.cli.session import say
-from mdlake.research.studies.study import Study
+from mdlake.render.study import study_on
+from mdlake.studies.study import Study
 
 
 def draw(result: Study, form: Format) -> None:

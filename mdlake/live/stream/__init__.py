@@ -1,12 +1,10 @@
 """The stream between feeds and consumers: in Redis, or in this process."""
 
 from mdlake.config import Settings
-from mdlake.live.stream.batch import Batch
-from mdlake.live.stream.consumer import Consumer
-from mdlake.live.stream.contract import Stream
+from mdlake.live.stream.clients import Consumer, Outbox
+from mdlake.live.stream.contract import Batch, Stream
 from mdlake.live.stream.in_process import MemoryStream
 from mdlake.live.stream.in_redis import RedisStream
-from mdlake.live.stream.outbox import Outbox
 
 __all__ = ["Batch", "Consumer", "MemoryStream", "Outbox", "Stream", "open_stream"]
 

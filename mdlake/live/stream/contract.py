@@ -1,10 +1,83 @@
 """What both streams promise: order, delivery at least once, and no group waiting for another."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from mdlake.live.stream.batch import Entry
+import msgspec
+import polars as pl
+
+from mdlake.model.schemas import Columns
+from mdlake.model.ticks import TAPE, TICKS
+
+# What travels on the stream: ticks as Arrow, with what the feeds have to say about them.
+
+
+COLUMNS: Columns = {**TICKS, "filled": pl.Boolean()}  # it came by REST, and so late
+_NO_TICKS = pl.DataFrame(schema=COLUMNS)
+
+
+class Entry(NamedTuple):
+    ticks: bytes
+    notes: bytes
+
+
+class Heard(NamedTuple):
+    """How many ticks one of two redundant feeds brought, repeats included."""
+
+    feed: str
+    instrument: int
+    ticks: int
+
+
+class Lost(NamedTuple):
+    """A hole that will not be filled. Times are in microseconds."""
+
+    instrument: int
+    venue: str
+    first: int
+    last: int
+    after: int | None = None
+    before: int | None = None
+
+
+_NOTES = msgspec.json.Decoder(tuple[list[Heard], list[Lost]])
+
+
+@dataclass(frozen=True)
+class Batch:
+    ticks: pl.DataFrame = field(default_factory=_NO_TICKS.clone)
+    heard: list[Heard] = field(default_factory=list)
+    lost: list[Lost] = field(default_factory=list)
+
+    def untraceable(self) -> list[Lost]:
+        """What no skipped id would reveal if this batch were dropped: its ticks and holes that have none."""
+        holes = [each for each in self.lost if each.after is None]
+        if self.ticks["trade_id"].has_nulls():
+            ts = pl.col("ts").dt.epoch("us")
+            spans = self.ticks.filter(pl.col("trade_id").is_null()).group_by(TAPE)
+            holes += [Lost(*row) for row in spans.agg(first=ts.min(), last=ts.max()).iter_rows()]
+        return holes
+
+    def encode(self) -> Entry:
+        """`ticks` may leave out the columns that would be all null."""
+        arrow = io.BytesIO()
+        self.ticks.write_ipc_stream(arrow)
+        return Entry(arrow.getvalue(), msgspec.json.encode((self.heard, self.lost)))
+
+    @classmethod
+    def decode(cls, entries: Sequence[Entry]) -> "Batch":
+        """Many entries as one batch, with every column."""
+        frames = [pl.read_ipc_stream(io.BytesIO(entry.ticks)) for entry in entries]
+        notes = [_NOTES.decode(entry.notes) for entry in entries]
+        return cls(
+            pl.concat([_NO_TICKS, *frames], how="diagonal", rechunk=True) if frames else _NO_TICKS,
+            [each for heard, _ in notes for each in heard],
+            [each for _, lost in notes for each in lost],
+        )
+
 
 WRITER, MONITORS = "writer", "monitors"  # the built-in groups
 

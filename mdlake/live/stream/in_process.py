@@ -8,9 +8,8 @@ from itertools import islice
 from operator import itemgetter
 from threading import Condition
 
-from mdlake.config.live import StreamSettings
-from mdlake.live.stream.batch import Entry
-from mdlake.live.stream.contract import START, Delivery, Position, Stream
+from mdlake.config import StreamSettings
+from mdlake.live.stream.contract import START, Delivery, Entry, Position, Stream
 
 
 class MemoryStream(Stream):

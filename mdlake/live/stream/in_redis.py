@@ -6,9 +6,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from mdlake.config import Settings
-from mdlake.events.connection import connect, reaching_redis
-from mdlake.live.stream.batch import Entry
-from mdlake.live.stream.contract import START, Delivery, Position, Stream
+from mdlake.events.redis import connect, reaching_redis
+from mdlake.live.stream.contract import START, Delivery, Entry, Position, Stream
 from mdlake.model.errors import UsageError
 
 _MEMBER = "only"  # one member a group, so that a restarted consumer finds what it left pending

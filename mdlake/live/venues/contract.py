@@ -8,9 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import msgspec
 
 from mdlake.config import ProviderSettings
-from mdlake.live.tape import Hole
+from mdlake.live.trade_ids import Hole
 from mdlake.providers.exchanges.client import by_symbol, make_client
-from mdlake.providers.exchanges.exchange import Exchange
+from mdlake.providers.exchanges.provider import Exchange
 
 # Pair, id, exchange time in microseconds, price, quantity and the taker's side. A snapshot has no id.
 # A plain tuple, because one is made for every trade.

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from mdlake.live.tape import Hole
+from mdlake.live.trade_ids import Hole
 from mdlake.live.venues.contract import Pair, Quote, Subscriptions, Trade, TradeVenue, microseconds, reader
 from mdlake.providers import exchanges
 

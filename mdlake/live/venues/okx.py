@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from mdlake.live.tape import Hole
+from mdlake.live.trade_ids import Hole
 from mdlake.live.venues.contract import Pair, Quote, Subscriptions, Trade, TradeVenue, reader
 from mdlake.providers import exchanges
 

@@ -8,8 +8,8 @@ import msgspec
 
 from mdlake.config import ProviderSettings
 from mdlake.live.venues.contract import Pair, Quote, Subscriptions, Trade, Venue, reader
+from mdlake.providers.contract import incompatible
 from mdlake.providers.exchanges.client import make_client
-from mdlake.providers.libraries import incompatible
 
 _ADDRESS = "wss://streamer.finance.yahoo.com/?version=2"
 _HEARTBEAT = 7  # a quote type

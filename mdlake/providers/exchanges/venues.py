@@ -8,8 +8,7 @@ from typing import Any
 
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Cause
-from mdlake.providers.exchanges.exchange import Span
-from mdlake.providers.exchanges.paging import CursorExchange, WindowExchange
+from mdlake.providers.exchanges.provider import CursorExchange, Span, WindowExchange
 
 # Venues disagree on the day that starts a week.
 _TIMEFRAMES: list[Timeframe] = [timeframe for timeframe in Timeframe if timeframe is not Timeframe.W1]

@@ -8,19 +8,18 @@ from functools import cache, partial
 import numpy as np
 import polars as pl
 
-from mdlake.model.aggregation import aggregate
 from mdlake.model.calendars import day_start, local_date
+from mdlake.model.enums import AssetClass
 from mdlake.model.schemas import CLOSE_SOURCE, OHLCV, PRICES, bar_schema
-from mdlake.model.terms import AssetClass
 from mdlake.model.timeframes import Timeframe
+from mdlake.prices.aggregation import aggregate
 from mdlake.providers.arrays import Floats, bar_frame, days_between, instants
 from mdlake.providers.contract import Cause, Page, ProviderError, Request
-from mdlake.providers.yahoo.actions import read_actions
+from mdlake.providers.yahoo.actions import as_traded, intraday_scale, later_splits, read_actions
 from mdlake.providers.yahoo.chart import Chart, Meta, read_chart
 from mdlake.providers.yahoo.client import Client
 from mdlake.providers.yahoo.fx import FX_LEAD, correct_closes, last_prices
 from mdlake.providers.yahoo.provider import Yahoo
-from mdlake.providers.yahoo.scale import as_traded, intraday_scale, later_splits
 
 _DAY = timedelta(days=1)
 _LONGEST = timedelta(days=36_400)  # just under a century, as yfinance asks for all history

@@ -7,13 +7,13 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from mdlake.config import ProviderSettings
-from mdlake.model.facts import Facts
-from mdlake.model.listing import Listing
-from mdlake.model.terms import AssetClass
+from mdlake.model.enums import AssetClass
+from mdlake.model.fundamentals import Facts
+from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import HistoryCost, Page, Provider, Request
-from mdlake.providers.yahoo import spelling
-from mdlake.providers.yahoo.summary import MODULES, read_summary
+from mdlake.providers.yahoo import symbols
+from mdlake.providers.yahoo.fundamentals import MODULES, read_summary
 
 if TYPE_CHECKING:
     from mdlake.providers.yahoo.history import History
@@ -49,7 +49,7 @@ class Yahoo(Provider):
 
     @classmethod
     def spell(cls, listing: Listing) -> str | None:
-        return spelling.spell(listing)
+        return symbols.spell(listing)
 
     def fetch(self, request: Request) -> Page:
         self.check_serves(request.timeframe)

@@ -7,18 +7,19 @@ lie the instrument's peaks, which bound what a recursion without a checkpoint co
 
 from functools import reduce
 
+import msgspec
 import numpy as np
 import polars as pl
 
+from mdlake.expr.graph import PEAK_PRICE, PEAK_VOLUME, STEP, Array, as_array, as_column, column, node
+from mdlake.expr.terms import TRADED
 from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import history
+from mdlake.prices import segments
+from mdlake.prices.segments import Index
+from mdlake.research.engine import history
 from mdlake.research.engine.program import PEAKS, Program, Result
-from mdlake.research.language.arrays import Array, as_array, as_column
-from mdlake.research.language.graph import PEAK_PRICE, PEAK_VOLUME, STEP, column, node
-from mdlake.research.language.terms import TRADED
-from mdlake.store import runs, tables
-from mdlake.store.runs import Index
+from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 
@@ -66,7 +67,7 @@ def skipping(snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame, day:
 
 def anchors(rows: pl.DataFrame, days: int) -> Index:
     """The row of each new checkpoint, so many trading days before an instrument's last. None moves back."""
-    first, length = runs.bounds(rows)
+    first, length = segments.bounds(rows)
     day = rows["date"].rle_id().to_numpy().astype(np.int32)
     at: Index = np.searchsorted(day, day[first + length - 1] - days).clip(
         first - rows[STEP].to_numpy()[first]
@@ -82,6 +83,29 @@ def taken(rows: pl.DataFrame, at: Index, result: Result) -> pl.DataFrame:
 
 
 def _peaks(rows: pl.DataFrame) -> pl.DataFrame:
-    first, _ = runs.bounds(rows)
+    first, _ = segments.bounds(rows)
     greatest = (as_column(np.fmax.reduceat(as_array(rows[size]), first)) for size in SIZES)
     return pl.DataFrame({ID: rows[ID][first], **dict(zip(PEAKS, greatest, strict=True))})
+
+
+# What the stored tables hold, by structure and not by name, so that a reader never trusts a stale column.
+
+
+# Raise this when a formula's results change: every lake then rebuilds its features.
+VERSION = 3
+
+
+class Note(msgspec.Struct):
+    version: int = VERSION
+    history: int | str | None = None
+    features: list[tuple[str, str]] = []  # each column's name and its node's key
+    depths: dict[str, int] = {}  # the recursions that checkpoints hold
+
+    def text(self) -> str:
+        return msgspec.json.encode(self, order="deterministic").decode()
+
+
+def read_note(snapshot: Snapshot, timeframe: Timeframe) -> Note:
+    text = snapshot.note(tables.features(timeframe))
+    note = msgspec.json.decode(text, type=Note) if text else Note()
+    return note if note.version == VERSION else Note()

@@ -6,17 +6,17 @@ from typing import cast
 
 import polars as pl
 
+from mdlake.expr.graph import ROW, Node, walk
+from mdlake.expr.kernels.stateful import is_recursive
+from mdlake.expr.terms import Term
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
+from mdlake.research.engine.checkpoints import read_note
 from mdlake.research.engine.evaluation import evaluate
-from mdlake.research.engine.notes import read_note
+from mdlake.research.engine.inputs import Supplier
 from mdlake.research.engine.panel import panel
 from mdlake.research.engine.program import Program
 from mdlake.research.engine.ranking import Ranking
-from mdlake.research.engine.supplier import Supplier
-from mdlake.research.language.graph import ROW, Node, walk
-from mdlake.research.language.recursion import is_recursive
-from mdlake.research.language.terms import Term
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables import Table

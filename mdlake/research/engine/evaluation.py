@@ -12,17 +12,16 @@ from typing import TypeVar
 
 import polars as pl
 
-from mdlake.model.frames import slices
-from mdlake.model.pipelining import ahead, side_by_side
+from mdlake.expr.graph import Node
+from mdlake.model.parallel import ahead, side_by_side
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import history
-from mdlake.research.engine import checkpoints
-from mdlake.research.engine.notes import read_note
+from mdlake.prices import segments
+from mdlake.prices.segments import slices
+from mdlake.research.engine import checkpoints, history
+from mdlake.research.engine.checkpoints import read_note
+from mdlake.research.engine.inputs import Supplier
 from mdlake.research.engine.program import Program, Result
-from mdlake.research.engine.supplier import Supplier
-from mdlake.research.language.graph import Node
-from mdlake.store import runs
 from mdlake.store.snapshot import Snapshot
 
 _SLICE_ROWS = 160_000  # smaller ones wait for the GIL, and larger ones leave the processor's cache
@@ -126,4 +125,4 @@ def wanted_rows(computed: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     if computed.is_empty():
         return computed
     near = spans.filter(pl.col(ID).is_between(computed[ID][0], computed[ID][-1]))
-    return runs.between(computed, *runs.positions(computed, near, since="left", until="right"))
+    return segments.between(computed, *segments.positions(computed, near, since="left", until="right"))

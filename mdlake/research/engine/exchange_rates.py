@@ -13,13 +13,14 @@ from pathlib import Path
 
 import polars as pl
 
-from mdlake.model.facts import SUB_UNITS
+from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.history import stored_series
-from mdlake.store import runs, tables
-from mdlake.store.memory import remembered
+from mdlake.prices import segments
+from mdlake.research.engine.history import stored_series
+from mdlake.store import tables
+from mdlake.store.memo import remembered
 from mdlake.store.snapshot import Snapshot
 
 # Units to the dollar. The unpegged ones are rough, recent figures.
@@ -37,7 +38,7 @@ _RATES = {"date": pl.Date(), "rate": pl.Float64()}
 def dollar_values(snapshot: Snapshot, units: pl.DataFrame, rows: pl.DataFrame) -> pl.Series:
     """Give the value for each of `rows`. `units` has each instrument's `currency`."""
     units = units.filter(pl.col(ID).is_in(rows[ID].unique().implode())).select(ID, "currency")
-    [values] = runs.spread(
+    [values] = segments.spread(
         units.select(ID, value=pl.when(pl.col("currency").is_in(_DOLLARS)).then(1.0)), rows
     )
     for (unit,), holders in units.filter(~pl.col("currency").is_in(_DOLLARS)).group_by("currency"):

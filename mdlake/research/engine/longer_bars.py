@@ -5,16 +5,16 @@ A period that lacks a session is no bar: windows pass over it, and values are nu
 
 import polars as pl
 
-from mdlake.ingest.gaps.states import UNFILLED
-from mdlake.model.aggregation import EVERY_DAY, FACTORS, ON_SUNDAYS, aggregate_bars, period_end
-from mdlake.model.pipelining import ahead
+from mdlake.expr.graph import ROW
+from mdlake.gaps.states import UNFILLED
+from mdlake.model.parallel import ahead
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
-from mdlake.research import history
-from mdlake.research.engine import closings
+from mdlake.prices import segments
+from mdlake.prices.aggregation import EVERY_DAY, FACTORS, ON_SUNDAYS, aggregate_bars, period_end
+from mdlake.research.engine import closings, history
 from mdlake.research.engine.program import Program
-from mdlake.research.language.graph import ROW
-from mdlake.store import runs, tables
+from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 _MOST_DAYS = {"day": 1, "week": 7, "month": 33}
@@ -48,21 +48,21 @@ def last_closed(
     columns = [ID, "date", *(name for name in OHLCV if name in program.columns), *FACTORS]
     for days in ahead(history.batches(snapshot, Timeframe.D1, spans, columns, lookback)):
         broken = _broken(days, gaps, period)
-        bars = _merged(days.hstack(runs.spread(spans.select(ID, "weekends"), days)), period, broken)
+        bars = _merged(days.hstack(segments.spread(spans.select(ID, "weekends"), days)), period, broken)
         values = program.apply(bars, ID, "date")
         pieces.append(
             pl.concat([values, broken], how="diagonal").sort(ID, "date") if broken.height else values
         )
     found = rows.join_asof(pl.concat(pieces), on="date", by=ID, check_sortedness=False)
     if timeframe is not Timeframe.D1:
-        found = _unless_behind(found, runs.spread(spans.select(ID, "last"), rows)[0], [*program.outputs])
+        found = _unless_behind(found, segments.spread(spans.select(ID, "last"), rows)[0], [*program.outputs])
     return found.select(*program.outputs)
 
 
 def _broken(days: pl.DataFrame, gaps: pl.DataFrame, period: str) -> pl.DataFrame:
     """`instrument_id, date` of the periods that lack a session."""
     gaps = gaps.filter(pl.col(ID).is_in(days[ID].unique().implode()))
-    start, end = runs.positions(days, gaps, first_date="left", last_date="right")
+    start, end = segments.positions(days, gaps, first_date="left", last_date="right")
     held = pl.lit(pl.Series(end - start))
     # The bars have the last word: as of an earlier run, a gap may not yet be filled, or not yet be there.
     lacking = gaps.filter((held == 0) | (UNFILLED & (pl.col("bars") > held)))
@@ -75,7 +75,7 @@ def _merged(days: pl.DataFrame, period: str, broken: pl.DataFrame) -> pl.DataFra
     days = days.with_columns(date=period_end(period, _DAY, _WEEKENDS))
     bars = (
         days.lazy()
-        .group_by(pl.lit(pl.Series("_period", runs.key(days, "date"))).set_sorted(), maintain_order=True)
+        .group_by(pl.lit(pl.Series("_period", segments.key(days, "date"))).set_sorted(), maintain_order=True)
         .agg(pl.last(ID, "date"), *aggregate_bars(days.columns))
         .join(broken.lazy(), [ID, "date"], "anti", maintain_order="left")
         .with_columns(pl.int_range(pl.len(), dtype=pl.Int32).over(ID).alias(ROW.key))

@@ -6,13 +6,13 @@ from datetime import date, timedelta
 
 import polars as pl
 
+from mdlake.expr.graph import Node
 from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.evaluation import evaluate, wanted_rows
+from mdlake.research.engine.history import spanning
 from mdlake.research.engine.ranking import Ranking
-from mdlake.research.history import spanning
-from mdlake.research.language.graph import Node
 from mdlake.research.scan_days import roster, tenures
 from mdlake.store.snapshot import Snapshot
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from mdlake.expr.graph import MOMENT, Node, Reach, constant_value, walk
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine import closings
 from mdlake.research.engine.program import Program
-from mdlake.research.language.graph import MOMENT, Node, Reach, constant_value, walk
 
 
 class Ranking:

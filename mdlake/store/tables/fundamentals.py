@@ -1,6 +1,6 @@
 """Company facts, dated by when they were known."""
 
-from mdlake.model.facts import FACTS
+from mdlake.model.fundamentals import FACTS
 from mdlake.model.schemas import ID
 from mdlake.store.tables.table import DATE, SERIAL, TEXT, Table
 

@@ -6,16 +6,15 @@ import polars as pl
 
 from mdlake.events import Bus, Progress
 from mdlake.model.schemas import ID
-from mdlake.model.wording import name_some
+from mdlake.model.text import name_some
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.store.ticks import TickStore
 from mdlake.sync.timescale.database import BATCH_ROWS, Database
-from mdlake.sync.timescale.pieces import pieces_of
-from mdlake.sync.timescale.relations import LAKE, TICKS, Relation
-from mdlake.sync.timescale.replica import bounds, staged
+from mdlake.sync.timescale.pieces import LAKE, TICKS, Relation, pieces_of
 from mdlake.sync.timescale.schema import Schema
+from mdlake.sync.timescale.transfer import bounds, staged
 
 _COLUMNS = {
     "table": pl.String,

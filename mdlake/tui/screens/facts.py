@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from mdlake.charts.figures import figure, percent
-from mdlake.charts.page import Page
 from mdlake.lake import Lake
+from mdlake.render.cells import figure, percent
+from mdlake.render.page import Page
 from mdlake.tui.widgets.dialogs import Drawing
 
 _RECENT_ACTIONS = 6

@@ -9,8 +9,8 @@ import polars as pl
 from textual import on
 from textual.app import ComposeResult
 
-from mdlake.charts.coverage import COVERED, Timeline
 from mdlake.model.timeframes import Timeframe
+from mdlake.render.charts import COVERED, Timeline
 from mdlake.tui.session import NO_BARS, Go, Keys, Session, Start, key
 from mdlake.tui.view import View, after, minutes, timeframes_of
 from mdlake.tui.widgets.dialogs import Line, titled

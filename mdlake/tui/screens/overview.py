@@ -7,10 +7,10 @@ from textual import on
 from textual.app import ComposeResult
 from textual.containers import Container
 
-from mdlake.ingest.doubt_wording import explained, symbols_of
-from mdlake.ingest.findings import TOPICS, Finding, findings
-from mdlake.ingest.status import Status
-from mdlake.model.wording import name_some
+from mdlake.ledger.doubts import explained, symbols_of
+from mdlake.model.text import name_some
+from mdlake.render.findings import TOPICS, Finding, findings
+from mdlake.status import Status
 from mdlake.tui.session import NO_BARS, Go, Session, marked
 from mdlake.tui.view import View
 from mdlake.tui.widgets.chart import Chart

@@ -7,8 +7,8 @@ import polars as pl
 from textual import on
 from textual.app import ComposeResult
 
-from mdlake.ingest.report import Report
-from mdlake.model.wording import counted
+from mdlake.ledger.report import Report
+from mdlake.model.text import counted
 from mdlake.tui.session import Go, Keys, Session, Start, key
 from mdlake.tui.view import View, minutes
 from mdlake.tui.widgets.dialogs import Confirm, Line

@@ -6,8 +6,8 @@ import polars as pl
 
 from mdlake.charts import sparkline
 from mdlake.lake import Lake
+from mdlake.model.text import counted
 from mdlake.model.timeframes import Timeframe
-from mdlake.model.wording import counted
 from mdlake.research.scans import ScanResult
 
 TRENDS = {"1 week": timedelta(weeks=1), "3 months": timedelta(days=92), "1 year": timedelta(weeks=52)}

@@ -13,8 +13,8 @@ from textual.widgets import Input
 
 from mdlake.model.arguments import as_date
 from mdlake.model.errors import ExpressionError, UsageError
+from mdlake.model.text import counted
 from mdlake.model.timeframes import Timeframe
-from mdlake.model.wording import counted
 from mdlake.research.scans import ScanResult
 from mdlake.tui import pages
 from mdlake.tui.screens import scan_rows

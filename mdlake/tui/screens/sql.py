@@ -12,8 +12,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 
-from mdlake.model.wording import counted, printable
-from mdlake.store.cursor import Cursor
+from mdlake.model.text import counted, printable
+from mdlake.store.queries import Cursor
 from mdlake.tui.session import Keys, Session, key, with_doubts
 from mdlake.tui.view import View
 from mdlake.tui.widgets.dialogs import Drawing, table_of, titled

@@ -9,7 +9,7 @@ from textual.content import Content
 from textual.widget import Widget
 
 from mdlake.events import Progress
-from mdlake.model.wording import printable
+from mdlake.model.text import printable
 from mdlake.tui.session import Go
 
 # Each screen's name, and the shorter one for a narrow window.

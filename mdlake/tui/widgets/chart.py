@@ -9,10 +9,10 @@ from textual import events
 from textual.widget import Widget
 
 from mdlake import charts
-from mdlake.charts.figures import figure
-from mdlake.model.aggregation import aggregate_bars
 from mdlake.model.schemas import OHLCV
-from mdlake.model.wording import printable
+from mdlake.model.text import printable
+from mdlake.prices.aggregation import aggregate_bars
+from mdlake.render.cells import figure
 from mdlake.tui.session import Keys, Row, key
 from mdlake.tui.widgets.dialogs import titled
 

@@ -14,9 +14,9 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Button, Input, Static
 
-from mdlake.charts.cells import as_cells
-from mdlake.charts.page import Page
-from mdlake.model.wording import printable
+from mdlake.model.text import printable
+from mdlake.render.cells import as_cells
+from mdlake.render.page import Page
 from mdlake.tui.session import Keys, key
 
 Drawing = Callable[[Page], None]

@@ -12,7 +12,7 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from mdlake.charts.page import Page
+from mdlake.render.page import Page
 from mdlake.tui.widgets.sheet import Look, Sheet
 
 _TONES = {

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
-from mdlake.catalog.symbols import identify
 from mdlake.config import ProviderSettings
 from mdlake.model.schemas import bar_schema
+from mdlake.model.symbols import identify
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import ProviderError, Request
 from mdlake.providers.exchanges import Binance, Bybit, Coinbase, Kraken, Okx, recognise

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from mdlake.catalog.symbols import identify
 from mdlake.config import ProviderSettings
 from mdlake.model.schemas import OHLCV
+from mdlake.model.symbols import identify
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Cause
 from mdlake.providers.exchanges import Binance, Coinbase, Kraken, Okx, recognise

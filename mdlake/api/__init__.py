@@ -1,1 +1,0 @@
-"""The parts of `Lake`, one for each kind of work."""

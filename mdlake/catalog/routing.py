@@ -1,0 +1,168 @@
+"""Which provider serves an instrument, and under which of its symbols."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import polars as pl
+
+from mdlake.catalog import instruments, mappings
+from mdlake.catalog.tickers import Span, Tickers
+from mdlake.config import FILE_NAME, Settings
+from mdlake.model.enums import AssetClass
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.registry import newest_ticker_only, provider_class
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.gaps import RECIPES
+from mdlake.store.transaction import Transaction
+
+
+def check_providers(settings: Settings) -> None:
+    """A misspelt `[providers.x]` would otherwise be ignored, and requests would go to the real host."""
+    try:
+        for name in settings.providers:
+            provider_class(name)
+        for asset_class in AssetClass:
+            check_serves(settings.routes.provider(asset_class), asset_class)
+            if fallback := settings.fallbacks.provider(asset_class):
+                check_serves(fallback, asset_class)
+    except UsageError as error:
+        raise UsageError(f"{FILE_NAME}: {error}") from None
+
+
+def check_serves(name: str, asset_class: AssetClass, timeframes: Iterable[Timeframe] = ()) -> None:
+    provider = provider_class(name)
+    if asset_class not in provider.asset_classes:
+        raise UsageError(f"{name} has no {asset_class} data. Choose another provider.")
+    for timeframe in timeframes:
+        if timeframe.length < min(served.length for served in provider.depth):
+            raise UsageError(
+                f"{name} has no {timeframe} bars, nor finer ones. It has {', '.join(provider.depth)}."
+            )
+
+
+def assign(
+    tx: Transaction,
+    settings: Settings,
+    instrument_id: int,
+    provider: str,
+    provider_symbol: str,
+    dates: tuple[date | None, date | None],
+    use: bool,
+) -> None:
+    """Set a provider's symbol. The provider is used if `use` says so, or if the instrument has none."""
+    row = instruments.row_of(tx, instrument_id)
+    check_serves(provider, AssetClass(row["asset_class"]))
+    if not provider_symbol.strip():
+        raise UsageError(f"Give the symbol that {provider} uses for {row['symbol']}.")
+    mappings.assign(tx, instrument_id, provider, provider_symbol.strip().upper(), *dates)
+    if use or row["provider"] is None:
+        pinned = provider != settings.routes.provider(row["asset_class"])
+        instruments.update(tx, pl.DataFrame({ID: instrument_id, "provider": provider, "pinned": pinned}))
+
+
+def follow_routes(tx: Transaction, settings: Settings) -> None:
+    """Move instruments to the provider that `[routes]` now names for their asset class."""
+    routes: Mapping[str, str] = {kind.value: settings.routes.provider(kind) for kind in AssetClass}
+    route = pl.col("asset_class").replace_strict(routes, return_dtype=pl.String)
+    moved = tx.read(tables.INSTRUMENTS).filter(~pl.col("pinned"), pl.col("provider") != route)
+    if not moved.is_empty():
+        instruments.update(tx, moved.select(ID, provider=route))
+        add_missing_mappings(tx, moved[ID].to_list())
+
+
+def add_missing_mappings(tx: Transaction, ids: list[int]) -> None:
+    """Give instruments their new provider's symbols, except any that stands for another instrument."""
+    spelled = missing_mappings(tx, ids)
+    mappings.add(tx, spelled.filter(~pl.col(ID).is_in(list(mappings.find_clashes(tx, spelled)))))
+
+
+def missing_mappings(snapshot: Snapshot, ids: list[int]) -> pl.DataFrame:
+    """Mappings for the instruments whose provider has none. A shared ticker is asked for their days only."""
+    unmapped = snapshot.read(tables.INSTRUMENTS, ids).join(
+        snapshot.read(tables.PROVIDER_SYMBOLS), [ID, "provider"], "anti"
+    )
+    known, spelled = Tickers(snapshot), []
+    for row in unmapped.drop_nulls("provider").iter_rows(named=True):
+        own, whole = known.of(row[ID]), newest_ticker_only(row["provider"])
+        if whole or not all(a.span.last < b.span.first for a, b in pairwise(own)):
+            own = [known.newest(row[ID])._replace(span=known.life(row[ID]))]
+        for span, ticker, _ in own:
+            days = span if len(own) > 1 or len(known.under(ticker)) > 1 else Span()
+            spelled.append((row[ID], row["provider"], spell(row["provider"], row, ticker), *days.stored))
+    return pl.DataFrame(spelled, tables.PROVIDER_SYMBOLS.columns, orient="row").drop_nulls("provider_symbol")
+
+
+def spell(provider: str, instrument: Mapping[str, Any], ticker: str) -> str | None:
+    return provider_class(provider).spell(instruments.listing_of({**instrument, "symbol": ticker}))
+
+
+# Where each series' bars are to come from.
+
+
+SERIES = [ID, "timeframe"]
+
+
+def is_listed(today: date) -> pl.Expr:
+    """For rows of `instruments`: neither removed nor delisted."""
+    return pl.col("active") & (pl.col("delisted") > today).fill_null(True)
+
+
+def is_fetched(today: date) -> pl.Expr:
+    return is_listed(today) & pl.col("provider").is_not_null()
+
+
+@cache
+def fetched_as(provider: str, timeframe: Timeframe) -> Timeframe:
+    """The timeframe itself if the provider has it, or else the coarsest that it can be built from."""
+    finer = [each for each in provider_class(provider).depth if each.length <= timeframe.length]
+    return max(finer, key=lambda each: each.length, default=timeframe)
+
+
+def supply(snapshot: Snapshot, settings: Settings, today: date, ids: list[int] | None = None) -> pl.DataFrame:
+    """Each series with its instrument, the `provider` and `fallback` that have its timeframe, the `finer`
+    timeframe that it is built from, and whether refreshes have it `kept` current. It has `ended` if they
+    did until it was delisted.
+    """
+    catalog = snapshot.read(tables.INSTRUMENTS, ids)
+    recipes = snapshot.read(RECIPES, ids)
+    fallbacks = {
+        kind.value: name
+        for kind in AssetClass
+        if (name := settings.fallbacks.provider(kind)) and kind in provider_class(name).asset_classes
+    }
+    served = [
+        f"{name} {timeframe}"
+        for name in {*catalog["provider"].drop_nulls().unique(), *fallbacks.values()}
+        for timeframe in provider_class(name).depth
+    ]
+
+    def serving(name: pl.Expr) -> pl.Expr:
+        return pl.when(pl.format("{} {}", name, "timeframe").is_in(served)).then(name)
+
+    own = catalog.select(ID, "provider", timeframe=pl.col("timeframes").str.split(",")).explode("timeframe")
+    # Finer bars are fetched only while the provider lacks the timeframe, and a new route may end that.
+    built = own.filter(serving(pl.col("provider")).is_null())
+    feeding = recipes.join(built, SERIES, "semi").select(ID, timeframe="finer")
+    wanted = pl.concat([own[SERIES], feeding]).unique().with_columns(wanted=True)
+    fallback = pl.col("asset_class").replace_strict(fallbacks, default=None, return_dtype=pl.String)
+    return (
+        snapshot.read(tables.SERIES, ids)
+        .join(wanted, SERIES, "full", coalesce=True)
+        .join(recipes, SERIES, "left")
+        .join(catalog, ID)
+        .with_columns(
+            pl.col("bars").fill_null(0),
+            provider=serving(pl.col("provider")),
+            fallback=serving(pl.when(fallback != pl.col("provider")).then(fallback)),
+        )
+        .with_columns(
+            kept=pl.col("wanted").fill_null(False) & is_fetched(today),
+            ended=(pl.col("wanted") & is_fetched(date.min) & ~is_listed(today)).fill_null(False),
+        )
+    )

@@ -1,0 +1,209 @@
+"""From text to terms. The syntax is Python's, but nothing is ever run as Python."""
+
+import ast
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from typing import Protocol
+
+from mdlake.expr import terms
+from mdlake.expr.fields import FACTS
+from mdlake.expr.functions import FUNCTIONS, Function
+from mdlake.expr.graph import constant_value
+from mdlake.expr.parser import MAX_DEPTH, MAX_WINDOW, TOO_DEEP, Source
+from mdlake.expr.terms import COLUMNS, Misuse, Term
+from mdlake.model.errors import suggest
+
+_OPERATORS: dict[type[ast.AST], Callable[..., Term]] = {
+    ast.Add: terms.add,
+    ast.Sub: terms.subtract,
+    ast.Mult: terms.multiply,
+    ast.Div: terms.divide,
+    ast.Pow: terms.exponentiate,
+    ast.USub: terms.negate,
+    ast.UAdd: lambda x: x,
+    ast.Not: terms.opposite,
+    ast.And: lambda *clauses: reduce(terms.both, clauses),
+    ast.Or: lambda *clauses: reduce(terms.either, clauses),
+    ast.Gt: terms.above,
+    ast.Lt: lambda a, b: terms.above(b, a),
+    ast.GtE: lambda a, b: terms.opposite(terms.above(b, a)),
+    ast.LtE: lambda a, b: terms.opposite(terms.above(a, b)),
+    ast.Eq: terms.equal,
+    ast.NotEq: lambda a, b: terms.opposite(terms.equal(a, b)),
+}
+_ADVICE: dict[type[ast.AST], str] = {
+    ast.BitAnd: "Write `and`: `&` binds tighter than a comparison, so it would not mean what it seems to.",
+    ast.BitOr: "Write `or`: `|` binds tighter than a comparison, so it would not mean what it seems to.",
+    ast.Invert: "Write `not` instead of `~`.",
+    ast.BitXor: "Write `**` for a power.",
+    ast.Subscript: "For an earlier bar, write `lag(close, 1)`.",
+}
+_GRAMMAR = (
+    "This is not part of the language. It has numbers, text, names, functions, + - * / **, comparisons, "
+    "`x in (a, b)`, `and`, `or`, `not` and `x if c else y`."
+)
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    term: Term
+    mentions: dict[str, Term]  # the columns, features and indicators that a reader would want to see
+    depth: int
+    compared: frozenset[tuple[str, str]]  # each fact and a text that it is compared with
+
+
+class Names(Protocol):
+    def known(self) -> Iterable[str]: ...
+
+    def resolve(self, name: str, depth: int) -> Expression | None:
+        """`depth` is how deep the name is used. Raises Misuse for a cycle."""
+
+
+def compile_expression(source: Source, names: Names, condition: bool = False, depth: int = 0) -> Expression:
+    tree, compiler = source.parse(), _Compiler(source, names, depth)
+    term = compiler.visit(tree)
+    if condition and not term.condition:
+        raise source.error("A scan must be a condition, and this is not. Compare it, as in `x > 5`.", tree)
+    compared = frozenset(compiler.compared)
+    return Expression(source.text, term, compiler.mentions, compiler.deepest - depth, compared)
+
+
+class _Compiler:
+    def __init__(self, source: Source, names: Names, depth: int) -> None:
+        self.source, self.names = source, names
+        self.depth = self.deepest = depth
+        self.mentions: dict[str, Term] = {}
+        self.compared: set[tuple[str, str]] = set()
+        self.places: dict[Term, ast.expr] = {}
+
+    def visit(self, tree: ast.expr) -> Term:
+        self.depth += 1
+        try:
+            self._reach(self.depth)
+            term = self._translate(tree)
+        except Misuse as misuse:
+            place = self.places.get(misuse.culprit, tree) if misuse.culprit else tree
+            raise self.source.error(str(misuse), place) from None
+        self.depth -= 1
+        self.places[term] = tree
+        return term
+
+    def _reach(self, depth: int) -> None:
+        self.deepest = max(self.deepest, depth)
+        if depth > MAX_DEPTH:
+            raise Misuse(TOO_DEEP)
+
+    def _translate(self, tree: ast.expr) -> Term:
+        match tree:
+            case ast.Constant(str(value)) if not value.isprintable():
+                raise Misuse("This text has a character that cannot be printed. Take out its `\\` escape.")
+            case ast.Constant(bool(value) | str(value)):
+                return terms.literal(value)
+            case ast.Constant(int(value) | float(value)):
+                if value > sys.float_info.max:
+                    raise Misuse("This number is too large.")
+                return terms.literal(float(value))
+            case ast.Name(name):
+                return self._name(name)
+            case ast.Call(ast.Name() as name):
+                return self._call(tree, name)
+            case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)](self.visit(operand))
+            case ast.BinOp(left, op, right):
+                return self._operator(op, left, right)(self.visit(left), self.visit(right))
+            case ast.BoolOp(op, clauses):
+                return _OPERATORS[type(op)](*map(self.visit, clauses))
+            case ast.Compare(x, [ast.In() | ast.NotIn() as op], [ast.Tuple(options) | ast.List(options)]) if (
+                options
+            ):
+                self._note_texts([x, *options])
+                among = reduce(
+                    terms.either, [terms.equal(self.visit(x), self.visit(each)) for each in options]
+                )
+                return among if isinstance(op, ast.In) else terms.opposite(among)
+            case ast.Compare(first, ops, others):
+                places = [first, *others]
+                self._note_texts(places)
+                tests = list(map(self._operator, ops, places, others))
+                sides = list(map(self.visit, places))
+                return reduce(terms.both, [test(*sides[at : at + 2]) for at, test in enumerate(tests)])
+            case ast.IfExp(test, yes, no):
+                return terms.choose(self.visit(yes), self.visit(test), self.visit(no))
+        raise Misuse(_ADVICE.get(type(getattr(tree, "op", tree)), _GRAMMAR))
+
+    def _note_texts(self, sides: list[ast.expr]) -> None:
+        for pair in product(sides, sides):
+            match pair:
+                case ast.Name(name), ast.Constant(str(text)) if name in FACTS:
+                    self.compared.add((name, text))
+
+    def _operator(self, op: ast.AST, left: ast.expr, right: ast.expr) -> Callable[..., Term]:
+        if type(op) not in _OPERATORS:
+            raise self.source.error_between(_ADVICE.get(type(op), _GRAMMAR), left, right)
+        return _OPERATORS[type(op)]
+
+    def _name(self, name: str) -> Term:
+        if name in COLUMNS:
+            return self.mentions.setdefault(name, COLUMNS[name])
+        if named := self.names.resolve(name, self.depth):
+            self._reach(self.depth + named.depth)
+            self.mentions |= named.mentions if named.term.condition else {name: named.term}
+            self.compared |= named.compared
+            return named.term
+        if name in FACTS:
+            return self.mentions.setdefault(name, FACTS[name].term)
+        if name in FUNCTIONS:
+            raise Misuse(f"{name} is a function. Call it, as in `{FUNCTIONS[name].example}`.")
+        hint = suggest(name, [*COLUMNS, *self.names.known(), *FACTS, *FUNCTIONS])
+        listing = f" The columns are {', '.join(COLUMNS)}; features and scans are named in lake.toml."
+        raise Misuse(f"There is no column, feature or scan {name!r}.{hint or listing}")
+
+    def _call(self, call: ast.Call, name: ast.Name) -> Term:
+        if not (function := FUNCTIONS.get(name.id)):
+            hint = suggest(name.id, FUNCTIONS)
+            raise self.source.error(f"There is no function {name.id!r}.{hint} See `mdlake functions`.", name)
+        outer = dict(self.mentions)
+        try:
+            keywords = {str(each.arg): each.value for each in call.keywords}
+            bound = function.signature.bind(*call.args, **keywords)
+        except TypeError:
+            bound = None
+        if not bound or len(keywords) < len(call.keywords):
+            raise Misuse(f"The arguments do not fit {function.usage}. An example is `{function.example}`.")
+        parameters = function.signature.parameters
+        for key, given in bound.arguments.items():
+            bound.arguments[key] = self._argument(function, parameters[key], given)
+        term = function.build(*bound.args, **bound.kwargs)
+        if function.shown:
+            self.mentions = outer | {ast.unparse(call): term}
+        return term
+
+    def _argument(
+        self, function: Function, parameter: inspect.Parameter, given: ast.expr | tuple[ast.expr, ...]
+    ) -> Term | float | str | tuple[Term, ...]:
+        if isinstance(given, tuple):
+            return tuple(map(self.visit, given))
+        if parameter.annotation is str and isinstance(given, ast.Name):
+            raise self.source.error(f'Put {parameter.name} in quotes: "{given.id}".', given)
+        term = self.visit(given)
+        number = None if term.condition else constant_value(term.node)
+        if parameter.annotation is int:
+            if number is not None and number % 1 == 0 and 1 <= number <= MAX_WINDOW:
+                return int(number)
+            wanted = f"a whole number of bars from 1 to {MAX_WINDOW:,}"
+        elif parameter.annotation is float:
+            if number is not None and number >= 0:
+                return number
+            wanted = "a plain number, zero or more"
+        elif parameter.annotation is str:
+            if isinstance(given, ast.Constant) and isinstance(given.value, str):
+                return given.value
+            wanted = "text in quotes"
+        else:
+            return term
+        raise Misuse(f"In {function.usage}, {parameter.name} must be {wanted}.", term)

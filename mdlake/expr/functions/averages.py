@@ -1,0 +1,111 @@
+"""Values over the last n bars."""
+
+import numpy as np
+
+from mdlake.expr import terms
+from mdlake.expr.functions.registry import function
+from mdlake.expr.graph import Array, Node, node
+from mdlake.expr.kernels import windows
+from mdlake.expr.kernels.stateful import smooth
+from mdlake.expr.terms import CLOSE, HIGH, LOW, PRICE, Term, in_own_prices
+
+
+@function("lag(close, 1)")
+def lag(x: Term, n: int) -> Term:
+    """The value n bars ago."""
+    return x.like(windows.lag(x.adjusted, n))
+
+
+@function("sma(close, 50)")
+def sma(x: Term, n: int) -> Term:
+    """The mean of the last n bars. Of a condition, the share of them on which it held."""
+    return in_own_prices(windows.mean(x.adjusted, n, x.signed), x.power)
+
+
+@function("ema(close, 20)")
+def ema(x: Term, n: int) -> Term:
+    """The exponential average with weight 2 / (n + 1), started from the mean of the first n values."""
+    return in_own_prices(exponential(x.adjusted, n), x.power)
+
+
+@function("rma(close, 14)")
+def rma(x: Term, n: int) -> Term:
+    """Wilder's average: exponential with weight 1 / n."""
+    return in_own_prices(wilder(x.adjusted, n), x.power)
+
+
+@function("wma(close, 20)")
+def wma(x: Term, n: int) -> Term:
+    """The mean with weights from n for this bar down to 1."""
+    aged = in_own_prices(windows.aged_total(x.adjusted, n), x.power)
+    return terms.scaled(terms.subtract(terms.scaled(sum_(x, n), n), aged), 2 / (n * (n + 1)))
+
+
+@function("dema(close, 20)")
+def dema(x: Term, n: int) -> Term:
+    """The double exponential average."""
+    once = ema(x, n)
+    return terms.subtract(terms.scaled(once, 2), ema(once, n))
+
+
+@function("tema(close, 20)")
+def tema(x: Term, n: int) -> Term:
+    """The triple exponential average."""
+    once = ema(x, n)
+    twice = ema(once, n)
+    return terms.add(terms.scaled(terms.subtract(once, twice), 3), ema(twice, n))
+
+
+@function("median(volume, 20)")
+def median(x: Term, n: int) -> Term:
+    """The middle value of the last n bars."""
+    return in_own_prices(windows.median(x.adjusted, n), x.power)
+
+
+@function("sum(volume, 5)")
+def sum_(x: Term, n: int) -> Term:
+    """The total of the last n bars."""
+    return in_own_prices(windows.total(x.adjusted, n, x.signed), x.power)
+
+
+@function("highest(high, 252)")
+def highest(x: Term, n: int) -> Term:
+    """The greatest value of the last n bars, this one included."""
+    return _extreme(x, windows.highest(x.adjusted, n))
+
+
+@function("lowest(low, 252)")
+def lowest(x: Term, n: int) -> Term:
+    """The least value of the last n bars, this one included."""
+    return _extreme(x, windows.lowest(x.adjusted, n))
+
+
+@function("typical_price()")
+def typical_price() -> Term:
+    """The mean of the bar's high, low and close."""
+    return in_own_prices(TYPICAL, PRICE)
+
+
+def exponential(x: Node, n: int, skip: int = 0) -> Node:
+    return smooth(x, n, 2 / (n + 1), skip)
+
+
+def wilder(x: Node, n: int) -> Node:
+    return smooth(x, n, 1 / n)
+
+
+def _extreme(x: Term, adjusted: Node) -> Term:
+    """A new extreme is the bar's own value to the last digit, so that SQL's `=` finds it too."""
+    restated = in_own_prices(adjusted, x.power)
+    return Term(node(_own_if_reached, adjusted, x.adjusted, x.number, restated.node), x.power)
+
+
+def _own_if_reached(extreme: Array, adjusted: Array, own: Array, restated: Array) -> Array:
+    return np.where(extreme == adjusted, own, restated)
+
+
+def _typical(high: Array, low: Array, close: Array) -> Array:
+    return (high + low + close) / 3
+
+
+TYPICAL = node(_typical, HIGH.adjusted, LOW.adjusted, CLOSE.adjusted).under(CLOSE.adjusted.ceiling)

@@ -1,0 +1,64 @@
+"""Conditions over time."""
+
+import numpy as np
+
+from mdlake.expr import terms
+from mdlake.expr.functions.averages import lag, sum_
+from mdlake.expr.functions.registry import function
+from mdlake.expr.graph import Array, node
+from mdlake.expr.kernels import arithmetic
+from mdlake.expr.kernels.stateful import FIRST_BAR, tally
+from mdlake.expr.terms import Term
+
+
+@function("crosses_above(close, sma(close, 50))", shown=False)
+def crosses_above(x: Term, y: Term) -> Term:
+    """Whether x is above y, and on the bar before was not."""
+    ahead = terms.above(x, y)
+    return terms.both(ahead, terms.opposite(lag(ahead, 1)))
+
+
+@function("crosses_below(rsi(14), 70)", shown=False)
+def crosses_below(x: Term, y: Term) -> Term:
+    """Whether x is below y, and on the bar before was not."""
+    return crosses_above(y, x)
+
+
+@function("count(close > open, 10)")
+def count(condition: Term, n: int) -> Term:
+    """On how many of the last n bars the condition held."""
+    return sum_(Term(condition.verdict), n)
+
+
+@function("all(close > open, 3)")
+def all_(condition: Term, n: int) -> Term:
+    """Whether the condition held on each of the last n bars."""
+    return terms.equal(count(condition, n), terms.literal(float(n)))
+
+
+@function("any(gap() > 0.05, 10)")
+def any_(condition: Term, n: int) -> Term:
+    """Whether the condition held on at least one of the last n bars."""
+    return terms.above(count(condition, n), terms.literal(0.0))
+
+
+@function("streak(returns(1) > 0)")
+def streak(condition: Term) -> Term:
+    """For how many bars in a row the condition has held, up to this one. A null ends a streak."""
+    held = count(condition, 1).node
+    return Term(node(arithmetic.alongside, tally(held, node(_broken, held, FIRST_BAR), whole=True), held))
+
+
+@function("bars_since(close > 0)")
+def bars_since(condition: Term) -> Term:
+    """How many bars ago the condition last held: 0 if it does now, and null if it never has."""
+    held = count(condition, 1).node
+    return Term(tally(node(_unless, held), held, whole=True))
+
+
+def _broken(held: Array, first: Array) -> Array:
+    return np.maximum(first, _unless(held))
+
+
+def _unless(held: Array) -> Array:
+    return np.where(held == 1, 0.0, 1.0)

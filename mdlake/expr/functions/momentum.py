@@ -1,0 +1,109 @@
+"""How far and how fast the price has moved."""
+
+import numpy as np
+
+from mdlake.expr import terms
+from mdlake.expr.functions.averages import TYPICAL, exponential, highest, lag, lowest, sma, wilder
+from mdlake.expr.functions.registry import function
+from mdlake.expr.graph import Array, Ceiling, Node, node
+from mdlake.expr.kernels import arithmetic, windows
+from mdlake.expr.terms import CLOSE, HIGH, LOW, OPEN, PRICE, Misuse, Term, in_own_prices
+
+_LONGEST_CCI = 500
+
+
+@function("returns(20)")
+def returns(n: int, x: Term = CLOSE) -> Term:
+    """The change over n bars as a fraction, dividends included. Null from a base at or below zero."""
+    return Term(node(arithmetic.growth, x.adjusted, windows.lag(x.adjusted, n)))
+
+
+@function("change(close, 10)")
+def change(x: Term, n: int) -> Term:
+    """The value less that of n bars ago."""
+    moved = node(arithmetic.subtract, x.adjusted, windows.lag(x.adjusted, n))
+    return in_own_prices(moved.under(x.adjusted.ceiling, 2), x.power)
+
+
+@function("gap()")
+def gap() -> Term:
+    """The change from the last close to this open, as a fraction. A split or a dividend is no gap."""
+    return Term(node(arithmetic.growth, OPEN.adjusted, lag(CLOSE, 1).adjusted))
+
+
+@function("rsi(14)")
+def rsi(n: int, x: Term = CLOSE) -> Term:
+    """Wilder's relative strength index, from 0 to 100. Null until the value has moved at all."""
+    moved = change(x, 1).adjusted
+    gain, movement = node(arithmetic.positive_part, moved), node(np.abs, moved)
+    return Term(percentage(*(wilder(each.under(moved.ceiling), n) for each in (gain, movement))))
+
+
+@function("macd()")
+def macd(fast: int = 12, slow: int = 26, signal: int = 9) -> Term:
+    """The fast exponential average of the close less the slow one. It starts when its signal does."""
+    line = _macd_line(fast, slow)
+    return in_own_prices(
+        node(arithmetic.alongside, line, exponential(line, signal)).under(line.ceiling), PRICE
+    )
+
+
+@function("macd_signal()")
+def macd_signal(fast: int = 12, slow: int = 26, signal: int = 9) -> Term:
+    """The exponential average of the MACD line."""
+    return in_own_prices(exponential(_macd_line(fast, slow), signal), PRICE)
+
+
+@function("macd_hist()")
+def macd_hist(fast: int = 12, slow: int = 26, signal: int = 9) -> Term:
+    """The MACD line less its signal."""
+    return terms.subtract(macd(fast, slow, signal), macd_signal(fast, slow, signal))
+
+
+@function("stoch_k(14)")
+def stoch_k(n: int, smoothing: int = 3) -> Term:
+    """Where the close lies in the range of n bars, from 0 to 100, averaged. Smoothing 1 is the fast %K."""
+    bottom = lowest(LOW, n)
+    span = terms.subtract(highest(HIGH, n), bottom)
+    # No `percentage`, since a future's settlement or a currency's fixing may lie outside the range.
+    return sma(terms.scaled(terms.divide(terms.subtract(CLOSE, bottom), span), 100), smoothing)
+
+
+@function("stoch_d(14)")
+def stoch_d(n: int, smoothing: int = 3, signal: int = 3) -> Term:
+    """The mean of the stochastic %K."""
+    return sma(stoch_k(n, smoothing), signal)
+
+
+@function("williams_r(14)")
+def williams_r(n: int) -> Term:
+    """Where the close lies in the range of n bars, from -100 to 0."""
+    return terms.subtract(stoch_k(n, 1), terms.literal(100.0))
+
+
+@function("cci(20)")
+def cci(n: int) -> Term:
+    """The commodity channel index of the typical price, over at most 500 bars."""
+    if n > _LONGEST_CCI:
+        raise Misuse(f"cci takes at most {_LONGEST_CCI} bars. For a longer window, use zscore.")
+    centre = windows.mean(TYPICAL, n, signed=False)
+    spread = terms.scaled(Term(windows.mean_distance(TYPICAL, n)), 0.015)
+    return terms.divide(Term(node(arithmetic.subtract, TYPICAL, centre)), spread)
+
+
+def percentage(part: Node, whole: Node) -> Node:
+    """`part` is never larger than `whole`."""
+    return node(_percentage, part, whole).under(Ceiling(100))
+
+
+def _percentage(part: Array, whole: Array) -> Array:
+    return np.minimum(arithmetic.share(part, whole), 1.0) * 100
+
+
+def _macd_line(fast: int, slow: int) -> Node:
+    if fast >= slow:
+        raise Misuse(f"The fast length ({fast}) must be shorter than the slow one ({slow}).")
+    # As in TA-Lib, both averages start on the same bar.
+    close = CLOSE.adjusted
+    line = node(arithmetic.subtract, exponential(close, fast, skip=slow - fast), exponential(close, slow))
+    return line.under(close.ceiling, 2)

@@ -1,0 +1,92 @@
+"""An instrument against its peers at the same moment. Peers without a value are left out."""
+
+import numpy as np
+import polars as pl
+
+from mdlake.expr import terms
+from mdlake.expr.fields import FACTS, listed
+from mdlake.expr.functions.registry import function
+from mdlake.expr.graph import MOMENT, Array, Formula, Reach, as_array, as_column, node
+from mdlake.expr.kernels import arithmetic
+from mdlake.expr.terms import Misuse, Term
+from mdlake.model.errors import suggest
+
+_EVERYONE = terms.literal(True)
+_MARKET = listed("peer_group").node
+_GROUPS = {
+    "market": [_MARKET],
+    "sector": [_MARKET, FACTS["sector"].term.node],
+    "industry": [_MARKET, FACTS["industry"].term.node],
+    "universe": [],
+}
+_X = pl.col("x")
+_DIGITS = 12  # values that agree so far are tied
+
+
+@function("rank(returns(20))")
+def rank(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
+    """1 for the greatest x among its peers, 2 for the next. Ties share the better rank."""
+    return _compared(_rank, x, within, among)
+
+
+@function("percentile(returns(20), among=liquid())")
+def percentile(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
+    """The percentage of its peers that have a lower x, a tie counting half. Null without peers."""
+    return _compared(_percentile, x, within, among)
+
+
+@function("peer_zscore(returns(20))")
+def peer_zscore(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
+    """How many population standard deviations x lies above the mean of its group."""
+    return _compared(_zscore, x, within, among)
+
+
+@function("peer_mean(close > sma(close, 50))")
+def peer_mean(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
+    """The mean of x in its group. Of a condition, the share for which it holds."""
+    return _compared(_mean, x, within, among)
+
+
+def _compared(formula: Formula, x: Term, within: str, among: Term) -> Term:
+    if within not in _GROUPS:
+        raise Misuse(
+            f"within must be one of {', '.join(_GROUPS)}.{suggest(within, _GROUPS)}", terms.literal(within)
+        )
+    groups = _GROUPS[within]
+    entrant = node(_entrant, x.number, among.verdict, (groups or [_MARKET])[-1])
+    reach = Reach.MARKET_PEERS if groups else Reach.ALL_PEERS
+    return Term(node(formula, entrant, MOMENT, *groups, reach=reach))
+
+
+def _entrant(x: Array, among: Array, group: Array) -> Array:
+    return arithmetic.blanked(x.copy(), (among != 1) | np.isnan(group))
+
+
+def _in_groups(x: Array, groups: tuple[Array, ...], *statistics: pl.Expr) -> list[Array]:
+    """Each of the `statistics` of `_X`, among the rows that agree on all `groups`. Null outside any."""
+    keys = {f"group_{at}": as_column(each) for at, each in enumerate(groups)}
+    grouped = pl.all_horizontal(pl.col(list(keys)).is_not_null())
+    found = pl.DataFrame({"x": as_column(x), **keys}).select(
+        pl.when(grouped).then(each.over(list(keys))).alias(str(at)) for at, each in enumerate(statistics)
+    )
+    return [as_array(each) for each in found]
+
+
+def _rank(x: Array, *groups: Array) -> Array:
+    return _in_groups(x, groups, _X.round_sig_figs(_DIGITS).rank("min", descending=True))[0]
+
+
+def _percentile(x: Array, *groups: Array) -> Array:
+    place, count = _in_groups(x, groups, _X.round_sig_figs(_DIGITS).rank("average"), _X.count())
+    return (place - 1) * 100 / (count - 1)
+
+
+def _mean(x: Array, *groups: Array) -> Array:
+    mean, size = _in_groups(x, groups, _X.mean(), _X.abs().mean())
+    return arithmetic.denoised(arithmetic.blanked(mean.copy(), np.isinf(size)), size)
+
+
+def _zscore(x: Array, *groups: Array) -> Array:
+    mean, [spread] = _mean(x, *groups), _in_groups(x, groups, _X.std(ddof=0))
+    spread = arithmetic.denoised(arithmetic.finite(spread), mean)
+    return arithmetic.subtract(x, mean) / spread

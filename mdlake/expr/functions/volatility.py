@@ -1,0 +1,106 @@
+"""How widely the price ranges."""
+
+import numpy as np
+
+from mdlake.expr import terms
+from mdlake.expr.functions.averages import ema, highest, lag, lowest, rma, sma
+from mdlake.expr.functions.registry import function
+from mdlake.expr.graph import node
+from mdlake.expr.kernels import arithmetic, windows
+from mdlake.expr.terms import CLOSE, HIGH, LOW, PRICE, Term, in_own_prices
+
+
+@function("stddev(close, 20)")
+def stddev(x: Term, n: int) -> Term:
+    """The population standard deviation of the last n bars."""
+    return in_own_prices(windows.deviation(x.adjusted, n), x.power)
+
+
+@function("zscore(close, 20)")
+def zscore(x: Term, n: int) -> Term:
+    """How many standard deviations the value lies above its mean of the last n bars."""
+    return terms.divide(terms.subtract(x, sma(x, n)), stddev(x, n))
+
+
+@function("volatility(20)")
+def volatility(n: int, bars_a_year: float = 252) -> Term:
+    """The standard deviation of n log returns, scaled to a year, as a fraction. Give 365 for daily crypto."""
+    moves = terms.of_ratios(arithmetic.log, terms.divide(CLOSE, lag(CLOSE, 1)))
+    return terms.scaled(stddev(moves, n), bars_a_year**0.5)
+
+
+@function("true_range()")
+def true_range() -> Term:
+    """The bar's range, stretched to include the last close."""
+    before = windows.lag(CLOSE.adjusted, 1)
+    top, bottom = node(np.maximum, HIGH.adjusted, before), node(np.minimum, LOW.adjusted, before)
+    return in_own_prices(node(arithmetic.subtract, top, bottom).under(before.ceiling, 2), PRICE)
+
+
+@function("atr(14)")
+def atr(n: int) -> Term:
+    """Wilder's average true range."""
+    return rma(true_range(), n)
+
+
+@function("natr(14)")
+def natr(n: int) -> Term:
+    """The average true range as a percentage of the close."""
+    return terms.scaled(terms.divide(atr(n), CLOSE), 100)
+
+
+@function("drawdown(252)")
+def drawdown(n: int, x: Term = CLOSE) -> Term:
+    """The change from the highest value of the last n bars, as a fraction: zero or negative."""
+    return Term(node(arithmetic.growth, x.adjusted, windows.highest(x.adjusted, n)))
+
+
+# Channels around the price.
+
+
+@function("bb_upper(20)")
+def bb_upper(n: int, width: float = 2) -> Term:
+    """The upper Bollinger band: the mean close plus so many standard deviations."""
+    return terms.add(sma(CLOSE, n), terms.scaled(stddev(CLOSE, n), width))
+
+
+@function("bb_lower(20)")
+def bb_lower(n: int, width: float = 2) -> Term:
+    """The lower Bollinger band."""
+    return terms.subtract(sma(CLOSE, n), terms.scaled(stddev(CLOSE, n), width))
+
+
+@function("bb_percent(20)")
+def bb_percent(n: int, width: float = 2) -> Term:
+    """Where the close lies, from 0 on the lower Bollinger band to 1 on the upper."""
+    return terms.divide(terms.subtract(CLOSE, bb_lower(n, width)), terms.scaled(stddev(CLOSE, n), 2 * width))
+
+
+@function("bb_width(20)")
+def bb_width(n: int, width: float = 2) -> Term:
+    """The distance between the Bollinger bands, as a fraction of their middle."""
+    return terms.divide(terms.scaled(stddev(CLOSE, n), 2 * width), sma(CLOSE, n))
+
+
+@function("donchian_upper(20)")
+def donchian_upper(n: int) -> Term:
+    """The highest high of n bars, this one included. A breakout is a close above its lag."""
+    return highest(HIGH, n)
+
+
+@function("donchian_lower(20)")
+def donchian_lower(n: int) -> Term:
+    """The lowest low of n bars, this one included."""
+    return lowest(LOW, n)
+
+
+@function("keltner_upper(20)")
+def keltner_upper(n: int, width: float = 2, atr_bars: int = 10) -> Term:
+    """The exponential average of the close plus so many average true ranges."""
+    return terms.add(ema(CLOSE, n), terms.scaled(atr(atr_bars), width))
+
+
+@function("keltner_lower(20)")
+def keltner_lower(n: int, width: float = 2, atr_bars: int = 10) -> Term:
+    """The exponential average of the close less so many average true ranges."""
+    return terms.subtract(ema(CLOSE, n), terms.scaled(atr(atr_bars), width))

@@ -1,0 +1,82 @@
+"""What was traded."""
+
+import numpy as np
+
+from mdlake.expr import terms
+from mdlake.expr.fields import listed
+from mdlake.expr.functions.averages import TYPICAL, lag, sma, typical_price
+from mdlake.expr.functions.momentum import change, percentage
+from mdlake.expr.functions.registry import function
+from mdlake.expr.graph import Array, Supply, column, node, supplied
+from mdlake.expr.kernels import arithmetic, windows
+from mdlake.expr.kernels.stateful import FIRST_BAR, tally
+from mdlake.expr.terms import CLOSE, PRICE, TRADED, VOLUME, Term, in_own_prices
+
+_DOLLAR_VALUE = Term(supplied(Supply("rate")))
+_FLOW = node(arithmetic.multiply, TYPICAL, TRADED.adjusted)
+
+
+@function("relative_volume(20)")
+def relative_volume(n: int) -> Term:
+    """The volume over its mean of the n bars before this one."""
+    return terms.divide(TRADED, lag(sma(TRADED, n), 1))
+
+
+@function("dollar_volume(20)")
+def dollar_volume(n: int) -> Term:
+    """The mean of close times volume, in the instrument's own quote unit."""
+    return sma(terms.multiply(CLOSE, TRADED), n)
+
+
+@function("liquid()", shown=False, reads=("close", "close * sma(volume, 20)"))
+def liquid(dollars: float = 1_000_000) -> Term:
+    """Whether the close times the mean volume of 20 bars is over so many US dollars at the exchange rate of
+    that time, and a stock costs over 5 dollars, or elsewhere over 1 of its currency (100 pence)."""
+    turnover = terms.multiply(terms.multiply(CLOSE, sma(TRADED, 20)), _DOLLAR_VALUE)
+    priced = terms.above(CLOSE, listed("price_floor"))
+    return terms.both(priced, terms.above(turnover, terms.literal(float(dollars))))
+
+
+@function("obv()")
+def obv() -> Term:
+    """On-balance volume: the first bar's volume, plus that of each up bar, less that of each down bar."""
+    signed = node(_signed, TRADED.adjusted, change(CLOSE, 1).adjusted, FIRST_BAR, delay=-1)
+    return in_own_prices(node(arithmetic.alongside, tally(signed, FIRST_BAR), TRADED.node), VOLUME)
+
+
+@function("mfi(14)")
+def mfi(n: int) -> Term:
+    """The money flow index: the share of turnover, from 0 to 100, on bars whose typical price rose. Null over
+    a negative price."""
+    direction = node(np.sign, change(typical_price(), 1).adjusted)
+    sides = node(arithmetic.positive_part, direction), node(np.abs, direction)
+    flows = (windows.total(node(_turnover, _FLOW, side), n, signed=False) for side in sides)
+    return Term(percentage(*flows))
+
+
+@function("vwap(20)")
+def vwap(n: int) -> Term:
+    """The typical price of the last n bars, weighted by volume."""
+    totals = (windows.total(each, n, signed=False) for each in (_FLOW, TRADED.adjusted))
+    return in_own_prices(node(arithmetic.divide, *totals), PRICE)
+
+
+@function("session_vwap()")
+def session_vwap() -> Term:
+    """The typical price of the day's bars so far, weighted by volume."""
+    day = column("date")
+    opens = node(_differs, day, windows.lag(day, 1), delay=-1)
+    priced = node(arithmetic.alongside, TRADED.adjusted, _FLOW)  # a bar with no typical price has no weight
+    return in_own_prices(node(arithmetic.divide, tally(_FLOW, opens), tally(priced, opens)), PRICE)
+
+
+def _signed(volume: Array, moved: Array, first: Array) -> Array:
+    return np.where(first == 1, volume, volume * np.sign(moved))
+
+
+def _turnover(flow: Array, side: Array) -> Array:
+    return arithmetic.blanked(flow * side, flow < 0)
+
+
+def _differs(a: Array, b: Array) -> Array:
+    return np.where(a == b, 0.0, 1.0)

@@ -1,0 +1,239 @@
+"""What has been done to a table's prices: measured where it can be, else known from whose file it is."""
+
+from datetime import date, timedelta
+from fractions import Fraction
+
+import polars as pl
+
+from mdlake.formats.layout import Layout
+from mdlake.model.enums import BRIDGE_KIND, ActionKind, Basis
+from mdlake.model.errors import InputError
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.yahoo.actions import paid_besides
+
+# The real events in a table's dividend and split columns, and what the prices did on their ex-dates.
+
+
+KINDS = {
+    "dividend": ActionKind.DIVIDEND,
+    "capital_gain": ActionKind.DIVIDEND,
+    "split": ActionKind.SPLIT,
+    "price_factor": ActionKind.FACTOR,
+    "bridge": ActionKind.FACTOR,
+}
+_KEY = ["part", "symbol", "date"]
+_VALUE, _ROLE = pl.col("value"), pl.col("role")
+_LOOK_BACK = timedelta(days=10)
+
+
+def events_in(frame: pl.DataFrame) -> pl.DataFrame:
+    """`part, symbol, at, offset, role, value` for each cell that says that something happened."""
+    index = ["part", "symbol", "at", "offset", *({"date"} & set(frame.columns))]
+    if "kind" in frame.columns:
+        roles = {"dividend": "dividend", "split": "split", "factor": "price_factor"}
+        kind = frame["kind"].str.to_lowercase().str.strip_prefix("stock_")
+        if unknown := set(kind) - roles.keys():
+            raise InputError(f"{unknown.pop()!r} is no kind of action. The kinds are {', '.join(roles)}.")
+        cells = frame.select(*index, role=kind.replace(roles), value=_VALUE)
+    else:
+        columns = [role for role in KINDS if role in frame.columns]
+        if not columns:
+            return frame.clear().select(*index, role=pl.lit(""), value=pl.lit(0.0)).clear()
+        cells = frame.unpivot(columns, index=index, variable_name="role")
+    nothing = (_VALUE == 0) | ((_VALUE == 1) & _ROLE.is_in(["split", "price_factor"]))
+    return cells.filter(_VALUE.is_not_nan(), ~nothing)
+
+
+def with_steps(events: pl.DataFrame, bars: pl.LazyFrame) -> pl.DataFrame:
+    """Adds `before` and `after`: the close on the last `day` before each ex-date, and on it."""
+    telling = events.filter(_ROLE.is_in(["split", "capital_gain"])).select(*_KEY).unique()
+    if telling.is_empty():
+        return events.with_columns(before=pl.lit(None, pl.Float64), after=pl.lit(None, pl.Float64))
+    near = telling.with_columns(day=pl.date_ranges(pl.col("date") - _LOOK_BACK, "date")).explode("day")
+    close = pl.col("close").sort_by("day")
+    earlier = (pl.col("day") < pl.col("date")).sort_by("day")
+    steps = (
+        bars.filter(pl.col("close") > 0)
+        .join(near.lazy(), on=["part", "symbol", "day"])
+        .group_by(*_KEY, "day")
+        .agg(pl.col("close").median())
+        .group_by(_KEY)
+        .agg(before=close.filter(earlier).last(), after=close.filter(~earlier).last())
+        .collect()
+    )
+    return events.join(steps, on=_KEY, how="left", maintain_order="left")
+
+
+def as_actions(events: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Turn events into `part, symbol, date, kind, value`."""
+    if layout.vendor.name == "yahoo" and "capital_gain" in layout.roles:
+        events = _without_included_gains(events)
+    ratios = {ratio: _tidy(ratio) for ratio in events.filter(_ROLE == "split")["value"].unique()}
+    value = pl.when(_ROLE == "split").then(_VALUE.replace(ratios)).otherwise(_VALUE) if ratios else _VALUE
+    kind = _ROLE.replace({role: kind.value for role, kind in KINDS.items()} | {"bridge": BRIDGE_KIND})
+    # A day's dividends add up. Two different splits both go on, so that the merge quarantines them.
+    rival = pl.when(kind != "dividend").then(value).alias("rival")
+    return (
+        events.group_by(*_KEY, kind.alias("kind"), rival, maintain_order=True)
+        .agg(value=pl.when(kind.first() == "dividend").then(value.sum()).otherwise(value.last()))
+        .drop("rival")
+    )
+
+
+def _without_included_gains(events: pl.DataFrame) -> pl.DataFrame:
+    """Yahoo's dividend may include the capital gain beside it. The fall in price tells whether it does."""
+    dividend = _VALUE.filter(_ROLE == "dividend").sum().over(_KEY)
+    besides = paid_besides(dividend, _VALUE, pl.col("before"), pl.col("after"))
+    return events.filter((_ROLE != "capital_gain") | besides)
+
+
+def _tidy(ratio: float) -> float:
+    """7.000007 as 7: some vendors keep the rounded inverse."""
+    if not 1e-3 < ratio < 1e4:
+        return ratio
+    simple = (
+        Fraction(ratio).limit_denominator(30) if ratio > 1 else 1 / Fraction(1 / ratio).limit_denominator(30)
+    )
+    return float(simple) if abs(simple / Fraction(ratio) - 1) < 2e-5 else ratio
+
+
+# Recover dividends and splits from the ratio of a file's adjusted close to its close.
+#
+# The ratio is constant between ex-dates, apart from rounding. Each step in it becomes the action that gives
+# the same step in the lake's factor, so the lake's adjusted prices follow the file's.
+
+
+_SERIES = ["part", "symbol"]
+_FOLLOWS = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in _SERIES)
+_CLOSE, _ADJUSTED, _STEP = pl.col("close"), pl.col("adj_close"), pl.col("step")
+_FLOAT_ERROR = 1e-5  # Yahoo computes its adjusted close in single precision
+_SMALLEST_SPLIT = 1.2
+_ACTIONS = {"part": pl.UInt32, "symbol": pl.String, "date": pl.Date, "kind": pl.String, "value": pl.Float64}
+
+
+def implied_actions(bars: pl.DataFrame, as_traded: list[int]) -> pl.DataFrame:
+    """Find `part, symbol, date, kind, value` in daily bars. Only the parts `as_traded` can show splits."""
+    priced = bars.select(*_SERIES, "date", "close", "adj_close").filter(
+        _CLOSE > 0, _ADJUSTED > 0, (_ADJUSTED / _CLOSE).is_finite()
+    )
+    if (priced["close"] == priced["adj_close"]).all():
+        return pl.DataFrame(schema=_ACTIONS)
+    rows = priced.sort(*_SERIES, "date", maintain_order=True).unique(
+        [*_SERIES, "date"], keep="last", maintain_order=True
+    )
+    steps = _steps(rows)
+    actions = []
+    for part, symbol, day, step, before, close, error in steps.iter_rows():
+        split = _split_in(step, before / close) if part in as_traded else 1.0
+        if split != 1:
+            actions.append((part, symbol, day, "split", split))
+        price = before / split
+        if (dividend := price * (1 - split / step)) > price * error:
+            actions.append((part, symbol, day, "dividend", _shortest(dividend, price * min(error, 1e-6))))
+    return pl.DataFrame(actions, _ACTIONS, orient="row")
+
+
+def _steps(rows: pl.DataFrame) -> pl.DataFrame:
+    """Find the days on which the ratio changes by more than rounding can explain."""
+    ratio = pl.col("ratio")
+    error = _FLOAT_ERROR / 2 + _rounding(_CLOSE) / _CLOSE + _rounding(_ADJUSTED) / _ADJUSTED
+    marked = (
+        rows.with_columns(ratio=(_ADJUSTED / _CLOSE).log(), error=error, before=_CLOSE.shift())
+        .with_columns(pl.col("error") + pl.col("error").shift(), follows=_FOLLOWS.fill_null(False))
+        .with_columns(level=(~pl.col("follows") | (ratio.diff().abs() > pl.col("error"))).cum_sum())
+    )
+    # The mean of a whole stretch is far more exact than one day's ratio.
+    levels = marked.group_by("level", maintain_order=True).agg(
+        pl.first(*_SERIES, "date", "before", "close", "error", "follows"), ratio.mean()
+    )
+    steps = levels.with_columns(step=ratio.diff().exp()).filter("follows")
+    # No action lowers the ratio a little. Where it often falls, the column is not this close adjusted.
+    noisy = _STEP.is_between(1 / _SMALLEST_SPLIT, 1).mean().over(_SERIES) > 0.25
+    return steps.filter(~noisy).select(*_SERIES, "date", "step", "before", "close", "error")
+
+
+def _rounding(price: pl.Expr) -> pl.Expr:
+    """Give half a unit of the last decimal place that a series is written with."""
+    unit = pl.lit(0.0)
+    for places in (6, 5, 4, 3, 2):
+        unit = pl.when(((price - price.round(places)).abs() < 1e-9).all()).then(10.0**-places).otherwise(unit)
+    return unit.over(_SERIES) / 2
+
+
+def _split_in(step: float, fall: float) -> float:
+    """Find the split in a step of the ratio, given the `fall` of the close that day; 1 if there is none."""
+    size = max(step, 1 / step)
+    if size < _SMALLEST_SPLIT or (fall > 1) != (step > 1):
+        return 1.0
+    simple = Fraction(size).limit_denominator(4)
+    if abs(simple / Fraction(size) - 1) > 0.02:
+        return 1.0 if step > 1 else step  # a large rise may be a special dividend, but a fall cannot
+    return float(simple if step > 1 else 1 / simple)
+
+
+def _shortest(value: float, tolerance: float) -> float:
+    return next(
+        (short for places in range(9) if abs((short := round(value, places)) - value) <= tolerance), value
+    )
+
+
+_TELLING = 0.2  # a split smaller than this, as a logarithm, is lost in a day's move
+
+
+def split_evidence(events: pl.DataFrame) -> dict[int, bool]:
+    """For each part whose splits agree on it, whether the prices step on their ex-dates."""
+    if events.is_empty():
+        return {}
+    ratio, step = pl.col("value").log(), (pl.col("before") / pl.col("after")).log()
+    steps = ((step - ratio).abs() < step.abs()).mean()
+    splits = events.filter(pl.col("role") == "split", ratio.abs() > _TELLING, step.is_finite())
+    return {
+        part: share > 0.5 for part, share in splits.group_by("part").agg(steps).iter_rows() if share != 0.5
+    }
+
+
+def close_evidence(frame: pl.DataFrame) -> dict[int, bool]:
+    """The parts whose close steps by a split's ratio on a day when their adjusted close does not."""
+    if "adj_close" not in frame.columns or "split" in frame.columns:
+        return {}
+    scale = pl.col("close") / pl.col("adj_close")
+    jump = (scale / scale.shift()).log().abs().exp()
+    moved = [(pl.col(name) / pl.col(name).shift()).log().abs() for name in ("close", "adj_close")]
+    simple = (jump > 1.4) & ((jump * 2 - (jump * 2).round()).abs() < 0.01 * jump) & (jump < 60)
+    same = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in ("part", "symbol"))
+    ordered = (
+        frame.select("part", "symbol", "at", "close", "adj_close").drop_nulls().sort("part", "symbol", "at")
+    )
+    return dict.fromkeys(ordered.filter(same, simple, moved[0] > moved[1])["part"], True)
+
+
+def find_basis(
+    layout: Layout, timeframe: Timeframe, given: Basis | None, steps: bool | None, last: date
+) -> tuple[Basis, str]:
+    """The basis and the reason for it. `steps` is whether the prices step at splits, if that was seen."""
+    vendor = layout.vendor
+    if "factor" in layout.roles and given is Basis.TRADED:
+        raise InputError(
+            "Its factor column shows that it is adjusted, so --basis traded would adjust it twice."
+        )
+    if given:
+        contradicted = steps is not None and given is not Basis.UNKNOWN and steps != (given is Basis.TRADED)
+        return given, "--basis, though the prices at its splits disagree" if contradicted else "--basis"
+    if "factor" in layout.roles:
+        return Basis.TOTAL, "its factor column"
+    if "basis" in layout.roles:
+        return Basis.TRADED, "or as each row's basis column says"
+    if steps:
+        return Basis.TRADED, "prices step at splits"
+    if layout.adjusted_only:
+        return Basis.TOTAL, "only adjusted columns"
+    declared = Basis.SPLITS if vendor.until and last > vendor.until else vendor.basis
+    if vendor.name == "yahoo" and timeframe.intraday:  # its intraday prices are never adjusted for dividends
+        declared = Basis.SPLITS
+    if steps is False and declared in (Basis.TRADED, Basis.UNKNOWN):
+        return Basis.SPLITS, "no step at splits"
+    if declared is not Basis.UNKNOWN:
+        return declared, "the layout"
+    if layout.roles.keys() & KINDS.keys():
+        return Basis.TRADED, "it has action columns"
+    return Basis.UNKNOWN, "nothing tells"

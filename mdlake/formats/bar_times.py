@@ -1,0 +1,187 @@
+"""Stamps as the lake wants them: a trading date, or the moment at which an intraday bar opens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import time, timedelta
+
+import polars as pl
+
+from mdlake.formats.layout import Layout
+from mdlake.formats.names import timeframe_in
+from mdlake.formats.options import Options
+from mdlake.formats.sample import Part
+from mdlake.formats.symbols import Placing
+from mdlake.model.errors import InputError
+from mdlake.model.markets import MARKETS
+from mdlake.model.timeframes import Timeframe
+
+_AT, _OFFSET = pl.col("at"), pl.col("offset")
+_INSTANT = (_AT - _OFFSET).dt.replace_time_zone("UTC")
+_FRIDAY, _SUNDAY = 5, 7
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a table's stamps are to be read."""
+
+    timeframe: Timeframe
+    zoned: bool  # they carry an offset
+    zone: str | None  # the one that they are in otherwise, if not the exchange's
+    end_stamps: bool
+
+    EXCHANGE = "the exchange's"
+
+    @classmethod
+    def of(cls, layout: Layout, timeframe: Timeframe, zoned: bool, options: Options) -> "Clock":
+        end_stamps = options.stamp == "end" if options.stamp else layout.vendor.end_stamps
+        return cls(timeframe, zoned, options.tz or layout.zone, end_stamps)
+
+    @property
+    def at_the_exchange(self) -> bool:
+        """Whether it has times of day that nothing puts in a zone."""
+        return self.timeframe.intraday and not self.zoned and not self.zone
+
+    def __str__(self) -> str:
+        if not self.timeframe.intraday:
+            return "trading dates"
+        zone = "as stamped" if self.zoned else self.zone or self.EXCHANGE
+        return f"{zone}, bar end" if self.end_stamps else zone
+
+    def apply(self, frame: pl.DataFrame, placing: Placing) -> pl.DataFrame:
+        """Adds `date`, or `ts`, which is null for a time that a clock change repeats or skips."""
+        if not self.timeframe.intraday:
+            return frame.with_columns(date=trading_dates(frame, placing))
+        if frame["offset"].null_count() != (0 if self.zoned else frame.height):
+            raise InputError("Some of its times name a zone and others do not. Write them all one way.")
+        ts = _INSTANT if self.zoned else _AT
+        if self.zone and not self.zoned:
+            ts = _AT.dt.replace_time_zone(self.zone, ambiguous="null", non_existent="null")
+            ts = ts.dt.convert_time_zone("UTC")
+        frame = frame.with_columns(ts=ts)
+        return frame.with_columns(ts=self._starts()) if self.end_stamps else frame
+
+    def _starts(self) -> pl.Expr:
+        """Turn end times, even 09:34:59.999, into start times. A session's last bar may be short."""
+        end = (pl.col("ts") + timedelta(seconds=1)).dt.truncate("1m")
+        start = end - self.timeframe.length
+        if self.timeframe.length <= timedelta(minutes=15):
+            return start
+        same = [pl.col("symbol") == pl.col("symbol").shift(rows) for rows in (1, -1)]
+        before = [
+            pl.when(own, end.shift(rows) < end).then(end.shift(rows))
+            for own, rows in zip(same, (1, -1), strict=True)
+        ]
+        return pl.max_horizontal(start, *before)
+
+
+def trading_dates(frame: pl.DataFrame, placing: Placing) -> pl.Series:
+    """Midnight is a date, whatever offset follows it. Any other instant is dated at the exchange."""
+    days = frame["at"].dt.date()
+    if (frame["at"] == days.cast(frame["at"].dtype)).all():
+        return days
+    local = pl.when(_AT.dt.time() == time(0)).then(_AT).otherwise(exchange_clock(frame, placing))
+    # Evening stamps from Sunday to Thursday open the next day's session, as in FX and futures. Some brokers
+    # add a stub for the first minutes of the week, which is stamped on Saturday.
+    clock = pl.col("local")
+    late, weekday = clock.dt.hour() >= 12, clock.dt.weekday()
+    eve = ((late & (weekday == _SUNDAY)).sum() > 4 * (late & (weekday == _FRIDAY)).sum()).over("symbol")
+    eve &= ~pl.col("symbol").is_in(placing.zones(frame["symbol"]).get(MARKETS["CRYPTO"].zone, []))
+    day = clock.dt.date()
+    dates = pl.when(eve & late).then(day + pl.duration(days=1)).otherwise(day)
+    return frame.with_columns(local=local).select(dates).to_series()
+
+
+def exchange_clock(frame: pl.DataFrame, placing: Placing) -> pl.Expr:
+    at_exchanges = (
+        pl.when(pl.col("symbol").is_in(symbols)).then(
+            _INSTANT.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+        )
+        for zone, symbols in placing.zones(frame["symbol"]).items()
+    )
+    return pl.coalesce(*at_exchanges, _AT)
+
+
+# The timeframe, from the steps between each symbol's stamps.
+
+
+_DAY = timedelta(days=1)
+_OVERNIGHT = timedelta(hours=20)
+_BY_LENGTH = {timeframe.length: timeframe for timeframe in Timeframe}
+_ENOUGH = 5  # fewer steps than this prove little
+Steps = dict[timedelta, int]
+
+
+def find_timeframes(frame: pl.DataFrame, parts: Sequence[Part], given: Timeframe | None) -> list[Timeframe]:
+    step = pl.col("at").diff()
+    series = ["part", "symbol"]
+    follows = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in series)
+    if not _in_order(frame, follows):
+        frame = frame.select(*series, "at", "close").sort(*series, "at")
+    clash = (step == timedelta(0)) & (pl.col("close") != pl.col("close").shift())
+    counted = (
+        frame.select("part", step=step.abs(), clash=clash, follows=follows)
+        .filter("follows")
+        .group_by("part", "step")
+        .agg(pl.len(), pl.col("clash").sum())
+    )
+    steps: list[Steps] = [{} for _ in parts]
+    clashes = [0] * len(parts)
+    for part, length, count, clashing in counted.iter_rows():
+        clashes[part] += clashing
+        if length:
+            length = round(length / _DAY) * _DAY if length > _OVERNIGHT else length
+            steps[part][length] = steps[part].get(length, 0) + count
+    firsts = frame.filter(pl.col("part").is_first_distinct()).sort("part")
+    found = []
+    for part, own, clashing, first in zip(parts, steps, clashes, firsts.iter_rows(named=True), strict=True):
+        if clashing >= max(sum(own.values()) // 2, _ENOUGH):
+            raise InputError(
+                "It has many rows with one symbol and time but different prices. If a column tells them "
+                "apart, name it, like --columns symbol=NAME or --columns time=NAME."
+            )
+        midnight = first["at"].time() == first["at"].min.time()
+        found.append(_timeframe(own, midnight, given, timeframe_in(part.table.stem)))
+    return found
+
+
+def _in_order(frame: pl.DataFrame, follows: pl.Expr) -> bool:
+    """Whether each symbol's rows stand together, oldest or newest first, as they nearly always do."""
+    step = pl.col("at").to_physical().diff().filter(follows)
+    starts = pl.struct("part", "symbol").filter(~follows.fill_null(False))
+    return bool(frame.select(((step >= 0).all() | (step <= 0).all()) & starts.is_unique().all()).item())
+
+
+def _timeframe(steps: Steps, midnight: bool, given: Timeframe | None, named: Timeframe | None) -> Timeframe:
+    usual = min(steps, key=lambda step: (-steps[step], step), default=None)
+    total = sum(steps.values())
+    measured = _BY_LENGTH.get(usual) if usual else None
+    if usual and usual > _DAY and min(steps) < timedelta(days=5) and (_DAY in steps or total < _ENOUGH):
+        measured = Timeframe.D1  # weekends and holidays, or a stock that seldom trades
+    if given:
+        if (
+            measured
+            and total >= _ENOUGH
+            and (measured.length < given.length or measured.intraday < given.intraday)
+        ):
+            raise InputError(f"Its bars are {measured} apart, not {given} as --timeframe says.")
+        return given
+    if named and total < _ENOUGH and not any(step % named.length for step in steps):
+        return named
+    if measured:
+        return measured
+    if not usual and midnight:
+        return Timeframe.D1
+    if named and named.length in steps:
+        return named
+    spacing = f"Its bars are mostly {_spoken(usual)} apart" if usual else "One bar does not show its length"
+    raise InputError(
+        f"{spacing}, and the timeframes are {', '.join(Timeframe)}. If it is one of those with gaps, "
+        "pass --timeframe."
+    )
+
+
+def _spoken(step: timedelta) -> str:
+    units = {"days": _DAY, "hours": timedelta(hours=1), "minutes": timedelta(minutes=1)}
+    return next(
+        (f"{step // unit} {name}" for name, unit in units.items() if not step % unit), f"{step.seconds} s"
+    )

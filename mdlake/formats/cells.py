@@ -1,0 +1,182 @@
+"""Cells to typed records. A cell that cannot be read refuses its file; a row that is no bar is counted."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import polars as pl
+
+from mdlake.formats.columns import NUMBER_ROLES, role_of
+from mdlake.formats.numbers import parse_numbers, parse_ratios, unreadable
+from mdlake.formats.options import Options
+from mdlake.formats.sample import Part
+from mdlake.formats.tables import OVERFLOW, TextTable
+from mdlake.formats.timestamps import CLOCK, OFFSET, is_time_of_day, parse_stamps, with_time
+from mdlake.model.errors import InputError
+from mdlake.model.schemas import PRICES
+
+LeftOut = Counter[tuple[int, str]]  # rows by part and reason
+_TEXT_ROLES = "symbol series exchange currency kind timeframe source basis adjusted_to flags".split()
+_LONGEST_FOOTER = 50
+
+
+def records(parts: Sequence[Part], options: Options, left_out: LeftOut) -> Iterator[pl.DataFrame]:
+    """Frames with `part`, `symbol`, `at`, `offset` and a column for each other role."""
+    for block in _blocks(parts):
+        groups = parts[0].layout.groups
+        yield pl.concat(
+            _convert(block, parts, name, dict(roles), options, left_out) for name, roles in groups
+        )
+
+
+def _blocks(parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
+    """Cells with the `part` and `row` that they came from. Small tables make one block."""
+    first, layout = parts[0], parts[0].layout
+    width = len(layout.names)
+    floats = layout.numeric if first.spelling.decimal == "." else []
+    if len(parts) == 1:
+        row = 0
+        for block in first.table.blocks(first.skip, width, floats):
+            yield block.with_row_index("row", row).with_columns(part=pl.lit(0, pl.UInt32))
+            row += block.height
+        return
+    if isinstance(first.table, TextTable):
+        texts = [b"".join(p.table.texts(p.skip)) for p in parts if isinstance(p.table, TextTable)]
+        block = first.table.parse(b"".join(texts), width, floats)
+        heights = [text.count(b"\n") for text in texts]
+        if sum(heights) != block.height:
+            raise InputError("A quoted cell spans lines, so these files must be read one by one.")
+    else:
+        frames = [pl.concat(part.table.blocks(part.skip, width)) for part in parts]
+        block, heights = pl.concat(frames), [frame.height for frame in frames]
+    ends = pl.Series(accumulate(heights), dtype=pl.UInt32)
+    block = block.with_row_index("row")
+    yield block.with_columns(part=ends.search_sorted(block["row"], side="right"))
+
+
+def _convert(
+    block: pl.DataFrame,
+    parts: Sequence[Part],
+    symbol: str | None,
+    roles: dict[str, int],
+    options: Options,
+    left_out: LeftOut,
+) -> pl.DataFrame:
+    part = parts[0]
+    cells = {role: block[str(at)].alias(role) for role, at in roles.items()}
+    if "time" in cells:
+        cells["date"] = with_time(cells["date"], cells["time"])
+    numbers = {
+        role: (parse_ratios if role == "split" else parse_numbers)(column, part.spelling.decimal)
+        for role, column in cells.items()
+        if role in NUMBER_ROLES
+    }
+    if "kind" in cells:
+        numbers["value"] = parse_ratios(cells["value"], part.spelling.decimal)
+    frame = _stamps(cells["date"], block, parts, options).with_columns(
+        block["part"],
+        *numbers.values(),
+        *(bare_text(cells[role]) for role in _TEXT_ROLES if role in cells),
+    )
+    dated = frame["at"].is_not_null()
+    if not dated.all():
+        _account_for_undated(block, frame, cells, part, left_out)
+
+    def refuse(where: pl.Series, column: pl.Series, problem: str) -> None:
+        if len(found := (where & dated).arg_true()):
+            at = found[0]
+            raise InputError(f"On {part.place(block['row'][at])}, {problem.format(column[at])}")
+
+    if OVERFLOW in block.columns and block[OVERFLOW].null_count() < block.height:
+        problem = "{!r} is beyond the last column. Quote any cell that has the separator in it."
+        refuse(bare_text(block[OVERFLOW]).is_not_null(), block[OVERFLOW], problem)
+    for role, column in numbers.items():
+        mark = part.spelling.decimal
+        problem = (
+            f"the {role} {{!r}} is not a number like the others (1234{mark}5). Correct or empty the cell."
+        )
+        refuse(unreadable(cells[role], column), cells[role], problem)
+    if "symbol" in cells:
+        refuse(
+            frame["symbol"].is_null(),
+            frame["symbol"],
+            "the symbol is empty. Fill it in, or remove the column and pass --symbol.",
+        )
+    else:
+        names = pl.Series([symbol or each.symbol for each in parts], dtype=pl.String)
+        frame = frame.with_columns(symbol=names.gather(frame["part"]))
+    if (scale := part.layout.vendor.scale) > 1:
+        # Rounded, because Polars divides by multiplying, which leaves 645.57 a hair off.
+        frame = frame.with_columns((pl.col(PRICES) / scale).round(len(str(scale))))
+    if part.layout.wide:  # a symbol that did not trade on some day has an empty cell
+        empty = dated & frame["close"].is_null()
+        for own, count in frame["part"].filter(empty).value_counts().iter_rows():
+            left_out[own, "empty cell"] += count
+        dated &= ~empty
+    return frame if dated.all() else frame.filter(dated)
+
+
+def bare_text(cells: pl.Series) -> pl.Series:
+    """Trimmed, and without the wrapping that keeps text as text in a spreadsheet: ="0700"."""
+    cells = cells.cast(pl.String)
+    distinct = cells.unique()
+    bare = distinct.str.strip_chars().str.replace(r'^=?"(.*)"$', "$1").str.strip_prefix("'").replace("", None)
+    return cells if bare.equals(distinct) else cells.replace(distinct, bare)
+
+
+def _stamps(cells: pl.Series, block: pl.DataFrame, parts: Sequence[Part], options: Options) -> pl.DataFrame:
+    if parts[0].day is None:
+        return parse_stamps(cells, parts[0].spelling.day_order, options.date_format)
+    midnight = pl.Series([part.day for part in parts]).cast(CLOCK).gather(block["part"])
+    since = (cells.cast(pl.Int64, strict=False) * 1000).cast(OFFSET)
+    return pl.DataFrame({"at": midnight + since}).with_columns(offset=pl.lit(None, OFFSET))
+
+
+def _account_for_undated(
+    block: pl.DataFrame, frame: pl.DataFrame, cells: dict[str, pl.Series], part: Part, left_out: LeftOut
+) -> None:
+    """Blank rows are nothing; live quotes, footers and repeated headers are counted; all else is a fault."""
+    numeric = [role for role in cells if role in NUMBER_ROLES]
+    row, dated = pl.col("row"), pl.col("at").is_not_null()
+    undated = (
+        frame.with_columns(
+            block["row"],
+            *(bare_text(column).alias(f"{role} cell") for role, column in cells.items()),
+            numbers=pl.sum_horizontal(pl.col(numeric).is_not_null()),
+        )
+        .with_columns(
+            leading=(row < row.filter(dated).min().over("part")).fill_null(True),
+            trailing=(row > row.filter(dated).max().over("part")).fill_null(True),
+        )
+        .filter(~dated, pl.any_horizontal(pl.col("^.* cell$").is_not_null()))
+    )
+    for found in undated.iter_rows(named=True):
+        stamp, place = found["date cell"] or "", part.place(found["row"])
+        named = {role: role_of(found[f"{role} cell"] or "") for role in numeric}
+        full = found["numbers"] >= min(len(PRICES), len(numeric))
+        if sum(map(bool, named.values())) > 1 and not part.layout.adjusted_only:
+            if any(role != other for role, other in named.items()):
+                raise InputError(f"On {place}, a second header has other columns. Split the file there.")
+            reason = "repeated header"
+        elif found["leading"] and is_time_of_day(stamp):
+            reason = "live quote"
+        elif not found["numbers"]:
+            reason = "footer" if found["trailing"] else "text between bars"
+        elif (
+            found["trailing"]
+            and _is_label(stamp or found.get("symbol cell") or "", full, bool(stamp))
+            and left_out[found["part"], "footer"] < _LONGEST_FOOTER
+        ):
+            reason = "footer"
+        else:
+            problem = f"{stamp!r} is not a date like the others" if stamp else "the date is empty"
+            raise InputError(f"On {place}, {problem}. Correct it, or pass --date-format, like %d/%m/%Y.")
+        left_out[found["part"], reason] += 1
+
+
+def _is_label(text: str, full: bool, in_date_column: bool) -> bool:
+    """Such as Total or Average. A last bar with a mistyped or missing date has none."""
+    if full and not in_date_column:
+        return bool(re.match(r"(?i)(grand )?(total|sum|average|avg|mean|toplam|gesamt)", text))
+    return not any(map(str.isdigit, text)) if full else not text[:1].isdigit()

@@ -1,0 +1,251 @@
+"""Tables of one layout, read through once: their bars, actions and what was inferred."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import polars as pl
+
+from mdlake.formats import adjustments, assumptions, own_exports
+from mdlake.formats.bar_times import Clock, exchange_clock, find_timeframes
+from mdlake.formats.cells import LeftOut, records
+from mdlake.formats.headers import NotBars
+from mdlake.formats.names import currency_code
+from mdlake.formats.numbers import currency_of
+from mdlake.formats.options import Options
+from mdlake.formats.rows import Reading
+from mdlake.formats.sample import Part
+from mdlake.formats.spool import Spool
+from mdlake.formats.symbols import Placing, name_rows
+from mdlake.formats.vendors import binance_note
+from mdlake.model.enums import ActionKind, AssetClass, Basis
+from mdlake.model.errors import InputError
+from mdlake.model.parallel import ahead
+from mdlake.model.schemas import OHLCV
+from mdlake.model.text import name_some
+from mdlake.model.timeframes import Timeframe
+
+PREVIEW_ROWS = 5
+_SHOWN = [*OHLCV, "dividend", "split"]
+
+
+@dataclass
+class Conversion:
+    """The parts that share a clock. Everything in it tells them apart by `part`."""
+
+    parts: Sequence[Part]
+    clock: Clock
+    placing: Placing
+    spool: Spool
+    exported: bool  # each bar says its own basis
+    readings: dict[int, Reading] = field(default_factory=dict)
+    actions: pl.DataFrame = field(default_factory=pl.DataFrame)
+    currencies: dict[str, str] = field(default_factory=dict)  # by symbol, where the table says
+    _with_dividends: set[int] = field(default_factory=set)  # the parts whose adjusted close shows some
+    _events: list[pl.DataFrame] = field(default_factory=list)
+    _spans: list[pl.DataFrame] = field(default_factory=list)
+    _steps: dict[int, bool] = field(default_factory=dict)
+    _first: pl.DataFrame = field(default_factory=pl.DataFrame)
+
+    def add(self, frame: pl.DataFrame, left_out: LeftOut) -> None:
+        key = self.clock.timeframe.key
+        frame = self.clock.apply(frame, self.placing)
+        if frame[key].has_nulls():
+            for part, count in frame.filter(pl.col(key).is_null())["part"].value_counts().iter_rows():
+                left_out[part, f"time that the clock change in {self.clock.zone} repeats or skips"] += count
+            frame = frame.drop_nulls(key)
+        events = adjustments.events_in(frame)
+        if key != "date":
+            events = events.with_columns(date=exchange_clock(events, self.placing).dt.date())
+        self._events.append(events.drop("at", "offset"))
+        self._steps |= adjustments.close_evidence(frame)
+        if "currency" in frame.columns:
+            self._note_currencies(frame.select("symbol", "currency").drop_nulls().unique())
+        day = pl.col(key).cast(pl.Date)
+        # Grouping by runs is much cheaper than by text, unless each row is a run of its own.
+        runs = frame["symbol"].rle_id()
+        by = (
+            runs.alias("run")
+            if runs.len() and runs[-1] < runs.len() // 100
+            else pl.col("symbol").alias("run")
+        )
+        spans = frame.group_by("part", by, maintain_order=True)
+        self._spans.append(
+            spans.agg(pl.first("symbol"), pl.len(), first=day.min(), last=day.max()).drop("run")
+        )
+        absent = [pl.lit(None, pl.Float64).alias(name) for name in OHLCV if name not in frame.columns]
+        bars = frame.with_columns(absent)
+        if self.exported:
+            bars = own_exports.with_facts(bars, self.parts[0].layout)
+        more = own_exports.FACTS if self.exported else ["adj_close"] * self._adjusts_by_its_close
+        bars = bars.select("part", "symbol", key, *OHLCV, *more)
+        if self._first.is_empty():
+            first = frame.select(name for name in ["part", "symbol", key, *_SHOWN] if name in frame.columns)
+            self._first = first.filter(pl.int_range(pl.len()).over("part") < PREVIEW_ROWS)
+        self.spool.add(_oldest_first(bars, key) if self.parts[0].layout.has_bars else bars.clear())
+
+    def finish(self, options: Options, left_out: LeftOut) -> None:
+        layout = self.parts[0].layout
+        closes = pl.concat(self.spool.scans()).with_columns(
+            day=pl.col(self.clock.timeframe.key).cast(pl.Date)
+        )
+        events = pl.concat(self._events).unique(maintain_order=True)
+        events = adjustments.with_steps(events, closes.select("part", "symbol", "day", "close"))
+        self.actions = adjustments.as_actions(events, layout)
+        steps = self._steps | adjustments.split_evidence(events)
+        columns = {role: layout.names[at] for role, at in layout.roles.items()}
+        omitted: dict[int, dict[str, int]] = defaultdict(dict)
+        for (part, reason), count in left_out.items():
+            omitted[part][reason] = count
+        previews = (self._first if layout.has_bars else self.actions).partition_by(
+            "part", as_dict=True, include_key=False
+        )
+        spans = pl.concat(self._spans).group_by("part", maintain_order=True)
+        summary = spans.agg(
+            pl.col("symbol").unique(maintain_order=True), pl.sum("len"), pl.min("first"), pl.max("last")
+        )
+        if layout.currency:
+            self.currencies = dict.fromkeys(summary["symbol"].explode(), layout.currency) | self.currencies
+        if assumptions.can_be_tested(layout, self.clock, options):
+            symbols_by_part = dict(summary.select("part", "symbol").iter_rows())
+            assumed = assumptions.of(self.parts, self.clock, options, symbols_by_part, self.currencies)
+            assumptions.check(self.spool.scans(), assumed, self.clock)
+        for part, symbols, rows, first, last in summary.iter_rows():
+            found, reason = adjustments.find_basis(
+                layout, self.clock.timeframe, options.basis, steps.get(part), last
+            )
+            self.readings[part] = Reading(
+                name=self.parts[part].table.name,
+                vendor=layout.vendor.name,
+                symbols=tuple(symbols),
+                timeframe=self.clock.timeframe,
+                zone=str(self.clock),
+                basis=found,
+                basis_reason=reason,
+                rows=rows,
+                first=first,
+                last=last,
+                columns=columns,
+                left_out=omitted[part],
+                notes=tuple(self._notes(symbols[0], found, options)),
+                market=self.placing.market,
+                asset_class=self.placing.asset_class,
+                preview=previews.get((part,), pl.DataFrame()),
+            )
+        if self._adjusts_by_its_close:
+            self._add_implied_actions()
+
+    def action_kinds(self, part: int) -> frozenset[str]:
+        """List the kinds of action of which a part has every one."""
+        roles = self.parts[0].layout.roles
+        kinds = {kind for role, kind in adjustments.KINDS.items() if role in roles} - {ActionKind.FACTOR}
+        if part in self._with_dividends:
+            kinds.add(ActionKind.DIVIDEND)
+        return frozenset(kind.value for kind in kinds)
+
+    @property
+    def _adjusts_by_its_close(self) -> bool:
+        roles = self.parts[0].layout.roles
+        listed = roles.keys() & {"dividend", "price_factor", "factor", "basis"}
+        return "adj_close" in roles and not listed and self.clock.timeframe is Timeframe.D1
+
+    def _add_implied_actions(self) -> None:
+        traded = [part for part, each in self.readings.items() if each.basis is Basis.TRADED]
+        # With --basis total the close is adjusted already, whatever stands beside it.
+        usable = pl.col("part").is_in(
+            [part for part, each in self.readings.items() if each.basis is not Basis.TOTAL]
+        )
+        implied = pl.concat(
+            adjustments.implied_actions(scan.filter(usable).collect(), traded) for scan in self.spool.scans()
+        ).join(self.actions, ["part", "symbol", "date", "kind"], "anti")
+        self._with_dividends = set(implied.filter(kind=ActionKind.DIVIDEND.value)["part"])
+        self.actions = pl.concat([self.actions, implied])
+        for part in set(implied["part"]):
+            note = "Its dividends and splits were worked out from its adjusted close."
+            self.readings[part] = replace(self.readings[part], notes=(*self.readings[part].notes, note))
+
+    def _note_currencies(self, stated: pl.DataFrame) -> None:
+        for symbol, text in stated.iter_rows():
+            code = currency_code(text) or (currency_of(text) if len(text) <= 2 else None)
+            if code and (other := self.currencies.setdefault(symbol, code)) != code:
+                raise InputError(
+                    f"Its currency column gives {symbol} in both {other} and {code}. Save each as a file "
+                    "of its own, under its own symbol."
+                )
+
+    def _notes(self, symbol: str, found: Basis, options: Options) -> list[str]:
+        layout, listing, notes = self.parts[0].layout, self.placing.listing(symbol), []
+        if "open" in layout.roles and "volume" not in layout.roles and layout.unused:
+            unused = name_some(layout.unused, 3)
+            notes.append(f"It has no volume, unless --columns volume=NAME names one of {unused}.")
+        if layout.has_bars and "open" not in layout.roles:
+            notes.append("It has only closes, so open, high and low stay empty.")
+        if layout.has_bars and layout.names[layout.roles["close"]].lower().startswith("bid"):
+            notes.append("These are its bid prices. --columns can name others.")
+        if "adj_close" in layout.roles and self.clock.timeframe is Timeframe.W1:
+            notes.append("Weekly bars do not show ex-dates, so its adjusted close is not used.")
+        if layout.vendor.name == "binance" and not options.symbol:
+            notes.append(binance_note(futures=bool(layout.vendor.suffix)))
+        if listing and listing.asset_class is AssetClass.EQUITY and found is Basis.UNKNOWN:
+            notes.append("Nothing tells whether these prices are adjusted. If you know, pass --basis.")
+        return notes
+
+
+def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conversion]:
+    layout, left_out = parts[0].layout, LeftOut()
+    placing = Placing.of(layout, options)
+    exported = "basis" in layout.roles and options.basis is None
+    members: dict[Clock, list[int]] = defaultdict(list)
+    conversions: dict[Clock, Conversion] = {}
+    for frame in ahead(records(parts, options, left_out)):
+        frame = name_rows(frame, parts, options, left_out)
+        if not members and frame["part"].n_unique() == len(parts):
+            for part, clock in enumerate(_clocks(frame, parts, options)):
+                members[clock].append(part)
+            conversions = {
+                clock: Conversion(parts, clock, placing, Spool(scratch), exported) for clock in members
+            }
+        for clock, conversion in conversions.items():
+            conversion.add(
+                frame if len(members) == 1 else frame.filter(pl.col("part").is_in(members[clock])), left_out
+            )
+    if not conversions:
+        raise NotBars(
+            "No row has a date that can be read. Check --columns, or pass --date-format, like %d/%m/%Y."
+        )
+    for conversion in conversions.values():
+        conversion.finish(options, left_out)
+    return list(conversions.values())
+
+
+def _oldest_first(bars: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Of repeated rows the later one wins, and in a file that runs newest first that is the upper one."""
+    direction = pl.col(key).to_physical().diff().sign()
+    drift = bars.select("part", direction).group_by("part").agg(pl.col(key).sum()).filter(pl.col(key) < 0)
+    if drift.is_empty():
+        return bars
+    row = pl.int_range(pl.len())
+    return bars.sort("part", pl.when(pl.col("part").is_in(drift["part"].implode())).then(-row).otherwise(row))
+
+
+def _clocks(frame: pl.DataFrame, parts: Sequence[Part], options: Options) -> list[Clock]:
+    layout, given = parts[0].layout, options.timeframe
+    timeframes = [] if layout.has_bars else [Timeframe.D1] * len(parts)
+    if "timeframe" in frame.columns:
+        stated = frame["timeframe"].drop_nulls().unique().sort().to_list()
+        if len(stated) > 1:
+            raise InputError(f"It mixes the timeframes {', '.join(stated[:4])}. Save one timeframe a file.")
+        known = next((timeframe for timeframe in Timeframe if timeframe.value in stated), None)
+        if known and layout.vendor.name == "mdlake" and not given:
+            timeframes = [known] * len(parts)
+        given = given or known
+    timeframes = timeframes or find_timeframes(frame, parts, given)
+    unzoned = frame["offset"].null_count()
+    if len(parts) > 1 and 0 < unzoned < frame.height and any(each.intraday for each in timeframes):
+        raise InputError(
+            "Some of these files name a zone and others do not, so they must be read one by one."
+        )
+    return [
+        Clock.of(layout, timeframe, not unzoned and timeframe.intraday, options) for timeframe in timeframes
+    ]

@@ -1,0 +1,241 @@
+"""Company facts from a table as people save it: a screener's export, an index's list, or their own."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import polars as pl
+
+from mdlake.formats import listing_places, numbers, timestamps
+from mdlake.formats.columns import plain, role_of
+from mdlake.formats.file_types import tables_by_file
+from mdlake.formats.options import Options
+from mdlake.formats.sources import Source
+from mdlake.formats.tables import OVERFLOW, Table, frame_table
+from mdlake.model.errors import InputError, UsageError
+from mdlake.model.fundamentals import EVENTS, FIGURES, LABELS
+from mdlake.model.markets import Market
+from mdlake.model.symbols import FIAT
+from mdlake.providers.registry import recognise
+
+# The unit of the market values in a file: their currency, and whether they are in thousands or millions.
+
+
+_SIGNS = {"US$": "USD", "$": "USD", "€": "EUR", "£": "GBP", "₺": "TRY", "TL": "TRY", "₹": "INR", "₩": "KRW"}
+_SIGNS |= {"C$": "CAD", "CA$": "CAD", "A$": "AUD", "HK$": "HKD", "NZ$": "NZD", "R$": "BRL", "S$": "SGD"}
+CURRENCY = re.compile(rf"[A-Z]{{0,2}}\$|[€£₺₹₩]|(?<![A-Za-z])(?i:{'|'.join(sorted(FIAT))}|TL)(?![A-Za-z])")
+_DOLLARS = {"CAD", "AUD", "NZD", "HKD", "SGD", "TWD", "MXN", "ARS", "CLP", "COP"}  # all written $ at home
+_SCALE_WORD = re.compile(r"(?i)\b(thousand|million|billion|crore|lakh)s\b|^(thousand|million|billion|crore)$")
+_SMALLEST_TYPICAL_VALUE = 5e6  # above the largest company's value in millions
+_FAR_APART = 300  # more than pence for pounds, and less than thousands for units
+
+
+def with_currency(rows: pl.DataFrame, heading: str, cells: pl.Series, market: Market | None) -> pl.DataFrame:
+    """Take a market value's currency from its cell or its heading, before any currency column."""
+
+    def currency(symbol: str | None, cell: str | None) -> str | None:
+        if not (sign := CURRENCY.search(cell or "") or CURRENCY.search(heading)):
+            return None
+        with suppress(UsageError):
+            if sign[0] == "$" and (own := recognise(symbol or "", market).currency) in _DOLLARS:
+                return own
+        return _SIGNS.get(sign[0].upper(), sign[0].upper())
+
+    stated = pl.Series("currency", map(currency, rows["symbol"], cells.cast(pl.String)), pl.String)
+    if not stated.count():
+        return rows
+    return rows.with_columns(stated.fill_null(rows["currency"]) if "currency" in rows else stated)
+
+
+def check_whole_units(values: pl.Series, heading: str, remarks: Iterable[str]) -> None:
+    """Refuse values whose heading names no multiple, if their size or the file's `remarks` suggest one."""
+    remedy = f"Name it in the heading: '{heading} (billions)', or (millions), (thousands) or (units)."
+    if remark := next(filter(_SCALE_WORD.search, remarks), None):
+        raise InputError(f"It says {remark[:60]!r}, but not which columns have that multiple. {remedy}")
+    typical = pl.select(pl.lit(values.filter(values > 0)).median()).item()
+    if typical and typical < _SMALLEST_TYPICAL_VALUE:
+        raise InputError(
+            f"A typical {heading!r} in it is {typical:,.0f}, which is too little for a company unless it is "
+            f"in some multiple. {remedy}"
+        )
+
+
+def check_against_shares(per_share: pl.Series, prices: pl.Series | None) -> None:
+    """Refuse a file in which the market value of one share is mostly far from its price."""
+    if prices is None:
+        wrong = per_share > _SMALLEST_TYPICAL_VALUE  # no share costs that much
+    else:
+        wrong = ~(per_share / prices).is_between(1 / _FAR_APART, _FAR_APART)
+    if 2 * wrong.sum() > wrong.count():
+        raise InputError(
+            "Its market values are far from its shares times their price, so one of them is in thousands or "
+            "millions. Name the multiple in that heading, like 'Shares (millions)'."
+        )
+
+
+_ANY_DATE = "asof asofdate date tarih fecha datum"
+# Where a table has several, the earlier name wins.
+HEADINGS = {
+    "symbol": "symbol ticker",
+    "known": f"known updated lastupdated {_ANY_DATE}",
+    "name": "name longname companyname company security securityname shortname description",
+    "sector": "sector gicssector sektor",
+    "industry": "industry gicssubindustry gicsindustry subindustry",
+    "exchange": "exchange",
+    "currency": "currency marketcapitalizationcurrency",
+    "market_value": "marketvalue marketcap marketcapitalization marketcapitalisation mktcap piyasadegeri",
+    "shares": "shares sharesoutstanding outstandingshares sharesout totalcommonsharesoutstanding",
+    "pe": "pe peratio trailingpe priceearnings pricetoearnings pricetoearningsratio fk",
+    "forward_pe": "forwardpe fwdpe",
+    "price_to_book": "pricetobook pricebook pb pbratio pricetobookratio pddd",
+    "price_to_sales": "pricetosales pricesales ps psratio pricetosalesratio pricetosalestrailing12months",
+    "ev_to_ebitda": "evtoebitda evebitda enterprisetoebitda",
+    "next_earnings": "nextearnings nextearningsdate earningsdate upcomingearningsdate",
+    "next_ex_dividend": "nextexdividend exdividenddate exdividend exdivdate exdate",
+}
+_EXCHANGE = {"exchange": listing_places.HEADINGS["exchange"]}
+_BESIDE = {"price": "price close last lastsale lastprice", "unit": "unit units scale"}
+_RANKED = {name: (rank, fact) for fact, names in HEADINGS.items() for rank, name in enumerate(names.split())}
+_QUALIFIER = re.compile(
+    r"(?i)\s*[(\[](.*)[)\]]\s*$|[\s_,]+((?:in[ _])?[$€£]?(?:thousands?|[mb]illions?|mn|bn|[kmb]|ttm))$"
+)
+_SCALES = {
+    word: scale
+    for scale, words in {
+        1.0: "units",
+        1e3: "k thousand thousands 000 000s",
+        1e6: "m mn mm mln mil million millions",
+        1e9: "b bn bil billion billions",
+        1e12: "t tn trillion trillions",
+    }.items()
+    for word in words.split()
+}
+_HARMLESS = {"", "ttm", "mrq", "intraday", "x"}
+# In a table with one of these columns, "market value" and "shares" are those of a holding.
+_OF_HOLDINGS = re.compile(r"weight|quantity|costbasis|notionalvalue|ofnetassets|sharesheld")
+
+
+@dataclass(frozen=True)
+class FactFile:
+    rows: pl.DataFrame  # `symbol`, perhaps `known`, and the facts that the file has
+    ignored: list[str]  # the headings that mean nothing here
+
+
+def read_facts(path: Path | pl.DataFrame, options: Options) -> FactFile:
+    try:
+        for table in _tables(path, options.encoding):
+            for at, row in enumerate(table.head):
+                found = _headings(row)
+                if "symbol" in found and found.keys() - {"symbol", "known"}:
+                    return _read(table, at, found, options)
+        raise InputError(
+            f"It has no header with a symbol column and one of {', '.join([*LABELS, *FIGURES, *EVENTS])}."
+        )
+    except InputError as error:
+        raise InputError(f"{path}: {error}" if isinstance(path, Path) else str(error)) from None
+
+
+def _tables(path: Path | pl.DataFrame, encoding: str | None) -> Iterable[Table]:
+    if isinstance(path, Path):
+        return chain.from_iterable(tables_by_file(path, encoding))
+    return [frame_table(Source("", "", b""), lambda: iter([path]), path, named=True)]
+
+
+def _headings(row: list[str]) -> dict[str, tuple[int, float | None]]:
+    """Find the position of each fact's column, and the multiple that its heading names, if any."""
+    ranked = []
+    of_holdings = any(_OF_HOLDINGS.match(plain(cell)) for cell in row)
+    for position, cell in enumerate(row):
+        qualifier = _QUALIFIER.search(cell)
+        said = (qualifier[1] or qualifier[2] or "") if qualifier else ""
+        # "Market cap ($ m)" is read; "P/E (2019)" or "Market cap (crore)" would be read wrongly.
+        unit = plain(re.sub(r"(?i)\bin(\b|_)", "", CURRENCY.sub("", said)))
+        name = plain(CURRENCY.sub("", _QUALIFIER.sub("", cell)))
+        found = _RANKED.get(name) or (role_of(cell) == "symbol" and (9, "symbol"))
+        if of_holdings and name in ("marketvalue", "shares"):
+            continue
+        if found and "%" not in cell and (unit in _HARMLESS or unit in _SCALES):
+            ranked.append((*found, position, _SCALES.get(unit)))
+    return {fact: (position, scale) for _, fact, position, scale in sorted(ranked, reverse=True)}
+
+
+def _read(table: Table, at: int, found: dict[str, tuple[int, float | None]], options: Options) -> FactFile:
+    header, first_line = table.head[at], table.first_line(at + 1)
+    cells = pl.concat(list(table.blocks(at + 1, len(header))) or [pl.DataFrame()])
+    if cells.is_empty():
+        raise InputError("It has a header and no rows.")
+    if OVERFLOW in cells.columns and (long := cells[OVERFLOW].str.strip_chars() != "").any():
+        line = first_line + long.arg_true()[0]
+        raise InputError(
+            f"{table.unit.capitalize()} {line} has more cells than the header. Quote those with commas."
+        )
+    columns = {fact: cells[str(position)].alias(fact) for fact, (position, _) in found.items()}
+    mark = options.decimal or _decimal_mark([column for fact, column in columns.items() if fact in FIGURES])
+    read = []
+    for fact, column in columns.items():
+        if fact in FIGURES:
+            values = _figures(column, mark, found[fact][1])
+        elif fact in ("known", *EVENTS):
+            values = timestamps.parse_days(column, options.date_format)
+        else:
+            values = column.cast(pl.String).str.strip_chars()
+            if fact != "symbol":
+                values = values.replace(
+                    list(filter(numbers.says_nothing, values.drop_nulls().unique())), None
+                )
+            read.append(values)
+            continue
+        if (bad := numbers.unreadable(column, values).arg_true()).len():
+            raise InputError(
+                f"{table.unit.capitalize()} {first_line + bad[0]} has {column[bad[0]]!r} under "
+                f"{header[found[fact][0]]!r}, which cannot be read. Correct or clear it."
+            )
+        read.append(values.alias(fact))
+    rows = pl.DataFrame(read)
+    placing = cells.select(rows["symbol"], **listing_places.find_columns(header, cells, _EXCHANGE))
+    rows = rows.with_columns(listing_places.place_symbols(placing, options.market))
+    if "market_value" in found:
+        position, scale = found["market_value"]
+        beside = cells.select(**listing_places.find_columns(header, cells, _BESIDE))
+        if scale is None:
+            remarks = chain(*table.head[:at], beside["unit"].drop_nulls() if "unit" in beside else [])
+            check_whole_units(rows["market_value"], _QUALIFIER.sub("", header[position]), remarks)
+        if "shares" in rows:
+            prices = numbers.parse_numbers(beside["price"], mark) if "price" in beside else None
+            check_against_shares(rows["market_value"] / rows["shares"], prices)
+        rows = with_currency(rows, header[position], columns["market_value"], options.market)
+    rows = rows.filter(pl.col("symbol") != "")
+    if "known" in found:
+        _check_known(rows["known"], header[found["known"][0]])
+    used = {position for position, _ in found.values()}
+    return FactFile(rows, [cell for position, cell in enumerate(header) if cell and position not in used])
+
+
+def _figures(cells: pl.Series, mark: str, scale: float | None) -> pl.Series:
+    """Read numbers in the multiple that their heading names, unless a cell such as 1.5B names its own."""
+    values = numbers.parse_numbers(cells, mark)
+    own = cells.cast(pl.String).str.contains(r"\d\s*[KkMBT]\b").fill_null(False)
+    return values.zip_with(own, values * (scale or 1.0))
+
+
+def _decimal_mark(columns: list[pl.Series]) -> str:
+    texts = (cell for column in columns if column.dtype == pl.String for cell in column.drop_nulls())
+    mark, doubtful = numbers.decimal_mark(texts)
+    if doubtful:
+        raise InputError(
+            f"{doubtful!r} could have a decimal point or a thousands mark. Pass --decimal . or ,"
+        )
+    return mark or "."
+
+
+def _check_known(days: pl.Series, heading: str) -> None:
+    """Results come out weeks after their quarter, so taking its end for `known` would show them early."""
+    quarter_ends = (days == days.dt.month_end()) & (days.dt.month() % 3 == 0)
+    if plain(heading) in _ANY_DATE.split() and days.count() and quarter_ends.all():
+        raise InputError(
+            f"Every {heading!r} is a quarter's last day, which is before its results were known. Give the "
+            "days on which they were published. If these are the days, rename the column to known."
+        )

@@ -1,0 +1,336 @@
+"""From paths to `Rows`.
+
+1. `sources` opens folders and archives, and `formats` finds the tables in each file.
+2. `parts` looks at a table's first rows for its layout, symbol and spelling.
+3. `conversion` reads small tables of one layout together, and a large one in chunks. If a group fails,
+   its halves are tried, until the fault is one file's own.
+4. `fit` tests the reading against the bars. If only one other reading fits, the table is read again.
+5. Only then are the rows handed on, so nothing is taken from a file that is refused.
+6. `hints` adds to each refusal the command that will read the file.
+"""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from mdlake.formats import fit, lean, sources
+from mdlake.formats.conversion import Conversion, convert
+from mdlake.formats.file_types import open_tables
+from mdlake.formats.headers import NotBars
+from mdlake.formats.options import ENCODING, Options
+from mdlake.formats.own_exports import by_origin
+from mdlake.formats.rows import UNREADABLE, Ignored, NeedsOptions, Reading, Refusal, Rows
+from mdlake.formats.sample import Part, prepare
+from mdlake.formats.sources import STDIN, STDIN_NAME, SUFFIXES, Source, find_files, open_sources
+from mdlake.formats.tables import TextTable
+from mdlake.formats.trades import TickFile, find_tick_layout, read_trades
+from mdlake.model.enums import AssetClass, Basis
+from mdlake.model.errors import InputError, UsageError
+from mdlake.model.timeframes import Timeframe
+from mdlake.providers.yahoo import fx
+
+# Complete a refusal with the whole command that will read the file.
+
+
+Findings = list[Reading | Refusal]
+Attempt = Callable[[Path, Options], Findings]
+# While the other options are looked for, these stand in for the values that only the user knows.
+_STAND_INS = {fit.SYMBOL: fit.SYMBOL, fit.MARKET: "US", fit.ZONE: "UTC", ENCODING: "utf-8"}
+_ENCODINGS = ["cp1252", "cp1254", "cp1251", "cp1250", "gbk", "cp932", "cp949", "big5"]
+
+
+def with_commands(
+    findings: Findings, paths: Sequence[Path], options: Options, attempt: Attempt
+) -> Iterator[Refusal]:
+    """Yield the refusals among `findings`. `attempt` reads one of `paths` again, with other options."""
+    if not any(isinstance(finding, Refusal) for finding in findings):
+        return
+    named = {STDIN_NAME if str(path) == STDIN else str(path): path for path in paths}
+    by_path = defaultdict(list)
+    for finding in findings:
+        name = finding.name
+        while name not in named and ": " in name:  # a sheet, or a member of an archive
+            name = name.rpartition(": ")[0]
+        by_path[named.get(name)].append(finding)
+    for path, own in by_path.items():
+        needed, reasons = _shared_options(own), list[str]()
+        # A pipe cannot be read again, and a large file would take long.
+        if path and needed and path.is_file() and path.stat().st_size <= sources.CHUNK_BYTES:
+            needed, reasons = _completed(path, options, needed, attempt)
+        for refusal in own:
+            if not isinstance(refusal, Refusal):
+                continue
+            if path and needed:
+                yield _with_command(
+                    replace(refusal, reason=" ".join([refusal.reason, *reasons])), path, options, needed
+                )
+            elif refusal.options:
+                words = spelled(refusal.options)
+                yield replace(
+                    refusal, reason=f"{refusal.reason} Save it as a file of its own, and pass {words}."
+                )
+            else:
+                yield refusal
+
+
+def _shared_options(findings: Findings) -> dict[str, str]:
+    """Options apply to every table in a file, so they are a remedy only if all its tables need them."""
+    wanted = [finding.options if isinstance(finding, Refusal) else {} for finding in findings]
+    if not wanted or any(options != wanted[0] for options in wanted):
+        return {}
+    return {} if "symbol" in wanted[0] and len(wanted) > 1 else wanted[0]
+
+
+def _completed(
+    path: Path, options: Options, needed: dict[str, str], attempt: Attempt
+) -> tuple[dict[str, str], list[str]]:
+    """Add the options that the file would ask for next, and list its reasons for them."""
+    if needed.get("encoding") == ENCODING:
+        needed = needed | {"encoding": _legible_encoding(path, options, attempt)}
+    reasons: list[str] = []
+    while True:
+        findings = attempt(
+            path, options.updated({name: _STAND_INS.get(text, text) for name, text in needed.items()})
+        )
+        more = _shared_options(findings)
+        names_its_market = needed.get("symbol") == fit.SYMBOL and more.get("market") == fit.MARKET
+        if more.keys() <= needed.keys() or names_its_market:
+            return needed, reasons
+        needed = needed | {name: text for name, text in more.items() if name not in needed}
+        reasons += [finding.reason for finding in findings[:1] if isinstance(finding, Refusal)]
+
+
+def _legible_encoding(path: Path, options: Options, attempt: Attempt) -> str:
+    """Suggest an encoding in which the file's columns are understood."""
+    for encoding in _ENCODINGS:
+        findings = attempt(path, options.updated({"encoding": encoding}))
+        refusals = [finding for finding in findings if isinstance(finding, Refusal)]
+        if all(each.options and not each.options.keys() & {"encoding", "columns"} for each in refusals):
+            return encoding
+    return ENCODING
+
+
+def _with_command(refusal: Refusal, path: Path, options: Options, needed: dict[str, str]) -> Refusal:
+    name = f"./{path}" if str(path).startswith("-") and str(path) != STDIN else str(path)
+    command = f"mdlake import {shlex.quote(name)} {spelled(options.typed() | needed)}"
+    blanks = [value for value in needed.values() if value in _STAND_INS]
+    fill = f"Fill in {' and '.join(blanks)}, and run" if blanks else "Run"
+    return replace(refusal, reason=f"{refusal.reason} {fill} `{command}`.", options=needed, command=command)
+
+
+def spelled(options: dict[str, str]) -> str:
+    """Write options as they are typed in a shell."""
+    return " ".join(f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in options.items())
+
+
+Finding = Reading | Refusal | Ignored
+Item = Finding | Rows | lean.SideFile | TickFile
+_PACKING = 10  # how much larger than its file a columnar table may be
+
+
+def read(paths: Iterable[str | Path], options: Options) -> Iterator[Item]:
+    """A finding for every table, and the rows of those that could be read. No match is an error at once."""
+    files = find_files(paths)
+    if not any(isinstance(file, Path) for file in files):
+        raise UsageError(
+            f"There is nothing to import. A folder's files must end in {', '.join(sorted(SUFFIXES))}."
+        )
+    # Map files come first, since they say whose the bars are.
+    return _with_hints(sorted(files, key=lambda file: lean.MAP_FOLDER not in str(file)), options)
+
+
+def _with_hints(files: list[Path | Ignored], options: Options) -> Iterator[Item]:
+    """Hold the refusals back until the end, when all the tables of their files have been tried."""
+    findings: Findings = []
+    for item in _read(files, options):
+        if isinstance(item, Reading | Refusal):
+            findings.append(item)
+        if not isinstance(item, Refusal):
+            yield item
+    yield from with_commands(findings, [file for file in files if isinstance(file, Path)], options, _try)
+
+
+def _try(path: Path, options: Options) -> Findings:
+    return [item for item in _read([path], options) if isinstance(item, Reading | Refusal)]
+
+
+def _read(files: list[Path | Ignored], options: Options) -> Iterator[Item]:
+    waiting: dict[object, list[Part]] = defaultdict(list)
+    size = 0
+    for found in _parts(files, options):
+        if not isinstance(found, Part):
+            yield found
+            continue
+        weight = found.table.size * (1 if isinstance(found.table, TextTable) else _PACKING)
+        if size + weight > sources.CHUNK_BYTES:
+            for parts in waiting.values():
+                yield from _together(parts, options)
+            waiting, size = defaultdict(list), 0
+        if weight > sources.CHUNK_BYTES:
+            yield from _together([found], options)
+        else:
+            waiting[found.key].append(found)
+            size += weight
+    for parts in waiting.values():
+        yield from _together(parts, options)
+
+
+def _parts(files: list[Path | Ignored], options: Options) -> Iterator[Part | Item]:
+    for file in files:
+        for source in open_sources(file) if isinstance(file, Path) else [file]:
+            yield from _prepared(source, options) if isinstance(source, Source) else [source]
+
+
+def _prepared(source: Source, options: Options) -> Iterable[Part | Item]:
+    try:
+        tables = open_tables(source, options.encoding)
+        if len(tables) == 1 and not options.columns and (side_file := lean.read(tables[0])):
+            return side_file
+        if len(tables) == 1 and not options.columns and (layout := find_tick_layout(tables[0])):
+            return read_trades(tables[0], layout, options)
+    except InputError as error:
+        return [Refusal.of(source.name, error)]
+    found: list[Part | Refusal | Ignored] = []
+    others = []
+    for table in tables:
+        try:
+            found.append(prepare(table, options))
+        except NotBars as error:
+            others.append(Refusal(table.name, str(error)))
+        except InputError as error:
+            found.append(Refusal.of(table.name, error))
+    if options.symbol and len(found) > 1:
+        return [
+            Refusal(
+                source.name, "It has several sheets of prices, so --symbol cannot name them. Name the sheets."
+            )
+        ]
+    sheets = [each for each in found if isinstance(each, Part)]
+    if len(sheets) > 1:
+        found = [
+            replace(each, other_sheets=tuple(other for other in sheets if other is not each))
+            if isinstance(each, Part)
+            else each
+            for each in found
+        ]
+    return [*found, *(Ignored(other.name) if found else other for other in others)]
+
+
+def _together(
+    parts: Sequence[Part], options: Options, notes: tuple[str, ...] = ()
+) -> Iterator[Finding | Rows]:
+    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as scratch:
+        try:
+            conversions = convert(parts, options, Path(scratch))
+        except (InputError, *UNREADABLE) as error:
+            if len(parts) > 1:
+                yield from _together(parts[: len(parts) // 2], options)
+                yield from _together(parts[len(parts) // 2 :], options)
+            elif (
+                isinstance(error, NeedsOptions)
+                and error.certain
+                and options.updated(error.options) != options
+            ):
+                note = f"{error} It was read with {spelled(error.options)}."
+                yield from _together(parts, options.updated(error.options), (*notes, note))
+            elif isinstance(error, NeedsOptions) and _is_among_us_sheets(parts[0], error, options):
+                problem = str(error).partition(". ")[0]
+                note = (
+                    f"{problem}. It was read as a US share, like the other sheets, and its prices stay in "
+                    "doubt until you confirm them."
+                )
+                for item in _together(parts, options.updated({"market": "US"}), (*notes, note)):
+                    yield replace(item, market_in_doubt=True) if isinstance(item, Rows) else item
+            else:
+                yield Refusal.of(parts[0].table.name, error)
+            return
+        for conversion in conversions:
+            for reading in conversion.readings.values():
+                yield replace(reading, notes=(*notes, *reading.notes)) if notes else reading
+            for members in _loads(conversion):
+                yield from _rows(conversion, members, options)
+
+
+def _is_among_us_sheets(part: Part, error: NeedsOptions, options: Options) -> bool:
+    """Test for a workbook's one doubtful sheet, which no option could place without moving the others."""
+    if not part.other_sheets or error.options.keys() != {"market"} or options.market:
+        return False
+    if "US market was closed" not in str(error) or part.layout.currency or "currency" in part.layout.roles:
+        return False
+    if not fit.has_us_form(part.symbol or "") or any(other.key != part.key for other in part.other_sheets):
+        return False
+    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as scratch:
+        try:
+            others = convert(part.other_sheets, options, Path(scratch))
+        except (InputError, *UNREADABLE):
+            return False
+    return all(each.placing.is_bare(other.symbol or "") for each in others for other in part.other_sheets)
+
+
+def _loads(conversion: Conversion) -> Iterable[list[int]]:
+    """The parts that can be loaded as one.
+
+    Two files of one symbol stay apart if they are adjusted, each to its own day, or if they list actions,
+    which says nothing about the days between them.
+    """
+    loads: dict[tuple[Basis, frozenset[str], int], list[int]] = defaultdict(list)
+    seen: Counter[str] = Counter()
+    for part, reading in conversion.readings.items():
+        turn, kinds = 0, conversion.action_kinds(part)
+        if reading.basis in (Basis.SPLITS, Basis.TOTAL) or kinds:
+            turn = max(seen[symbol] for symbol in reading.symbols)
+            seen.update({symbol: turn + 1 - seen[symbol] for symbol in reading.symbols})
+        loads[reading.basis, kinds, turn].append(part)
+    return loads.values()
+
+
+def _rows(conversion: Conversion, members: list[int], options: Options) -> Iterator[Rows]:
+    reading = conversion.readings[members[0]]
+    mine = pl.col("part").is_in(members) if len(members) < len(conversion.readings) else pl.lit(True)
+    actions, kinds = conversion.actions.filter(mine).drop("part"), conversion.action_kinds(members[0])
+    scans = conversion.spool.scans()
+    unseen = actions
+    for scan in scans:
+        bars = scan.filter(mine).drop("part", "adj_close", strict=False).collect()
+        if reading.vendor == "yahoo" and reading.timeframe is Timeframe.D1:
+            bars = _with_true_fx_closes(bars, conversion)
+        # A chunk is complete for its days only with its symbols' actions; the last takes what is left too.
+        unseen = unseen.join(bars, "symbol", "anti") if unseen.height else unseen
+        own = actions.join(bars, "symbol", "semi") if actions.height else actions
+        rows = Rows(
+            bars=bars,
+            timeframe=conversion.clock.timeframe,
+            source="import" if reading.vendor == "mdlake" else reading.vendor,
+            basis=reading.basis,
+            actions=(pl.concat([own, unseen]) if scan is scans[-1] else own)
+            if kinds or actions.height
+            else None,
+            action_kinds=kinds,
+            adjusted_to=reading.last if len(scans) > 1 else None,
+            market=conversion.placing.market,
+            asset_class=conversion.placing.asset_class,
+            currencies=conversion.currencies,
+            last_may_be_partial=not conversion.exported,
+            pair_is_guessed=conversion.parts[0].layout.vendor.guessed and not options.symbol,
+        )
+        yield from by_origin(rows) if conversion.exported else [rows]
+
+
+def _with_true_fx_closes(bars: pl.DataFrame, conversion: Conversion) -> pl.DataFrame:
+    pairs = [
+        symbol
+        for symbol in bars["symbol"].unique()
+        if (listing := conversion.placing.listing(symbol)) and listing.asset_class is AssetClass.FX
+    ]
+    if not pairs:
+        return bars
+    is_pair = pl.col("symbol").is_in(pairs)
+    return pl.concat([bars.filter(~is_pair), fx.correct_closes(bars.filter(is_pair))], how="diagonal")
+
+
+# The files that people have, read as `Rows`: right, or refused with the option that settles it.

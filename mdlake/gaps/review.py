@@ -1,0 +1,312 @@
+"""Keeping the gaps current, at a cost that follows what changed.
+
+1. Each series is looked at from its first day that changed, was held, was asked about or is overdue (`_due`).
+   So is a day that the calendar does not know, once other instruments' bars show that it was a session.
+2. Its bars are read from the one before that day, and the missing ones are found (`holes`).
+3. Those get their state, from earlier gaps, from the providers' answers and from quarantine (`states`).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from typing import cast
+
+import polars as pl
+
+from mdlake.catalog import resolver
+from mdlake.catalog.routing import SERIES, supply
+from mdlake.config import Settings
+from mdlake.events import Bus, GapFillRequest, wire
+from mdlake.gaps import detection, states
+from mdlake.gaps.detection import drop_unquoted
+from mdlake.gaps.freshness import settling
+from mdlake.gaps.sessions import observed_days
+from mdlake.gaps.states import ANSWERS, NO_PROVIDER, NOT_ASKED, UNFILLED, GapState, unasked
+from mdlake.ingest.batch import stamp
+from mdlake.ledger.runs import Run
+from mdlake.model.faults import REGULAR
+from mdlake.model.markets import MARKETS, Market
+from mdlake.model.schemas import ID, INSTANT
+from mdlake.model.timeframes import Timeframe
+from mdlake.prices.aggregation import EVERY_DAY
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
+from mdlake.store.tables.ticks import COVERAGE, HOLES
+from mdlake.store.ticks import TickStore
+from mdlake.store.transaction import Transaction
+
+IN_LIFE = pl.col("active") & (pl.col("last_date") < pl.col("delisted")).fill_null(True)
+_ROWS_AT_ONCE = 4_000_000
+_SINCE = pl.col("since")
+
+
+@dataclass(frozen=True)
+class Review:
+    """What gives cause to look at gaps, besides the bars that changed."""
+
+    now: datetime
+    run: int = 0
+    tails: pl.DataFrame | None = None  # the series whose tail is to be judged; None for all
+    answers: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=ANSWERS))
+
+
+def review(
+    snapshot: Snapshot, settings: Settings, cause: Review, ids: list[int] | None = None
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The stored gaps, and the gaps as they now are."""
+    stored, series = snapshot.read(tables.GAPS, ids), supply(snapshot, settings, cause.now.date(), ids)
+    held = _held(snapshot, ids)
+    due = _due(series, stored, held, _learnt_from_peers(snapshot, series), cause)
+    outdated, found = [stored.clear()], []
+    batch = (pl.col("bars") * _share_due()).cum_sum().over("timeframe", "market") // _ROWS_AT_ONCE
+    for (name, code, _), group in due.group_by("timeframe", "market", batch):
+        timeframe, market = Timeframe(name), MARKETS[code]
+        runs = _stretches(snapshot, group, timeframe, market)
+        spans = runs.group_by(ID).agg(pl.col("start").min(), pl.col("end").max())
+        whole = (pl.col("start").dt.date() >= _SINCE).fill_null(True) | (pl.col("first") >= _SINCE)
+        anchors = group.join(spans, ID, "left").select(*SERIES, anchor=pl.when(~whole).then("start"))
+        old = stored.join(anchors, SERIES).filter((pl.col("first") > pl.col("anchor")).fill_null(True))
+        until = pl.min_horizontal(pl.lit(cause.now, INSTANT), pl.col("delisted").cast(INSTANT))
+        tails = spans.join(group.filter(pl.col("kept") | pl.col("ended")), ID).select(
+            ID, start="end", end=until + timedelta(days=8)
+        )
+        closed_by = cause.now - settling(market, settings.gate)
+        also = _unlisted_sessions(snapshot, timeframe, market, spans.select(pl.min("start").dt.date()).item())
+        inside = detection.missing(detection.between(runs), timeframe, market, None, also)
+        after = detection.missing(tails, timeframe, market, closed_by, also)
+        slots = pl.concat([inside, after.with_columns(pl.col("hole") + runs.height)]).sort(ID, "at")
+        slots = _without_quiet(slots, snapshot, timeframe)
+        slots = drop_unquoted(slots.with_columns(timeframe=pl.lit(name)), group, "at").drop("timeframe")
+        outdated.append(old := old.drop("anchor"))
+        if not old.is_empty():
+            found.append(states.filled(old, slots, spans, cause.run))
+        if not slots.is_empty():
+            found.append(_explained(slots, timeframe, group, old, held, cause))
+    kept = stored.join(pl.concat(outdated), [*SERIES, "first"], "anti")
+    gaps = drop_unquoted(pl.concat([kept, *map(tables.GAPS.conform, found)]), series, "first", "last")
+    return stored, with_requests(gaps, series, cause.now)
+
+
+def _without_quiet(slots: pl.DataFrame, snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
+    """Where every trade is known and there was none, no bar is missing."""
+    if slots.is_empty() or not timeframe.intraday:
+        return slots
+    ticks = TickStore(Store(snapshot.root, Bus())).snapshot()
+    spans = (
+        ticks.read(COVERAGE, slots[ID].unique())
+        .sort(ID, "first")
+        .select(ID, at="first", until=pl.col("last").cum_max().over(ID))
+    )
+    end = pl.col("at") + timeframe.length
+    quiet = slots.join_asof(spans, on="at", by=ID, check_sortedness=False).filter(pl.col("until") >= end)
+    lost = ticks.read(HOLES, spans[ID]).filter(pl.col("state") != "filled").select(ID, "first", "last")
+    unsure = (
+        quiet.select(ID, "at").join(lost, ID).filter(pl.col("first") < end, pl.col("last") >= pl.col("at"))
+    )
+    return slots.join(quiet.join(unsure, [ID, "at"], "anti"), [ID, "at"], "anti", maintain_order="left")
+
+
+def _unlisted_sessions(
+    snapshot: Snapshot, timeframe: Timeframe, market: Market, start: date | None
+) -> tuple[date, ...]:
+    """List the sessions from `start` on that only the bars show. Nothing tells their hours."""
+    if timeframe.intraday or start is None:
+        return ()
+    return tuple(observed_days(snapshot, market, start).filter("trading", "known")["date"])
+
+
+def _learnt_from_peers(snapshot: Snapshot, series: pl.DataFrame) -> pl.DataFrame:
+    """Give the first day of each daily series that other instruments' new bars show to be a session."""
+    daily = series.filter(timeframe=Timeframe.D1.value)
+    changes = daily.group_by("market").agg(pl.min("changed_from")).drop_nulls()
+    firsts = {
+        code: min(_unlisted_sessions(snapshot, Timeframe.D1, MARKETS[code], start), default=None)
+        for code, start in changes.iter_rows()
+    }
+    since = pl.col("market").replace_strict(firsts, default=None, return_dtype=pl.Date)
+    return daily.filter(since < pl.col("last")).select(*SERIES, since=since)
+
+
+def _due(
+    series: pl.DataFrame, stored: pl.DataFrame, held: pl.DataFrame, learnt: pl.DataFrame, cause: Review
+) -> pl.DataFrame:
+    unfilled = stored.filter(UNFILLED)
+    asked = cause.answers.group_by(SERIES).agg(pl.col("start").min())
+    judged = series if cause.tails is None else series.join(cause.tails, SERIES, "semi")
+    # A tail that is no longer anyone's to fetch is dropped.
+    trailing = unfilled.join(series.filter(~pl.col("kept")), SERIES, suffix="_bar").filter(
+        pl.col("last_date") > pl.col("last_bar"), ~(pl.col("ended") & IN_LIFE)
+    )
+    days = [
+        series.select(*SERIES, since="changed_from"),
+        learnt,
+        judged.filter("kept").select(*SERIES, since=pl.col("last") + timedelta(days=1)),
+        _unlisted_last_sessions(series.filter("ended"), unfilled),
+        trailing.select(*SERIES, since="first_date"),
+        held.filter(run=cause.run).select(*SERIES, since="date"),
+        unfilled.join(asked, SERIES)
+        .filter(pl.col("last") >= pl.col("start"))
+        .select(*SERIES, since="first_date"),
+    ]
+    since = pl.concat(days).drop_nulls().group_by(SERIES).agg(_SINCE.min())
+    return series.join(since, SERIES).sort(ID)
+
+
+def _unlisted_last_sessions(ended: pl.DataFrame, unfilled: pl.DataFrame) -> pl.DataFrame:
+    """Give `since` for the delisted series whose bars and gaps both stop before their last session."""
+    listed = unfilled.group_by(SERIES).agg(pl.max("last_date"))
+    following = pl.max_horizontal("last", "last_date") + timedelta(days=1)
+    trades = pl.col("market").is_in(EVERY_DAY) | (pl.business_day_count(following, "delisted") > 0)
+    short = ended.join(listed, SERIES, "left").filter(following < pl.col("delisted"), trades)
+    return short.select(*SERIES, since=pl.col("last") + timedelta(days=1))
+
+
+def _share_due() -> pl.Expr:
+    days = (pl.col("last") - pl.max_horizontal("first", "since")).dt.total_days() + 1
+    return (days / ((pl.col("last") - pl.col("first")).dt.total_days() + 1)).fill_null(0).clip(0)
+
+
+def _stretches(
+    snapshot: Snapshot, series: pl.DataFrame, timeframe: Timeframe, market: Market
+) -> pl.DataFrame:
+    """Each series' runs of bars, from some bar well before `since` or else from its first."""
+    found = [pl.DataFrame(schema={ID: pl.Int32, "start": INSTANT, "end": INSTANT})]
+    wanted, margin = series.filter(pl.col("bars") > 0), timedelta(days=3 if timeframe.intraday else 7)
+    while not wanted.is_empty():
+        start = pl.min_horizontal("since", "last") - margin
+        # Series that reach about equally far back are read together, so one backfill slows no other.
+        age = pl.when(start > pl.col("first")).then((start.max() - start).dt.total_days().log1p().floor())
+        short = []
+        for _, group in wanted.with_columns(start=start).group_by(age.alias("age")):
+            first = cast(date, group["start"].min())
+            rows = snapshot.scan(tables.bars(timeframe), group[ID], first)
+            bars = (rows.filter(REGULAR) if timeframe.intraday else rows).select(ID, timeframe.key).collect()
+            runs = detection.stretches(
+                bars, timeframe, market, _unlisted_sessions(snapshot, timeframe, market, first)
+            )
+            seen = group.join(runs.group_by(ID).agg(seen=pl.col("start").min().dt.date()), ID, "left")
+            # A trading date and its date in UTC may differ by a day.
+            anchored = (pl.col("seen") + timedelta(days=1) < _SINCE).fill_null(False)
+            short.append(seen.filter(~anchored, pl.col("first") < first).select(wanted.columns))
+            found.append(runs.join(short[-1], ID, "anti"))
+        wanted, margin = pl.concat(short), margin * 6
+    return pl.concat(found).sort(ID, "start")
+
+
+def _held(snapshot: Snapshot, ids: list[int] | None) -> pl.DataFrame:
+    """The bars that quarantine or the user keeps out."""
+    columns = [*SERIES, "date", "ts", "run"]
+    quarantined = snapshot.scan(tables.QUARANTINE, ids).filter(pl.col("state").is_in(["held", "discarded"]))
+    standing = snapshot.scan(tables.REMOVALS, ids).filter(pl.col("lifted_by").is_null())
+    removed = standing.select(*columns, reason=pl.lit("removed by a fix"))
+    rows = pl.concat([quarantined.select(*columns, "reason"), removed]).drop_nulls("timeframe")
+    return rows.with_columns(at=pl.coalesce("ts", pl.col("date").cast(INSTANT))).collect()
+
+
+def _explained(
+    slots: pl.DataFrame,
+    timeframe: Timeframe,
+    series: pl.DataFrame,
+    old: pl.DataFrame,
+    held: pl.DataFrame,
+    cause: Review,
+) -> pl.DataFrame:
+    if timeframe.intraday:
+        slots = stamp(slots.with_columns(ts="at"), timeframe, series).drop("ts")
+    else:
+        slots = slots.with_columns(date=pl.col("at").dt.date())
+    slots = slots.filter(
+        (pl.col("date") < pl.col(ID).replace_strict(series[ID], series["delisted"])).fill_null(True)
+    )
+    slots = states.remembered(slots, old)
+    slots = states.answered(slots, cause.answers.filter(timeframe=timeframe.value), cause.run, cause.now)
+    its_held = held.filter(timeframe=timeframe.value).select(ID, "at", "reason")
+    slots = states.withheld(slots, its_held, timeframe.length)
+    return states.gathered(slots).with_columns(timeframe=pl.lit(timeframe.value))
+
+
+def with_requests(gaps: pl.DataFrame, series: pl.DataFrame, now: datetime) -> pl.DataFrame:
+    """A request stands for as long as some provider has yet to answer."""
+    sources = series.select(*SERIES, "provider", "fallback", "finer", "active", "delisted")
+    fillable = UNFILLED & IN_LIFE & (unasked("provider") | unasked("fallback"))
+    waiting = (
+        pl.when(fillable)
+        .then(pl.lit(NOT_ASKED))
+        .otherwise(pl.format("its {} bars are incomplete", "finer").fill_null(NO_PROVIDER))
+    )
+    return (
+        gaps.join(sources, SERIES)
+        .with_columns(
+            requested=pl.when(fillable).then(pl.col("requested").fill_null(now)),
+            cause=pl.when(state=GapState.OPEN.value).then(waiting).otherwise("cause"),
+        )
+        .select(gaps.columns)
+        .sort(tables.GAPS.key)
+    )
+
+
+# Storing and reading gaps, and the requests to fill them.
+
+
+_SHOWN = "timeframe first last bars state cause first_date last_date attempts retry_at run".split()
+
+
+def watch(tx: Transaction, settings: Settings, run: Run, cause: Review, ids: list[int] | None = None) -> None:
+    """Store the gaps as they now are, and raise a request for each new one that a provider may fill."""
+    before, after = review(tx, settings, cause, ids)
+    _store(tx, before, after)
+    key = list(tables.GAPS.key)
+    raised = after.drop_nulls("requested").join(before.drop_nulls("requested"), key, "anti")
+    for row in named(tx, raised).select("symbol", "timeframe", "first", "last").iter_rows():
+        run.after_commit(GapFillRequest(*row))
+
+
+def take_request(tx: Transaction, settings: Settings, now: datetime, request: GapFillRequest) -> int:
+    """Have the gaps that meet a request's window asked for again. Returns how many there are."""
+    wire.check(request)
+    meets = (
+        (pl.col("timeframe") == request.timeframe)
+        & (pl.col("last") >= request.first.astimezone(UTC))
+        & (pl.col("first") <= request.last.astimezone(UTC))
+    )
+    return reopen(tx, settings, now, resolver.resolve(tx, [request.symbol]), meets)
+
+
+def reopen(tx: Transaction, settings: Settings, now: datetime, ids: list[int] | None, which: pl.Expr) -> int:
+    """Forget what providers have said of some gaps, so that they are asked again. Returns how many wait."""
+    before, gaps = review(tx, settings, Review(now), ids)
+    chosen = (which & UNFILLED).fill_null(False)
+    state = pl.when(state=GapState.QUARANTINED.value).then("state").otherwise(pl.lit(GapState.OPEN.value))
+    fresh = gaps.filter(chosen).with_columns(state, asked=pl.lit(""), attempts=0, retry_at=None, source=None)
+    fresh = with_requests(tables.GAPS.conform(fresh), supply(tx, settings, now.date(), ids), now)
+    _store(tx, before, pl.concat([gaps.filter(~chosen), fresh]))
+    return fresh["requested"].count()
+
+
+def current(
+    snapshot: Snapshot,
+    settings: Settings,
+    now: datetime,
+    ids: list[int] | None,
+    timeframe: str | None,
+    states: Sequence[GapState],
+) -> pl.DataFrame:
+    """Like the `gaps` view, but as of `now` and not as of the last run."""
+    gaps = named(snapshot, review(snapshot, settings, Review(now), ids)[1])
+    wanted = gaps.filter(pl.col("state").is_in([state.value for state in states]))
+    return wanted.filter(timeframe=timeframe) if timeframe else wanted
+
+
+def named(snapshot: Snapshot, gaps: pl.DataFrame) -> pl.DataFrame:
+    """Stored gaps in the columns of the view."""
+    catalog = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "active", "delisted"])
+    listed = gaps.join(catalog, ID).filter(IN_LIFE)
+    return listed.select("symbol", *_SHOWN, ID).sort("symbol", "timeframe", "first")
+
+
+def _store(tx: Transaction, before: pl.DataFrame, after: pl.DataFrame) -> None:
+    def only_in(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+        return rows.join(others, rows.columns, "anti", nulls_equal=True)
+
+    tx.swap(tables.GAPS, only_in(before, after).select(*SERIES, "first"), only_in(after, before))

@@ -1,0 +1,1 @@
+"""Changes to what an instrument is: renames, merges and delistings."""

@@ -1,0 +1,68 @@
+"""Putting symbols into a universe, each taken as of its date."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import date
+
+import polars as pl
+
+from mdlake.catalog.resolver import enter
+from mdlake.catalog.ticker_rows import Router
+from mdlake.catalog.tickers import Span, Tickers
+from mdlake.catalog.universes import Roll
+from mdlake.formats.memberships import Memberships
+from mdlake.model.markets import Market
+from mdlake.model.schemas import ID
+from mdlake.store.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    form: str  # what the input was taken for: list, spans, events or snapshots
+    named: int  # the instruments in it
+    changed: int  # those whose membership is not what it was
+    added: tuple[str, ...]  # the symbols that the lake did not know; they have no provider
+
+
+def enrol(
+    tx: Transaction, universe: str, given: Memberships, market: Market | None, today: date | None
+) -> Enrolment:
+    """A file's spans replace their instruments' own. Typed ones come with `today`, and add to them."""
+    roll, rows = Roll(tx, universe), given.rows
+    tickers, added = enter(tx, rows["symbol"].unique(maintain_order=True), market, None)
+    router = Router(tx, tickers)
+    rows = router.to_latest(rows)
+    if given.form == "list":
+        roll.enrol(rows[ID])
+    elif given.form == "spans":
+        rows = rows.with_columns(pl.Series(ID, _holders(Tickers(tx), tickers, rows), pl.Int32))
+        if not today:
+            roll.spans.update({member: [] for member in rows[ID]})
+        for member, first, last in rows.select(ID, "first", "last").iter_rows():
+            # With no dates, one that has been a member before joins today, and its past stays.
+            again = today and not first and not last and roll.spans[member] not in ([], [Span()])
+            roll.add(member, Span.of(today if again else first, last))
+    elif given.form == "events":
+        # One that leaves is named as on its last day as a member.
+        eve = pl.col("date") - pl.duration(days=(~pl.col("joins")).cast(pl.Int32))
+        rows = router.by_date(rows.with_columns(day="date", date=eve))
+        events: dict[int, list[tuple[date, bool]]] = defaultdict(list)
+        for member, day, joins in rows.select(ID, "day", "joins").iter_rows():
+            events[member].append((day, joins))
+        for member, own in events.items():
+            roll.replay(member, own)
+    else:
+        rows = router.by_date(rows)
+        roll.reflect({day: set(ids) for day, ids in rows.group_by("date").agg(ID).iter_rows()})
+    return Enrolment(given.form, rows[ID].n_unique(), roll.save(tx), tuple(added))
+
+
+def _holders(known: Tickers, tickers: dict[str, str], spans: pl.DataFrame) -> list[int]:
+    """A member is named by a ticker that it had while it was one, and it was trading on the day it joined."""
+    found = []
+    for text, first, last in spans.select("symbol", "first", "last").iter_rows():
+        ticker, span = tickers[text], Span.of(first, last)
+        held = [each.holder for each in known.under(ticker) if each.span.meets(span)]
+        alive = [holder for holder in held if first and known.life(holder).has(first)]
+        found.append((alive or held or [known.holder(ticker, span.last)])[-1])
+    return found

@@ -1,0 +1,1 @@
+"""Loading bars, actions and trades from the user's files and frames."""

@@ -1,0 +1,350 @@
+"""Bringing in bars that the user supplies, from files or frames, through the same gate and merge."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import polars as pl
+
+from mdlake.catalog.instruments import ids_by_symbol
+from mdlake.catalog.resolver import listings_for, register
+from mdlake.catalog.ticker_rows import Router, admit_strangers
+from mdlake.catalog.tickers import Tickers
+from mdlake.config import Settings
+from mdlake.events import Notice, Progress
+from mdlake.formats import lean
+from mdlake.formats.rows import Rows
+from mdlake.imports.lean import take
+from mdlake.ingest.batch import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion, stamp
+from mdlake.ingest.merge import merge_each
+from mdlake.ledger import doubts
+from mdlake.ledger.report import Report, read_report
+from mdlake.ledger.runs import FAILED, SUCCEEDED, Clock, Run, open_run
+from mdlake.model import calendars
+from mdlake.model.enums import ActionKind, AssetClass, Basis, Rank
+from mdlake.model.markets import MARKETS, Market
+from mdlake.model.schemas import ACTIONS, CLOSE_SOURCE, ID, bar_schema
+from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline.run import conclude, with_blockages
+from mdlake.prices import segments
+from mdlake.prices.segments import in_order, slices
+from mdlake.research.definitions import check_definitions
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
+from mdlake.store.transaction import Transaction
+from mdlake.store.window import spans_of
+
+# Keeping a spot pair's bars and its perpetual's apart. Loose files of the two can look the same.
+
+
+# The two markets' prices stay close together, but their volumes have nothing in common.
+_TOLERANCES = {"close": 1e-4, "volume": 1e-2}
+
+
+def find_contradicted(snapshot: Snapshot, bars: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
+    """Give `instrument_id, symbol, reason` where most of some month's bars differ from the stored ones."""
+    first, last = bars.select(first=pl.min("date"), last=pl.max("date")).row(0)
+    key = [ID, timeframe.key]
+    stored = snapshot.scan(tables.bars(timeframe), bars[ID].unique(), first, last).select(*key, *_TOLERANCES)
+    differs = pl.any_horizontal(
+        (pl.col(name) / pl.col(f"{name}_stored") - 1).abs().fill_nan(0) > tolerance
+        for name, tolerance in _TOLERANCES.items()
+    )
+    months = (
+        bars.join(stored.collect(), key, suffix="_stored")
+        .group_by(ID, month=pl.col("date").dt.strftime("%Y-%m"))
+        .agg(share=differs.mean())
+    )
+    named = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"])
+    pair = pl.col("symbol").str.strip_suffix(".PERP")
+    reason = pl.format(
+        "Its bars of {} differ from the stored ones, and a loose Binance file may be of the spot pair or of "
+        "the perpetual. Say which, with --symbol {} or --symbol {}.PERP.",
+        "month",
+        pair,
+        pair,
+    )
+    found = months.filter(pl.col("share") > 0.5).group_by(ID).agg(pl.min("month")).join(named, ID)
+    return found.select(ID, "symbol", reason=reason)
+
+
+_ROWS_AT_ONCE = 2_000_000
+_NAMED = 8
+
+
+class Loader:
+    """One run that takes `Rows`. Each `add` is a commit; `finish` adds features and scans."""
+
+    def __init__(self, run: Run, settings: Settings) -> None:
+        self._run, self._settings = run, settings
+        self._failures: list[tuple[str, str]] = []
+        self._left_out = Counter[str]()
+        self._postponed: list[Rows] = []
+        self._new_symbols: list[str] = []
+        self._warnings: set[str] = set()
+        self._notes: list[str] = []
+
+    def add(self, rows: Rows) -> None:
+        if rows.adjusted_to and rows.basis is Basis.TOTAL and rows.actions is not None and rows.bars.height:
+            # Undoing a dividend takes the close before it, which may come in a later part of the file.
+            self._postponed.append(replace(rows, bars=rows.bars.clear()))
+            rows = replace(rows, actions=None, action_kinds=frozenset())
+        with self._run.step() as tx:
+            self._merge(tx, rows)
+
+    def add_histories(self, histories: Sequence[lean.TickerHistory]) -> None:
+        if not histories:
+            return
+        with self._run.step() as tx:
+            outcome = take(tx, histories, self._settings.gate, self._run.number)
+            if outcome.taken:
+                named = tx.read(tables.INSTRUMENTS, outcome.taken, columns=[ID, "symbol"])
+                label = {"source": lean.SOURCE, "status": SUCCEEDED, "timeframe": Timeframe.D1.value}
+                self._run.record(
+                    tx, named.with_columns(**{name: pl.lit(text) for name, text in label.items()})
+                )
+        self._failures += outcome.refused
+        self._new_symbols += outcome.added
+        self._notes += outcome.notes
+
+    def add_factors(self, files: Sequence[lean.Factors]) -> None:
+        """A factor file has one security's actions, whatever its ticker was on their dates."""
+        if not files:
+            return
+        with self._run.step() as tx:
+            tickers = self._identify(tx, [each.symbol for each in files], lean.MARKET, None, {})
+            dated = [each for each in files if each.symbol in tickers and each.actions.height]
+            known, listed = Tickers(tx), [pl.DataFrame(schema=DELIVERED_ACTIONS)]
+            for each in dated:
+                ticker, day = tickers[each.symbol], each.actions["date"][-1]
+                if ticker not in known.ids:  # only its earlier holders are known so far
+                    self._notes += admit_strangers(tx, pl.DataFrame({"ticker": ticker, "date": day}), True)
+                    known = Tickers(tx)
+                holder = known.bearer(ticker, day)
+                listed.append(each.actions.select(pl.lit(holder, pl.Int32).alias(ID), *ACTIONS))
+            bars = pl.DataFrame(schema={ID: pl.Int32, **bar_schema(Timeframe.D1)})
+            rows = Rows(bars, Timeframe.D1, lean.SOURCE, Basis.TRADED, action_kinds=frozenset(ActionKind))
+            self._deliver(tx, rows, bars, pl.concat(listed))
+
+    def fail(self, name: str, reason: str) -> None:
+        """Record a file, sheet or symbol that could not be read."""
+        self._failures.append((name, reason))
+
+    def leave_out(self, rows_by_reason: Mapping[str, int]) -> None:
+        """Note rows of a file that are no bars, such as a footer."""
+        self._left_out.update(rows_by_reason)
+
+    def finish(self, *last: Rows, features: bool = True) -> Report:
+        """End the run. The `last` rows go into the same commit as the features."""
+        run, hits = self._run, {}
+        with run.step() as tx:
+            for rows in [*last, *self._postponed]:
+                self._merge(tx, rows)
+            if self._left_out:
+                counts = pl.DataFrame(list(self._left_out.items()), ["reason", "rows"], orient="row")
+                labels = {"outcome": pl.lit("left out"), "check_name": pl.lit("reading")}
+                tx.append(tables.RUN_CHECKS, counts.with_columns(run=run.number, **labels))
+            if self._failures:
+                failures = pl.DataFrame(self._failures, ["symbol", "reason"], orient="row")
+                run.record(tx, failures.with_columns(status=pl.lit(FAILED), cause=pl.lit("unreadable")))
+            if features:
+                run.store.bus.publish(Progress("Computing features and scans", 0, None))
+                hits = conclude(tx, self._settings, run)
+            else:
+                run.finish(tx)
+        for message in [*sorted(self._warnings), *self._news()]:
+            run.store.bus.publish(Notice(message))
+        return read_report(run.store.snapshot(), run.number, hits)
+
+    def _merge(self, tx: Transaction, rows: Rows) -> None:
+        actions = (
+            rows.actions
+            if rows.actions is not None
+            else pl.DataFrame(schema={"symbol": pl.String, **ACTIONS})
+        )
+        bars, actions = self._route(tx, rows, actions)
+        if rows.pair_is_guessed:
+            refused = find_contradicted(tx, bars, rows.timeframe)
+            self._failures += refused.select("symbol", "reason").rows()
+            bars = bars.join(refused, ID, "anti", maintain_order="left")
+        if rows.market_in_doubt:
+            bars, actions = self._put_in_doubt(tx, bars, actions)
+        self._deliver(tx, rows, bars, actions)
+
+    def _put_in_doubt(
+        self, tx: Transaction, bars: pl.DataFrame, actions: pl.DataFrame
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Record that bars may be another market's, and keep them out of a series from elsewhere."""
+        problem = "has prices on many days on which the US market was closed"
+        spans = bars.group_by(ID).agg(pl.col("date").max())
+        known = tx.read(tables.DOUBTS, spans[ID]).filter(cause=doubts.Cause.WRONG_MARKET.label)
+        series = tx.read(tables.SERIES, spans[ID]).join(known, ID, "anti")
+        for symbol in tx.read(tables.INSTRUMENTS, series[ID].unique())["symbol"]:
+            self.fail(
+                symbol,
+                f"Its sheet {problem}, so it was not added to the stored bars. Name the sheet with its "
+                f"market, like {symbol}.XETR, or pass --market US if it is right.",
+            )
+        reason = f"its sheet {problem}, so it may be another market's share"
+        found = doubts.describe(
+            spans.join(series, ID, "anti"),
+            doubts.Cause.WRONG_MARKET,
+            doubts.SERIOUS,
+            pl.lit(reason),
+            doubts.CONFIRM,
+        )
+        doubts.replace(tx, found.clear(), found, self._run.clock())
+        return bars.join(series, ID, "anti", maintain_order="left"), actions.join(series, ID, "anti")
+
+    def _deliver(self, tx: Transaction, rows: Rows, bars: pl.DataFrame, actions: pl.DataFrame) -> None:
+        timeframe, now = rows.timeframe, self._run.clock()
+        if bars.is_empty() and actions.is_empty():
+            return
+        bars = in_order(bars, [ID])
+        spans = spans_of(bars, actions).with_columns(pl.col("last").clip(upper_bound=now.date()))
+        catalog = tx.read(tables.INSTRUMENTS, spans[ID])
+        self._warn_of_calendars(spans.join(catalog, ID))
+        if rows.basis is not Basis.TRADED:
+            true_on = (
+                pl.lit(rows.adjusted_to)
+                if rows.adjusted_to
+                else pl.col(ID).replace_strict(spans[ID], spans["last"])
+            )
+            bars = bars.with_columns(adjusted_to=pl.max_horizontal(true_on, "date"))
+            if rows.basis is not Basis.UNKNOWN:
+                actions = actions.with_columns(
+                    adjusted_to=pl.when(kind=ActionKind.DIVIDEND.value).then(true_on)
+                )
+        kinds = {
+            str(kind) if kind == ActionKind.DIVIDEND else ActionKind.SPLIT.value for kind in rows.action_kinds
+        }
+        coverage = spans.join(pl.DataFrame({"kind": sorted(kinds)}, {"kind": pl.String}), how="cross").select(
+            *COVERAGE
+        )
+        rank = Rank.TRADED_IMPORT if rows.basis is Basis.TRADED else Rank.OTHER_IMPORT
+        whole = Delivery(timeframe, rows.source, rows.basis, rank, bars, actions, coverage)
+        whole = replace(whole, last_may_be_partial=rows.last_may_be_partial)
+
+        occasion = Occasion(self._run.number, now, self._settings.gate)
+        merged = merge_each(tx, _parts(whole), occasion)
+        label = {"timeframe": pl.lit(timeframe.value)}
+        items = catalog.select(ID, "symbol", source=pl.lit(rows.source), status=pl.lit(SUCCEEDED), **label)
+        self._run.record(
+            tx,
+            with_blockages(items, pl.concat(part.blocked for part in merged)),
+            pl.concat(part.counts for part in merged).with_columns(**label),
+        )
+
+    def _route(self, tx: Transaction, rows: Rows, actions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Bars and actions by `instrument_id` and trading date, adding the symbols that the lake lacks."""
+        named = rows.bars["symbol"][segments.bounds(rows.bars, "symbol")[0]]
+        texts = pl.concat([named, actions["symbol"]]).unique(maintain_order=True)
+        tickers = self._identify(tx, texts.to_list(), rows.market, rows.asset_class, rows.currencies)
+        if rows.currencies:
+            tickers = self._in_their_currencies(tx, tickers, rows.currencies)
+        router, timeframe = Router(tx, tickers), rows.timeframe
+        catalog = tx.read(tables.INSTRUMENTS, router.latest.values())
+
+        def placed(frame: pl.DataFrame, columns: Iterable[str], unit: Timeframe) -> pl.DataFrame:
+            return stamp(router.to_latest(frame.select("symbol", *columns)).drop_nulls(ID), unit, catalog)
+
+        bars, actions = (
+            placed(rows.bars, [*bar_schema(timeframe), *{CLOSE_SOURCE} & {*rows.bars.columns}], timeframe),
+            placed(actions, ACTIONS, Timeframe.D1),
+        )
+        if router.dated:
+            of_the_day = rows.source == lean.SOURCE
+            priced = bars.filter(pl.col("symbol").is_in(router.dated), pl.col("close").is_not_nan())
+            days = priced.select("date", ticker=pl.col("symbol").replace(tickers))
+            if timeframe is not Timeframe.W1 and (news := admit_strangers(tx, days, of_the_day)):
+                self._notes += news
+                router = Router(tx, tickers)
+                bars, actions = router.to_latest(bars), router.to_latest(actions)
+            if not of_the_day:
+                router.recognise_repeats(tx, bars, timeframe)
+            self._notes += router.detours(bars)
+            bars, actions = router.by_date(bars), router.by_date(actions)
+        return (
+            bars.select(ID, pl.exclude(ID, "symbol")),
+            actions.select(*DELIVERED_ACTIONS).cast(pl.Schema(DELIVERED_ACTIONS)),
+        )
+
+    def _identify(
+        self,
+        tx: Transaction,
+        texts: Collection[str],
+        market: Market | None,
+        asset_class: AssetClass | None,
+        currencies: Mapping[str, str],
+    ) -> dict[str, str]:
+        """The ticker behind each symbol as written."""
+        # Most loads name only symbols that the lake has, which need no reading.
+        known = ids_by_symbol(tx) if market is None and asset_class is None else {}
+        if not (others := [text for text in texts if text not in known]):
+            return {text: text for text in texts}
+        listings, refused = listings_for(tx, others, market, asset_class)
+        self._failures += refused.items()
+        for text, listing in listings.items():
+            if text in currencies and listing.asset_class in (AssetClass.EQUITY, AssetClass.FUTURE):
+                listings[text] = replace(listing, currency=currencies[text])
+        self._new_symbols += register(tx, listings.values())
+        read = {text: listing.symbol for text, listing in listings.items()}
+        return {text: text for text in texts if text in known} | read
+
+    def _in_their_currencies(
+        self, tx: Transaction, tickers: dict[str, str], currencies: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Fail the symbols whose rows are in another currency than their instrument, and keep the others."""
+        stored = dict(tx.read(tables.INSTRUMENTS).select("symbol", "currency").iter_rows())
+        kept = {}
+        for text, ticker in tickers.items():
+            ours, theirs = stored.get(ticker), currencies.get(text)
+            # A file that says USD may mean a stablecoin, such as USDT.
+            if ours and theirs and ours != "%" and theirs not in ours:
+                self.fail(
+                    ticker,
+                    f"The file's prices are in {theirs}, and this instrument's are in {ours}. Give the file "
+                    "another --symbol. If the file's currency is wrong, pass --columns currency=-.",
+                )
+            else:
+                kept[text] = ticker
+        return kept
+
+    def _warn_of_calendars(self, spans: pl.DataFrame) -> None:
+        for code, last in spans.group_by("market").agg(pl.col("last").max()).iter_rows():
+            if warning := calendars.expiry_warning(MARKETS[code], last):
+                self._warnings.add(warning)
+
+    def _news(self) -> Iterator[str]:
+        notes = list(dict.fromkeys(self._notes))
+        yield from notes[:_NAMED]
+        if len(notes) > _NAMED:
+            yield f"And {len(notes) - _NAMED:,} more like these: see `mdlake lookup`."
+        if count := len(self._new_symbols):
+            named = ", ".join(self._new_symbols[:_NAMED]) + (
+                f" and {count - _NAMED:,} more" if count > _NAMED else ""
+            )
+            yield f"Added {named} with no provider. `mdlake add SYMBOL` has one fetched from now on."
+
+
+@contextmanager
+def loading(store: Store, settings: Settings, clock: Clock, command: str) -> Iterator[Loader]:
+    check_definitions(settings)
+    with open_run(store, command, clock, settings.gate.alert_after) as run:
+        yield Loader(run, settings)
+
+
+def _parts(delivery: Delivery) -> Iterator[Delivery]:
+    """Whole instruments, a bounded number of rows at a time."""
+    if delivery.bars.height <= _ROWS_AT_ONCE:
+        yield delivery
+        return
+    pieces = list(slices(delivery.bars, ID, _ROWS_AT_ONCE))
+    edges = [0, *(piece[ID][0] for piece in pieces[1:]), 2**31 - 1]
+    for piece, low, high in zip(pieces, edges, edges[1:], strict=False):
+        own = pl.col(ID).is_between(low, high, closed="left")
+        yield replace(
+            delivery, bars=piece, actions=delivery.actions.filter(own), coverage=delivery.coverage.filter(own)
+        )

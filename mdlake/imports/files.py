@@ -1,0 +1,116 @@
+"""Importing files: the reader's rows go to the loader, and its refusals into the run's report."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from mdlake.config import Settings
+from mdlake.events import Progress
+from mdlake.formats import lean, reader
+from mdlake.formats.options import Options
+from mdlake.formats.rows import Ignored, Reading, Refusal, Rows
+from mdlake.formats.trades import TickFile
+from mdlake.imports.trades import TickLoader
+from mdlake.ledger.report import Report
+from mdlake.ledger.runs import Clock, open_run
+from mdlake.model.errors import UsageError
+from mdlake.model.parallel import ahead
+from mdlake.providers.registry import recognise
+from mdlake.research.definitions import check_definitions
+from mdlake.store.store import Store
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass
+class Imported:
+    """How each table was understood, what was refused or passed over, and the run, unless it was dry."""
+
+    readings: list[Reading] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    ignored: list[Ignored] = field(default_factory=list)
+    report: Report | None = None  # of bars, candles among them
+    new_ticks: int = 0
+    known_ticks: int = 0  # those that were stored already
+
+    @property
+    def exit_code(self) -> int:
+        if self.report:
+            return self.report.exit_code
+        return (3 if self.readings else 1) if self.refusals else 0
+
+    def note(self, finding: reader.Finding) -> None:
+        if isinstance(finding, Reading):
+            self.readings.append(finding)
+        elif isinstance(finding, Refusal):
+            self.refusals.append(finding)
+        else:
+            self.ignored.append(finding)
+
+
+def import_files(
+    store: Store, settings: Settings, clock: Clock, paths: Paths, options: Mapping[str, str | None]
+) -> Imported:
+    imported, found = Imported(), _read(paths, options)
+    held: list[Rows] = []
+    histories: list[lean.TickerHistory] = []
+    factors: list[lean.Factors] = []
+    stored = 0
+    check_definitions(settings)
+    with open_run(store, "import", clock, settings.gate.alert_after) as run:
+        loader = TickLoader(run, settings)
+        store.bus.publish(Progress("Reading files", 0, None))
+        # A tick file reads from a scratch folder that goes when the reader moves on.
+        for item in ahead(found, after=lambda item: not isinstance(item, TickFile)):
+            if isinstance(item, Rows | TickFile):  # the histories so far say whose these are
+                loader.add_histories(histories)
+                histories.clear()
+            if isinstance(item, lean.TickerHistory):
+                histories.append(item)
+            elif isinstance(item, lean.Factors):
+                factors.append(item)
+            elif isinstance(item, TickFile):
+                new, known = loader.add_ticks(item)
+                imported.new_ticks += new
+                imported.known_ticks += known
+            elif isinstance(item, Rows):
+                held.append(item)
+                # The last rows share a commit with the features, unless they are only a chunk of a file.
+                while len(held) > (item.adjusted_to is None):
+                    stored += held[0].bars.height
+                    loader.add(held.pop(0))
+                    total = sum(reading.rows for reading in imported.readings)
+                    store.bus.publish(Progress("Storing rows", stored, total))
+            else:
+                imported.note(item)
+        loader.add_histories(histories)
+        loader.add_factors(factors)
+        if imported.new_ticks or imported.known_ticks:
+            loader.add_candles()
+        for reading in imported.readings:
+            loader.leave_out(reading.left_out)
+        for refusal in imported.refusals:
+            loader.fail(refusal.name, refusal.reason)
+        imported.report = loader.finish(*held)
+    return imported
+
+
+def preview(paths: Paths, options: Mapping[str, str | None]) -> Imported:
+    """Read everything and store nothing."""
+    imported = Imported()
+    for item in _read(paths, options):
+        if isinstance(item, reader.Finding):
+            imported.note(item)
+    for symbol, market, asset_class in dict.fromkeys(
+        (symbol, each.market, each.asset_class) for each in imported.readings for symbol in each.symbols
+    ):
+        try:
+            recognise(symbol, market, asset_class)
+        except UsageError as error:
+            imported.note(Refusal(symbol, str(error)))
+    return imported
+
+
+def _read(paths: Paths, options: Mapping[str, str | None]) -> Iterator[reader.Item]:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return reader.read([os.fspath(path) for path in listed], Options.parse(options))

@@ -1,0 +1,121 @@
+"""Bringing in files of trades, and the candles that they make."""
+
+from datetime import UTC, datetime, timedelta
+from typing import cast
+
+import polars as pl
+
+from mdlake.catalog.ticker_rows import Router
+from mdlake.events import Progress
+from mdlake.formats.rows import Reading
+from mdlake.formats.trades import TickFile
+from mdlake.imports.bars import Loader
+from mdlake.ingest.batch import stamp
+from mdlake.ledger.runs import SUCCEEDED
+from mdlake.live import compaction
+from mdlake.model import calendars
+from mdlake.model.markets import MARKETS, Market
+from mdlake.model.schemas import ID
+from mdlake.model.ticks import SPANS, TAPE, in_trade_order
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import tables
+from mdlake.store.tables.ticks import TICKS
+from mdlake.store.tick_files import TickSnapshot
+from mdlake.store.ticks import TickStore
+
+# The time in which a file has every trade. Few files say when their recording began and ended.
+#
+# So it covers from its first trade to its last, and further only where something shows that it was not cut.
+
+
+_TS, _NUMBER = pl.col("ts"), pl.col("trade_id").cast(pl.Int64, strict=False)
+_INSTANT, _DAY = timedelta.resolution, timedelta(days=1)
+_CLOSED = timedelta(hours=1)  # a longer silence is the market's night, and says nothing of its pace
+_EDGE = 1000  # trades at either end of a file, whose pace tells how far it may reach
+_PLACE = _TS.rank("ordinal").over(TAPE)
+AT_AN_EDGE = (_PLACE <= _EDGE) | (pl.len().over(TAPE) < _PLACE + _EDGE)
+
+
+def coverage(
+    stored: TickSnapshot, edges: pl.DataFrame, catalog: pl.DataFrame, vendor: str | None
+) -> pl.DataFrame:
+    """`edges` are the file's trades that are `AT_AN_EDGE`."""
+    markets, spans = dict(catalog[ID, "market"].rows()), []
+    for (instrument, venue), trades in in_trade_order(edges).group_by(TAPE):
+        market = MARKETS[markets[instrument]]
+        if vendor == "lean":  # a file for each whole day
+            first, last = (calendars.local_date(market, trades["ts"][at]) for at in (0, -1))
+            reach = calendars.day_start(market, first), calendars.day_start(market, last + _DAY) - _INSTANT
+        else:
+            reach = (
+                _reach(stored, trades.head(_EDGE), market, -1),
+                _reach(stored, trades.tail(_EDGE), market, 1),
+            )
+        spans.append((instrument, venue, *(each.astimezone(UTC) for each in reach)))
+    return pl.DataFrame(spans, SPANS, orient="row")
+
+
+def _reach(stored: TickSnapshot, trades: pl.DataFrame, market: Market, way: int) -> datetime:
+    """How far the tape is whole beyond the first of `trades` if `way` is -1, or beyond the last if 1."""
+    instrument, venue, end, number = trades.select(*TAPE, _TS, _NUMBER).row(0 if way < 0 else -1)
+    inside: datetime = end - way * _INSTANT  # a cut can fall between two trades of one instant
+    wait = trades.select(_TS.diff().filter(_TS.diff() < _CLOSED).max()).item() or timedelta(0)
+    if number is not None and trades.select((_NUMBER.diff() == 1).all()).item():
+        beyond = stored.ticks([instrument], *sorted([end, end + way * _CLOSED])).filter(venue=venue)
+        steps = (_NUMBER - number) * way
+        nearest = beyond.select(_TS, steps=steps).filter(pl.col("steps") > 0).bottom_k(1, by="steps")
+        for time, step in nearest.collect().rows():
+            if step == 1:
+                return cast(datetime, time)
+            if abs(time - end) <= 2 * wait:  # trades are missing between the two files
+                return inside
+    near = [edge for edge in _natural_ends(market, end) if timedelta(0) <= (edge - end) * way <= wait]
+    if not near:
+        return inside
+    # A day and a session end just before their last instant.
+    return max(near) if way < 0 else min(near) - _INSTANT
+
+
+def _natural_ends(market: Market, near: datetime) -> list[datetime]:
+    """Where recordings are split on purpose: at midnight, locally or in UTC, and at the bells."""
+    days = [near.date() + shift * _DAY for shift in (-1, 0, 1, 2)]
+    bells = calendars.sessions(market, days[0], days[-1]).select("open", "break_start", "break_end", "close")
+    return [
+        *(calendars.day_start(zone, day) for zone in (market, MARKETS["CRYPTO"]) for day in days),
+        *(bell for row in bells.rows() for bell in row if bell),
+    ]
+
+
+class TickLoader(Loader):
+    def add_ticks(self, file: TickFile) -> tuple[int, int]:
+        """Returns how many ticks were new, and how many were stored already."""
+        store, reading = TickStore(self._run.store), file.reading
+        router, catalog = self._enrol(reading)
+        edges, new, seen = TICKS.empty().select(*TAPE, "ts", "trade_id"), 0, 0
+        for batch in file.batches():
+            self._run.store.bus.publish(Progress("Storing ticks", seen, reading.rows))
+            ticks = router.by_date(stamp(router.to_latest(batch).drop_nulls(ID), Timeframe.M1, catalog))
+            new, seen = new + store.append(ticks, whole=True), seen + ticks.height
+            edges = pl.concat([edges, TICKS.conform(ticks).select(edges.columns)]).filter(AT_AN_EDGE)
+        if file.unbroken:
+            covered = coverage(store.snapshot(), edges, catalog, reading.vendor)
+            store.append(pl.DataFrame(), covered=covered)
+        return new, seen - new
+
+    def add_candles(self) -> None:
+        run, store = self._run, TickStore(self._run.store)
+        run.store.bus.publish(Progress("Building candles", 0, None))
+        store.merge()
+        now = run.clock()
+        with store.changes(now) as ticks:
+            batches = compaction.due(run.store.snapshot(), ticks, now)
+            with run.step() as tx:
+                compaction.deliver(tx, self._settings, run, batches)
+
+    def _enrol(self, reading: Reading) -> tuple[Router, pl.DataFrame]:
+        with self._run.step() as tx:
+            router = Router(tx, self._identify(tx, reading.symbols, reading.market, reading.asset_class, {}))
+            catalog = tx.read(tables.INSTRUMENTS, router.latest.values())
+            label = {"source": compaction.SOURCE, "status": SUCCEEDED, "timeframe": Timeframe.M1.value}
+            self._run.record(tx, catalog.select(ID, "symbol", **{k: pl.lit(v) for k, v in label.items()}))
+        return router, catalog

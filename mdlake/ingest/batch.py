@@ -1,0 +1,117 @@
+"""What one source brings to the merge at one time."""
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+import polars as pl
+
+from mdlake.config import GateSettings
+from mdlake.model import calendars
+from mdlake.model.enums import Basis, Rank
+from mdlake.model.markets import MARKETS, Market
+from mdlake.model.schemas import ACTIONS, ID, INSTANT, Columns
+from mdlake.model.timeframes import Timeframe
+
+DELIVERED_ACTIONS: Columns = {ID: pl.Int32(), **ACTIONS}
+COVERAGE: Columns = {ID: pl.Int32(), "kind": pl.String(), "first": pl.Date(), "last": pl.Date()}
+# How far each instrument's history is settled. The dates are null if no provider has served it yet.
+SETTLED: Columns = {
+    ID: pl.Int32(),
+    "fetched": pl.Date(),  # the newest day that a provider gave
+    "overlap_from": pl.Date(),  # the first of the days that each refresh reads again
+    "bars_before": pl.Date(),  # the same, if daily bars were fetched
+    "actions_before": pl.Date(),  # the first day of which each refresh reads the actions again
+}
+_ACTION_KEYS: Columns = {ID: pl.Int32(), "date": pl.Date(), "kind": pl.String()}
+NEW_UNITS: Columns = {ID: pl.Int32(), "price": pl.Float64()}
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Bars of one timeframe with their actions, by `instrument_id`.
+
+    `bars` has the time columns and OHLCV; a null `ts` is a wall-clock time that names no one instant.
+    `coverage` gives the days for which `actions` is complete, for dividends and for splits (with factors).
+    Unless the basis is as traded, `bars` and `actions` also have `adjusted_to`.
+    """
+
+    timeframe: Timeframe
+    source: str
+    basis: Basis
+    rank: Rank
+    bars: pl.DataFrame
+    actions: pl.DataFrame
+    coverage: pl.DataFrame
+    # The user asked for these very days, so a whole history may replace one that it disagrees with.
+    deliberate: bool = True
+    # A file may have been saved before its last bar closed, so that bar ranks below a provider's.
+    last_may_be_partial: bool = False
+    # The instruments for which these are all the daily bars and actions that their provider has.
+    complete: pl.Series = field(default_factory=lambda: pl.Series(ID, dtype=pl.Int32))
+    # The instruments whose history one reply may not change; see `corrections`.
+    settled: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SETTLED))
+    # The actions that stay as they are stored, whatever this delivery says of them.
+    frozen: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_ACTION_KEYS))
+    # Where the provider now labels prices with another unit, what an old `price` of 1 is in the new one.
+    new_units: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=NEW_UNITS))
+
+    def only(self, ids: pl.Series) -> "Delivery":
+        chosen = pl.col(ID).is_in(ids.unique().implode())
+        bars, actions, coverage = (rows.filter(chosen) for rows in (self.bars, self.actions, self.coverage))
+        return replace(self, bars=bars, actions=actions, coverage=coverage)
+
+    @property
+    def fetched(self) -> bool:
+        return self.rank in (Rank.PROVIDER, Rank.FALLBACK)
+
+    @property
+    def action_rank(self) -> Rank:
+        """A file may list only some kinds of action, so a provider's list beats any file's."""
+        return Rank.OTHER_IMPORT if self.rank is Rank.TRADED_IMPORT else self.rank
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """The run that a merge belongs to, with its clock and rules."""
+
+    run: int
+    now: datetime
+    rules: GateSettings
+
+
+# From the times that a source gives to each bar's trading date and opening instant.
+
+
+def stamp(rows: pl.DataFrame, timeframe: Timeframe, instruments: pl.DataFrame) -> pl.DataFrame:
+    """`rows` with the timeframe's time columns, worked out in each instrument's market."""
+    if timeframe is Timeframe.D1 and rows.schema["date"] == pl.Date:
+        return rows
+    present = instruments.filter(pl.col(ID).is_in(rows[ID].unique().implode()))
+    markets = present.partition_by("market", as_dict=True) or {("US",): present}
+    return pl.concat(
+        _stamp(
+            rows if len(markets) == 1 else rows.filter(pl.col(ID).is_in(members[ID].implode())),
+            timeframe,
+            MARKETS[code],
+        )
+        for (code,), members in markets.items()
+    )
+
+
+def _stamp(rows: pl.DataFrame, timeframe: Timeframe, market: Market) -> pl.DataFrame:
+    given, kind = pl.col(timeframe.key), rows.schema[timeframe.key]
+    zoned = isinstance(kind, pl.Datetime) and kind.time_zone is not None
+    day = (given.dt.convert_time_zone(market.zone) if zoned else given).dt.date()
+    if not timeframe.intraday:
+        if zoned:
+            # Midnight is how a plain date gets written with a zone; moving it would change the day.
+            day = pl.when(given == given.dt.truncate("1d")).then(given.dt.date()).otherwise(day)
+        weekly = timeframe is Timeframe.W1
+        return rows.with_columns(date=calendars.week_ending(market, day) if weekly else day)
+    if market.round_the_clock and market.calendar != "24/7":
+        # Sunday evening opens Monday's session.
+        day += pl.duration(days=(day.dt.weekday() == 7).cast(pl.Int32))
+    instant = (
+        given if zoned else given.dt.replace_time_zone(market.zone, ambiguous="null", non_existent="null")
+    )
+    return rows.with_columns(date=day, ts=instant.dt.convert_time_zone("UTC").cast(INSTANT))

@@ -1,1 +1,0 @@
-"""Changes to who an instrument is, and to what it belongs."""

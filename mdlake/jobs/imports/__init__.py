@@ -1,1 +1,0 @@
-"""Bars, actions and trades that the user supplies."""

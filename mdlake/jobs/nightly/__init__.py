@@ -1,1 +1,0 @@
-"""The refresh, and what follows it."""

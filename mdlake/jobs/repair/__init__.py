@@ -1,1 +1,0 @@
-"""Correcting and checking a lake."""

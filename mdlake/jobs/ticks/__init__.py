@@ -1,1 +1,0 @@
-"""Running the live stream, and building its candles."""

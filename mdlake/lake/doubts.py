@@ -1,0 +1,200 @@
+"""Telling the caller when a result uses an instrument whose prices are in doubt.
+
+Each function finds the instruments behind one kind of result. With no open doubt it reads nothing more,
+and research modules load only when there is one, so that reading bars and SQL stay quick to start.
+"""
+
+import re
+import sys
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date
+from typing import TYPE_CHECKING, cast
+
+import polars as pl
+
+from mdlake.catalog.tickers import Tickers
+from mdlake.config import Settings
+from mdlake.events import Bus, Notice
+from mdlake.ledger.doubts import notice, open_doubts, symbols_of
+from mdlake.model.enums import AssetClass
+from mdlake.model.errors import DoubtWarning, UsageError
+from mdlake.model.schemas import ID
+from mdlake.store import tables, views
+from mdlake.store.memo import remembered
+from mdlake.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from mdlake.expr.compiler import Expression
+
+Days = tuple[date | None, date | None]
+
+
+@remembered(tables.DOUBTS, tables.INSTRUMENTS)
+def _open(snapshot: Snapshot) -> pl.DataFrame:
+    return open_doubts(snapshot)
+
+
+@remembered(tables.DOUBTS, tables.INSTRUMENTS)
+def _in_doubt(snapshot: Snapshot) -> frozenset[int]:
+    return frozenset(_open(snapshot)[ID])
+
+
+def _any_doubt(snapshot: Snapshot) -> bool:
+    return snapshot.has(tables.DOUBTS) and bool(_in_doubt(snapshot))
+
+
+def warn_of_instruments(bus: Bus, snapshot: Snapshot, ids: Collection[int] | None) -> None:
+    """Warn about a result that shows these instruments, or with None all of them."""
+    if _any_doubt(snapshot):
+        _warn(bus, snapshot, _in_doubt(snapshot) if ids is None else ids)
+
+
+def warn_of_symbols(bus: Bus, snapshot: Snapshot, symbols: Iterable[str], start: date | None = None) -> None:
+    if _any_doubt(snapshot):
+        _warn(bus, snapshot, _ids(snapshot, symbols), start=start)
+
+
+def warn_of_breadth(bus: Bus, snapshot: Snapshot, universe: str | None, result: pl.DataFrame) -> None:
+    if not _any_doubt(snapshot) or result.is_empty():
+        return
+    days = cast(Days, (result["date"].min(), result["date"].max()))
+    counted = snapshot.read(tables.INSTRUMENTS, _members(snapshot, universe, days)).filter(
+        pl.col("market").is_in(result["market"].implode()),
+        (pl.col("asset_class") != AssetClass.MACRO.value) | bool(universe),
+    )
+    _warn(bus, snapshot, set(counted[ID]), start=days[0])
+
+
+def warn_of_features(
+    bus: Bus,
+    snapshot: Snapshot,
+    settings: Settings,
+    expressions: Mapping[str, str] | str | Sequence[str] | None,
+    ids: Collection[int] | None,
+) -> None:
+    if not _any_doubt(snapshot):
+        return
+    from mdlake.research.definitions import definitions
+
+    known, shown = definitions(settings), _in_doubt(snapshot) if ids is None else ids
+    features = known.features if expressions is None else known.extra_features(expressions)
+    _warn(bus, snapshot, shown, _inputs(snapshot, features.values(), ids, None, (None, None)))
+
+
+def warn_of_explanation(
+    bus: Bus,
+    snapshot: Snapshot,
+    settings: Settings,
+    scan: str,
+    instrument: int,
+    universe: str | None,
+    day: date,
+) -> None:
+    if not _any_doubt(snapshot):
+        return
+    from mdlake.research.definitions import definitions
+
+    expression = definitions(settings).scan(scan)
+    inputs = _inputs(snapshot, [expression], [instrument], universe, (day, day))
+    _warn(bus, snapshot, [instrument], inputs, start=day)
+
+
+def warn_of_scan(
+    bus: Bus,
+    snapshot: Snapshot,
+    settings: Settings,
+    texts: Iterable[str],
+    hits: pl.Series,
+    universe: str | None,
+    days: Days,
+    noun: str = "hit",
+) -> None:
+    """Warn about a scan or a study. `texts` are its expressions, and `hits` the symbols that it picked."""
+    if not _any_doubt(snapshot):
+        return
+    from mdlake.research.definitions import definitions
+
+    known, scanned = definitions(settings), _members(snapshot, universe, days)
+    expressions = []
+    for text in texts:
+        with suppress(UsageError):  # a scan may be sorted by a fixed column, such as `symbol`
+            expressions.append(known.value(text))
+    inputs = _inputs(snapshot, expressions, scanned, universe, days)
+    _warn(bus, snapshot, _ids(snapshot, hits.unique()), scanned | inputs, noun, days[0])
+
+
+def warn_of_query(bus: Bus, snapshot: Snapshot, query: str, result: pl.DataFrame | None = None) -> None:
+    """Warn about the symbols in a query of prices: those in its result, or else in its text, or else all."""
+    if not _any_doubt(snapshot) or not views.timeframes_in(query):
+        return
+    if result is not None and result.schema.get("symbol") == pl.String:
+        warn_of_symbols(bus, snapshot, result["symbol"].unique())
+        return
+    quoted = pl.col("symbol").is_in(re.findall(r"'([^']*)'", query))
+    named = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]).filter(quoted)
+    if named.height:
+        _warn(bus, snapshot, set(named[ID]))
+    else:
+        _warn(bus, snapshot, (), _in_doubt(snapshot))
+
+
+def _warn(
+    bus: Bus,
+    snapshot: Snapshot,
+    shown: Collection[int],
+    others: Collection[int] = (),
+    noun: str = "instrument",
+    start: date | None = None,
+) -> None:
+    """Publish a notice about a result that begins on `start`. A program that hears none gets a warning."""
+    first = _in_doubt(snapshot).intersection(shown)
+    second = _in_doubt(snapshot).intersection(others) - first
+    if not first and not second:
+        return
+    doubts = [_open(snapshot).filter(pl.col(ID).is_in(list(ids))) for ids in (first, second)]
+    message = notice(doubts[0], doubts[1], noun, start)
+    if bus.has_handler(Notice):
+        bus.publish(Notice(message, tuple(symbols_of(pl.concat(doubts)))))
+        return
+    level = 1  # Python shows a warning once for each line that it points at, so that must be the caller's
+    while sys._getframe(level).f_globals.get("__name__", "").startswith("mdlake.api."):
+        level += 1
+    warnings.warn(message, DoubtWarning, stacklevel=level + 1)
+
+
+def _ids(snapshot: Snapshot, symbols: Iterable[str]) -> set[int]:
+    return set(_open(snapshot).filter(pl.col("symbol").is_in(list(symbols)))[ID])
+
+
+def _members(snapshot: Snapshot, universe: str | None, days: Days) -> set[int]:
+    """Find the instruments that a scan of these days covers. Bars may be missing because of a doubt."""
+    from mdlake.studies.population import memberships
+
+    start, end = days[0] or date.min, days[1] or date.max
+    stays = memberships(snapshot, universe).filter(pl.col("joined") <= end, pl.col("left") >= start)
+    catalog = snapshot.read(tables.INSTRUMENTS, stays[ID], columns=[ID, "delisted"])
+    return set(catalog.filter((pl.col("delisted") > start).fill_null(True))[ID])
+
+
+def _inputs(
+    snapshot: Snapshot,
+    expressions: Iterable["Expression"],
+    ids: Collection[int] | None,
+    universe: str | None,
+    days: Days,
+) -> set[int]:
+    """Find the other instruments that expressions read: named ones, benchmarks, and peers in a rank."""
+    from mdlake.expr.graph import walk
+
+    nodes, tickers = walk(each.term.node for each in expressions), Tickers(snapshot)
+    read = _members(snapshot, universe, days) if any(each.ranked for each in nodes) else set()
+    while supplies := [each.supply for each in nodes if each.supply]:
+        for name in {each.name for each in supplies if each.kind == "symbol" and tickers.knows(each.name)}:
+            read |= {holder for _, holder in tickers.timeline(name)}
+        if any(each.kind == "benchmark" for each in supplies):
+            own = snapshot.read(tables.INSTRUMENTS, None if ids is None else {*ids, *read})
+            read |= _ids(snapshot, own["benchmark"].drop_nulls().unique())
+        nodes = walk(each.inner for each in supplies if each.inner)
+    return read

@@ -1,0 +1,1 @@
+"""The record of each run: its counts, its report, its events and the doubts that it raised."""

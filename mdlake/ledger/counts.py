@@ -1,0 +1,61 @@
+"""Counting what became of each row received."""
+
+import polars as pl
+
+from mdlake.model.faults import DOUBTS, FAULTS, FLAGGED, QUARANTINED
+from mdlake.model.schemas import ID, Columns
+
+NEW_ACTIONS, HELD_ACTIONS = "new_actions", "action quarantined"
+CORRECTED, REMOVED = "corrected", "removed"
+UNIT = "unit"  # the reason of a correction from pence to pounds or the like
+COUNTS: Columns = {
+    ID: pl.Int32(),
+    "outcome": pl.String(),
+    "check_name": pl.String(),
+    "reason": pl.String(),
+    "rows": pl.Int64(),
+}
+
+
+def count(
+    sound: pl.DataFrame,
+    merged: pl.DataFrame,
+    faulty: pl.DataFrame,
+    new_actions: pl.DataFrame,
+    faulty_actions: pl.DataFrame,
+) -> pl.DataFrame:
+    """Rows by instrument and outcome, with the check and reason where there is one."""
+    flagged = merged.filter("new", pl.col("flags") != 0).select(ID, "flags")
+    marks = pl.concat(
+        flagged.filter(flag.is_set).select(ID, fault=fault.mark) for flag, fault in DOUBTS.items()
+    )
+    counts = [
+        pl.DataFrame(schema=COUNTS),
+        *(
+            sound.select(ID)
+            .filter(sound["outcome"] == name)
+            .group_by(ID)
+            .len("rows")
+            .with_columns(outcome=pl.lit(name))
+            for name in sound["outcome"].unique()
+        ),
+        _by_fault(faulty),
+        _by_fault(marks).with_columns(outcome=pl.lit(FLAGGED)),
+        new_actions.group_by(ID).len("rows").with_columns(outcome=pl.lit(NEW_ACTIONS)),
+        _by_fault(faulty_actions).filter(outcome=QUARANTINED).with_columns(outcome=pl.lit(HELD_ACTIONS)),
+    ]
+    return pl.concat(counts, how="diagonal_relaxed")
+
+
+def by_kind(rows: pl.DataFrame, outcome: str) -> pl.DataFrame:
+    """Count changes to stored history: actions by their `kind`, and bars, which have none."""
+    counts = rows.group_by(ID, reason=pl.col("kind").fill_null("bar")).len("rows")
+    return (
+        counts.with_columns(outcome=pl.lit(outcome), check_name=pl.lit("history"))
+        .select(*COUNTS)
+        .cast(pl.Schema(COUNTS))
+    )
+
+
+def _by_fault(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.group_by(ID, "fault").len("rows").join(FAULTS, "fault").drop("fault")

@@ -1,0 +1,184 @@
+"""Compaction: merging small tick files, and building the candles that new trades have made final."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import chain
+from threading import Event
+
+import polars as pl
+
+from mdlake.config import Settings
+from mdlake.events import Notice
+from mdlake.ingest import write
+from mdlake.ingest.batch import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
+from mdlake.ingest.merge import merge
+from mdlake.ledger.runs import DONE, SUCCEEDED, Clock, Run, open_run
+from mdlake.live import candles
+from mdlake.live.status import State
+from mdlake.model.enums import Basis, Rank
+from mdlake.model.errors import MdlakeError
+from mdlake.model.schemas import ID
+from mdlake.model.ticks import TAPE
+from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline.run import catch_up, with_blockages
+from mdlake.research.definitions import check_definitions
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
+from mdlake.store.tables import ticks as tick_tables
+from mdlake.store.tick_files import TickSnapshot
+from mdlake.store.ticks import TickStore
+from mdlake.store.transaction import Transaction
+from mdlake.store.window import read_window, spans_of
+
+SOURCE, COMMAND = "ticks", "candles"
+
+
+@dataclass(frozen=True)
+class Compacted:
+    files: int  # how many fewer hold the ticks
+    candles: int  # built, whether or not a better source keeps the bar
+    withdrawn: int  # stored ones that turned out to lie over a hole
+    run: int | None  # none if no bar was concerned
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What is to change in one timeframe."""
+
+    timeframe: Timeframe
+    bars: pl.DataFrame
+    withdrawn: pl.DataFrame
+
+
+def compact(store: Store, settings: Settings, clock: Clock, covered: pl.DataFrame | None = None) -> Compacted:
+    """`covered` adds to what `TickStore.append` was told."""
+    ticks, now = TickStore(store), clock()
+    if covered is not None:
+        ticks.append(pl.DataFrame(), covered=covered)
+    ticks.follow_catalog()
+    files = ticks.merge()
+    with ticks.changes(now) as snapshot:
+        if not (batches := due(store.snapshot(), snapshot, now)):
+            return Compacted(files, 0, 0, None)
+        check_definitions(settings)
+        with _step(store, settings, clock) as (tx, run):
+            deliver(tx, settings, run, batches)
+            catch_up(tx, settings, run)
+            run.finish(tx)
+    built, withdrawn = sum(each.bars.height for each in batches), sum(e.withdrawn.height for e in batches)
+    return Compacted(files, built, withdrawn, run.number)
+
+
+def due(lake: Snapshot, ticks: TickSnapshot, now: datetime) -> list[Batch]:
+    """The candles that the tick store's changes concern. Only their own trades are read."""
+    changed = ticks.read(tick_tables.CHANGES).with_columns(pl.col("last").clip(upper_bound=now))
+    instruments = lake.read(tables.INSTRUMENTS, changed[ID])
+    if instruments.is_empty():
+        return []
+    coverage, holes = (ticks.read(table, changed[ID]) for table in (tick_tables.COVERAGE, tick_tables.HOLES))
+    minutes = candles.on_one_venue(candles.minutes_in(changed), coverage, instruments)
+    wanted = {each: candles.timeframes_of(listed) for each, listed in instruments[ID, "timeframes"].rows()}
+    final, spoiled = {}, {}
+    for timeframe in Timeframe:
+        if ids := [each for each, timeframes in wanted.items() if timeframe in timeframes]:
+            slots = candles.slots(minutes, timeframe, instruments.filter(pl.col(ID).is_in(ids)))
+            spoiled[timeframe] = candles.holed(slots, holes)
+            final[timeframe] = candles.covered(slots, coverage, now).join(
+                spoiled[timeframe], [*TAPE, "ts"], "anti"
+            )
+    traded = _traded_minutes(ticks, candles.parts_of(pl.concat(final.values())))
+    batches = (
+        Batch(timeframe, candles.build(slots, traded), _stored(lake, timeframe, spoiled[timeframe]))
+        for timeframe, slots in final.items()
+    )
+    return [batch for batch in batches if batch.bars.height or batch.withdrawn.height]
+
+
+def deliver(tx: Transaction, settings: Settings, run: Run, batches: list[Batch]) -> None:
+    no_actions, no_coverage = pl.DataFrame(schema=DELIVERED_ACTIONS), pl.DataFrame(schema=COVERAGE)
+    for batch in batches:
+        timeframe, label = batch.timeframe, pl.lit(batch.timeframe.value).alias("timeframe")
+        # The lock was not held while the batch was made.
+        if (withdrawn := _stored(tx, timeframe, batch.withdrawn)).height:
+            before = read_window(tx, timeframe, spans_of(withdrawn))
+            after = before.join(withdrawn, [ID, "ts"], "anti", maintain_order="left").with_columns(new=False)
+            write.write_bars(tx, timeframe, before, after, run.number)
+            write.write_scales(tx, withdrawn[ID], tx.read(tables.ACTIONS, withdrawn[ID]))
+        named = tx.read(tables.INSTRUMENTS, batch.bars[ID], columns=[ID, "symbol"])
+        if named.is_empty():
+            continue
+        bars = batch.bars.join(named, ID, "semi", maintain_order="left")
+        delivery = Delivery(timeframe, SOURCE, Basis.TRADED, Rank.TICKS, bars, no_actions, no_coverage)
+        merged = merge(tx, delivery, Occasion(run.number, run.clock(), settings.gate))
+        items = named.with_columns(label, source=pl.lit(SOURCE), status=pl.lit(SUCCEEDED))
+        run.record(tx, with_blockages(items, merged.blocked), merged.counts.with_columns(label))
+
+
+def _traded_minutes(ticks: TickSnapshot, wanted: pl.DataFrame) -> pl.DataFrame:
+    """Day by day, so that the days between two changes are not read."""
+    minute, needed = pl.col("minute"), [*TAPE, "ts", "trade_id", "price", "quantity"]
+    days = wanted.group_by(day=minute.dt.date()).agg(
+        pl.col(ID).unique(), start=minute.min(), end=minute.max() + timedelta(minutes=1)
+    )
+    pieces = (
+        piece
+        for _, ids, start, end in days.rows()
+        for piece in ticks.in_pieces(ids, start, end - timedelta.resolution)
+    )
+    return candles.by_minute(
+        piece.filter(~pl.col("snapshot")).select(needed).collect()
+        for piece in chain([ticks.ticks_in([])], pieces)
+    )
+
+
+def _stored(lake: Snapshot, timeframe: Timeframe, slots: pl.DataFrame) -> pl.DataFrame:
+    """The slots that hold a candle built from ticks."""
+    if slots.is_empty():
+        return slots
+    bars = lake.scan(tables.bars(timeframe), slots[ID], min(slots["date"])).filter(source=SOURCE)
+    return slots.join(bars.select(ID, "ts").collect(), [ID, "ts"], "semi")
+
+
+@contextmanager
+def _step(store: Store, settings: Settings, clock: Clock) -> Iterator[tuple[Transaction, Run]]:
+    """A day's compactions share one run, until another run comes between them."""
+    newest = store.snapshot().manifest.serials.get("run", 0)
+    today = pl.col("started").dt.date() == clock().date()
+    if store.snapshot().read(tables.RUNS, [newest]).filter(today, command=COMMAND, status=DONE).height:
+        run = Run(store, newest, clock, settings.gate.alert_after)
+        with run.step() as tx:
+            if resumed := tx.manifest.serials["run"] == newest:
+                yield tx, run
+        if resumed:
+            store.sweep()
+            return
+    with open_run(store, COMMAND, clock, settings.gate.alert_after) as run, run.step() as tx:
+        yield tx, run
+
+
+# The stream's compacting stage.
+
+
+class Compactor:
+    def __init__(self, store: Store, settings: Settings, clock: Clock) -> None:
+        self._store, self._settings, self._clock = store, settings, clock
+        self._candles = 0
+        self._problem: str | None = None
+
+    def run(self, stop: Event) -> None:
+        stopping = False
+        while not stopping:
+            stopping = stop.wait(self._settings.stream.compact_seconds)
+            try:
+                self._candles += compact(self._store, self._settings, self._clock).candles
+                self._problem = None
+            except MdlakeError as error:  # ticks matter more: their candles can be built later
+                if not self._problem:
+                    self._store.bus.publish(Notice(f"Candles are not being built: {error}"))
+                self._problem = f"Candles are not being built: {error}"
+
+    def state(self) -> State:
+        return State(problem=self._problem, counts={"candles": self._candles})

@@ -1,0 +1,151 @@
+"""Canonical symbols, and what each one says about its instrument."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from mdlake.model.enums import AssetClass
+from mdlake.model.errors import UsageError
+from mdlake.model.markets import MARKETS, Market
+
+# What a symbol stands for, apart from any lake or provider.
+
+
+@dataclass(frozen=True)
+class Listing:
+    symbol: str
+    ticker: str  # the symbol without its market or kind: THYAO, BRK.B, IBEX, BTC-USDT
+    asset_class: AssetClass
+    market: Market
+    currency: str | None
+
+
+# The names of well-known lists of stocks, which people type where a ticker belongs.
+
+
+# Each name without its punctuation, and the symbol of its index.
+_LISTS = {
+    **dict.fromkeys(["SP500", "SNP500", "SANDP500"], "^GSPC"),
+    **dict.fromkeys(["NASDAQ100", "NDX100"], "^NDX"),
+    **dict.fromkeys(["DOW30", "DOWJONES"], "^DJI"),
+    "RUSSELL1000": "^RUI",
+    "RUSSELL2000": "^RUT",
+    "RUSSELL3000": "^RUA",
+    "FTSE100": "^FTSE",
+    "DAX40": "^GDAXI",
+    "CAC40": "^FCHI",
+    "IBEX35": "^IBEX",
+    "BIST30": "XU030.IS",
+    "BIST100": "XU100.IS",
+    "NIFTY50": "^NSEI",
+    "NIKKEI225": "^N225",
+}
+
+
+def refuse_list_name(text: str) -> None:
+    name = re.sub(r"[\s&_-]", "", text.upper())
+    if name in _LISTS:
+        raise UsageError(
+            f"{text!r} is a list of stocks, not a ticker. To add its members, save their tickers in a file "
+            f"and run `mdlake add --file FILE --universe {name.lower()}`. "
+            f"For the index itself, run `mdlake add '{_LISTS[name]}'`."
+        )
+
+
+FIAT = frozenset(
+    "AED ARS AUD BRL CAD CHF CLP CNH CNY COP CZK DKK EUR GBP HKD HUF IDR ILS INR JPY KRW MXN MYR NOK NZD "
+    "PHP PLN RON RUB SAR SEK SGD THB TRY TWD USD ZAR XAG XAU XPD XPT "
+    "BMD EGP ISK KWD KZT LKR NGN PEN PKR QAR RSD UAH VES VND".split()
+)
+CRYPTO_QUOTES = frozenset("USDT USDC FDUSD BUSD TUSD USDE USD1 DAI BTC ETH BNB SOL".split())
+
+_SHAPE = re.compile(r"[A-Z0-9][A-Z0-9.&_-]{0,39}")
+# A coin may be named in any script.
+_PAIR_SHAPE = re.compile(r"[^\W_][\w.]{0,29}-[A-Z0-9]{3,9}(\.PERP)?")
+_STABLECOIN = re.compile(r"[A-Z]{0,3}(USD|EUR)[A-Z0-9]{0,2}")
+_WELL_KNOWN = {"VIX": "US", "US10Y": "US", "DXY": "FUT"}
+# Where several markets share a benchmark, the first one listed is its home.
+_INDEX_MARKETS = {market.benchmark: market.code for market in reversed(MARKETS.values())} | {
+    "XU030.IDX": "XIST",
+    "STOXX50.IDX": "XETR",
+}
+_KIND_SUFFIXES = {"IDX": AssetClass.MACRO, "FUT": AssetClass.FUTURE, "PERP": AssetClass.CRYPTO}
+_MARKET_CLASSES = {"CRYPTO": AssetClass.CRYPTO, "FX": AssetClass.FX, "FUT": AssetClass.FUTURE}
+
+
+def identify(text: str, market: Market | None = None, asset_class: AssetClass | None = None) -> Listing:
+    """Read a canonical symbol. `market` and `asset_class` place a ticker that does not say for itself."""
+    symbol = text.strip().upper()
+    if asset_class is None and market is not None:
+        asset_class = _MARKET_CLASSES.get(market.code)
+    is_coin = (asset_class or _pair_class(symbol.removesuffix(".PERP"))) is AssetClass.CRYPTO
+    if not _SHAPE.fullmatch(symbol) and not (is_coin and _PAIR_SHAPE.fullmatch(symbol)):
+        raise UsageError(
+            f"{text!r} is not a symbol. Write it like AAPL, BRK.B, THYAO.XIST, BTC-USDT, EUR-USD or IBEX.IDX."
+        )
+    ticker, _, suffix = symbol.rpartition(".")
+    if ticker and suffix in _KIND_SUFFIXES:
+        return _listing(symbol, ticker, _KIND_SUFFIXES[suffix], market)
+    if ticker and suffix in MARKETS and suffix not in _MARKET_CLASSES:
+        return _on_exchange(ticker, MARKETS[suffix])
+    if symbol in _WELL_KNOWN and asset_class is not AssetClass.EQUITY:
+        currency = "%" if symbol == "US10Y" else None
+        return Listing(symbol, symbol, AssetClass.MACRO, MARKETS[_WELL_KNOWN[symbol]], currency)
+    match asset_class or _pair_class(symbol):
+        case AssetClass.MACRO:
+            return _listing(f"{symbol}.IDX", symbol, AssetClass.MACRO, market)
+        case AssetClass.FUTURE if not (market and market.futures):
+            return _listing(f"{symbol}.FUT", symbol, AssetClass.FUTURE, market)
+        case AssetClass.CRYPTO | AssetClass.FX as kind:
+            pair = split_pair(symbol) or symbol
+            return _listing(pair, pair, kind, market)
+    return _on_exchange(symbol, market or MARKETS["US"])
+
+
+def numbered(listing: Listing, number: int) -> str:
+    """The symbol for an earlier holder of a ticker: AAA.1, SAN.1.XMAD, LUNA.1-USDT."""
+    paired = listing.asset_class in (AssetClass.CRYPTO, AssetClass.FX)
+    base = listing.ticker.partition("-")[0] if paired else listing.ticker
+    symbol = listing.symbol.replace(base, f"{base}.{number}", 1)
+    return identify(symbol, listing.market, listing.asset_class).symbol
+
+
+def split_pair(name: str) -> str | None:
+    """BTCUSDT as BTC-USDT, if it ends in a known quote currency."""
+    if "-" in name:
+        return name
+    # BTCBUSD could end in USD or BUSD, and BNBUSD too: a base of three letters or more decides.
+    quotes = [quote for quote in CRYPTO_QUOTES | FIAT if name.endswith(quote) and len(name) > len(quote)]
+    quote = max(quotes, key=lambda quote: (len(name) - len(quote) >= 3, len(quote)), default=None)
+    return f"{name.removesuffix(quote).rstrip('_')}-{quote}" if quote else None
+
+
+@lru_cache(maxsize=4096)
+def as_pair(symbol: str) -> str | None:
+    """EURUSD as EUR-USD and BTCUSDT as BTC-USDT, the way charts write pairs. No US ticker is that long."""
+    pair = split_pair(symbol) if len(symbol) >= 6 and symbol.isalnum() else None
+    base, _, quote = (pair or "").partition("-")
+    return pair if quote in CRYPTO_QUOTES | {"USD"} or (quote and base in CRYPTO_QUOTES | FIAT) else None
+
+
+def _pair_class(symbol: str) -> AssetClass | None:
+    base, _, quote = symbol.partition("-")
+    if base in FIAT and quote in FIAT:
+        return AssetClass.FX
+    known_quote = quote in FIAT or quote in CRYPTO_QUOTES or _STABLECOIN.fullmatch(quote)
+    return AssetClass.CRYPTO if known_quote else None
+
+
+def _on_exchange(ticker: str, market: Market) -> Listing:
+    symbol = ticker if market.code == "US" else f"{ticker}.{market.code}"
+    asset_class = AssetClass.FUTURE if market.futures else AssetClass.EQUITY
+    return Listing(symbol, ticker, asset_class, market, market.currency)
+
+
+def _listing(symbol: str, ticker: str, asset_class: AssetClass, market: Market | None) -> Listing:
+    if asset_class is AssetClass.MACRO:
+        home = MARKETS[_INDEX_MARKETS[symbol]] if symbol in _INDEX_MARKETS else market or MARKETS["US"]
+        return Listing(symbol, ticker, asset_class, home, None)
+    if asset_class is AssetClass.FUTURE:
+        return Listing(symbol, ticker, asset_class, MARKETS["FUT"], "USD")
+    return Listing(symbol, ticker, asset_class, MARKETS[asset_class], ticker.partition("-")[2] or None)

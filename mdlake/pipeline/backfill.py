@@ -1,0 +1,198 @@
+"""Serving fill requests: each gap's window is asked of the instrument's provider, then of its fallback."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from mdlake.catalog.instruments import listing_of
+from mdlake.catalog.routing import SERIES, follow_routes, supply
+from mdlake.config import Settings
+from mdlake.events import Notice
+from mdlake.gaps.detection import place
+from mdlake.gaps.review import Review, named, reopen, watch
+from mdlake.gaps.states import GapState, unasked
+from mdlake.ingest import quarantine
+from mdlake.ledger import counts
+from mdlake.ledger.report import Report, read_report
+from mdlake.ledger.runs import FAILED, Clock, Run, open_run
+from mdlake.model import calendars
+from mdlake.model.enums import Rank
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline.fetch import collect
+from mdlake.pipeline.plan import Order, Row, by_mapping, mappings_by_provider
+from mdlake.pipeline.priority import spare_requests
+from mdlake.pipeline.run import catch_up, conclude
+from mdlake.providers.contract import Request
+from mdlake.providers.registry import provider_class
+from mdlake.research.definitions import check_definitions
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
+
+# Windows for each of provider and fallback.
+WINDOWS_A_REFRESH, WINDOWS_A_FILL = 200, 2_000
+_NEAR_DAILY, _NEAR_INTRADAY = timedelta(days=14), timedelta(days=4)
+# Stored bars on either side are fetched too: they show that it is the same security on the same scale.
+_OVERLAP_BARS, _OVERLAP_WITHIN = 3, timedelta(days=14)
+_FAILED = pl.col("state") == GapState.FAILED.value
+
+
+def fill_gaps(
+    store: Store,
+    settings: Settings,
+    clock: Clock,
+    ids: list[int] | None,
+    timeframe: Timeframe | None,
+    again: bool,
+) -> Report:
+    """A run that only fills. It waits out no pause, and with `again` it asks for settled gaps too."""
+    check_definitions(settings)
+    with open_run(store, "gaps --fill", clock, settings.gate.alert_after) as run:
+        with run.step() as tx:
+            follow_routes(tx, settings)
+            watch(tx, settings, run, Review(clock(), run.number), ids)
+            if again:
+                reopen(tx, settings, clock(), ids, _of(timeframe))
+        fill(run, settings, ids, timeframe, urgent=True)
+        with run.step() as tx:
+            failed = named(tx, tx.read(tables.GAPS, ids).filter(_FAILED, run=run.number))
+            items = failed.select(
+                *SERIES, "symbol", status=pl.lit(FAILED), cause=pl.lit("gap"), reason="cause"
+            )
+            run.record(tx, items)
+            hits = conclude(tx, settings, run)
+    return read_report(store.snapshot(), run.number, hits)
+
+
+def fill(
+    run: Run,
+    settings: Settings,
+    ids: list[int] | None,
+    timeframe: Timeframe | None,
+    *,
+    urgent: bool = False,
+    halted: Collection[str] = (),
+) -> None:
+    most = WINDOWS_A_FILL if urgent else WINDOWS_A_REFRESH
+    for role, rank in (("provider", Rank.PROVIDER), ("fallback", Rank.FALLBACK)):
+        snapshot, now = run.store.snapshot(), run.clock()
+        waiting = snapshot.read(tables.GAPS, ids).drop_nulls("requested").filter(_of(timeframe))
+        if rank is Rank.PROVIDER:
+            waiting = pl.concat([waiting, _spoiled_before_correction(snapshot, run.number)])
+        if waiting.is_empty():
+            return
+        series = supply(snapshot, settings, now.date(), ids).filter("active").drop("first", "last", "bars")
+        due = waiting.join(series, SERIES).filter(unasked(role), ~pl.col(role).is_in(list(halted)))
+        if not urgent:
+            due = due.filter((pl.col("retry_at") <= now).fill_null(True) | (pl.col("run") == run.number))
+        if rank is Rank.PROVIDER:
+            # What has just failed would fail again.
+            due = due.join(
+                snapshot.read(tables.RUN_ITEMS, [run.number]).filter(status=FAILED), SERIES, "anti"
+            )
+        else:
+            due = due.filter(~unasked("provider") | _FAILED | pl.col("provider").is_in(list(halted)))
+        windows = _windows(due.with_columns(source=role), now)
+        if not urgent:
+            spare = {name: float(spare_requests(run, settings, name)) for name in set(windows["source"])}
+            allowed = pl.col("source").replace_strict(spare, default=0, return_dtype=pl.Float64)
+            windows = windows.filter(pl.int_range(pl.len()).over("source") < allowed)
+        if windows.height > most:
+            left = f"{windows.height - most:,} more windows of gaps wait for the next run"
+            run.store.bus.publish(Notice(f"{left}, or for `mdlake gaps --fill`."))
+        orders = list(_orders(snapshot, windows.head(most), rank, now))
+        if not (unmapped := _unmapped(windows.head(most), orders)).is_empty():
+            with run.step() as tx:
+                catch_up(tx, settings, run, unmapped)
+        if placed := [order for order in orders if order.requests]:
+            halted = {*halted, *collect(run, settings, placed, False, "Filling gaps").halted}
+
+
+def _spoiled_before_correction(snapshot: Snapshot, run: int) -> pl.DataFrame:
+    """List as gaps the quarantined intraday bars of the instruments whose history `run` has corrected.
+
+    The provider's mistake has probably spoiled them too, and no audit reads them again.
+    """
+    corrected = snapshot.read(tables.RUN_CHECKS, [run]).filter(outcome=counts.CORRECTED)[ID].unique()
+    held = snapshot.read(tables.QUARANTINE, corrected).filter(state=quarantine.HELD, rank=Rank.PROVIDER.value)
+    bars = held.drop_nulls("ts").select(
+        *SERIES, first="ts", last="ts", first_date="date", last_date="date", asked=pl.lit("")
+    )
+    return tables.GAPS.conform(bars)
+
+
+def _of(timeframe: Timeframe | None) -> pl.Expr:
+    return pl.col("timeframe") == timeframe.value if timeframe else pl.col("timeframe").is_not_null()
+
+
+def _windows(gaps: pl.DataFrame, now: datetime) -> pl.DataFrame:
+    """Gaps that lie near each other joined, the newest first: providers drop those soonest."""
+    depths = {
+        f"{name} {timeframe}": depth
+        for name in gaps["source"].unique()
+        for timeframe, depth in provider_class(name).depth.items()
+    }
+    depth = pl.format("{} {}", "source", "timeframe").replace_strict(
+        depths, default=None, return_dtype=pl.Duration
+    )
+    daily = pl.col("timeframe").is_in([each.value for each in Timeframe if not each.intraday])
+    near = pl.col("first") - pl.col("last").shift() <= pl.when(daily).then(_NEAR_DAILY).otherwise(
+        _NEAR_INTRADAY
+    )
+    # All that is too old makes one window, which costs no call.
+    joins = (near | (pl.col("last") < now - depth)).fill_null(False)
+    return (
+        gaps.sort(tables.GAPS.key)
+        .group_by(*SERIES, (~joins).cum_sum().over(SERIES).alias("window"))
+        .agg(
+            pl.col("first", "first_date", "source", "symbol", "market", "asset_class", "delisted").first(),
+            pl.col("last", "last_date").last(),
+        )
+        .sort("last", ID, descending=[True, False])
+    )
+
+
+def _orders(snapshot: Snapshot, windows: pl.DataFrame, rank: Rank, now: datetime) -> Iterator[Order]:
+    mappings = mappings_by_provider(snapshot) if windows.height else {}
+    taken = {(row["provider"], row["provider_symbol"]) for rows in mappings.values() for row in rows}
+    for window in windows.iter_rows(named=True):
+        listing, name, timeframe = listing_of(window), window["source"], Timeframe(window["timeframe"])
+        known = mappings.get((window[ID], name), [])
+        # A delisted stock's ticker may be another company's by now.
+        if not known and rank is Rank.FALLBACK and not window["delisted"]:
+            spelled = provider_class(name).spell(listing)
+            if spelled and (name, spelled) not in taken:
+                known = [{"provider_symbol": spelled, "first": None, "last": None}]
+        first, last = _with_overlap(snapshot, window, timeframe)
+        start, end = first, last + timeframe.length
+        if not timeframe.intraday:
+            days = first.date() - timeframe.length + timedelta(days=1), last.date() + timedelta(days=1)
+            start, end = (calendars.day_start(listing.market, day) for day in days)
+        requests = [
+            Request(listing, symbol, timeframe, since, until, now)
+            for symbol, since, until in by_mapping(known, listing.market, start, min(end, now))
+        ]
+        yield Order(window[ID], listing.symbol, name, timeframe, requests, rank, fills=True)
+
+
+def _with_overlap(snapshot: Snapshot, window: Row, timeframe: Timeframe) -> tuple[datetime, datetime]:
+    days = window["first_date"] - _OVERLAP_WITHIN, window["last_date"] + _OVERLAP_WITHIN
+    stored = snapshot.scan(tables.bars(timeframe), [window[ID]], *days).select(place(timeframe)).collect()
+    at = stored.to_series()
+    before, after = at.filter(at < window["first"]), at.filter(at > window["last"])
+    return min([window["first"], *before.tail(_OVERLAP_BARS)]), max(
+        [window["last"], *after.head(_OVERLAP_BARS)]
+    )
+
+
+def _unmapped(windows: pl.DataFrame, orders: list[Order]) -> pl.DataFrame:
+    return windows.filter(pl.Series([not order.requests for order in orders], dtype=pl.Boolean)).select(
+        *SERIES,
+        start="first",
+        end=pl.col("last") + timedelta.resolution,
+        state=pl.lit(GapState.FAILED.value),
+        cause=pl.format("{} has no symbol for it on those days. Give one with `mdlake map`.", "source"),
+        source="source",
+    )

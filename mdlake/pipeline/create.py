@@ -1,0 +1,78 @@
+"""Making a new lake."""
+
+import json
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from string import Template
+
+from mdlake.catalog import resolver, routing
+from mdlake.catalog.instruments import STARTER
+from mdlake.config import FILE_NAME, load_settings
+from mdlake.events import Bus
+from mdlake.ledger.report import Report
+from mdlake.ledger.runs import Clock
+from mdlake.model.enums import AssetClass
+from mdlake.model.errors import UsageError
+from mdlake.pipeline.refresh import refresh
+from mdlake.research.definitions import DEFAULT_FEATURES, DEFAULT_SCANS, check_definitions
+from mdlake.research.stored_features import update_features
+from mdlake.store import tables
+from mdlake.store.store import Store, is_lake
+from mdlake.store.tree import VIEWS
+
+
+def found(root: Path, *, empty: bool) -> None:
+    """Make a lake in `root`. Settings that are already there are kept and used."""
+    if root.is_file():
+        raise UsageError(f"{root} is a file. A lake is a folder: name another with --lake.")
+    own_names = {VIEWS, *(table.name for table in tables.ALL)}
+    if not is_lake(root) and (taken := sorted(name for name in own_names if (root / name).exists())):
+        raise UsageError(
+            f"{root} already has a {taken[0]}, which a lake needs for itself. Choose an empty folder."
+        )
+    settings = load_settings(root)
+    routing.check_providers(settings)
+    check_definitions(settings)
+    with Store(root, Bus()).creation() as tx:
+        if not (root / FILE_NAME).exists():
+            (root / FILE_NAME).write_text(commented_settings(), encoding="utf-8")
+        for timeframes, symbols in () if empty else STARTER.items():
+            resolver.add(tx, settings, symbols, timeframes=timeframes)
+        update_features(tx, settings)
+
+
+def commented_settings() -> str:
+    def lines(definitions: Mapping[str, str]) -> str:
+        return "\n".join(f"# {name} = {json.dumps(expression)}" for name, expression in definitions.items())
+
+    template = Template((Path(__file__).parent / FILE_NAME).read_text(encoding="utf-8"))
+    return template.substitute(features=lines(DEFAULT_FEATURES), scans=lines(DEFAULT_SCANS))
+
+
+# The whole refresh on a simulated market, in a lake of its own.
+
+
+_SIMULATED = "simulated"
+_SETTINGS = "# A demo lake: every price in it is simulated.\n\n[routes]\n" + "".join(
+    f'{asset_class.lower()} = "{_SIMULATED}"\n' for asset_class in AssetClass
+)
+_DAYS_AWAY = timedelta(days=7)
+
+
+def demo(root: Path, bus: Bus, clock: Clock) -> list[Report]:
+    """Load history as of a week ago, unless that is done, and then refresh as of now."""
+    is_new = not is_lake(root)
+    if is_new and not (root / FILE_NAME).exists():
+        root.mkdir(parents=True, exist_ok=True)
+        (root / FILE_NAME).write_text(_SETTINGS, encoding="utf-8")
+    settings = load_settings(root)
+    if any(settings.routes.provider(asset_class) != _SIMULATED for asset_class in AssetClass):
+        raise UsageError(
+            f"{root} is not a demo lake, and simulated prices must not get into it. Name a new folder."
+        )
+    if is_new:
+        found(root, empty=False)
+    store = Store.open(root, bus)
+    history = [refresh(store, settings, lambda: clock() - _DAYS_AWAY)] if is_new else []
+    return [*history, refresh(store, settings, clock)]

@@ -1,0 +1,165 @@
+"""Which series a refresh asks for first, and which it leaves out, so that a quota reaches all in turn."""
+
+import math
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, timedelta
+from functools import cache
+
+import polars as pl
+
+from mdlake.catalog.routing import SERIES
+from mdlake.config import Settings
+from mdlake.gaps.freshness import settling
+from mdlake.ledger.runs import REFRESH, Clock, Run, open_pool
+from mdlake.model import calendars
+from mdlake.model.markets import Market
+from mdlake.model.schemas import ID
+from mdlake.pipeline.plan import Order, Row
+from mdlake.providers.contract import Cause
+from mdlake.providers.quota import WINDOW
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
+from mdlake.store.transaction import Transaction
+
+_RUNS_READ = 40  # of the latest refreshes, to learn whose turn it is
+_LONGEST_CLOSURE = timedelta(days=40)
+_NEVER = datetime.min.replace(tzinfo=UTC)
+_RATE_LIMITED = pl.col("cause").eq_missing(Cause.RATE_LIMITED.value)
+_UNANSWERED = [cause.value for cause in Cause if cause.transient or cause is Cause.REFUSED]
+
+
+def prioritize(run: Run, settings: Settings, orders: list[Order], ask_all: bool) -> list[Order]:
+    """Put the stalest instruments first. Unless `ask_all`, leave out what a scarce quota need not pay for.
+
+    A series is as stale as its provider's last answer about it. Going by its last bar alone would put
+    halted and unknown symbols at the head of every run, where enough of them would use up the quota.
+    """
+    snapshot, now = run.store.snapshot(), run.clock()
+    history = _history(snapshot)
+    last_session = cache(lambda market: _last_session(market, settings, now))
+    last_bars = {
+        (row[0], row[1]): row[2] for row in snapshot.read(tables.SERIES).select(*SERIES, "last").iter_rows()
+    }
+    turns = {(row[ID], row["timeframe"], row["source"]): row for row in history.iter_rows(named=True)}
+
+    def turn(order: Order) -> Row:
+        return turns.get((order.instrument_id, order.timeframe.value, order.provider), {})
+
+    cut_short = {order.provider for order in orders if turn(order).get("rate_limited")}
+    scarce = {name for name in {order.provider for order in orders} if quota_is_scarce(run, settings, name)}
+
+    def is_done(order: Order) -> bool:
+        if ask_all or order.provider not in cut_short | scarce or not order.requests:
+            return False
+        day, settled, trading = last_session(order.requests[0].listing.market)
+        if turn(order).get("unanswered", True) or turn(order)["answered"] < settled:
+            return False
+        # A run that continues another must come to an end, so it does not repeat what brought no bar.
+        if order.provider in cut_short:
+            return True
+        last = last_bars.get((order.instrument_id, order.timeframe.value))
+        return bool(last and last >= day) and not (trading and order.timeframe.intraday)
+
+    due = stalest_first(snapshot, [order for order in orders if not is_done(order)])
+    return _by_instrument(due, [turn(order).get("answered") or _NEVER for order in due])
+
+
+def stalest_first(snapshot: Snapshot, orders: list[Order]) -> list[Order]:
+    """Sort by the newest bar that a provider has given, with the series that have none first."""
+    reached = {
+        (instrument_id, timeframe): fetched_to
+        for instrument_id, timeframe, fetched_to in snapshot.read(tables.SERIES)
+        .select(*SERIES, "fetched_to")
+        .iter_rows()
+    }
+    times = [reached.get((order.instrument_id, order.timeframe.value)) or _NEVER for order in orders]
+    return _by_instrument(orders, times)
+
+
+def quota_is_scarce(run: Run, settings: Settings, provider: str) -> bool:
+    """Return whether the provider has lately cut this lake off for making too many requests."""
+    return run.providers.quota(provider, settings.provider(provider)).scarce
+
+
+def spare_requests(run: Run, settings: Settings, provider: str) -> float:
+    """Return how many requests may go to work that can wait, without starving bars. It may be infinite."""
+    return run.providers.quota(provider, settings.provider(provider)).spare
+
+
+def resume_time(store: Store, settings: Settings, clock: Clock, run: int) -> datetime | None:
+    """Return when to go on with a run that a quota cut short, or None if it was not."""
+    snapshot = store.snapshot()
+    sources = set(snapshot.read(tables.RUN_ITEMS, [run]).filter(_RATE_LIMITED)["source"])
+    if not sources:
+        return None
+    started: datetime = snapshot.read(tables.RUNS, [run])["started"].item()
+    times = [open_pool(store, clock).quota(name, settings.provider(name)).resumes for name in sources]
+    return min(time if time and time > started else started + WINDOW for time in times)
+
+
+def note_progress(
+    tx: Transaction, run: Run, settings: Settings, planned: list[Order], due: list[Order]
+) -> None:
+    """Say in the run's message how far it came, if a quota made it stop or leave series out."""
+    waiting = tx.read(tables.RUN_ITEMS, [run.number]).filter(_RATE_LIMITED)
+    if notes := list(_progress(run, settings, planned, due, waiting)):
+        earlier = tx.read(tables.RUNS, [run.number])["message"].drop_nulls()
+        run.amend(tx, message=" ".join([*earlier, *notes]))
+
+
+def _progress(
+    run: Run, settings: Settings, planned: list[Order], due: list[Order], waiting: pl.DataFrame
+) -> Iterator[str]:
+    for name in sorted({order.provider for order in planned}):
+        total = sum(order.provider == name for order in planned)
+        earlier = total - sum(order.provider == name for order in due)
+        if left := waiting.filter(source=name).height:
+            quota = run.providers.quota(name, settings.provider(name))
+            when = f"after {quota.resumes:%Y-%m-%d %H:%M} UTC" if quota.resumes else "later"
+            runs = math.ceil(left / quota.limit) if quota.limit else 1
+            yield (
+                f"{total - left:,} of {total:,} series from {name} are done, and the other {left:,} wait for "
+                f"its quota. Run again {when} to go on from here."
+                + (f" It will take about {runs} more runs." if runs > 1 else "")
+            )
+        elif earlier:
+            yield (
+                f"{earlier:,} of {total:,} series from {name} were fetched by an earlier run, and were "
+                "left out to save its quota. To ask again for a symbol, name it."
+            )
+
+
+def _by_instrument(orders: list[Order], times: list[datetime]) -> list[Order]:
+    """Sort by each instrument's earliest time. Its own orders keep their sequence, with daily bars first."""
+    earliest: dict[int, datetime] = {}
+    for order, time in zip(orders, times, strict=True):
+        earliest[order.instrument_id] = min(time, earliest.get(order.instrument_id, time))
+    return sorted(orders, key=lambda order: earliest[order.instrument_id])
+
+
+def _history(snapshot: Snapshot) -> pl.DataFrame:
+    """For each series and source: when it last `answered`, and what became of the latest request."""
+    runs = snapshot.read(tables.RUNS).filter(pl.col("command").str.starts_with(REFRESH)).tail(_RUNS_READ)
+    unanswered = pl.col("cause").is_in(_UNANSWERED).fill_null(False)
+    return (
+        snapshot.read(tables.RUN_ITEMS, runs["run"], columns=["run", *SERIES, "source", "cause"])
+        .join(runs.select("run", "started"), "run", maintain_order="left")
+        .with_columns(
+            answered=pl.when(~unanswered).then("started"), unanswered=unanswered, rate_limited=_RATE_LIMITED
+        )
+        .group_by(*SERIES, "source")
+        .agg(pl.max("answered"), pl.last("unanswered", "rate_limited"))
+    )
+
+
+def _last_session(market: Market, settings: Settings, now: datetime) -> tuple[date, datetime, bool]:
+    """Return the last session with final bars, when they became final, and whether a later one has opened."""
+    wait = settling(market, settings.gate)
+    opened = calendars.sessions(
+        market, (now - _LONGEST_CLOSURE).date(), now.date() + timedelta(days=1)
+    ).filter(pl.col("open") <= now)
+    closed = opened.filter(pl.col("close") <= now - wait)
+    if closed.is_empty():
+        return now.date(), now, True
+    return closed["date"][-1], closed["close"][-1] + wait, opened.height > closed.height

@@ -1,0 +1,1 @@
+"""Pure arithmetic on frames of bars: adjustment factors, unadjusting and resampling."""

@@ -1,0 +1,95 @@
+"""The one place where actions become adjustment factors.
+
+An action's `step` multiplies the prices before its ex-date. A day's forward factor is the product of
+1 / step over the actions up to that day, so it never depends on anything later.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from mdlake.model.enums import ActionKind
+from mdlake.model.schemas import ID
+from mdlake.prices import segments
+from mdlake.prices.segments import in_order
+
+IS_DIVIDEND = pl.col("kind") == ActionKind.DIVIDEND.value
+IS_SPLIT = pl.col("kind") == ActionKind.SPLIT.value
+
+# `forward` counts every action, `forward_split` splits alone, and `forward_capital` all but dividends.
+_COUNTED = {"forward": pl.lit(True), "forward_split": IS_SPLIT, "forward_capital": ~IS_DIVIDEND}
+
+
+def with_known_steps(actions: pl.DataFrame) -> pl.DataFrame:
+    """Fill in the steps that need no price. A dividend's is 1 until a close before it is known."""
+    step = (
+        pl.when(IS_SPLIT)
+        .then(1 / pl.col("value"))
+        .when(IS_DIVIDEND)
+        .then(pl.col("step").fill_null(1.0))
+        .otherwise("value")
+    )
+    return actions.with_columns(step=step)
+
+
+def forward(rows: pl.DataFrame, actions: pl.DataFrame, *names: str) -> pl.DataFrame:
+    """`rows` with the named forward factors as of their dates."""
+    return rows.with_columns(_as_of(_cumulative(actions, names), rows, "date"))
+
+
+def between(rows: pl.DataFrame, actions: pl.DataFrame, name: str, start: str, end: str) -> pl.Series:
+    """For each row, how much the named factor grew after the date in `start`, through that in `end`."""
+    cumulative = _cumulative(actions.filter(pl.col(ID).is_in(rows[ID].unique().implode())), [name])
+    [earlier], [later] = (_as_of(cumulative, rows, day) for day in (start, end))
+    return later / earlier
+
+
+def _cumulative(actions: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+    growth = pl.when(IS_SPLIT).then("value").otherwise(1 / pl.col("step"))
+    steps = in_order(actions, [ID, "date", "kind"]).select(
+        ID, "date", *(pl.when(_COUNTED[name]).then(growth).otherwise(1.0).alias(name) for name in names)
+    )
+    return steps.set_sorted(ID).with_columns(pl.exclude(ID, "date").cum_prod().over(ID))
+
+
+def _as_of(cumulative: pl.DataFrame, rows: pl.DataFrame, day: str) -> list[pl.Series]:
+    """Each factor after the last action up to the row's `day`, and 1 before its instrument's first."""
+    actions, days = segments.key(cumulative, "date"), segments.key(rows, day)
+    if len(days) > len(actions) and (days[1:] >= days[:-1]).all():  # the few are looked up among the many
+        passed = np.arange(len(actions) + 1).repeat(
+            np.diff(days.searchsorted(actions), prepend=0, append=len(days))
+        )
+    else:
+        passed = actions.searchsorted(days, "right")
+    passed *= np.append(0, cumulative[ID].to_numpy())[passed] == rows[ID].to_numpy()
+    return [
+        pl.Series(each.name, np.append(1.0, each.to_numpy())[passed]) for each in cumulative.drop(ID, "date")
+    ]
+
+
+def previous_closes(dividends: pl.DataFrame, bars: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
+    """`dividends` with the last close before each, on the ex-date's share basis; null if there is none."""
+    closes = in_order(bars.select(ID, "date", "close"), [ID])
+    [after] = segments.positions(closes, dividends, date="left")
+    before = pl.Series(after - 1).replace(-1, None)
+    owner, day, close = (column.gather(before) for column in closes)
+    own = pl.col(ID) == owner
+    found = dividends.with_columns(
+        closed=pl.when(own).then(day).otherwise("date"), previous=pl.when(own).then(close)
+    )
+    return found.with_columns(
+        pl.col("previous") / between(found, actions, "forward_capital", "closed", "date")
+    )
+
+
+def with_dividend_steps(actions: pl.DataFrame, due: pl.DataFrame, bars: pl.DataFrame) -> pl.DataFrame:
+    """Derive the steps of the dividends `due`. One that is not below its price gets a step of 0."""
+    if due.is_empty():
+        return actions
+    previous, paid = pl.col("previous"), pl.col("value")
+    step = (
+        pl.when(previous.is_null()).then(1.0).when(previous > paid).then(1 - paid / previous).otherwise(0.0)
+    )
+    steps = previous_closes(due, bars, actions).select(ID, "date", "kind", step=step)
+    return actions.update(steps, on=[ID, "date", "kind"])

@@ -1,0 +1,127 @@
+"""Frames in which each instrument's rows are one run, in time order. Finding a row needs no join."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from mdlake.model.schemas import ID
+
+Index = NDArray[np.intp]
+_LONG_RUN = 400  # rows, from which copying a run whole is quicker than picking its rows
+
+
+def ranges(start: Index, length: Index) -> Index:
+    """So many whole numbers from each `start`, one range after another."""
+    numbers: Index = (start - length.cumsum() + length).repeat(length)
+    numbers += np.arange(len(numbers), dtype=numbers.dtype)
+    return numbers
+
+
+def bounds(rows: pl.DataFrame, owner: str = ID) -> tuple[Index, Index]:
+    """The first row and the length of each run."""
+    owners = rows.get_column(owner)
+    if owners.is_empty():
+        return np.empty(0, np.intp), np.empty(0, np.intp)
+    first = np.append(0, owners[1:].ne_missing(owners[:-1]).arg_true().to_numpy().astype(np.intp) + 1)
+    return first, np.diff(first, append=len(owners))
+
+
+def repeated(values: pl.DataFrame, length: Index) -> list[pl.Series]:
+    """The columns of `values`, with each row so many times."""
+
+    def repeat(column: pl.Series) -> pl.Series:
+        if column.dtype.is_numeric() and not column.has_nulls():
+            return pl.Series(column.name, column.to_numpy().repeat(length))
+        return column.rechunk()[repeat(pl.Series(np.arange(len(length), dtype=np.uint32)))]
+
+    return [repeat(column) for column in values]
+
+
+def together(rows: pl.DataFrame) -> pl.DataFrame:
+    """Rows as the files of several periods hold them, with each instrument's as one run."""
+    if not rows.get_column(ID).is_sorted():
+        first, length = bounds(rows)
+        order = rows.get_column(ID)[first].to_numpy().argsort(kind="stable")
+        rows = picked(rows, first[order], length[order])
+    return rows.set_sorted(ID)
+
+
+def picked(rows: pl.DataFrame, start: Index, length: Index) -> pl.DataFrame:
+    """A copy of so many rows from each `start`. A mere slice would keep all of `rows` alive."""
+    start, length = start[length > 0], length[length > 0]
+    if len(start) < 2 or length.sum() <= len(start) * _LONG_RUN:
+        return rows.rechunk()[ranges(start, length)]
+    return pl.concat(map(rows.slice, start.tolist(), length.tolist()), rechunk=True)
+
+
+def between(rows: pl.DataFrame, start: Index, end: Index) -> pl.DataFrame:
+    """The rows from each `start` to before its `end`, which ascend."""
+    return rows if (end - start).sum() == rows.height else picked(rows, start, end - start)
+
+
+def positions(rows: pl.DataFrame, spans: pl.DataFrame, **sides: Literal["left", "right"]) -> list[Index]:
+    """For each named date column of `spans`, the row at which that day of its instrument begins or ends."""
+    keys = key(rows, "date")
+    return [keys.searchsorted(key(spans, name), side) for name, side in sides.items()]
+
+
+def key(rows: pl.DataFrame, day: str) -> NDArray[np.int64]:
+    """One number that ascends with the instrument and then with the named date column."""
+    keys: NDArray[np.int64] = np.left_shift(rows.get_column(ID).to_numpy(), 32, dtype=np.int64)
+    keys += rows.get_column(day).to_physical().to_numpy()
+    return keys
+
+
+def spread(values: pl.DataFrame, rows: pl.DataFrame) -> list[pl.Series]:
+    """The other columns of `values`, which has one row an instrument, on each of that instrument's rows."""
+    if values.width == 1:
+        return []
+    first, length = bounds(rows)
+    owners = rows.get_column(ID)[first].to_frame().join(values, ID, "left", maintain_order="left")
+    return repeated(owners.drop(ID), length)
+
+
+# Ordering of frames. Bars mostly arrive in order, and checking costs far less than sorting.
+
+
+def in_order(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    """`rows` sorted by `key`, with ties in their given order."""
+    if _is_in_order(rows, key):
+        return rows.with_columns(rows.get_column(key[0]).set_sorted())  # which makes grouping quick
+    # Rows that join earlier ones are in order once they stand with their own kind, and that is quick.
+    rows = rows.sort(key[0], maintain_order=True)
+    return rows if _is_in_order(rows, key) else rows.sort(key, maintain_order=True)
+
+
+def _is_in_order(rows: pl.DataFrame, key: Sequence[str]) -> bool:
+    if rows.height < 2:
+        return True
+    if not rows.get_column(key[0]).is_sorted():
+        return False
+    tied = None
+    for column in map(rows.get_column, key if key[1:] else ()):
+        now, before = column[1:], column[:-1]
+        same = now.eq_missing(before)
+        sound = (now > before).fill_null(False) | same
+        if not (sound if tied is None else sound | ~tied).all():
+            return False
+        if not (tied := same if tied is None else same & tied).any():
+            break
+    return True
+
+
+def slices(rows: pl.DataFrame, column: str, size: int) -> Iterator[pl.DataFrame]:
+    """Runs of about `size` rows that never part one value of the sorted `column`."""
+    values, start = rows[column], 0
+    while start < rows.height:
+        end = int(values.search_sorted(values[min(start + size, rows.height) - 1], side="right"))
+        yield rows[start:end]
+        start = end
+
+
+def without(rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    """The rows whose `key` is not among `others`. Polars would index all of those even for no row at all."""
+    return rows.join(others, key, "anti", maintain_order="left") if rows.height and others.height else rows

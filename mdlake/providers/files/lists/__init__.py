@@ -1,1 +1,0 @@
-"""Files about companies, with no prices: watchlists, a universe's members and facts."""

@@ -1,5 +1,0 @@
-"""A seeded market that needs no network, with the faults of a real feed."""
-
-from mdlake.providers.simulated.provider import Simulated
-
-__all__ = ["Simulated"]

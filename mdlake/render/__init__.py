@@ -1,0 +1,1 @@
+"""Results as terminal charts and text, for both the command line and the terminal UI."""

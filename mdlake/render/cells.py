@@ -1,0 +1,84 @@
+"""Columns as text."""
+
+import math
+
+import polars as pl
+
+from mdlake.model.text import CONTROL_CHARACTERS
+
+_EXACT_DECIMALS = 8
+
+
+def as_cells(column: pl.Series, decimals: int | None = None) -> pl.Series:
+    """One harmless line for each value, and an empty one for a null."""
+    # Unnamed, since Polars reads some names as patterns.
+    return as_text(column.alias(""), decimals).str.replace_all(f"{CONTROL_CHARACTERS}|\n", " ").fill_null("")
+
+
+def is_exotic(column: pl.Series) -> bool:
+    return column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary)
+
+
+def as_text(column: pl.Series, decimals: int | None = None) -> pl.Series:
+    if column.dtype.is_float():
+        places = decimals_for(column)[0] if decimals is None else decimals
+        return pl.Series(column.name, [_number(value, places) for value in column.to_list()], pl.String)
+    if isinstance(column.dtype, pl.Datetime):
+        return column.dt.to_string("%Y-%m-%d %H:%M:%S" + ("%:z" if column.dtype.time_zone else ""))
+    if is_exotic(column):
+        return pl.Series(
+            column.name, [value if value is None else str(value) for value in column.to_list()], pl.String
+        )
+    return column.cast(pl.String)
+
+
+def decimals_for(column: pl.Series) -> tuple[int, bool]:
+    """As many as show every value exactly, and True; or else four significant digits of a small one."""
+    sizes = column.alias("").filter(column.is_finite() & (column != 0)).abs()
+    size = pl.first()
+    exact = (
+        sizes.to_frame()
+        .select(
+            ((size.round(decimals) - size).abs() <= size * 1e-13).all().alias(str(decimals))
+            for decimals in range(_EXACT_DECIMALS + 1)
+        )
+        .row(0)
+    )
+    if any(exact):
+        return exact.index(True), True
+    small = sizes.sort()[len(sizes) // 10]
+    return min(max(3 - math.floor(math.log10(small)), 2 if small < 1e5 else 0), 12), False
+
+
+def _number(value: float | None, decimals: int) -> str | None:
+    if value is None:
+        return None
+    # A coin's price among stocks' must not read as zero.
+    return f"{value:.3g}" if 0 < abs(value) < 10.0**-decimals / 2 else f"{value:.{decimals}f}"
+
+
+# Single numbers as text.
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:+.2%}"
+
+
+def share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0%}"
+
+
+def fixed(value: float | None, decimals: int = 2) -> str:
+    return "-" if value is None else f"{value:.{decimals}f}"
+
+
+def figure(value: object, digits: int = 6) -> str:
+    """A value of the language, to so many significant digits."""
+    if value is None:
+        return "undefined"
+    if not isinstance(value, float):
+        return str(value)
+    decimals = max(digits - 1 - math.floor(math.log10(abs(value) or 1)), 0)
+    if decimals > 14 or abs(value) >= 1e15:
+        return f"{value:.{digits}g}"
+    return f"{value:,.{decimals}f}".rstrip("0").rstrip(".") if decimals else f"{value:,.0f}"

@@ -1,0 +1,116 @@
+"""A study: its verdict, its figures by horizon, whether the excess can be told from zero, and its years."""
+
+from typing import Protocol
+
+import polars as pl
+
+from mdlake.render.cells import percent, share
+from mdlake.render.charts import bars, intervals
+from mdlake.render.page import Page
+
+_FIGURES = {
+    "Mean return": ("mean", percent),
+    "  over random picks": ("excess_universe", percent),
+    "  over the benchmark": ("excess_benchmark", percent),
+    "Median return": ("median", percent),
+    "Hit rate": ("hit_rate", share),
+    "Best excursion, mean": ("best", percent),
+    "Worst excursion, mean": ("worst", percent),
+}
+_ODD_ENDINGS = {
+    "late_exit": "  left late, after a gap",
+    "delisted": "  delisted, at last close",
+    "stopped": "  bars end, at last close",
+    "pending": "Pending",
+    "no_entry": "No open to enter at",
+}
+
+
+class Study(Protocol):
+    """What `Lake.study` returns."""
+
+    @property
+    def verdict(self) -> str: ...
+    @property
+    def expression(self) -> str: ...
+    @property
+    def short(self) -> bool: ...
+    @property
+    def hits(self) -> int: ...
+    @property
+    def signals(self) -> int: ...
+    @property
+    def summary(self) -> pl.DataFrame: ...
+    @property
+    def by_year(self) -> pl.DataFrame: ...
+    @property
+    def trades(self) -> pl.DataFrame: ...
+
+
+def study_on(page: Page, result: Study) -> None:
+    page.paragraph(result.verdict, "bold")
+    if result.signals:
+        page.print()
+        _figures(page, result)
+        _estimates(page, result.summary)
+        _years(page, result)
+
+
+def _figures(page: Page, result: Study) -> None:
+    summary, days = result.summary, result.trades["signal"]
+    page.paragraph(result.expression)
+    page.paragraph(
+        f"{result.signals:,} signals from {result.hits:,} hits, {days[0]} to {days[-1]}, "
+        f"{'sold short' if result.short else 'bought'} at the next open. Returns are before costs."
+    )
+    counts = {"Trades": "trades"} | {label: name for name, label in _ODD_ENDINGS.items()}
+    page.print()
+    page.table(
+        [
+            ["Days held", *map(str, summary["horizon"])],
+            *(
+                [label, *map(form, summary[name])]
+                for label, (name, form) in _FIGURES.items()
+                if summary[name].count()
+            ),
+            *(
+                [label, *map("{:,}".format, summary[name])]
+                for label, name in counts.items()
+                if summary[name].sum()
+            ),
+        ]
+    )
+
+
+def _estimates(page: Page, summary: pl.DataFrame) -> None:
+    digits = len(str(summary["horizon"][-1]))
+    columns = ["horizon", "excess_universe_low", "excess_universe", "excess_universe_high"]
+    estimates = {
+        f"{horizon:>{digits}}d": (low, middle, high)
+        for horizon, low, middle, high in summary.drop_nulls("excess_universe").select(columns).rows()
+    }
+    if estimates:
+        page.heading("Excess over random picks of the same days, with 95% intervals")
+        page.print(intervals(estimates, page.width, percent))
+        wider = f" The intervals allow for trying {summary.height} horizons." * (summary.height > 1)
+        thin = any(low is None for low, _, _ in estimates.values())
+        few = " With no interval, the trades fall in too few stretches of time to tell." if thin else ""
+        page.paragraph(f"● stands clear of zero; ○ could be chance.{wider}{few}", "dim")
+
+
+def _years(page: Page, result: Study) -> None:
+    horizon = result.summary["horizon"][-1]
+    years = result.by_year.filter(pl.col("trades") > 0, horizon=horizon)
+    if years.is_empty():
+        return
+    drawn, title = (
+        ("excess_universe", "Over random picks") if years["excess_universe"].count() else ("mean", "Mean")
+    )
+    rows = {
+        f"{row['year']} {row['trades']:>8,} {percent(row['mean']):>8} {percent(row['median']):>8} "
+        f"{share(row['hit_rate']):>9}": row[drawn]
+        for row in years.iter_rows(named=True)
+    }
+    page.heading(f"By year, days held: {horizon}")
+    page.table([["Year   Trades     Mean   Median  Hit rate", title]])
+    page.print(bars(rows, page.width, percent))

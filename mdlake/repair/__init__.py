@@ -1,0 +1,1 @@
+"""Correcting, checking and backing up a lake."""

@@ -1,0 +1,115 @@
+"""Choosing rows in quarantine, and letting them in on the user's word."""
+
+from datetime import date
+
+import polars as pl
+
+from mdlake.config import GateSettings
+from mdlake.ingest import quarantine
+from mdlake.ingest.checks.bars import screen
+from mdlake.ingest.edit import Edit
+from mdlake.ledger.runs import Run
+from mdlake.model.enums import AssetClass, Rank
+from mdlake.model.errors import UsageError, suggest
+from mdlake.model.faults import FLAGS_AS_TEXT, Fault, Flag
+from mdlake.model.markets import MARKETS
+from mdlake.model.schemas import ID, OHLCV
+from mdlake.model.timeframes import Timeframe
+from mdlake.prices import unadjust
+from mdlake.prices.segments import in_order
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.transaction import Transaction
+
+_CHECKS = sorted({fault.check for fault in Fault if fault.outcome == "quarantined"})
+_UNUSABLE = [
+    Fault.MISSING_PRICE,
+    Fault.NOT_POSITIVE,
+    Fault.FUTURE,
+    Fault.ANCIENT,
+    Fault.AMBIGUOUS_TIME,
+    Fault.BAD_ACTION,
+]
+
+
+def entries(
+    snapshot: Snapshot,
+    ids: list[int] | None,
+    start: date | None,
+    end: date | None,
+    timeframe: Timeframe | None,
+    check: str | None,
+    run: int | None,
+) -> pl.DataFrame:
+    """The rows that match, shaped like the `quarantine` view. None matches everything."""
+    if check and check not in _CHECKS:
+        raise UsageError(
+            f"There is no check {check!r}.{suggest(check, _CHECKS)} They are {', '.join(_CHECKS)}."
+        )
+    wanted = {"timeframe": timeframe and timeframe.value, "check_name": check, "run": run}
+    rows = snapshot.read(tables.QUARANTINE, ids, start, end).filter(
+        pl.lit(True), **{name: value for name, value in wanted.items() if value is not None}
+    )
+    named = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]).join(rows, ID)
+    return named.sort("symbol", "date", "ts", "run").select(pl.exclude(ID, "rank", "adjusted_to"), ID)
+
+
+def discard(tx: Transaction, run: Run, chosen: pl.DataFrame) -> Edit:
+    held = _still_held(tx, chosen)
+    quarantine.settle(tx, held, quarantine.DISCARDED, run.number)
+    run.amend(tx, message=f"Discarded {held.height:,} rows.")
+    return Edit()
+
+
+def release(tx: Transaction, run: Run, chosen: pl.DataFrame) -> Edit:
+    """Bars go in flagged `released`, at their source's rank, so that it can still correct them."""
+    held = _still_held(tx, chosen)
+    unusable = held.filter(pl.col("reason").is_in([fault.reason for fault in _UNUSABLE]))
+    if unusable.height == held.height:
+        raise UsageError(
+            f"Such a row cannot be stored as it is ({unusable['reason'][0]}). Give the right values with "
+            "`mdlake fix`, or discard it."
+        )
+    if unusable.height:
+        run.amend(tx, message=f"{unusable.height:,} rows stay held, since they cannot be stored as they are.")
+    usable = held.join(unusable, held.columns, "anti", nulls_equal=True)
+    quarantine.settle(tx, usable, quarantine.RELEASED, run.number)
+    newest = usable.sort("run", maintain_order=True).unique(
+        [ID, "timeframe", "date", "ts", "kind"], keep="last"
+    )
+
+    actions, bars = tx.read(tables.ACTIONS, held[ID]), {}
+    markets = tx.read(tables.INSTRUMENTS, held[ID], columns=[ID, "market", "asset_class"])
+    for (name,), rows in newest.drop_nulls("timeframe").join(markets, ID).group_by("timeframe"):
+        timeframe = Timeframe(name)
+        # The gate is asked only for the flags.
+        screened = [
+            part.drop("fault", strict=False)
+            for (market, kind), group in rows.group_by("market", "asset_class")
+            for part in screen(
+                group,
+                timeframe,
+                MARKETS[market],
+                AssetClass(kind),
+                GateSettings(),
+                run.clock(),
+                group[ID].clear(),
+                False,
+            )
+        ]
+        marked = in_order(pl.concat(screened), [ID, timeframe.key]).with_columns(
+            pl.col("flags") + Flag.RELEASED.value
+        )
+        bars[timeframe] = unadjust.as_traded(marked, actions, measure=True).with_columns(FLAGS_AS_TEXT)
+    # An action is tried against the prices at each fetch, unless the user has had the last word on it.
+    return Edit(put_bars=bars, put_actions=newest.drop_nulls("kind").with_columns(rank=Rank.FIX.value))
+
+
+def _still_held(snapshot: Snapshot, chosen: pl.DataFrame) -> pl.DataFrame:
+    identity = [ID, "timeframe", "date", "ts", "kind", *OHLCV, "value", "run"]
+    if set(identity) - set(chosen.columns):
+        raise UsageError("Pass rows of `lake.quarantine()`, with all their columns.")
+    held = snapshot.read(tables.QUARANTINE, chosen[ID]).filter(state=quarantine.HELD)
+    if (found := held.join(chosen, identity, "semi", nulls_equal=True)).is_empty():
+        raise UsageError("No held row matches. `mdlake quarantine` lists them.")
+    return found

@@ -1,0 +1,172 @@
+"""Puts beside an instrument's bars the columns that come from elsewhere."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from datetime import date, timedelta
+from functools import cache, cached_property
+from typing import cast
+
+import polars as pl
+
+from mdlake.catalog.instruments import directory
+from mdlake.catalog.tickers import Tickers
+from mdlake.expr.fields import DAYS_TO
+from mdlake.expr.graph import Node, Supply
+from mdlake.model.enums import AssetClass
+from mdlake.model.fundamentals import SUB_UNITS
+from mdlake.model.markets import LONGEST_CLOSURE
+from mdlake.model.schemas import ID, time_schema
+from mdlake.model.timeframes import Timeframe
+from mdlake.prices import segments
+from mdlake.research.engine import closings, history, longer_bars
+from mdlake.research.engine.exchange_rates import dollar_values
+from mdlake.research.engine.history import spanning, stored_series
+from mdlake.research.engine.program import Program
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+# What the catalog tells expressions about each instrument.
+
+
+_PENNY_STOCKS = {"USD": 5.0} | dict.fromkeys(SUB_UNITS, 100.0)
+
+
+def catalog(snapshot: Snapshot, names: bool = False) -> pl.DataFrame:
+    """Give a row for each instrument. Its `name` comes only on request, since that reads the fundamentals."""
+    columns = [ID, "symbol", "market", "asset_class", "currency", "benchmark"]
+    unit, stock = pl.col("currency"), pl.col("asset_class") == AssetClass.EQUITY.value
+    listed = snapshot.read(tables.INSTRUMENTS, columns=columns)
+    if names:
+        listed = listed.join(directory(snapshot).select("symbol", "name"), "symbol", maintain_order="left")
+    return listed.with_columns(
+        price_floor=pl.when(stock).then(unit.replace_strict(_PENNY_STOCKS, default=1.0)).otherwise(0.0),
+        # An index is no peer of the stocks on its market.
+        peer_group=pl.col(ID).min().over("market", "asset_class"),
+    )
+
+
+# Company facts as they were known on each bar.
+
+
+_BASE = ["close", "forward_split"]  # of the last daily bar when the facts were reported
+
+
+def as_known(
+    snapshot: Snapshot, timeframe: Timeframe, rows: pl.DataFrame, names: Collection[str]
+) -> pl.DataFrame:
+    """The named facts for each of `rows`. A date comes as text, or as the days left until it."""
+    day, known = pl.col("date"), pl.col("known")
+    # Nothing says at what hour a fact became known, so bars inside that day do not see it.
+    rows = rows.select(ID, "date", known=day - pl.duration(days=int(timeframe.intraday)))
+    ranges = rows.group_by(ID).agg(_from=known.min(), _to=known.max())
+    own = list({name.removeprefix(DAYS_TO) for name in names if name not in _BASE})
+    reports = snapshot.read(tables.FUNDAMENTALS, ranges[ID], columns=[ID, "known", *own])
+    replaced = (known.shift(-1).over(ID) <= pl.col("_from")).fill_null(False)
+    reports = reports.join(ranges, ID, maintain_order="left").filter(known <= pl.col("_to"), ~replaced)
+    if set(_BASE) & set(names):
+        reports = _with_base(snapshot, reports)
+    found = rows.join_asof(reports, on="known", by=ID, check_sortedness=False)
+    dates = [name for name in own if reports[name].dtype == pl.Date]
+    coming = {name: pl.when(pl.col(name) >= day).then(name) for name in dates}
+    return found.with_columns(
+        **{name: event.cast(pl.String) for name, event in coming.items()},
+        **{DAYS_TO + name: (event - day).dt.total_days().cast(pl.Float64) for name, event in coming.items()},
+    )
+
+
+def _with_base(snapshot: Snapshot, reports: pl.DataFrame) -> pl.DataFrame:
+    ranges = reports.group_by(ID).agg(anchor=pl.min("known"), until=pl.max("known"))
+    spans = history.stored_series(snapshot, Timeframe.D1, ranges[ID]).join(ranges, ID, maintain_order="left")
+    columns = [ID, "date", *_BASE]
+    batches = history.batches(snapshot, Timeframe.D1, spans, columns, lookback=1)
+    bars = pl.concat([tables.bars(Timeframe.D1).empty()[columns], *(rows[columns] for rows in batches)])
+    return reports.join_asof(bars.rename({"date": "known"}), on="known", by=ID, check_sortedness=False)
+
+
+Evaluate = Callable[[Snapshot, Timeframe, Mapping[str, Node], pl.DataFrame], Iterator[pl.DataFrame]]
+
+
+class Supplier:
+    def __init__(
+        self, snapshot: Snapshot, timeframe: Timeframe, nodes: Iterable[Node], evaluate: Evaluate
+    ) -> None:
+        self.snapshot, self.timeframe, self._evaluate = snapshot, timeframe, evaluate
+        # By kind, and then by the series that they are computed on.
+        self._wanted: dict[tuple[str, str], dict[str, Supply]] = defaultdict(dict)
+        for each in nodes:
+            assert each.supply
+            kind, name, inner, _ = each.supply
+            self._wanted[kind, name if inner else ""][each.key] = each.supply
+        self._series = cache(self._read_series)
+
+    def attach(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Each instrument's `rows` must be one run, in time order."""
+        times = rows.select(ID, *self.timeframe.time_columns) if self._wanted else rows
+        added: list[pl.Series] | pl.DataFrame
+        for (kind, name), supplies in self._wanted.items():
+            names = {key: supply.name for key, supply in supplies.items()}
+            if kind == "catalog":
+                added = segments.spread(self._catalog.select(ID, **names), rows)
+            elif kind == "company":
+                added = as_known(self.snapshot, self.timeframe, times, {*names.values()}).select(**names)
+            elif kind == "rate":
+                added = [dollar_values(self.snapshot, self._catalog, times).alias(key) for key in names]
+            elif kind == "period":
+                program = Program(self._inner(kind, name))
+                added = longer_bars.last_closed(
+                    self.snapshot, self.timeframe, name, program, self._placed(times)
+                )
+            else:
+                added = self._borrowed(kind, name, self._placed(times))
+            rows = rows.hstack(added)
+        return rows
+
+    @cached_property
+    def _catalog(self) -> pl.DataFrame:
+        asked = self._wanted.get(("catalog", ""), {}).values()
+        return catalog(self.snapshot, names=any(supply.name == "name" for supply in asked))
+
+    @cached_property
+    def _tickers(self) -> Tickers:
+        return Tickers(self.snapshot)
+
+    def _lender(self, ticker: str) -> pl.Expr:
+        """The instrument that had the ticker on each row's day; without a ticker, the row's benchmark."""
+        if not ticker:
+            named = self._catalog
+            return pl.col("benchmark").replace_strict(named["symbol"], named[ID], default=None)
+        lender = pl.lit(None, pl.Int32)
+        for since, holder in self._tickers.timeline(ticker) if self._tickers.knows(ticker) else []:
+            lender = pl.when(pl.col("date") >= since).then(holder).otherwise(lender)
+        return lender
+
+    def _inner(self, kind: str, name: str) -> dict[str, Node]:
+        return {key: supply.inner for key, supply in self._wanted[kind, name].items() if supply.inner}
+
+    def _placed(self, times: pl.DataFrame) -> pl.DataFrame:
+        return times.hstack(segments.spread(self._catalog.select(ID, "market", "benchmark"), times))
+
+    def _borrowed(self, kind: str, name: str, rows: pl.DataFrame) -> pl.DataFrame:
+        key, dates = self.timeframe.key, rows["date"]
+        start, end = cast(date, dates.min()) - LONGEST_CLOSURE, cast(date, dates.max()) + timedelta(days=1)
+        rows = rows.with_columns(lender=self._lender(name))
+        found = []
+        for (market, lender), ours in (
+            rows.with_row_index("_at").partition_by("market", "lender", as_dict=True).items()
+        ):
+            home, theirs = self._series(kind, name, lender, start, end)
+            pairs = closings.matched(self.timeframe, market, ours, home or market, theirs)
+            values = pairs.join(theirs.select(*self._inner(kind, name), _theirs=key), "_theirs")
+            found.append(ours.select("_at", key).join(values, key, "left", maintain_order="left"))
+        return pl.concat(found).sort("_at").select(*self._inner(kind, name))
+
+    def _read_series(
+        self, kind: str, name: str, instrument: int | None, start: date, end: date
+    ) -> tuple[str | None, pl.DataFrame]:
+        """The instrument's market and values. One that the lake lacks has neither."""
+        outputs, lender = self._inner(kind, name), self._catalog.filter(pl.col(ID).eq_missing(instrument))
+        spans = spanning(stored_series(self.snapshot, self.timeframe, lender[ID]), start, end)
+        if pieces := list(self._evaluate(self.snapshot, self.timeframe, outputs, spans)):
+            return lender["market"].item(), pl.concat(pieces)
+        kinds = {key: supply.dtype for key, supply in self._wanted[kind, name].items()}
+        return None, pl.DataFrame(schema={**time_schema(self.timeframe), **kinds})

@@ -1,1 +1,0 @@
-"""From text to a graph of formulas on arrays. Nothing here reads the lake."""

@@ -1,0 +1,181 @@
+"""Name the values whose absence left a scan undecided, and say what to do about each.
+
+A scan's first pass only records where it had no verdict. If warming up does not account for that, a second
+pass evaluates what each of its tests compares.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import date
+
+import polars as pl
+
+from mdlake.config import Settings
+from mdlake.expr.functions.numbers import defined
+from mdlake.expr.graph import Node, walk
+from mdlake.expr.terms import Term
+from mdlake.model.markets import LONGEST_CLOSURE
+from mdlake.model.schemas import ID
+from mdlake.model.text import counted, name_some
+from mdlake.model.timeframes import Timeframe
+from mdlake.research.definitions import definitions
+from mdlake.research.engine.history import days_for
+from mdlake.research.engine.panel import panel
+from mdlake.research.scan_values import Clause, clauses
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+# Evaluates terms on the bars that were scanned, at least for the given instruments.
+Evaluate = Callable[[Mapping[str, Term], pl.Series], Iterable[pl.DataFrame]]
+_FEW_BARS = 0.01  # a smaller share of scattered bars is not worth a note
+_DAY = pl.col("date")
+
+
+@dataclass(frozen=True)
+class _Value:
+    text: str
+    term: Term
+    test: str  # the comparison that reads it
+    negated: bool  # whether that test stands under a `not`
+    operands: tuple[str, ...] = ()  # if the value is a whole test: what is blamed before it
+
+    @property
+    def keeping(self) -> str:
+        form = f"and defined({self.text})" if self.negated else f"or not defined({self.text})"
+        return f"To keep them, write `({self.test} {form})` in place of `{self.test}`."
+
+
+def missing_in_range(
+    snapshot: Snapshot,
+    settings: Settings,
+    scan: str,
+    timeframe: Timeframe,
+    undecided: pl.DataFrame,
+    dates: tuple[date | None, date | None],
+    universe: str | None,
+) -> list[str]:
+    """Give `missing_values` for a scan of every bar between two `dates`."""
+
+    def evaluate(terms: Mapping[str, Term], _: pl.Series) -> Iterator[pl.DataFrame]:
+        return panel(snapshot, timeframe, {name: term.node for name, term in terms.items()}, *dates, universe)
+
+    return missing_values(snapshot, settings, scan, timeframe, undecided, evaluate)
+
+
+def missing_values(
+    snapshot: Snapshot,
+    settings: Settings,
+    scan: str,
+    timeframe: Timeframe,
+    undecided: pl.DataFrame,
+    evaluate: Evaluate,
+) -> list[str]:
+    """Write a note on each missing value. `undecided` has each instrument's last `date` without a verdict."""
+    if undecided.is_empty():
+        return []
+    root, known = clauses(settings, scan), definitions(settings)
+    series = snapshot.read(tables.SERIES).filter(timeframe=timeframe.value)
+    if any(each.text.startswith("liquid(") for each in root.walk()):
+        series = series.filter(pl.col("has_volume").fill_null(True))  # leaving out an index is its purpose
+    series = series.join(snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]), ID)
+    series = series.select(ID, "symbol", "first")
+    lacking = undecided.join(series, ID).filter(_warmed_up(root.node, timeframe))[ID]
+    if lacking.is_empty():
+        return []
+
+    values = {each.text: each for each in _values(root, lambda text: known.value(text).term)}
+    columns = {text: f"_known_{at}" for at, text in enumerate(values)}
+    terms = {columns[text]: defined(each.term) for text, each in values.items()}
+    totals: dict[str, list[pl.DataFrame]] = {text: [] for text in values}
+    for rows in evaluate(terms | {"_hit": known.scan(scan).term}, lacking):
+        rows = rows.join(series, ID, maintain_order="left")
+        for text, value in values.items():
+            has_value = pl.col(columns[text])
+            blamed = pl.all_horizontal(~has_value, *(columns[each] for each in value.operands))
+            lost = blamed & pl.col("_hit").is_null() & _warmed_up(value.term.node, timeframe)
+            totals[text].append(_totals(rows, has_value, lost))
+    return [
+        note for text, found in totals.items() if found for note in _notes(values[text], pl.concat(found))
+    ]
+
+
+def _values(clause: Clause, compiled: Callable[[str], Term], negated: bool = False) -> Iterator[_Value]:
+    for part in clause.parts:
+        yield from _values(part, compiled, negated != (clause.kind == "not"))
+    if clause.kind == "test":
+        yield from (_Value(text, compiled(text), clause.text, negated) for text in clause.operands)
+        yield _Value(clause.text, compiled(clause.text), clause.text, negated, clause.operands)
+
+
+def _warmed_up(node: Node, timeframe: Timeframe) -> pl.Expr:
+    """Tell whether a row's date lies past the node's warm-up, allowing for weekends and holidays."""
+    return pl.col("first") + pl.duration(days=days_for(node.warmup, timeframe)) <= _DAY
+
+
+def _totals(rows: pl.DataFrame, has_value: pl.Expr, lost: pl.Expr) -> pl.DataFrame:
+    known = pl.when(has_value).then(_DAY)
+    return (
+        rows.with_columns(_lost=lost, _known=known)
+        .group_by("symbol")
+        .agg(
+            bars=pl.len(),
+            lost=pl.sum("_lost"),
+            start=_DAY.min(),
+            end=_DAY.max(),
+            known_from=pl.min("_known"),
+            known_to=pl.max("_known"),
+            lost_from=_DAY.filter("_lost").min(),
+        )
+    )
+
+
+def _notes(value: _Value, pieces: pl.DataFrame) -> Iterator[str]:
+    totals = pieces.group_by("symbol").agg(
+        pl.sum("bars", "lost"), pl.min("start", "known_from", "lost_from"), pl.max("end", "known_to")
+    )
+    name, remedy = f"`{value.text}`", _remedy(value.term.node)
+    never = totals.filter(pl.col("known_from").is_null(), pl.col("lost") > 0)["symbol"].sort().to_list()
+    if never:
+        yield (
+            f"{name} has no value for {counted(len(never), 'instrument')} ({name_some(never, 3)}), "
+            f"so the scan leaves them out. {value.keeping} {remedy}".rstrip()
+        )
+    rest = totals.drop_nulls("known_from")
+    if not rest["lost"].sum():
+        return
+    # The middle instrument speaks for all, so that one long series does not hide a limit.
+    middle = pl.col("start", "end", "known_from", "known_to").sort().get(rest.height // 2)
+    start, end, known_from, known_to = rest.select(middle).row(0)
+    late = known_from - start > LONGEST_CLOSURE and (rest["lost_from"] < known_from - LONGEST_CLOSURE).any()
+    if late or end - known_to > LONGEST_CLOSURE:
+        yield (
+            f"{name} limits the span: for most instruments it has values only from {known_from} to "
+            f"{known_to}, though their bars run from {start} to {end}. "
+            f"{_remedy(value.term.node, start) or 'Leave it out to cover the other days.'}"
+        )
+    elif (lost := int(rest["lost"].sum())) >= _FEW_BARS * int(rest["bars"].sum()):
+        names = rest.filter(pl.col("lost") > 0)["symbol"].sort().to_list()
+        yield (
+            f"{name} has no value on {counted(lost, 'bar')} of {name_some(names, 3)}, "
+            f"so the scan leaves them out. {value.keeping} {remedy}".rstrip()
+        )
+
+
+def _remedy(node: Node, start: date | None = None) -> str:
+    """Say how to get the value, back to `start` if that is given. Nothing helps a division by zero."""
+    nodes = walk([node])
+    supplies = {each.supply.kind: each.supply.name for each in nodes if each.supply}
+    if "company" in supplies and start:
+        return (
+            "To lift this, load dated facts with `mdlake fundamentals --file FILE`. With `--on "
+            f"{start}` an undated file counts from that day, which uses hindsight."
+        )
+    if "company" in supplies:
+        return "`mdlake fundamentals --refresh` fetches company facts, and `--file FILE` loads your own."
+    if other := supplies.get("symbol") or ("benchmark" in supplies and "the benchmark"):
+        return f"To lift this, load the bars of {other} for those days."
+    if "rate" in supplies:
+        return "If it is the exchange rate that is unknown, add the currency's pair, such as USD-TRY."
+    if "period" in supplies:
+        return "A week or month that lacks a session has no bar: see `mdlake gaps`."
+    return ""

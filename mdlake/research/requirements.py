@@ -1,0 +1,123 @@
+"""Whether the lake has what expressions ask of it beyond each instrument's own bars."""
+
+from collections.abc import Collection, Iterable, Iterator
+from datetime import date
+
+import polars as pl
+
+from mdlake.catalog.tickers import Tickers
+from mdlake.expr.compiler import Expression
+from mdlake.expr.fields import FACTS
+from mdlake.expr.graph import Node, Supply, walk
+from mdlake.model.errors import UsageError, suggest
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.research.engine.exchange_rates import fixed_rate_notes
+from mdlake.research.engine.history import stored_series
+from mdlake.research.engine.inputs import catalog
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+_MOST_NAMED = 5
+
+
+def check_needs(
+    snapshot: Snapshot,
+    timeframe: Timeframe,
+    expressions: Collection[Expression],
+    ids: Iterable[int] | None,
+    end: date | None = None,
+) -> list[str]:
+    """Raises if a value would be null for all of `ids` for want of something. Returns lesser lacks."""
+    supplies = set(_supplies(each.term.node for each in expressions))
+    kinds = {each.kind for each in supplies}
+    compared = {pair for each in expressions for pair in each.compared}
+    notes = [*fixed_rate_notes(snapshot)] if "rate" in kinds else []
+    if kinds <= {"catalog", "rate"} and not compared:
+        return notes
+    listed = catalog(snapshot, names=any(fact == "name" for fact, _ in compared))
+    listed = listed.with_columns(has_bars=pl.col(ID).is_in(stored_series(snapshot, timeframe)[ID].implode()))
+    asked = listed.filter("has_bars", True if ids is None else pl.col(ID).is_in(list(ids)))
+    if asked.is_empty():
+        return []
+    for ticker in sorted({supply.name for supply in supplies if supply.kind == "symbol"}):
+        _check_ticker(Tickers(snapshot), listed, timeframe, ticker)
+    if "period" in kinds and stored_series(snapshot, Timeframe.D1, asked[ID]).is_empty():
+        raise UsageError("Days, weeks and months are made from 1d bars, and these instruments have none.")
+    notes += _benchmarks(listed, timeframe, asked) if "benchmark" in kinds else []
+    if "company" in kinds:
+        _check_companies(snapshot, asked, end or date.max, expressions)
+    for fact, text in sorted(compared):
+        supply = FACTS[fact].term.node.supply
+        if not supply or supply.dtype != pl.String:
+            continue
+        holder = listed if supply.kind == "catalog" else snapshot.read(tables.FUNDAMENTALS)
+        if text not in (known := holder[supply.name].cast(pl.String).drop_nulls().unique().to_list()):
+            notes.append(f"No instrument's {fact} is {text!r}.{suggest(text, known)}")
+    return notes
+
+
+def reads_others(root: Node) -> bool:
+    """Whether another instrument's prices can change its value."""
+    return root.ranked or any(each.kind in ("symbol", "benchmark") for each in _supplies([root]))
+
+
+def _check_ticker(known: Tickers, listed: pl.DataFrame, timeframe: Timeframe, ticker: str) -> None:
+    if not known.knows(ticker):
+        raise UsageError(f"{_lack(listed, timeframe, ticker)}{suggest(ticker, listed['symbol'])}")
+    lacks = [_lack(listed, timeframe, known.symbols[each.holder]) for each in known.under(ticker)]
+    if all(lacks):
+        raise UsageError(str(lacks[-1]))
+
+
+def _supplies(roots: Iterable[Node]) -> Iterator[Supply]:
+    for each in walk(roots):
+        if each.supply:
+            yield each.supply
+            yield from _supplies([each.supply.inner] if each.supply.inner else [])
+
+
+def _lack(listed: pl.DataFrame, timeframe: Timeframe, symbol: str) -> str | None:
+    found = listed.filter(symbol=symbol)
+    if found.is_empty():
+        return f"{symbol} is not in this lake. Run `mdlake add {symbol}` and refresh, or import it."
+    if not found["has_bars"].item():
+        command = f"mdlake refresh {symbol} --timeframe {timeframe}"
+        return f"{symbol} has no {timeframe} bars. Load them with `{command}`."
+    return None
+
+
+def _benchmarks(listed: pl.DataFrame, timeframe: Timeframe, asked: pl.DataFrame) -> list[str]:
+    counts = asked["benchmark"].value_counts().sort("benchmark", nulls_last=True)
+    notes, lacking = [], 0
+    for symbol, count in counts.iter_rows():
+        if lack := _lack(listed, timeframe, symbol) if symbol else "The catalog names none for them.":
+            notes.append(f"The benchmark is missing for {count:,} of {asked.height:,} instruments. {lack}")
+            lacking += count
+    if lacking == asked.height:
+        raise UsageError(" ".join(notes[:_MOST_NAMED]))
+    return notes
+
+
+def _check_companies(
+    snapshot: Snapshot, asked: pl.DataFrame, end: date, expressions: Collection[Expression]
+) -> None:
+    known = snapshot.read(tables.FUNDAMENTALS, asked[ID], columns=[ID, "known"])["known"]
+    if (known <= end).any():
+        return
+    used = {each for expression in expressions for each in walk([expression.term.node])}
+    facts = [
+        f"`{name}`"
+        for name, fact in FACTS.items()
+        if fact.term.node in used and any(each.kind == "company" for each in _supplies([fact.term.node]))
+    ]
+    lack = f"There is no value for {' or '.join(facts)}. " if facts else ""
+    if known.is_empty():
+        raise UsageError(
+            f"{lack}The lake has no company facts for these instruments. `mdlake fundamentals --refresh` "
+            "fetches them, and `--file FILE` loads your own."
+        )
+    raise UsageError(
+        f"{lack}No company facts were known by {end}: the first are from {known.min()!s}. "
+        "Choose a later day, or import earlier facts."
+    )

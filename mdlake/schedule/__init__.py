@@ -1,0 +1,1 @@
+"""The scheduler, which keeps a lake current while nobody is watching."""

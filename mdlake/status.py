@@ -1,0 +1,269 @@
+"""Whether the lake can be trusted today, from the ledger alone: no bar is read."""
+
+from dataclasses import dataclass, fields
+from datetime import date, datetime, timedelta
+
+import polars as pl
+
+from mdlake.catalog.routing import SERIES, is_listed, supply
+from mdlake.config import Settings
+from mdlake.gaps import freshness
+from mdlake.gaps.review import IN_LIFE
+from mdlake.gaps.states import UNFILLED, GapState
+from mdlake.ingest.quarantine import HELD, unapplied_actions
+from mdlake.ledger.doubts import Cause, by_priority, open_doubts
+from mdlake.ledger.runs import (
+    CONTINUITY_SCAN,
+    CRYPTO_INGESTION,
+    EQUITY_INGESTION,
+    FAILED,
+    GAP_FILL,
+    INTERRUPTED,
+    RECENT,
+    REFRESH,
+    RUNNING,
+    clock_problem,
+    is_alive,
+)
+from mdlake.model.enums import ActionKind
+from mdlake.model.schemas import ID, INSTANT
+from mdlake.model.timeframes import Timeframe
+from mdlake.schedule import state
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.store import Store
+
+KILLED = "killed"
+# A session's bars are due this long after its close, or as soon as its market is refreshed after it.
+_GRACE = timedelta(hours=6)
+# Runs that began this long before the last refresh count as part of its night.
+_NIGHT = timedelta(hours=20)
+_SERIOUS = pl.col("serious")
+_SYMBOLS = pl.col("symbol").unique().sort().alias("symbols")
+_JOB = pl.col("command").str.extract(r"^(\S+)")
+IS_REFRESH = _JOB == REFRESH
+# These neither make a night nor spoil one.
+IS_MINOR = _JOB.is_in([CRYPTO_INGESTION, EQUITY_INGESTION, CONTINUITY_SCAN, GAP_FILL, "fundamentals"])
+
+
+@dataclass(frozen=True)
+class Status:
+    """Rows marked `serious` are why the lake cannot be trusted. "Last night" is the `runs` listed."""
+
+    now: datetime
+    markets: pl.DataFrame  # market, timeframe, due, complete, current, series, bars, first
+    runs: pl.DataFrame  # run, command, status, started, finished, message, serious
+    failed: pl.DataFrame  # symbol, timeframe, cause, reason, run, serious
+    stale: pl.DataFrame  # symbol, timeframe, last, due, fetched, run (that asked for the due day), serious
+    gaps: pl.DataFrame  # by state and seriousness: gaps, bars, requested, symbols, serious
+    quarantine: pl.DataFrame  # by check, reason and seriousness: rows, symbols, serious
+    alerts: pl.DataFrame  # symbol, kind, message, run, serious
+    splits: pl.DataFrame  # symbol, date, value, run
+    revisions: pl.DataFrame  # by run: rows, symbols
+    scheduler: pl.DataFrame  # state, seen, serious; no row if none was ever started
+    jobs: pl.DataFrame  # job, next, last, status, run, message
+    incidents: pl.DataFrame  # since, kind, subject, message: those that a running stream has open
+    doubts: pl.DataFrame  # symbol, cause, date, since, reason, command, serious
+    clock: pl.DataFrame  # message, serious; a row only if this machine's clock was set back
+
+    @property
+    def frames(self) -> dict[str, pl.DataFrame]:
+        return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+
+    @property
+    def troubles(self) -> list[str]:
+        """The names of the frames that have a serious row."""
+        return [name for name, rows in self.frames.items() if "serious" in rows and rows["serious"].any()]
+
+    @property
+    def exit_code(self) -> int:
+        has_bars = self.markets["bars"].sum()
+        return 3 if self.troubles and (has_bars or self.runs.height) else 0 if has_bars else 1
+
+    @property
+    def verdict(self) -> str:
+        return {0: "trusted", 1: "no data", 3: "not trusted"}[self.exit_code]
+
+
+def read_status(store: Store, settings: Settings, now: datetime, incidents: pl.DataFrame) -> Status:
+    snapshot, lately = store.snapshot(), (now - RECENT).date()
+    runs = _last_night(store, snapshot)
+    if runs.filter(status=KILLED).height and store.snapshot().manifest.commit != snapshot.manifest.commit:
+        return read_status(store, settings, now, incidents)  # it may just have ended
+    catalog = snapshot.read(tables.INSTRUMENTS).filter("active").select(ID, "symbol", "active", "delisted")
+    names, numbers = catalog.select(ID, "symbol"), runs["run"].to_list()
+    series = _with_due_days(snapshot, settings, runs, now)
+    listed = catalog.filter(is_listed(now.date()))
+    doubts = open_doubts(snapshot).join(names, ID, "semi", maintain_order="left")
+    doubts = doubts.with_columns(_SERIOUS & pl.col(ID).is_in(listed[ID].implode()))
+    held = snapshot.scan(tables.QUARANTINE).filter(state=HELD).collect().join(names, ID)
+    held = held.with_columns(pressing=_is_missing_action(snapshot, doubts))
+    alerts = snapshot.read(tables.ALERTS, numbers).join(names, ID)
+    splits = snapshot.scan(tables.ACTIONS).filter(pl.col("run").is_in(numbers), kind=ActionKind.SPLIT.value)
+    revised = snapshot.scan(tables.REVISIONS, numbers).filter(pl.col("reason").is_in(["revised", "removed"]))
+    # A first load may quarantine rows from decades ago, which say nothing about tonight.
+    recent = held.filter(pl.col("pressing") | (pl.col("date") >= lately).fill_null(True))
+    unresolved = pl.struct(ID, "run").is_in(recent[ID, "run"].to_struct().implode())
+    schedule = state.read_schedule(store.root, now)
+    return Status(
+        now,
+        _markets(series),
+        runs.filter(~IS_MINOR | (pl.col("run") == pl.col("run").max().over("command"))),
+        _failed(snapshot, runs, listed),
+        _stale(series),
+        _gaps(snapshot.read(tables.GAPS).join(catalog, ID).filter(UNFILLED, IN_LIFE), lately),
+        _quarantine(held, lately, now.date()),
+        alerts.select("symbol", "kind", "message", "run", serious=unresolved),
+        splits.collect()
+        .join(names, ID)
+        .select("symbol", "date", "value", "run")
+        .sort("date", descending=True),
+        revised.select(ID, "run")
+        .collect()
+        .join(names, ID)
+        .group_by("run")
+        .agg(pl.len().alias("rows"), _SYMBOLS)
+        .sort("run"),
+        _scheduler(schedule, runs),
+        schedule.jobs,
+        incidents,
+        by_priority(doubts.drop(ID)),
+        pl.DataFrame({"message": [clock_problem(snapshot, now)], "serious": True}).drop_nulls(),
+    )
+
+
+def _gaps(unfilled: pl.DataFrame, lately: date) -> pl.DataFrame:
+    # Providers forget a delisted symbol, and then nothing that the user does can fill its gaps.
+    failing = (pl.col("state") == GapState.FAILED.value) & pl.col("delisted").is_null()
+    pressing = (pl.col("state") == GapState.OPEN.value) | failing
+    serious = pressing & (pl.col("last_date") >= lately) & pl.col("requested").is_not_null()
+    return (
+        unfilled.group_by("state", serious=serious)
+        .agg(pl.len().alias("gaps"), pl.col("bars").sum(), pl.col("requested").count(), _SYMBOLS)
+        .select(pl.exclude("serious"), _SERIOUS)
+        .sort("state", ~_SERIOUS)
+    )
+
+
+def _is_missing_action(snapshot: Snapshot, doubts: pl.DataFrame) -> pl.Expr:
+    """Find the quarantined actions that adjusted prices lack, unless the doubt about one is only listed."""
+    minor = doubts.filter(~_SERIOUS, cause=Cause.QUARANTINED_ACTION.label)
+    missing = unapplied_actions(snapshot).join(minor, [ID, "date"], "anti")
+    return pl.struct(tables.ACTIONS.key).is_in(missing[tables.ACTIONS.key].to_struct().implode())
+
+
+def _quarantine(held: pl.DataFrame, lately: date, today: date) -> pl.DataFrame:
+    serious = pl.col("date").is_between(lately, today) | pl.col("pressing")
+    return (
+        held.group_by("check_name", "reason", serious=serious.fill_null(False))
+        .agg(pl.len().alias("rows"), _SYMBOLS)
+        .select(pl.exclude("serious"), _SERIOUS)
+        .sort("serious", "rows", "reason", descending=[True, True, False])
+    )
+
+
+def _scheduler(schedule: state.Schedule, runs: pl.DataFrame) -> pl.DataFrame:
+    """One that has died stops counting once the lake is refreshed without it."""
+    row = pl.DataFrame({"state": [schedule.state], "seen": pl.Series([schedule.seen], dtype=INSTANT)})
+    taken_over = schedule.seen and runs.filter(pl.col("started") > schedule.seen, command=REFRESH).height
+    serious = schedule.state in (state.DEAD, state.STALLED) and not taken_over
+    return row.with_columns(serious=serious).drop_nulls("seen")
+
+
+def _last_night(store: Store, snapshot: Snapshot) -> pl.DataFrame:
+    """The runs from shortly before the last refresh on, or before the last run if there is no refresh."""
+    started, status = pl.col("started"), pl.col("status")
+    run, command = pl.col("run"), pl.col("command")
+    latest = pl.coalesce(started.filter(IS_REFRESH).max(), started.filter(~IS_MINOR).max(), started.max())
+    superseded = (run < run.filter(command=REFRESH).max()).fill_null(False) & IS_REFRESH
+    # On a Sunday, Friday's refresh is still the stock market's last night.
+    standing = IS_REFRESH & ~superseded & (run == run.max().over(command)) & (started >= latest - RECENT)
+    runs = snapshot.read(tables.RUNS).filter((started >= latest - _NIGHT) | standing)
+    dead = [each for each in runs.filter(status=RUNNING)["run"] if not is_alive(store, each)]
+    runs = runs.with_columns(status=pl.when(run.is_in(dead)).then(pl.lit(KILLED)).otherwise(status))
+    # Running the command again is what deals with it. A repair that was refused has changed nothing.
+    last_ended = run == run.filter(status != RUNNING).max().over(command)
+    broke_off = status.is_in([KILLED, INTERRUPTED]) | ((status == FAILED) & IS_REFRESH)
+    serious = (broke_off & last_ended & ~IS_MINOR & ~(superseded & (command != REFRESH))).fill_null(False)
+    return runs.select("run", "command", "status", "started", "finished", "message", serious=serious)
+
+
+def _with_due_days(snapshot: Snapshot, settings: Settings, runs: pl.DataFrame, now: datetime) -> pl.DataFrame:
+    """The series of listed instruments, with the trading day that each should have reached."""
+    series = supply(snapshot, settings, now.date()).filter(
+        is_listed(now.date()), pl.col("kept") | (pl.col("bars") > 0)
+    )
+    sessions = freshness.closes(snapshot, series["market"].unique(), now)
+    group, settled = ["market", "timeframe"], timedelta(minutes=settings.gate.settle_minutes)
+    ended = runs.filter(pl.col("finished").is_not_null(), IS_REFRESH)
+    fetched = snapshot.read(tables.RUN_ITEMS, ended["run"], columns=["run", *SERIES]).join(ended, "run")
+    series = series.join(fetched.group_by(SERIES).agg(pl.max("run", "started")), SERIES, "left")
+    deadlines = series.group_by(group).agg(
+        by=(pl.col("started").max() - settled).fill_null(now - _GRACE).clip(now - _GRACE, now)
+    )
+    closed = deadlines.join(sessions, "market").filter(pl.col("close") <= pl.col("by"))
+    weekly = pl.col("timeframe") == Timeframe.W1.value
+    newest = closed.group_by(group).agg(pl.max("close"), due=pl.max("date"))
+    return series.join(newest, group).with_columns(
+        run=pl.when(pl.col("started") - settled >= pl.col("close")).then("run"),
+        due=pl.when(weekly).then(pl.col("due") - timedelta(days=6)).otherwise("due"),
+        stale=freshness.is_stale(sessions, settings.gate, now) & ~weekly,
+    )
+
+
+def _markets(series: pl.DataFrame) -> pl.DataFrame:
+    """`complete` is the last day that every series has reached, apart from those long stale."""
+    last = pl.col("last")
+    reached = pl.coalesce(last.filter(~pl.col("stale")).min(), last.max())
+    return (
+        series.group_by("market", "timeframe")
+        .agg(
+            pl.col("due").first(),
+            complete=pl.when(pl.col("timeframe").first().str.ends_with("w") | reached.is_null())
+            .then(reached)
+            .otherwise(pl.min_horizontal(reached, pl.col("due").first())),
+            current=(last >= pl.col("due")).sum(),
+            series=pl.len(),
+            bars=pl.col("bars").sum(),
+            first=pl.col("first").min(),
+        )
+        .sort("market", pl.col("timeframe").cast(pl.Enum([each.value for each in Timeframe])))
+    )
+
+
+def _stale(series: pl.DataFrame) -> pl.DataFrame:
+    behind = (pl.col("last") < pl.col("due")).fill_null(True)
+    own = series.filter(pl.col("provider").is_not_null() | pl.col("finer").is_null())
+    # One that has stood still for a week while its market moves on is halted or gone, and no news.
+    others_move = (~behind).any().over("market", "timeframe")
+    dormant = (pl.col("last") < pl.col("due") - RECENT).fill_null(False) & others_move
+    # Files are as current as their owner makes them, unless they are all that the lake has.
+    matters = pl.col("kept") | (pl.col("stale") & ~pl.col("kept").any())
+    return (
+        own.with_columns(serious=matters & ~dormant)
+        .filter(behind, pl.col("kept") | pl.col("stale"))
+        .select("symbol", "timeframe", "last", "due", pl.col("kept").alias("fetched"), "run", _SERIOUS)
+        .sort(~_SERIOUS, "symbol")
+    )
+
+
+def _failed(snapshot: Snapshot, runs: pl.DataFrame, listed: pl.DataFrame) -> pl.DataFrame:
+    """The series whose latest refresh failed, and that no intraday job has fetched since."""
+    refreshes = runs.filter(IS_REFRESH)["run"]
+    intraday = runs.filter(_JOB.is_in([CRYPTO_INGESTION, EQUITY_INGESTION]))["run"]
+    items = snapshot.scan(tables.RUN_ITEMS, [*refreshes, *intraday]).filter(
+        pl.col("run").is_in(refreshes.implode()) | (pl.col("status") != FAILED)
+    )
+    latest = (
+        items.select(*SERIES, "run", "status", "cause", "reason")
+        .collect()
+        .sort("run")
+        .unique(SERIES, keep="last")
+    )
+    # What is too old was asked for by hand, and the provider gave all the rest.
+    return (
+        latest.filter(status=FAILED)
+        .join(listed, ID)
+        .select("symbol", "timeframe", "cause", "reason", "run", serious=pl.col("cause") != "too old")
+        .sort("symbol", "timeframe")
+    )

@@ -1,0 +1,117 @@
+"""A query's result, fetched only as far as it is read and kept on disk."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+import polars as pl
+
+from mdlake.model.errors import MdlakeError, UsageError
+from mdlake.store import views
+from mdlake.store.manifest import HIDDEN
+from mdlake.store.snapshot import Snapshot
+
+_BATCH_ROWS = 10_000
+
+
+def view_names() -> list[str]:
+    return sorted(views.definitions())
+
+
+class Cursor:
+    """Nothing runs before the first `fetch`. Any thread may `cancel`, or read the rows fetched so far."""
+
+    def __init__(self, snapshot: Snapshot, sql: str) -> None:
+        import duckdb
+
+        self.fetched, self.complete = 0, False
+        self._snapshot, self._connection = snapshot, duckdb.connect()
+        self._folder = TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True)
+        self._files: list[Path] = []
+        self._batches = self._run(sql)
+        self._fetching = threading.Lock()
+        self._failure: MdlakeError | None = None
+
+    def fetch(self, rows: int | None = None) -> None:
+        """Go on until at least so many `rows` are at hand, or all of them."""
+        with self._fetching:
+            while not self.complete and (rows is None or self.fetched < rows):
+                with self._failing_for_good():
+                    batch = next(self._batches, None)
+                    if batch is None:
+                        self.complete = True
+                    else:
+                        path = Path(self._folder.name, f"{len(self._files)}.parquet")
+                        batch.write_parquet(path, compression="lz4", statistics=False)
+                        self._files.append(path)
+                        self.fetched += batch.height
+
+    def rows(self) -> pl.LazyFrame:
+        """Those fetched so far. They can be read until `close`."""
+        if not self._files:
+            return pl.LazyFrame()
+        return pl.scan_parquet(list(self._files), glob=False, hive_partitioning=False)
+
+    def cancel(self) -> None:
+        """A `fetch` under way, and every later one, raises. The rows at hand stay."""
+        if not self._failure:
+            self._failure = MdlakeError("The query was cancelled.")
+            self._connection.interrupt()
+
+    def close(self) -> None:
+        self.cancel()
+        # An interrupt is lost if it comes between two statements.
+        while not self._fetching.acquire(timeout=0.05):
+            self._connection.interrupt()
+        self._connection.close()
+        self._folder.cleanup()
+        self._fetching.release()
+
+    @contextmanager
+    def _failing_for_good(self) -> Iterator[None]:
+        """A result that broke off must never pass for a complete one."""
+        if self._failure:
+            raise self._failure
+        try:
+            yield
+        except Exception as error:
+            self._failure = self._failure or UsageError(str(error))
+            raise self._failure from None
+
+    def _run(self, sql: str) -> Iterator[pl.DataFrame]:
+        views.create(self._connection, self._snapshot, sql)
+        if self._failure:
+            raise self._failure
+        if (result := views.relation(self._connection, sql)) is None:
+            return
+        names = (
+            result.limit(0).pl().columns if len(set(result.columns)) < len(result.columns) else result.columns
+        )
+        reader = result.to_arrow_reader(_BATCH_ROWS)
+        yield pl.DataFrame(reader.schema.empty_table().rename_columns(names))
+        for batch in reader:
+            batch.validate(full=True)  # a 39-digit integer would panic Polars, and only when it is read
+            yield pl.DataFrame(batch.rename_columns(names))
+
+
+# The queries that were run in the terminal UI.
+
+
+_FILE, _KEPT = f"{HIDDEN}/query-history.json", 200
+
+
+def recall(root: Path) -> list[str]:
+    """The newest first."""
+    try:
+        return msgspec.json.decode((root / _FILE).read_bytes(), type=list[str])
+    except (OSError, msgspec.DecodeError):
+        return []
+
+
+def remember(root: Path, query: str) -> None:
+    queries = list(dict.fromkeys([query, *recall(root)]))
+    with suppress(OSError):  # a read-only lake still answers
+        (root / _FILE).write_bytes(msgspec.json.encode(queries[:_KEPT]))

@@ -1,0 +1,62 @@
+"""How many of a market's instruments take part in its moves."""
+
+from datetime import date, timedelta
+from typing import cast
+
+import polars as pl
+
+from mdlake.config import Settings
+from mdlake.model.enums import AssetClass
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.research.features import compute_features
+from mdlake.research.scan_days import last_days
+from mdlake.store.snapshot import Snapshot
+from mdlake.studies.population import memberships, with_daily_bars
+
+_COUNTS = {
+    "advancing": "close > lag(close, 1)",
+    "declining": "close < lag(close, 1)",
+    "new_highs": "high >= highest(high, 252)",
+    "new_lows": "low <= lowest(low, 252)",
+}
+_SHARES = {"above_50": "close > sma(close, 50)", "above_200": "close > sma(close, 200)"}
+
+
+def breadth(
+    snapshot: Snapshot,
+    settings: Settings,
+    universe: str | None,
+    market: str | None,
+    start: date | None,
+    end: date | None,
+) -> pl.DataFrame:
+    members = with_daily_bars(snapshot).join(memberships(snapshot, universe), ID)
+    members = members if universe else members.filter(pl.col("asset_class") != AssetClass.MACRO.value)
+    members = members.filter(market=market) if market else members
+    if members.is_empty():
+        raise UsageError(
+            "None of these instruments has daily bars. Load some with `mdlake refresh` or `import`."
+        )
+    if end is None:
+        reached = pl.col("market").replace_strict(last_days(members.unique(ID)))
+        members = members.with_columns(pl.min_horizontal("last", reached))
+    end = min(end or date.max, cast(date, members["last"].max()))
+    start = start or max(end, date(2, 1, 1)) - timedelta(days=365)
+    ids = members[ID].unique().to_list()
+    flags = compute_features(snapshot, settings, _COUNTS | _SHARES, ids, Timeframe.D1, start, end)
+    spells = members.select(ID, "market", "joined", left=pl.min_horizontal("left", "last"))
+    return (
+        flags.join(spells.lazy(), ID)
+        .filter(pl.col("date").is_between("joined", "left"))
+        .group_by("market", "date")
+        .agg(
+            pl.len().cast(pl.Int64).alias("members"),
+            pl.col(*_COUNTS).sum().cast(pl.Int64),
+            pl.col(*_SHARES).mean(),
+        )
+        .sort("market", "date")
+        .with_columns(ad_line=(pl.col("advancing") - pl.col("declining")).cum_sum().over("market"))
+        .collect()
+    )

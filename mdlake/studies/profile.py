@@ -1,0 +1,166 @@
+"""Everything about one instrument that fits on a screen."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any, cast
+
+import polars as pl
+
+from mdlake.catalog.fundamentals import known_on, upcoming
+from mdlake.config import Settings
+from mdlake.gaps.states import UNFILLED
+from mdlake.ingest.quarantine import HELD
+from mdlake.model.arguments import MOST_ROWS
+from mdlake.model.errors import UsageError
+from mdlake.model.faults import Flag
+from mdlake.model.fundamentals import FACTS
+from mdlake.model.schemas import ID, OHLCV
+from mdlake.model.timeframes import Timeframe
+from mdlake.research.definitions import definitions
+from mdlake.research.features import compute_features
+from mdlake.research.requirements import check_needs
+from mdlake.research.scan_days import last_days, roster
+from mdlake.research.scan_values import values_on
+from mdlake.store import prices, tables
+from mdlake.store.snapshot import Snapshot
+from mdlake.studies.explain import Value
+
+AVERAGES = {"sma_20": "sma(close, 20)", "sma_50": "sma(close, 50)"}
+_RECENT_RUNS = 200
+
+
+@dataclass(frozen=True)
+class Health:
+    series: pl.DataFrame  # timeframe, first, last, bars
+    missing_bars: int  # in the gaps of this timeframe
+    quarantined: int  # rows still held
+    flags: dict[str, int]  # how many bars of this timeframe bear each
+    last_run: dict[str, Any] | None  # its row of `run_items`
+
+
+@dataclass(frozen=True)
+class Profile:
+    instrument: dict[str, Any]  # its row of `instruments`
+    timeframe: Timeframe
+    adjusted: bool
+    bars: pl.DataFrame = field(repr=False)  # the newest, with AVERAGES on the same basis
+    change: float | None  # the last bar's return, with any dividend
+    features: dict[str, Value]  # the lake's own, on the last bar
+    scans: list[str] | None  # the saved scans that hold it; None if it has no bar on the day that they scan
+    universes: list[str]
+    actions: pl.DataFrame = field(repr=False)
+    fundamentals: dict[str, Any]  # the newest known; empty if none
+    health: Health = field(repr=False)
+
+    @property
+    def marks(self) -> dict[date, str]:
+        """Each action's initial by its ex-date. A split goes before a dividend on the same day."""
+        return {day: kind[0].upper() for day, kind in self.actions.select("date", "kind").sort("kind").rows()}
+
+
+def profile(
+    snapshot: Snapshot, settings: Settings, instrument: int, timeframe: Timeframe, adjusted: bool, count: int
+) -> Profile:
+    if not isinstance(count, int) or count < 2:
+        raise UsageError(f"Show 2 bars or more, not {count!r}.")
+    ids, known = [instrument], definitions(settings)
+    bars = prices.bars(snapshot, timeframe, ids, None, None, adjusted).tail(min(count, MOST_ROWS)).collect()
+    bars = bars.select(*timeframe.time_columns, *OHLCV, "flags")
+    features, change = None, None
+    if bars.height:
+        lines = compute_features(
+            snapshot, settings, AVERAGES, ids, timeframe, bars["date"][0], None
+        ).collect()
+        averages = pl.col(*AVERAGES) * (pl.col("factor") if adjusted else 1)
+        bars = bars.join(lines.select(timeframe.key, averages), timeframe.key, "left", maintain_order="left")
+        texts = ["returns(1)", *known.features]
+        features = _values(snapshot, settings, texts, instrument, timeframe, bars["date"][-1])
+        change = features and features.pop("returns(1)")
+    texts = [scan.text for scan in known.scans.values()]
+    verdicts = _values(snapshot, settings, texts, instrument, Timeframe.D1, _ahead_on(snapshot, instrument))
+    newest = bars["date"][-1] if bars.height else date.min
+    facts = known_on(snapshot, ids, None).with_columns(upcoming(newest)).select("known", *FACTS).to_dicts()
+    return Profile(
+        snapshot.read(tables.INSTRUMENTS, ids).row(0, named=True),
+        timeframe,
+        adjusted,
+        bars,
+        change if isinstance(change, float) else None,
+        features or {},
+        None if verdicts is None else [name for name, scan in known.scans.items() if verdicts[scan.text]],
+        snapshot.read(tables.MEMBERS, ids).filter(pl.col("last").is_null())["universe"].to_list(),
+        snapshot.read(tables.ACTIONS, ids).select("date", "kind", "value"),
+        {name: value for each in facts for name, value in each.items() if value is not None},
+        _health(snapshot, instrument, timeframe),
+    )
+
+
+def _ahead_on(snapshot: Snapshot, instrument: int) -> date | None:
+    """Give the instrument's last day if it runs past its market's, so that the scans match the bars shown."""
+    listed = roster(snapshot, Timeframe.D1)
+    reached = pl.col("market").replace_strict(last_days(listed), default=None, return_dtype=pl.Date)
+    return cast(date | None, listed.filter(pl.col(ID) == instrument, pl.col("last") > reached)["last"].max())
+
+
+def _values(
+    snapshot: Snapshot,
+    settings: Settings,
+    texts: list[str],
+    instrument: int,
+    timeframe: Timeframe,
+    on: date | None,
+) -> dict[str, Value] | None:
+    """A text that needs what the lake lacks is undefined here, where a scan would refuse it."""
+    known, usable = definitions(settings), []
+    for text in texts:
+        with suppress(UsageError):
+            check_needs(snapshot, timeframe, [known.value(text)], None, on)
+            usable.append(text)
+    found = values_on(snapshot, settings, usable, instrument, timeframe, on, None)
+    return None if found is None else dict.fromkeys(texts) | found
+
+
+def _health(snapshot: Snapshot, instrument: int, timeframe: Timeframe) -> Health:
+    ids = [instrument]
+    flags = snapshot.scan(tables.bars(timeframe), ids).select("flags").drop_nulls().collect()["flags"]
+    counts = flags.str.split(",").explode(empty_as_null=False).value_counts().sort("flags").rows()
+    recent = snapshot.read(tables.RUNS)["run"].tail(_RECENT_RUNS)
+    items = snapshot.scan(tables.RUN_ITEMS, recent).filter(
+        pl.col(ID) == instrument, timeframe=timeframe.value
+    )
+    return Health(
+        snapshot.read(tables.SERIES, ids)
+        .filter(pl.col("bars") > 0)
+        .select("timeframe", "first", "last", "bars"),
+        int(snapshot.read(tables.GAPS, ids).filter(UNFILLED, timeframe=timeframe.value)["bars"].sum()),
+        snapshot.read(tables.QUARANTINE, ids).filter(state=HELD).height,
+        {flag: count for flag, count in counts if flag.upper() != Flag.EXTENDED_HOURS.name},
+        next(iter(items.sort("run").tail(1).collect().to_dicts()), None),
+    )
+
+
+# The dated events of one instrument, for its chart.
+
+
+def marks(
+    snapshot: Snapshot, settings: Settings, instrument: int, timeframe: Timeframe, scan: str | None
+) -> pl.DataFrame:
+    ids = [instrument]
+    actions = snapshot.read(tables.ACTIONS, ids).select(
+        "date", "kind", detail=pl.col("value").round_sig_figs(6).cast(pl.String).str.strip_suffix(".0")
+    )
+    gaps = snapshot.read(tables.GAPS, ids).filter(UNFILLED, timeframe=timeframe.value)
+    holes = gaps.select(
+        date="first_date", kind=pl.lit("gap"), detail=pl.format("{} missing, {}", "bars", "state")
+    )
+    hits = snapshot.read(tables.SCAN_HITS, ids).select("date", detail="scan")
+    if scan:
+        hits = hits.filter(detail=scan)
+        # A rank's history would take every other instrument's.
+        if not (expression := definitions(settings).scan(scan)).term.node.ranked:
+            asked = {"scan_verdict": expression.text}
+            verdicts = compute_features(snapshot, settings, asked, ids, Timeframe.D1, None, None)
+            hits = verdicts.filter("scan_verdict").select("date", detail=pl.lit(scan)).collect()
+    hits = hits.select("date", pl.lit("hit").alias("kind"), "detail")
+    return pl.concat([actions, holes, hits]).sort("date", maintain_order=True)

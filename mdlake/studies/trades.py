@@ -1,0 +1,326 @@
+"""What followed each signal: bought at the next session's open, and sold at a later close.
+
+1. `_market_trades` reads a market's instruments as small grids, two at a time.
+2. `outcomes` looks up each signal's entry, exit and extremes there.
+3. `_peer_totals` adds up the same trade in every member on every day, which gives the universe's return.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import date
+from enum import StrEnum
+from typing import cast
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from mdlake.gaps.sessions import market_days
+from mdlake.model import calendars
+from mdlake.model.faults import Flag
+from mdlake.model.markets import MARKETS
+from mdlake.model.schemas import ID, PRICES
+from mdlake.model.timeframes import Timeframe
+from mdlake.prices import segments
+from mdlake.research.scan_days import last_days
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+# Daily prices of a few instruments, laid out by the sessions of their market.
+#
+# A trade signalled in column `s` and held `h` sessions runs from `opens[:, s + 1]` to `closes[:, s + h]`.
+# A hole in the bars is a hole in the grid, so it cannot pass for a next day.
+
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+_EPOCH = date(1970, 1, 1)
+_FIRST_DAY = (calendars.FIRST_DAY - _EPOCH).days
+
+
+class Sessions:
+    """A market's trading days, numbered from 0."""
+
+    def __init__(self, snapshot: Snapshot, market: str) -> None:
+        days = market_days(snapshot, MARKETS[market])
+        self._trading = days["trading"].to_numpy()
+        self._numbers = self._trading.cumsum() - 1
+
+    def number(self, days: pl.Series) -> Indices:
+        """Of the last session on or before each day."""
+        return _looked_up(self._numbers, days)
+
+    def trades_on(self, days: pl.Series) -> NDArray[np.bool_]:
+        return _looked_up(self._trading, days)
+
+
+def _looked_up(by_day: np.ndarray, days: pl.Series) -> np.ndarray:
+    return np.asarray(by_day.take(days.to_physical().to_numpy() - _FIRST_DAY, mode="clip"))
+
+
+@dataclass(frozen=True)
+class Grid:
+    instruments: pl.DataFrame  # one for each row of the grid
+    origin: int  # the session of the first column
+    bars: pl.DataFrame  # as traded, and as the files hold them
+    order: Indices  # the rows of `bars` that are on the grid, by instrument and day
+    cells: Indices  # their places in the flattened grid
+    stops: Indices  # where each instrument's cells end
+    opens: Floats  # adjusted; 0 where there is no bar, and NaN where the bar has no open
+    closes: Floats  # the last adjusted close so far; 0 before the first
+
+    @property
+    def width(self) -> int:
+        return int(self.opens.shape[1])
+
+    def adjusted(self, price: str) -> Floats:
+        """One for each of `cells`."""
+        return np.asarray((self.bars[price] * self.bars["forward"]).to_numpy().take(self.order))
+
+    def traded(self, positions: Indices, wanted: np.ndarray, **columns: str) -> pl.DataFrame:
+        """Columns of the bars at these positions in `cells`; null where not `wanted`."""
+        rows = np.zeros(len(positions), np.intp)
+        rows[wanted] = self.order[positions[wanted]]
+        return self.bars.select(**columns).select(
+            pl.all().gather(pl.Series(rows).set(pl.Series(~wanted), None))
+        )
+
+
+def read_grid(
+    snapshot: Snapshot, instruments: pl.DataFrame, sessions: Sessions, start: date, reach: int
+) -> Grid:
+    """`instruments` have `first`, `last` and `ended`. The grid runs `reach` sessions past the last bar."""
+    stored = snapshot.scan(tables.bars(Timeframe.D1), instruments[ID], start)
+    bars = stored.select(ID, "date", *PRICES, "forward").collect()
+    lasts = sessions.number(instruments["last"])
+    origin = int(sessions.number(instruments["first"].clip(start)).min())
+    height, width = instruments.height, int(lasts.max()) - origin + 1 + reach
+
+    owners = bars[ID].rle().struct.unnest()
+    rows = instruments[ID].search_sorted(owners["value"]).to_numpy().astype(np.intp)
+    numbers, lengths = sessions.number(bars["date"]), owners["len"].to_numpy()
+    cells = numbers + (rows * width - origin).repeat(lengths)
+    order = cells.argsort(kind="stable")
+    if not (wanted := sessions.trades_on(bars["date"]) & (numbers <= lasts[rows].repeat(lengths))).all():
+        order = order[wanted[order]]
+    cells = cells.take(order)
+    stops = cells.searchsorted(np.arange(1, height + 1) * width)
+
+    opens, closes = np.zeros((2, height, width))
+    grid = Grid(instruments, origin, bars, order, cells, stops, opens, closes)
+    opens.ravel()[cells] = grid.adjusted("open")
+    adjusted = grid.adjusted("close")
+    for row, (begin, stop) in enumerate(zip([0, *stops], stops, strict=False)):
+        if begin < stop:
+            columns = cells[begin:stop] - row * width
+            closes[row, columns[0] :] = adjusted[begin:stop].repeat(np.diff(columns, append=width))
+    return grid
+
+
+# How a studied trade ended.
+
+
+class Status(StrEnum):
+    # These four have a return, and count in every statistic.
+    COMPLETE = "complete"
+    LATE_EXIT = "late exit"  # the exit day has no bar, so it left at the next close
+    DELISTED = "delisted"  # it left at the last close
+    STOPPED = "stopped"  # likewise: the bars end, though no delisting is recorded
+
+    PENDING = "pending"  # the exit day has not come
+    NO_ENTRY = "no entry"  # the session after the signal has no bar, or no open above zero
+
+
+STATUS = pl.Enum([status.value for status in Status])
+
+# Each signal's entry, exit and extremes, looked up in a grid.
+
+
+def outcomes(grid: Grid, signals: pl.DataFrame, horizons: Sequence[int]) -> pl.DataFrame:
+    """A long trade for each signal and horizon. `signals` have a `row` of the grid and a `session`."""
+    trades = signals.join(
+        pl.DataFrame({"horizon": horizons}, {"horizon": pl.Int32}), how="cross", maintain_order="left_right"
+    )
+    row = trades["row"].to_numpy().astype(np.intp)
+    signalled = row * grid.width + trades["session"].to_numpy() - grid.origin
+    due, stop = signalled + trades["horizon"].to_numpy(), grid.stops[row]
+    ended = grid.instruments["ended"].to_numpy()[row]
+    delisted = grid.instruments["delisted"].is_not_null().to_numpy()[row]
+
+    entry = grid.opens.ravel()[signalled + 1]
+    first, last = grid.cells.searchsorted(signalled + 1), grid.cells.searchsorted(due)
+    entered, cut_short = entry > 0, last >= stop
+    closed = entered & (~cut_short | ended)
+    tests = {
+        Status.COMPLETE: closed & (grid.cells.searchsorted(due, "right") > last),
+        Status.LATE_EXIT: closed & ~cut_short,
+        Status.DELISTED: closed & delisted,
+        Status.STOPPED: closed,
+        Status.PENDING: entered | ((first >= stop) & ~ended),
+        Status.NO_ENTRY: ~entered,
+    }
+    last = np.minimum(last, stop - 1)
+    exits = np.full(len(last), np.nan)
+    exits[closed] = grid.closes.ravel()[grid.cells[last[closed]]]
+    prices = {
+        "return": exits,
+        "best": _extremes(np.maximum, grid.adjusted("high"), first, last, closed),
+        "worst": _extremes(np.minimum, grid.adjusted("low"), first, last, closed),
+    }
+    no_open = np.isnan(entry)
+    entry = np.where(closed, entry, np.nan)
+    return trades.select(ID, "session", "horizon", signal="date").hstack(
+        [
+            pl.Series("status", [each.value for each in tests], STATUS)[
+                np.argmax(list(tests.values()), axis=0)
+            ],
+            *grid.traded(first, entered, entry_date="date", entry="open"),
+            *grid.traded(last, closed, exit_date="date", exit="close"),
+            *(pl.Series(name, price / entry - 1, nan_to_null=True) for name, price in prices.items()),
+            pl.Series("no_open", no_open),
+        ]
+    )
+
+
+def _extremes(pick: np.ufunc, prices: Floats, first: Indices, last: Indices, wanted: np.ndarray) -> Floats:
+    """Over each wanted range of bars, both ends included."""
+    found = np.full(len(first), np.nan)
+    # Taken from the last range back, `reduceat` spends nothing on the bars between ranges.
+    order = np.flatnonzero(wanted)[::-1]
+    if len(order):
+        bounds = np.column_stack([first[order], last[order]]).ravel()
+        found[order] = pick(pick.reduceat(prices, bounds)[::2], prices[last[order]])
+    return found
+
+
+_PEERS = ["market", "asset_class"]  # so that VIX is no part of what stocks returned
+_GRID_BARS = 500_000
+# Bars that stop for longer than this have ended, whether or not the lake was told of a delisting.
+_GRACE_SESSIONS = 10
+
+
+def collapse(
+    snapshot: Snapshot, hits: pl.DataFrame, instruments: pl.DataFrame, cooldown: int
+) -> pl.DataFrame:
+    """The hits that follow `cooldown` sessions without one, each with the number of its `session`."""
+    fresh = ((pl.col(ID).diff() != 0) | (pl.col("session").diff() > cooldown)).fill_null(True)
+    signals = [hits.clear().with_columns(session=pl.lit(0, pl.Int64))]
+    for market, ids in instruments.group_by("market").agg(ID).iter_rows():
+        if (own := hits.filter(pl.col(ID).is_in(ids))).height:
+            signals.append(
+                own.with_columns(session=Sessions(snapshot, market).number(own["date"])).filter(fresh)
+            )
+    return pl.concat(signals)
+
+
+def follow(
+    snapshot: Snapshot,
+    instruments: pl.DataFrame,
+    members: pl.DataFrame,
+    signals: pl.DataFrame,
+    horizons: Sequence[int],
+) -> pl.DataFrame:
+    """A row for each signal and horizon, with the returns of a long trade."""
+    signals = signals.join(instruments.select(ID, *_PEERS), ID, maintain_order="left")
+    peers = instruments.partition_by(_PEERS, as_dict=True)
+    markets = [
+        _market_trades(snapshot, peers[group], members, own, horizons)
+        for group, own in signals.partition_by(_PEERS, as_dict=True).items()
+    ]
+    return _with_large_moves(snapshot, _with_benchmarks(snapshot, pl.concat(markets, rechunk=True)))
+
+
+def _market_trades(
+    snapshot: Snapshot,
+    instruments: pl.DataFrame,
+    members: pl.DataFrame,
+    signals: pl.DataFrame,
+    horizons: Sequence[int],
+) -> pl.DataFrame:
+    sessions, start = Sessions(snapshot, instruments["market"][0]), cast(date, signals["date"].min())
+    lasts = sessions.number(instruments["last"])
+    [final] = sessions.number(pl.Series(list(last_days(instruments).values()))).tolist()
+    latest = max(int(lasts.max()), final)
+    ended = instruments["delisted"].is_not_null() | pl.Series(final - lasts > _GRACE_SESSIONS)
+    # The last session on which a trade can be valued: the market's, or its own if it runs ahead of that.
+    valued_to = pl.Series(np.maximum(lasts, final))
+    instruments = instruments.with_columns(ended=ended, valued_to=valued_to).filter(pl.col("last") >= start)
+    members = members.with_columns(
+        joined=sessions.number(members["joined"]) + ~sessions.trades_on(members["joined"]),
+        left=sessions.number(members["left"]),
+    )
+
+    def study(batch: pl.DataFrame) -> tuple[pl.DataFrame, Floats]:
+        grid = read_grid(snapshot, batch, sessions, start, max(horizons))
+        rows = batch.select(ID).with_row_index("row")
+        own = signals.filter(pl.col(ID).is_between(batch[ID][0], batch[ID][-1]))
+        totals = _peer_totals(grid, members.join(rows, ID), horizons, latest)
+        return outcomes(grid, own.join(rows, ID, maintain_order="left"), horizons), totals
+
+    share = 1 - ((start - pl.col("first")) / (pl.col("last") - pl.col("first"))).fill_nan(0).clip(0, 1)
+    # An instrument takes a whole row of the grid, however few bars it has.
+    size = pl.max_horizontal(pl.col("bars") * share, _GRID_BARS // 500)
+    batches = instruments.with_columns(batch=size.cum_sum() // _GRID_BARS).partition_by("batch")
+    with ThreadPoolExecutor(2) as workers:
+        found, totals = zip(*workers.map(study, batches), strict=True)
+    trades: pl.DataFrame = pl.concat(found)
+    gains, counts = sum(totals[1:], totals[0])
+    peers = np.where(counts > 1, gains / counts.clip(1) - 1, np.nan)
+    place = np.searchsorted(horizons, trades["horizon"].to_numpy()), trades["session"].to_numpy()
+    valued_to = instruments["valued_to"].gather(instruments[ID].search_sorted(trades[ID]))
+    due = pl.col("session") + pl.col("horizon") <= valued_to
+    universe = pl.when(due).then(pl.Series(peers[place], nan_to_null=True))
+    return trades.with_columns(universe=universe).drop("session")
+
+
+def _peer_totals(grid: Grid, members: pl.DataFrame, horizons: Sequence[int], latest: int) -> Floats:
+    """By horizon and signal session: the sum of exit over entry among the members, and their number.
+
+    One with no bar on the exit day counts at its last close, so that no later bar changes the figure.
+    """
+    days = grid.width - max(horizons)
+    entries, member = grid.opens[:, 1 : days + 1], np.zeros((grid.instruments.height, days), bool)
+    for row, joined, left in members.select("row", "joined", "left").iter_rows():
+        member[row, max(joined - grid.origin, 0) : max(left - grid.origin + 1, 0)] = True
+    member &= (entries > 0) & (grid.opens[:, :days] != 0)
+    shares = np.divide(1, entries, out=np.zeros(member.shape), where=member)
+    totals = np.zeros((2, len(horizons), latest + 1))
+    valued_to = grid.instruments["valued_to"].to_numpy()
+    for last in np.unique(valued_to):
+        # Nearly always all rows share one last session, and a slice spares copying them.
+        rows = slice(None) if (own := valued_to == last).all() else own
+        counts = member[rows].sum(axis=0, dtype=np.int32)
+        for at, horizon in enumerate(horizons):
+            # For later signals the exit day has not come.
+            due = min(max(last - horizon + 1 - grid.origin, 0), days)
+            span, closes = slice(grid.origin, grid.origin + due), grid.closes[rows, horizon : horizon + due]
+            totals[0, at, span] += np.einsum("ij,ij->j", shares[rows, :due], closes)
+            totals[1, at, span] += counts[:due]
+    return totals
+
+
+def _with_benchmarks(snapshot: Snapshot, trades: pl.DataFrame) -> pl.DataFrame:
+    """The return of each instrument's own benchmark, from the entry day's open to the exit day's close."""
+    catalog = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "benchmark"])
+    links = catalog.join(catalog.select(benchmark="symbol", index=ID), "benchmark").select(ID, "index")
+    bars = snapshot.scan(tables.bars(Timeframe.D1), links["index"].unique())
+    bars = bars.select("date", pl.col("open", "close") * pl.col("forward"), index=ID).collect().lazy()
+    opens = bars.filter(pl.col("open") > 0).select("index", "open", entry_date="date")
+    return (
+        trades.lazy()
+        .join(links.lazy(), ID, "left")
+        .join(opens, ["index", "entry_date"], "left")
+        .join(bars.select("index", "close", exit_date="date"), ["index", "exit_date"], "left")
+        .select(*trades.columns, benchmark=pl.col("close") / pl.col("open") - 1)
+        .collect()
+    )
+
+
+def _with_large_moves(snapshot: Snapshot, trades: pl.DataFrame) -> pl.DataFrame:
+    """Whether a bar so flagged lies from the entry day through the exit day."""
+    flagged = snapshot.scan(tables.bars(Timeframe.D1)).filter(pl.col("flags").is_not_null())
+    jumps = flagged.filter(~Flag.LARGE_MOVE.is_absent).select(ID, "date").sort(ID, "date").collect()
+    held = trades.select(ID, pl.col("entry_date", "exit_date").fill_null(date.min))
+    before, through = segments.positions(jumps, held, entry_date="left", exit_date="right")
+    return trades.with_columns(large_move=trades["exit_date"].is_not_null() & pl.Series(through > before))
