@@ -10,7 +10,7 @@ from mdlake.config import Settings
 from mdlake.gaps import freshness
 from mdlake.gaps.review import IN_LIFE
 from mdlake.gaps.states import UNFILLED, GapState
-from mdlake.ingest.quarantine import HELD, unapplied_actions
+from mdlake.ingest.quarantine import IN_QUARANTINE, unapplied_actions
 from mdlake.ledger.doubts import Cause, by_priority, open_doubts
 from mdlake.ledger.runs import (
     CONTINUITY_SCAN,
@@ -96,7 +96,7 @@ def read_status(store: Store, settings: Settings, now: datetime, incidents: pl.D
     listed = catalog.filter(is_listed(now.date()))
     doubts = open_doubts(snapshot).join(names, ID, "semi", maintain_order="left")
     doubts = doubts.with_columns(_SERIOUS & pl.col(ID).is_in(listed[ID].implode()))
-    held = snapshot.scan(tables.QUARANTINE).filter(state=HELD).collect().join(names, ID)
+    held = snapshot.scan(tables.QUARANTINE).filter(state=IN_QUARANTINE).collect().join(names, ID)
     held = held.with_columns(pressing=_is_missing_action(snapshot, doubts))
     alerts = snapshot.read(tables.ALERTS, numbers).join(names, ID)
     splits = snapshot.scan(tables.ACTIONS).filter(pl.col("run").is_in(numbers), kind=ActionKind.SPLIT.value)

@@ -9,7 +9,7 @@ from mdlake.model.fundamentals import EVENTS, FACTS, FIGURES, LABELS, SUB_UNITS
 from mdlake.model.schemas import ID
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.tables.fundamentals import FACT_REVISIONS
+from mdlake.store.tables.fundamentals import FUNDAMENTAL_REVISIONS
 from mdlake.store.transaction import Transaction
 
 _KEY = [ID, "known"]
@@ -68,7 +68,7 @@ def record(tx: Transaction, told: pl.DataFrame, settled_before: date = date.min)
     news = news.join(stored, [*_KEY, *FACTS], "anti", nulls_equal=True)
     tx.put(tables.FUNDAMENTALS, news)
     overwritten = stored.join(news.select(*_KEY, revised_by="run"), _KEY)
-    tx.append(FACT_REVISIONS, overwritten.filter(pl.col("revised_by") > pl.col("run")))
+    tx.append(FUNDAMENTAL_REVISIONS, overwritten.filter(pl.col("revised_by") > pl.col("run")))
     disputed = met.filter(settled, pl.any_horizontal(pl.col(name) != held(name) for name in given))
     return Recorded(news.height, disputed.select(_KEY).sort(_KEY))
 
@@ -76,7 +76,9 @@ def record(tx: Transaction, told: pl.DataFrame, settled_before: date = date.min)
 def forget_after(tx: Transaction, run: int) -> None:
     """Drop what later runs brought, also where earlier runs' rows carry it over."""
     if (later := tx.scan(tables.FUNDAMENTALS).filter(pl.col("run") > run).select(ID).collect()).height:
-        earlier = tx.read(FACT_REVISIONS, later[ID]).filter(pl.col("revised_by") > run).drop("revised_by")
+        earlier = (
+            tx.read(FUNDAMENTAL_REVISIONS, later[ID]).filter(pl.col("revised_by") > run).drop("revised_by")
+        )
         versions = pl.concat([tx.read(tables.FUNDAMENTALS, later[ID]), earlier])
         kept = versions.filter(pl.col("run") <= run).sort(_KEY)
         own = kept.with_columns(pl.when(~_carries(name)).then(name).alias(name) for name in FACTS)

@@ -15,13 +15,13 @@ from mdlake.model.schemas import ID
 from mdlake.model.symbols import Listing, identify
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
-from mdlake.store.memo import remembered
+from mdlake.store.memo import memoized
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.catalog import RETIRED, RETIREMENT
 from mdlake.store.transaction import Transaction
 
 
-@remembered(tables.INSTRUMENTS)
+@memoized(tables.INSTRUMENTS)
 def ids_by_symbol(snapshot: Snapshot) -> Mapping[str, int]:
     return dict(snapshot.read(tables.INSTRUMENTS, columns=["symbol", ID]).iter_rows())
 

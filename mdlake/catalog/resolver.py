@@ -141,7 +141,7 @@ def add(
             )
     if universe is not None:
         roll = Roll(tx, universe)
-        roll.enrol(ids)
+        roll.add_members(ids)
         roll.save(tx)
     return tx.read(tables.INSTRUMENTS, ids).with_columns(
         new=~pl.col(ID).is_in(before), note=pl.col(ID).replace_strict(notes, return_dtype=pl.String)

@@ -18,7 +18,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.providers.registry import newest_ticker_only, provider_class
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.tables.gaps import RECIPES
+from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 from mdlake.store.transaction import Transaction
 
 
@@ -130,7 +130,7 @@ def supply(snapshot: Snapshot, settings: Settings, today: date, ids: list[int] |
     did until it was delisted.
     """
     catalog = snapshot.read(tables.INSTRUMENTS, ids)
-    recipes = snapshot.read(RECIPES, ids)
+    recipes = snapshot.read(DERIVED_TIMEFRAMES, ids)
     fallbacks = {
         kind.value: name
         for kind in AssetClass

@@ -8,7 +8,7 @@ import polars as pl
 
 from mdlake.catalog import instruments, mappings, tickers
 from mdlake.catalog.mappings import NewestOnly
-from mdlake.catalog.tickers import DAY, Span, Tenure, Tickers
+from mdlake.catalog.tickers import DAY, Span, Tickers, TickerSpan
 from mdlake.model.schemas import ID
 from mdlake.model.symbols import Listing, numbered
 from mdlake.store import tables
@@ -45,7 +45,7 @@ def admit(tx: Transaction, ticker: str, vacancy: Span, newest_only: NewestOnly) 
         earlier = step_aside(tx, previous.holder, newest_only) if row["symbol"] == ticker else row["symbol"]
         news = f"{ticker} is a new instrument {vacancy}. The ticker's earlier holder is {earlier}."
     holder = instruments.register(tx, [listing])[listing.symbol]
-    tickers.record(tx, {holder: [Tenure(vacancy, ticker, holder)]})
+    tickers.record(tx, {holder: [TickerSpan(vacancy, ticker, holder)]})
     if vacancy.last < date.max:
         instruments.update(tx, pl.DataFrame({ID: holder, "delisted": vacancy.last + DAY}))
     return holder, news

@@ -74,7 +74,7 @@ class Router:
         return self.by_date(shared).filter(pl.col(ID) != pl.col("latest"))
 
 
-def admit_strangers(tx: Transaction, days: pl.DataFrame, of_the_day: bool) -> list[str]:
+def add_unknown_issuers(tx: Transaction, days: pl.DataFrame, of_the_day: bool) -> list[str]:
     """Make instruments for the bars, as `ticker, date`, that no holder can have had. Returns what to tell.
 
     Bars after a delisting are another company's. Most sources file a whole history under one of its

@@ -76,7 +76,7 @@ def within(spans: Iterable[Span], bounds: Span) -> list[Span]:
     ]
 
 
-class Tenure(NamedTuple):
+class TickerSpan(NamedTuple):
     span: Span
     ticker: str
     holder: int
@@ -88,10 +88,10 @@ class Tickers:
     def __init__(self, snapshot: Snapshot) -> None:
         self.ids = ids_by_symbol(snapshot)
         self.symbols = {holder: symbol for symbol, holder in self.ids.items()}
-        self.dated: dict[int, list[Tenure]] = defaultdict(list)
-        self._by_ticker: dict[str, list[Tenure]] = defaultdict(list)
+        self.dated: dict[int, list[TickerSpan]] = defaultdict(list)
+        self._by_ticker: dict[str, list[TickerSpan]] = defaultdict(list)
         rows = snapshot.read(tables.SYMBOLS).iter_rows()
-        for tenure in sorted(Tenure(Span.of(*days), ticker, holder) for holder, ticker, *days in rows):
+        for tenure in sorted(TickerSpan(Span.of(*days), ticker, holder) for holder, ticker, *days in rows):
             self.dated[tenure.holder].append(tenure)
             self._by_ticker[tenure.ticker].append(tenure)
 
@@ -101,21 +101,21 @@ class Tickers:
     def is_dated(self, ticker: str) -> bool:
         return ticker in self._by_ticker
 
-    def of(self, holder: int) -> list[Tenure]:
-        return self.dated.get(holder) or [Tenure(Span(), self.symbols[holder], holder)]
+    def of(self, holder: int) -> list[TickerSpan]:
+        return self.dated.get(holder) or [TickerSpan(Span(), self.symbols[holder], holder)]
 
-    def newest(self, holder: int) -> Tenure:
+    def newest(self, holder: int) -> TickerSpan:
         symbol = self.symbols[holder]
         return max(self.of(holder), key=lambda tenure: (tenure.span.last, tenure.ticker == symbol))
 
     def life(self, holder: int) -> Span:
         return Span(self.of(holder)[0].span.first, self.newest(holder).span.last)
 
-    def under(self, ticker: str) -> list[Tenure]:
+    def under(self, ticker: str) -> list[TickerSpan]:
         """A ticker's tenures in order. A numbered symbol was never traded, and stands for one instrument."""
         if ticker in self._by_ticker:
             return self._by_ticker[ticker]
-        return [Tenure(Span(), ticker, self.ids[ticker])] if ticker in self.ids else []
+        return [TickerSpan(Span(), ticker, self.ids[ticker])] if ticker in self.ids else []
 
     def vacancies(self, ticker: str) -> list[Span]:
         vacant = [Span()]
@@ -164,11 +164,11 @@ class Tickers:
             f"{ticker} {problem}. It was {'; '.join(map(self.describe, tenures))}. Name one of them."
         )
 
-    def describe(self, tenure: Tenure) -> str:
+    def describe(self, tenure: TickerSpan) -> str:
         return f"{self.symbols[tenure.holder]} {tenure.span}"
 
 
-def record(tx: Transaction, tenures: Mapping[int, Iterable[Tenure]]) -> None:
+def record(tx: Transaction, tenures: Mapping[int, Iterable[TickerSpan]]) -> None:
     """Replace some instruments' tenures."""
     rows = []
     for holder, own in tenures.items():

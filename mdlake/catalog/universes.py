@@ -26,7 +26,7 @@ class Roll:
             self.spans[member].append(Span.of(*days))
         self._saved = {member: joined(spans) for member, spans in self.spans.items()}
 
-    def enrol(self, members: Iterable[int]) -> None:
+    def add_members(self, members: Iterable[int]) -> None:
         """Make members, on every date, of those that have never been one."""
         for member in members:
             self.spans[member] = self.spans[member] or [Span()]

@@ -7,7 +7,7 @@ import polars as pl
 from mdlake.cli.app import Format
 from mdlake.cli.session import say
 from mdlake.model.text import printable
-from mdlake.render.cells import as_cells, as_text, is_exotic
+from mdlake.render.cells import as_cells, as_text, is_nested_or_binary
 
 _MOST_ROWS, _CSV_ROWS = 2_000, 100_000
 
@@ -16,7 +16,7 @@ def show(frame: pl.DataFrame, form: Format) -> None:
     if form is Format.JSON:
         print(frame.write_json())
     elif form is Format.CSV:
-        _write_csv(frame.with_columns(as_text(column) for column in frame if is_exotic(column)))
+        _write_csv(frame.with_columns(as_text(column) for column in frame if is_nested_or_binary(column)))
     elif frame.width:
         print(table(frame.head(_MOST_ROWS)))
         if frame.height > _MOST_ROWS:

@@ -18,7 +18,7 @@ from mdlake.cli.session import open_lake, say
 from mdlake.model.text import name_some
 
 if TYPE_CHECKING:
-    from mdlake.identity.universes import Enrolment
+    from mdlake.identity.universes import MembershipChange
 
 universe = App()
 app.add_typer(universe, name="universe")
@@ -120,7 +120,7 @@ def load(
     _tell_of(loaded, name)
 
 
-def _tell_of(enrolment: "Enrolment", name: str) -> None:
+def _tell_of(enrolment: "MembershipChange", name: str) -> None:
     say(f"{name}: membership changed for {enrolment.changed:,} of the {enrolment.named:,} named.")
     if enrolment.added:
         say(

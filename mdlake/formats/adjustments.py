@@ -6,7 +6,7 @@ from fractions import Fraction
 import polars as pl
 
 from mdlake.formats.layout import Layout
-from mdlake.model.enums import BRIDGE_KIND, ActionKind, Basis
+from mdlake.model.enums import SPLICE_KIND, ActionKind, Basis
 from mdlake.model.errors import InputError
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.yahoo.actions import paid_besides
@@ -70,7 +70,7 @@ def as_actions(events: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         events = _without_included_gains(events)
     ratios = {ratio: _tidy(ratio) for ratio in events.filter(_ROLE == "split")["value"].unique()}
     value = pl.when(_ROLE == "split").then(_VALUE.replace(ratios)).otherwise(_VALUE) if ratios else _VALUE
-    kind = _ROLE.replace({role: kind.value for role, kind in KINDS.items()} | {"bridge": BRIDGE_KIND})
+    kind = _ROLE.replace({role: kind.value for role, kind in KINDS.items()} | {"bridge": SPLICE_KIND})
     # A day's dividends add up. Two different splits both go on, so that the merge quarantines them.
     rival = pl.when(kind != "dividend").then(value).alias("rival")
     return (

@@ -124,7 +124,7 @@ class FactFile:
     ignored: list[str]  # the headings that mean nothing here
 
 
-def read_facts(path: Path | pl.DataFrame, options: Options) -> FactFile:
+def read_fundamentals(path: Path | pl.DataFrame, options: Options) -> FactFile:
     try:
         for table in _tables(path, options.encoding):
             for at, row in enumerate(table.head):

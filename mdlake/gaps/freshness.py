@@ -33,7 +33,7 @@ def closes(snapshot: Snapshot, markets: Iterable[str], now: datetime) -> pl.Data
     return pl.concat([usable, *(_closes(snapshot, code, now) for code in wanted - set(usable["market"]))])
 
 
-def store_closes(tx: Transaction, now: datetime) -> None:
+def store_session_closes(tx: Transaction, now: datetime) -> None:
     """Store the sessions around `now`. Where no calendar covers them, each run may show another holiday."""
     markets = set(tx.read(tables.INSTRUMENTS)["market"])
     recent = (now - _NEEDED).date(), now.date()

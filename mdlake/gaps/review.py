@@ -219,7 +219,7 @@ def _explained(
     slots = slots.filter(
         (pl.col("date") < pl.col(ID).replace_strict(series[ID], series["delisted"])).fill_null(True)
     )
-    slots = states.remembered(slots, old)
+    slots = states.memoized(slots, old)
     slots = states.answered(slots, cause.answers.filter(timeframe=timeframe.value), cause.run, cause.now)
     its_held = held.filter(timeframe=timeframe.value).select(ID, "at", "reason")
     slots = states.withheld(slots, its_held, timeframe.length)

@@ -20,7 +20,7 @@ from mdlake.model.markets import LONGEST_CLOSURE, MARKETS, Market
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
-from mdlake.store.memo import remembered
+from mdlake.store.memo import memoized
 from mdlake.store.snapshot import Snapshot
 
 OBSERVED = pl.Schema({"date": pl.Date, "trading": pl.Boolean, "known": pl.Boolean})
@@ -77,7 +77,7 @@ def _closed_days(snapshot: Snapshot, start: date | None = None, end: date | None
     return flagged.filter(~Flag.CLOSED_DAY.is_absent).select(_DAY.unique().sort()).collect().to_series()
 
 
-_all_closed_days = remembered(_BARS)(_closed_days)
+_all_closed_days = memoized(_BARS)(_closed_days)
 
 
 def _without_calendar(snapshot: Snapshot, market: Market, start: date | None) -> pl.DataFrame:

@@ -46,7 +46,7 @@ def unasked(role: str) -> pl.Expr:
     return (~said).fill_null(False)
 
 
-def remembered(slots: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
+def memoized(slots: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
     """Missing bars with what was known of the `gaps` that they lay in."""
     found = _latest_before(slots, gaps.select(ID, "first", "last", *_KNOWN), "first")
     kept = (pl.col("last") >= _AT) & UNFILLED

@@ -17,8 +17,8 @@ from mdlake.pipeline import derived_timeframes
 from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.tables.fundamentals import FACT_REVISIONS
-from mdlake.store.tables.gaps import RECIPES
+from mdlake.store.tables.fundamentals import FUNDAMENTAL_REVISIONS
+from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 from mdlake.store.transaction import Transaction
 
 _DAY = pl.col("date")
@@ -73,7 +73,7 @@ def split(tx: Transaction, holder: int, day: date, rules: GateSettings, run: int
     revisions.hand_over(tx, moved.with_columns(to_heir.alias("heir")), run)
     clear_first_moves(tx, [heir], rules, run)
     _divide_records(tx, holder, heir, day)
-    derived_timeframes.adopt(tx, tx.read(RECIPES, [holder]).with_columns(to_heir))
+    derived_timeframes.adopt(tx, tx.read(DERIVED_TIMEFRAMES, [holder]).with_columns(to_heir))
     return [news]
 
 
@@ -97,7 +97,7 @@ def _divide_records(tx: Transaction, holder: int, heir: int, day: date) -> None:
         (tables.QUARANTINE, "date"),
         (tables.REMOVALS, "date"),
         (tables.FUNDAMENTALS, "known"),
-        (FACT_REVISIONS, "known"),
+        (FUNDAMENTAL_REVISIONS, "known"),
     ]:
         owner = pl.when(pl.col(column) >= day).then(to_heir).otherwise(ID)
         tx.swap(table, only, tx.read(table, [holder]).with_columns(owner))

@@ -10,7 +10,7 @@ from itertools import permutations
 import polars as pl
 
 from mdlake.catalog import instruments, mappings, tickers
-from mdlake.catalog.tickers import DAY, Span, Tenure, Tickers, without
+from mdlake.catalog.tickers import DAY, Span, Tickers, TickerSpan, without
 from mdlake.catalog.universes import Roll
 from mdlake.config import GateSettings
 from mdlake.identity.delist import last_bar
@@ -29,7 +29,7 @@ from mdlake.prices.factors import IS_DIVIDEND
 from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.tables.gaps import RECIPES
+from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 from mdlake.store.transaction import Transaction
 
 # Two vendors' closes of one stock are mostly equal, and seldom far apart.
@@ -87,8 +87,8 @@ def merge(tx: Transaction, old: int, into: int, rules: GateSettings, run: int) -
     # No audit has seen the joined history, which may begin earlier.
     tx.delete(tables.AUDITS, pl.DataFrame({ID: [into]}, {ID: pl.Int32}))
     # Built timeframes start afresh, so that they cover both instruments' days.
-    recipes = tx.read(RECIPES, [into])
-    tx.delete(RECIPES, recipes.select(ID))
+    recipes = tx.read(DERIVED_TIMEFRAMES, [into])
+    tx.delete(DERIVED_TIMEFRAMES, recipes.select(ID))
     derived_timeframes.adopt(tx, recipes)
 
     last = max(tenure.span.last for tenure in tenures)
@@ -198,7 +198,7 @@ def _check_match(pairs: pl.DataFrame, whose: str) -> None:
         )
 
 
-def _tenures(snapshot: Snapshot, known: Tickers, old: int, into: int) -> tuple[list[Tenure], date | None]:
+def _tenures(snapshot: Snapshot, known: Tickers, old: int, into: int) -> tuple[list[TickerSpan], date | None]:
     """Both instruments' tickers as one's, and the day that `into`'s took over, where the bars show one."""
     ours, theirs = known.of(into), known.of(old)
     ended, end = (min(last_bar(snapshot, each) or date.max, known.life(each).last) for each in (old, into))

@@ -7,7 +7,7 @@ import polars as pl
 from mdlake.catalog import instruments, mappings, succession, tickers
 from mdlake.catalog.resolver import resolve
 from mdlake.catalog.routing import spell
-from mdlake.catalog.tickers import Span, Tenure, Tickers, without
+from mdlake.catalog.tickers import Span, Tickers, TickerSpan, without
 from mdlake.model.errors import UsageError
 from mdlake.model.symbols import Listing
 from mdlake.providers.registry import newest_ticker_only, recognise
@@ -42,7 +42,7 @@ def rename(tx: Transaction, old: str, new: str, day: date) -> tuple[int, list[st
         numbered = succession.step_aside(tx, known.ids[symbol], newest_ticker_only)
         notes.append(f"The earlier {symbol} is now {numbered}.")
     earlier = [each._replace(span=span) for each in known.of(holder) for span in without([each.span], taken)]
-    tickers.record(tx, {holder: [*earlier, Tenure(taken, symbol, holder)]})
+    tickers.record(tx, {holder: [*earlier, TickerSpan(taken, symbol, holder)]})
     instruments.set_symbol(tx, row, symbol)
     return holder, notes + follow_ticker(tx, holder, current.ticker, symbol, day)
 

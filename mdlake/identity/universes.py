@@ -17,23 +17,23 @@ from mdlake.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
-class Enrolment:
+class MembershipChange:
     form: str  # what the input was taken for: list, spans, events or snapshots
     named: int  # the instruments in it
     changed: int  # those whose membership is not what it was
     added: tuple[str, ...]  # the symbols that the lake did not know; they have no provider
 
 
-def enrol(
+def add_members(
     tx: Transaction, universe: str, given: Memberships, market: Market | None, today: date | None
-) -> Enrolment:
+) -> MembershipChange:
     """A file's spans replace their instruments' own. Typed ones come with `today`, and add to them."""
     roll, rows = Roll(tx, universe), given.rows
     tickers, added = enter(tx, rows["symbol"].unique(maintain_order=True), market, None)
     router = Router(tx, tickers)
     rows = router.to_latest(rows)
     if given.form == "list":
-        roll.enrol(rows[ID])
+        roll.add_members(rows[ID])
     elif given.form == "spans":
         rows = rows.with_columns(pl.Series(ID, _holders(Tickers(tx), tickers, rows), pl.Int32))
         if not today:
@@ -54,7 +54,7 @@ def enrol(
     else:
         rows = router.by_date(rows)
         roll.reflect({day: set(ids) for day, ids in rows.group_by("date").agg(ID).iter_rows()})
-    return Enrolment(given.form, rows[ID].n_unique(), roll.save(tx), tuple(added))
+    return MembershipChange(given.form, rows[ID].n_unique(), roll.save(tx), tuple(added))
 
 
 def _holders(known: Tickers, tickers: dict[str, str], spans: pl.DataFrame) -> list[int]:

@@ -9,14 +9,14 @@ import polars as pl
 
 from mdlake.catalog.instruments import ids_by_symbol
 from mdlake.catalog.resolver import listings_for, register
-from mdlake.catalog.ticker_rows import Router, admit_strangers
+from mdlake.catalog.ticker_rows import Router, add_unknown_issuers
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import Settings
 from mdlake.events import Notice, Progress
 from mdlake.formats import lean
 from mdlake.formats.rows import Rows
 from mdlake.imports.lean import take
-from mdlake.ingest.batch import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion, stamp
+from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch, Occasion, stamp
 from mdlake.ingest.merge import merge_each
 from mdlake.ledger import doubts
 from mdlake.ledger.report import Report, read_report
@@ -116,11 +116,13 @@ class Loader:
         with self._run.step() as tx:
             tickers = self._identify(tx, [each.symbol for each in files], lean.MARKET, None, {})
             dated = [each for each in files if each.symbol in tickers and each.actions.height]
-            known, listed = Tickers(tx), [pl.DataFrame(schema=DELIVERED_ACTIONS)]
+            known, listed = Tickers(tx), [pl.DataFrame(schema=BATCH_ACTIONS)]
             for each in dated:
                 ticker, day = tickers[each.symbol], each.actions["date"][-1]
                 if ticker not in known.ids:  # only its earlier holders are known so far
-                    self._notes += admit_strangers(tx, pl.DataFrame({"ticker": ticker, "date": day}), True)
+                    self._notes += add_unknown_issuers(
+                        tx, pl.DataFrame({"ticker": ticker, "date": day}), True
+                    )
                     known = Tickers(tx)
                 holder = known.bearer(ticker, day)
                 listed.append(each.actions.select(pl.lit(holder, pl.Int32).alias(ID), *ACTIONS))
@@ -224,7 +226,7 @@ class Loader:
             *COVERAGE
         )
         rank = Rank.TRADED_IMPORT if rows.basis is Basis.TRADED else Rank.OTHER_IMPORT
-        whole = Delivery(timeframe, rows.source, rows.basis, rank, bars, actions, coverage)
+        whole = Batch(timeframe, rows.source, rows.basis, rank, bars, actions, coverage)
         whole = replace(whole, last_may_be_partial=rows.last_may_be_partial)
 
         occasion = Occasion(self._run.number, now, self._settings.gate)
@@ -258,7 +260,7 @@ class Loader:
             of_the_day = rows.source == lean.SOURCE
             priced = bars.filter(pl.col("symbol").is_in(router.dated), pl.col("close").is_not_nan())
             days = priced.select("date", ticker=pl.col("symbol").replace(tickers))
-            if timeframe is not Timeframe.W1 and (news := admit_strangers(tx, days, of_the_day)):
+            if timeframe is not Timeframe.W1 and (news := add_unknown_issuers(tx, days, of_the_day)):
                 self._notes += news
                 router = Router(tx, tickers)
                 bars, actions = router.to_latest(bars), router.to_latest(actions)
@@ -268,7 +270,7 @@ class Loader:
             bars, actions = router.by_date(bars), router.by_date(actions)
         return (
             bars.select(ID, pl.exclude(ID, "symbol")),
-            actions.select(*DELIVERED_ACTIONS).cast(pl.Schema(DELIVERED_ACTIONS)),
+            actions.select(*BATCH_ACTIONS).cast(pl.Schema(BATCH_ACTIONS)),
         )
 
     def _identify(
@@ -336,7 +338,7 @@ def loading(store: Store, settings: Settings, clock: Clock, command: str) -> Ite
         yield Loader(run, settings)
 
 
-def _parts(delivery: Delivery) -> Iterator[Delivery]:
+def _parts(delivery: Batch) -> Iterator[Batch]:
     """Whole instruments, a bounded number of rows at a time."""
     if delivery.bars.height <= _ROWS_AT_ONCE:
         yield delivery

@@ -12,8 +12,8 @@ import polars as pl
 
 from mdlake.catalog import instruments, succession, tickers
 from mdlake.catalog.resolver import listings_for
-from mdlake.catalog.ticker_rows import Router, admit_strangers
-from mdlake.catalog.tickers import DAY, Span, Tenure, Tickers, without
+from mdlake.catalog.ticker_rows import Router, add_unknown_issuers
+from mdlake.catalog.tickers import DAY, Span, Tickers, TickerSpan, without
 from mdlake.config import GateSettings
 from mdlake.formats.lean import MARKET, SOURCE, TickerHistory
 from mdlake.identity import merge
@@ -52,7 +52,7 @@ def move_bars(
             .filter(pl.col("date").is_between("since", "until"), source=SOURCE)
             .with_columns(former=ID)
         )
-        notes += admit_strangers(tx, bars.select("date", ticker="symbol"), of_the_day=True)
+        notes += add_unknown_issuers(tx, bars.select("date", ticker="symbol"), of_the_day=True)
         router = Router(tx, {ticker: ticker for ticker in bars["symbol"].unique()})
         moved = router.by_date(router.to_latest(bars)).filter(pl.col(ID) != pl.col("former"))
         left = moved.with_columns(pl.col("former").alias(ID))
@@ -101,7 +101,7 @@ def take(tx: Transaction, histories: Sequence[TickerHistory], rules: GateSetting
     subjects, yielded = _subjects(tx, histories, before, outcome)
     known, changed = Tickers(tx), dict(yielded)
     for symbol, claims in subjects.items():
-        changed[known.ids[symbol]] = [Tenure(*claim, known.ids[symbol]) for claim in claims]
+        changed[known.ids[symbol]] = [TickerSpan(*claim, known.ids[symbol]) for claim in claims]
         outcome.taken.append(known.ids[symbol])
     changed = {holder: own for holder, own in changed.items() if own != known.dated.get(holder)}
     if not changed:
@@ -146,7 +146,7 @@ def _catch_up(tx: Transaction, histories: Sequence[TickerHistory]) -> list[str]:
                 continue
             notes.append(f"{known.symbols[holder]} is now {history.symbol}.")
             instruments.set_symbol(tx, instruments.row_of(tx, holder), history.symbol)
-            own = [Tenure(Span.of(*days), name, holder) for name, *days in history.tenures]
+            own = [TickerSpan(Span.of(*days), name, holder) for name, *days in history.tenures]
             tickers.record(tx, {holder: own})
             if last:
                 instruments.overwrite(tx, holder, delisted=last + DAY)
@@ -159,7 +159,7 @@ def _catch_up(tx: Transaction, histories: Sequence[TickerHistory]) -> list[str]:
 
 def _subjects(
     tx: Transaction, histories: Sequence[TickerHistory], known: Tickers, outcome: Outcome
-) -> tuple[dict[str, list[Claim]], dict[int, list[Tenure]]]:
+) -> tuple[dict[str, list[Claim]], dict[int, list[TickerSpan]]]:
     """The tenures of each history's instrument, by its symbol; and what is left to those that give way."""
     texts = {text for each in histories for text in (each.symbol, *(ticker for ticker, *_ in each.tenures))}
     listings, unreadable = listings_for(tx, texts, MARKET, None)
@@ -192,7 +192,7 @@ def _subjects(
             claimed.setdefault(ticker, []).append((span, symbol))
     outcome.added += instruments.register(tx, new)
 
-    yielded: dict[int, list[Tenure]] = {}
+    yielded: dict[int, list[TickerSpan]] = {}
     for ticker, spans in claimed.items():
         for rival in known.under(ticker):
             left = [rival.span]

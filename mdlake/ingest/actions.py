@@ -6,8 +6,8 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from mdlake.ingest.batch import Delivery
-from mdlake.model.enums import BRIDGE_KIND, ActionKind, Rank
+from mdlake.ingest.batch import Batch
+from mdlake.model.enums import SPLICE_KIND, ActionKind, Rank
 from mdlake.model.faults import Fault, first_fault, set_aside
 from mdlake.model.schemas import ID
 from mdlake.prices import factors, unadjust
@@ -33,16 +33,16 @@ class Proposal:
 
 
 def propose(
-    stored: pl.DataFrame, covered: pl.DataFrame, removed: pl.DataFrame, delivery: Delivery, run: int
+    stored: pl.DataFrame, covered: pl.DataFrame, removed: pl.DataFrame, delivery: Batch, run: int
 ) -> Proposal:
     """The actions that the delivery's instruments would have, before any price is consulted."""
     older, stored = _parted(stored, delivery)
     rank = delivery.action_rank.value
-    bridge = pl.col("kind") == BRIDGE_KIND
+    bridge = pl.col("kind") == SPLICE_KIND
     stated = tables.ACTIONS.conform(
         delivery.actions.with_columns(
-            pl.col("kind").replace(BRIDGE_KIND, ActionKind.FACTOR.value),
-            source=pl.when(bridge).then(pl.lit(unadjust.BRIDGE)).otherwise(pl.lit(delivery.source)),
+            pl.col("kind").replace(SPLICE_KIND, ActionKind.FACTOR.value),
+            source=pl.when(bridge).then(pl.lit(unadjust.SPLICE)).otherwise(pl.lit(delivery.source)),
             rank=rank,
             run=run,
         )
@@ -62,7 +62,7 @@ def propose(
     unlisted_fixes = stored.filter(rank=Rank.FIX.value).join(delivery.actions, KEY, "anti")
     stated = stated.join(twins(stated, unlisted_fixes), KEY, "anti")
     # An unreadable value does not delete the stored one.
-    absent = _within(stored.filter(pl.col("rank") >= rank, ~unadjust.IS_BRIDGE), delivery.coverage)
+    absent = _within(stored.filter(pl.col("rank") >= rank, ~unadjust.IS_SPLICE), delivery.coverage)
     absent = absent.join(
         pl.concat([stated[KEY], rejected[KEY], delivery.frozen, _within(absent, preferred)[KEY]]), KEY, "anti"
     )
@@ -89,7 +89,7 @@ def propose(
     return Proposal(whole, doubted.sort(KEY), rejected, differences(stored, actions, "value"))
 
 
-def _parted(stored: pl.DataFrame, delivery: Delivery) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _parted(stored: pl.DataFrame, delivery: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The actions too old for the delivery to bear on, which on most nights is nearly all; and the rest."""
     spoken_of = pl.concat([delivery.actions["date"], delivery.coverage["first"]]).min()
     if not isinstance(spoken_of, date):
@@ -116,7 +116,7 @@ def differences(old: pl.DataFrame, new: pl.DataFrame, column: str) -> pl.DataFra
     return both.filter(pl.col(column).ne_missing(pl.col(f"{column}_right"))).select(KEY)
 
 
-def extend_coverage(covered: pl.DataFrame, spans: pl.DataFrame, delivery: Delivery) -> pl.DataFrame:
+def extend_coverage(covered: pl.DataFrame, spans: pl.DataFrame, delivery: Batch) -> pl.DataFrame:
     """`covered` with the delivery's `spans`, joined up where they touch."""
     added = spans.with_columns(source=pl.lit(delivery.source), rank=delivery.action_rank.value)
     owner = [ID, "kind", "source", "rank"]
@@ -137,7 +137,7 @@ def rounding_slack(actions: pl.DataFrame) -> pl.DataFrame:
     """Work out how far a price or a volume can be off, once a source has scaled it and rounded the result."""
     growth = pl.when(IS_SPLIT).then("value").otherwise(1 / pl.col("value"))
     return (
-        actions.filter(~IS_DIVIDEND, ~unadjust.IS_BRIDGE)
+        actions.filter(~IS_DIVIDEND, ~unadjust.IS_SPLICE)
         .group_by(ID)
         .agg(
             price_slack=_SIX_DECIMALS * growth.clip(1, None).product(),

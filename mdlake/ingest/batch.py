@@ -12,7 +12,7 @@ from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ACTIONS, ID, INSTANT, Columns
 from mdlake.model.timeframes import Timeframe
 
-DELIVERED_ACTIONS: Columns = {ID: pl.Int32(), **ACTIONS}
+BATCH_ACTIONS: Columns = {ID: pl.Int32(), **ACTIONS}
 COVERAGE: Columns = {ID: pl.Int32(), "kind": pl.String(), "first": pl.Date(), "last": pl.Date()}
 # How far each instrument's history is settled. The dates are null if no provider has served it yet.
 SETTLED: Columns = {
@@ -27,7 +27,7 @@ NEW_UNITS: Columns = {ID: pl.Int32(), "price": pl.Float64()}
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Batch:
     """Bars of one timeframe with their actions, by `instrument_id`.
 
     `bars` has the time columns and OHLCV; a null `ts` is a wall-clock time that names no one instant.
@@ -55,7 +55,7 @@ class Delivery:
     # Where the provider now labels prices with another unit, what an old `price` of 1 is in the new one.
     new_units: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=NEW_UNITS))
 
-    def only(self, ids: pl.Series) -> "Delivery":
+    def only(self, ids: pl.Series) -> "Batch":
         chosen = pl.col(ID).is_in(ids.unique().implode())
         bars, actions, coverage = (rows.filter(chosen) for rows in (self.bars, self.actions, self.coverage))
         return replace(self, bars=bars, actions=actions, coverage=coverage)

@@ -8,7 +8,7 @@ from mdlake.ingest.checks.overlap import SLIGHT
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import factors
-from mdlake.prices.unadjust import IS_BRIDGE
+from mdlake.prices.unadjust import IS_SPLICE
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
@@ -22,7 +22,7 @@ def keep_true(
 
     Returns the actions as they then are.
     """
-    bridges = actions.filter(IS_BRIDGE)
+    bridges = actions.filter(IS_SPLICE)
     if bridges.is_empty():
         return actions
     bridges = bridges.join(

@@ -16,7 +16,7 @@ import polars as pl
 
 from mdlake.gaps.states import UNFILLED
 from mdlake.ingest.actions import KEY, MOVED_WITHIN, of_changed_instruments
-from mdlake.ingest.batch import Delivery, Occasion
+from mdlake.ingest.batch import Batch, Occasion
 from mdlake.ingest.checks.overlap import SLIGHT
 from mdlake.ingest.deciding import Decision, decide
 from mdlake.ingest.precedence import same_values
@@ -57,7 +57,7 @@ class Examined:
         return self.changes.join(self.withheld, KEY, "anti", nulls_equal=True)
 
 
-def examine(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Examined:
+def examine(snapshot: Snapshot, delivery: Batch, occasion: Occasion) -> Examined:
     """Plan a merge, leaving out the corrections that are not confirmed."""
     decision, no_changes = decide(snapshot, delivery, occasion), pl.DataFrame(schema=_CHANGES)
     damaged = _off_scale(decision)
@@ -91,7 +91,7 @@ def examine(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Exami
 
 
 def record(
-    tx: Transaction, examined: Examined, withdrawn: pl.DataFrame, delivery: Delivery, occasion: Occasion
+    tx: Transaction, examined: Examined, withdrawn: pl.DataFrame, delivery: Batch, occasion: Occasion
 ) -> None:
     """Store the pending corrections, and raise or drop the doubts that follow from them.
 
@@ -158,7 +158,7 @@ def _all_rows_within(decision: Decision, days: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(_DAY.is_between("first", "last")).select(KEY)
 
 
-def _changes(snapshot: Snapshot, decision: Decision, delivery: Delivery, now: datetime) -> pl.DataFrame:
+def _changes(snapshot: Snapshot, decision: Decision, delivery: Batch, now: datetime) -> pl.DataFrame:
     found = [pl.DataFrame(schema=_CHANGES), _changed_actions(decision, delivery)]
     if delivery.timeframe is Timeframe.D1:
         found.append(_changed_bars(decision, delivery))
@@ -178,7 +178,7 @@ def _allowing_fills(snapshot: Snapshot, changes: pl.DataFrame) -> pl.DataFrame:
     return changes.with_columns(pl.col("correction") & (~fills | otherwise_changed))
 
 
-def _changed_bars(decision: Decision, delivery: Delivery) -> pl.DataFrame:
+def _changed_bars(decision: Decision, delivery: Batch) -> pl.DataFrame:
     complete = pl.col(ID).is_in(delivery.complete.implode())
     bars = (
         decision.judged.filter("new", (pl.col("outcome") == "updated") | complete)
@@ -210,9 +210,9 @@ def _is_among(days: pl.DataFrame) -> pl.Expr:
     return pl.struct(ID, "date").is_in(days[[ID, "date"]].to_struct().implode())
 
 
-def _changed_actions(decision: Decision, delivery: Delivery) -> pl.DataFrame:
+def _changed_actions(decision: Decision, delivery: Batch) -> pl.DataFrame:
     old, new = (
-        rows.filter(~unadjust.IS_BRIDGE)
+        rows.filter(~unadjust.IS_SPLICE)
         for rows in of_changed_instruments(decision.old_actions, decision.actions)
     )
     added, removed = pl.col("value_old").is_null(), pl.col("value").is_null()
@@ -258,13 +258,13 @@ def _with_first_sightings(snapshot: Snapshot, changes: pl.DataFrame, now: dateti
     return both.with_columns(seen=pl.when(same).then("seen_old").fill_null(now)).select(*_CHANGES)
 
 
-def _unconfirmed(changes: pl.DataFrame, delivery: Delivery, now: datetime) -> pl.DataFrame:
+def _unconfirmed(changes: pl.DataFrame, delivery: Batch, now: datetime) -> pl.DataFrame:
     """Pick the corrections that must wait. Prices and actions belong together, so they wait together."""
     confirmed = pl.col(ID).is_in(delivery.complete.implode()) & (pl.col("seen") <= now - NIGHT)
     return changes.filter("correction").filter(~confirmed | (~confirmed & ~pl.col("minor")).any().over(ID))
 
 
-def _without(delivery: Delivery, keys: pl.DataFrame, demoted: pl.Series) -> tuple[Delivery, pl.DataFrame]:
+def _without(delivery: Batch, keys: pl.DataFrame, demoted: pl.Series) -> tuple[Batch, pl.DataFrame]:
     """Take the bars and actions with these `keys` out of a delivery. Returns it, and the bars taken out."""
     days = keys.filter(_IS_BAR)
     rest = replace(
@@ -276,7 +276,7 @@ def _without(delivery: Delivery, keys: pl.DataFrame, demoted: pl.Series) -> tupl
     return rest, delivery.bars.join(days, [ID, "date"], "semi").select(ID, *delivery.timeframe.time_columns)
 
 
-def _spare_quarantine(decision: Decision, delivery: Delivery) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _spare_quarantine(decision: Decision, delivery: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Skip the bad versions of old bars that the lake has, since nobody need decide on those."""
     faulty = decision.faulty
     bad = pl.col("fault").is_in(FAULTS.filter(outcome=QUARANTINED)["fault"].implode())
@@ -348,7 +348,7 @@ def _unexplained(ratios: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
 
 
 def _of_corrections(
-    corrections: pl.DataFrame, new_scales: pl.DataFrame, delivery: Delivery, now: datetime
+    corrections: pl.DataFrame, new_scales: pl.DataFrame, delivery: Batch, now: datetime
 ) -> pl.DataFrame:
     """Watch a corrected history, since two nights can be wrong too, and name a scale that has no reason."""
     explained = pl.concat([corrections.filter(~IS_DIVIDEND)[[ID]], delivery.new_units[[ID]]])

@@ -6,7 +6,7 @@ import polars as pl
 
 from mdlake.ingest import actions, precedence, rescaling, splice, write
 from mdlake.ingest.actions import KEY, Proposal
-from mdlake.ingest.batch import Delivery, Occasion
+from mdlake.ingest.batch import Batch, Occasion
 from mdlake.ingest.checks import overlap
 from mdlake.ingest.checks.bars import allow_close_only, allow_partial, incomplete, one_row_a_bar, screen
 from mdlake.ingest.weave import Threads, weave
@@ -28,7 +28,7 @@ _NOBODY = ("CRYPTO", AssetClass.CRYPTO.value)  # whose calendar needs no loading
 class Decision:
     """Every frame is by instrument, in the order of their ids."""
 
-    delivery: Delivery
+    delivery: Batch
     instruments: pl.DataFrame
     series: pl.DataFrame  # theirs in every timeframe, as they were
     incoming: pl.DataFrame  # the bars that reached the weave, as the source gave them
@@ -55,7 +55,7 @@ class Decision:
         return Decision(self.delivery, **frames)
 
 
-def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decision:
+def decide(snapshot: Snapshot, delivery: Batch, occasion: Occasion) -> Decision:
     timeframe, key, run = delivery.timeframe, delivery.timeframe.key, occasion.run
     ids = pl.concat([delivery.bars[ID].unique(), delivery.actions[ID], delivery.coverage[ID]]).unique()
     instruments = write.with_limits(snapshot.read(tables.INSTRUMENTS, ids), occasion.rules)
@@ -136,7 +136,7 @@ def decide(snapshot: Snapshot, delivery: Delivery, occasion: Occasion) -> Decisi
 
 def _admit(
     snapshot: Snapshot,
-    delivery: Delivery,
+    delivery: Batch,
     instruments: pl.DataFrame,
     series: pl.DataFrame,
     occasion: Occasion,
@@ -183,9 +183,7 @@ def _admit(
     return sound, faulty.with_columns(**origin)
 
 
-def _spoiled(
-    incoming: pl.DataFrame, stored: pl.DataFrame, ids: pl.Series, delivery: Delivery
-) -> pl.DataFrame:
+def _spoiled(incoming: pl.DataFrame, stored: pl.DataFrame, ids: pl.Series, delivery: Batch) -> pl.DataFrame:
     """List the days on which these instruments keep their stored bar, since the new one is worse."""
     if ids.is_empty():
         return incoming.select(ID, "date").clear()

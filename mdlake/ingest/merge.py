@@ -17,7 +17,7 @@ import polars as pl
 
 from mdlake.ingest import bridges, corrections, edit, quarantine, rescaling, write
 from mdlake.ingest.actions import KEY, of_changed_instruments
-from mdlake.ingest.batch import Delivery, Occasion
+from mdlake.ingest.batch import Batch, Occasion
 from mdlake.ingest.corrections import Examined, examine
 from mdlake.ingest.deciding import Decision
 from mdlake.ledger.counts import CORRECTED, REMOVED, by_kind, count
@@ -26,7 +26,7 @@ from mdlake.model.faults import Fault, Flag, set_aside
 from mdlake.model.parallel import ahead
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.prices.unadjust import IS_BRIDGE
+from mdlake.prices.unadjust import IS_SPLICE
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
@@ -42,11 +42,11 @@ class Merged:
     unconfirmed: pl.DataFrame  # `instrument_id, date` of stored moves and joins that the source does not show
 
 
-def merge(tx: Transaction, delivery: Delivery, occasion: Occasion) -> Merged:
+def merge(tx: Transaction, delivery: Batch, occasion: Occasion) -> Merged:
     return _carry_out(tx, examine(tx, delivery, occasion), occasion)
 
 
-def merge_each(tx: Transaction, deliveries: Iterable[Delivery], occasion: Occasion) -> list[Merged]:
+def merge_each(tx: Transaction, deliveries: Iterable[Batch], occasion: Occasion) -> list[Merged]:
     """Merge deliveries that share no instrument, deciding on one while the one before is written."""
     before = tx.so_far()
     plans = ahead(examine(before, each, occasion) for each in deliveries)
@@ -89,7 +89,7 @@ def _carry_out(tx: Transaction, examined: Examined, occasion: Occasion) -> Merge
     counts = [
         count(sound, decision.bars, held_bars, new_actions, held_actions),
         by_kind(examined.taken.filter("correction"), CORRECTED),
-        by_kind(old_actions.join(listed, KEY, "anti").filter(~IS_BRIDGE), REMOVED),
+        by_kind(old_actions.join(listed, KEY, "anti").filter(~IS_SPLICE), REMOVED),
     ]
     blocked, reached = _progress(sound, faulty, key)
     disputed = [

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from mdlake.ingest.batch import Delivery
+from mdlake.ingest.batch import Batch
 from mdlake.model.faults import Fault, Flag, first_fault
 from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.prices.segments import in_order
@@ -26,9 +26,7 @@ def same_values(
     return pl.all_horizontal(map(same, columns))
 
 
-def judge(
-    incoming: pl.DataFrame, stored: pl.DataFrame, delivery: Delivery, slack: pl.DataFrame
-) -> pl.DataFrame:
+def judge(incoming: pl.DataFrame, stored: pl.DataFrame, delivery: Batch, slack: pl.DataFrame) -> pl.DataFrame:
     """`incoming` with each row's `outcome` or `fault`, and whether it `wins` the bar.
 
     `slack` has the `price_slack` and `volume_slack` of instruments whose scaled values were rounded.

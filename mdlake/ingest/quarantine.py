@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from mdlake.ingest.batch import Delivery
+from mdlake.ingest.batch import Batch
 from mdlake.ingest.precedence import same_values
 from mdlake.model.enums import ActionKind, Rank
 from mdlake.model.faults import FAULTS, QUARANTINED, Fault
@@ -11,7 +11,7 @@ from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
-HELD, REPLACED, RELEASED, DISCARDED = "held", "replaced", "released", "discarded"
+IN_QUARANTINE, REPLACED, RELEASED, DISCARDED = "held", "replaced", "released", "discarded"
 WITHDRAWN = "withdrawn"
 _PLACE = [ID, "timeframe", "date", "ts", "kind"]
 _VALUES = [*OHLCV, "value"]
@@ -23,7 +23,7 @@ def hold(tx: Transaction, faulty: pl.DataFrame, run: int) -> pl.DataFrame:
     bad = faulty.join(FAULTS.filter(outcome=QUARANTINED), "fault")
     if bad.is_empty():
         return faulty
-    entries = tables.QUARANTINE.conform(bad.with_columns(state=pl.lit(HELD), run=run)).with_columns(
+    entries = tables.QUARANTINE.conform(bad.with_columns(state=pl.lit(IN_QUARANTINE), run=run)).with_columns(
         bad["row"]
     )
     earlier = tx.read(tables.QUARANTINE, entries[ID])
@@ -37,7 +37,7 @@ def hold(tx: Transaction, faulty: pl.DataFrame, run: int) -> pl.DataFrame:
 
 def supersede(tx: Transaction, accepted: pl.DataFrame, run: int) -> None:
     """Close the held rows of earlier runs whose place a sound row has now taken."""
-    held = tx.read(tables.QUARANTINE, accepted[ID].unique()).filter(pl.col("run") != run, state=HELD)
+    held = tx.read(tables.QUARANTINE, accepted[ID].unique()).filter(pl.col("run") != run, state=IN_QUARANTINE)
     if held.is_empty():
         return
     places = tables.QUARANTINE.conform(accepted.filter(pl.col(ID).is_in(held[ID].implode()))).select(_PLACE)
@@ -45,10 +45,10 @@ def supersede(tx: Transaction, accepted: pl.DataFrame, run: int) -> None:
 
 
 def close_withdrawn(
-    tx: Transaction, delivery: Delivery, sound: pl.DataFrame, faulty: pl.DataFrame, run: int
+    tx: Transaction, delivery: Batch, sound: pl.DataFrame, faulty: pl.DataFrame, run: int
 ) -> pl.DataFrame:
     """Close and return a provider's quarantined rows that its reply covers, and no longer has."""
-    held = tx.scan(tables.QUARANTINE).filter(state=HELD, source=delivery.source).collect()
+    held = tx.scan(tables.QUARANTINE).filter(state=IN_QUARANTINE, source=delivery.source).collect()
     if held.is_empty():
         return held
     concerned = pl.col(ID).is_in(held[ID].implode())
@@ -75,14 +75,14 @@ def close_withdrawn(
     return gone
 
 
-def close_overruled(tx: Transaction, delivery: Delivery, sound: pl.DataFrame, run: int) -> None:
+def close_overruled(tx: Transaction, delivery: Batch, sound: pl.DataFrame, run: int) -> None:
     """Close the quarantined rows of a former provider or a fallback, where a whole history now speaks."""
     if delivery.complete.is_empty():
         return
     held = tx.read(tables.QUARANTINE, delivery.complete).filter(
         pl.col("source") != delivery.source,
         pl.col("rank").is_in([Rank.PROVIDER.value, Rank.FALLBACK.value]),
-        state=HELD,
+        state=IN_QUARANTINE,
     )
     if held.is_empty():
         return
@@ -96,7 +96,9 @@ def close_overruled(tx: Transaction, delivery: Delivery, sound: pl.DataFrame, ru
 def unapplied_actions(snapshot: Snapshot) -> pl.DataFrame:
     """List the quarantined actions that adjusted prices now lack, with their instrument's `last` day."""
     nothing = (pl.col("kind") == ActionKind.DIVIDEND.value) & pl.col("value").eq_missing(0)
-    held = snapshot.scan(tables.QUARANTINE).filter(pl.col("kind").is_not_null(), ~nothing, state=HELD)
+    held = snapshot.scan(tables.QUARANTINE).filter(
+        pl.col("kind").is_not_null(), ~nothing, state=IN_QUARANTINE
+    )
     actions = held.select(*tables.ACTIONS.key, "value").collect()
     if actions.is_empty():
         return actions.with_columns(last="date")

@@ -11,7 +11,7 @@ from dataclasses import replace
 import polars as pl
 
 from mdlake.ingest.actions import KEY, twins
-from mdlake.ingest.batch import Delivery
+from mdlake.ingest.batch import Batch
 from mdlake.ingest.checks import overlap
 from mdlake.model.enums import Rank
 from mdlake.model.faults import REGULAR
@@ -20,7 +20,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.prices import factors
 from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
 from mdlake.prices.segments import in_order
-from mdlake.prices.unadjust import IS_BRIDGE, rescale
+from mdlake.prices.unadjust import IS_SPLICE, rescale
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.window import read_window, spans_of
@@ -35,8 +35,8 @@ _APPLY_TO_DIVIDENDS = pl.col("value") * pl.when(IS_DIVIDEND).then(_PRICE).fill_n
 
 
 def follow_known_splits(
-    snapshot: Snapshot, delivery: Delivery, known: pl.DataFrame, removed: pl.DataFrame
-) -> Delivery:
+    snapshot: Snapshot, delivery: Batch, known: pl.DataFrame, removed: pl.DataFrame
+) -> Batch:
     """Restate a reply's bars and dividends for the splits on which the lake overrules it."""
     disputed = _disputed_splits(delivery, known, removed)
     if disputed.is_empty():
@@ -63,7 +63,7 @@ def follow_known_splits(
     return _with_rows(delivery, concerned, bars, actions)
 
 
-def follow_new_unit(delivery: Delivery) -> Delivery:
+def follow_new_unit(delivery: Batch) -> Batch:
     """Put a whole reply in the unit of its new label, where its earlier rows are still in the old one."""
     if delivery.new_units.is_empty():
         return delivery
@@ -142,7 +142,7 @@ def rescale_unserved(
 def changes_of_splits(days: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     """Work out the `RATIOS` of `days` whose prices were restored with `old` actions in place of `new`."""
     before, after = (
-        with_later_growth(days.select(ID, "date"), actions.filter(_IS_CAPITAL, ~IS_BRIDGE))
+        with_later_growth(days.select(ID, "date"), actions.filter(_IS_CAPITAL, ~IS_SPLICE))
         for actions in (old, new)
     )
     ratios = after.select(
@@ -185,9 +185,9 @@ def with_later_growth(rows: pl.DataFrame, splits: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _disputed_splits(delivery: Delivery, known: pl.DataFrame, removed: pl.DataFrame) -> pl.DataFrame:
+def _disputed_splits(delivery: Batch, known: pl.DataFrame, removed: pl.DataFrame) -> pl.DataFrame:
     """List the splits and factors that the reply lacks, and the inverse of those that it should not have."""
-    standing = known.filter(_IS_CAPITAL, ~IS_BRIDGE)
+    standing = known.filter(_IS_CAPITAL, ~IS_SPLICE)
     listed = tables.ACTIONS.conform(delivery.actions.filter(_IS_CAPITAL)).unique(KEY)
     fixes = standing.filter(rank=Rank.FIX.value)
     overruled = listed.join(pl.concat([fixes[KEY], removed[KEY], twins(listed, fixes)[KEY]]), KEY, "semi")
@@ -211,7 +211,7 @@ def _is_the_growth(ratio: pl.Expr) -> pl.Expr:
     return (ratio / pl.col("growth")).log().abs() < pl.col("growth").log().abs() / 20
 
 
-def _with_rows(delivery: Delivery, replaced: pl.Expr, bars: pl.DataFrame, actions: pl.DataFrame) -> Delivery:
+def _with_rows(delivery: Batch, replaced: pl.Expr, bars: pl.DataFrame, actions: pl.DataFrame) -> Batch:
     """Put `bars` and `actions`, multiplied by their `price`, in place of the `replaced` rows."""
     bars = bars.with_columns(_APPLY_RATIOS).select(delivery.bars.columns)
     actions = actions.with_columns(_APPLY_TO_DIVIDENDS).select(delivery.actions.columns)

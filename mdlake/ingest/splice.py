@@ -13,7 +13,7 @@ from mdlake.ingest.checks.overlap import SLIGHT, differing, pair
 from mdlake.model.enums import ActionKind, Basis
 from mdlake.model.schemas import ID
 from mdlake.prices.segments import in_order
-from mdlake.prices.unadjust import BRIDGE, CAME_ADJUSTED, rescale
+from mdlake.prices.unadjust import CAME_ADJUSTED, SPLICE, rescale
 
 _LEVEL, _VOLUME_LEVEL = pl.col("level"), pl.col("volume_level")
 # The bars that one file shares with one other.
@@ -107,5 +107,5 @@ def _bridges(incoming: pl.DataFrame, stored: pl.DataFrame, shared: pl.DataFrame,
         pl.col(ID) == pl.col(ID).shift(), side != side.shift(), ~moved, ~moved.shift(), _LEVEL != 0
     )
     return junctions.select(
-        ID, "date", kind=pl.lit(ActionKind.FACTOR.value), value=(side * _LEVEL).exp(), source=pl.lit(BRIDGE)
+        ID, "date", kind=pl.lit(ActionKind.FACTOR.value), value=(side * _LEVEL).exp(), source=pl.lit(SPLICE)
     )

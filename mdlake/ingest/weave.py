@@ -7,7 +7,7 @@ import polars as pl
 from mdlake.config import GateSettings
 from mdlake.ingest import precedence, splice
 from mdlake.ingest.actions import KEY, Proposal, differences, rounding_slack
-from mdlake.ingest.batch import Delivery
+from mdlake.ingest.batch import Batch
 from mdlake.ingest.checks import continuity
 from mdlake.ingest.checks.duplicate_actions import duplicate_actions
 from mdlake.model.enums import Basis, Rank
@@ -24,7 +24,7 @@ from mdlake.store import tables
 class Threads:
     """What is known before a merge."""
 
-    delivery: Delivery
+    delivery: Batch
     rules: GateSettings
     run: int
     instruments: pl.DataFrame  # with each one's `large_move` limit
@@ -156,7 +156,7 @@ def _contested(threads: Threads, actions: pl.DataFrame) -> tuple[pl.DataFrame, p
 
 
 def _settle_doubts(
-    doubted: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame, delivery: Delivery
+    doubted: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame, delivery: Batch
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Of the splits that a source no longer lists, those to drop; and their wrongly dated successors."""
     if (

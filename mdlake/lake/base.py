@@ -18,14 +18,14 @@ from mdlake.model.errors import StoreError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
-from mdlake.store.memo import remembered
+from mdlake.store.memo import memoized
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.store.tables.catalog import RETIREMENT
 
 if TYPE_CHECKING:
     from mdlake.pipeline.derived_timeframes import Unstored
-    from mdlake.repair.as_of import Past
+    from mdlake.repair.as_of import AsOfReader
 
 Folder = str | os.PathLike[str] | None
 
@@ -49,7 +49,7 @@ def has_finer(snapshot: Snapshot, timeframe: Timeframe) -> bool:
     return any(each.length < timeframe.length and snapshot.has(tables.bars(each)) for each in Timeframe)
 
 
-@remembered(tables.SERIES)
+@memoized(tables.SERIES)
 def _only_finer(snapshot: Snapshot) -> dict[Timeframe, set[int]]:
     """List, for each timeframe, the instruments that have no such bars but do have finer ones."""
     series = snapshot.read(tables.SERIES, columns=[ID, "timeframe", "bars"]).filter(pl.col("bars") > 0)
@@ -121,10 +121,10 @@ class Base:
 
     # These load the merge and the research engine, which most commands do without.
     @cached_property
-    def _past(self) -> "Past":
-        from mdlake.repair.as_of import Past
+    def _past(self) -> "AsOfReader":
+        from mdlake.repair.as_of import AsOfReader
 
-        return Past()
+        return AsOfReader()
 
     @cached_property
     def _unstored(self) -> "Unstored":

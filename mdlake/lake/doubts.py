@@ -22,7 +22,7 @@ from mdlake.model.enums import AssetClass
 from mdlake.model.errors import DoubtWarning, UsageError
 from mdlake.model.schemas import ID
 from mdlake.store import tables, views
-from mdlake.store.memo import remembered
+from mdlake.store.memo import memoized
 from mdlake.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -31,12 +31,12 @@ if TYPE_CHECKING:
 Days = tuple[date | None, date | None]
 
 
-@remembered(tables.DOUBTS, tables.INSTRUMENTS)
+@memoized(tables.DOUBTS, tables.INSTRUMENTS)
 def _open(snapshot: Snapshot) -> pl.DataFrame:
     return open_doubts(snapshot)
 
 
-@remembered(tables.DOUBTS, tables.INSTRUMENTS)
+@memoized(tables.DOUBTS, tables.INSTRUMENTS)
 def _in_doubt(snapshot: Snapshot) -> frozenset[int]:
     return frozenset(_open(snapshot)[ID])
 

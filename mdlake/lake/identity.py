@@ -15,7 +15,7 @@ from mdlake.formats.memberships import Memberships, read_memberships
 from mdlake.identity import delist as delisting
 from mdlake.identity import merge as merging
 from mdlake.identity import rename as renaming
-from mdlake.identity.universes import Enrolment, enrol
+from mdlake.identity.universes import MembershipChange, add_members
 from mdlake.lake.base import Base, ids_of
 from mdlake.ledger.runs import SUCCEEDED
 from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_stored_date, as_stored_span
@@ -115,7 +115,7 @@ class Identity(Base):
         start: Day = None,
         end: Day = None,
         market: str | None = None,
-    ) -> Enrolment:
+    ) -> MembershipChange:
         """Make members from `start` through `end`. Unknown symbols are added, with no provider."""
         first, last = as_stored_span(start, end)
         if first and last and first > last:
@@ -151,16 +151,18 @@ class Identity(Base):
         market: str | None = None,
         encoding: str | None = None,
         date_format: str | None = None,
-    ) -> Enrolment:
+    ) -> MembershipChange:
         """Take memberships from a file. With `on`, its symbols are the whole universe from that day."""
         given = read_memberships(Path(path), encoding, date_format, find_market(market) if market else None)
         if day := as_stored_date(on):
             given = Memberships("snapshots", given.members_on(day))
         return self._enrol(universe, given, market, None)
 
-    def _enrol(self, universe: str, given: Memberships, market: str | None, today: date | None) -> Enrolment:
+    def _enrol(
+        self, universe: str, given: Memberships, market: str | None, today: date | None
+    ) -> MembershipChange:
         with self._store.transaction() as tx:
-            return enrol(tx, universe, given, find_market(market) if market else None, today)
+            return add_members(tx, universe, given, find_market(market) if market else None, today)
 
     def _as_run(self, command: str, holder: int, work: Callable[[Transaction, int], list[str]]) -> Change:
         settings = self.settings

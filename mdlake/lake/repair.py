@@ -65,7 +65,7 @@ class Repair(Base):
         rows = releasing.entries(
             snapshot, ids_of(snapshot, symbols, start, end), as_date(start), as_date(end), only, check, run
         )
-        return rows if settled else rows.filter(state=quarantine.HELD)
+        return rows if settled else rows.filter(state=quarantine.IN_QUARANTINE)
 
     def release(self, rows: pl.DataFrame) -> Report:
         """Store rows of `quarantine()` as they are."""

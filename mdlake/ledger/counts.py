@@ -5,7 +5,7 @@ import polars as pl
 from mdlake.model.faults import DOUBTS, FAULTS, FLAGGED, QUARANTINED
 from mdlake.model.schemas import ID, Columns
 
-NEW_ACTIONS, HELD_ACTIONS = "new_actions", "action quarantined"
+NEW_ACTIONS, QUARANTINED_ACTIONS = "new_actions", "action quarantined"
 CORRECTED, REMOVED = "corrected", "removed"
 UNIT = "unit"  # the reason of a correction from pence to pounds or the like
 COUNTS: Columns = {
@@ -42,7 +42,9 @@ def count(
         _by_fault(faulty),
         _by_fault(marks).with_columns(outcome=pl.lit(FLAGGED)),
         new_actions.group_by(ID).len("rows").with_columns(outcome=pl.lit(NEW_ACTIONS)),
-        _by_fault(faulty_actions).filter(outcome=QUARANTINED).with_columns(outcome=pl.lit(HELD_ACTIONS)),
+        _by_fault(faulty_actions)
+        .filter(outcome=QUARANTINED)
+        .with_columns(outcome=pl.lit(QUARANTINED_ACTIONS)),
     ]
     return pl.concat(counts, how="diagonal_relaxed")
 

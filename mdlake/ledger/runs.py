@@ -12,7 +12,7 @@ from mdlake.config import Settings, load_settings
 from mdlake.events import DataQualityAlert, Notice, Shared
 from mdlake.events.redis import connect, reaching_redis
 from mdlake.ledger import event_log
-from mdlake.ledger.counts import COUNTS, HELD_ACTIONS, NEW_ACTIONS
+from mdlake.ledger.counts import COUNTS, NEW_ACTIONS, QUARANTINED_ACTIONS
 from mdlake.model.enums import Rank
 from mdlake.model.errors import MdlakeError, StoreError
 from mdlake.model.faults import QUARANTINED
@@ -161,7 +161,7 @@ class Run:
         enough = pl.col("rows").sum().over(ID) >= self._alert_after
         failures = (
             tx.read(tables.RUN_CHECKS, [self.number])
-            .filter(pl.col("outcome").is_in([QUARANTINED, HELD_ACTIONS]))
+            .filter(pl.col("outcome").is_in([QUARANTINED, QUARANTINED_ACTIONS]))
             .filter(enough)
         )
         if not failures.is_empty():

@@ -12,7 +12,7 @@ import polars as pl
 from mdlake.config import Settings
 from mdlake.events import Notice
 from mdlake.ingest import write
-from mdlake.ingest.batch import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
+from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch, Occasion
 from mdlake.ingest.merge import merge
 from mdlake.ledger.runs import DONE, SUCCEEDED, Clock, Run, open_run
 from mdlake.live import candles
@@ -45,7 +45,7 @@ class Compacted:
 
 
 @dataclass(frozen=True)
-class Batch:
+class TickBatch:
     """What is to change in one timeframe."""
 
     timeframe: Timeframe
@@ -72,7 +72,7 @@ def compact(store: Store, settings: Settings, clock: Clock, covered: pl.DataFram
     return Compacted(files, built, withdrawn, run.number)
 
 
-def due(lake: Snapshot, ticks: TickSnapshot, now: datetime) -> list[Batch]:
+def due(lake: Snapshot, ticks: TickSnapshot, now: datetime) -> list[TickBatch]:
     """The candles that the tick store's changes concern. Only their own trades are read."""
     changed = ticks.read(tick_tables.CHANGES).with_columns(pl.col("last").clip(upper_bound=now))
     instruments = lake.read(tables.INSTRUMENTS, changed[ID])
@@ -91,14 +91,14 @@ def due(lake: Snapshot, ticks: TickSnapshot, now: datetime) -> list[Batch]:
             )
     traded = _traded_minutes(ticks, candles.parts_of(pl.concat(final.values())))
     batches = (
-        Batch(timeframe, candles.build(slots, traded), _stored(lake, timeframe, spoiled[timeframe]))
+        TickBatch(timeframe, candles.build(slots, traded), _stored(lake, timeframe, spoiled[timeframe]))
         for timeframe, slots in final.items()
     )
     return [batch for batch in batches if batch.bars.height or batch.withdrawn.height]
 
 
-def deliver(tx: Transaction, settings: Settings, run: Run, batches: list[Batch]) -> None:
-    no_actions, no_coverage = pl.DataFrame(schema=DELIVERED_ACTIONS), pl.DataFrame(schema=COVERAGE)
+def deliver(tx: Transaction, settings: Settings, run: Run, batches: list[TickBatch]) -> None:
+    no_actions, no_coverage = pl.DataFrame(schema=BATCH_ACTIONS), pl.DataFrame(schema=COVERAGE)
     for batch in batches:
         timeframe, label = batch.timeframe, pl.lit(batch.timeframe.value).alias("timeframe")
         # The lock was not held while the batch was made.
@@ -111,7 +111,7 @@ def deliver(tx: Transaction, settings: Settings, run: Run, batches: list[Batch])
         if named.is_empty():
             continue
         bars = batch.bars.join(named, ID, "semi", maintain_order="left")
-        delivery = Delivery(timeframe, SOURCE, Basis.TRADED, Rank.TICKS, bars, no_actions, no_coverage)
+        delivery = Batch(timeframe, SOURCE, Basis.TRADED, Rank.TICKS, bars, no_actions, no_coverage)
         merged = merge(tx, delivery, Occasion(run.number, run.clock(), settings.gate))
         items = named.with_columns(label, source=pl.lit(SOURCE), status=pl.lit(SUCCEEDED))
         run.record(tx, with_blockages(items, merged.blocked), merged.counts.with_columns(label))

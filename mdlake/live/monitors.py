@@ -14,7 +14,7 @@ import polars as pl
 
 from mdlake.config import StreamSettings
 from mdlake.live.status import Rows, State
-from mdlake.live.stream.contract import Batch, Heard
+from mdlake.live.stream.contract import Heard, TickBatch
 from mdlake.live.subscription import Route, Subscription
 from mdlake.model import calendars
 from mdlake.model.markets import Market
@@ -356,7 +356,7 @@ class Watch:
         self._board = Board(self.heartbeat.pulses, now)
         self._incidents = Incidents()
 
-    def see(self, batch: Batch, now: float) -> None:
+    def see(self, batch: TickBatch, now: float) -> None:
         live = ~pl.col("filled")  # REST says nothing of a socket's health
         # A stamp from the future would outrank every tick until then. Only the skew is judged by it.
         # A fill's arrival says nothing of its order, so it cannot stand in for the stamp.

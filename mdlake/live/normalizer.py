@@ -14,7 +14,7 @@ import polars as pl
 
 from mdlake.events import Bus, Notice
 from mdlake.live.status import FOLDER
-from mdlake.live.stream.contract import COLUMNS, Batch, Heard, Lost
+from mdlake.live.stream.contract import COLUMNS, Heard, Lost, TickBatch
 from mdlake.live.subscription import Route, Subscription
 from mdlake.live.trade_ids import Key, Tape
 from mdlake.live.venues.contract import Pair, Quote, Trade, Venue
@@ -116,7 +116,7 @@ class Normalizer:
         self,
         venue: Venue,
         tapes: dict[Key, Tape],
-        publish: Callable[[Batch], object],
+        publish: Callable[[TickBatch], object],
         quarantine: Quarantine,
         depth: bool,
     ) -> None:
@@ -151,7 +151,7 @@ class Normalizer:
 
     def give_up(self, holes: list[Lost]) -> None:
         if holes:
-            self._publish(Batch(lost=holes))
+            self._publish(TickBatch(lost=holes))
 
     def _admit(
         self, feed: str, frames: Sequence[Frame], decode: Callable[[Any], Iterable[Trade | Quote]], live: bool
@@ -195,9 +195,9 @@ class Normalizer:
 
     def _send(self, rows: list[Row], filled: bool, heard: list[Heard]) -> None:
         if rows:
-            self._publish(Batch(self._frame(rows, filled), heard))
+            self._publish(TickBatch(self._frame(rows, filled), heard))
         elif heard:
-            self._publish(Batch(heard=heard))
+            self._publish(TickBatch(heard=heard))
 
     def _frame(self, rows: list[Row], filled: bool) -> pl.DataFrame:
         instrument, ts, received, price, quantity, side, number, books = zip(*rows, strict=True)

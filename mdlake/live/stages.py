@@ -28,7 +28,7 @@ from mdlake.live.compaction import Compactor
 from mdlake.live.intake import Intake
 from mdlake.live.monitors import Alert, Watch
 from mdlake.live.status import NO_RUN, Rows, Stage, State, claim, write_state
-from mdlake.live.stream import Batch, Consumer, MemoryStream, Stream, open_stream
+from mdlake.live.stream import Consumer, MemoryStream, Stream, TickBatch, open_stream
 from mdlake.live.stream.contract import MONITORS, WRITER
 from mdlake.live.subscription import Route, Subscription, routes
 from mdlake.live.venues import VENUES
@@ -299,7 +299,7 @@ def _consuming(
     consumer = Consumer(line, _checked(name), replay=replay)
     symbols = pl.Series("symbol", [], pl.String)  # indexed by instrument id
 
-    def with_symbols(batch: Batch) -> None:
+    def with_symbols(batch: TickBatch) -> None:
         nonlocal symbols
         if batch.ticks.height:
             ids = batch.ticks[ID]

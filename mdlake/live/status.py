@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID, INSTANT, Columns
 from mdlake.store import tables
-from mdlake.store.manifest import HIDDEN, patiently
+from mdlake.store.manifest import HIDDEN, with_retries
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.table import COUNT, FLAG, NUMBER, TEXT
 
@@ -82,7 +82,7 @@ def write_state(root: Path, stage: Stage, state: State) -> None:
 def read_state(root: Path, stage: Stage) -> State | None:
     """None unless the stage is running."""
     try:
-        state = msgspec.json.decode(patiently(_path(root, stage).read_bytes), type=State)
+        state = msgspec.json.decode(with_retries(_path(root, stage).read_bytes), type=State)
     except (OSError, msgspec.DecodeError):
         return None
     return state if time.time() - state.written < _STALE_SECONDS else None

@@ -7,7 +7,7 @@ import polars as pl
 
 from mdlake.config import StreamSettings
 from mdlake.live.status import State
-from mdlake.live.stream import Batch, Consumer, Stream
+from mdlake.live.stream import Consumer, Stream, TickBatch
 from mdlake.live.stream.contract import START, WRITER, Position
 from mdlake.live.trade_ids import Hole, Key, Tape, stored_tapes
 from mdlake.model.schemas import ID, Columns
@@ -33,7 +33,7 @@ class Writer:
     def state(self) -> State:
         return State(problem=self._consumer.problem, counts={"stored": self._stored})
 
-    def _commit(self, batch: Batch) -> None:
+    def _commit(self, batch: TickBatch) -> None:
         """Ticks, holes, covered time and the offset are one commit; the acknowledgement follows it."""
         if batch.ticks.is_empty() and not batch.lost:
             return

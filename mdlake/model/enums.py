@@ -43,7 +43,7 @@ class ActionKind(StrEnum):
 
 
 # In files, the kind of a factor that only joins two scales. The store tells it by its source.
-BRIDGE_KIND = "bridge"
+SPLICE_KIND = "bridge"
 
 
 class Rank(IntEnum):

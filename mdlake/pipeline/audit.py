@@ -17,7 +17,7 @@ from mdlake.model import calendars
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import evidence
-from mdlake.pipeline.plan import Order, by_mapping, mappings_by_provider
+from mdlake.pipeline.plan import FetchTask, by_mapping, mappings_by_provider
 from mdlake.providers.contract import HistoryCost
 from mdlake.providers.registry import provider_class
 from mdlake.store import tables
@@ -34,8 +34,12 @@ _AUDITED = pl.col("audited")
 
 
 def with_audits(
-    snapshot: Snapshot, orders: list[Order], settings: RefreshSettings, now: datetime, scarce: Collection[str]
-) -> list[Order]:
+    snapshot: Snapshot,
+    orders: list[FetchTask],
+    settings: RefreshSettings,
+    now: datetime,
+    scarce: Collection[str],
+) -> list[FetchTask]:
     """Have the `orders` of the instruments that are due ask for their whole daily history.
 
     `scarce` are the providers whose quota has lately run out.
@@ -65,7 +69,7 @@ def with_audits(
     return planned
 
 
-def whole_histories(snapshot: Snapshot, orders: Collection[Order]) -> dict[int, Order]:
+def whole_histories(snapshot: Snapshot, orders: Collection[FetchTask]) -> dict[int, FetchTask]:
     """Make an order for all the daily bars of each order's instrument, under its current provider symbol."""
     orders = [order for order in orders if _can_be_audited(order)]
     ids = [order.instrument_id for order in orders]
@@ -102,7 +106,7 @@ def whole_histories(snapshot: Snapshot, orders: Collection[Order]) -> dict[int, 
     return whole
 
 
-def record(tx: Transaction, read: Sequence[Order], now: datetime) -> None:
+def record(tx: Transaction, read: Sequence[FetchTask], now: datetime) -> None:
     """Note that these orders brought their instruments' whole histories."""
     if not read:
         return
@@ -122,7 +126,7 @@ def _takes_turns(provider: str, scarce: bool) -> bool:
     return cost is HistoryCost.FREE or (cost is HistoryCost.CHEAP and not scarce)
 
 
-def _can_be_audited(order: Order) -> bool:
+def _can_be_audited(order: FetchTask) -> bool:
     provider = provider_class(order.provider)
     affordable = provider.history_cost is not HistoryCost.MONEY
     return bool(order.requests) and not order.complete and affordable and Timeframe.D1 in provider.depth

@@ -21,7 +21,7 @@ from mdlake.model.enums import Rank
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline.fetch import collect
-from mdlake.pipeline.plan import Order, Row, by_mapping, mappings_by_provider
+from mdlake.pipeline.plan import FetchTask, Row, by_mapping, mappings_by_provider
 from mdlake.pipeline.priority import spare_requests
 from mdlake.pipeline.run import catch_up, conclude
 from mdlake.providers.contract import Request
@@ -116,7 +116,9 @@ def _spoiled_before_correction(snapshot: Snapshot, run: int) -> pl.DataFrame:
     The provider's mistake has probably spoiled them too, and no audit reads them again.
     """
     corrected = snapshot.read(tables.RUN_CHECKS, [run]).filter(outcome=counts.CORRECTED)[ID].unique()
-    held = snapshot.read(tables.QUARANTINE, corrected).filter(state=quarantine.HELD, rank=Rank.PROVIDER.value)
+    held = snapshot.read(tables.QUARANTINE, corrected).filter(
+        state=quarantine.IN_QUARANTINE, rank=Rank.PROVIDER.value
+    )
     bars = held.drop_nulls("ts").select(
         *SERIES, first="ts", last="ts", first_date="date", last_date="date", asked=pl.lit("")
     )
@@ -154,7 +156,7 @@ def _windows(gaps: pl.DataFrame, now: datetime) -> pl.DataFrame:
     )
 
 
-def _orders(snapshot: Snapshot, windows: pl.DataFrame, rank: Rank, now: datetime) -> Iterator[Order]:
+def _orders(snapshot: Snapshot, windows: pl.DataFrame, rank: Rank, now: datetime) -> Iterator[FetchTask]:
     mappings = mappings_by_provider(snapshot) if windows.height else {}
     taken = {(row["provider"], row["provider_symbol"]) for rows in mappings.values() for row in rows}
     for window in windows.iter_rows(named=True):
@@ -174,7 +176,7 @@ def _orders(snapshot: Snapshot, windows: pl.DataFrame, rank: Rank, now: datetime
             Request(listing, symbol, timeframe, since, until, now)
             for symbol, since, until in by_mapping(known, listing.market, start, min(end, now))
         ]
-        yield Order(window[ID], listing.symbol, name, timeframe, requests, rank, fills=True)
+        yield FetchTask(window[ID], listing.symbol, name, timeframe, requests, rank, fills=True)
 
 
 def _with_overlap(snapshot: Snapshot, window: Row, timeframe: Timeframe) -> tuple[datetime, datetime]:
@@ -187,7 +189,7 @@ def _with_overlap(snapshot: Snapshot, window: Row, timeframe: Timeframe) -> tupl
     )
 
 
-def _unmapped(windows: pl.DataFrame, orders: list[Order]) -> pl.DataFrame:
+def _unmapped(windows: pl.DataFrame, orders: list[FetchTask]) -> pl.DataFrame:
     return windows.filter(pl.Series([not order.requests for order in orders], dtype=pl.Boolean)).select(
         *SERIES,
         start="first",

@@ -9,7 +9,7 @@ from mdlake.catalog.routing import SERIES
 from mdlake.config import Settings
 from mdlake.events import Notice
 from mdlake.ingest import write
-from mdlake.ingest.batch import COVERAGE, DELIVERED_ACTIONS, Delivery, Occasion
+from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch, Occasion
 from mdlake.ingest.merge import merge
 from mdlake.ingest.precedence import same_values
 from mdlake.ledger.runs import SUCCEEDED, Clock, Run
@@ -24,10 +24,10 @@ from mdlake.prices.aggregation import FACTORS
 from mdlake.prices.resample import resample
 from mdlake.research.stored_features import update_features
 from mdlake.store import tables
-from mdlake.store.scratch import LastWhatIf
+from mdlake.store.scratch import ScratchSnapshots
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
-from mdlake.store.tables.gaps import RECIPES
+from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 from mdlake.store.transaction import Transaction
 from mdlake.store.window import read_window, spans_of
 
@@ -62,27 +62,29 @@ def start(tx: Transaction, timeframe: Timeframe, ids: list[int] | None) -> None:
         )
     adopt(tx, recipes)
     if ids is None:
-        tx.put(RECIPES, pl.DataFrame({ID: _EVERY_INSTRUMENT, "timeframe": timeframe.value}))
+        tx.put(DERIVED_TIMEFRAMES, pl.DataFrame({ID: _EVERY_INSTRUMENT, "timeframe": timeframe.value}))
 
 
 def adopt(tx: Transaction, recipes: pl.DataFrame) -> None:
     """Have these series built. New ones are built from their first day, by the next `build`."""
-    new = RECIPES.conform(recipes).join(tx.read(RECIPES), list(RECIPES.columns), "anti")
-    tx.put(RECIPES, new)
+    new = DERIVED_TIMEFRAMES.conform(recipes).join(
+        tx.read(DERIVED_TIMEFRAMES), list(DERIVED_TIMEFRAMES.columns), "anti"
+    )
+    tx.put(DERIVED_TIMEFRAMES, new)
     finer = tx.read(tables.SERIES, new[ID]).join(new.select(ID, timeframe="finer"), SERIES, "semi")
     tx.put(tables.SERIES, finer.with_columns(changed_from=pl.min_horizontal("changed_from", "first")))
 
 
 def build(tx: Transaction, settings: Settings, run: Run) -> None:
     """Bring built series into line with the finer bars that changed, or that this run asked for."""
-    recipes = tx.read(RECIPES)
+    recipes = tx.read(DERIVED_TIMEFRAMES)
     if recipes.is_empty():
         return
     for name in recipes.filter(pl.col(ID) == _EVERY_INSTRUMENT)["timeframe"]:
         adopt(tx, recipes_for(tx, Timeframe(name), None).join(recipes, SERIES, "anti"))
-    recipes = tx.read(RECIPES)
-    if outdated := tx.note(RECIPES) != _WEEK_RULES:
-        tx.reset(RECIPES, recipes, _WEEK_RULES)
+    recipes = tx.read(DERIVED_TIMEFRAMES)
+    if outdated := tx.note(DERIVED_TIMEFRAMES) != _WEEK_RULES:
+        tx.reset(DERIVED_TIMEFRAMES, recipes, _WEEK_RULES)
     asked = pl.col(ID).is_in(tx.read(tables.RUN_ITEMS, [run.number])[ID].implode())
     # Finer ones first, since one built series may feed another.
     for timeframe in (each for each in Timeframe if each in set(recipes["timeframe"])):
@@ -127,8 +129,8 @@ def _rebuild(tx: Transaction, settings: Settings, run: Run, timeframe: Timeframe
     )
     if news.is_empty():
         return
-    no_actions, no_coverage = pl.DataFrame(schema=DELIVERED_ACTIONS), pl.DataFrame(schema=COVERAGE)
-    delivery = Delivery(timeframe, source, Basis.TRADED, _RANK, news[bars.columns], no_actions, no_coverage)
+    no_actions, no_coverage = pl.DataFrame(schema=BATCH_ACTIONS), pl.DataFrame(schema=COVERAGE)
+    delivery = Batch(timeframe, source, Basis.TRADED, _RANK, news[bars.columns], no_actions, no_coverage)
     merged = merge(tx, delivery, Occasion(run.number, run.clock(), settings.gate))
     label = {"timeframe": pl.lit(timeframe.value)}
     items = due.join(news, ID, "semi").select(ID, "symbol", source=pl.lit(source), status=pl.lit(SUCCEEDED))
@@ -143,7 +145,7 @@ _MANY = 100  # series, beyond which the wait is worth a word
 
 class Unstored:
     def __init__(self, store: Store, clock: Clock) -> None:
-        self._store, self._clock, self._last = store, clock, LastWhatIf()
+        self._store, self._clock, self._last = store, clock, ScratchSnapshots()
 
     def with_built(
         self, snapshot: Snapshot, settings: Settings, timeframe: Timeframe, ids: list[int] | None

@@ -220,7 +220,7 @@ def _is_a_return(move: pl.Expr, is_large: pl.Expr) -> pl.Expr:
 
 
 def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
-    held = snapshot.scan(tables.QUARANTINE).filter(state=quarantine.HELD).collect()
+    held = snapshot.scan(tables.QUARANTINE).filter(state=quarantine.IN_QUARANTINE).collect()
     if held.is_empty():
         return tables.DOUBTS.empty()
     bars = held.filter(timeframe=Timeframe.D1.value).join(_daily_series(snapshot, held[ID]), ID)

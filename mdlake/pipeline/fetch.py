@@ -16,7 +16,7 @@ from mdlake.config import Settings
 from mdlake.events import Progress
 from mdlake.gaps.detection import place_of
 from mdlake.gaps.states import ANSWERS, GapState
-from mdlake.ingest.batch import COVERAGE, DELIVERED_ACTIONS, NEW_UNITS, Delivery, Occasion, stamp
+from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, NEW_UNITS, Batch, Occasion, stamp
 from mdlake.ingest.merge import Merged, merge
 from mdlake.ledger import doubts
 from mdlake.ledger.counts import CORRECTED, UNIT, by_kind
@@ -26,7 +26,7 @@ from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.schemas import ID, INSTANT, bar_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import audit
-from mdlake.pipeline.plan import Order, settled_history
+from mdlake.pipeline.plan import FetchTask, settled_history
 from mdlake.pipeline.priority import quota_is_scarce
 from mdlake.pipeline.run import catch_up, with_blockages
 from mdlake.providers.contract import Cause, HistoryCost, Page
@@ -49,7 +49,7 @@ _ITEM = {
 
 @dataclass(frozen=True)
 class Arrival:
-    order: Order
+    order: FetchTask
     fetched: Fetched
 
     @property
@@ -142,7 +142,7 @@ def _delivery(
     pages: list[tuple[int, Page]],
     catalog: pl.DataFrame,
     deliberate: bool,
-) -> Delivery:
+) -> Batch:
     order, timeframe = group[0].order, group[0].order.timeframe
     complete = pl.Series(ID, [each.order.instrument_id for each in group if each.is_complete], pl.Int32)
     bars = by_instrument([(owner, page.bars) for owner, page in pages]).select(ID, *bar_schema(timeframe))
@@ -150,13 +150,13 @@ def _delivery(
         bars = bars.join(
             by_instrument(corrected).unique([ID, "date"]), [ID, "date"], "left", maintain_order="left"
         )
-    return Delivery(
+    return Batch(
         timeframe,
         order.provider,
         Basis.TRADED,
         order.rank,
         stamp(bars, timeframe, catalog),
-        by_instrument([(owner, page.actions) for owner, page in pages]).select(*DELIVERED_ACTIONS),
+        by_instrument([(owner, page.actions) for owner, page in pages]).select(*BATCH_ACTIONS),
         _coverage(tx, pages, complete, order.provider),
         deliberate,
         complete=complete,
@@ -198,7 +198,7 @@ def _with_changed_units(counts: pl.DataFrame, new_units: pl.DataFrame) -> pl.Dat
 
 
 def _note_checks(
-    tx: Transaction, group: list[Arrival], delivery: Delivery, merged: Merged, occasion: Occasion
+    tx: Transaction, group: list[Arrival], delivery: Batch, merged: Merged, occasion: Occasion
 ) -> None:
     """Record the whole histories that were read, and settle the doubts that they have answered."""
     audit.record(tx, [each.order for each in group if each.is_complete], occasion.now)
@@ -281,14 +281,16 @@ _AUDIT_FAULTS = (Cause.BAD_REPLY, Cause.TOO_OLD, Cause.TIMEOUT, Cause.UNAVAILABL
 @dataclass
 class Collected:
     halted: set[str] = field(default_factory=set)  # the providers that were given up on
-    disputed: dict[int, Order] = field(default_factory=dict)  # those whose reply contradicts stored history
+    disputed: dict[int, FetchTask] = field(
+        default_factory=dict
+    )  # those whose reply contradicts stored history
 
 
 class _Batch:
     def __init__(self, run: Run, settings: Settings, deliberate: bool) -> None:
         self._run, self._settings, self._deliberate = run, settings, deliberate
         self._arrivals: list[Arrival] = []
-        self.disputed: dict[int, Order] = {}
+        self.disputed: dict[int, FetchTask] = {}
         self._rows, self._wait, self._since = 0, _FIRST_WAIT_SECONDS, time.monotonic()
 
     def add(self, arrival: Arrival) -> None:
@@ -317,7 +319,7 @@ class _Batch:
         self._rows, self._wait, self._since = 0, min(2 * self._wait, _LONGEST_WAIT_SECONDS), time.monotonic()
 
 
-def collect(run: Run, settings: Settings, orders: list[Order], deliberate: bool, task: str) -> Collected:
+def collect(run: Run, settings: Settings, orders: list[FetchTask], deliberate: bool, task: str) -> Collected:
     """Fetch and store every order. An audit that fails does not cost its instrument the new bars."""
     halted, batch, unaudited = set(), _Batch(run, settings, deliberate), []
     total = sum(len(order.requests) for order in orders)
@@ -346,7 +348,7 @@ def collect(run: Run, settings: Settings, orders: list[Order], deliberate: bool,
     return Collected(halted | again.halted, batch.disputed | again.disputed)
 
 
-def collect_and_audit(run: Run, settings: Settings, orders: list[Order], deliberate: bool) -> set[str]:
+def collect_and_audit(run: Run, settings: Settings, orders: list[FetchTask], deliberate: bool) -> set[str]:
     """Collect a refresh's orders with tonight's audits. Returns the providers that were given up on."""
     if not deliberate:
         scarce = [name for name in {each.provider for each in orders} if quota_is_scarce(run, settings, name)]
@@ -377,7 +379,7 @@ def _clear_blockages(tx: Transaction, run: Run, ids: list[int]) -> None:
 def fetch(
     pool: ProviderPool,
     settings: Settings,
-    orders: list[Order],
+    orders: list[FetchTask],
     while_waiting: Callable[[], None] = lambda: None,
 ) -> Generator[Arrival, None, None]:
     """The answer to each request, as it comes."""

@@ -14,7 +14,7 @@ from mdlake.catalog import fundamentals, instruments, resolver
 from mdlake.catalog.instruments import listing_of
 from mdlake.config import Settings
 from mdlake.events import Notice, Progress
-from mdlake.formats.fundamentals import read_facts
+from mdlake.formats.fundamentals import read_fundamentals
 from mdlake.formats.options import Options
 from mdlake.ledger.runs import DONE, FAILED, PARTIAL, Clock, Run, open_run
 from mdlake.model.calendars import local_date
@@ -24,7 +24,7 @@ from mdlake.model.schemas import ID
 from mdlake.pipeline.priority import spare_requests
 from mdlake.providers.contract import Cause
 from mdlake.providers.registry import provider_class
-from mdlake.providers.requests import Answer, Inquiry, run_errands
+from mdlake.providers.requests import Answer, Inquiry, run_tasks
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
@@ -92,7 +92,7 @@ def ask(run: Run, settings: Settings, shares: pl.DataFrame, patient: bool) -> li
         Inquiry(providers[row["source"]], listing_of(row), row["provider_symbol"], run.clock())
         for row in shares.iter_rows(named=True)
     ]
-    with closing(run_errands(inquiries)) as results:
+    with closing(run_tasks(inquiries)) as results:
         for answer in results:
             answers.append(answer)
             run.store.bus.publish(Progress("Fetching fundamentals", len(answers), len(inquiries)))
@@ -218,7 +218,7 @@ def load_file(
     replace: bool,
     options: Options,
 ) -> Learned:
-    file, today = read_facts(path, options), clock().astimezone().date()
+    file, today = read_fundamentals(path, options), clock().astimezone().date()
     where, source = (path, path.name) if isinstance(path, Path) else ("The frame", "frame")
     if on and on > today:
         raise UsageError(f"Nothing can be known on {on} yet. Pass today or an earlier day.")

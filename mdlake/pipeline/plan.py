@@ -26,7 +26,7 @@ Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Order:
+class FetchTask:
     """One series to fetch. It has a request for each provider symbol in the range, and none without one."""
 
     instrument_id: int
@@ -38,7 +38,7 @@ class Order:
     fills: bool = False  # it asks for a gap, and says nothing of how far the series has come
     complete: bool = False  # it asks for daily bars, from the first stored day or before until now
     audit: bool = False  # it does so only to check them
-    in_place_of: "Order | None" = None  # the order for the last few days, should the audit fail
+    in_place_of: "FetchTask | None" = None  # the order for the last few days, should the audit fail
 
 
 def plan(
@@ -48,7 +48,7 @@ def plan(
     start: date | None,
     settings: RefreshSettings,
     now: datetime,
-) -> list[Order]:
+) -> list[FetchTask]:
     """Orders for `timeframe`, or else for each instrument's own, or for the finer ones that those need."""
     ids = [instrument[ID] for instrument in instruments]
     series = {(row[ID], row["timeframe"]): row for row in snapshot.read(tables.SERIES, ids).to_dicts()}
@@ -77,7 +77,9 @@ def plan(
             complete = (
                 each is Timeframe.D1 and len(requests) == 1 and reaches_back and bool(start or not since)
             )
-            orders.append(Order(instrument[ID], listing.symbol, provider, each, requests, complete=complete))
+            orders.append(
+                FetchTask(instrument[ID], listing.symbol, provider, each, requests, complete=complete)
+            )
     return orders
 
 

@@ -14,7 +14,7 @@ from mdlake.ledger.runs import REFRESH, Clock, Run, open_pool
 from mdlake.model import calendars
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ID
-from mdlake.pipeline.plan import Order, Row
+from mdlake.pipeline.plan import FetchTask, Row
 from mdlake.providers.contract import Cause
 from mdlake.providers.quota import WINDOW
 from mdlake.store import tables
@@ -29,7 +29,7 @@ _RATE_LIMITED = pl.col("cause").eq_missing(Cause.RATE_LIMITED.value)
 _UNANSWERED = [cause.value for cause in Cause if cause.transient or cause is Cause.REFUSED]
 
 
-def prioritize(run: Run, settings: Settings, orders: list[Order], ask_all: bool) -> list[Order]:
+def prioritize(run: Run, settings: Settings, orders: list[FetchTask], ask_all: bool) -> list[FetchTask]:
     """Put the stalest instruments first. Unless `ask_all`, leave out what a scarce quota need not pay for.
 
     A series is as stale as its provider's last answer about it. Going by its last bar alone would put
@@ -43,13 +43,13 @@ def prioritize(run: Run, settings: Settings, orders: list[Order], ask_all: bool)
     }
     turns = {(row[ID], row["timeframe"], row["source"]): row for row in history.iter_rows(named=True)}
 
-    def turn(order: Order) -> Row:
+    def turn(order: FetchTask) -> Row:
         return turns.get((order.instrument_id, order.timeframe.value, order.provider), {})
 
     cut_short = {order.provider for order in orders if turn(order).get("rate_limited")}
     scarce = {name for name in {order.provider for order in orders} if quota_is_scarce(run, settings, name)}
 
-    def is_done(order: Order) -> bool:
+    def is_done(order: FetchTask) -> bool:
         if ask_all or order.provider not in cut_short | scarce or not order.requests:
             return False
         day, settled, trading = last_session(order.requests[0].listing.market)
@@ -65,7 +65,7 @@ def prioritize(run: Run, settings: Settings, orders: list[Order], ask_all: bool)
     return _by_instrument(due, [turn(order).get("answered") or _NEVER for order in due])
 
 
-def stalest_first(snapshot: Snapshot, orders: list[Order]) -> list[Order]:
+def stalest_first(snapshot: Snapshot, orders: list[FetchTask]) -> list[FetchTask]:
     """Sort by the newest bar that a provider has given, with the series that have none first."""
     reached = {
         (instrument_id, timeframe): fetched_to
@@ -99,7 +99,7 @@ def resume_time(store: Store, settings: Settings, clock: Clock, run: int) -> dat
 
 
 def note_progress(
-    tx: Transaction, run: Run, settings: Settings, planned: list[Order], due: list[Order]
+    tx: Transaction, run: Run, settings: Settings, planned: list[FetchTask], due: list[FetchTask]
 ) -> None:
     """Say in the run's message how far it came, if a quota made it stop or leave series out."""
     waiting = tx.read(tables.RUN_ITEMS, [run.number]).filter(_RATE_LIMITED)
@@ -109,7 +109,7 @@ def note_progress(
 
 
 def _progress(
-    run: Run, settings: Settings, planned: list[Order], due: list[Order], waiting: pl.DataFrame
+    run: Run, settings: Settings, planned: list[FetchTask], due: list[FetchTask], waiting: pl.DataFrame
 ) -> Iterator[str]:
     for name in sorted({order.provider for order in planned}):
         total = sum(order.provider == name for order in planned)
@@ -130,7 +130,7 @@ def _progress(
             )
 
 
-def _by_instrument(orders: list[Order], times: list[datetime]) -> list[Order]:
+def _by_instrument(orders: list[FetchTask], times: list[datetime]) -> list[FetchTask]:
     """Sort by each instrument's earliest time. Its own orders keep their sequence, with daily bars first."""
     earliest: dict[int, datetime] = {}
     for order, time in zip(orders, times, strict=True):

@@ -26,13 +26,13 @@ from mdlake.pipeline.derived_timeframes import BUILD, adopt, recipes_for
 from mdlake.pipeline.evidence import YEAR
 from mdlake.pipeline.fetch import collect_and_audit
 from mdlake.pipeline.fundamentals import refresh_fundamentals
-from mdlake.pipeline.plan import Order, plan
+from mdlake.pipeline.plan import FetchTask, plan
 from mdlake.pipeline.region_block import move_blocked_pairs
 from mdlake.pipeline.run import catch_up, conclude, one_commit, relay
 from mdlake.research.definitions import check_definitions
 from mdlake.store import tables
 from mdlake.store.store import Store
-from mdlake.store.tables.gaps import RECIPES
+from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 from mdlake.store.transaction import Transaction
 from mdlake.sync.on_finish import announce
 
@@ -59,7 +59,7 @@ def mark_unadjusted(tx: Transaction, run: Run) -> None:
         run.record(tx, failed)
 
 
-def mark_stale(tx: Transaction, run: Run, settings: Settings, orders: list[Order]) -> None:
+def mark_stale(tx: Transaction, run: Run, settings: Settings, orders: list[FetchTask]) -> None:
     ordered = pl.DataFrame(
         {
             ID: [order.instrument_id for order in orders],
@@ -73,7 +73,7 @@ def mark_stale(tx: Transaction, run: Run, settings: Settings, orders: list[Order
         .join(tx.read(tables.SERIES), SERIES, "left")
         .join(tx.read(tables.INSTRUMENTS).filter(is_listed(now.date())), ID)
     )
-    freshness.store_closes(tx, now)  # tonight may have shown a day to be a holiday
+    freshness.store_session_closes(tx, now)  # tonight may have shown a day to be a holiday
     behind = fetched.filter(
         freshness.is_stale(freshness.closes(tx, fetched["market"], now), settings.gate, now)
     )
@@ -155,7 +155,7 @@ def _orders(
     ids: list[int] | None,
     timeframe: Timeframe | None,
     start: date | None,
-) -> tuple[list[Order], pl.DataFrame]:
+) -> tuple[list[FetchTask], pl.DataFrame]:
     """Plan what to fetch and what to build, and record as failed what was asked for but cannot be fetched."""
     chosen = tx.read(tables.INSTRUMENTS, ids)
     fetchable = pl.col("active") & pl.col("provider").is_not_null()
@@ -164,7 +164,7 @@ def _orders(
     recipes = _needed_recipes(chosen.filter(fetchable), timeframe)
     if timeframe:
         imported = recipes_for(tx, timeframe, ids).join(chosen.filter("active", ~fetchable), ID, "semi")
-        recipes = pl.concat([recipes, RECIPES.conform(imported)])
+        recipes = pl.concat([recipes, DERIVED_TIMEFRAMES.conform(imported)])
         chosen = chosen.join(imported, ID, "anti")
     orders = plan(tx, chosen.filter(fetchable).to_dicts(), timeframe, start, settings.refresh, run.clock())
     problems = [
@@ -206,12 +206,12 @@ def _needed_recipes(fetched: pl.DataFrame, timeframe: Timeframe | None) -> pl.Da
         for each in ([timeframe] if timeframe else timeframes_of(row))
         if (finer := fetched_as(row["provider"], each)) is not each
     ]
-    return pl.DataFrame(recipes, RECIPES.columns, orient="row")
+    return pl.DataFrame(recipes, DERIVED_TIMEFRAMES.columns, orient="row")
 
 
 def _start_building(run: Run, settings: Settings, recipes: pl.DataFrame) -> None:
     """Adopt and build new timeframes in one commit, since adopting one hides its finer bars' features."""
-    if not recipes.join(run.store.snapshot().read(RECIPES), recipes.columns, "anti").is_empty():
+    if not recipes.join(run.store.snapshot().read(DERIVED_TIMEFRAMES), recipes.columns, "anti").is_empty():
         with run.step() as tx:
             adopt(tx, recipes)
             catch_up(tx, settings, run)

@@ -9,7 +9,7 @@ import polars as pl
 from mdlake.catalog.routing import SERIES
 from mdlake.config import Settings
 from mdlake.gaps import freshness
-from mdlake.gaps.freshness import store_closes
+from mdlake.gaps.freshness import store_session_closes
 from mdlake.gaps.review import Review, watch
 from mdlake.gaps.states import ANSWERS
 from mdlake.ingest.edit import Edit, apply
@@ -87,7 +87,7 @@ def catch_up(tx: Transaction, settings: Settings, run: Run, answers: pl.DataFram
 def conclude(tx: Transaction, settings: Settings, run: Run) -> dict[str, int]:
     """Bring all that follows from bars up to date, and end the run. Returns each saved scan's hits."""
     catch_up(tx, settings, run)
-    store_closes(tx, run.clock())
+    store_session_closes(tx, run.clock())
     hits, skipped = save_scans(tx, settings, run.number)
     if skipped:
         earlier = tx.read(tables.RUNS, [run.number])["message"].drop_nulls()

@@ -16,8 +16,8 @@ from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
 from mdlake.prices.segments import in_order
 
 # The source of the factors that join two scales. They are in no file's prices.
-BRIDGE = "overlap"
-IS_BRIDGE = pl.col("source") == BRIDGE
+SPLICE = "overlap"
+IS_SPLICE = pl.col("source") == SPLICE
 CAME_ADJUSTED = pl.col("adjusted_to").is_not_null()
 _FILE = [ID, "adjusted_to"]
 _TOTAL = pl.col("basis") == Basis.TOTAL.value
@@ -33,7 +33,7 @@ def as_traded(bars: pl.DataFrame, actions: pl.DataFrame, *, measure: bool) -> pl
     """Take `actions` out of adjusted bars. With `measure`, not the splits that the prices still show."""
     if actions.is_empty() or not bars["adjusted_to"].is_not_null().any():
         return bars
-    baked = actions = actions.filter(~IS_BRIDGE)
+    baked = actions = actions.filter(~IS_SPLICE)
     if measure:
         shown = shown_splits(actions.filter(IS_SPLIT), bars.filter(CAME_ADJUSTED))
         baked = actions.join(shown.filter("shown", "measurable"), [ID, "date", "kind"], "anti")
@@ -80,7 +80,7 @@ def shown_splits(splits: pl.DataFrame, bars: pl.DataFrame) -> pl.DataFrame:
 
 def _since(rows: pl.DataFrame, actions: pl.DataFrame, name: str) -> pl.Series:
     days = rows.select(ID, "date", until=pl.max_horizontal("date", "adjusted_to"))
-    return factors.between(days, actions.filter(~IS_BRIDGE), name, "date", "until")
+    return factors.between(days, actions.filter(~IS_SPLICE), name, "date", "until")
 
 
 def _dividend_undoing(bars: pl.DataFrame, actions: pl.DataFrame) -> pl.Series | float:

@@ -36,7 +36,7 @@ class DamagedFile(Exception):
     """The archive has the file, but it cannot be shown to be whole."""
 
 
-class Shelf:
+class ArchiveFiles:
     def __init__(self, settings: ProviderSettings) -> None:
         self.http = Http(NAME, "https://data.binance.vision", settings, _LARGEST_MB)
 
@@ -115,7 +115,7 @@ class BinanceArchive(Provider):
 
     def __init__(self, settings: ProviderSettings) -> None:
         super().__init__(settings)
-        self._shelf = Shelf(settings)
+        self._shelf = ArchiveFiles(settings)
         self._api = Binance(settings)
 
     @classmethod

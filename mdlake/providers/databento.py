@@ -194,7 +194,7 @@ def _evenings(market: Market) -> pl.DataFrame:
 # What a run may still spend.
 
 
-class Purse:
+class CostLimit:
     def __init__(self, limit: float) -> None:
         self._limit, self._spent, self._lock = Decimal(str(limit)), Decimal(), Lock()
 
@@ -214,15 +214,15 @@ class Purse:
         )
 
 
-_purses: dict[int, tuple[ProviderSettings, Purse]] = {}
+_purses: dict[int, tuple[ProviderSettings, CostLimit]] = {}
 
 
-def purse_of(settings: ProviderSettings) -> Purse:
+def purse_of(settings: ProviderSettings) -> CostLimit:
     """A run reads its settings once but may open a provider several times, so they identify the run."""
     if not settings.max_cost:
-        return Purse(0)
+        return CostLimit(0)
     # Holding the settings keeps their id from being used again.
-    return _purses.setdefault(id(settings), (settings, Purse(settings.max_cost)))[1]
+    return _purses.setdefault(id(settings), (settings, CostLimit(settings.max_cost)))[1]
 
 
 def _dollars(amount: Decimal) -> str:

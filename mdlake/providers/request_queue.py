@@ -35,7 +35,7 @@ from mdlake.providers.quota import Quota
 Result = TypeVar("Result")
 
 
-class Errand(ABC, Generic[Result]):
+class ProviderTask(ABC, Generic[Result]):
     reveals_quota: ClassVar[bool] = True  # a cut-off of this work means that requests for bars are cut off
 
     def __init__(self, provider: Provider, symbol: str) -> None:
@@ -145,8 +145,8 @@ class _Streak:
         return len(self.began) >= _STREAK_SYMBOLS
 
 
-class Lane(Generic[Result]):
-    def __init__(self, provider: Provider, errands: deque[Errand[Result]]) -> None:
+class RequestQueue(Generic[Result]):
+    def __init__(self, provider: Provider, errands: deque[ProviderTask[Result]]) -> None:
         """The lane empties `errands`, so that nothing holds on to the pages of finished ones."""
         self.workers = min(provider.settings.concurrency or provider.concurrency, len(errands))
         self._provider = provider
@@ -156,7 +156,9 @@ class Lane(Generic[Result]):
         self._reveals_quota = all(errand.reveals_quota for errand in errands)
         self._changed = threading.Condition()
         self._new = errands
-        self._waiting: list[tuple[float, int, Errand[Result]]] = []  # a heap of retries and further pages
+        self._waiting: list[
+            tuple[float, int, ProviderTask[Result]]
+        ] = []  # a heap of retries and further pages
         self._order = count()
         self._first_tries = 0  # in flight, and so still able to end a streak
         self._in_flight = 0
@@ -167,7 +169,7 @@ class Lane(Generic[Result]):
     def work(self) -> Iterator[Result]:
         """The results of one worker. It ends when nothing is queued."""
         while taken := self._take():
-            if result := self._attempt(taken) if isinstance(taken, Errand) else taken:
+            if result := self._attempt(taken) if isinstance(taken, ProviderTask) else taken:
                 yield result
 
     def stop(self) -> None:
@@ -177,7 +179,7 @@ class Lane(Generic[Result]):
                 self._quota.sync()
             self._changed.notify_all()
 
-    def _take(self) -> Errand[Result] | Result | None:
+    def _take(self) -> ProviderTask[Result] | Result | None:
         """Wait for an errand's turn. One that needs no call comes back as its result."""
         with self._changed:
             while not self._stopped and (self._new or self._waiting):
@@ -205,12 +207,12 @@ class Lane(Generic[Result]):
                 return errand
         return None
 
-    def _draw(self) -> Errand[Result]:
+    def _draw(self) -> ProviderTask[Result]:
         if self._streak.began:
             self._new.rotate(-round(len(self._new) * 0.618))  # the golden ratio spreads draws evenly
         return self._new.popleft()
 
-    def _attempt(self, errand: Errand[Result]) -> Result | None:
+    def _attempt(self, errand: ProviderTask[Result]) -> Result | None:
         first_try, sent, result, error = not errand.failures, perf_counter(), None, None
         after_cut_off = self._quota and self._quota.resumes
         try:
@@ -245,7 +247,7 @@ class Lane(Generic[Result]):
             self._budget.slow_down(self._settings)
         self._streak = _Streak()
 
-    def _retry(self, errand: Errand[Result], error: ProviderError, sent: float) -> Result | None:
+    def _retry(self, errand: ProviderTask[Result], error: ProviderError, sent: float) -> Result | None:
         """Queue the errand again, or return its result if it has failed for good."""
         now, settings, streak = perf_counter(), self._settings, self._streak
         symbol = errand.symbol
@@ -295,7 +297,7 @@ class Lane(Generic[Result]):
     def _nearly_spent(self) -> bool:
         return self._quota is not None and self._quota.nearly_spent(self._in_flight)
 
-    def _queue(self, errand: Errand[Result], due: float) -> None:
+    def _queue(self, errand: ProviderTask[Result], due: float) -> None:
         heapq.heappush(self._waiting, (due, next(self._order), errand))
 
     def _paused_in_vain(self) -> bool:

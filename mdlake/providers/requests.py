@@ -19,7 +19,7 @@ from mdlake.model.symbols import Listing
 from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
 from mdlake.providers.quota import Quota
 from mdlake.providers.registry import provider_class
-from mdlake.providers.request_queue import Errand, Lane, Result, budget_of
+from mdlake.providers.request_queue import ProviderTask, RequestQueue, Result, budget_of
 
 # One request on its way through its pages.
 
@@ -39,7 +39,7 @@ class Fetched:
     halted: bool  # the provider was given up on, and `error` is shared by all that it left undone
 
 
-class Download(Errand[Fetched]):
+class Download(ProviderTask[Fetched]):
     def __init__(self, provider: Provider, request: Request) -> None:
         super().__init__(provider, request.provider_symbol)
         self.request = request
@@ -138,7 +138,7 @@ class Answer:
     halted: bool = False
 
 
-class Inquiry(Errand[Answer]):
+class Inquiry(ProviderTask[Answer]):
     reveals_quota = False  # fundamentals may have a lower limit of their own
 
     def __init__(self, provider: Provider, listing: Listing, symbol: str, now: datetime) -> None:
@@ -178,7 +178,7 @@ class ProviderPool:
         self._exits.close()
 
 
-__all__ = ["Fetched", "fetch_all", "run_errands"]
+__all__ = ["Fetched", "fetch_all", "run_tasks"]
 
 _AHEAD = 32  # results that may wait for a slow consumer
 _POLL_SECONDS = 0.1  # an endless wait cannot be interrupted on Windows
@@ -188,17 +188,17 @@ def fetch_all(
     jobs: Sequence[tuple[Provider, Request]], while_waiting: Callable[[], None] = lambda: None
 ) -> Generator[Fetched, None, None]:
     """One result for each job, as they complete. Closing the generator abandons the rest at once."""
-    return run_errands((Download(*job) for job in jobs), while_waiting)
+    return run_tasks((Download(*job) for job in jobs), while_waiting)
 
 
-def run_errands(
-    errands: Iterable[Errand[Result]], while_waiting: Callable[[], None] = lambda: None
+def run_tasks(
+    errands: Iterable[ProviderTask[Result]], while_waiting: Callable[[], None] = lambda: None
 ) -> Generator[Result, None, None]:
-    queues: dict[Provider, deque[Errand[Result]]] = defaultdict(deque)
+    queues: dict[Provider, deque[ProviderTask[Result]]] = defaultdict(deque)
     for errand in errands:
         queues[errand.provider].append(errand)
     count = sum(map(len, queues.values()))
-    lanes = [Lane(provider, queue) for provider, queue in queues.items()]
+    lanes = [RequestQueue(provider, queue) for provider, queue in queues.items()]
     results: Queue[Result | BaseException] = Queue(_AHEAD)
     closed = threading.Event()
 
@@ -208,7 +208,7 @@ def run_errands(
                 return results.put(result, timeout=_POLL_SECONDS)
         return None
 
-    def work(lane: Lane[Result]) -> None:
+    def work(lane: RequestQueue[Result]) -> None:
         try:
             for result in lane.work():
                 deliver(result)

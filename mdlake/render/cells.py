@@ -15,7 +15,7 @@ def as_cells(column: pl.Series, decimals: int | None = None) -> pl.Series:
     return as_text(column.alias(""), decimals).str.replace_all(f"{CONTROL_CHARACTERS}|\n", " ").fill_null("")
 
 
-def is_exotic(column: pl.Series) -> bool:
+def is_nested_or_binary(column: pl.Series) -> bool:
     return column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary)
 
 
@@ -25,7 +25,7 @@ def as_text(column: pl.Series, decimals: int | None = None) -> pl.Series:
         return pl.Series(column.name, [_number(value, places) for value in column.to_list()], pl.String)
     if isinstance(column.dtype, pl.Datetime):
         return column.dt.to_string("%Y-%m-%d %H:%M:%S" + ("%:z" if column.dtype.time_zone else ""))
-    if is_exotic(column):
+    if is_nested_or_binary(column):
         return pl.Series(
             column.name, [value if value is None else str(value) for value in column.to_list()], pl.String
         )

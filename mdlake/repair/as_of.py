@@ -11,14 +11,14 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.stored_features import update_features
 from mdlake.store import tables
-from mdlake.store.scratch import LastWhatIf
+from mdlake.store.scratch import ScratchSnapshots
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
 
-class Past:
+class AsOfReader:
     def __init__(self) -> None:
-        self._last = LastWhatIf()
+        self._last = ScratchSnapshots()
 
     def at(self, snapshot: Snapshot, settings: Settings, run: int, ids: list[int] | None) -> Snapshot:
         """With `ids`, only their prices are taken back, and no other instrument's may be read."""

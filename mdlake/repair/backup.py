@@ -10,7 +10,7 @@ from mdlake.config import FILE_NAME
 from mdlake.events import Bus, Progress
 from mdlake.model.errors import StoreError, UsageError
 from mdlake.store import integrity, lineage, tree
-from mdlake.store.files import check, vouch_for
+from mdlake.store.files import check, mark_intact
 from mdlake.store.manifest import (
     DATA,
     HIDDEN,
@@ -73,14 +73,14 @@ def _copy_files(source: Snapshot, target: Path, bus: Bus) -> list[int]:
         with suppress(StoreError, OSError):
             check(copy, part, thorough=True)
             continue
-        if (content := integrity.sound_content(original, part)) is None:
+        if (content := integrity.read_if_intact(original, part)) is None:
             raise StoreError(
                 f"The lake's file {part.file} is damaged, so the backup was not brought up to date. "
                 "Run `mdlake verify`."
             )
         replaces_damaged = copy.exists()
         replace_file(copy, content, _mode(original))
-        vouch_for(copy, part)
+        mark_intact(copy, part)
         if replaces_damaged:
             with suppress(PermissionError):  # open on Windows
                 (target / tree.visible_name(folder, part)).unlink(missing_ok=True)

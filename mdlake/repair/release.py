@@ -109,7 +109,7 @@ def _still_held(snapshot: Snapshot, chosen: pl.DataFrame) -> pl.DataFrame:
     identity = [ID, "timeframe", "date", "ts", "kind", *OHLCV, "value", "run"]
     if set(identity) - set(chosen.columns):
         raise UsageError("Pass rows of `lake.quarantine()`, with all their columns.")
-    held = snapshot.read(tables.QUARANTINE, chosen[ID]).filter(state=quarantine.HELD)
+    held = snapshot.read(tables.QUARANTINE, chosen[ID]).filter(state=quarantine.IN_QUARANTINE)
     if (found := held.join(chosen, identity, "semi", nulls_equal=True)).is_empty():
         raise UsageError("No held row matches. `mdlake quarantine` lists them.")
     return found

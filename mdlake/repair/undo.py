@@ -38,7 +38,9 @@ def undo(tx: Transaction, run: Run, target: int) -> Edit:
     run.amend(tx, message=" ".join(told))
     removals = tx.read(tables.REMOVALS).filter((pl.col("run") == target) | (pl.col("lifted_by") == target))
     tx.swap(tables.REMOVALS, removals, removals.with_columns(lifted_by=pl.when(run=target).then(run.number)))
-    quarantine.settle(tx, tx.read(tables.QUARANTINE).filter(settled_by=target), quarantine.HELD, None)
+    quarantine.settle(
+        tx, tx.read(tables.QUARANTINE).filter(settled_by=target), quarantine.IN_QUARANTINE, None
+    )
     doubts.settle(tx, tx.read(tables.DOUBTS).filter(settled_by=target), None)
     _restore_units(tx, edit, target, run.number)
     _rewind(tx, edit)

@@ -17,7 +17,7 @@ from mdlake.model.enums import Rank
 from mdlake.model.schemas import ID, PRICES
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline.fetch import fetch
-from mdlake.pipeline.plan import Order
+from mdlake.pipeline.plan import FetchTask
 from mdlake.prices import factors
 from mdlake.providers.contract import Page, Request
 from mdlake.providers.registry import provider_class
@@ -191,7 +191,7 @@ def audit(
         serves = name and listing.asset_class in provider_class(name).asset_classes
         if serves and (symbol := spellings.get((row[ID], name)) or provider_class(name).spell(listing)):
             request = Request(listing, symbol, Timeframe.D1, None, now, now)
-            orders.append(Order(row[ID], listing.symbol, name, Timeframe.D1, [request]))
+            orders.append(FetchTask(row[ID], listing.symbol, name, Timeframe.D1, [request]))
         elif ids is not None:
             problems.append(
                 Problem(_CHECK, listing.symbol, "no provider to compare it with", "pass --provider")
@@ -212,7 +212,7 @@ def audit(
     return sorted(problems)
 
 
-def _differences(snapshot: Snapshot, order: Order, page: Page) -> Iterator[Problem]:
+def _differences(snapshot: Snapshot, order: FetchTask, page: Page) -> Iterator[Problem]:
     owner, symbol, provider = order.instrument_id, order.symbol, order.provider
     stored = snapshot.read(tables.bars(Timeframe.D1), [owner])
     first, last = stored["date"][0], stored["date"][-1]

@@ -22,7 +22,7 @@ from mdlake.research.engine.panel import panel
 from mdlake.research.requirements import check_needs
 from mdlake.research.scan_days import candidates, day_before, last_days
 from mdlake.store import tables
-from mdlake.store.manifest import patiently, write_file
+from mdlake.store.manifest import with_retries, write_file
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.store.tables.research import SCAN_HITS, SCAN_PROGRESS
@@ -207,4 +207,4 @@ def save_scan(store: Store, name: str, expression: str, replace: bool) -> None:
         write_file(draft, text.encode())
         if path.exists():
             shutil.copymode(path, draft)
-        patiently(lambda: draft.replace(path))
+        with_retries(lambda: draft.replace(path))

@@ -116,7 +116,7 @@ def _is_sound(path: Path, part: Part, thorough: bool, trust_time: bool) -> bool:
     return True
 
 
-def vouch_for(path: Path, part: Part) -> None:
+def mark_intact(path: Path, part: Part) -> None:
     """Give a sound file that was copied or restored its first time back, so that readers trust it again."""
     with suppress(OSError, StoreError):
         if part.written and path.stat().st_mtime_ns != part.written:

@@ -25,7 +25,7 @@ _TABLES = {table.folder: table for table in (*tables.ALL, *ticks.TABLES)}
 File = tuple[Table, Part]
 
 
-def sound_content(path: Path, part: Part) -> bytes | None:
+def read_if_intact(path: Path, part: Part) -> bytes | None:
     """A file's bytes, if they are those that were committed."""
     try:
         content = path.read_bytes()
@@ -60,7 +60,7 @@ def restore(root: Path, manifest: Manifest, backup: Path | None) -> tuple[list[s
     for table, part in list(damaged(root, manifest)):
         visible = root / tree.visible_name(table.folder, part)
         copies = [visible, *([backup / DATA / part.file] if backup else [])]
-        if content := next(filter(None, (sound_content(copy, part) for copy in copies)), None):
+        if content := next(filter(None, (read_if_intact(copy, part) for copy in copies)), None):
             replace_file(root / DATA / part.file, content)
             visible.unlink(missing_ok=True)
             done.append(f"Restored {part.file} from a sound copy.")

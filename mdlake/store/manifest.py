@@ -89,7 +89,7 @@ class _Version(msgspec.Struct):
 
 def read_manifest(root: Path, name: str = MANIFEST) -> Manifest:
     try:
-        return _decoded(root, patiently((root / name).read_bytes))
+        return _decoded(root, with_retries((root / name).read_bytes))
     except (OSError, msgspec.DecodeError) as error:
         raise DamagedManifest(
             f"Cannot read the lake's manifest {root / name}: {error}. Run `mdlake verify --repair`."
@@ -127,10 +127,10 @@ def replace_file(path: Path, content: bytes, mode: int | None = None) -> None:
     draft = path.with_name(f".{path.name}.draft")
     draft.unlink(missing_ok=True)
     write_file(draft, content, mode)
-    patiently(lambda: draft.replace(path))
+    with_retries(lambda: draft.replace(path))
 
 
-def patiently(access: Callable[[], _Result]) -> _Result:
+def with_retries(access: Callable[[], _Result]) -> _Result:
     """Windows refuses to replace a file that someone is reading, and to open one that is being replaced."""
     for pause in _PAUSES:
         with suppress(PermissionError):

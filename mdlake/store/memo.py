@@ -12,7 +12,7 @@ Derived = TypeVar("Derived")
 Derivation = Callable[[Snapshot], Derived]
 
 
-def remembered(*sources: Table) -> Callable[[Derivation[Derived]], Derivation[Derived]]:
+def memoized(*sources: Table) -> Callable[[Derivation[Derived]], Derivation[Derived]]:
     """Keeps the last result of a function that reads only `sources`. Its callers must not change it."""
 
     def decorate(derive: Derivation[Derived]) -> Derivation[Derived]:

@@ -14,7 +14,7 @@ from mdlake.prices import segments
 from mdlake.store import files, tables
 from mdlake.store.lazy_frames import names_in, streamed
 from mdlake.store.manifest import Part
-from mdlake.store.memo import remembered
+from mdlake.store.memo import memoized
 from mdlake.store.snapshot import Snapshot, within
 from mdlake.store.tables import Table
 
@@ -25,14 +25,14 @@ FACTOR = pl.col("forward") / pl.col("scale")
 _SPLIT_FACTOR = pl.col("forward_split") / pl.col("split_scale")
 
 
-@remembered(tables.INSTRUMENTS, tables.SCALES)
+@memoized(tables.INSTRUMENTS, tables.SCALES)
 def labels(snapshot: Snapshot) -> pl.DataFrame:
     """`instrument_id, symbol, scale, split_scale` of the instruments that have bars."""
     symbols = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"])
     return symbols.join(snapshot.read(tables.SCALES), ID, maintain_order="left")
 
 
-@remembered(tables.INSTRUMENTS, tables.SCALES)
+@memoized(tables.INSTRUMENTS, tables.SCALES)
 def _labels_by_id(snapshot: Snapshot) -> dict[int, tuple[str, float, float]]:
     return {row[0]: row[1:] for row in labels(snapshot).iter_rows()}
 

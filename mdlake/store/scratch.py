@@ -28,7 +28,7 @@ class _Scratch(Transaction):
         self._base = base  # which may have a scratch folder of its own
 
 
-class LastWhatIf:
+class ScratchSnapshots:
     """Keeps one result, since a reader tends to ask several things of the same state."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ from mdlake.config import FILE_NAME
 from mdlake.events import Bus, Notice
 from mdlake.model.errors import StoreError, UsageError
 from mdlake.store import lineage, tables, tree
-from mdlake.store.files import check, vouch_for
+from mdlake.store.files import check, mark_intact
 from mdlake.store.manifest import (
     DATA,
     FORMAT,
@@ -119,7 +119,7 @@ class Store:
             listed, now = {part.file: part for part in read_manifest(self.root).parts()}, time.time()
             for path in (self.root / DATA).iterdir():
                 if path.name in listed:
-                    vouch_for(path, listed[path.name])
+                    mark_intact(path, listed[path.name])
                 elif (seen := path.stat()).st_mtime < now - self._grace(seen.st_size):
                     with suppress(PermissionError):  # Windows keeps a file that a reader has open
                         path.unlink()

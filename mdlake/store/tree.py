@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from mdlake.store.manifest import DATA, HIDDEN, Manifest, Part, patiently, replace_file
+from mdlake.store.manifest import DATA, HIDDEN, Manifest, Part, replace_file, with_retries
 from mdlake.store.tables.table import RECENT
 from mdlake.store.tables.ticks import TICKS
 from mdlake.store.views import stock_shell_script
@@ -38,7 +38,7 @@ def relink(root: Path, manifest: Manifest) -> None:
         key=lambda name: (name not in linked, f"period={RECENT}" not in name),
     )
     for name in linked.keys() - wanted.keys():
-        patiently((root / name).unlink)
+        with_retries((root / name).unlink)
     for name in changed:
         _link(root / DATA / wanted[name], root / name, draft=root / HIDDEN / "link.draft")
     if linked != wanted:
@@ -92,11 +92,11 @@ def _link(source: Path, target: Path, draft: Path) -> None:
         draft.hardlink_to(source)
     except OSError:  # exFAT and some network drives have no hard links
         shutil.copyfile(source, draft)
-    patiently(lambda: draft.replace(target))
+    with_retries(lambda: draft.replace(target))
 
 
 def _read(path: Path) -> bytes:
     try:
-        return patiently(path.read_bytes)
+        return with_retries(path.read_bytes)
     except FileNotFoundError:
         return b""

@@ -12,7 +12,7 @@ import polars as pl
 from mdlake.config import Settings
 from mdlake.gaps.sessions import is_session
 from mdlake.gaps.states import UNFILLED, GapState
-from mdlake.ingest.quarantine import HELD
+from mdlake.ingest.quarantine import IN_QUARANTINE
 from mdlake.ledger.runs import FAILED
 from mdlake.model import calendars
 from mdlake.model.errors import UsageError
@@ -91,7 +91,7 @@ def _in_quarantine(
     snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timeframe, day: date
 ) -> Finding | None:
     held = snapshot.read(tables.QUARANTINE, [instrument[ID]], day, day)
-    if (held := held.filter(timeframe=timeframe.value, state=HELD)).is_empty():
+    if (held := held.filter(timeframe=timeframe.value, state=IN_QUARANTINE)).is_empty():
         return None
     run, check, reason = held.sort("run").select("run", "check_name", "reason").row(-1)
     text = f"Run {run} quarantined that day's bar by the {check} check: {reason}. See `mdlake quarantine`."

@@ -10,7 +10,7 @@ import polars as pl
 from mdlake.catalog.fundamentals import known_on, upcoming
 from mdlake.config import Settings
 from mdlake.gaps.states import UNFILLED
-from mdlake.ingest.quarantine import HELD
+from mdlake.ingest.quarantine import IN_QUARANTINE
 from mdlake.model.arguments import MOST_ROWS
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import Flag
@@ -134,7 +134,7 @@ def _health(snapshot: Snapshot, instrument: int, timeframe: Timeframe) -> Health
         .filter(pl.col("bars") > 0)
         .select("timeframe", "first", "last", "bars"),
         int(snapshot.read(tables.GAPS, ids).filter(UNFILLED, timeframe=timeframe.value)["bars"].sum()),
-        snapshot.read(tables.QUARANTINE, ids).filter(state=HELD).height,
+        snapshot.read(tables.QUARANTINE, ids).filter(state=IN_QUARANTINE).height,
         {flag: count for flag, count in counts if flag.upper() != Flag.EXTENDED_HOURS.name},
         next(iter(items.sort("run").tail(1).collect().to_dicts()), None),
     )

@@ -16,7 +16,7 @@ import polars.selectors as cs
 from mdlake.config import FILE_NAME
 from mdlake.formats import tradingview
 from mdlake.model.arguments import as_path
-from mdlake.model.enums import BRIDGE_KIND, ActionKind, Basis
+from mdlake.model.enums import SPLICE_KIND, ActionKind, Basis
 from mdlake.model.errors import MdlakeError, UsageError, suggest
 from mdlake.model.parallel import ahead
 from mdlake.model.schemas import ID, OHLCV
@@ -169,7 +169,7 @@ _COLUMNS = {
     ActionKind.DIVIDEND: "dividend",
     ActionKind.SPLIT: "split",
     ActionKind.FACTOR: "price_factor",
-    BRIDGE_KIND: "bridge_factor",
+    SPLICE_KIND: "bridge_factor",
 }
 _ORIGIN = ["timeframe", "source", "flags", "basis", "adjusted_to"]
 _SCALES = {"source_price_scale": "close", "source_volume_scale": "volume"}
@@ -261,7 +261,7 @@ def _with_actions(
 ) -> pl.LazyFrame:
     """An action stands on its day's first bar, or in a row of its own. An empty cell means not known."""
     actions = actions.with_columns(
-        kind=pl.when(unadjust.IS_BRIDGE).then(pl.lit(BRIDGE_KIND)).otherwise("kind")
+        kind=pl.when(unadjust.IS_SPLICE).then(pl.lit(SPLICE_KIND)).otherwise("kind")
     )
     kinds = [kind for kind in _COLUMNS if kind in _NOTHING or (actions["kind"] == str(kind)).any()]
     value = {_COLUMNS[kind]: pl.col("value").filter(pl.col("kind") == str(kind)).first() for kind in kinds}

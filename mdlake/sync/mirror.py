@@ -17,7 +17,7 @@ from filelock import FileLock
 from mdlake.events import Progress
 from mdlake.model.arguments import as_path
 from mdlake.model.errors import MdlakeError, StoreError, UsageError
-from mdlake.store.integrity import sound_content
+from mdlake.store.integrity import read_if_intact
 from mdlake.store.manifest import HIDDEN, Part, replace_file
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
@@ -165,7 +165,7 @@ def _update(store: Store, place: Destination) -> Mirrored:
     saved = time.monotonic()
     for done, (name, (source, part)) in enumerate(changed.items()):
         store.bus.publish(Progress("Mirroring", done, len(changed)))
-        if (content := sound_content(source.path(part), part)) is None:
+        if (content := read_if_intact(source.path(part), part)) is None:
             raise StoreError(
                 f"The lake's file {part.file} is damaged, and was not sent. Run `mdlake verify`."
             )

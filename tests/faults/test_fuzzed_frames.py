@@ -9,7 +9,7 @@ from yfinance.pricing_pb2 import PricingData
 
 from mdlake.events import Bus
 from mdlake.live.normalizer import Normalizer, Quarantine, read_quarantine
-from mdlake.live.stream import Batch
+from mdlake.live.stream import TickBatch
 from mdlake.live.subscription import Route, Subscription
 from mdlake.live.venues import VENUES
 from mdlake.live.venues.contract import Pair
@@ -84,7 +84,7 @@ def test_any_frame(lake, venue):
         normalizer.take(Route(venue, venue, ()), [(MS * 10**6, given)])
         if not batches:
             return "quarantined" if quarantine.count > held else "nothing"
-        ticks = Batch.decode([batch.encode() for batch in batches]).ticks
+        ticks = TickBatch.decode([batch.encode() for batch in batches]).ticks
         amounts = pl.col("price", "quantity")
         assert ticks.select(pl.all_horizontal(amounts.is_finite() & (amounts > 0)).all()).item()
         assert ticks["ts"].dt.year().is_between(2010, 2100).all()

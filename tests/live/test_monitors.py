@@ -8,7 +8,7 @@ import pytest
 from mdlake.config import StreamSettings
 from mdlake.live.monitors import Pulse, Watch
 from mdlake.live.status import Stage, claim, write_state
-from mdlake.live.stream.contract import COLUMNS, Batch, Heard
+from mdlake.live.stream.contract import COLUMNS, Heard, TickBatch
 from mdlake.live.subscription import Subscription, routes
 from mdlake.model.markets import MARKETS
 from tests.support import mdlake
@@ -35,7 +35,7 @@ def watching(*subscriptions, redundant=False, start=NOON, **settings):
 
 
 def step(watch, now, frame, heard=()):
-    watch.see(Batch(frame, list(heard)), now)
+    watch.see(TickBatch(frame, list(heard)), now)
     return [(alert.kind, alert.instrument) for alert in watch.check(now)]
 
 
@@ -96,7 +96,7 @@ def test_drift_tells_a_lossy_twin_from_one_a_second_behind(data, share, expected
     watch, alerts = watching(A, redundant=True), []
     for second, (ahead, behind) in enumerate(zip(counts * 3, [0, *counts * 3], strict=False)):
         heard = [Heard("binance/a", 0, ahead), Heard("binance/b", 0, round(behind * share))]
-        alerts += step(watch, NOON + second, Batch().ticks, heard if second else heard[:1])
+        alerts += step(watch, NOON + second, TickBatch().ticks, heard if second else heard[:1])
     assert alerts == expected
     assert list(watch.state(NOON).reconnects) == ["binance/b"] * len(expected)
 
@@ -109,7 +109,7 @@ def test_only_the_skew_believes_a_stamp_from_the_future():
     step(watch, NOON + 2, ticks([NOON + 3600], NOON + 2, filled=True))
     state = watch.state(NOON + 2)
     assert (state.prices[0]["price"], state.skew[0]["min_ms"]) == (2, -3_600_000)
-    assert step(watch, NOON + 40, Batch().ticks) == [("HEARTBEAT_LAG", 0)]
+    assert step(watch, NOON + 40, TickBatch().ticks) == [("HEARTBEAT_LAG", 0)]
 
 
 def test_status_lists_the_open_incidents(lake):

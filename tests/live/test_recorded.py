@@ -8,7 +8,7 @@ import pytest
 
 from mdlake.events import Bus
 from mdlake.live.normalizer import Normalizer, Quarantine
-from mdlake.live.stream import Batch
+from mdlake.live.stream import TickBatch
 from mdlake.live.subscription import Route, Subscription
 from mdlake.live.venues import VENUES
 from mdlake.live.venues.contract import Pair
@@ -24,7 +24,7 @@ def normalize(lake):
             normalizer.follow(Subscription(number, pair, venue, pair, MARKETS["CRYPTO"]), Pair(pair, pair))
         frames = [(int(record["recv"] * 1e9), json.dumps(record["msg"])) for record in records]
         normalizer.take(Route(venue, venue, ()), frames)
-        return Batch.decode([batch.encode() for batch in batches]).ticks, quarantine.count
+        return TickBatch.decode([batch.encode() for batch in batches]).ticks, quarantine.count
 
     return run
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mdlake.config import Server, Settings, StreamSettings
-from mdlake.live.stream import Batch, Consumer, MemoryStream, open_stream
+from mdlake.live.stream import Consumer, MemoryStream, TickBatch, open_stream
 from mdlake.live.trade_ids import Tape
 
 
@@ -20,7 +20,7 @@ def stream(request):
 
 
 def publish(stream, *prices):
-    return stream.append([Batch(pl.DataFrame({"price": [float(price)]})).encode() for price in prices])
+    return stream.append([TickBatch(pl.DataFrame({"price": [float(price)]})).encode() for price in prices])
 
 
 def prices(consumer):

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import polars as pl
 
-from mdlake.ingest.batch import Delivery
+from mdlake.ingest.batch import Batch
 from mdlake.model.enums import AssetClass, Basis, Rank
 from mdlake.model.faults import Fault, Flag, first_fault, set_aside
 from mdlake.model.schemas import ID
@@ -52,7 +52,7 @@ def on_one_grid(
 
 
 def mismatches(
-    incoming: pl.DataFrame, pairs: pl.DataFrame, series: pl.DataFrame, delivery: Delivery
+    incoming: pl.DataFrame, pairs: pl.DataFrame, series: pl.DataFrame, delivery: Batch
 ) -> pl.DataFrame:
     """`instrument_id, fault, until` for deliveries that must not join the stored bars.
 

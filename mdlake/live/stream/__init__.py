@@ -2,11 +2,11 @@
 
 from mdlake.config import Settings
 from mdlake.live.stream.clients import Consumer, Outbox
-from mdlake.live.stream.contract import Batch, Stream
+from mdlake.live.stream.contract import Stream, TickBatch
 from mdlake.live.stream.in_process import MemoryStream
 from mdlake.live.stream.in_redis import RedisStream
 
-__all__ = ["Batch", "Consumer", "MemoryStream", "Outbox", "Stream", "open_stream"]
+__all__ = ["Consumer", "MemoryStream", "Outbox", "Stream", "TickBatch", "open_stream"]
 
 
 def open_stream(settings: Settings, lake_id: str) -> Stream:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from threading import Condition, Event, Thread
 
 from mdlake.events.redis import RedisError
-from mdlake.live.stream.contract import START, Batch, Entry, Lost, Position, Stream
+from mdlake.live.stream.contract import START, Entry, Lost, Position, Stream, TickBatch
 
 _MOST_ENTRIES = 256
 _WAIT_SECONDS = 0.2
@@ -25,7 +25,7 @@ class Consumer:
         self._offset = offset if offset <= stream.newest() else START  # else it is of another stream
         self._unacknowledged: list[Position] = []
 
-    def read(self, wait: float = 0) -> Batch | None:
+    def read(self, wait: float = 0) -> TickBatch | None:
         """All that is waiting, up to a bound, as one batch."""
         try:
             delivery = self._stream.fetch(self.name, self.position, _MOST_ENTRIES, wait)
@@ -41,7 +41,7 @@ class Consumer:
         # A Redis that was killed can forget its last deliveries, and make them again.
         seen, self.position = max(self._offset, self.position), max(self.position, delivery[-1][0])
         self._unacknowledged += [position for position, _ in delivery]
-        return Batch.decode([entry for position, entry in delivery if position > seen])
+        return TickBatch.decode([entry for position, entry in delivery if position > seen])
 
     def acknowledge(self) -> None:
         """All that was read is dealt with. If the stream is away, the next call tells it."""
@@ -52,7 +52,7 @@ class Consumer:
         except RedisError as error:
             self.problem = str(error)
 
-    def run(self, handle: Callable[[Batch], object], stop: Event, every: float = 0) -> None:
+    def run(self, handle: Callable[[TickBatch], object], stop: Event, every: float = 0) -> None:
         """Hand over each batch and then acknowledge it, until `stop` is set and what came before is read.
 
         With `every`, entries gather for that many seconds; without, each is handed over as it comes.
@@ -66,7 +66,7 @@ class Consumer:
         while self.position < end and self._step(handle, 0):
             pass
 
-    def _step(self, handle: Callable[[Batch], object], wait: float) -> bool:
+    def _step(self, handle: Callable[[TickBatch], object], wait: float) -> bool:
         if batch := self.read(wait):
             handle(batch)
         self.acknowledge()
@@ -99,7 +99,7 @@ class Outbox:
         self._sender = Thread(target=self._send, name="outbox", daemon=True)
         self._sender.start()
 
-    def put(self, batch: Batch) -> None:
+    def put(self, batch: TickBatch) -> None:
         entry, at_stake = batch.encode(), batch.untraceable()
         with self._changed:
             self._waiting.append((entry, at_stake))
@@ -138,7 +138,7 @@ class Outbox:
             self._changed.wait_for(lambda: self._waiting or self._deadline)
             holes, self._dropped = list(self._dropped.values()), {}
             entries = [self._take()[0] for _ in range(min(len(self._waiting), _MOST_WAITING_ENTRIES))]
-        return [Batch(lost=holes).encode(), *entries] if holes else entries
+        return [TickBatch(lost=holes).encode(), *entries] if holes else entries
 
     def _publish(self, entries: list[Entry]) -> bool:
         try:

@@ -47,7 +47,7 @@ _NOTES = msgspec.json.Decoder(tuple[list[Heard], list[Lost]])
 
 
 @dataclass(frozen=True)
-class Batch:
+class TickBatch:
     ticks: pl.DataFrame = field(default_factory=_NO_TICKS.clone)
     heard: list[Heard] = field(default_factory=list)
     lost: list[Lost] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Batch:
         return Entry(arrow.getvalue(), msgspec.json.encode((self.heard, self.lost)))
 
     @classmethod
-    def decode(cls, entries: Sequence[Entry]) -> "Batch":
+    def decode(cls, entries: Sequence[Entry]) -> "TickBatch":
         """Many entries as one batch, with every column."""
         frames = [pl.read_ipc_stream(io.BytesIO(entry.ticks)) for entry in entries]
         notes = [_NOTES.decode(entry.notes) for entry in entries]

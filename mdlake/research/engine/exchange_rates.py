@@ -20,7 +20,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
 from mdlake.research.engine.history import stored_series
 from mdlake.store import tables
-from mdlake.store.memo import remembered
+from mdlake.store.memo import memoized
 from mdlake.store.snapshot import Snapshot
 
 # Units to the dollar. The unpegged ones are rough, recent figures.
@@ -50,7 +50,7 @@ def dollar_values(snapshot: Snapshot, units: pl.DataFrame, rows: pl.DataFrame) -
     return values
 
 
-@remembered(tables.INSTRUMENTS, tables.SERIES)
+@memoized(tables.INSTRUMENTS, tables.SERIES)
 def fixed_rate_notes(snapshot: Snapshot) -> list[str]:
     """Name the lake's currencies that move against the dollar, and for which no history is known."""
     units = snapshot.read(tables.INSTRUMENTS, columns=[ID, "currency", "asset_class"])

@@ -16,7 +16,7 @@ FUNDAMENTALS = Table(
     synced=False,
 )
 # Rows that a later run has overwritten.
-FACT_REVISIONS = Table(
+FUNDAMENTAL_REVISIONS = Table(
     "fact_revisions",
     {**FUNDAMENTALS.columns, "revised_by": SERIAL},
     (ID, "known"),
@@ -36,4 +36,4 @@ INQUIRIES = Table(
     synced=False,
 )
 
-TABLES = [FUNDAMENTALS, FACT_REVISIONS, INQUIRIES]
+TABLES = [FUNDAMENTALS, FUNDAMENTAL_REVISIONS, INQUIRIES]

@@ -30,7 +30,7 @@ GAPS = Table(
     synced=True,
 )
 # The series that are built, each from the `finer` timeframe.
-RECIPES = Table(
+DERIVED_TIMEFRAMES = Table(
     "recipes",
     {ID: SERIAL, "timeframe": TEXT, "finer": TEXT},
     (ID, "timeframe"),
@@ -50,4 +50,4 @@ CLOSES = Table(
     synced=False,
 )
 
-TABLES = [GAPS, RECIPES, CLOSES]
+TABLES = [GAPS, DERIVED_TIMEFRAMES, CLOSES]
