@@ -6,8 +6,30 @@ import polars as pl
 
 SKIPPED, QUARANTINED, FLAGGED = "skipped", "quarantined", "flagged"
 
+_UNIT_ADVICE = (
+    "Later refreshes take them once the provider has corrected itself. If the move is real, run "
+    "`mdlake quarantine SYMBOL --release`."
+)
+_SPLIT_ADVICE = (
+    "Later refreshes take them once the provider has corrected itself. If the split is wrong, run "
+    "`mdlake fix SYMBOL --on DAY --remove split`; for a file, check --basis."
+)
+_RESCALED_ADVICE = (
+    "A provider's new scale is taken once its whole history has shown it on two nights. If a split or "
+    "spin-off is not listed, give it with `mdlake fix SYMBOL --on DAY --split RATIO` or `--factor F`. To "
+    "take the new history now, run `mdlake refresh SYMBOL --start FIRST_STORED_DAY`; for a file, check "
+    "--basis."
+)
+_UNRELATED_ADVICE = (
+    "If the ticker now belongs to another company, end the old one with `mdlake delist SYMBOL --on DAY`. "
+    "If the source spells it otherwise, correct that with `mdlake map`. If the stored bars are the wrong "
+    "ones, run `mdlake refresh SYMBOL --start FIRST_STORED_DAY`."
+)
+
 
 class Fault(Enum):
+    """A row's outcome, the check that decided it, the reason, and advice if the fault blocks a series."""
+
     EMPTY_ROW = SKIPPED, "completeness", "empty placeholder row"
     UNFINISHED = SKIPPED, "freshness", "bar has not closed yet"
     REPEATED = SKIPPED, "consistency", "repeated row"
@@ -33,14 +55,14 @@ class Fault(Enum):
     STRAY_TIME = QUARANTINED, "consistency", "does not start on its timeframe's grid"
     OFF_GRID = QUARANTINED, "consistency", "overlaps a stored bar that opens at another time"
     LOW_VOLUME = QUARANTINED, "volume", "volume below the minimum"
-    UNIT_FLIP = QUARANTINED, "continuity", "price is 100 times off its neighbours"
-    SPLIT_MISMATCH = QUARANTINED, "continuity", "prices contradict a split"
+    UNIT_FLIP = QUARANTINED, "continuity", "price is 100 times off its neighbours", _UNIT_ADVICE
+    SPLIT_MISMATCH = QUARANTINED, "continuity", "prices contradict a split", _SPLIT_ADVICE
     SPLIT_UNSHOWN = QUARANTINED, "continuity", "the stored prices do not show a split"
     HUGE_DIVIDEND = QUARANTINED, "continuity", "dividend at or above the price"
     UNPAID_DIVIDEND = QUARANTINED, "continuity", "prices contradict a dividend"
     DUPLICATE_ACTION = QUARANTINED, "continuity", "repeats an action of a nearby day"
-    RESCALED = QUARANTINED, "continuity", "overlap came back rescaled"
-    UNRELATED = QUARANTINED, "continuity", "overlap does not match the stored bars"
+    RESCALED = QUARANTINED, "continuity", "overlap came back rescaled", _RESCALED_ADVICE
+    UNRELATED = QUARANTINED, "continuity", "overlap does not match the stored bars", _UNRELATED_ADVICE
 
     # Under `gate.strict`, in place of the flag of the same name.
     NO_VOLUME = QUARANTINED, "completeness", "no volume"
@@ -52,8 +74,13 @@ class Fault(Enum):
     SCALE_IN_DOUBT = QUARANTINED, "continuity", "may be on a wrong scale"
     UNCHECKED_JOIN = QUARANTINED, "continuity", "follows a long hole, so its scale and company are unchecked"
 
-    def __init__(self, outcome: str, check: str, reason: str) -> None:
-        self.outcome, self.check, self.reason = outcome, check, reason
+    def __init__(self, outcome: str, check: str, reason: str, advice: str | None = None) -> None:
+        self.outcome, self.check, self.reason, self.advice = outcome, check, reason, advice
+
+    @property
+    def blocks_series(self) -> bool:
+        """Return whether this fault on a series' newest bar keeps its later bars out too."""
+        return self.advice is not None
 
     @property
     def mark(self) -> pl.Expr:
@@ -98,7 +125,7 @@ REGULAR = Flag.EXTENDED_HOURS.is_absent
 FAULT = pl.Enum([fault.name for fault in Fault])
 MASK = pl.UInt16()
 FAULTS = pl.DataFrame(
-    [(fault.name, *fault.value) for fault in Fault],
+    [(fault.name, fault.outcome, fault.check, fault.reason) for fault in Fault],
     {"fault": FAULT, "outcome": pl.String, "check_name": pl.String, "reason": pl.String},
     orient="row",
 )
