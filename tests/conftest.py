@@ -1,3 +1,5 @@
+import gc
+import os
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,14 @@ from tests.support import Desk, make_lake
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
+# Without stored bytecode, each of the many commands that tests start would compile mdlake again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # spares every later collection a search through the loaded libraries
 
 
 def shared_folder(name):
