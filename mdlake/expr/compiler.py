@@ -10,11 +10,11 @@ from itertools import product
 from typing import Protocol
 
 from mdlake.expr import terms
-from mdlake.expr.fields import FACTS
+from mdlake.expr.fields import FIELDS
 from mdlake.expr.functions import FUNCTIONS, Function
 from mdlake.expr.graph import constant_value
 from mdlake.expr.parser import MAX_DEPTH, MAX_WINDOW, TOO_DEEP, Source
-from mdlake.expr.terms import COLUMNS, Misuse, Term
+from mdlake.expr.terms import COLUMNS, Term, TermError
 from mdlake.model.errors import suggest
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Term]] = {
@@ -86,7 +86,7 @@ class _Compiler:
         try:
             self._reach(self.depth)
             term = self._translate(tree)
-        except Misuse as misuse:
+        except TermError as misuse:
             place = self.places.get(misuse.culprit, tree) if misuse.culprit else tree
             raise self.source.error(str(misuse), place) from None
         self.depth -= 1
@@ -96,17 +96,17 @@ class _Compiler:
     def _reach(self, depth: int) -> None:
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise Misuse(TOO_DEEP)
+            raise TermError(TOO_DEEP)
 
     def _translate(self, tree: ast.expr) -> Term:
         match tree:
             case ast.Constant(str(value)) if not value.isprintable():
-                raise Misuse("This text has a character that cannot be printed. Take out its `\\` escape.")
+                raise TermError("This text has a character that cannot be printed. Take out its `\\` escape.")
             case ast.Constant(bool(value) | str(value)):
                 return terms.literal(value)
             case ast.Constant(int(value) | float(value)):
                 if value > sys.float_info.max:
-                    raise Misuse("This number is too large.")
+                    raise TermError("This number is too large.")
                 return terms.literal(float(value))
             case ast.Name(name):
                 return self._name(name)
@@ -134,12 +134,12 @@ class _Compiler:
                 return reduce(terms.both, [test(*sides[at : at + 2]) for at, test in enumerate(tests)])
             case ast.IfExp(test, yes, no):
                 return terms.choose(self.visit(yes), self.visit(test), self.visit(no))
-        raise Misuse(_ADVICE.get(type(getattr(tree, "op", tree)), _GRAMMAR))
+        raise TermError(_ADVICE.get(type(getattr(tree, "op", tree)), _GRAMMAR))
 
     def _note_texts(self, sides: list[ast.expr]) -> None:
         for pair in product(sides, sides):
             match pair:
-                case ast.Name(name), ast.Constant(str(text)) if name in FACTS:
+                case ast.Name(name), ast.Constant(str(text)) if name in FIELDS:
                     self.compared.add((name, text))
 
     def _operator(self, op: ast.AST, left: ast.expr, right: ast.expr) -> Callable[..., Term]:
@@ -155,13 +155,13 @@ class _Compiler:
             self.mentions |= named.mentions if named.term.condition else {name: named.term}
             self.compared |= named.compared
             return named.term
-        if name in FACTS:
-            return self.mentions.setdefault(name, FACTS[name].term)
+        if name in FIELDS:
+            return self.mentions.setdefault(name, FIELDS[name].term)
         if name in FUNCTIONS:
-            raise Misuse(f"{name} is a function. Call it, as in `{FUNCTIONS[name].example}`.")
-        hint = suggest(name, [*COLUMNS, *self.names.known(), *FACTS, *FUNCTIONS])
+            raise TermError(f"{name} is a function. Call it, as in `{FUNCTIONS[name].example}`.")
+        hint = suggest(name, [*COLUMNS, *self.names.known(), *FIELDS, *FUNCTIONS])
         listing = f" The columns are {', '.join(COLUMNS)}; features and scans are named in lake.toml."
-        raise Misuse(f"There is no column, feature or scan {name!r}.{hint or listing}")
+        raise TermError(f"There is no column, feature or scan {name!r}.{hint or listing}")
 
     def _call(self, call: ast.Call, name: ast.Name) -> Term:
         if not (function := FUNCTIONS.get(name.id)):
@@ -174,7 +174,7 @@ class _Compiler:
         except TypeError:
             bound = None
         if not bound or len(keywords) < len(call.keywords):
-            raise Misuse(f"The arguments do not fit {function.usage}. An example is `{function.example}`.")
+            raise TermError(f"The arguments do not fit {function.usage}. An example is `{function.example}`.")
         parameters = function.signature.parameters
         for key, given in bound.arguments.items():
             bound.arguments[key] = self._argument(function, parameters[key], given)
@@ -206,4 +206,4 @@ class _Compiler:
             wanted = "text in quotes"
         else:
             return term
-        raise Misuse(f"In {function.usage}, {parameter.name} must be {wanted}.", term)
+        raise TermError(f"In {function.usage}, {parameter.name} must be {wanted}.", term)

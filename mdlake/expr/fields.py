@@ -3,23 +3,23 @@
 from typing import NamedTuple
 
 from mdlake.expr import terms
-from mdlake.expr.graph import NUMBER, TEXT, Supply, column, supplied
+from mdlake.expr.graph import NUMBER, TEXT, ExternalInput, column, external_node
 from mdlake.expr.terms import CLOSE, VOLUME, Term
 
 DAYS_TO = "days_to_"  # before a stored date's name, it asks for the days that are left until then
 
 
-class Fact(NamedTuple):
+class Field(NamedTuple):
     term: Term
     doc: str
 
 
-def listed(name: str, text: bool = False) -> Term:
-    return Term(supplied(Supply("catalog", name, dtype=TEXT if text else NUMBER)))
+def catalog_field(name: str, text: bool = False) -> Term:
+    return Term(external_node(ExternalInput("catalog", name, dtype=TEXT if text else NUMBER)))
 
 
 def _reported(name: str, text: bool = False) -> Term:
-    return Term(supplied(Supply("company", name, dtype=TEXT if text else NUMBER)))
+    return Term(external_node(ExternalInput("company", name, dtype=TEXT if text else NUMBER)))
 
 
 # The shares held today for each one held when the facts were reported, and what they have come to be worth.
@@ -33,41 +33,45 @@ def _moving(name: str) -> Term:
 
 
 _MOVES = "as last reported, moved with the price since."
-FACTS = {
-    "symbol": Fact(listed("symbol", text=True), "The instrument's present symbol."),
-    "name": Fact(listed("name", text=True), "The instrument's or company's present name."),
-    "market": Fact(listed("market", text=True), "Its market, such as US, XIST or CRYPTO."),
-    "asset_class": Fact(listed("asset_class", text=True), "EQUITY, CRYPTO, FX, MACRO or FUTURE."),
-    "currency": Fact(listed("currency", text=True), "The unit of its prices, such as USD, TRY or GBp."),
-    "sector": Fact(_reported("sector", text=True), "The company's sector."),
-    "industry": Fact(_reported("industry", text=True), "The company's industry."),
-    "exchange": Fact(_reported("exchange", text=True), "The exchange that lists it, as the source words it."),
-    "market_value_currency": Fact(
+FIELDS = {
+    "symbol": Field(catalog_field("symbol", text=True), "The instrument's present symbol."),
+    "name": Field(catalog_field("name", text=True), "The instrument's or company's present name."),
+    "market": Field(catalog_field("market", text=True), "Its market, such as US, XIST or CRYPTO."),
+    "asset_class": Field(catalog_field("asset_class", text=True), "EQUITY, CRYPTO, FX, MACRO or FUTURE."),
+    "currency": Field(
+        catalog_field("currency", text=True), "The unit of its prices, such as USD, TRY or GBp."
+    ),
+    "sector": Field(_reported("sector", text=True), "The company's sector."),
+    "industry": Field(_reported("industry", text=True), "The company's industry."),
+    "exchange": Field(
+        _reported("exchange", text=True), "The exchange that lists it, as the source words it."
+    ),
+    "market_value_currency": Field(
         _reported("currency", text=True), "The currency of market_value, such as GBP for a price in GBp."
     ),
-    "market_value": Fact(_moving("market_value"), f"The company's value in its own currency {_MOVES}"),
-    "shares": Fact(
+    "market_value": Field(_moving("market_value"), f"The company's value in its own currency {_MOVES}"),
+    "shares": Field(
         Term(terms.multiply(_reported("shares"), _SPLITS).node, VOLUME),
         "Shares outstanding as last reported, restated for splits since.",
     ),
-    "pe": Fact(_moving("pe"), f"Price over trailing earnings {_MOVES}"),
-    "forward_pe": Fact(_moving("forward_pe"), f"Price over expected earnings {_MOVES}"),
-    "price_to_book": Fact(_moving("price_to_book"), f"Price over book value {_MOVES}"),
-    "price_to_sales": Fact(_moving("price_to_sales"), f"Price over trailing revenue {_MOVES}"),
-    "ev_to_ebitda": Fact(
+    "pe": Field(_moving("pe"), f"Price over trailing earnings {_MOVES}"),
+    "forward_pe": Field(_moving("forward_pe"), f"Price over expected earnings {_MOVES}"),
+    "price_to_book": Field(_moving("price_to_book"), f"Price over book value {_MOVES}"),
+    "price_to_sales": Field(_moving("price_to_sales"), f"Price over trailing revenue {_MOVES}"),
+    "ev_to_ebitda": Field(
         _reported("ev_to_ebitda"), "Enterprise value over EBITDA as last reported, whatever the price since."
     ),
-    "next_earnings": Fact(
+    "next_earnings": Field(
         _reported("next_earnings", text=True), "The next earnings date, as text such as 2024-05-02."
     ),
-    "next_ex_dividend": Fact(
+    "next_ex_dividend": Field(
         _reported("next_ex_dividend", text=True), "The next ex-dividend date, as text such as 2024-05-10."
     ),
-    "days_to_earnings": Fact(
+    "days_to_earnings": Field(
         _reported(DAYS_TO + "next_earnings"),
         "Calendar days to the next earnings date. Null once it has passed.",
     ),
-    "days_to_ex_dividend": Fact(
+    "days_to_ex_dividend": Field(
         _reported(DAYS_TO + "next_ex_dividend"),
         "Calendar days to the next ex-dividend date. Null once it has passed.",
     ),

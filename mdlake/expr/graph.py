@@ -40,11 +40,11 @@ def as_column(values: Array, dtype: pl.DataType = NUMBER) -> pl.Series:
 Formula = Callable[..., Any]
 
 
-class Reach(IntEnum):
+class Dependency(IntEnum):
     """What a value depends on. Only the first kind is ever stored, so no other can go stale."""
 
     OWN_BARS = 0
-    SUPPLIES = 1
+    EXTERNAL = 1
     MARKET_PEERS = 2
     ALL_PEERS = 3
 
@@ -56,7 +56,7 @@ class Ceiling(NamedTuple):
     peak: str | None = None
 
 
-class Supply(NamedTuple):
+class ExternalInput(NamedTuple):
     """A column that is not in the bars, and that the engine puts beside them."""
 
     kind: Literal["catalog", "company", "rate", "symbol", "benchmark", "period"]
@@ -74,8 +74,8 @@ class Node:
     lookback: int = field(default=0, compare=False)  # earlier rows of its inputs that it reads
     warmup: int = field(default=0, compare=False)  # bars that pass before its first value
     dtype: pl.DataType = field(default=NUMBER, compare=False)
-    reach: Reach = field(default=Reach.OWN_BARS, compare=False)
-    supply: Supply | None = field(default=None, compare=False)
+    dependency: Dependency = field(default=Dependency.OWN_BARS, compare=False)
+    external: ExternalInput | None = field(default=None, compare=False)
     ceiling: Ceiling | None = field(default=None, compare=False)
 
     @property
@@ -84,9 +84,9 @@ class Node:
 
     @property
     def ranked(self) -> bool:
-        return self.reach >= Reach.MARKET_PEERS
+        return self.dependency >= Dependency.MARKET_PEERS
 
-    def under(self, ceiling: Ceiling | None, times: float = 1) -> "Node":
+    def bounded_by(self, ceiling: Ceiling | None, times: float = 1) -> "Node":
         return replace(self, ceiling=ceiling and ceiling._replace(times=ceiling.times * times))
 
 
@@ -96,31 +96,33 @@ def node(
     lookback: int = 0,
     delay: int = 0,
     dtype: pl.DataType = NUMBER,
-    reach: Reach = Reach.OWN_BARS,
+    dependency: Dependency = Dependency.OWN_BARS,
 ) -> Node:
     """`delay` is how many bars it stays null for, beyond its lookback."""
     inputs = tuple(each for each in arguments if isinstance(each, Node))
     parameters = tuple(each for each in arguments if not isinstance(each, Node))
     key = _digest(formula.__name__, [each.key for each in inputs], parameters)
     warmup = max((each.warmup for each in inputs), default=0) + lookback + delay
-    reach = max([reach, *(each.reach for each in inputs)])
-    return Node(key, formula, inputs, parameters, lookback, warmup, dtype, reach)
+    dependency = max([dependency, *(each.dependency for each in inputs)])
+    return Node(key, formula, inputs, parameters, lookback, warmup, dtype, dependency)
 
 
 def column(name: str) -> Node:
     return Node(name, _read)
 
 
-def supplied(supply: Supply, warmup: int = 0) -> Node:
-    key = _digest(supply.kind, supply.name, supply.inner and supply.inner.key)
-    return Node(key, _read, warmup=warmup, dtype=supply.dtype, reach=Reach.SUPPLIES, supply=supply)
+def external_node(external: ExternalInput, warmup: int = 0) -> Node:
+    key = _digest(external.kind, external.name, external.inner and external.inner.key)
+    return Node(
+        key, _read, warmup=warmup, dtype=external.dtype, dependency=Dependency.EXTERNAL, external=external
+    )
 
 
 def constant(value: float) -> Node:
     return node(_literal, value, dtype=CONDITION if isinstance(value, bool) else NUMBER)
 
 
-def words(text: str) -> Node:
+def text_constant(text: str) -> Node:
     return Node(_digest("text", text), lambda: as_array(pl.Series([text])), dtype=TEXT)
 
 

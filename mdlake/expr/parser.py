@@ -19,14 +19,16 @@ class Source:
     def __init__(self, text: str, origin: str | None) -> None:
         self.origin, self._written = origin, str(text)
         if not isinstance(text, str):
-            raise self.refusal(f'An expression is text, such as "close > 5", and {text!r} is not.')
+            raise self.whole_error(f'An expression is text, such as "close > 5", and {text!r} is not.')
         self.text = " ".join(text.split())
 
     def parse(self) -> ast.expr:
         if not self.text:
-            raise self.refusal("The expression is empty. Write one such as `rsi(14) < 30`.")
+            raise self.whole_error("The expression is empty. Write one such as `rsi(14) < 30`.")
         if len(self.text) > MAX_LENGTH:
-            raise self.refusal(f"The expression is over {MAX_LENGTH:,} characters long. Name parts of it.")
+            raise self.whole_error(
+                f"The expression is over {MAX_LENGTH:,} characters long. Name parts of it."
+            )
         for at, character in enumerate(self.text):
             # Python would pass over everything after a #.
             if character == "#" or not character.isprintable():
@@ -38,7 +40,7 @@ class Source:
             at = error.offset - 1 if error.offset else len(self.text)
             raise self._pointing(f"Cannot read this: {error.msg}.{self._hint(at)}", at, at + 1) from None
         except (RecursionError, MemoryError):
-            raise self.refusal(TOO_DEEP) from None
+            raise self.whole_error(TOO_DEEP) from None
 
     def error(self, message: str, place: ast.expr | ast.keyword) -> ExpressionError:
         return self._pointing(message, self._index(place.col_offset), self._index(place.end_col_offset))
@@ -50,7 +52,7 @@ class Source:
         start = self.text.index(operator, start)
         return self._pointing(message, start, start + len(operator))
 
-    def refusal(self, message: str, picture: str = "") -> ExpressionError:
+    def whole_error(self, message: str, picture: str = "") -> ExpressionError:
         error = ExpressionError((f"{self.origin}: " if self.origin else "") + message + picture)
         error.problem, error.origin, error.text = message, self.origin, self._written
         error.start, error.end = 0, len(self._written)
@@ -71,7 +73,7 @@ class Source:
     def _pointing(self, message: str, start: int, end: int) -> ExpressionError:
         left, right = max(start - _CONTEXT, 0), min(end, start + _CONTEXT)
         shown = self.text[left : right + _CONTEXT].encode(errors="replace").decode()
-        error = self.refusal(message, f"\n  {shown}\n  {' ' * (start - left)}{'^' * (right - start)}")
+        error = self.whole_error(message, f"\n  {shown}\n  {' ' * (start - left)}{'^' * (right - start)}")
         # Where each character of `text` stood before the spacing was evened out.
         places = [
             at for word in re.finditer(r"\S+", self._written) for at in range(word.start(), word.end() + 1)

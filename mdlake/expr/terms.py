@@ -23,8 +23,8 @@ from mdlake.expr.graph import (
     constant,
     constant_value,
     node,
+    text_constant,
     walk,
-    words,
 )
 from mdlake.expr.kernels import arithmetic
 from mdlake.model.schemas import PRICES
@@ -42,7 +42,7 @@ PLAIN, PRICE, VOLUME = Power(0.0, 0.0), Power(1.0, 0.0), Power(0.0, 1.0)
 _FORWARD, _FORWARD_SPLIT = column("forward"), column("forward_split")
 
 
-class Misuse(Exception):
+class TermError(Exception):
     """A term cannot be used so. The compiler adds the place: that of `culprit`, if it is given."""
 
     def __init__(self, message: str, culprit: "Term | None" = None) -> None:
@@ -71,33 +71,35 @@ class Term:
     def number(self) -> Node:
         """A condition counts as 1 or 0."""
         if self.text:
-            raise Misuse('This is text, which can only be compared, as in `sector == "Energy"`.', self)
-        return node(arithmetic.as_number, self.node).under(Ceiling(1)) if self.condition else self.node
+            raise TermError('This is text, which can only be compared, as in `sector == "Energy"`.', self)
+        return node(arithmetic.as_number, self.node).bounded_by(Ceiling(1)) if self.condition else self.node
 
     @property
-    def verdict(self) -> Node:
+    def as_condition(self) -> Node:
         if not self.condition:
             kind, example = ("text", 'sector == "Energy"') if self.text else ("a number", "close > 5")
-            raise Misuse(f"This is {kind} where a condition is needed. Compare it, as in `{example}`.", self)
+            raise TermError(
+                f"This is {kind} where a condition is needed. Compare it, as in `{example}`.", self
+            )
         return self.node
 
     @property
     def adjusted(self) -> Node:
         """On one basis through time, and so fit for a window."""
         if self.node.ranked:
-            raise Misuse(
+            raise TermError(
                 "A comparison with other instruments is made last, on the day scanned, so it cannot be "
                 "followed through time. Put the window inside it, as in `rank(lag(returns(20), 1))`.",
                 self,
             )
-        if self.power is None and any(each.supply and each.supply.inner for each in walk([self.node])):
-            raise Misuse(
+        if self.power is None and any(each.external and each.external.inner for each in walk([self.node])):
+            raise TermError(
                 "This cannot be restated across splits and dividends. If it holds another instrument's "
                 'prices, put the window inside, as in `of("VIX", sma(close, 10))`, or use a ratio.',
                 self,
             )
         if self.power is None:
-            raise Misuse(
+            raise TermError(
                 "This cannot be restated across splits and dividends, so it cannot be followed through "
                 "time. Use a ratio, as in `log(close / lag(close, 1))`, or move the rest outside the "
                 "window, as in `sma(close, 20) - 1`.",
@@ -107,7 +109,7 @@ class Term:
             return self.node.inputs[0]
         restated = _restate(self.number, self.power)
         if self.node.is_column:
-            return restated.under(Ceiling(1, PEAK_PRICE if self.power == PRICE else PEAK_VOLUME))
+            return restated.bounded_by(Ceiling(1, PEAK_PRICE if self.power == PRICE else PEAK_VOLUME))
         return restated
 
     @property
@@ -128,7 +130,7 @@ OPEN, HIGH, LOW, CLOSE, TRADED = COLUMNS.values()
 
 
 def literal(value: float | str) -> Term:
-    return Term(words(value) if isinstance(value, str) else constant(value))
+    return Term(text_constant(value) if isinstance(value, str) else constant(value))
 
 
 def condition(formula: Formula, *inputs: Node) -> Term:
@@ -202,7 +204,7 @@ def negate(x: Term) -> Term:
 def above(a: Term, b: Term) -> Term:
     for side in (a, b):
         if side.condition:
-            raise Misuse("This is a condition, and only numbers are ordered. Join it with `and`.", side)
+            raise TermError("This is a condition, and only numbers are ordered. Join it with `and`.", side)
     return condition(arithmetic.above, a.number, b.number)
 
 
@@ -213,19 +215,19 @@ def equal(a: Term, b: Term) -> Term:
 
 
 def both(a: Term, b: Term) -> Term:
-    return condition(arithmetic.both, a.verdict, b.verdict)
+    return condition(arithmetic.both, a.as_condition, b.as_condition)
 
 
 def either(a: Term, b: Term) -> Term:
-    return condition(arithmetic.either, a.verdict, b.verdict)
+    return condition(arithmetic.either, a.as_condition, b.as_condition)
 
 
 def opposite(x: Term) -> Term:
-    return condition(arithmetic.opposite, x.verdict)
+    return condition(arithmetic.opposite, x.as_condition)
 
 
 def choose(yes: Term, test: Term, no: Term) -> Term:
     if yes.dtype != no.dtype:
-        raise Misuse("The branches differ in kind. Make them both numbers, conditions or text.")
-    chosen = node(arithmetic.choose, test.verdict, yes.node, no.node, dtype=yes.dtype)
+        raise TermError("The branches differ in kind. Make them both numbers, conditions or text.")
+    chosen = node(arithmetic.choose, test.as_condition, yes.node, no.node, dtype=yes.dtype)
     return Term(chosen, shared_power(yes, no))

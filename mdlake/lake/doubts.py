@@ -190,7 +190,7 @@ def _inputs(
 
     nodes, tickers = walk(each.term.node for each in expressions), Tickers(snapshot)
     read = _members(snapshot, universe, days) if any(each.ranked for each in nodes) else set()
-    while supplies := [each.supply for each in nodes if each.supply]:
+    while supplies := [each.external for each in nodes if each.external]:
         for name in {each.name for each in supplies if each.kind == "symbol" and tickers.knows(each.name)}:
             read |= {holder for _, holder in tickers.timeline(name)}
         if any(each.kind == "benchmark" for each in supplies):

@@ -10,7 +10,7 @@ from functools import lru_cache
 from mdlake.config import FILE_NAME, Settings
 from mdlake.expr.compiler import Expression, compile_expression
 from mdlake.expr.parser import Source
-from mdlake.expr.terms import COLUMNS, Misuse
+from mdlake.expr.terms import COLUMNS, TermError
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 
@@ -31,7 +31,7 @@ DEFAULT_FEATURES = {
     "return_20": "returns(20)",
     "avg_volume_20": "sma(volume, 20)",
 }
-_IDEAS = {
+_CONDITIONS = {
     # Long
     "oversold": "rsi(14) < 30",
     "pullback": "sma(close, 200) < close < sma(close, 50) and rsi(14) < 45",
@@ -49,7 +49,7 @@ _IDEAS = {
     "volume_surge": "volume > 2 * sma(volume, 20) and abs(returns(1)) > 0.03",
     "squeeze": "bb_width(20) <= lowest(bb_width(20), 126)",
 }
-DEFAULT_SCANS = {name: f"{idea} and liquid()" for name, idea in _IDEAS.items()}
+DEFAULT_SCANS = {name: f"{condition} and liquid()" for name, condition in _CONDITIONS.items()}
 _LONGEST_NAME = 63
 # What the views show, what they join on the way, and the folders of the hive tree.
 _VIEW_COLUMNS = {
@@ -83,7 +83,7 @@ class _Scope:
             return self.outer.resolve(name, depth)
         if entry in self.pending:
             circle = [each.name for each in self.pending[self.pending.index(entry) :]]
-            raise Misuse(f"{name} is defined by itself: {' -> '.join([*circle, name])}. Break the circle.")
+            raise TermError(f"{name} is defined by itself: {' -> '.join([*circle, name])}. Break the circle.")
         return self.compile(entry, depth) if entry else None
 
     def compile(self, entry: _Entry, depth: int = 0) -> Expression:
@@ -101,14 +101,16 @@ class Definitions:
         _check_names(feature_entries)
         for entry in feature_entries:
             if len(entry.name.encode()) > _LONGEST_NAME:
-                raise entry.source.refusal(
+                raise entry.source.whole_error(
                     f"Shorten this name to {_LONGEST_NAME} bytes, the most that PostgreSQL keeps."
                 )
         for entry in scan_entries:
             if not re.fullmatch(r"\w[\w-]*", entry.name) or entry.name in COLUMNS:
-                raise entry.source.refusal("Name it with letters, digits, _ and -, and not after a column.")
+                raise entry.source.whole_error(
+                    "Name it with letters, digits, _ and -, and not after a column."
+                )
             if scans and entry.name in (features or {}):
-                raise entry.source.refusal("A feature has this name too. Rename one of them.")
+                raise entry.source.whole_error("A feature has this name too. Rename one of them.")
         # Where a default has the same name as a definition of the user's, the name means the user's.
         in_rank = [*scan_entries, *feature_entries] if scans is None else [*feature_entries, *scan_entries]
         self._scope = _Scope(in_rank)
@@ -171,9 +173,9 @@ def _check_names(features: list[_Entry]) -> None:
         name = str(entry.name)
         usable = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
         if not usable or keyword.iskeyword(name) or name.startswith("_"):
-            raise entry.source.refusal(
+            raise entry.source.whole_error(
                 "Name it with letters, digits and _, starting with a letter, and not a word such as `and`."
             )
         if other := taken.get(name.lower()):
-            raise entry.source.refusal(f"This name clashes with {other}. Choose another.")
+            raise entry.source.whole_error(f"This name clashes with {other}. Choose another.")
         taken[name.lower()] = f"the feature {name!r} (SQL ignores letter case)"

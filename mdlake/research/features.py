@@ -15,7 +15,7 @@ from mdlake.research.definitions import definitions
 from mdlake.research.engine.evaluation import evaluate
 from mdlake.research.engine.history import spanning, stored_series
 from mdlake.research.engine.panel import panel
-from mdlake.research.requirements import check_needs
+from mdlake.research.requirements import check_requirements
 from mdlake.store import prices
 from mdlake.store.lazy_frames import names_in, streamed
 from mdlake.store.snapshot import Snapshot
@@ -38,7 +38,7 @@ def compute_features(
     """
     known = definitions(settings)
     features = known.features if expressions is None else known.extra_features(expressions)
-    check_needs(snapshot, timeframe, features.values(), ids)
+    check_requirements(snapshot, timeframe, features.values(), ids)
     schema = {
         "symbol": pl.String(),
         **time_schema(timeframe),

@@ -164,18 +164,18 @@ def _notes(value: _Value, pieces: pl.DataFrame) -> Iterator[str]:
 def _remedy(node: Node, start: date | None = None) -> str:
     """Say how to get the value, back to `start` if that is given. Nothing helps a division by zero."""
     nodes = walk([node])
-    supplies = {each.supply.kind: each.supply.name for each in nodes if each.supply}
-    if "company" in supplies and start:
+    externals = {each.external.kind: each.external.name for each in nodes if each.external}
+    if "company" in externals and start:
         return (
             "To lift this, load dated facts with `mdlake fundamentals --file FILE`. With `--on "
             f"{start}` an undated file counts from that day, which uses hindsight."
         )
-    if "company" in supplies:
+    if "company" in externals:
         return "`mdlake fundamentals --refresh` fetches company facts, and `--file FILE` loads your own."
-    if other := supplies.get("symbol") or ("benchmark" in supplies and "the benchmark"):
+    if other := externals.get("symbol") or ("benchmark" in externals and "the benchmark"):
         return f"To lift this, load the bars of {other} for those days."
-    if "rate" in supplies:
+    if "rate" in externals:
         return "If it is the exchange rate that is unknown, add the currency's pair, such as USD-TRY."
-    if "period" in supplies:
+    if "period" in externals:
         return "A week or month that lacks a session has no bar: see `mdlake gaps`."
     return ""

@@ -8,7 +8,7 @@ from functools import cache
 import polars as pl
 
 from mdlake.config import Settings
-from mdlake.expr.fields import FACTS
+from mdlake.expr.fields import FIELDS
 from mdlake.expr.functions import FUNCTIONS
 from mdlake.expr.terms import COLUMNS
 from mdlake.research.definitions import Definitions, definitions
@@ -25,7 +25,7 @@ def function_table() -> pl.DataFrame:
     """The functions, then the names. `bars` is the history that the example needs for its first value."""
     blank = Definitions({}, {})
     names = {name: f"The bar's {name}, as traded." for name in COLUMNS}
-    names |= {name: fact.doc for name, fact in FACTS.items()}
+    names |= {name: field.doc for name, field in FIELDS.items()}
     entries = [(each.name, each.family, each.usage, each.example, each.doc) for each in FUNCTIONS.values()]
     families = sorted(entries, key=lambda entry: entry[1])
     families += [(name, "names", name, name, doc) for name, doc in names.items()]

@@ -7,8 +7,8 @@ import polars as pl
 
 from mdlake.catalog.tickers import Tickers
 from mdlake.expr.compiler import Expression
-from mdlake.expr.fields import FACTS
-from mdlake.expr.graph import Node, Supply, walk
+from mdlake.expr.fields import FIELDS
+from mdlake.expr.graph import ExternalInput, Node, walk
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
@@ -21,7 +21,7 @@ from mdlake.store.snapshot import Snapshot
 _MOST_NAMED = 5
 
 
-def check_needs(
+def check_requirements(
     snapshot: Snapshot,
     timeframe: Timeframe,
     expressions: Collection[Expression],
@@ -29,55 +29,55 @@ def check_needs(
     end: date | None = None,
 ) -> list[str]:
     """Raises if a value would be null for all of `ids` for want of something. Returns lesser lacks."""
-    supplies = set(_supplies(each.term.node for each in expressions))
-    kinds = {each.kind for each in supplies}
+    externals = set(_external_inputs(each.term.node for each in expressions))
+    kinds = {each.kind for each in externals}
     compared = {pair for each in expressions for pair in each.compared}
     notes = [*fixed_rate_notes(snapshot)] if "rate" in kinds else []
     if kinds <= {"catalog", "rate"} and not compared:
         return notes
-    listed = catalog(snapshot, names=any(fact == "name" for fact, _ in compared))
+    listed = catalog(snapshot, names=any(field == "name" for field, _ in compared))
     listed = listed.with_columns(has_bars=pl.col(ID).is_in(stored_series(snapshot, timeframe)[ID].implode()))
     asked = listed.filter("has_bars", True if ids is None else pl.col(ID).is_in(list(ids)))
     if asked.is_empty():
         return []
-    for ticker in sorted({supply.name for supply in supplies if supply.kind == "symbol"}):
+    for ticker in sorted({external.name for external in externals if external.kind == "symbol"}):
         _check_ticker(Tickers(snapshot), listed, timeframe, ticker)
     if "period" in kinds and stored_series(snapshot, Timeframe.D1, asked[ID]).is_empty():
         raise UsageError("Days, weeks and months are made from 1d bars, and these instruments have none.")
     notes += _benchmarks(listed, timeframe, asked) if "benchmark" in kinds else []
     if "company" in kinds:
         _check_companies(snapshot, asked, end or date.max, expressions)
-    for fact, text in sorted(compared):
-        supply = FACTS[fact].term.node.supply
-        if not supply or supply.dtype != pl.String:
+    for field, text in sorted(compared):
+        external = FIELDS[field].term.node.external
+        if not external or external.dtype != pl.String:
             continue
-        holder = listed if supply.kind == "catalog" else snapshot.read(tables.FUNDAMENTALS)
-        if text not in (known := holder[supply.name].cast(pl.String).drop_nulls().unique().to_list()):
-            notes.append(f"No instrument's {fact} is {text!r}.{suggest(text, known)}")
+        holder = listed if external.kind == "catalog" else snapshot.read(tables.FUNDAMENTALS)
+        if text not in (known := holder[external.name].cast(pl.String).drop_nulls().unique().to_list()):
+            notes.append(f"No instrument's {field} is {text!r}.{suggest(text, known)}")
     return notes
 
 
 def reads_others(root: Node) -> bool:
     """Whether another instrument's prices can change its value."""
-    return root.ranked or any(each.kind in ("symbol", "benchmark") for each in _supplies([root]))
+    return root.ranked or any(each.kind in ("symbol", "benchmark") for each in _external_inputs([root]))
 
 
 def _check_ticker(known: Tickers, listed: pl.DataFrame, timeframe: Timeframe, ticker: str) -> None:
     if not known.knows(ticker):
-        raise UsageError(f"{_lack(listed, timeframe, ticker)}{suggest(ticker, listed['symbol'])}")
-    lacks = [_lack(listed, timeframe, known.symbols[each.holder]) for each in known.under(ticker)]
+        raise UsageError(f"{_why_missing(listed, timeframe, ticker)}{suggest(ticker, listed['symbol'])}")
+    lacks = [_why_missing(listed, timeframe, known.symbols[each.holder]) for each in known.under(ticker)]
     if all(lacks):
         raise UsageError(str(lacks[-1]))
 
 
-def _supplies(roots: Iterable[Node]) -> Iterator[Supply]:
+def _external_inputs(roots: Iterable[Node]) -> Iterator[ExternalInput]:
     for each in walk(roots):
-        if each.supply:
-            yield each.supply
-            yield from _supplies([each.supply.inner] if each.supply.inner else [])
+        if each.external:
+            yield each.external
+            yield from _external_inputs([each.external.inner] if each.external.inner else [])
 
 
-def _lack(listed: pl.DataFrame, timeframe: Timeframe, symbol: str) -> str | None:
+def _why_missing(listed: pl.DataFrame, timeframe: Timeframe, symbol: str) -> str | None:
     found = listed.filter(symbol=symbol)
     if found.is_empty():
         return f"{symbol} is not in this lake. Run `mdlake add {symbol}` and refresh, or import it."
@@ -91,7 +91,7 @@ def _benchmarks(listed: pl.DataFrame, timeframe: Timeframe, asked: pl.DataFrame)
     counts = asked["benchmark"].value_counts().sort("benchmark", nulls_last=True)
     notes, lacking = [], 0
     for symbol, count in counts.iter_rows():
-        if lack := _lack(listed, timeframe, symbol) if symbol else "The catalog names none for them.":
+        if lack := _why_missing(listed, timeframe, symbol) if symbol else "The catalog names none for them.":
             notes.append(f"The benchmark is missing for {count:,} of {asked.height:,} instruments. {lack}")
             lacking += count
     if lacking == asked.height:
@@ -108,8 +108,9 @@ def _check_companies(
     used = {each for expression in expressions for each in walk([expression.term.node])}
     facts = [
         f"`{name}`"
-        for name, fact in FACTS.items()
-        if fact.term.node in used and any(each.kind == "company" for each in _supplies([fact.term.node]))
+        for name, field in FIELDS.items()
+        if field.term.node in used
+        and any(each.kind == "company" for each in _external_inputs([field.term.node]))
     ]
     lack = f"There is no value for {' or '.join(facts)}. " if facts else ""
     if known.is_empty():

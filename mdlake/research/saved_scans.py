@@ -19,7 +19,7 @@ from mdlake.research.definitions import DEFAULT_SCANS, Definitions, definitions
 from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.engine.evaluation import evaluate
 from mdlake.research.engine.panel import panel
-from mdlake.research.requirements import check_needs
+from mdlake.research.requirements import check_requirements
 from mdlake.research.scan_days import candidates, day_before, last_days
 from mdlake.store import tables
 from mdlake.store.manifest import with_retries, write_file
@@ -43,7 +43,7 @@ def save_scans(tx: Transaction, settings: Settings, run: int) -> tuple[dict[str,
     scans, skipped = {}, []
     for name, scan in definitions(settings).scans.items():
         try:
-            check_needs(tx, Timeframe.D1, [scan], wanted[ID])
+            check_requirements(tx, Timeframe.D1, [scan], wanted[ID])
             scans[name] = scan
         except UsageError as lack:  # which must neither stop the run nor pass for a night without hits
             skipped.append(f"The saved scan {name} was not run. {lack}")
@@ -91,7 +91,7 @@ def _missed_days(snapshot: Snapshot, listed: pl.DataFrame, run: int) -> pl.DataF
     # Keeping only the days with a bar leaves nothing to do after an ordinary weekend.
     found = [
         snapshot.scan(tables.bars(Timeframe.D1), part[ID], start, end).select(_KEY).collect()
-        for part, start, end in _stretches(days)
+        for part, start, end in _date_ranges(days)
     ]
     return pl.concat([days.clear(), *found]).join(days, _KEY, "semi")
 
@@ -102,7 +102,7 @@ def _days_of_newest_hits(snapshot: Snapshot, listed: pl.DataFrame) -> dict[str, 
     return dict(hits.group_by("market").agg(pl.max("date")).collect().rows())
 
 
-def _stretches(days: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, date, date]]:
+def _date_ranges(days: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, date, date]]:
     """Split `instrument_id, date` rows where their dates lie far apart, to read nothing in between."""
     apart = (pl.col("date").diff() > timedelta(days=31)).fill_null(False)
     for part in days.sort("date").with_columns(_stretch=apart.cum_sum()).partition_by("_stretch"):
@@ -116,7 +116,7 @@ def _verdicts(
     nodes = {_column(name): scan.term.node for name, scan in scans.items()}
     ranked = {name: node for name, node in nodes.items() if node.ranked}
     own = {name: node for name, node in nodes.items() if name not in ranked}
-    for part, start, end in _stretches(days):
+    for part, start, end in _date_ranges(days):
         bounds = part.group_by(ID).agg(since=pl.min("date"), until=pl.max("date"))
         spans = listed.join(bounds, ID, maintain_order="left")
         if own:
@@ -137,7 +137,7 @@ def _hits(verdicts: pl.DataFrame, scans: Mapping[str, Expression]) -> pl.DataFra
 
 
 def _stored_hits(snapshot: Snapshot, days: pl.DataFrame) -> pl.DataFrame:
-    found = (snapshot.read(SCAN_HITS, part[ID], start, end) for part, start, end in _stretches(days))
+    found = (snapshot.read(SCAN_HITS, part[ID], start, end) for part, start, end in _date_ranges(days))
     return pl.concat([SCAN_HITS.empty(), *found]).join(days, _KEY, "semi")
 
 
@@ -164,7 +164,7 @@ def saved_hits(snapshot: Snapshot, settings: Settings, since: date | str | None 
     terms = {}
     for name, scan in definitions(settings).scans.items():
         with suppress(UsageError):
-            check_needs(snapshot, Timeframe.D1, [scan], today[ID])
+            check_requirements(snapshot, Timeframe.D1, [scan], today[ID])
             terms[f"_{name}"] = scan.term
     if today.is_empty() or not terms:
         return pl.DataFrame(schema=_HITS)

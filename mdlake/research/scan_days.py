@@ -142,7 +142,7 @@ def on_days(
     return found.filter(pl.col(ID).is_in(current[ID].implode()))
 
 
-def tenures(snapshot: Snapshot, listed: pl.DataFrame, universe: str | None) -> pl.DataFrame:
+def scan_periods(snapshot: Snapshot, listed: pl.DataFrame, universe: str | None) -> pl.DataFrame:
     """`instrument_id, first, last`: the stretches of days, in order, on which each belongs to the scan."""
     first, last = pl.col("first"), pl.col("last")
     lives = listed.select(ID, first, pl.min_horizontal(last, pl.col("delisted") - _ONE_DAY))

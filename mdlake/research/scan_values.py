@@ -24,7 +24,7 @@ from mdlake.prices.segments import in_order
 from mdlake.research.definitions import Definitions, definitions
 from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.engine.panel import panel
-from mdlake.research.requirements import check_needs
+from mdlake.research.requirements import check_requirements
 from mdlake.research.scan_days import candidates
 from mdlake.store.snapshot import Snapshot
 
@@ -92,7 +92,7 @@ def values_on(
     expressions = [known.value(text) for text in texts]
     terms = {f"_value_{number}": each.term for number, each in enumerate(expressions)}
     wanted, itself = candidates(snapshot, timeframe, on, universe), pl.col(ID) == instrument
-    check_needs(snapshot, timeframe, expressions, wanted[ID], on)
+    check_requirements(snapshot, timeframe, expressions, wanted[ID], on)
     # Only a rank needs the peers' values.
     ranked = {name: term for name, term in terms.items() if term.node.ranked}
     own = {name: term for name, term in terms.items() if name not in ranked}

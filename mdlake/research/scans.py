@@ -23,7 +23,7 @@ from mdlake.research.engine.history import regular_bars
 from mdlake.research.engine.panel import panel
 from mdlake.research.engine.program import missing_bars
 from mdlake.research.missing_values import missing_in_range, missing_values
-from mdlake.research.requirements import check_needs
+from mdlake.research.requirements import check_requirements
 from mdlake.research.scan_days import candidates, day_before, last_trading_day, roster
 from mdlake.research.scan_values import last_undecided
 from mdlake.store.snapshot import Snapshot
@@ -53,7 +53,7 @@ class Layout:
             raise UsageError("A limit or an offset is a number of rows, zero or more.")
 
 
-class Sheet:
+class CompiledLayout:
     """A layout, compiled. Values go by numbered names, since Polars reads some labels as patterns."""
 
     def __init__(
@@ -120,10 +120,10 @@ def run_scan(
 ) -> ScanResult:
     known = definitions(settings)
     scan = known.scan(name_or_expression)
-    sheet = Sheet(layout, known, scan, timeframe, ranged=False)
+    table = CompiledLayout(layout, known, scan, timeframe, ranged=False)
     wanted = candidates(snapshot, timeframe, on, universe)
-    notes = check_needs(snapshot, timeframe, sheet.expressions, wanted[ID], on)
-    values = cross_section(snapshot, timeframe, sheet.terms | {"_hit": scan.term}, wanted, universe)
+    notes = check_requirements(snapshot, timeframe, table.expressions, wanted[ID], on)
+    values = cross_section(snapshot, timeframe, table.terms | {"_hit": scan.term}, wanted, universe)
     if on and values.is_empty():
         raise _no_bars(snapshot, timeframe, wanted, on)
     if on:
@@ -154,8 +154,8 @@ def run_scan(
     begun = (wanted["first"] <= wanted["date"]).fill_null(timeframe is Timeframe.D1)
     return ScanResult(
         scan.text,
-        sheet.page(hits),
-        sheet.labelled(dropped.sort("symbol")),
+        table.page(hits),
+        table.labelled(dropped.sort("symbol")),
         dates,
         matched=hits.height,
         scanned=values.height,
@@ -232,10 +232,10 @@ def scan_range(
         raise UsageError("A range compares each bar with the one before. Leave out --since, or scan one day.")
     known = definitions(settings)
     scan = known.scan(name_or_expression)
-    sheet = Sheet(layout, known, scan, timeframe, ranged=True)
+    table = CompiledLayout(layout, known, scan, timeframe, ranged=True)
     listed = roster(snapshot, timeframe).select(ID, "symbol", "market")
-    notes = check_needs(snapshot, timeframe, sheet.expressions, listed[ID], end)
-    terms = sheet.terms | {"_hit": scan.term}
+    notes = check_requirements(snapshot, timeframe, table.expressions, listed[ID], end)
+    terms = table.terms | {"_hit": scan.term}
     start = max(start or date.min, date(2, 1, 1))
     dtypes = {name: term.dtype for name, term in terms.items()}
     schema = {ID: pl.Int32(), **time_schema(timeframe), **dtypes, STATUS: pl.String()}
@@ -257,12 +257,12 @@ def scan_range(
         dropped.append(rows.filter(~HIT))
         matched += hits[-1].height
         if layout.limit is not None:
-            hits, dropped = ([sheet.leading(pl.concat(each))] for each in (hits, dropped))
+            hits, dropped = ([table.leading(pl.concat(each))] for each in (hits, dropped))
     last = pl.concat(ends).filter(pl.col("date") >= start).join(listed, ID)
     dates = dict(last.group_by("market").agg(pl.max("date")).sort("market").iter_rows())
     asked = snapshot, settings, name_or_expression, timeframe
     notes += missing_in_range(*asked, pl.concat(undecided), (start, end), universe)
-    pages = (sheet.page(pl.concat(each)) for each in (hits, dropped))
+    pages = (table.page(pl.concat(each)) for each in (hits, dropped))
     return ScanResult(
         scan.text, next(pages), next(pages), dates, matched, scanned, 0, undefined, 0, tuple(notes)
     )

@@ -6,8 +6,8 @@ from datetime import date
 import polars as pl
 
 from mdlake.config import Settings
-from mdlake.expr.graph import Reach, column, walk
-from mdlake.expr.kernels.stateful import is_recursive
+from mdlake.expr.graph import Dependency, column, walk
+from mdlake.expr.kernels.stateful import is_stateful
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
@@ -51,7 +51,9 @@ class _StoredFeatures:
         self.overlap = refresh.intraday_overlap_days if timeframe.intraday else refresh.overlap_days
         # A feature that depends on anything but the instrument's own bars is computed when it is asked for.
         terms = {
-            name: each.term for name, each in known.features.items() if each.term.node.reach is Reach.OWN_BARS
+            name: each.term
+            for name, each in known.features.items()
+            if each.term.node.dependency is Dependency.OWN_BARS
         }
         self.dtypes = {name: term.dtype for name, term in terms.items()}
 
@@ -63,7 +65,7 @@ class _StoredFeatures:
         carried = {
             f"_{each.key}": each
             for each in walk(scans)
-            if is_recursive(each) and each.reach is Reach.OWN_BARS
+            if is_stateful(each) and each.dependency is Dependency.OWN_BARS
         }
         bar = {
             name: column(name) for name in self.latest.columns if name not in (ID, *timeframe.time_columns)
@@ -125,11 +127,11 @@ class _StoredFeatures:
                 moved_to=pl.when(kept_from > was).then(kept_from),
             )
         )
-        spans = checkpoints.resumed(self.tx, self.timeframe, self.program, spans)
+        spans = checkpoints.with_checkpoints(self.tx, self.timeframe, self.program, spans)
         # An intraday series may have no regular bar in the kept days, and `latest` needs its last one.
-        if self.program.recursions or self.timeframe.intraday:
+        if self.program.stateful or self.timeframe.intraday:
             return spans
-        return checkpoints.skipping(self.tx, self.timeframe, spans, kept_from)
+        return checkpoints.with_peak_bounds(self.tx, self.timeframe, spans, kept_from)
 
     def _history_start(self) -> pl.Expr:
         if self.history == "all":
@@ -143,12 +145,12 @@ class _StoredFeatures:
         def finish(bars: pl.DataFrame, known: pl.DataFrame | None) -> tuple[pl.DataFrame, ...]:
             anchors = checkpoints.anchors(bars, self.overlap + 1)
             result = self.program.run(bars, known, anchors)
-            computed = evaluation.beside(bars, self.timeframe, result)
+            computed = evaluation.with_keys(bars, self.timeframe, result)
             first, length = segments.bounds(bars)
             return (
                 evaluation.wanted_rows(computed[[*self.features.columns, *self.dtypes]], spans),
                 computed[[*self.latest.columns, *self.dtypes]][first + length - 1],
-                checkpoints.taken(computed, anchors, result),
+                checkpoints.new_checkpoints(computed, anchors, result),
             )
 
         return evaluation.run(self.tx, self.timeframe, self.program, spans, finish)

@@ -209,7 +209,7 @@ def explain(
             missing = {each.text: missing_bars(each.node, timeframe, series).item() for each in undefined}
             bars = series["bars"].item()
         verdicts = list(_verdicts(root, values, missing))
-        finding = _judged(verdicts, bars)
+        finding = _finding(verdicts, bars)
 
     def is_hit(then: Snapshot) -> bool:
         try:
@@ -248,7 +248,7 @@ def _verdicts(
         yield from _verdicts(part, values, missing, depth + 1)
 
 
-def _judged(verdicts: list[Verdict], bars: int) -> Finding:
+def _finding(verdicts: list[Verdict], bars: int) -> Finding:
     whole = verdicts[0]
     if whole.holds:
         return Finding(Cause.HIT, "The condition holds.")

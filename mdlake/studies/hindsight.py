@@ -14,7 +14,7 @@ from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 _BARS = tables.bars(Timeframe.D1)
-_TOLD = 3
+_MOST_DESCRIBED = 3
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def look_back(
     verdicts = ("not a hit", "is one") if hit else ("a hit", "is not")
     reason = (
         f"It was {verdicts[0]} as known after run {night}, and {verdicts[1]} on corrected data. "
-        f"Run {runs[at]} changed that: {_told(changes)}."
+        f"Run {runs[at]} changed that: {_describe(changes)}."
     )
     return Hindsight(not hit, night, runs[at], reason, changes)
 
@@ -119,12 +119,15 @@ def _changes(before: Snapshot, after: Snapshot, places: pl.DataFrame) -> pl.Data
     return ordered.select("symbol", "date", "field", "was", "became")
 
 
-def _told(changes: pl.DataFrame) -> str:
-    def told(symbol: str, day: date, name: str, was: float | None, became: float | None) -> str:
+def _describe(changes: pl.DataFrame) -> str:
+    def describe(symbol: str, day: date, name: str, was: float | None, became: float | None) -> str:
         subject = f"{symbol}'s {name} of {day}"
         if was is None or became is None:
             return f"{subject}, {was or became or 0:.10g}, was {'added' if was is None else 'removed'}"
         return f"{subject} went from {was:.10g} to {became:.10g}"
 
-    rest = [f"and {changes.height - _TOLD:,} more"] if changes.height > _TOLD else []
-    return "; ".join([*(told(*row) for row in changes.head(_TOLD).rows()), *rest]) or "see `mdlake runs`"
+    rest = [f"and {changes.height - _MOST_DESCRIBED:,} more"] if changes.height > _MOST_DESCRIBED else []
+    return (
+        "; ".join([*(describe(*row) for row in changes.head(_MOST_DESCRIBED).rows()), *rest])
+        or "see `mdlake runs`"
+    )

@@ -19,7 +19,7 @@ from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.features import compute_features
-from mdlake.research.requirements import check_needs
+from mdlake.research.requirements import check_requirements
 from mdlake.research.scan_days import last_days, roster
 from mdlake.research.scan_values import values_on
 from mdlake.store import prices, tables
@@ -115,7 +115,7 @@ def _values(
     known, usable = definitions(settings), []
     for text in texts:
         with suppress(UsageError):
-            check_needs(snapshot, timeframe, [known.value(text)], None, on)
+            check_requirements(snapshot, timeframe, [known.value(text)], None, on)
             usable.append(text)
     found = values_on(snapshot, settings, usable, instrument, timeframe, on, None)
     return None if found is None else dict.fromkeys(texts) | found

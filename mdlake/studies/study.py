@@ -19,7 +19,7 @@ from mdlake.model.text import counted
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.missing_values import missing_in_range
-from mdlake.research.requirements import check_needs
+from mdlake.research.requirements import check_requirements
 from mdlake.research.scan_values import verdicts
 from mdlake.store.snapshot import Snapshot
 from mdlake.studies.caveats import caveats, limits
@@ -68,7 +68,7 @@ def judge(summary: pl.DataFrame, hits: int, short: bool) -> tuple[Rating, str]:
         others = ", and so could the result at every other horizon" * (rated.height > 1)
         found = _comparison(rated.row(-1, named=True), short)
         return Rating.INCONCLUSIVE, f"Verdict: inconclusive. {found} That could be chance{others}."
-    return Rating.UNRATED, f"No verdict. {_obstacle(summary, hits)}"
+    return Rating.UNRATED, f"No verdict. {_why_unrated(summary, hits)}"
 
 
 def _comparison(row: dict[str, Any], short: bool) -> str:
@@ -80,7 +80,7 @@ def _comparison(row: dict[str, Any], short: bool) -> str:
     )
 
 
-def _obstacle(summary: pl.DataFrame, hits: int) -> str:
+def _why_unrated(summary: pl.DataFrame, hits: int) -> str:
     if summary.is_empty():
         cause = "Every hit repeats one from before the start" if hits else "The scan has no hit in this range"
         return f"{cause}, so there is nothing to study."
@@ -210,7 +210,7 @@ def run_study(
     dates: tuple[date | None, date | None],
     universe: str | None,
 ) -> Study:
-    from mdlake.studies.trades import collapse, follow
+    from mdlake.studies.trades import first_hits, simulate_trades
 
     horizons, expression = _checked(horizons, cooldown, dates), definitions(settings).scan(scan)
     members = memberships(snapshot, universe)
@@ -218,10 +218,10 @@ def run_study(
     start, end = dates
     # A run of hits that began before the first day is a repeat on that day too.
     lead = start and max(start, date(100, 1, 1)) - timedelta(days=2 * cooldown + 10)
-    notes = check_needs(snapshot, Timeframe.D1, [expression], None, end)
+    notes = check_requirements(snapshot, Timeframe.D1, [expression], None, end)
     found, undecided = verdicts(snapshot, settings, scan, Timeframe.D1, lead, end, universe)
     within = pl.col("date") >= (start or date.min)
-    signals = collapse(snapshot, found, instruments, cooldown).filter(within)
+    signals = first_hits(snapshot, found, instruments, cooldown).filter(within)
     if signals.height * len(horizons) > MOST_TRADES:
         raise UsageError(
             f"{signals.height:,} signals at {len(horizons)} horizons are over the limit of {MOST_TRADES:,} "
@@ -229,7 +229,9 @@ def run_study(
         )
     trades = pl.DataFrame(schema=_TRADES)
     if signals.height:
-        trades = _sided(follow(snapshot, instruments, members, signals, horizons), instruments, short)
+        trades = _with_excess_returns(
+            simulate_trades(snapshot, instruments, members, signals, horizons), instruments, short
+        )
     by_year = trades.group_by(pl.col("signal").dt.year().alias("year"), "horizon").agg(_statistics())
     hits, summary = found.filter(within).height, summarise(trades)
     rating, verdict = judge(summary, hits, short)
@@ -267,7 +269,7 @@ def _checked(horizons: Iterable[int], cooldown: int, dates: tuple[date | None, d
     return sorted(chosen)
 
 
-def _sided(trades: pl.DataFrame, instruments: pl.DataFrame, short: bool) -> pl.DataFrame:
+def _with_excess_returns(trades: pl.DataFrame, instruments: pl.DataFrame, short: bool) -> pl.DataFrame:
     trades = trades.with_columns(
         excess_benchmark=pl.col("return") - pl.col("benchmark"),
         excess_universe=pl.col("return") - pl.col("universe"),

@@ -200,7 +200,7 @@ _GRID_BARS = 500_000
 _GRACE_SESSIONS = 10
 
 
-def collapse(
+def first_hits(
     snapshot: Snapshot, hits: pl.DataFrame, instruments: pl.DataFrame, cooldown: int
 ) -> pl.DataFrame:
     """The hits that follow `cooldown` sessions without one, each with the number of its `session`."""
@@ -214,7 +214,7 @@ def collapse(
     return pl.concat(signals)
 
 
-def follow(
+def simulate_trades(
     snapshot: Snapshot,
     instruments: pl.DataFrame,
     members: pl.DataFrame,

@@ -9,7 +9,7 @@ SCRIPT = """
 import sys
 import polars as pl
 from mdlake import Lake
-from mdlake.research import history
+from mdlake.research.engine import history
 from mdlake.store import prices
 
 history._BATCH_ROWS = prices._BATCH_ROWS = 400

@@ -108,4 +108,4 @@ def _typical(high: Array, low: Array, close: Array) -> Array:
     return (high + low + close) / 3
 
 
-TYPICAL = node(_typical, HIGH.adjusted, LOW.adjusted, CLOSE.adjusted).under(CLOSE.adjusted.ceiling)
+TYPICAL = node(_typical, HIGH.adjusted, LOW.adjusted, CLOSE.adjusted).bounded_by(CLOSE.adjusted.ceiling)

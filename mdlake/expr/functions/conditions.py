@@ -7,7 +7,7 @@ from mdlake.expr.functions.averages import lag, sum_
 from mdlake.expr.functions.registry import function
 from mdlake.expr.graph import Array, node
 from mdlake.expr.kernels import arithmetic
-from mdlake.expr.kernels.stateful import FIRST_BAR, tally
+from mdlake.expr.kernels.stateful import FIRST_BAR, running_sum
 from mdlake.expr.terms import Term
 
 
@@ -27,7 +27,7 @@ def crosses_below(x: Term, y: Term) -> Term:
 @function("count(close > open, 10)")
 def count(condition: Term, n: int) -> Term:
     """On how many of the last n bars the condition held."""
-    return sum_(Term(condition.verdict), n)
+    return sum_(Term(condition.as_condition), n)
 
 
 @function("all(close > open, 3)")
@@ -45,20 +45,24 @@ def any_(condition: Term, n: int) -> Term:
 @function("streak(returns(1) > 0)")
 def streak(condition: Term) -> Term:
     """For how many bars in a row the condition has held, up to this one. A null ends a streak."""
-    held = count(condition, 1).node
-    return Term(node(arithmetic.alongside, tally(held, node(_broken, held, FIRST_BAR), whole=True), held))
+    true_on = count(condition, 1).node
+    return Term(
+        node(
+            arithmetic.alongside, running_sum(true_on, node(_broken, true_on, FIRST_BAR), whole=True), true_on
+        )
+    )
 
 
 @function("bars_since(close > 0)")
 def bars_since(condition: Term) -> Term:
     """How many bars ago the condition last held: 0 if it does now, and null if it never has."""
-    held = count(condition, 1).node
-    return Term(tally(node(_unless, held), held, whole=True))
+    true_on = count(condition, 1).node
+    return Term(running_sum(node(_unless, true_on), true_on, whole=True))
 
 
-def _broken(held: Array, first: Array) -> Array:
-    return np.maximum(first, _unless(held))
+def _broken(true_on: Array, first: Array) -> Array:
+    return np.maximum(first, _unless(true_on))
 
 
-def _unless(held: Array) -> Array:
-    return np.where(held == 1, 0.0, 1.0)
+def _unless(true_on: Array) -> Array:
+    return np.where(true_on == 1, 0.0, 1.0)

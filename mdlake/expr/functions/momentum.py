@@ -7,7 +7,7 @@ from mdlake.expr.functions.averages import TYPICAL, exponential, highest, lag, l
 from mdlake.expr.functions.registry import function
 from mdlake.expr.graph import Array, Ceiling, Node, node
 from mdlake.expr.kernels import arithmetic, windows
-from mdlake.expr.terms import CLOSE, HIGH, LOW, OPEN, PRICE, Misuse, Term, in_own_prices
+from mdlake.expr.terms import CLOSE, HIGH, LOW, OPEN, PRICE, Term, TermError, in_own_prices
 
 _LONGEST_CCI = 500
 
@@ -22,7 +22,7 @@ def returns(n: int, x: Term = CLOSE) -> Term:
 def change(x: Term, n: int) -> Term:
     """The value less that of n bars ago."""
     moved = node(arithmetic.subtract, x.adjusted, windows.lag(x.adjusted, n))
-    return in_own_prices(moved.under(x.adjusted.ceiling, 2), x.power)
+    return in_own_prices(moved.bounded_by(x.adjusted.ceiling, 2), x.power)
 
 
 @function("gap()")
@@ -36,7 +36,7 @@ def rsi(n: int, x: Term = CLOSE) -> Term:
     """Wilder's relative strength index, from 0 to 100. Null until the value has moved at all."""
     moved = change(x, 1).adjusted
     gain, movement = node(arithmetic.positive_part, moved), node(np.abs, moved)
-    return Term(percentage(*(wilder(each.under(moved.ceiling), n) for each in (gain, movement))))
+    return Term(percentage(*(wilder(each.bounded_by(moved.ceiling), n) for each in (gain, movement))))
 
 
 @function("macd()")
@@ -44,7 +44,7 @@ def macd(fast: int = 12, slow: int = 26, signal: int = 9) -> Term:
     """The fast exponential average of the close less the slow one. It starts when its signal does."""
     line = _macd_line(fast, slow)
     return in_own_prices(
-        node(arithmetic.alongside, line, exponential(line, signal)).under(line.ceiling), PRICE
+        node(arithmetic.alongside, line, exponential(line, signal)).bounded_by(line.ceiling), PRICE
     )
 
 
@@ -85,7 +85,7 @@ def williams_r(n: int) -> Term:
 def cci(n: int) -> Term:
     """The commodity channel index of the typical price, over at most 500 bars."""
     if n > _LONGEST_CCI:
-        raise Misuse(f"cci takes at most {_LONGEST_CCI} bars. For a longer window, use zscore.")
+        raise TermError(f"cci takes at most {_LONGEST_CCI} bars. For a longer window, use zscore.")
     centre = windows.mean(TYPICAL, n, signed=False)
     spread = terms.scaled(Term(windows.mean_distance(TYPICAL, n)), 0.015)
     return terms.divide(Term(node(arithmetic.subtract, TYPICAL, centre)), spread)
@@ -93,7 +93,7 @@ def cci(n: int) -> Term:
 
 def percentage(part: Node, whole: Node) -> Node:
     """`part` is never larger than `whole`."""
-    return node(_percentage, part, whole).under(Ceiling(100))
+    return node(_percentage, part, whole).bounded_by(Ceiling(100))
 
 
 def _percentage(part: Array, whole: Array) -> Array:
@@ -102,8 +102,8 @@ def _percentage(part: Array, whole: Array) -> Array:
 
 def _macd_line(fast: int, slow: int) -> Node:
     if fast >= slow:
-        raise Misuse(f"The fast length ({fast}) must be shorter than the slow one ({slow}).")
+        raise TermError(f"The fast length ({fast}) must be shorter than the slow one ({slow}).")
     # As in TA-Lib, both averages start on the same bar.
     close = CLOSE.adjusted
     line = node(arithmetic.subtract, exponential(close, fast, skip=slow - fast), exponential(close, slow))
-    return line.under(close.ceiling, 2)
+    return line.bounded_by(close.ceiling, 2)

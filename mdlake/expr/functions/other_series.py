@@ -3,24 +3,24 @@
 from mdlake.expr import terms
 from mdlake.expr.functions.momentum import returns
 from mdlake.expr.functions.registry import function
-from mdlake.expr.graph import Reach, Supply, supplied
+from mdlake.expr.graph import Dependency, ExternalInput, external_node
 from mdlake.expr.kernels import windows
-from mdlake.expr.terms import CLOSE, PLAIN, Misuse, Term
+from mdlake.expr.terms import CLOSE, PLAIN, Term, TermError
 
 # In the benchmark's prices on one basis through time, so only its ratios mean anything.
-_BENCHMARK = Term(supplied(Supply("benchmark", inner=CLOSE.adjusted)))
+_BENCHMARK = Term(external_node(ExternalInput("benchmark", inner=CLOSE.adjusted)))
 
 
 @function('of("VIX", close)')
 def of(symbol: str, x: Term = CLOSE) -> Term:
     """The value of x for another instrument, on its last bar to have closed by this one's close."""
-    return _borrowed(Supply("symbol", symbol.strip().upper(), x.node), x)
+    return _from_other_instrument(ExternalInput("symbol", symbol.strip().upper(), x.node), x)
 
 
 @function("benchmark(close > sma(close, 200))")
 def benchmark(x: Term = CLOSE) -> Term:
     """The value of x for the instrument's own benchmark."""
-    return _borrowed(Supply("benchmark", inner=x.node), x)
+    return _from_other_instrument(ExternalInput("benchmark", inner=x.node), x)
 
 
 @function("beta(60)")
@@ -68,20 +68,20 @@ def monthly(x: Term) -> Term:
     return _longer("month", x, 21)
 
 
-def _borrowed(supply: Supply, x: Term) -> Term:
+def _from_other_instrument(external: ExternalInput, x: Term) -> Term:
     if x.node.ranked:
-        raise Misuse("A comparison with peers is only made for the instrument that is scanned.", x)
+        raise TermError("A comparison with peers is only made for the instrument that is scanned.", x)
     # No factor of this instrument's restates another's prices.
     power = PLAIN if x.power == PLAIN else None
-    return Term(supplied(supply._replace(dtype=x.dtype), x.node.warmup), power)
+    return Term(external_node(external._replace(dtype=x.dtype), x.node.warmup), power)
 
 
 def _longer(period: str, x: Term, days: int) -> Term:
-    if x.node.reach > Reach.OWN_BARS:
-        raise Misuse(
+    if x.node.dependency > Dependency.OWN_BARS:
+        raise TermError(
             "Longer bars are made from the instrument's own prices and volume alone. Put the rest outside, "
             'as in `of("SPY", weekly(rsi(14)))`.',
             x,
         )
     # A calculation on prices with no one power, such as close - 1, is refused here as in a window.
-    return x.like(supplied(Supply("period", period, x.adjusted), (x.node.warmup + 1) * days - 1))
+    return x.like(external_node(ExternalInput("period", period, x.adjusted), (x.node.warmup + 1) * days - 1))

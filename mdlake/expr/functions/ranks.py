@@ -4,19 +4,19 @@ import numpy as np
 import polars as pl
 
 from mdlake.expr import terms
-from mdlake.expr.fields import FACTS, listed
+from mdlake.expr.fields import FIELDS, catalog_field
 from mdlake.expr.functions.registry import function
-from mdlake.expr.graph import MOMENT, Array, Formula, Reach, as_array, as_column, node
+from mdlake.expr.graph import MOMENT, Array, Dependency, Formula, as_array, as_column, node
 from mdlake.expr.kernels import arithmetic
-from mdlake.expr.terms import Misuse, Term
+from mdlake.expr.terms import Term, TermError
 from mdlake.model.errors import suggest
 
 _EVERYONE = terms.literal(True)
-_MARKET = listed("peer_group").node
+_MARKET = catalog_field("peer_group").node
 _GROUPS = {
     "market": [_MARKET],
-    "sector": [_MARKET, FACTS["sector"].term.node],
-    "industry": [_MARKET, FACTS["industry"].term.node],
+    "sector": [_MARKET, FIELDS["sector"].term.node],
+    "industry": [_MARKET, FIELDS["industry"].term.node],
     "universe": [],
 }
 _X = pl.col("x")
@@ -49,17 +49,17 @@ def peer_mean(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
 
 def _compared(formula: Formula, x: Term, within: str, among: Term) -> Term:
     if within not in _GROUPS:
-        raise Misuse(
+        raise TermError(
             f"within must be one of {', '.join(_GROUPS)}.{suggest(within, _GROUPS)}", terms.literal(within)
         )
     groups = _GROUPS[within]
-    entrant = node(_entrant, x.number, among.verdict, (groups or [_MARKET])[-1])
-    reach = Reach.MARKET_PEERS if groups else Reach.ALL_PEERS
-    return Term(node(formula, entrant, MOMENT, *groups, reach=reach))
+    eligible = node(_eligible, x.number, among.as_condition, (groups or [_MARKET])[-1])
+    dependency = Dependency.MARKET_PEERS if groups else Dependency.ALL_PEERS
+    return Term(node(formula, eligible, MOMENT, *groups, dependency=dependency))
 
 
-def _entrant(x: Array, among: Array, group: Array) -> Array:
-    return arithmetic.blanked(x.copy(), (among != 1) | np.isnan(group))
+def _eligible(x: Array, among: Array, group: Array) -> Array:
+    return arithmetic.set_null(x.copy(), (among != 1) | np.isnan(group))
 
 
 def _in_groups(x: Array, groups: tuple[Array, ...], *statistics: pl.Expr) -> list[Array]:
@@ -83,10 +83,10 @@ def _percentile(x: Array, *groups: Array) -> Array:
 
 def _mean(x: Array, *groups: Array) -> Array:
     mean, size = _in_groups(x, groups, _X.mean(), _X.abs().mean())
-    return arithmetic.denoised(arithmetic.blanked(mean.copy(), np.isinf(size)), size)
+    return arithmetic.zero_if_noise(arithmetic.set_null(mean.copy(), np.isinf(size)), size)
 
 
 def _zscore(x: Array, *groups: Array) -> Array:
     mean, [spread] = _mean(x, *groups), _in_groups(x, groups, _X.std(ddof=0))
-    spread = arithmetic.denoised(arithmetic.finite(spread), mean)
+    spread = arithmetic.zero_if_noise(arithmetic.finite(spread), mean)
     return arithmetic.subtract(x, mean) / spread

@@ -35,7 +35,7 @@ class Function:
 
     @property
     def usage(self) -> str:
-        return f"{self.name}({', '.join(map(_spelled, self.signature.parameters.values()))})"
+        return f"{self.name}({', '.join(map(_parameter_text, self.signature.parameters.values()))})"
 
 
 FUNCTIONS: dict[str, Function] = {}
@@ -50,7 +50,7 @@ def function(example: str, shown: bool = True, reads: tuple[str, ...] = ()) -> C
     return register
 
 
-def _spelled(parameter: inspect.Parameter) -> str:
+def _parameter_text(parameter: inspect.Parameter) -> str:
     default = parameter.default
     if parameter.kind is parameter.VAR_POSITIONAL:
         return "..."

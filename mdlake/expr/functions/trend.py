@@ -10,14 +10,14 @@ from mdlake.expr.functions.volatility import true_range
 from mdlake.expr.graph import Array, Node, node
 from mdlake.expr.kernels import arithmetic, windows
 from mdlake.expr.kernels.stateful import FIRST_BAR
-from mdlake.expr.terms import HIGH, LOW, Misuse, Term, in_own_prices
+from mdlake.expr.terms import HIGH, LOW, Term, TermError, in_own_prices
 
 
 @function("slope(close, 20)")
 def slope(x: Term, n: int) -> Term:
     """The change for each bar of the least-squares line through the last n."""
     if n < 2:
-        raise Misuse("A slope needs at least 2 bars.")
+        raise TermError("A slope needs at least 2 bars.")
     aged = in_own_prices(windows.aged_total(x.adjusted, n), x.power)
     return terms.scaled(terms.subtract(terms.scaled(sum_(x, n), (n - 1) / 2), aged), 12 / (n * (n * n - 1)))
 
@@ -57,20 +57,21 @@ def aroon_down(n: int) -> Term:
 def _directions() -> tuple[Node, Node]:
     rise, fall = change(HIGH, 1).adjusted, node(arithmetic.negate, change(LOW, 1).adjusted)
     up, down = (
-        node(_dominant, *pair, HIGH.adjusted).under(rise.ceiling) for pair in ((rise, fall), (fall, rise))
+        node(_dominant, *pair, HIGH.adjusted).bounded_by(rise.ceiling)
+        for pair in ((rise, fall), (fall, rise))
     )
     return up, down
 
 
 def _dominant(move: Array, other: Array, price: Array) -> Array:
     # The rounding in a move is that of the prices, and equal moves count for neither side.
-    lead = arithmetic.denoised(move - other, price)
+    lead = arithmetic.zero_if_noise(move - other, price)
     return arithmetic.alongside(arithmetic.positive_part(move) * (lead > 0), lead)
 
 
 def _smoothed(x: Node, n: int) -> Node:
     """As in TA-Lib, the seed takes the first bar as a zero, and is not shown itself."""
-    level = wilder(node(_zero_at_first, x, FIRST_BAR, delay=-1).under(x.ceiling), n)
+    level = wilder(node(_zero_at_first, x, FIRST_BAR, delay=-1).bounded_by(x.ceiling), n)
     return node(arithmetic.alongside, level, windows.lag(level, 1))
 
 

@@ -34,7 +34,7 @@ def true_range() -> Term:
     """The bar's range, stretched to include the last close."""
     before = windows.lag(CLOSE.adjusted, 1)
     top, bottom = node(np.maximum, HIGH.adjusted, before), node(np.minimum, LOW.adjusted, before)
-    return in_own_prices(node(arithmetic.subtract, top, bottom).under(before.ceiling, 2), PRICE)
+    return in_own_prices(node(arithmetic.subtract, top, bottom).bounded_by(before.ceiling, 2), PRICE)
 
 
 @function("atr(14)")

@@ -3,16 +3,16 @@
 import numpy as np
 
 from mdlake.expr import terms
-from mdlake.expr.fields import listed
+from mdlake.expr.fields import catalog_field
 from mdlake.expr.functions.averages import TYPICAL, lag, sma, typical_price
 from mdlake.expr.functions.momentum import change, percentage
 from mdlake.expr.functions.registry import function
-from mdlake.expr.graph import Array, Supply, column, node, supplied
+from mdlake.expr.graph import Array, ExternalInput, column, external_node, node
 from mdlake.expr.kernels import arithmetic, windows
-from mdlake.expr.kernels.stateful import FIRST_BAR, tally
+from mdlake.expr.kernels.stateful import FIRST_BAR, running_sum
 from mdlake.expr.terms import CLOSE, PRICE, TRADED, VOLUME, Term, in_own_prices
 
-_DOLLAR_VALUE = Term(supplied(Supply("rate")))
+_DOLLAR_VALUE = Term(external_node(ExternalInput("rate")))
 _FLOW = node(arithmetic.multiply, TYPICAL, TRADED.adjusted)
 
 
@@ -33,7 +33,7 @@ def liquid(dollars: float = 1_000_000) -> Term:
     """Whether the close times the mean volume of 20 bars is over so many US dollars at the exchange rate of
     that time, and a stock costs over 5 dollars, or elsewhere over 1 of its currency (100 pence)."""
     turnover = terms.multiply(terms.multiply(CLOSE, sma(TRADED, 20)), _DOLLAR_VALUE)
-    priced = terms.above(CLOSE, listed("price_floor"))
+    priced = terms.above(CLOSE, catalog_field("price_floor"))
     return terms.both(priced, terms.above(turnover, terms.literal(float(dollars))))
 
 
@@ -41,7 +41,7 @@ def liquid(dollars: float = 1_000_000) -> Term:
 def obv() -> Term:
     """On-balance volume: the first bar's volume, plus that of each up bar, less that of each down bar."""
     signed = node(_signed, TRADED.adjusted, change(CLOSE, 1).adjusted, FIRST_BAR, delay=-1)
-    return in_own_prices(node(arithmetic.alongside, tally(signed, FIRST_BAR), TRADED.node), VOLUME)
+    return in_own_prices(node(arithmetic.alongside, running_sum(signed, FIRST_BAR), TRADED.node), VOLUME)
 
 
 @function("mfi(14)")
@@ -67,7 +67,9 @@ def session_vwap() -> Term:
     day = column("date")
     opens = node(_differs, day, windows.lag(day, 1), delay=-1)
     priced = node(arithmetic.alongside, TRADED.adjusted, _FLOW)  # a bar with no typical price has no weight
-    return in_own_prices(node(arithmetic.divide, tally(_FLOW, opens), tally(priced, opens)), PRICE)
+    return in_own_prices(
+        node(arithmetic.divide, running_sum(_FLOW, opens), running_sum(priced, opens)), PRICE
+    )
 
 
 def _signed(volume: Array, moved: Array, first: Array) -> Array:
@@ -75,7 +77,7 @@ def _signed(volume: Array, moved: Array, first: Array) -> Array:
 
 
 def _turnover(flow: Array, side: Array) -> Array:
-    return arithmetic.blanked(flow * side, flow < 0)
+    return arithmetic.set_null(flow * side, flow < 0)
 
 
 def _differs(a: Array, b: Array) -> Array:

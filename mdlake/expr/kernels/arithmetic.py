@@ -12,13 +12,13 @@ TOLERANCE = 1e-12
 _FADED = 1e-280  # an average that has shrunk so far is about to lose its digits
 
 
-def blanked(fresh: Array, where: Mask) -> Array:
+def set_null(fresh: Array, where: Mask) -> Array:
     """Makes values of `fresh`, which is nobody else's yet, null."""
     np.copyto(fresh, np.nan, where=where)
     return fresh
 
 
-def denoised(fresh: Array, size: Array | float) -> Array:
+def zero_if_noise(fresh: Array, size: Array | float) -> Array:
     """Makes `fresh` zero where it is no more than the rounding in numbers of this `size`."""
     rounding = np.abs(size)
     rounding *= TOLERANCE
@@ -31,11 +31,11 @@ def finite(x: Array) -> Array:
 
 
 def add(a: Array, b: Array) -> Array:
-    return denoised(a + b, a)
+    return zero_if_noise(a + b, a)
 
 
 def subtract(a: Array, b: Array) -> Array:
-    return denoised(a - b, a)
+    return zero_if_noise(a - b, a)
 
 
 def _no_negative_zero(fresh: Array) -> Array:
@@ -52,7 +52,7 @@ def divide(a: Array, b: Array) -> Array:
 
 
 def power(a: Array, b: Array) -> Array:
-    return blanked(_no_negative_zero(a**b), np.isnan(a) | np.isnan(b))
+    return set_null(_no_negative_zero(a**b), np.isnan(a) | np.isnan(b))
 
 
 def negate(x: Array) -> Array:
@@ -60,7 +60,7 @@ def negate(x: Array) -> Array:
 
 
 def log(x: Array) -> Array:
-    return denoised(np.log(x), 1.0)
+    return zero_if_noise(np.log(x), 1.0)
 
 
 def positive_part(x: Array) -> Array:
@@ -70,12 +70,12 @@ def positive_part(x: Array) -> Array:
 def growth(now: Array, base: Array) -> Array:
     moved = subtract(now, base)
     moved /= base
-    return blanked(moved, base <= 0)
+    return set_null(moved, base <= 0)
 
 
 def share(part: Array, whole: Array) -> Array:
     """Of two averages or totals that are never negative."""
-    return blanked(part / whole, whole < _FADED)
+    return set_null(part / whole, whole < _FADED)
 
 
 def above(a: Array, b: Array) -> Array:
@@ -90,12 +90,12 @@ def equal(a: Array, b: Array) -> Array:
 
 def both(a: Array, b: Array) -> Array:
     """False beats null."""
-    return blanked(least := np.fmin(a, b), (least == 1) & (a != b))
+    return set_null(least := np.fmin(a, b), (least == 1) & (a != b))
 
 
 def either(a: Array, b: Array) -> Array:
     """True beats null."""
-    return blanked(most := np.fmax(a, b), (most == 0) & (a != b))
+    return set_null(most := np.fmax(a, b), (most == 0) & (a != b))
 
 
 def opposite(x: Array) -> Array:
@@ -107,7 +107,7 @@ def defined(x: Array) -> Array:
 
 
 def choose(condition: Array, yes: Array, no: Array) -> Array:
-    return blanked(np.where(condition == 1, yes, no), np.isnan(condition))
+    return set_null(np.where(condition == 1, yes, no), np.isnan(condition))
 
 
 def as_number(condition: Array) -> Array:
@@ -116,4 +116,4 @@ def as_number(condition: Array) -> Array:
 
 def alongside(x: Array | Mask, other: Array) -> Array:
     """`x`, but null where `other` is."""
-    return blanked(x.astype(np.float64), np.isnan(other))
+    return set_null(x.astype(np.float64), np.isnan(other))

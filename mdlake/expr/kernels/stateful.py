@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdlake.expr.graph import ROW, Array, Mask, Node, node
-from mdlake.expr.kernels.arithmetic import TOLERANCE, blanked
+from mdlake.expr.kernels.arithmetic import TOLERANCE, set_null
 from mdlake.prices.segments import Index, ranges
 
 # Running sums that fade, without a loop over the values.
@@ -32,7 +32,7 @@ _BLOCK = 16
 _SHEET = 64  # blocks in one product: BLAS starts threads of its own for much larger ones
 
 
-def fading_sums(values: Array, lengths: Index, decay: float) -> Array:
+def decayed_sums(values: Array, lengths: Index, decay: float) -> Array:
     """Each finite value plus `decay` times the result before it, afresh in each run of these `lengths`."""
     counts, lasts, real = _layout(lengths.astype(np.intp).tobytes())
     used, weights = len(real) // _BLOCK, _weights(decay)
@@ -40,7 +40,7 @@ def fading_sums(values: Array, lengths: Index, decay: float) -> Array:
     sheets.reshape(-1)[: len(real)][real] = values
     if used > len(lasts):
         own = (sheets @ weights[:, -1].copy()).reshape(-1)[:used]
-        passed_on = fading_sums(own, counts, decay**_BLOCK) * decay
+        passed_on = decayed_sums(own, counts, decay**_BLOCK) * decay
         passed_on[lasts] = 0.0
         sheets.reshape(-1, _BLOCK)[1:used, 0] += passed_on[:-1]
     sums: Array = (sheets @ weights).reshape(-1)[: len(real)][real]
@@ -68,7 +68,7 @@ def _weights(decay: float) -> Array:
 
 _NEGLIGIBLE = TOLERANCE / 10
 _USUAL_CEILING = 1e5  # over the level: a first guess at how much a tail must outweigh
-_USUAL_TALLY = 120
+_USUAL_SUM_BARS = 120
 _HUGE = 1e300  # a larger value counts as null, since an overflow would spread to other rows
 
 
@@ -91,28 +91,30 @@ class Runs(NamedTuple):
 class Outcome(NamedTuple):
     values: Array
     state: Callable[[Index], tuple[Array, ...]]  # each instrument's, before the given row of it
-    doubt: Callable[[Index], Mask]  # after a tail: whether these rows could differ from a run on all history
+    unproved: Callable[
+        [Index], Mask
+    ]  # after a tail: whether these rows could differ from a run on all history
 
 
 def smooth(x: Node, n: int, alpha: float, skip: int = 0) -> Node:
     """Starts at the mean of the first `n` values that follow `skip` others. Nulls are passed over."""
-    return node(_Smoother, x, n, alpha, skip, delay=skip + n - 1).under(x.ceiling)
+    return node(_Smoother, x, n, alpha, skip, delay=skip + n - 1).bounded_by(x.ceiling)
 
 
-def tally(x: Node, restart: Node, whole: bool = False) -> Node:
+def running_sum(x: Node, restart: Node, whole: bool = False) -> Node:
     """The sum of `x` since `restart` last held, and null before it has. `whole` numbers are quicker."""
-    return node(_Tally, x, restart, whole)
+    return node(_RunningSum, x, restart, whole)
 
 
-def is_recursive(candidate: Node) -> bool:
-    return candidate.formula in (_Smoother, _Tally)
+def is_stateful(candidate: Node) -> bool:
+    return candidate.formula in (_Smoother, _RunningSum)
 
 
 @dataclass(frozen=True)
-class Recursion(ABC):
+class StatefulIndicator(ABC):
     node: Node
     depth: int  # windows that read it need it right from so many bars before the first wanted one
-    stretch: int = 0  # a tail is so many times its `memory`
+    tail_multiple: int = 0  # a tail is so many times its `memory`
 
     @property
     @abstractmethod
@@ -128,7 +130,7 @@ class Recursion(ABC):
 
     @property
     def tail(self) -> int:
-        return (self.memory or 0) * self.stretch
+        return (self.memory or 0) * self.tail_multiple
 
     def _entry(self, runs: Runs) -> Index:
         """The row at which it begins to take its inputs."""
@@ -141,7 +143,7 @@ class Recursion(ABC):
         return [runs.known[name] if runs.start is Start.CHECKPOINT else nothing for name in self.state_names]
 
 
-class _Smoother(Recursion):
+class _Smoother(StatefulIndicator):
     """Its state is how many values it has taken, and their sum while it gathers its seed, or its level."""
 
     @property
@@ -171,14 +173,14 @@ class _Smoother(Recursion):
             in_all = np.minimum(seeding.had + so_many, seeding.needed)
             return in_all.astype(np.float64), np.where(in_all < seeding.needed, seeding.total(so_many), level)
 
-        def doubt(rows: Index) -> Mask:
+        def unproved(rows: Index) -> Mask:
             owner = np.searchsorted(runs.first, rows, "right") - 1
             since_seed = taken.before(rows) + 1 - taken.begin[owner] - seeding.needed
             # The seed and the true level were under the ceiling, and each value narrows their gap.
             error = (1 - alpha) ** since_seed * 2 * self._ceilings(runs)[owner]
             return np.where(error <= np.abs(on_rows[rows]) * _NEGLIGIBLE, False, taken.mask[rows])
 
-        return Outcome(on_rows, state, doubt)
+        return Outcome(on_rows, state, unproved)
 
     def _ceilings(self, runs: Runs) -> Array:
         assert self.node.ceiling
@@ -218,7 +220,7 @@ class _Seeding:
         self.places, ordinals = ranges(taken.begin, self.length), ranges(had, self.length)
         self.too_early = self.places[ordinals < self.needed - 1]
         counted = taken.values[self.places] * (ordinals >= skip)
-        self._sums = np.append(fading_sums(counted, self.length, 1.0), 0.0)
+        self._sums = np.append(decayed_sums(counted, self.length, 1.0), 0.0)
 
     def total(self, so_many: Index) -> Array:
         """The sum towards each seed, once so many more values are taken."""
@@ -236,20 +238,20 @@ def _levels(values: Array, seed: Array, begin: Index, length: Index, alpha: floa
     np.subtract(values[1:], values[:-1], out=moves[1:])
     first = begin[length > 0]
     moves[first] = values[first] - seed[length > 0]
-    trailing = fading_sums(moves, length, 1 - alpha)
+    trailing = decayed_sums(moves, length, 1 - alpha)
     trailing *= alpha - 1
     trailing += values
     return trailing
 
 
-class _Tally(Recursion):
+class _RunningSum(StatefulIndicator):
     @property
     def state_names(self) -> list[str]:
         return [f"{self.node.key}_value"]
 
     @property
     def memory(self) -> int | None:
-        return None if self.node.inputs[1] == FIRST_BAR else _USUAL_TALLY
+        return None if self.node.inputs[1] == FIRST_BAR else _USUAL_SUM_BARS
 
     def run(self, runs: Runs, *inputs: Array) -> Outcome:
         x, restart = np.where(np.abs(inputs[0]) < _HUGE, inputs[0], 0.0), inputs[1] == 1
@@ -267,12 +269,12 @@ class _Tally(Recursion):
             totals = np.cumsum(x)
             totals -= np.repeat(totals[begin] - x[begin], length)
         else:
-            totals = fading_sums(x, length, 1.0)
-        blanked(totals, np.repeat(~restart[begin], length))
+            totals = decayed_sums(x, length, 1.0)
+        set_null(totals, np.repeat(~restart[begin], length))
         return Outcome(
             totals,
             state=lambda rows: (np.where(rows > runs.first, totals[rows - 1], np.nan),),
-            doubt=lambda rows: np.isnan(totals[rows]),
+            unproved=lambda rows: np.isnan(totals[rows]),
         )
 
 

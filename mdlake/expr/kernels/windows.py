@@ -19,7 +19,7 @@ Merge = Callable[[Summary, Summary, int, int], Summary]
 
 
 def lag(x: Node, n: int) -> Node:
-    return _window(_oldest, x, n=n + 1).under(x.ceiling)
+    return _window(_oldest, x, n=n + 1).bounded_by(x.ceiling)
 
 
 def total(x: Node, n: int, signed: bool) -> Node:
@@ -28,7 +28,7 @@ def total(x: Node, n: int, signed: bool) -> Node:
 
 
 def mean(x: Node, n: int, signed: bool) -> Node:
-    return _window(_mean, x, signed, n=n).under(x.ceiling)
+    return _window(_mean, x, signed, n=n).bounded_by(x.ceiling)
 
 
 def aged_total(x: Node, n: int) -> Node:
@@ -50,15 +50,15 @@ def mean_distance(x: Node, n: int) -> Node:
 
 
 def highest(x: Node, n: int) -> Node:
-    return _window(_extreme, x, True, n=n).under(x.ceiling)
+    return _window(_extreme, x, True, n=n).bounded_by(x.ceiling)
 
 
 def lowest(x: Node, n: int) -> Node:
-    return _window(_extreme, x, False, n=n).under(x.ceiling)
+    return _window(_extreme, x, False, n=n).bounded_by(x.ceiling)
 
 
 def median(x: Node, n: int) -> Node:
-    return _window(_median, x, n=n).under(x.ceiling)
+    return _window(_median, x, n=n).bounded_by(x.ceiling)
 
 
 def age_of_highest(x: Node, n: int) -> Node:
@@ -73,7 +73,7 @@ def _window(statistic: Formula, *arguments: Node | float, n: int) -> Node:
         values = np.empty(len(row))
         if len(row) >= n:
             values[n - 1 :] = statistic(*given)
-        return arithmetic.blanked(values, row < n - 1)
+        return arithmetic.set_null(values, row < n - 1)
 
     formula.__name__ = statistic.__name__
     return node(formula, ROW, *arguments, n, lookback=n - 1)
@@ -128,7 +128,7 @@ def _moments(n: int, *series: Array) -> Summary:
 def _deviation(x: Array, n: int) -> Array:
     squares, total = _moments(n, x)
     spread = squares / n
-    return arithmetic.denoised(np.sqrt(spread, out=spread), total * (1 / n))
+    return arithmetic.zero_if_noise(np.sqrt(spread, out=spread), total * (1 / n))
 
 
 def _covariance(x: Array, y: Array, n: int) -> Array:
@@ -138,7 +138,7 @@ def _covariance(x: Array, y: Array, n: int) -> Array:
 def _mean_distance(x: Array, n: int) -> Array:
     centre = _mean(x, False, n)
     distances = sum((np.abs(x[age : age + len(centre)] - centre) for age in range(n)), np.zeros(len(centre)))
-    return arithmetic.denoised(distances / n, centre)
+    return arithmetic.zero_if_noise(distances / n, centre)
 
 
 def _extreme(x: Array, greatest: bool, n: int) -> Array:

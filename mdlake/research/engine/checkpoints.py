@@ -38,7 +38,9 @@ def checkpoint_schema(program: Program) -> dict[str, pl.DataType]:
     return {ID: pl.Int32(), "anchor": pl.Date(), **program.state_schema, **PEAKS}
 
 
-def resumed(snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: pl.DataFrame) -> pl.DataFrame:
+def with_checkpoints(
+    snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: pl.DataFrame
+) -> pl.DataFrame:
     """`spans` with the checkpoint of each that can resume in time for its `since` day, and else nulls."""
     stored = snapshot.read(tables.feature_state(timeframe), spans[ID], columns=[*checkpoint_schema(program)])
     anchor, changed = pl.col("anchor"), pl.col("changed_from")
@@ -46,13 +48,15 @@ def resumed(snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: p
     return spans.join(usable.select(stored.columns), ID, "left", maintain_order="left")
 
 
-def peaked(snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame) -> pl.DataFrame:
+def with_peaks(snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame) -> pl.DataFrame:
     """Those of `spans` whose peaks are current, with them."""
     stored = snapshot.read(tables.feature_state(timeframe), spans[ID], columns=[ID, *PEAKS])
     return spans.filter(pl.col("changed_from").is_null()).join(stored, ID, maintain_order="left")
 
 
-def skipping(snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame, day: pl.Expr) -> pl.DataFrame:
+def with_peak_bounds(
+    snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame, day: pl.Expr
+) -> pl.DataFrame:
     """`resumed` spans, with an anchor on `day` for those that lack one. Only for a program with no recursion.
 
     All that it needs of the bars before is a bound on their peaks, which takes one pass in any order.
@@ -75,7 +79,7 @@ def anchors(rows: pl.DataFrame, days: int) -> Index:
     return at
 
 
-def taken(rows: pl.DataFrame, at: Index, result: Result) -> pl.DataFrame:
+def new_checkpoints(rows: pl.DataFrame, at: Index, result: Result) -> pl.DataFrame:
     """New checkpoints. The peaks are those of these `rows` alone, which have the outputs in SIZES."""
     peaks = _peaks(rows)
     anchor = rows["date"][np.minimum(at, rows.height - 1)]

@@ -7,13 +7,13 @@ from typing import cast
 import polars as pl
 
 from mdlake.expr.graph import ROW, Node, walk
-from mdlake.expr.kernels.stateful import is_recursive
+from mdlake.expr.kernels.stateful import is_stateful
 from mdlake.expr.terms import Term
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.checkpoints import read_note
 from mdlake.research.engine.evaluation import evaluate
-from mdlake.research.engine.inputs import Supplier
+from mdlake.research.engine.inputs import InputReader
 from mdlake.research.engine.panel import panel
 from mdlake.research.engine.program import Program
 from mdlake.research.engine.ranking import Ranking
@@ -98,8 +98,8 @@ def _from_table(
     ]
     if (rows := pl.concat(found)).is_empty():
         return None
-    rows = Supplier(snapshot, timeframe, [each for each in edge if each.supply], evaluate).attach(rows)
-    if lacking := {each.key: each for each in edge if each.key not in names and not each.supply}:
+    rows = InputReader(snapshot, timeframe, [each for each in edge if each.external], evaluate).attach(rows)
+    if lacking := {each.key: each for each in edge if each.key not in names and not each.external}:
         served = wanted.filter(pl.col(ID).is_in(rows[ID].implode()))
         computed = pl.concat(_from_bars(snapshot, timeframe, lacking, served))
         rows = rows.join(computed.drop(timeframe.time_columns), ID)
@@ -108,7 +108,9 @@ def _from_table(
 
 def _is_pointwise(candidate: Node) -> bool:
     """Whether it follows from its inputs' values on one row."""
-    return not (ROW in candidate.inputs or is_recursive(candidate) or candidate.is_column or candidate.supply)
+    return not (
+        ROW in candidate.inputs or is_stateful(candidate) or candidate.is_column or candidate.external
+    )
 
 
 def _stored_rows(

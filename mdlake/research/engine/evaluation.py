@@ -1,10 +1,11 @@
-"""Runs programs on stored bars.
+"""Run a program on stored bars.
 
-1. `checkpoints.resumed` finds where each instrument's recursions can go on from. The others try a tail of
-   their history (`_on_tails`), and those for which that proves too short start at their first bar.
-2. `history.batches` reads the bars from there, and those before it that windows reach back to.
-3. `Supplier.attach` adds the columns that come from elsewhere.
-4. `Program.run` computes on slices of a batch, side by side.
+1. `checkpoints.with_checkpoints` finds where each instrument's stateful indicators can resume. Those that
+   cannot try the recent tail of their history (`_on_tails`), and start from their first bar if that is too
+   short.
+2. `history.batches` reads the bars from there, and the earlier ones that windows need.
+3. `InputReader.attach` adds the columns that come from outside the bars.
+4. `Program.run` computes slices of each batch in parallel.
 """
 
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -20,12 +21,12 @@ from mdlake.prices import segments
 from mdlake.prices.segments import slices
 from mdlake.research.engine import checkpoints, history
 from mdlake.research.engine.checkpoints import read_note
-from mdlake.research.engine.inputs import Supplier
+from mdlake.research.engine.inputs import InputReader
 from mdlake.research.engine.program import Program, Result
 from mdlake.store.snapshot import Snapshot
 
 _SLICE_ROWS = 160_000  # smaller ones wait for the GIL, and larger ones leave the processor's cache
-_STRETCHES = (1, 3)
+_TAIL_MULTIPLES = (1, 3)
 Finished = TypeVar("Finished")
 
 
@@ -38,13 +39,13 @@ def evaluate(
     """
     stored = read_note(snapshot, timeframe).depths
     program = Program(outputs, depths=stored)
-    if not program.recursions:
+    if not program.stateful:
         spans = spans.with_columns(anchor="since")
     elif stored and program.depths.items() <= stored.items():
-        resumable = checkpoints.resumed(snapshot, timeframe, program, spans).drop_nulls("anchor")
+        resumable = checkpoints.with_checkpoints(snapshot, timeframe, program, spans).drop_nulls("anchor")
         yield from _wanted(snapshot, timeframe, program, resumable)
         spans = spans.join(resumable, ID, "anti", maintain_order="left")
-    if program.recursions and all(each.memory for each in program.recursions.values()):
+    if program.stateful and all(each.memory for each in program.stateful.values()):
         spans = yield from _on_tails(snapshot, timeframe, outputs, spans)
     yield from _wanted(snapshot, timeframe, program, spans)
 
@@ -57,15 +58,15 @@ def _on_tails(
         return spans
     first, last, since = (pl.col(name).cast(pl.Int32) for name in ("first", "last", "since"))
     bars_before = pl.col("bars") * (since - first) / (last - first + 1)
-    for stretch in _STRETCHES:
-        program = Program(outputs, stretch=stretch)
+    for tail_multiple in _TAIL_MULTIPLES:
+        program = Program(outputs, tail_multiple=tail_multiple)
         if (long := spans.filter(bars_before > program.lookback)).is_empty():
             break
-        tried = checkpoints.peaked(snapshot, timeframe, long).with_columns(anchor="since")
+        tried = checkpoints.with_peaks(snapshot, timeframe, long).with_columns(anchor="since")
         proved = set(tried[ID])
-        for rows, doubted in _computed(snapshot, timeframe, program, tried):
-            proved -= set(doubted)
-            yield rows.filter(~pl.col(ID).is_in(doubted)) if doubted else rows
+        for rows, unproved_ids in _computed(snapshot, timeframe, program, tried):
+            proved -= set(unproved_ids)
+            yield rows.filter(~pl.col(ID).is_in(unproved_ids)) if unproved_ids else rows
         spans = spans.filter(~pl.col(ID).is_in(proved))
     return spans
 
@@ -85,23 +86,23 @@ def run(
     finish: Callable[[pl.DataFrame, pl.DataFrame | None], Finished],
 ) -> Iterator[Finished]:
     """`finish` on slices of whole instruments, side by side, and on what is known of their earlier bars."""
-    supplier = Supplier(snapshot, timeframe, program.supplied, evaluate)
+    reader = InputReader(snapshot, timeframe, program.externals, evaluate)
     anchored = spans.get_column("anchor", default=pl.repeat(None, spans.height, eager=True)).is_not_null()
 
     def pieces() -> Iterator[tuple[pl.DataFrame, pl.DataFrame | None]]:
         resumed, whole = spans.filter(anchored), spans.filter(~anchored).with_columns(anchor="first")
         for group in filter(len, (resumed, whole)):
             known = None
-            if group is resumed and program.recursions:
+            if group is resumed and program.stateful:
                 known = group.select(ID, *program.state_schema).sort(ID)
             batches = history.batches(snapshot, timeframe, group, program.columns, program.lookback)
-            for rows in ahead(map(supplier.attach, batches)):
+            for rows in ahead(map(reader.attach, batches)):
                 yield from ((piece, known) for piece in slices(rows, ID, _SLICE_ROWS))
 
     return side_by_side(lambda piece: finish(*piece), pieces())
 
 
-def beside(rows: pl.DataFrame, timeframe: Timeframe, result: Result) -> pl.DataFrame:
+def with_keys(rows: pl.DataFrame, timeframe: Timeframe, result: Result) -> pl.DataFrame:
     """The keys of `rows`, and the outputs that were computed on them."""
     return pl.DataFrame([*map(rows.get_column, [ID, *timeframe.time_columns]), *result.columns])
 
@@ -114,8 +115,8 @@ def _computed(
 
     def finish(rows: pl.DataFrame, known: pl.DataFrame | None) -> tuple[pl.DataFrame, list[int]]:
         result = program.run(rows, known)
-        computed = beside(rows, timeframe, result)
-        return computed if whole else wanted_rows(computed, spans), result.doubted
+        computed = with_keys(rows, timeframe, result)
+        return computed if whole else wanted_rows(computed, spans), result.unproved_ids
 
     return run(snapshot, timeframe, program, spans, finish)
 

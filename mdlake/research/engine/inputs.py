@@ -11,7 +11,7 @@ import polars as pl
 from mdlake.catalog.instruments import directory
 from mdlake.catalog.tickers import Tickers
 from mdlake.expr.fields import DAYS_TO
-from mdlake.expr.graph import Node, Supply
+from mdlake.expr.graph import ExternalInput, Node
 from mdlake.model.enums import AssetClass
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.markets import LONGEST_CLOSURE
@@ -86,25 +86,25 @@ def _with_base(snapshot: Snapshot, reports: pl.DataFrame) -> pl.DataFrame:
 Evaluate = Callable[[Snapshot, Timeframe, Mapping[str, Node], pl.DataFrame], Iterator[pl.DataFrame]]
 
 
-class Supplier:
+class InputReader:
     def __init__(
         self, snapshot: Snapshot, timeframe: Timeframe, nodes: Iterable[Node], evaluate: Evaluate
     ) -> None:
         self.snapshot, self.timeframe, self._evaluate = snapshot, timeframe, evaluate
         # By kind, and then by the series that they are computed on.
-        self._wanted: dict[tuple[str, str], dict[str, Supply]] = defaultdict(dict)
+        self._wanted: dict[tuple[str, str], dict[str, ExternalInput]] = defaultdict(dict)
         for each in nodes:
-            assert each.supply
-            kind, name, inner, _ = each.supply
-            self._wanted[kind, name if inner else ""][each.key] = each.supply
+            assert each.external
+            kind, name, inner, _ = each.external
+            self._wanted[kind, name if inner else ""][each.key] = each.external
         self._series = cache(self._read_series)
 
     def attach(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Each instrument's `rows` must be one run, in time order."""
         times = rows.select(ID, *self.timeframe.time_columns) if self._wanted else rows
         added: list[pl.Series] | pl.DataFrame
-        for (kind, name), supplies in self._wanted.items():
-            names = {key: supply.name for key, supply in supplies.items()}
+        for (kind, name), externals in self._wanted.items():
+            names = {key: external.name for key, external in externals.items()}
             if kind == "catalog":
                 added = segments.spread(self._catalog.select(ID, **names), rows)
             elif kind == "company":
@@ -117,44 +117,44 @@ class Supplier:
                     self.snapshot, self.timeframe, name, program, self._placed(times)
                 )
             else:
-                added = self._borrowed(kind, name, self._placed(times))
+                added = self._from_other_instrument(kind, name, self._placed(times))
             rows = rows.hstack(added)
         return rows
 
     @cached_property
     def _catalog(self) -> pl.DataFrame:
         asked = self._wanted.get(("catalog", ""), {}).values()
-        return catalog(self.snapshot, names=any(supply.name == "name" for supply in asked))
+        return catalog(self.snapshot, names=any(external.name == "name" for external in asked))
 
     @cached_property
     def _tickers(self) -> Tickers:
         return Tickers(self.snapshot)
 
-    def _lender(self, ticker: str) -> pl.Expr:
+    def _source_id(self, ticker: str) -> pl.Expr:
         """The instrument that had the ticker on each row's day; without a ticker, the row's benchmark."""
         if not ticker:
             named = self._catalog
             return pl.col("benchmark").replace_strict(named["symbol"], named[ID], default=None)
-        lender = pl.lit(None, pl.Int32)
+        source_id = pl.lit(None, pl.Int32)
         for since, holder in self._tickers.timeline(ticker) if self._tickers.knows(ticker) else []:
-            lender = pl.when(pl.col("date") >= since).then(holder).otherwise(lender)
-        return lender
+            source_id = pl.when(pl.col("date") >= since).then(holder).otherwise(source_id)
+        return source_id
 
     def _inner(self, kind: str, name: str) -> dict[str, Node]:
-        return {key: supply.inner for key, supply in self._wanted[kind, name].items() if supply.inner}
+        return {key: external.inner for key, external in self._wanted[kind, name].items() if external.inner}
 
     def _placed(self, times: pl.DataFrame) -> pl.DataFrame:
         return times.hstack(segments.spread(self._catalog.select(ID, "market", "benchmark"), times))
 
-    def _borrowed(self, kind: str, name: str, rows: pl.DataFrame) -> pl.DataFrame:
+    def _from_other_instrument(self, kind: str, name: str, rows: pl.DataFrame) -> pl.DataFrame:
         key, dates = self.timeframe.key, rows["date"]
         start, end = cast(date, dates.min()) - LONGEST_CLOSURE, cast(date, dates.max()) + timedelta(days=1)
-        rows = rows.with_columns(lender=self._lender(name))
+        rows = rows.with_columns(source_id=self._source_id(name))
         found = []
-        for (market, lender), ours in (
+        for (market, source_id), ours in (
             rows.with_row_index("_at").partition_by("market", "lender", as_dict=True).items()
         ):
-            home, theirs = self._series(kind, name, lender, start, end)
+            home, theirs = self._series(kind, name, source_id, start, end)
             pairs = closings.matched(self.timeframe, market, ours, home or market, theirs)
             values = pairs.join(theirs.select(*self._inner(kind, name), _theirs=key), "_theirs")
             found.append(ours.select("_at", key).join(values, key, "left", maintain_order="left"))
@@ -164,9 +164,9 @@ class Supplier:
         self, kind: str, name: str, instrument: int | None, start: date, end: date
     ) -> tuple[str | None, pl.DataFrame]:
         """The instrument's market and values. One that the lake lacks has neither."""
-        outputs, lender = self._inner(kind, name), self._catalog.filter(pl.col(ID).eq_missing(instrument))
-        spans = spanning(stored_series(self.snapshot, self.timeframe, lender[ID]), start, end)
+        outputs, source_id = self._inner(kind, name), self._catalog.filter(pl.col(ID).eq_missing(instrument))
+        spans = spanning(stored_series(self.snapshot, self.timeframe, source_id[ID]), start, end)
         if pieces := list(self._evaluate(self.snapshot, self.timeframe, outputs, spans)):
-            return lender["market"].item(), pl.concat(pieces)
-        kinds = {key: supply.dtype for key, supply in self._wanted[kind, name].items()}
+            return source_id["market"].item(), pl.concat(pieces)
+        kinds = {key: external.dtype for key, external in self._wanted[kind, name].items()}
         return None, pl.DataFrame(schema={**time_schema(self.timeframe), **kinds})

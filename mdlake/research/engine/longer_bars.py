@@ -37,7 +37,7 @@ def last_closed(
     # Windows reach further back by as many periods as they pass over.
     holed = pl.col(ID).is_in(gaps.filter(UNFILLED)[ID].implode())
     spans = spans.with_columns(
-        anchor=pl.when(holed | bool(program.recursions)).then("first").otherwise("anchor")
+        anchor=pl.when(holed | bool(program.stateful)).then("first").otherwise("anchor")
     )
     gaps = gaps.join(spans.select(ID, "weekends"), ID)
     # Room for the period under way, and for one at the start that may be read only in part.

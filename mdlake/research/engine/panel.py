@@ -13,7 +13,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.evaluation import evaluate, wanted_rows
 from mdlake.research.engine.history import spanning
 from mdlake.research.engine.ranking import Ranking
-from mdlake.research.scan_days import roster, tenures
+from mdlake.research.scan_days import roster, scan_periods
 from mdlake.store.snapshot import Snapshot
 
 _RANKED_CELLS = 50_000_000  # held at once
@@ -32,7 +32,7 @@ def panel(
     In a frame, each instrument's rows are one run in time order, and any later frame has only later ones.
     """
     listed = roster(snapshot, timeframe).drop_nulls("last")
-    stays = tenures(snapshot, listed, universe)
+    stays = scan_periods(snapshot, listed, universe)
 
     def own(nodes: Mapping[str, Node], first: date | None, last: date | None) -> Iterator[pl.DataFrame]:
         wanted = spanning(stays, first, last)
@@ -47,7 +47,7 @@ def panel(
         return
     ranking = Ranking(outputs, timeframe)
     across = ranking.across_markets and listed.join(stays, ID, "semi")["market"].n_unique() > 1
-    for first, last in _stretches(spanning(listed, start, end), len(ranking.inputs) + 2):
+    for first, last in _date_ranges(spanning(listed, start, end), len(ranking.inputs) + 2):
         if not across:
             if pieces := list(own(ranking.inputs, first, last)):
                 yield ranking.apply(pl.concat(pieces))
@@ -57,7 +57,7 @@ def panel(
             )
 
 
-def _stretches(spans: pl.DataFrame, width: int) -> Iterator[tuple[date, date]]:
+def _date_ranges(spans: pl.DataFrame, width: int) -> Iterator[tuple[date, date]]:
     """Ranges of days that cover `spans`, none with too many rows of this width."""
     if spans.is_empty():
         return

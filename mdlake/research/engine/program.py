@@ -21,7 +21,7 @@ from mdlake.expr.graph import (
     walk,
 )
 from mdlake.expr.kernels.arithmetic import finite
-from mdlake.expr.kernels.stateful import Recursion, Runs, Start, is_recursive
+from mdlake.expr.kernels.stateful import Runs, Start, StatefulIndicator, is_stateful
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices.aggregation import EVERY_DAY, period_end
@@ -32,7 +32,7 @@ PEAKS: dict[str, pl.DataType] = {PEAK_PRICE: NUMBER, PEAK_VOLUME: NUMBER}
 
 class Result(NamedTuple):
     columns: list[pl.Series]  # the outputs
-    doubted: list[int]  # the instruments whose tails proved too short
+    unproved_ids: list[int]  # the instruments whose tails proved too short
     states: dict[str, pl.Series]  # a value for each instrument, if anchors were given
 
 
@@ -47,15 +47,15 @@ class Program:
         outputs: Mapping[str, Node],
         given: Collection[Node] = (),
         depths: Mapping[str, int] | None = None,
-        stretch: int = 0,
+        tail_multiple: int = 0,
     ) -> None:
-        self.outputs, self._stretch = outputs, stretch
+        self.outputs, self._tail_multiple = outputs, tail_multiple
         nodes = walk(outputs.values(), given)
         self.columns = [each.key for each in nodes if each.is_column]
-        self.supplied = [each for each in nodes if each.supply]
-        self._read = {each.key for each in nodes if each in given or each.is_column or each.supply}
+        self.externals = [each for each in nodes if each.external]
+        self._read = {each.key for each in nodes if each in given or each.is_column or each.external}
         self._computed = [each for each in nodes if each.key not in self._read]
-        self.recursions: dict[str, Recursion] = {}
+        self.stateful: dict[str, StatefulIndicator] = {}
         self.lookback = self._plan_history(depths or {})
         # An array is dropped after its last use, so that the next one finds its memory in the cache.
         self._last_use = {source.key: each for each in self._computed for source in each.inputs}
@@ -67,25 +67,27 @@ class Program:
         needed: dict[Node, int] = defaultdict(int)
         for each in reversed(self._computed):
             reach = each.lookback
-            if is_recursive(each):
+            if is_stateful(each):
                 needed[each] = max(needed[each], depths.get(each.key, 0))
-                recursion = cast(type[Recursion], each.formula)(each, needed[each], self._stretch)
-                self.recursions[each.key], reach = recursion, recursion.tail
+                indicator = cast(type[StatefulIndicator], each.formula)(
+                    each, needed[each], self._tail_multiple
+                )
+                self.stateful[each.key], reach = indicator, indicator.tail
             for source in each.inputs:
                 needed[source] = max(needed[source], needed[each] + reach)
         # One more row carries the state of a recursion.
-        return max(needed.values(), default=0) + bool(self.recursions)
+        return max(needed.values(), default=0) + bool(self.stateful)
 
     @property
     def depths(self) -> dict[str, int]:
-        return {key: found.depth for key, found in self.recursions.items()}
+        return {key: found.depth for key, found in self.stateful.items()}
 
     @property
     def state_schema(self) -> dict[str, pl.DataType]:
         """What it must know of the earlier bars, to run on those after them."""
-        if self._stretch:
+        if self._tail_multiple:
             return PEAKS
-        return {name: NUMBER for each in self.recursions.values() for name in each.state_names}
+        return {name: NUMBER for each in self.stateful.values() for name in each.state_names}
 
     def apply(self, rows: pl.DataFrame, *kept: str) -> pl.DataFrame:
         """The `kept` columns of `rows`, which begin at each instrument's first bar, and the outputs."""
@@ -101,12 +103,12 @@ class Program:
         if rows.is_empty():
             return Result([pl.Series(name, dtype=each.dtype) for name, each in self.outputs.items()], [], {})
         values = _Values(rows)
-        recursing = _Recursing(self._runs(rows, known), anchors) if self.recursions else None
+        runner = _StatefulRunner(self._runs(rows, known), anchors) if self.stateful else None
         with _overflow_as_null() as checked:
             for each in self._computed:
                 inputs = [values[source.key] for source in each.inputs]
-                if recursing and each.key in self.recursions:
-                    result = recursing.run(self.recursions[each.key], inputs)
+                if runner and each.key in self.stateful:
+                    result = runner.run(self.stateful[each.key], inputs)
                 else:
                     result = each.formula(*inputs, *each.parameters)
                 values[each.key] = checked(result) if inputs else np.broadcast_to(result, rows.height)
@@ -114,10 +116,10 @@ class Program:
                     if self._last_use.get(source.key) is each:
                         values.pop(source.key, None)
         columns = [self._output(each, values).alias(name) for name, each in self.outputs.items()]
-        if not recursing:
+        if not runner:
             return Result(columns, [], {})
-        states = {name: recursing.states[name] for name in self.state_schema if name in recursing.states}
-        return Result(columns, recursing.doubted(rows), states)
+        states = {name: runner.states[name] for name in self.state_schema if name in runner.states}
+        return Result(columns, runner.unproved_ids(rows), states)
 
     def _output(self, node: Node, values: "_Values") -> pl.Series:
         return values.rows[node.key] if node.key in self._read else as_column(values[node.key], node.dtype)
@@ -129,7 +131,7 @@ class Program:
             return Runs(Start.FIRST_BAR, first, first, end, {})
         theirs = known[known[ID].search_sorted(rows[ID][first])]
         earlier = {name: as_array(theirs[name]) for name in self.state_schema}
-        start = Start.TAIL if self._stretch else Start.CHECKPOINT
+        start = Start.TAIL if self._tail_multiple else Start.CHECKPOINT
         return Runs(start, first, first - rows[STEP].to_numpy()[first], end, earlier)
 
 
@@ -144,28 +146,28 @@ class _Values(dict[str, Array]):
         return self.setdefault(key, column.to_numpy() if key == ROW.key else as_array(column))
 
 
-class _Recursing:
+class _StatefulRunner:
     """Runs the recursions on one set of rows, and collects their states and doubts."""
 
     def __init__(self, runs: Runs, anchors: Index | None) -> None:
         self._runs, self._anchors = runs, anchors
-        self._doubtful: list[Index] = []
+        self._unproved_rows: list[Index] = []
         self.states: dict[str, pl.Series] = {}
 
-    def run(self, recursion: Recursion, inputs: list[Array]) -> Array:
+    def run(self, indicator: StatefulIndicator, inputs: list[Array]) -> Array:
         runs = self._runs
-        values, state, doubt = recursion.run(runs, *inputs)
+        values, state, unproved = indicator.run(runs, *inputs)
         if runs.start is Start.TAIL:
-            begin = np.maximum(runs.first, runs.wanted - recursion.depth)
+            begin = np.maximum(runs.first, runs.wanted - indicator.depth)
             used = ranges(begin, runs.end - begin)
-            self._doubtful.append(used[doubt(used)])
+            self._unproved_rows.append(used[unproved(used)])
         if self._anchors is not None:
-            before = state(np.maximum(self._anchors - recursion.depth, runs.first))
-            self.states.update(zip(recursion.state_names, map(as_column, before), strict=True))
+            before = state(np.maximum(self._anchors - indicator.depth, runs.first))
+            self.states.update(zip(indicator.state_names, map(as_column, before), strict=True))
         return values
 
-    def doubted(self, rows: pl.DataFrame) -> list[int]:
-        return rows[ID][np.concatenate(self._doubtful)].unique().to_list() if self._doubtful else []
+    def unproved_ids(self, rows: pl.DataFrame) -> list[int]:
+        return rows[ID][np.concatenate(self._unproved_rows)].unique().to_list() if self._unproved_rows else []
 
 
 @contextmanager
@@ -202,7 +204,7 @@ def missing_bars(root: Node, timeframe: Timeframe, series: pl.DataFrame) -> pl.S
 def _waits(root: Node) -> _Waits:
     found: dict[Node, _Waits] = {}
     for each in walk([root]):
-        kind, period, inner, _ = each.supply or (None, "", None, None)
+        kind, period, inner, _ = each.external or (None, "", None, None)
         if inner and kind == "period" and period != "day":
             found[each] = {(period, inner.warmup): 0}
         elif inner:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from mdlake.expr.graph import MOMENT, Node, Reach, constant_value, walk
+from mdlake.expr.graph import MOMENT, Dependency, Node, constant_value, walk
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine import closings
@@ -17,7 +17,7 @@ class Ranking:
         own = {each for each in walk(outputs.values()) if not each.ranked and constant_value(each) is None}
         own.discard(MOMENT)
         self.inputs = {each.key: each for each in walk(outputs.values(), own) if each in own}
-        self.across_markets = any(each.reach is Reach.ALL_PEERS for each in outputs.values())
+        self.across_markets = any(each.dependency is Dependency.ALL_PEERS for each in outputs.values())
         self._program = Program(outputs, own)
 
     def apply(self, rows: pl.DataFrame) -> pl.DataFrame:
