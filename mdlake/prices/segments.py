@@ -90,7 +90,8 @@ def spread(values: pl.DataFrame, rows: pl.DataFrame) -> list[pl.Series]:
 def in_order(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """`rows` sorted by `key`, with ties in their given order."""
     if _is_in_order(rows, key):
-        return rows.with_columns(rows.get_column(key[0]).set_sorted())  # which makes grouping quick
+        marked = rows.get_column(key[0]).set_sorted()  # which makes grouping quick
+        return rows.clone().replace_column(rows.get_column_index(key[0]), marked)
     # Rows that join earlier ones are in order once they stand with their own kind, and that is quick.
     rows = rows.sort(key[0], maintain_order=True)
     return rows if _is_in_order(rows, key) else rows.sort(key, maintain_order=True)
@@ -116,10 +117,12 @@ def _is_in_order(rows: pl.DataFrame, key: Sequence[str]) -> bool:
 def slices(rows: pl.DataFrame, column: str, size: int) -> Iterator[pl.DataFrame]:
     """Runs of about `size` rows that never part one value of the sorted `column`."""
     values, start = rows[column], 0
-    while start < rows.height:
-        end = int(values.search_sorted(values[min(start + size, rows.height) - 1], side="right"))
+    while start + size < rows.height:
+        end = int(values.search_sorted(values[start + size - 1], side="right"))
         yield rows[start:end]
         start = end
+    if start < rows.height:
+        yield rows.slice(start)
 
 
 def without(rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:

@@ -20,6 +20,7 @@ _ROW_GROUP = 32_768
 _FACTORS = ["forward", "forward_split"]  # they change only with an action
 _SEARCHED = ["date", "ts", "run", "flags"]  # besides the key
 _READ_BYTES = 2**20
+_SMALL_BYTES, _SMALL_ROWS = 2**17, 10_000
 
 
 def write(path: Path, table: Table, rows: pl.DataFrame) -> None:
@@ -48,6 +49,21 @@ def write(path: Path, table: Table, rows: pl.DataFrame) -> None:
 def _group_rows(rows: pl.DataFrame) -> int:
     """Reading one instrument decodes its whole group, and reading all pays a little for each group."""
     return max(rows.height // 64, 4_096)
+
+
+def is_small(part: Part) -> bool:
+    return part.size <= _SMALL_BYTES and part.rows <= _SMALL_ROWS
+
+
+def load_small(path: Path, part: Part) -> pl.DataFrame:
+    """Read a small file whole. A commit asks for the same ones many times, so their rows are kept."""
+    return _verified_rows(path, part).clone()
+
+
+@lru_cache(128)
+def _verified_rows(path: Path, part: Part) -> pl.DataFrame:
+    check(path, part, thorough=True)  # decayed rows must not outlive the file's repair
+    return pl.read_parquet(path, glob=False, hive_partitioning=False)
 
 
 def rows_of(instrument: int, paths: Iterable[Path], columns: list[str]) -> pl.DataFrame | None:

@@ -1,10 +1,11 @@
 """One commit of the lake, for reading. It takes no lock, and no later commit disturbs it."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
@@ -13,6 +14,7 @@ from mdlake.store.manifest import DATA, Manifest, Part
 from mdlake.store.tables import Table
 
 _MANY = 50  # instruments
+_Rows = TypeVar("_Rows", pl.DataFrame, pl.LazyFrame)
 
 
 class Snapshot:
@@ -37,13 +39,7 @@ class Snapshot:
             first = self.parts(table)[:1] if table.open_ended else ()
             return self.scan_parts(first).clear() if first else table.empty().lazy()
         rows = self.scan_parts(parts, sparse=bool(start or end) or len(wanted or ()) < _MANY)
-        if wanted is not None:
-            # A range lets row groups be skipped by their statistics.
-            lead = pl.col(table.key[0])
-            rows = rows.filter(lead.is_between(wanted[0], wanted[-1]) if wanted[1:] else lead == wanted[0])
-            if wanted[-1] - wanted[0] >= len(wanted):
-                rows = rows.filter(lead.is_in(wanted))
-        return within(rows, start, end)
+        return within(rows if wanted is None else _led_by(rows, table, wanted), start, end)
 
     def read(
         self,
@@ -54,8 +50,19 @@ class Snapshot:
         columns: Sequence[str] | None = None,
     ) -> pl.DataFrame:
         """The same rows as `scan`, in key order. `columns` must include the leading key."""
-        rows = self.scan(table, ids, start, end)
-        found = (rows.select(columns) if columns else rows).collect()
+        wanted = None if ids is None else sorted(set(ids))
+        parts = self.holding(table, wanted, start, end)
+        if not parts and not table.open_ended:
+            return table.empty()[list(columns)] if columns else table.empty()
+        if len(parts) == 1 and files.is_small(part := parts[0]):
+            found = files.load_small(self.path(part), part)
+            if wanted is not None and not _spanned(part, wanted):
+                found = _led_by(found, table, wanted)
+            found = within(found, start, end)
+            found = found[list(columns)] if columns else found
+        else:
+            rows = self.scan(table, wanted, start, end)
+            found = (rows.select(columns) if columns else rows).collect()
         lead = table.key[0]
         return found if found[lead].is_sorted() else found.sort(lead, maintain_order=True)
 
@@ -97,7 +104,20 @@ def _path(root: Path, file: str) -> Path:
     return root.joinpath(DATA, file)
 
 
-def within(rows: pl.LazyFrame, start: date | None, end: date | None) -> pl.LazyFrame:
+def _spanned(part: Part, ids: Sequence[int]) -> bool:
+    """Return whether the sorted, distinct `ids` include every leading key that a file can hold."""
+    return bisect_right(ids, part.high) - bisect_left(ids, part.low) > part.high - part.low
+
+
+def _led_by(rows: _Rows, table: Table, ids: Sequence[int]) -> _Rows:
+    """Keep the rows whose leading key is among the sorted `ids`."""
+    # A range lets row groups be skipped by their statistics.
+    lead = pl.col(table.key[0])
+    rows = rows.filter(lead.is_between(ids[0], ids[-1]) if ids[1:] else lead == ids[0])
+    return rows.filter(lead.is_in(ids)) if ids[-1] - ids[0] >= len(ids) else rows
+
+
+def within(rows: _Rows, start: date | None, end: date | None) -> _Rows:
     if start is not None:
         rows = rows.filter(pl.col("date") >= start)
     return rows if end is None else rows.filter(pl.col("date") <= end)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from mdlake.model.parallel import side_by_side
 from mdlake.model.schemas import ID
 from mdlake.prices.segments import in_order, slices
-from mdlake.store.files import check, checksum, write
+from mdlake.store.files import check, checksum, is_small, load_small, write
 from mdlake.store.manifest import DATA, Manifest, Part, TableFiles
 from mdlake.store.snapshot import Snapshot, may_hold
 from mdlake.store.tables import Table
@@ -54,7 +54,7 @@ class Transaction(Snapshot):
         self.swap(table, table.conform(rows).select(table.key), rows)
 
     def delete(self, table: Table, keys: pl.DataFrame) -> None:
-        self.swap(table, keys, self.scan(table, []).collect())
+        self.swap(table, keys, self.read(table, []))
 
     def swap(self, table: Table, keys: pl.DataFrame, rows: pl.DataFrame) -> None:
         """Drop the rows that match `keys` on all its columns, the leading key among them, and add `rows`."""
@@ -178,8 +178,8 @@ class Transaction(Snapshot):
 
     def _load(self, part: Part) -> pl.DataFrame:
         # Decay leaves a file's time alone, and must not pass into a new file with a fresh checksum.
-        check(self.path(part), part, thorough=True)
-        return self.scan_parts([part]).collect()
+        check(path := self.path(part), part, thorough=True)
+        return load_small(path, part) if is_small(part) else self.scan_parts([part]).collect()
 
     def save_part(self, table: Table, period: str | None, number: int, rows: pl.DataFrame) -> Part:
         name = f"{self._prefix}{table.name}-{uuid.uuid4().hex[:16]}.parquet"

@@ -75,10 +75,10 @@ def _linked(root: Path, manifest: Manifest) -> dict[str, str | None]:
     except msgspec.DecodeError:
         known = {}
     names = (
-        f"{prefix}/{file}"
+        f"{table}{folder.removeprefix(top).replace(os.sep, '/')}/{file}"
         for table in manifest.tables
-        for folder, _, files in os.walk(root / table)
-        for prefix in [Path(folder).relative_to(root).as_posix()]
+        for top in [f"{root}/{table}"]  # `Path` would take longer than the disk does
+        for folder, _, files in os.walk(top)
         for file in files
         if file.startswith("part-") and file.endswith(".parquet")
     )

@@ -2,10 +2,12 @@
 
 import atexit
 import glob
+import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
 from string import Template
@@ -39,6 +41,7 @@ _SQL_TYPES = {
     INSTANT: "timestamptz",
 }
 _LISTS_VIEWS = {"show", "information_schema", "duckdb_views", "duckdb_columns", "sqlite_master"}
+_idle_databases: dict[int, list["DuckDBPyConnection"]] = {}
 
 
 def stock_shell_script(root: Path, manifest: Manifest) -> str:
@@ -100,12 +103,37 @@ def query(snapshot: Snapshot, sql: str) -> pl.DataFrame:
     import duckdb
 
     try:
-        with duckdb.connect() as connection:
+        with _connection(sql) as connection:
             create(connection, snapshot, sql)
             result = relation(connection, sql)
             return pl.DataFrame(None if result is None else result.pl())
     except duckdb.Error as error:
         raise UsageError(f'{error}\n`mdlake sql "show tables"` lists the views.') from None
+
+
+@contextmanager
+def _connection(sql: str) -> Iterator["DuckDBPyConnection"]:
+    """Lend an empty database. Starting one takes longer than a small query, so they are reused.
+
+    Only a lone `select` leaves its database fit for that: other statements may change its settings.
+    """
+    import duckdb
+
+    idle = _idle_databases.setdefault(os.getpid(), [])  # a database does not survive a fork
+    try:
+        database = idle.pop()
+    except IndexError:
+        database = duckdb.connect()
+    with ExitStack() as closing:
+        closing.enter_context(database)
+        if [each.type for each in database.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
+            yield database
+            return
+        with database.cursor() as connection:
+            yield connection.begin()
+            connection.rollback()  # which drops the views
+        closing.pop_all()
+        idle.append(database)
 
 
 def create(connection: "DuckDBPyConnection", snapshot: Snapshot, sql: str) -> None:

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from mdlake import StoreError
+from mdlake import StoreError, UsageError
 from mdlake.prices import segments
 from mdlake.store import prices
 from tests.support import Clock, closes, daily, make_lake, night_of, sessions
@@ -68,3 +68,17 @@ def test_a_read_sees_each_commit_and_each_lost_file(tmp_path):
         path.unlink()
     with pytest.raises(StoreError, match="missing or damaged"):
         lake.bars("AAA")
+
+
+def test_no_query_leaves_anything_for_the_next(tmp_path):
+    lake, other = make_lake(tmp_path / "lake"), make_lake(tmp_path / "other")
+    lake.ingest(daily([10, 11]))
+    state = "select current_setting('default_order') as sorting, count(*) as bars from bars_1d"
+    before = lake.sql(state).row(0)
+    lake.sql("set default_order = 'desc'; create table mine as from bars_1d")
+    lake.sql("create macro twice(x) as 2 * x")
+    for forgotten in ("from mine", "select twice(1)"):
+        with pytest.raises(UsageError, match="does not exist"):
+            lake.sql(forgotten)
+    assert (lake.sql(state).row(0), other.sql(state).row(0)) == (before, (before[0], 0))
+    assert before[1] == 2

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from datetime import date
+from functools import cached_property
 from typing import Literal
 
 import msgspec
@@ -49,17 +50,23 @@ class Table:
         return f"{self.name}/timeframe={self.timeframe}" if self.timeframe else self.name
 
     def empty(self) -> pl.DataFrame:
+        return self._empty.clone()
+
+    @cached_property
+    def _empty(self) -> pl.DataFrame:
         return pl.DataFrame(schema=self.columns)
 
     def conform(self, rows: pl.DataFrame) -> pl.DataFrame:
         """`rows` in this table's columns and types, with nulls for those that it lacks."""
-        given = set(rows.columns)
-        filled = rows.with_columns(
-            pl.col(name).cast(kind) if name in given else pl.lit(None, kind).alias(name)
-            for name, kind in self.columns.items()
-        )
-        added = [name for name in rows.columns if name not in self.columns] if self.open_ended else []
-        return filled.select(*self.columns, *added)
+        # Working on the columns themselves takes a tenth of the time that a query would.
+        given = {column.name: column for column in rows.get_columns()}
+        columns = []
+        for blank in self._empty.get_columns():
+            column = given.pop(blank.name, None)
+            if column is None:
+                column = blank.clear(rows.height)
+            columns.append(column if column.dtype == blank.dtype else column.cast(blank.dtype))
+        return pl.DataFrame([*columns, *given.values()] if self.open_ended else columns)
 
 
 # How a table is cut by date: a small recent period that each night rewrites, and cold ones.
