@@ -19,6 +19,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.prices import factors, unadjust
 from mdlake.prices.segments import in_order
 from mdlake.store import tables
+from mdlake.store.series import BARS_AT_ONCE, in_groups, recount_series, write_scales
 from mdlake.store.transaction import Transaction
 from mdlake.store.window import dividends_due, read_window, spans_of
 
@@ -63,17 +64,17 @@ def apply(tx: Transaction, edit: Edit, rules: GateSettings, run: int) -> None:
     editor.derive_steps(pl.concat([*due, beside[KEY], put[KEY]]))
     if not edit.restoring:
         editor.actions = bridges.keep_true(tx, before, editor.actions, editor.instruments, run)
-    write.write_scales(tx, ids, editor.actions)
+    write_scales(tx, ids, editor.actions)
 
 
 def rederive(tx: Transaction, ids: pl.Series, rules: GateSettings) -> None:
     """Work out again all that follows from these instruments' bars and actions."""
     for timeframe in Timeframe:
-        write.recount_series(tx, timeframe, ids)
+        recount_series(tx, timeframe, ids)
     editor = _Editor(tx, ids, rules, run=0, restoring=False)
     editor.derive_steps(editor.actions)
     editor.settle_all()
-    write.write_scales(tx, ids, editor.actions)
+    write_scales(tx, ids, editor.actions)
 
 
 class _Editor:
@@ -126,7 +127,7 @@ class _Editor:
         self.change_actions(listed)
 
     def settle_all(self) -> None:
-        for timeframe, spans in write.in_batches(self.series()):
+        for timeframe, spans in in_groups(self.series()):
             before = read_window(self._tx, timeframe, spans.select(ID, "first", "last"))
             after = settled(before, self.actions, self.instruments).with_columns(new=False)
             write.write_bars(self._tx, timeframe, before, after, self._run)
@@ -145,6 +146,6 @@ class _Editor:
             .join(self.series().filter(timeframe=timeframe.value), ID, "left", suffix="_all")
             .sort(ID)
         )
-        batch = (pl.col("bars") * share.clip(0, 1)).fill_null(0).cum_sum() // write.ROWS_AT_ONCE
+        batch = (pl.col("bars") * share.clip(0, 1)).fill_null(0).cum_sum() // BARS_AT_ONCE
         for _, members in sizes.group_by(batch, maintain_order=True):
             yield rows.filter(pl.col(ID).is_between(members[ID][0], members[ID][-1]))

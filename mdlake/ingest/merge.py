@@ -28,6 +28,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices.unadjust import IS_SPLICE
 from mdlake.store import tables
+from mdlake.store.series import write_scales
 from mdlake.store.transaction import Transaction
 
 _SAME_MOVE = 0.02  # two sources' closes may differ by this much, and still show the same move
@@ -67,7 +68,7 @@ def _carry_out(tx: Transaction, examined: Examined, occasion: Occasion) -> Merge
     done = decision.spans.select(ID, timeframe=pl.lit(timeframe.value), done_to="last")
     write.spread(tx, decision.series, old_actions, listed, instruments, run, done)
     actions = write.follow_restated(tx, decision.actions, decision.restated[ID], instruments, run)
-    write.write_scales(tx, instruments[ID], bridges.keep_true(tx, before, actions, instruments, run))
+    write_scales(tx, instruments[ID], bridges.keep_true(tx, before, actions, instruments, run))
     if delivery.complete.len():
         _rescale_intraday(tx, decision, old_actions, listed, occasion)
 

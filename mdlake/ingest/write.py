@@ -1,7 +1,5 @@
 """Writing a merged window: only what differs, with every overwritten value kept in `revisions`."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import polars as pl
 
@@ -16,19 +14,13 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.prices import factors, segments
 from mdlake.prices.segments import in_order
 from mdlake.store import tables
+from mdlake.store.series import in_groups, record_changed_bars
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 from mdlake.store.window import read_window, spans_of
 
 CONFIRMED, ABSENT = "confirmed", "absent"
 _DAY = pl.col("date")
-_DESCRIPTION = {
-    "first": _DAY.min(),
-    "last": _DAY.max(),
-    "bars": pl.len(),
-    "has_volume": pl.col("volume").max() > 0,
-    "adjusted_to": pl.col("adjusted_to").max(),
-}
 _STANDING = ["source", "basis", "rank", "adjusted_to"]
 _DERIVED = ["flags", "forward", "forward_split"]
 
@@ -73,7 +65,7 @@ def write_bars(
     if restoring:
         _note_absence(tx, written.join(before, key, "anti").select(*place, timeframe=label), run)
     changed = pl.concat([written.group_by(ID).agg(_DAY.min()), dropped.select(ID, "date")])
-    _update_series(tx, timeframe, before, after, changed)
+    record_changed_bars(tx, timeframe, before, after, changed)
 
 
 def write_actions(tx: Transaction, before: pl.DataFrame, after: pl.DataFrame, run: int) -> None:
@@ -98,31 +90,6 @@ def write_actions(tx: Transaction, before: pl.DataFrame, after: pl.DataFrame, ru
     _note_absence(tx, added.filter(pl.col("run") != run).join(before, KEY, "anti").select(KEY), run)
 
 
-def write_scales(tx: Transaction, ids: pl.Series, actions: pl.DataFrame) -> None:
-    """Make each instrument's factor 1 on its newest stored day, over all timeframes."""
-    newest = tx.read(tables.SERIES, ids).group_by(ID).agg(date=pl.col("last").max()).drop_nulls().sort(ID)
-    scales = factors.forward(newest, actions, "forward", "forward_split").select(
-        ID, scale="forward", split_scale="forward_split"
-    )
-    tx.put(tables.SCALES, scales.join(tx.read(tables.SCALES, ids), scales.columns, "anti"))
-
-
-def recount_series(tx: Transaction, timeframe: Timeframe, ids: pl.Series) -> None:
-    """Describe series afresh from their bars, and mark all their features as out of date."""
-    found = tx.scan(tables.bars(timeframe), ids).group_by(ID).agg(**_DESCRIPTION).collect()
-    known = (
-        tx.read(tables.SERIES, ids)
-        .filter(timeframe=timeframe.value)
-        .select(ID, "fetched_to", was_first="first")
-    )
-    rows = found.join(known, ID, "full", coalesce=True).with_columns(
-        pl.col("bars").fill_null(0),
-        timeframe=pl.lit(timeframe.value),
-        changed_from=pl.min_horizontal("first", "was_first"),
-    )
-    tx.put(tables.SERIES, rows)
-
-
 def _differs(columns: list[str]) -> pl.Expr:
     return pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_old")) for name in columns)
 
@@ -136,40 +103,7 @@ def _note_absence(tx: Transaction, places: pl.DataFrame, run: int) -> None:
     tx.append(tables.REVISIONS, places.with_columns(reason=pl.lit(ABSENT), run=run))
 
 
-def _update_series(
-    tx: Transaction, timeframe: Timeframe, before: pl.DataFrame, after: pl.DataFrame, changed: pl.DataFrame
-) -> None:
-    since = changed.group_by(ID).agg(since=_DAY.min())
-    known = tx.read(tables.SERIES, since[ID]).filter(timeframe=timeframe.value)
-    was = before.group_by(ID).agg(was_first=_DAY.min(), was_last=_DAY.max(), was_bars=pl.len())
-    now = after.group_by(ID).agg(**{f"now_{name}": how for name, how in _DESCRIPTION.items()})
-    rows = since.join(known, ID, "left").join(was, ID, "left").join(now, ID, "left")
-    counts = {name: pl.col(name).cast(pl.Int64).fill_null(0) for name in ("bars", "was_bars", "now_bars")}
-    tx.put(
-        tables.SERIES,
-        rows.with_columns(
-            timeframe=pl.lit(timeframe.value),
-            first=pl.when(pl.col("first") < pl.col("was_first")).then("first").otherwise("now_first"),
-            last=pl.when(pl.col("last") > pl.col("was_last")).then("last").otherwise("now_last"),
-            bars=counts["bars"] - counts["was_bars"] + counts["now_bars"],
-            has_volume=pl.any_horizontal("has_volume", "now_has_volume").fill_null(False),
-            adjusted_to=pl.max_horizontal("adjusted_to", "now_adjusted_to"),
-            changed_from=pl.min_horizontal("changed_from", "since"),
-        ),
-    )
-
-
 # Carrying changed actions to bars that a merge did not have in hand: later ones, and other timeframes.
-
-
-ROWS_AT_ONCE = 1_000_000
-
-
-def in_batches(series: pl.DataFrame) -> Iterator[tuple[Timeframe, pl.DataFrame]]:
-    """Rows of `series`, of one timeframe at a time and with few enough bars to hold in memory."""
-    batch = pl.col("bars").cum_sum().over("timeframe") // ROWS_AT_ONCE
-    for (name, _), members in series.sort(ID).group_by("timeframe", batch, maintain_order=True):
-        yield Timeframe(name), members
 
 
 def with_limits(instruments: pl.DataFrame, rules: GateSettings) -> pl.DataFrame:
@@ -183,7 +117,7 @@ def closes_before(snapshot: Snapshot, dividends: pl.DataFrame, series: pl.DataFr
     """The last regular-hours close before each of `dividends` in each of `series`, the daily ones last."""
     closes = [pl.DataFrame(schema={ID: pl.Int32, "date": pl.Date, "close": pl.Float64})]
     paying = series.join(dividends, ID, "semi")
-    for timeframe, batch in sorted(in_batches(paying), key=lambda each: (each[0] == "1d", each[0])):
+    for timeframe, batch in sorted(in_groups(paying), key=lambda each: (each[0] == "1d", each[0])):
         own = dividends.join(batch, ID, "semi")
         # Some days before, so that a whole session is read and not only its last, after-hours bar.
         spans = spans_of(own).with_columns(pl.col("first") - pl.duration(days=5))
@@ -246,7 +180,7 @@ def spread(
         .filter(inside_adjusted | ((since <= pl.col("last")) & (done_to < pl.col("last")).fill_null(True)))
         .with_columns(first=pl.when(inside_adjusted).then("first").otherwise(since))
     )
-    for timeframe, spans in in_batches(due):
+    for timeframe, spans in in_groups(due):
         before = read_window(tx, timeframe, spans.select(ID, "first", "last"))
         # A merge has restated its own timeframe already.
         untouched = pl.col(ID).is_in(spans.filter(done_to.is_null())[ID].implode())

@@ -25,6 +25,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline.run import catch_up, with_blockages
 from mdlake.research.definitions import check_definitions
 from mdlake.store import tables
+from mdlake.store.series import write_scales
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.store.tables import ticks as tick_tables
@@ -106,7 +107,7 @@ def deliver(tx: Transaction, settings: Settings, run: Run, batches: list[TickBat
             before = read_window(tx, timeframe, spans_of(withdrawn))
             after = before.join(withdrawn, [ID, "ts"], "anti", maintain_order="left").with_columns(new=False)
             write.write_bars(tx, timeframe, before, after, run.number)
-            write.write_scales(tx, withdrawn[ID], tx.read(tables.ACTIONS, withdrawn[ID]))
+            write_scales(tx, withdrawn[ID], tx.read(tables.ACTIONS, withdrawn[ID]))
         named = tx.read(tables.INSTRUMENTS, batch.bars[ID], columns=[ID, "symbol"])
         if named.is_empty():
             continue

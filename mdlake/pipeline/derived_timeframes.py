@@ -25,6 +25,7 @@ from mdlake.prices.resample import resample
 from mdlake.research.stored_features import update_features
 from mdlake.store import tables
 from mdlake.store.scratch import ScratchSnapshots
+from mdlake.store.series import mark_changed, write_scales
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
@@ -71,8 +72,7 @@ def adopt(tx: Transaction, recipes: pl.DataFrame) -> None:
         tx.read(DERIVED_TIMEFRAMES), list(DERIVED_TIMEFRAMES.columns), "anti"
     )
     tx.put(DERIVED_TIMEFRAMES, new)
-    finer = tx.read(tables.SERIES, new[ID]).join(new.select(ID, timeframe="finer"), SERIES, "semi")
-    tx.put(tables.SERIES, finer.with_columns(changed_from=pl.min_horizontal("changed_from", "first")))
+    mark_changed(tx, new.select(ID, timeframe="finer"))
 
 
 def build(tx: Transaction, settings: Settings, run: Run) -> None:
@@ -121,7 +121,7 @@ def _rebuild(tx: Transaction, settings: Settings, run: Run, timeframe: Timeframe
         before = read_window(tx, timeframe, spans_of(withdrawn))
         after = before.join(withdrawn, key, "anti", maintain_order="left").with_columns(new=False)
         write.write_bars(tx, timeframe, before, after, run.number)
-        write.write_scales(tx, withdrawn[ID], tx.read(tables.ACTIONS, withdrawn[ID]))
+        write_scales(tx, withdrawn[ID], tx.read(tables.ACTIONS, withdrawn[ID]))
 
     rivals = stored.select(*key, *OHLCV, ours=BUILT)
     news = bars.join(rivals, key, "left", suffix="_old").filter(

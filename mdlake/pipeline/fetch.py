@@ -23,7 +23,7 @@ from mdlake.ledger.counts import CORRECTED, UNIT, by_kind
 from mdlake.ledger.runs import FAILED, SUCCEEDED, Run
 from mdlake.model.enums import ActionKind, AssetClass, Basis
 from mdlake.model.fundamentals import SUB_UNITS
-from mdlake.model.schemas import ID, INSTANT, bar_schema
+from mdlake.model.schemas import ID, bar_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import audit
 from mdlake.pipeline.plan import FetchTask, settled_history
@@ -33,6 +33,7 @@ from mdlake.providers.contract import Cause, HistoryCost, Page
 from mdlake.providers.registry import provider_class
 from mdlake.providers.requests import Fetched, ProviderPool, fetch_all
 from mdlake.store import tables
+from mdlake.store.series import advance_fetched
 from mdlake.store.transaction import Transaction
 
 # Storing what the providers answered.
@@ -92,7 +93,7 @@ def store_arrivals(
             counts = merged.counts
             if not group[0].order.fills:
                 cut_short = [each.order.instrument_id for each in group if _stopped_midway(each.fetched)]
-                _advance(tx, timeframe, merged.reached, cut_short)
+                advance_fetched(tx, timeframe, merged.reached, cut_short)
                 unsettled = [*disputed, *merged.blocked[ID]]
                 _describe(tx, pages, catalog, unsettled)
                 counts = _with_changed_units(counts, delivery.new_units.remove(pl.col(ID).is_in(unsettled)))
@@ -240,16 +241,6 @@ def _minute(instant: datetime) -> str:
 
 def _stopped_midway(fetched: Fetched) -> bool:
     return fetched.missing is not None and fetched.missing[1] >= fetched.request.end
-
-
-def _advance(tx: Transaction, timeframe: Timeframe, reached: pl.DataFrame, cut_short: list[int]) -> None:
-    """Note how far each series has come. A backfill that broke off goes on from there next time."""
-    series = tx.read(tables.SERIES, reached[ID]).filter(timeframe=timeframe.value)
-    marks = series.join(reached.select(ID, mark=pl.col(timeframe.key).cast(INSTANT)), ID)
-    mark = (
-        pl.when(pl.col(ID).is_in(cut_short)).then("mark").otherwise(pl.max_horizontal("mark", "fetched_to"))
-    )
-    tx.put(tables.SERIES, marks.filter(mark.ne_missing(pl.col("fetched_to"))).with_columns(fetched_to=mark))
 
 
 def _describe(

@@ -32,6 +32,7 @@ from mdlake.store.manifest import (
     read_manifest,
     write_manifest,
 )
+from mdlake.store.series import rewind_fetched
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.store.tables import Table, catalog
@@ -191,10 +192,8 @@ def _replace_rows(tx: Transaction, earlier: Snapshot | None, table: Table, part:
         tx.delete(tables.ACTION_COVERAGE, pl.DataFrame({ID: ids}))
     if table.name not in _FETCHED:
         return told
-    series = tx.read(tables.SERIES, ids).filter(timeframe=table.timeframe or Timeframe.D1.value)
-    eve = pl.lit(part.first and part.first - timedelta(days=1)).cast(INSTANT)
-    mark = pl.min_horizontal("fetched_to", eve) if part.first else eve
-    tx.put(tables.SERIES, series.drop_nulls("fetched_to").with_columns(fetched_to=mark))
+    lost = tx.read(tables.SERIES, ids).select(pl.col(ID).unique(), since=pl.lit(part.first, pl.Date))
+    rewind_fetched(tx, table.timeframe or Timeframe.D1, lost)
     return f"{told} The next `mdlake refresh` fetches those days again; import any files for them again too."
 
 

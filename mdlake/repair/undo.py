@@ -10,10 +10,11 @@ from mdlake.ledger.report import check_exists
 from mdlake.ledger.runs import RUNNING, Run, is_alive
 from mdlake.model.errors import UsageError
 from mdlake.model.fundamentals import SUB_UNITS
-from mdlake.model.schemas import ID, INSTANT
+from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline.derived_timeframes import BUILD
 from mdlake.store import tables
+from mdlake.store.series import rewind_fetched
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.store.transaction import Transaction
@@ -102,9 +103,8 @@ def _rewind(tx: Transaction, edit: Edit) -> None:
     for timeframe in {*edit.put_bars, *edit.remove_bars}:
         undone = _earliest(edit.put_bars.get(timeframe), edit.remove_bars.get(timeframe))
         series = tx.read(tables.SERIES, undone[ID]).filter(timeframe=timeframe.value).join(undone, ID)
-        still_fetched = pl.col("fetched_to").is_not_null() & (pl.col("since") > pl.col("first"))
-        mark = pl.when(still_fetched).then(pl.min_horizontal("fetched_to", _EVE.cast(INSTANT)))
-        tx.put(tables.SERIES, series.with_columns(fetched_to=mark))
+        since = pl.when(pl.col("since") > pl.col("first")).then("since")
+        rewind_fetched(tx, timeframe, series.select(ID, since))
 
 
 def _uncover(tx: Transaction, edit: Edit, target: int) -> None:

@@ -25,6 +25,7 @@ from mdlake.providers.requests import ProviderPool
 from mdlake.research.stored_features import update_features
 from mdlake.store import integrity, tables
 from mdlake.store.manifest import DATA, HIDDEN, SPARE_MANIFEST, TICK_FOLDER, DamagedManifest, read_manifest
+from mdlake.store.series import in_groups
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
@@ -55,7 +56,7 @@ def verify(snapshot: Snapshot, settings: Settings, bus: Bus) -> list[Problem]:
         return problems
     symbols = dict(snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]).iter_rows())
     every_series = snapshot.read(tables.SERIES).filter(pl.col("bars") > 0)
-    batches = list(write.in_batches(every_series))
+    batches = list(in_groups(every_series))
     with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as scratch:
         bus.publish(Progress("Rebuilding features", 0, None))
         rebuilt = Transaction(snapshot.root, snapshot.manifest, Path(scratch))

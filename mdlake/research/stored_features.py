@@ -17,6 +17,7 @@ from mdlake.research.engine.checkpoints import Note
 from mdlake.research.engine.history import stored_series
 from mdlake.research.engine.program import PEAKS, Program
 from mdlake.store import tables
+from mdlake.store.series import clear_changed
 from mdlake.store.transaction import Transaction
 
 _WRITE_ROWS = 1_000_000
@@ -36,8 +37,7 @@ def update_features(tx: Transaction, settings: Settings) -> int:
             recomputed += stored.rebuild()
         elif not ids.is_empty():
             recomputed += stored.update(ids)
-    if not marked.is_empty():
-        tx.put(tables.SERIES, marked.drop("changed_from"))
+    clear_changed(tx)
     return recomputed
 
 
