@@ -8,7 +8,7 @@ import pytest
 
 from mdlake import Lake
 from mdlake.providers.quota import Quota
-from mdlake.providers.request_queue import Budget
+from mdlake.providers.rate_limit import Budget
 from tests.running.conftest import clock  # noqa: F401
 from tests.support import Clock, Desk, daily, night_of, sessions
 

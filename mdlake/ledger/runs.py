@@ -18,7 +18,7 @@ from mdlake.model.errors import MdlakeError, StoreError
 from mdlake.model.faults import QUARANTINED
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.requests import ProviderPool
+from mdlake.providers.registry import ProviderPool
 from mdlake.store import tables
 from mdlake.store.manifest import HIDDEN, Manifest, TableFiles
 from mdlake.store.snapshot import Snapshot

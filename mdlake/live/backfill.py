@@ -12,7 +12,7 @@ from mdlake.live.trade_ids import Hole
 from mdlake.live.venues.contract import TradeVenue
 from mdlake.providers.contract import Cause, ProviderError
 from mdlake.providers.exchanges.client import from_exception
-from mdlake.providers.request_queue import Budget, backoff
+from mdlake.providers.rate_limit import Budget, backoff
 
 _GRACE_SECONDS = 0.3  # for a trade that is merely out of order
 _IDLE_SECONDS = 0.1

@@ -14,7 +14,7 @@ from mdlake.live.venues.contract import Subscriptions, TradeVenue, Venue
 from mdlake.model.errors import UsageError
 from mdlake.providers.contract import ProviderError
 from mdlake.providers.exchanges.client import proxy_for
-from mdlake.providers.request_queue import backoff
+from mdlake.providers.rate_limit import backoff
 
 _GATHER_SECONDS = 0.004  # frames wait this long at most, to travel together
 _PING_MILLISECONDS = 10_000  # ccxt's own three minutes would leave a dead link for six

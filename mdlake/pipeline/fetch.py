@@ -30,8 +30,8 @@ from mdlake.pipeline.plan import FetchTask, settled_history
 from mdlake.pipeline.priority import quota_is_scarce
 from mdlake.pipeline.run import catch_up, with_blockages
 from mdlake.providers.contract import Cause, HistoryCost, Page
-from mdlake.providers.registry import provider_class
-from mdlake.providers.requests import Fetched, ProviderPool, fetch_all
+from mdlake.providers.registry import ProviderPool, provider_class
+from mdlake.providers.tasks import Fetched, fetch_all
 from mdlake.store import tables
 from mdlake.store.series import advance_fetched
 from mdlake.store.transaction import Transaction

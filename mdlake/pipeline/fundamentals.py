@@ -24,7 +24,8 @@ from mdlake.model.schemas import ID
 from mdlake.pipeline.priority import spare_requests
 from mdlake.providers.contract import Cause
 from mdlake.providers.registry import provider_class
-from mdlake.providers.requests import Answer, Inquiry, run_tasks
+from mdlake.providers.request_queue import run_tasks
+from mdlake.providers.tasks import Answer, Inquiry
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store

@@ -16,7 +16,7 @@ from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Cause, Request
 from mdlake.providers.registry import open_provider
-from mdlake.providers.requests import fetch_all
+from mdlake.providers.tasks import fetch_all
 from mdlake.store import tables
 
 _DEFAULT = "binance"

@@ -1,6 +1,10 @@
-"""Where bars come from. A source's spellings, conventions and exceptions stop here.
+"""The sources of bars. A provider's own symbols, conventions and exceptions never leave this package.
 
-These names are all that a provider in another package needs.
+A request travels from `registry` (which provider) through `tasks` (its pages) and `request_queue` (when to
+call, and when to retry) to the provider, which answers as `contract` describes. To add a built-in provider,
+write its module and name it in `registry`.
+
+The names below are all that a provider in another package needs.
 """
 
 from mdlake.config import ProviderSettings

@@ -1,4 +1,4 @@
-"""Bars as NumPy arrays, which cost far less than frames for the few rows of a nightly request."""
+"""Bars as NumPy arrays, which are much faster than frames for the few rows of a nightly request."""
 
 from datetime import datetime, timedelta
 
@@ -16,7 +16,7 @@ Seconds = NDArray[np.int64]  # since the epoch
 
 
 def days_between(days: Days, market: Market, start: datetime, end: datetime) -> NDArray[np.bool_]:
-    """Which days begin from `start` up to, but not at, `end`."""
+    """Mark the days that begin at or after `start` and before `end`."""
     before, last = (np.datetime64(local_date(market, edge - timedelta.resolution)) for edge in (start, end))
     return (days > before) & (days <= last)
 
@@ -26,6 +26,6 @@ def instants(seconds: Seconds) -> pl.Series:
 
 
 def bar_frame(times: pl.Series, values: Floats) -> pl.DataFrame:
-    """`values` has open, high, low, close and volume, a row each, with NaN for null."""
+    """Build bars from an array whose rows are open, high, low, close and volume, with NaN for null."""
     columns = [pl.Series(name, row, nan_to_null=True) for name, row in zip(OHLCV, values, strict=True)]
     return pl.DataFrame([times, *columns])

@@ -1,4 +1,8 @@
-"""A page is one month: its own file, daily files for the days that it lacks, then the API for the tail."""
+"""Binance's bulk archive, which has a zip file of candles and a checksum for each month and each day.
+
+A page is one month. It comes from the monthly file, then from daily files for any days that this lacks, and
+last from Binance's API for the days that are not published yet.
+"""
 
 import hashlib
 import io
@@ -21,9 +25,6 @@ from mdlake.providers.exchanges import Binance
 from mdlake.providers.exchanges.client import from_status
 from mdlake.providers.http import Http
 
-# One file of the archive: fetched, checked against its checksum and read.
-
-
 NAME = "binance_archive"
 
 _LARGEST_MB = 32  # a month of minutes unpacks to about 7
@@ -31,9 +32,107 @@ _MICROSECONDS_FROM = 10**14  # spot files changed from milliseconds in 2025
 _COLUMNS = {"time": pl.Int64(), **dict.fromkeys(OHLCV, pl.Float64())}
 _UNREADABLE = (ValueError, RuntimeError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError)
 
+_OPENED = datetime(2017, 7, 1, tzinfo=UTC)
+_DAY = timedelta(days=1)
+_PUBLISHED_WITHIN = timedelta(days=14)  # a month's file is due on the next month's first Monday
+
+
+class BinanceArchive(Provider):
+    name = NAME
+    asset_classes = frozenset({AssetClass.CRYPTO})
+    depth = Binance.depth
+    requests_per_second = Binance.requests_per_second  # any page may go to the API
+    concurrency = 8
+
+    def __init__(self, settings: ProviderSettings) -> None:
+        super().__init__(settings)
+        self._files = ArchiveFiles(settings)
+        self._api = Binance(settings)
+
+    @classmethod
+    def spell(cls, listing: Listing) -> str | None:
+        base, _, quote = listing.ticker.rpartition("-")
+        if base and listing.symbol.endswith(".PERP"):
+            # The volume of a USD perpetual counts contracts, not coins.
+            return None if quote == "USD" else f"{base}/{quote}:{quote}"
+        return Binance.spell(listing)
+
+    def fetch(self, request: Request) -> Page:
+        timeframe = request.timeframe
+        self.check_serves(timeframe)
+        start = max(request.start or _OPENED, _OPENED).astimezone(UTC)
+        last = min(request.end, request.now + timedelta.resolution).astimezone(UTC)
+        month = _midnight(start).replace(day=1)
+        next_month = (month + 32 * _DAY).replace(day=1)
+        end = min(last, next_month)
+        if start >= end:
+            return Page(pl.DataFrame(schema=bar_schema(timeframe)))
+        recent = request.now < next_month + _PUBLISHED_WITHIN
+        part = replace(request, start=start, end=end)
+        candles = self._candles(part, start, (month, next_month), recent)
+        page = Page(_bars(candles, timeframe))
+        resume = end
+        if recent and not candles.is_empty():
+            resume = min(end, _midnight(candles["ts"][-1]) + _DAY)
+        elif recent and ":" not in request.provider_symbol:
+            page = self._tail(part, start)
+            resume = page.next_start or end
+        return replace(page, next_start=resume if resume < last else None)
+
+    def close(self) -> None:
+        self._files.http.close()
+        self._api.close()
+
+    def _candles(
+        self, part: Request, start: datetime, month: tuple[datetime, datetime], recent: bool
+    ) -> pl.DataFrame:
+        """Read the requested part of a month from the monthly file and any daily files that it needs."""
+        no_candles = pl.DataFrame(schema=bar_schema(Timeframe.M1))
+
+        def file(first: datetime, stop: datetime) -> pl.DataFrame | None:
+            try:
+                return self._files.candles(part.provider_symbol, part.timeframe, first, stop)
+            except DamagedFile:
+                # It counts as a file with no candles: a month's days are fetched, and a day becomes a gap.
+                return no_candles
+
+        days = [month[0] + number * _DAY for number in range((month[1] - month[0]).days)]
+        days = [day for day in days if start < day + _DAY <= part.now and day < part.end]
+        monthly = file(*month) if month[1] <= part.now else None
+        files = [no_candles]
+        if monthly is not None:
+            files.append(monthly)
+            covered = set(monthly["ts"].dt.date().unique())
+            days = [day for day in days if day.date() not in covered]
+        elif not recent and all(file(day, day + _DAY) is None for day in {*days[:1], *days[-1:]}):
+            days = []  # before the listing or after it, where 31 more calls would find nothing
+        files += [daily for day in days if (daily := file(day, day + _DAY)) is not None]
+        candles = pl.concat(files).filter(pl.col("ts").is_between(start, part.end, "left"))
+        return candles.unique(maintain_order=True).sort("ts", maintain_order=True)
+
+    def _tail(self, part: Request, start: datetime) -> Page:
+        """Fetch from the API the days that the archive has not published yet."""
+        try:
+            return self._api.fetch(part)
+        except ProviderError as error:
+            if error.cause not in (Cause.REFUSED, Cause.BAD_REPLY):
+                raise
+            # A refusal would halt this provider, although the other pairs can still get their files.
+            message = f"{NAME} has no files from {start:%Y-%m-%d} on yet, and the API failed: {error}"
+            raise ProviderError(Cause.UNSUPPORTED, message) from None
+
+
+def _midnight(instant: datetime) -> datetime:
+    return datetime(instant.year, instant.month, instant.day, tzinfo=UTC)
+
+
+def _bars(candles: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
+    key = timeframe.key
+    return candles.select(pl.col("ts").cast(bar_schema(timeframe)[key]).alias(key), *OHLCV)
+
 
 class DamagedFile(Exception):
-    """The archive has the file, but it cannot be shown to be whole."""
+    """The archive has the file, but its checksum is missing or wrong, or its contents are invalid."""
 
 
 class ArchiveFiles:
@@ -43,9 +142,9 @@ class ArchiveFiles:
     def candles(
         self, symbol: str, timeframe: Timeframe, start: datetime, end: datetime
     ) -> pl.DataFrame | None:
-        """`ts` and OHLCV of one whole month or day, or None if there is no such file.
+        """Download the candles of one whole month or day, or return None if there is no such file.
 
-        Raises `DamagedFile` if the file lacks a checksum, fails it, or holds anything but those candles.
+        Raise `DamagedFile` if the file lacks a checksum, fails it, or contains anything but those candles.
         """
         spot, _, settlement = symbol.partition(":")
         pair = quote(spot.replace("/", ""), safe="")
@@ -99,103 +198,3 @@ def _read(text: bytes) -> pl.DataFrame:
     time = pl.col("time")
     microseconds = pl.when(time > _MICROSECONDS_FROM).then(time).otherwise(time * 1_000)
     return cells.select(microseconds.cast(INSTANT).alias("ts"), *OHLCV)
-
-
-_OPENED = datetime(2017, 7, 1, tzinfo=UTC)
-_DAY = timedelta(days=1)
-_PUBLISHED_WITHIN = timedelta(days=14)  # a month's file is due on the next month's first Monday
-
-
-class BinanceArchive(Provider):
-    name = NAME
-    asset_classes = frozenset({AssetClass.CRYPTO})
-    depth = Binance.depth
-    requests_per_second = Binance.requests_per_second  # any page may go to the API
-    concurrency = 8
-
-    def __init__(self, settings: ProviderSettings) -> None:
-        super().__init__(settings)
-        self._shelf = ArchiveFiles(settings)
-        self._api = Binance(settings)
-
-    @classmethod
-    def spell(cls, listing: Listing) -> str | None:
-        base, _, quote = listing.ticker.rpartition("-")
-        if base and listing.symbol.endswith(".PERP"):
-            # USD ones count contracts, not coins.
-            return None if quote == "USD" else f"{base}/{quote}:{quote}"
-        return Binance.spell(listing)
-
-    def fetch(self, request: Request) -> Page:
-        timeframe = request.timeframe
-        self.check_serves(timeframe)
-        start = max(request.start or _OPENED, _OPENED).astimezone(UTC)
-        last = min(request.end, request.now + timedelta.resolution).astimezone(UTC)
-        month = _midnight(start).replace(day=1)
-        next_month = (month + 32 * _DAY).replace(day=1)
-        end = min(last, next_month)
-        if start >= end:
-            return Page(pl.DataFrame(schema=bar_schema(timeframe)))
-        recent = request.now < next_month + _PUBLISHED_WITHIN
-        part = replace(request, start=start, end=end)
-        candles = self._candles(part, start, (month, next_month), recent)
-        page = Page(_bars(candles, timeframe))
-        resume = end
-        if recent and not candles.is_empty():
-            resume = min(end, _midnight(candles["ts"][-1]) + _DAY)
-        elif recent and ":" not in request.provider_symbol:
-            page = self._tail(part, start)
-            resume = page.next_start or end
-        return replace(page, next_start=resume if resume < last else None)
-
-    def close(self) -> None:
-        self._shelf.http.close()
-        self._api.close()
-
-    def _candles(
-        self, part: Request, start: datetime, month: tuple[datetime, datetime], recent: bool
-    ) -> pl.DataFrame:
-        no_candles = pl.DataFrame(schema=bar_schema(Timeframe.M1))
-
-        def file(first: datetime, stop: datetime) -> pl.DataFrame | None:
-            try:
-                return self._shelf.candles(part.provider_symbol, part.timeframe, first, stop)
-            except DamagedFile:
-                # It counts as a file with no candles: a month's days are fetched, and a day becomes a gap.
-                return no_candles
-
-        days = [month[0] + number * _DAY for number in range((month[1] - month[0]).days)]
-        days = [day for day in days if start < day + _DAY <= part.now and day < part.end]
-        monthly = file(*month) if month[1] <= part.now else None
-        files = [no_candles]
-        if monthly is not None:
-            files.append(monthly)
-            held = set(monthly["ts"].dt.date().unique())
-            days = [day for day in days if day.date() not in held]
-        elif not recent and all(file(day, day + _DAY) is None for day in {*days[:1], *days[-1:]}):
-            days = []  # before the listing or after it, where 31 more calls would find nothing
-        files += [daily for day in days if (daily := file(day, day + _DAY)) is not None]
-        candles = pl.concat(files).filter(pl.col("ts").is_between(start, part.end, "left"))
-        return candles.unique(maintain_order=True).sort("ts", maintain_order=True)
-
-    def _tail(self, part: Request, start: datetime) -> Page:
-        try:
-            return self._api.fetch(part)
-        except ProviderError as error:
-            if error.cause not in (Cause.REFUSED, Cause.BAD_REPLY):
-                raise
-            # Not a refusal of ours, which would keep the other pairs from their files.
-            message = f"{NAME} has no files from {start:%Y-%m-%d} on yet, and the API failed: {error}"
-            raise ProviderError(Cause.UNSUPPORTED, message) from None
-
-
-def _midnight(instant: datetime) -> datetime:
-    return datetime(instant.year, instant.month, instant.day, tzinfo=UTC)
-
-
-def _bars(candles: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
-    key = timeframe.key
-    return candles.select(pl.col("ts").cast(bar_schema(timeframe)[key]).alias(key), *OHLCV)
-
-
-# Binance's bulk files: a month or a day of candles in each, with a checksum.

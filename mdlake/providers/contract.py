@@ -1,4 +1,4 @@
-"""What every provider takes and gives."""
+"""The provider contract: the request that a provider takes, the page that it returns, and its errors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -20,9 +20,9 @@ from mdlake.model.timeframes import Timeframe
 
 @dataclass(frozen=True)
 class Request:
-    """Bars of one instrument that open from `start` up to, but not at, `end`.
+    """A request for one instrument's bars that open at or after `start` and before `end`.
 
-    A daily bar counts as opening at midnight in its market's zone.
+    A daily bar counts as opening at midnight in its market's time zone.
     """
 
     listing: Listing
@@ -36,7 +36,11 @@ class Request:
 
 @dataclass(frozen=True)
 class Page:
-    """One answer. Bars are as traded and in `bar_schema`; bad and unfinished ones are left for the gate."""
+    """A provider's reply to a request.
+
+    The bars are as traded and have the columns of `bar_schema`. Invalid and unfinished bars are left in, so
+    that the quality gate can count them.
+    """
 
     bars: pl.DataFrame
     actions: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=ACTIONS))
@@ -68,15 +72,17 @@ class Cause(StrEnum):
 
 
 class HistoryCost(StrEnum):
-    """What it takes to read an instrument's whole daily history, which decides how often the lake does."""
+    """The cost of downloading a whole daily history, which decides how often the lake audits one."""
 
     FREE = "free"  # no further request: every instrument is audited in turn
-    CHEAP = "cheap"  # a few requests more: likewise, except while the provider's quota is scarce
+    CHEAP = "cheap"  # a few more requests: the same, except while the provider's quota is scarce
     REQUESTS = "requests"  # many requests, or a scarce quota: only an instrument in doubt is read again
-    MONEY = "money"  # never, unless the user asks for it
+    MONEY = "money"  # it is billed: a history is read again only when the user asks
 
 
 class ProviderError(MdlakeError):
+    """A failed request. `retry_after` is the wait in seconds that the provider asked for, if any."""
+
     def __init__(self, cause: Cause, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.cause = cause
@@ -84,11 +90,11 @@ class ProviderError(MdlakeError):
 
 
 class Provider(ABC):
-    """A source of bars. It writes no files and never retries; `fetch` is called from several threads."""
+    """A source of bars. It writes no files and never retries. Several threads call `fetch` at once."""
 
     name: ClassVar[str]
     asset_classes: ClassVar[frozenset[AssetClass]]
-    depth: ClassVar[Mapping[Timeframe, timedelta | None]]  # what it serves and how far back; None is all
+    depth: ClassVar[Mapping[Timeframe, timedelta | None]]  # how far back each timeframe goes; None is all
     requests_per_second: ClassVar[float]
     concurrency: ClassVar[int]
     history_cost: ClassVar[HistoryCost] = HistoryCost.REQUESTS
@@ -101,7 +107,7 @@ class Provider(ABC):
 
     @property
     def default_rate(self) -> float:
-        """Requests a second, unless the settings give a number."""
+        """Return the requests per second to use when the settings give no number."""
         return self.requests_per_second
 
     def check_serves(self, timeframe: Timeframe) -> None:
@@ -112,28 +118,28 @@ class Provider(ABC):
     @classmethod
     @abstractmethod
     def spell(cls, listing: Listing) -> str | None:
-        """This provider's symbol for a listing, or None if it has none."""
+        """Return this provider's symbol for a listing, or None if it has none."""
 
     @abstractmethod
     def fetch(self, request: Request) -> Page:
-        """The first page of a request. Raises only `ProviderError`."""
+        """Fetch the first page of a request. Raise only `ProviderError`."""
 
     def facts(self, listing: Listing, symbol: str, now: datetime) -> Facts | None:
-        """What the provider knows of a company now, if anything. Called only if `has_facts`."""
+        """Fetch a company's current fundamentals, if any. It is called only if `has_facts` is set."""
         return None
 
     def close(self) -> None:  # noqa: B027
         """Release connections."""
 
 
-# The error for a client library whose newer release lacks something that mdlake uses.
-
-
 TESTED = {"yfinance": "1.9", "ccxt": "4.6"}
 
 
 def incompatible(library: str, problem: object) -> ProviderError:
-    """Return a refusal, since that stops the provider with one message and no retry can help."""
+    """Return the error for a client library whose installed release lacks something that mdlake uses.
+
+    Its cause is a refusal, because no retry can help and a refusal stops the provider with one message.
+    """
     from importlib.metadata import PackageNotFoundError, version
 
     try:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from mdlake.config import ProviderSettings
 from mdlake.providers.contract import Cause, ProviderError
-from mdlake.providers.request_queue import retry_after
+from mdlake.providers.rate_limit import retry_after
 
 if TYPE_CHECKING:
     import httpx
@@ -23,7 +23,10 @@ class Reply:
 
 
 class Http:
-    """Calls to `origin`, or to the mirror in the settings. Threads may share it. It follows no redirect."""
+    """An HTTP client for `origin`, or for the `url` in the settings.
+
+    Threads may share it, and it follows no redirects.
+    """
 
     def __init__(self, name: str, origin: str, settings: ProviderSettings, largest_mb: int = 256) -> None:
         self._name, self._origin = name, (settings.url or origin).rstrip("/")
@@ -32,9 +35,9 @@ class Http:
         self._client: httpx.Client | None = None
 
     def call(self, method: str, path: str, *, patience: float = 1, **options: Any) -> Reply:
-        """Faults of the network or server, and rate limits, are raised.
+        """Send a request. Raise `ProviderError` for a network error, a server error or a rate limit.
 
-        `patience` multiplies the timeout, and `options` are those of httpx.
+        `patience` multiplies the timeout, and `options` are passed to httpx.
         """
         import httpx
 
@@ -59,6 +62,7 @@ class Http:
         return reply
 
     def unreadable(self, problem: str) -> ProviderError:
+        """Return the error for a reply that cannot be used."""
         return self._failure(Cause.BAD_REPLY, f"{problem}. Try again later, and check any url")
 
     def close(self) -> None:

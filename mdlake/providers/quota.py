@@ -2,7 +2,7 @@
 
 Providers such as Yahoo publish no quota, and cut a client off without saying for how long. So the lake counts
 the requests that were answered in the last hour, and takes that count at a cut-off as the limit. The limit
-is an estimate. It holds back work that can wait, but only the provider's own refusal stops requests for bars.
+is an estimate. It postpones work that can wait, but only the provider's own refusal stops requests for bars.
 """
 
 import math
@@ -18,7 +18,7 @@ WINDOW = timedelta(hours=1)
 _MEMORY = timedelta(days=7)
 _LONGEST_WAIT = timedelta(hours=8)
 _LONGEST_RETRY_AFTER = timedelta(days=30)
-# When a wait is over, the bars that were left behind get this long to claim the quota.
+# For this long after a cut-off ends, the quota is reserved for the bars that were not fetched.
 _BARS_FIRST = timedelta(minutes=10)
 _NEARLY_SPENT, _OUTGROWN = 0.9, 1.25  # as shares of the limit
 _RECOVERY = 0.999  # each answer shortens a slowed spacing, so that 700 of them undo a halved rate
@@ -50,7 +50,7 @@ class Quota:
 
     @property
     def scarce(self) -> bool:
-        """Whether the provider has cut this lake off within the last week, at a limit that still holds."""
+        """Return whether the provider cut this lake off in the last week, at a limit that still applies."""
         return self._state.limit is not None or self._state.resumes > self._now()
 
     def nearly_spent(self, in_flight: int) -> bool:
@@ -61,7 +61,10 @@ class Quota:
 
     @property
     def spare(self) -> float:
-        """How many requests work that can wait may make now: half of what is left, or any number."""
+        """Return how many requests may go to work that can wait.
+
+        That is half of the remaining quota, or infinity if no limit is known.
+        """
         state = self._state
         if state.resumes and self._now() < state.resumes + _BARS_FIRST.total_seconds():
             return 0
@@ -73,7 +76,7 @@ class Quota:
 
     @property
     def resumes(self) -> datetime | None:
-        """When the latest cut-off should end. It is None once the provider has answered again."""
+        """Return when the latest cut-off should end, or None if the provider has answered since."""
         return datetime.fromtimestamp(self._state.resumes, UTC) if self._state.resumes else None
 
     @property
@@ -115,7 +118,7 @@ class Quota:
 
     @contextmanager
     def _editing(self) -> Iterator[_State]:
-        """Read, change and write the file under its lock. If that fails, this process still remembers."""
+        """Read, change and write the file under its lock. If that fails, keep the change in memory."""
         with ExitStack() as stack:
             locked = False
             with suppress(OSError):

@@ -1,133 +1,114 @@
-"""One provider's queue: which request goes next and when, and when to give the provider up.
+"""The request queue: which call to a provider goes next, when it goes, and when to stop calling.
 
-A failed request waits out its backoff in the queue, not in a worker, so it delays no other. Failures in a
-row may be a few bad symbols or an outage. To tell which, new requests are then drawn from all over the
-queue. Once the streak is long, only its members are retried. If that does not help, the provider is halted.
+Each provider has its own queue and worker threads. A failed task waits out its backoff in the queue, not in a
+worker, so it delays no other task.
 
-A rate limit that names no wait pauses the whole queue, for longer each time, and requests then go one at a
-time. If the provider answers again, the rate is halved. If it does not, or its known quota was nearly spent
-anyway, it has cut us off: it is halted, and the quota records when to come back.
+A streak of failures may mean a few bad symbols or an outage. To tell which, new tasks are then drawn from all
+over the queue. Once the streak is long, only the tasks in it are retried. If they still fail, the provider is
+halted, and its remaining tasks fail with one message.
+
+A rate limit without Retry-After pauses the whole queue, for longer each time, and calls then go one at a
+time. If the provider answers again, the rate is halved. If it does not, or its known quota was nearly spent,
+it has cut us off. It is then halted, and the quota records when to try again.
 """
 
 import heapq
-import random
 import threading
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from math import inf
+from queue import Empty, Full, Queue
 from time import perf_counter
-from typing import Any, ClassVar, Generic, TypeVar
-from weakref import WeakKeyDictionary
+from typing import ClassVar, Generic, TypeVar
 
-from mdlake.config import ProviderSettings
 from mdlake.model.text import counted
 from mdlake.providers.contract import Cause, Provider, ProviderError
-from mdlake.providers.quota import Quota
-
-# What a lane queues: a piece of work that takes one or more calls to a provider.
-
+from mdlake.providers.rate_limit import backoff, budget_of
 
 Result = TypeVar("Result")
-
-
-class ProviderTask(ABC, Generic[Result]):
-    reveals_quota: ClassVar[bool] = True  # a cut-off of this work means that requests for bars are cut off
-
-    def __init__(self, provider: Provider, symbol: str) -> None:
-        self.provider = provider
-        self.symbol = symbol
-        self.failures = 0  # of the call now due
-
-    def begin(self) -> Result | None:
-        """The result, if no call is needed."""
-        return None
-
-    @abstractmethod
-    def advance(self) -> Result | None:
-        """Make one call. The result, if it was the last."""
-
-    @abstractmethod
-    def result(self, error: ProviderError, halted: bool = False) -> Result:
-        """The result of giving up."""
-
-
-# How soon a provider may be called again.
-#
-# Times are seconds on `perf_counter`, since `monotonic` moves in steps of 16 ms on Windows.
-
-
-_SYNC_SECONDS = 1
-
-
-@dataclass
-class Budget:
-    """Evenly spaced calls, the pause that the provider last asked for, and its quota if a lake keeps one."""
-
-    spacing: float
-    next_call: float = 0
-    paused_until: float = 0
-    quota: Quota | None = None
-    synced: float = 0
-
-    @property
-    def opens(self) -> float:
-        return max(self.next_call, self.paused_until)
-
-    @property
-    def interval(self) -> float:
-        """The seconds between calls: the usual spacing, or a longer one after rate limits."""
-        return max(self.spacing, self.quota.spacing if self.quota else 0)
-
-    def spend(self, now: float) -> None:
-        self.next_call = now + self.interval
-        if self.quota and now - self.synced >= _SYNC_SECONDS:
-            # The calls of other processes take turns from this one, so that together they keep the rate.
-            self.next_call += min(self.quota.sync() * self.interval, 2 * _SYNC_SECONDS)
-            self.synced = now
-
-    def slow_down(self, settings: ProviderSettings) -> None:
-        """Halve the rate. The bounds follow `backoff_seconds`, since an unlimited rate has no half."""
-        if self.quota:
-            doubled = max(2 * self.interval, settings.backoff_seconds / 4)
-            self.quota.slow_down(min(doubled, 4 * max(self.spacing, settings.backoff_seconds)))
-
-    def pause(self, until: float) -> None:
-        self.paused_until = max(self.paused_until, until)
-
-
-_budgets: WeakKeyDictionary[Provider, Budget] = WeakKeyDictionary()
-
-
-def budget_of(provider: Provider) -> Budget:
-    """A budget lasts as long as its provider, so that a second batch keeps the first one's pause."""
-    rate = provider.settings.requests_per_second or provider.default_rate
-    return _budgets.setdefault(provider, Budget(1 / rate))
-
-
-def backoff(settings: ProviderSettings, failures: int) -> float:
-    """Doubling with each failure. The jitter keeps many clients from returning at once."""
-    longest = min(settings.backoff_seconds * 2.0 ** min(failures, 30), settings.max_wait_seconds)
-    return longest * random.uniform(0.5, 1)
-
-
-def retry_after(headers: Mapping[str, Any]) -> float | None:
-    """The seconds that a reply asks us to wait, whether it gives a number or a date."""
-    from urllib3 import HTTPHeaderDict, Retry, exceptions
-
-    with suppress(KeyError, exceptions.InvalidHeader):
-        # ccxt's asynchronous client hands over a plain dict, in the server's own letter case.
-        return Retry().parse_retry_after(HTTPHeaderDict(dict(headers))["Retry-After"])
-    return None
-
 
 _STREAK_SYMBOLS = 12
 _STREAK_PAUSES = 6
 _RATE_LIMIT_BACKOFFS = (8, 16, 32, 64)  # multiples of backoff_seconds: by default, a minute in all
+
+_AHEAD = 32  # results that may wait for a slow consumer
+_POLL_SECONDS = 0.1  # an endless wait cannot be interrupted on Windows
+
+
+class ProviderTask(ABC, Generic[Result]):
+    """A piece of work that takes one or more calls to a provider."""
+
+    reveals_quota: ClassVar[bool] = True  # whether a cut-off of this task also applies to bars
+
+    def __init__(self, provider: Provider, symbol: str) -> None:
+        self.provider = provider
+        self.symbol = symbol
+        self.failures = 0  # of the current call
+
+    def begin(self) -> Result | None:
+        """Return the result if no call is needed."""
+        return None
+
+    @abstractmethod
+    def advance(self) -> Result | None:
+        """Make one call, and return the result if it was the last."""
+
+    @abstractmethod
+    def result(self, error: ProviderError, halted: bool = False) -> Result:
+        """Return the result of a task that has failed for good."""
+
+
+def run_tasks(
+    tasks: Iterable[ProviderTask[Result]], while_waiting: Callable[[], None] = lambda: None
+) -> Generator[Result, None, None]:
+    """Yield each task's result as it completes. Closing the generator abandons the rest at once."""
+    by_provider: dict[Provider, deque[ProviderTask[Result]]] = defaultdict(deque)
+    for task in tasks:
+        by_provider[task.provider].append(task)
+    total = sum(map(len, by_provider.values()))
+    queues = [RequestQueue(provider, own) for provider, own in by_provider.items()]
+    results: Queue[Result | BaseException] = Queue(_AHEAD)
+    closed = threading.Event()
+
+    def deliver(result: Result | BaseException) -> None:
+        while not closed.is_set():
+            with suppress(Full):
+                return results.put(result, timeout=_POLL_SECONDS)
+        return None
+
+    def work(queue: RequestQueue[Result]) -> None:
+        try:
+            for result in queue.work():
+                deliver(result)
+        except BaseException as fault:  # otherwise the consumer would wait forever
+            deliver(fault)
+
+    try:
+        # Daemon threads, since a pool would hold up the exit until a hung socket timed out.
+        for queue in queues:
+            for _ in range(queue.workers):
+                threading.Thread(target=work, args=(queue,), name="mdlake-fetch", daemon=True).start()
+        for _ in range(total):
+            yield _next(results, while_waiting)
+    finally:
+        for queue in queues:
+            queue.stop()
+        closed.set()
+
+
+def _next(results: Queue[Result | BaseException], while_waiting: Callable[[], None]) -> Result:
+    while True:
+        with suppress(Empty):
+            result = results.get(timeout=_POLL_SECONDS)
+            if isinstance(result, BaseException):
+                raise result
+            return result
+        while_waiting()
 
 
 @dataclass
@@ -135,10 +116,10 @@ class _Streak:
     """The failures since the provider last answered."""
 
     began: dict[str, float] = field(default_factory=dict)  # when each symbol first failed
-    pauses: list[float] = field(default_factory=list)  # each asked of a new request, after the one before
-    own_pauses: list[float] = field(default_factory=list)  # likewise, where the provider named no wait
+    pauses: list[float] = field(default_factory=list)  # the successive waits that the provider asked for
+    own_pauses: list[float] = field(default_factory=list)  # the waits we chose when it asked for none
     cut_off: bool = False
-    hopeless: ProviderError | None = None  # set once waiting has been tried, and has not helped
+    final_error: ProviderError | None = None  # set once waiting has been tried, and has not helped
 
     @property
     def long(self) -> bool:
@@ -146,19 +127,18 @@ class _Streak:
 
 
 class RequestQueue(Generic[Result]):
-    def __init__(self, provider: Provider, errands: deque[ProviderTask[Result]]) -> None:
-        """The lane empties `errands`, so that nothing holds on to the pages of finished ones."""
-        self.workers = min(provider.settings.concurrency or provider.concurrency, len(errands))
+    def __init__(self, provider: Provider, tasks: deque[ProviderTask[Result]]) -> None:
+        """Take over `tasks` and empty it, so that nothing keeps the pages of finished tasks in memory."""
+        self.workers = min(provider.settings.concurrency or provider.concurrency, len(tasks))
         self._provider = provider
         self._settings = provider.settings
         self._budget = budget_of(provider)
         self._quota = self._budget.quota
-        self._reveals_quota = all(errand.reveals_quota for errand in errands)
+        self._reveals_quota = all(task.reveals_quota for task in tasks)
         self._changed = threading.Condition()
-        self._new = errands
-        self._waiting: list[
-            tuple[float, int, ProviderTask[Result]]
-        ] = []  # a heap of retries and further pages
+        self._new = tasks
+        # A heap of retries and further pages, by the time when each is due.
+        self._waiting: list[tuple[float, int, ProviderTask[Result]]] = []
         self._order = count()
         self._first_tries = 0  # in flight, and so still able to end a streak
         self._in_flight = 0
@@ -167,7 +147,7 @@ class RequestQueue(Generic[Result]):
         self._stopped = False
 
     def work(self) -> Iterator[Result]:
-        """The results of one worker. It ends when nothing is queued."""
+        """Run tasks on this thread and yield their results, until nothing is queued."""
         while taken := self._take():
             if result := self._attempt(taken) if isinstance(taken, ProviderTask) else taken:
                 yield result
@@ -180,7 +160,7 @@ class RequestQueue(Generic[Result]):
             self._changed.notify_all()
 
     def _take(self) -> ProviderTask[Result] | Result | None:
-        """Wait for an errand's turn. One that needs no call comes back as its result."""
+        """Wait until a task may make a call, and return it. If it needs no call, return its result."""
         with self._changed:
             while not self._stopped and (self._new or self._waiting):
                 now = perf_counter()
@@ -198,13 +178,13 @@ class RequestQueue(Generic[Result]):
                     self._changed.wait(min(turn - now, threading.TIMEOUT_MAX))
                     continue
                 if retry_at <= now and not (may_start and self._streak.began):
-                    errand = heapq.heappop(self._waiting)[2]
-                elif settled := (errand := self._draw()).begin():
+                    task = heapq.heappop(self._waiting)[2]
+                elif settled := (task := self._draw()).begin():
                     return settled
                 self._budget.spend(now)
                 self._in_flight += 1
-                self._first_tries += not errand.failures
-                return errand
+                self._first_tries += not task.failures
+                return task
         return None
 
     def _draw(self) -> ProviderTask[Result]:
@@ -212,14 +192,14 @@ class RequestQueue(Generic[Result]):
             self._new.rotate(-round(len(self._new) * 0.618))  # the golden ratio spreads draws evenly
         return self._new.popleft()
 
-    def _attempt(self, errand: ProviderTask[Result]) -> Result | None:
-        first_try, sent, result, error = not errand.failures, perf_counter(), None, None
+    def _attempt(self, task: ProviderTask[Result]) -> Result | None:
+        first_try, sent, result, error = not task.failures, perf_counter(), None, None
         after_cut_off = self._quota and self._quota.resumes
         try:
-            result = errand.advance()
+            result = task.advance()
         except ProviderError as failure:
             error = failure
-        except BaseException as fault:  # a Polars panic is no Exception, and must not kill the worker
+        except BaseException as fault:  # a Polars panic is not an Exception, and must not kill the worker
             reason = f"{type(fault).__name__}: {fault}"
             error = ProviderError(
                 Cause.BAD_REPLY,
@@ -230,29 +210,29 @@ class RequestQueue(Generic[Result]):
             self._in_flight -= 1
             self._first_tries -= first_try
             if error is not None and (error.cause.transient or error.cause is Cause.REFUSED):
-                return self._retry(errand, error, sent)
+                return self._retry(task, error, sent)
             if self._quota:
                 self._quota.count_answer()
                 if after_cut_off:
                     self._quota.resume()
             self._end_streak(sent)
             if error is None and result is None:
-                self._queue(errand, 0)
-        return errand.result(error) if error else result
+                self._queue(task, 0)
+        return task.result(error) if error else result
 
     def _end_streak(self, sent: float) -> None:
         if self._streak.own_pauses:
             if sent < self._budget.paused_until:
-                return  # it was on its way before the rate limit, and says nothing about it
+                return  # this call was sent before the rate limit, so its success proves nothing
             self._budget.slow_down(self._settings)
         self._streak = _Streak()
 
-    def _retry(self, errand: ProviderTask[Result], error: ProviderError, sent: float) -> Result | None:
-        """Queue the errand again, or return its result if it has failed for good."""
+    def _retry(self, task: ProviderTask[Result], error: ProviderError, sent: float) -> Result | None:
+        """Queue the task again, or return its result if it has failed for good."""
         now, settings, streak = perf_counter(), self._settings, self._streak
-        symbol = errand.symbol
+        symbol = task.symbol
         unexplained = error.cause is Cause.RATE_LIMITED and not error.retry_after
-        if not errand.failures and symbol not in streak.began:
+        if not task.failures and symbol not in streak.began:
             if unexplained and sent >= self._budget.paused_until:
                 self._pause(now)
             streak.began[symbol] = now
@@ -260,28 +240,28 @@ class RequestQueue(Generic[Result]):
                 streak.pauses.append(error.retry_after)
         if error.retry_after:
             self._budget.pause(now + error.retry_after)
-        errand.failures += 1
-        spent = errand.failures >= settings.attempts
+        task.failures += 1
+        spent = task.failures >= settings.attempts
         waited = symbol in streak.began and (spent or now - streak.began[symbol] > settings.max_wait_seconds)
-        last_hope = spent and not (self._new or self._waiting or self._in_flight)
-        if unexplained and self._quota and (last_hope or self._nearly_spent()):
+        last_chance = spent and not (self._new or self._waiting or self._in_flight)
+        if unexplained and self._quota and (last_chance or self._nearly_spent()):
             streak.cut_off = True
-        if waited or streak.cut_off or self._paused_in_vain():
-            streak.hopeless = error
+        if waited or streak.cut_off or self._pauses_exhausted():
+            streak.final_error = error
         if error.cause is Cause.REFUSED and not self._halt:
             message = f"{error} The remaining requests to {self._provider.name} were not sent."
             self._halt = ProviderError(Cause.REFUSED, message, error.retry_after)
         self._halt = self._halt or self._reason_to_halt(now)
         if self._halt:
-            return errand.result(self._halt, halted=True)
+            return task.result(self._halt, halted=True)
         if spent:
-            return errand.result(error)
-        wait = (self._rate_limit_backoff if unexplained else partial(backoff, settings))(errand.failures - 1)
-        self._queue(errand, now + (error.retry_after or wait))
+            return task.result(error)
+        wait = (self._rate_limit_backoff if unexplained else partial(backoff, settings))(task.failures - 1)
+        self._queue(task, now + (error.retry_after or wait))
         return None
 
     def _pause(self, now: float) -> None:
-        """Hold up every request after a rate limit that names no wait, for `max_wait_seconds` in all."""
+        """Pause the queue after a rate limit without Retry-After, for up to `max_wait_seconds` in all."""
         pauses = self._streak.own_pauses
         left = self._settings.max_wait_seconds - sum(pauses)
         if left <= 0:
@@ -297,10 +277,10 @@ class RequestQueue(Generic[Result]):
     def _nearly_spent(self) -> bool:
         return self._quota is not None and self._quota.nearly_spent(self._in_flight)
 
-    def _queue(self, errand: ProviderTask[Result], due: float) -> None:
-        heapq.heappush(self._waiting, (due, next(self._order), errand))
+    def _queue(self, task: ProviderTask[Result], due: float) -> None:
+        heapq.heappush(self._waiting, (due, next(self._order), task))
 
-    def _paused_in_vain(self) -> bool:
+    def _pauses_exhausted(self) -> bool:
         pauses = self._streak.pauses
         return len(pauses) >= _STREAK_PAUSES or sum(pauses) > self._settings.max_wait_seconds
 
@@ -314,26 +294,27 @@ class RequestQueue(Generic[Result]):
             )
             return ProviderError(Cause.RATE_LIMITED, message, wait)
         streak = self._streak
-        if not streak.hopeless or self._first_tries:
+        if not streak.final_error or self._first_tries:
             return None
-        if not (streak.long or streak.cut_off or self._paused_in_vain()):
+        if not (streak.long or streak.cut_off or self._pauses_exhausted()):
             return None
-        if streak.hopeless.cause is Cause.RATE_LIMITED and self._quota and self._reveals_quota:
+        if streak.final_error.cause is Cause.RATE_LIMITED and self._quota and self._reveals_quota:
             message = (
                 f"{name} is taking no more requests for now, so the rest were not sent. "
                 f"Run again {self._resume_time(None)}."
             )
             if not self._quota.limit:  # it has answered nothing, so the cause may be more than a quota
-                message += f" The last error: {streak.hopeless}"
+                message += f" The last error: {streak.final_error}"
         else:
             message = (
                 f"{name} failed for {counted(len(streak.began), 'symbol')} in a row, so its remaining "
-                f"requests were not sent. The next run goes on from here. The last error: {streak.hopeless}"
+                "requests were not sent. The next run goes on from here. "
+                f"The last error: {streak.final_error}"
             )
-        return ProviderError(streak.hopeless.cause, message)
+        return ProviderError(streak.final_error.cause, message)
 
     def _resume_time(self, retry_after: float | None) -> str:
-        """Record a cut-off, and return in words when it should end."""
+        """Record a cut-off in the quota, and return a phrase that says when it should end."""
         if self._quota and self._reveals_quota:
             return f"after {self._quota.cut_off(retry_after):%Y-%m-%d %H:%M} UTC"
         return "after that"

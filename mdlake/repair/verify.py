@@ -20,8 +20,7 @@ from mdlake.pipeline.fetch import fetch
 from mdlake.pipeline.plan import FetchTask
 from mdlake.prices import factors
 from mdlake.providers.contract import Page, Request
-from mdlake.providers.registry import provider_class
-from mdlake.providers.requests import ProviderPool
+from mdlake.providers.registry import ProviderPool, provider_class
 from mdlake.research.stored_features import update_features
 from mdlake.store import integrity, tables
 from mdlake.store.manifest import DATA, HIDDEN, SPARE_MANIFEST, TICK_FOLDER, DamagedManifest, read_manifest

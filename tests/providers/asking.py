@@ -9,7 +9,7 @@ from mdlake.model.schemas import ACTIONS
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Request
 from mdlake.providers.registry import open_provider, recognise
-from mdlake.providers.requests import fetch_all
+from mdlake.providers.tasks import fetch_all
 
 
 def utc(text):

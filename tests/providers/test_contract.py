@@ -14,7 +14,7 @@ from mdlake.model.schemas import ACTIONS, bar_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Cause, Provider, ProviderError
 from mdlake.providers.registry import NAMES, recognise
-from mdlake.providers.requests import fetch_all
+from mdlake.providers.tasks import fetch_all
 from tests.fakes import exchanges
 from tests.fakes.archive import FakeArchive
 from tests.fakes.databento import FakeDatabento

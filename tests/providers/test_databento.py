@@ -7,7 +7,7 @@ import pytest
 
 from mdlake.providers.contract import Cause
 from mdlake.providers.databento import Databento
-from mdlake.providers.requests import fetch_all
+from mdlake.providers.tasks import fetch_all
 from tests.fakes.databento import DATA, KEY, FakeDatabento
 from tests.providers.asking import ask, connect, fetch, flat_bars, page, utc
 from tests.support import Clock, actions, closes, column, daily, make_lake, night_of, sessions

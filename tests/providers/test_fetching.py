@@ -11,7 +11,7 @@ from mdlake.config import ProviderSettings
 from mdlake.model.enums import AssetClass
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Cause, Page, Provider, ProviderError
-from mdlake.providers.requests import fetch_all
+from mdlake.providers.tasks import fetch_all
 from tests.providers.asking import actions, ask, fetch, flat_bars, utc
 
 NOW = utc("2024-03-04 12:00")

@@ -1,4 +1,8 @@
-"""What all exchanges share: one ccxt client, the list of pairs, and candles as frames."""
+"""What all exchange providers share: the ccxt client, the list of pairs, and paging through candles.
+
+Venues page in one of two ways, by cursor or by window. In both, an empty, short or repeated reply is never
+taken for the end of the data.
+"""
 
 import re
 from abc import abstractmethod
@@ -20,31 +24,15 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Cause, HistoryCost, Page, Provider, ProviderError, Request
 from mdlake.providers.exchanges.client import by_symbol, failure, from_exception, make_client
 
-# Between canonical symbols and ccxt's.
-
-
-# A quote currency has three letters or more, and is no preferred series or warrant: BRK/B, BAC/PRA.
+# A quote currency has three letters or more, and is not a preferred series or warrant: BRK/B, BAC/PRA.
 _PAIR = re.compile(r"([^\W_][\w.]*)/(?!(?:PR|WS)[A-Z]$)([A-Z0-9]{3,})(:[A-Z0-9]+)?")
-
-
-def recognise(text: str) -> str | None:
-    """The canonical symbol for a spot pair or perpetual in ccxt's spelling; None for any other text."""
-    if not (match := _PAIR.fullmatch(text.strip().upper())):
-        return None
-    base, quote, settlement = match.groups()
-    return f"{base}-{quote}.PERP" if settlement else f"{base}-{quote}"
-
-
-def spell(listing: Listing) -> str | None:
-    """ccxt's symbol for a spot pair; None for anything else."""
-    base, _, quote = listing.ticker.rpartition("-")
-    spot = listing.asset_class is AssetClass.CRYPTO and listing.symbol == listing.ticker
-    return f"{base}/{quote}" if spot and base and quote else None
-
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MILLISECOND = timedelta(milliseconds=1)
 BEFORE_ANY_VENUE = datetime(2013, 1, 1, tzinfo=UTC)
+
+_SMALLEST_WINDOW = 25  # one freak reply must not slow the rest of a run to a crawl
+_WINDOWS_WORTH_WALKING = 10
 
 
 @dataclass(frozen=True)
@@ -62,7 +50,7 @@ class Span:
         return self.timeframe.length // MILLISECOND
 
     def slot(self, time: int) -> int:
-        """The first time on the grid at or after `time`."""
+        """Return the first time at or after `time` at which a candle can open."""
         return time + -time % self.step
 
     def cut(self, candles: pl.DataFrame) -> pl.DataFrame:
@@ -92,7 +80,9 @@ class Exchange(Provider):
 
     @classmethod
     def spell(cls, listing: Listing) -> str | None:
-        return spell(listing)
+        base, _, quote = listing.ticker.rpartition("-")
+        spot = listing.asset_class is AssetClass.CRYPTO and listing.symbol == listing.ticker
+        return f"{base}/{quote}" if spot and base and quote else None
 
     def fetch(self, request: Request) -> Page:
         self._check_depth(request)
@@ -118,14 +108,14 @@ class Exchange(Provider):
 
     @abstractmethod
     def _page(self, span: Span) -> tuple[pl.DataFrame, int]:
-        """Every candle from the span's start up to some later time, and that time."""
+        """Fetch every candle from the span's start up to some later time. Return them with that time."""
 
     @abstractmethod
     def _rows(self, span: Span) -> Any:
-        """One call to the venue: its rows, as it sent them."""
+        """Make one call to the venue, and return its rows as it sent them."""
 
     def _frame(self, rows: Any) -> pl.DataFrame:
-        """Rows as `time` and OHLCV, oldest first."""
+        """Convert rows to a frame of `time` and OHLCV, oldest first."""
         if not isinstance(rows, list) or not all(isinstance(row, list) for row in rows):
             raise TypeError("candles are not a list of rows")
         columns = [
@@ -173,30 +163,12 @@ class Exchange(Provider):
         return client
 
 
-def _epoch(instant: datetime) -> int:
-    """Rounded up, so that a half-open range holds the same whole milliseconds."""
-    return -((EPOCH - instant) // MILLISECOND)
-
-
-def _bars(candles: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
-    key = timeframe.key
-    opening = (pl.col("time") * 1000).cast(INSTANT).cast(bar_schema(timeframe)[key])
-    return candles.select(opening.alias(key), *OHLCV)
-
-
-# The two ways in which venues page. Neither takes an empty, short or repeated reply for the end.
-
-
-_SMALLEST_WINDOW = 25  # one freak reply must not slow the rest of a run to a crawl
-_WINDOWS_WORTH_WALKING = 10
-
-
 class CursorExchange(Exchange):
-    """Serves the oldest candles from a time on, passing over holes."""
+    """A venue that returns the oldest candles from a given time on, skipping periods that have none."""
 
     @abstractmethod
     def _latest_rows(self, span: Span) -> Any:
-        """One call to the venue: its newest rows, wherever the span starts."""
+        """Make one call to the venue for its newest rows, wherever the span starts."""
 
     def _page(self, span: Span) -> tuple[pl.DataFrame, int]:
         reply = self._frame(self._rows(span))
@@ -204,7 +176,7 @@ class CursorExchange(Exchange):
         if not reply.is_empty() and reply["time"][-1] >= span.end:
             return candles, span.end
         if not candles.is_empty():
-            # Not a whole step on: after an off-grid candle the next one opens sooner.
+            # Advance by less than a whole step, since the candle after a misaligned one opens sooner.
             return candles, candles["time"][-1] + 1
         latest = self._frame(self._latest_rows(span))
         missed = span.cut(latest)
@@ -217,7 +189,7 @@ class CursorExchange(Exchange):
 
 
 class WindowExchange(Exchange):
-    """Serves the candles inside a window, and drops the oldest if they are too many."""
+    """A venue that returns the candles inside a window, and drops the oldest if there are too many."""
 
     window = 300  # in candles; an instance lowers it on finding that the server gives fewer
 
@@ -234,7 +206,7 @@ class WindowExchange(Exchange):
         candles = self._candles(window)
         if candles.is_empty():
             return candles, max(window.end, start + 1)
-        # A late first candle is a hole or a reply cut short. Only asking for the rest tells which.
+        # A late first candle means a gap or a truncated reply. Only asking for the rest tells which.
         served = candles.height
         while (first := candles["time"][0]) > start:
             earlier = self._candles(replace(window, end=first))
@@ -252,9 +224,28 @@ class WindowExchange(Exchange):
         return candles
 
     def _skip_idle_days(self, span: Span) -> int:
-        """Where candles may begin again, going by the daily ones: one call passes hundreds of days."""
+        """Find where trading resumes from the daily candles, of which one call covers hundreds of days."""
         days = replace(span, timeframe=Timeframe.D1)
         candles, resume = self._first_window(replace(days, start=span.start - span.start % days.step))
         active = resume if candles.is_empty() else candles["time"][0]
         # The newest daily candle may not be published yet.
         return max(span.start, min(active, span.now - days.step))
+
+
+def recognise(text: str) -> str | None:
+    """Convert a spot pair or perpetual from ccxt's spelling to ours. Return None for any other text."""
+    if not (match := _PAIR.fullmatch(text.strip().upper())):
+        return None
+    base, quote, settlement = match.groups()
+    return f"{base}-{quote}.PERP" if settlement else f"{base}-{quote}"
+
+
+def _epoch(instant: datetime) -> int:
+    """Convert to epoch milliseconds, rounding up so that a half-open range keeps the same candles."""
+    return -((EPOCH - instant) // MILLISECOND)
+
+
+def _bars(candles: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
+    key = timeframe.key
+    opening = (pl.col("time") * 1000).cast(INSTANT).cast(bar_schema(timeframe)[key])
+    return candles.select(opening.alias(key), *OHLCV)

@@ -1,6 +1,6 @@
 """Each venue's limits and candle call.
 
-A page can take a second or third call (see `paging`), so the rates leave room for those.
+A page can take a second or third call (see `provider`), so the rates leave room for those.
 """
 
 from types import MappingProxyType
@@ -35,7 +35,7 @@ class Binance(CursorExchange):
 
 class Kraken(CursorExchange):
     name = ccxt_id = "kraken"
-    # Asked for anything older, it sends its latest 720 candles without a word.
+    # Asked for anything older, it sends its latest 720 candles and no error.
     depth = MappingProxyType({timeframe: 720 * timeframe.length for timeframe in _TIMEFRAMES})
     requests_per_second = 0.8  # of about 1
     concurrency = 1

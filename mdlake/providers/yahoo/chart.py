@@ -1,4 +1,4 @@
-"""A chart reply as arrays, still on Yahoo's own scale."""
+"""Parse a chart reply into arrays. Prices and volumes are still adjusted for splits, as Yahoo sends them."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -33,7 +33,7 @@ class _Split(_Wire):
 
     @property
     def ratio(self) -> float:
-        """Give the new shares per old. It is not finite and positive if a term is missing or zero."""
+        """Return the new shares per old share. A missing or zero term gives NaN, zero or infinity."""
         with np.errstate(all="ignore"):
             return float(np.float64(self.numerator) / np.float64(self.denominator))
 
@@ -113,7 +113,10 @@ class Chart:
 
 
 def read_chart(symbol: str, status: int, body: bytes, timeframe: Timeframe, zone: str) -> Chart | None:
-    """None if the symbol was not listed in the range. `zone` serves when the reply names none."""
+    """Parse a reply, or return None if the symbol was not listed in the range.
+
+    `zone` is used when the reply names no time zone.
+    """
     result = _result(symbol, status, body)
     if result is None:
         return None
@@ -214,7 +217,10 @@ def _trading_days(seconds: Seconds, zone: str, meta: Meta, timeframe: Timeframe)
 def _without_live_row(
     seconds: Seconds, days: Days, volume: Floats, meta: Meta, timeframe: Timeframe
 ) -> NDArray[np.intp]:
-    """The rows to keep. The latest trade supersedes its daily row, but is no intraday bar."""
+    """Select the rows to keep when Yahoo has appended the latest trade as a row of its own.
+
+    In a daily chart that row replaces the day's other row. In an intraday chart it is dropped.
+    """
     rows = np.arange(len(seconds))
     same_day = len(rows) > 1 and days[-1] == days[-2]
     if not timeframe.intraday:

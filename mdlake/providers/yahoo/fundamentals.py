@@ -1,4 +1,4 @@
-"""A quoteSummary reply as `Facts`."""
+"""Parse a quoteSummary reply into a company's fundamentals."""
 
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
@@ -35,12 +35,10 @@ def read_summary(status: int, body: bytes, market: Market, now: datetime) -> Fac
     try:
         results = msgspec.json.decode(body, type=_Reply).quote_summary.result
     except msgspec.DecodeError:
-        raise ProviderError(
-            Cause.BAD_REPLY, f"Yahoo's reply (HTTP {status}) holds no company facts."
-        ) from None
+        raise ProviderError(Cause.BAD_REPLY, f"Yahoo's reply (HTTP {status}) has no fundamentals.") from None
     if not results:
         return None
-    # Where two modules have a field, the one that is named first holds it.
+    # Where two modules have a field, the first one in MODULES takes precedence.
     fields = {
         name: value
         for module in reversed(MODULES.split(","))
@@ -48,7 +46,7 @@ def read_summary(status: int, body: bytes, market: Market, now: datetime) -> Fac
         if (value := _bare(wrapped)) is not None
     }
     earnings = results[0].get("calendarEvents", {}).get("earnings", {}).get("earningsDate", [])
-    expected = [local_date(market, _instant(_bare(stamp))) for stamp in earnings]
+    expected = [local_date(market, _instant(_bare(seconds))) for seconds in earnings]
     currency, units = SUB_UNITS.get(fields.get("currency", ""), (_text(fields, "currency"), 1))
     ratios = {
         "pe": _ratio(fields, "trailingPE", "trailingEps", units),
@@ -91,7 +89,7 @@ def _without_mixed_currencies(ratios: dict[str, float | None]) -> dict[str, floa
 
 
 def _bare(value: Any) -> Any:
-    """Yahoo may wrap a number as {"raw": 1.5, "fmt": "1.50"}, and writes a missing one as {}."""
+    """Unwrap a value. Yahoo may send a number as {"raw": 1.5, "fmt": "1.50"}, and a missing one as {}."""
     return value.get("raw") if isinstance(value, dict) else value
 
 
@@ -104,7 +102,7 @@ def _number(fields: dict[str, Any], name: str) -> float | None:
 
 
 def _ratio(fields: dict[str, Any], name: str, per_share: str, units: int) -> float | None:
-    """Some of Yahoo's ratios divide a price in pence by a figure in pounds, so those are worked out here."""
+    """Read a ratio, or recompute it where Yahoo may have divided a price in pence by a figure in pounds."""
     if units == 1:
         return _number(fields, name)
     price, figure = (
@@ -119,5 +117,5 @@ def _instant(seconds: float) -> datetime:
 
 
 def _utc_date(seconds: float | None) -> date | None:
-    """An ex-date is written as midnight UTC, wherever the market is."""
+    """Read an ex-date, which Yahoo gives as midnight UTC wherever the market is."""
     return None if seconds is None else _instant(seconds).date()

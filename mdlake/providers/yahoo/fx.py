@@ -10,7 +10,7 @@ import polars as pl
 
 from mdlake.model.schemas import CLOSE_SOURCE, HOURLY_BARS, NEXT_OPEN, PRICES
 
-# Bars from this far before the first one wanted make its result independent of the range.
+# Fetch this much earlier history, so that a bar's correction does not depend on the requested range.
 FX_LEAD = timedelta(days=90)
 _WINDOW, _FEWEST_BARS = 11, 3
 _SMALL_BODY = 0.1  # as a share of the day's range
@@ -79,7 +79,7 @@ def _looks_false() -> pl.Expr:
 
 
 def _mostly(holds: pl.Expr) -> pl.Expr:
-    """Test whether it holds on most of the latest bars. The first bars of a series share one verdict.
+    """Test whether a condition holds on most of the latest bars. A series' first bars share one result.
 
     One bar proves nothing, since a real day can also end where it began.
     """

@@ -1,7 +1,11 @@
-"""Which charts a request needs, and the page that they make."""
+"""Fetch the charts that a request needs, and build its page.
+
+Every request starts with a daily chart that runs up to today, because only that chart lists all the splits
+that Yahoo has adjusted its prices for.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from functools import cache, partial
 
@@ -15,10 +19,11 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.prices.aggregation import aggregate
 from mdlake.providers.arrays import Floats, bar_frame, days_between, instants
 from mdlake.providers.contract import Cause, Page, ProviderError, Request
-from mdlake.providers.yahoo.actions import as_traded, intraday_scale, later_splits, read_actions
+from mdlake.providers.yahoo.actions import read_actions
 from mdlake.providers.yahoo.chart import Chart, Meta, read_chart
 from mdlake.providers.yahoo.client import Client
 from mdlake.providers.yahoo.fx import FX_LEAD, correct_closes, last_prices
+from mdlake.providers.yahoo.prices import as_traded, intraday_scale, later_splits
 from mdlake.providers.yahoo.provider import Yahoo
 
 _DAY = timedelta(days=1)
@@ -35,59 +40,55 @@ _ASSET_CLASSES = {
 _LONGEST_DELAY = timedelta(minutes=35)  # some exchanges reach Yahoo up to half an hour late
 
 
-@dataclass(frozen=True)
-class _Daily:
-    """A daily chart that runs to today, and so lists every split that it was scaled by."""
-
-    chart: Chart
-    splits: dict[date, float]
-    page: Page  # all but the bars
-
-
 class History:
     def __init__(self, client: Client) -> None:
         self.client = client
-        self._for_next_page: dict[Request, _Daily] = {}
+        self._for_next_page: dict[Request, tuple[Chart, Page]] = {}  # the result of `_daily`
 
     def page(self, request: Request) -> Page:
         start = request.start or request.now - (Yahoo.depth[request.timeframe] or _LONGEST)
-        daily = self._for_next_page.pop(request, None) or self._daily(request, start)
-        if daily is None:
+        if not (found := self._for_next_page.pop(request, None) or self._daily(request, start)):
             return Page(pl.DataFrame(schema=bar_schema(request.timeframe)))
+        daily, page = found
         if request.timeframe.intraday:
-            return self._intraday_page(request, start, daily)
-        chart = daily.chart
-        rows = days_between(chart.days, request.listing.market, start, request.end)
+            bars, next_start = self._intraday_bars(request, start, daily)
+            if next_start:
+                self._for_next_page[replace(request, start=next_start, actions_from=None)] = found
+            return replace(page, bars=bars, next_start=next_start)
+        rows = days_between(daily.days, request.listing.market, start, request.end)
         if _is_daily_fx(request):
-            bars = self._fx_bars(request, chart, pl.Series(rows))
+            bars = self._fx_bars(request, daily, pl.Series(rows))
             sources = bars.select("date", CLOSE_SOURCE).drop_nulls()
-            return replace(daily.page, bars=bars.drop(CLOSE_SOURCE), close_sources=sources)
-        values = as_traded(chart.values[:, rows], later_splits(chart.days[rows], daily.splits))
-        return replace(daily.page, bars=bar_frame(pl.Series("date", chart.days[rows]), values))
+            return replace(page, bars=bars.drop(CLOSE_SOURCE), close_sources=sources)
+        values = as_traded(daily.values[:, rows], later_splits(daily.days[rows], daily.splits))
+        return replace(page, bars=bar_frame(pl.Series("date", daily.days[rows]), values))
 
-    def _daily(self, request: Request, start: datetime) -> _Daily | None:
+    def _daily(self, request: Request, start: datetime) -> tuple[Chart, Page] | None:
+        """Fetch the daily chart up to today. Return it with a page that has everything but the bars."""
         listing = request.listing
         today = local_date(listing.market, request.now)
         first = min(local_date(listing.market, start), request.actions_from or today, today)
         first = max(first, today - _LONGEST)
-        # Today's split is stamped with the opening bell, which may not have rung yet.
         lead = FX_LEAD if _is_daily_fx(request) else _LEAD
+        # The window ends tomorrow, because today's split has the timestamp of the session's open.
         window = (day_start(listing.market, first - lead), request.now + _DAY)
         chart = self._chart(request.provider_symbol, Timeframe.D1, window, listing.market.zone)
         if chart is None:
             return None
         # A split that is only announced has not been applied.
         applied = max([today, *chart.days[-1:].tolist()])
-        splits = {day: ratio for day, ratio in chart.splits.items() if day <= applied}
+        chart = replace(chart, splits={day: ratio for day, ratio in chart.splits.items() if day <= applied})
         rate = partial(_rate, cache(partial(self._exchange_rates, window)))
         index = cache(partial(self._other_chart, "^GSPC", window, listing.market.zone))
-        actions, action_dates = read_actions(chart, splits, listing.market, (first, today), rate, index)
-        # Yahoo calls yields and index points dollars.
-        currency = None if listing.asset_class is AssetClass.MACRO else chart.meta.currency
-        name = chart.meta.long_name or chart.meta.short_name
-        page = Page(pl.DataFrame(), actions, action_dates, None, currency, name)
-        zone, kind = chart.meta.exchange_timezone_name, _ASSET_CLASSES.get(chart.meta.instrument_type or "")
-        return _Daily(chart, splits, replace(page, zone=zone, asset_class=kind))
+        return chart, Page(
+            pl.DataFrame(),
+            *read_actions(chart, listing.market, (first, today), rate, index),
+            # Yahoo says that yields and index points are in dollars.
+            currency=None if listing.asset_class is AssetClass.MACRO else chart.meta.currency,
+            name=chart.meta.long_name or chart.meta.short_name,
+            zone=chart.meta.exchange_timezone_name,
+            asset_class=_ASSET_CLASSES.get(chart.meta.instrument_type or ""),
+        )
 
     def _fx_bars(self, request: Request, chart: Chart, wanted: pl.Series) -> pl.DataFrame:
         """Return the wanted bars with corrected closes, from hourly bars as far back as Yahoo keeps them."""
@@ -110,10 +111,13 @@ class History:
         hourly = bar_frame(instants(hours.seconds), _unscaled(hours))
         return correct_closes(reported, last_prices(hourly, market.zone)).filter(wanted)
 
-    def _intraday_page(self, request: Request, start: datetime, daily: _Daily) -> Page:
+    def _intraday_bars(
+        self, request: Request, start: datetime, daily: Chart
+    ) -> tuple[pl.DataFrame, datetime | None]:
+        """Fetch one page of intraday bars. Return them with the start of the next page, if any."""
         market, timeframe, symbol = request.listing.market, request.timeframe, request.provider_symbol
         end = min(request.end, request.now + timedelta.resolution)
-        # Whole days, so that they can be compared with daily bars.
+        # Ask for whole days, so that they can be compared with daily bars.
         first, stop = local_date(market, start), local_date(market, end - timedelta.resolution) + _DAY
         if timeframe is Timeframe.M1:
             stop = min(stop, first + _MINUTE_WINDOW)
@@ -123,18 +127,14 @@ class History:
         asked = Timeframe.M15 if timeframe is Timeframe.M30 else timeframe
         bars = pl.DataFrame(schema=bar_schema(timeframe))
         if start < end and (chart := self._chart(symbol, asked, window, market.zone)):
-            values = as_traded(chart.values, intraday_scale(symbol, chart, daily.chart, daily.splits))
+            values = as_traded(chart.values, intraday_scale(symbol, chart, daily))
             bars = bar_frame(instants(chart.seconds), values)
             if asked is not timeframe:
                 bars = _half_hours(bars, chart.meta.current_trading_period.regular.start)
             bars = bars.filter(~_still_arriving(chart.meta, timeframe, request.now))
         next_start = window[1].astimezone(UTC) if window[1] < end else None
-        if next_start:
-            self._for_next_page[replace(request, start=next_start, actions_from=None)] = daily
         edges = (start.astimezone(UTC), (next_start or request.end).astimezone(UTC))
-        return replace(
-            daily.page, bars=bars.filter(pl.col("ts").is_between(*edges, "left")), next_start=next_start
-        )
+        return bars.filter(pl.col("ts").is_between(*edges, "left")), next_start
 
     def _exchange_rates(self, window: tuple[datetime, datetime], pair: str) -> Chart | None:
         return self._other_chart(f"{pair.removeprefix('USD')}=X", window, "Europe/London")
@@ -178,7 +178,7 @@ def _rate(charts: Callable[[str], Chart | None], paid: str, quoted: str, day: da
 
 
 def _still_arriving(meta: Meta, timeframe: Timeframe, now: datetime) -> pl.Expr:
-    """Bars that are over by the clock, so that the gate would take them, but not yet in a delayed feed."""
+    """Select the bars that have ended, and would pass the gate, but are incomplete in a delayed feed."""
     opening, close = pl.col("ts").dt.epoch("s"), meta.current_trading_period.regular.end
     end = pl.min_horizontal(opening + timeframe.length.total_seconds(), pl.when(opening < close).then(close))
     heard_until = max(meta.regular_market_time or 0, (now - _LONGEST_DELAY).timestamp())
@@ -186,7 +186,10 @@ def _still_arriving(meta: Meta, timeframe: Timeframe, now: datetime) -> pl.Expr:
 
 
 def _half_hours(quarters: pl.DataFrame, opening: int) -> pl.DataFrame:
-    """Quarter hours paired from the opening. An empty one adds nothing; a damaged one spoils both."""
+    """Pair 15-minute bars into 30-minute bars, counting from the session's open.
+
+    An empty bar is ignored. A null in any other bar makes that column null for the pair.
+    """
     shift = timedelta(seconds=opening % 1_800)
     traded = pl.any_horizontal(pl.col(PRICES).is_not_null())
     parts = {name: pl.col(name).filter(traded) for name in OHLCV}

@@ -1,4 +1,4 @@
-"""What Yahoo serves, and how fast."""
+"""The Yahoo provider and its limits. The code that fetches is imported on first use."""
 
 import math
 import threading
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Yahoo(Provider):
     name = "yahoo"
     asset_classes = frozenset(AssetClass)
-    # A day inside Yahoo's limits, since whole days are asked for and its clock runs on during a refresh.
+    # These are a day short of Yahoo's limits, as requests cover whole days and a refresh takes time.
     depth = MappingProxyType(
         {
             Timeframe.M1: timedelta(days=29),
@@ -44,7 +44,7 @@ class Yahoo(Provider):
 
     @property
     def default_rate(self) -> float:
-        # Yahoo publishes no quota; the cautious pace is for its own hosts, and a mirror can answer 429.
+        # The cautious rate is for Yahoo's own hosts. A mirror that needs a slower one can answer 429.
         return math.inf if self.settings.url else self.requests_per_second
 
     @classmethod

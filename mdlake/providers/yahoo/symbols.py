@@ -1,4 +1,4 @@
-"""Yahoo's symbols, to and from canonical ones."""
+"""Convert between Yahoo's symbols and canonical ones."""
 
 import re
 
@@ -8,7 +8,7 @@ from mdlake.model.symbols import Listing, identify
 
 
 def _table(pairs: str) -> tuple[dict[str, str], dict[str, str]]:
-    """`ours:theirs` pairs as a look-up in each direction."""
+    """Parse `ours:theirs` pairs into a dictionary for each direction."""
     theirs = dict(pair.split(":") for pair in pairs.split())
     return theirs, {value: key for key, value in theirs.items()}
 
@@ -56,6 +56,7 @@ _CANADIAN_SERIES = re.compile(r"[.-](?:(P)R[.-]?|(PF|WT|DB)[.-])([A-Z])$")
 
 
 def spell(listing: Listing) -> str | None:
+    """Return Yahoo's symbol for a listing, or None if it has none."""
     ticker, code = listing.ticker, listing.market.code
     match listing.asset_class:
         case AssetClass.MACRO if code == "XIST" or (ticker.isdigit() and code in _SUFFIXES):
@@ -78,7 +79,7 @@ def spell(listing: Listing) -> str | None:
 
 
 def recognise(text: str, market: Market | None, asset_class: AssetClass | None) -> Listing:
-    """Read an upper-case symbol that may be Yahoo's. What it says for itself outranks the hints."""
+    """Parse an upper-case symbol that may be Yahoo's. Its own suffix takes precedence over the hints."""
     if text in _INDEX_SYMBOLS:
         return identify(_INDEX_SYMBOLS[text])
     if text.startswith("^") and text[1:]:
@@ -113,7 +114,7 @@ def _exchange(text: str) -> Market | None:
 
 
 def _us_spellings(ticker: str) -> tuple[str, str]:
-    """Give a US ticker in our spelling and in Yahoo's: BAC.PR.A is BAC.PRA and BAC-PA."""
+    """Return a US ticker in our spelling and in Yahoo's: BAC.PR.A is BAC.PRA and BAC-PA."""
     if parts := _US_TICKER.fullmatch(ticker):
         root, ending = parts.groups()
         if ticker == f"{root}-PR":  # Yahoo's name for the series R
@@ -127,7 +128,7 @@ def _us_spellings(ticker: str) -> tuple[str, str]:
 
 
 def _local_ticker(ticker: str, code: str) -> str:
-    """Give a ticker outside the US in our spelling. The hyphen in BAJAJ-AUTO is part of the name."""
+    """Return a ticker outside the US in our spelling. The hyphen in BAJAJ-AUTO is part of the name."""
     ticker = ticker.rstrip(".")  # London pads short tickers with a full stop
     if code in _CANADA:
         ticker = _CANADIAN_SERIES.sub(r"-\1\2\3", ticker)

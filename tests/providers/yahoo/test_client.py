@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from mdlake.providers.contract import Cause, ProviderError
-from mdlake.providers.requests import fetch_all
+from mdlake.providers.tasks import fetch_all
 from tests.fakes.yahoo import CHART, SUMMARY, FakeYahoo, refusal
 from tests.providers.asking import ask, connect, fetch, page
 from tests.providers.yahoo.conftest import BARS, NOW

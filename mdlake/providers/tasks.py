@@ -1,45 +1,42 @@
-"""Many requests at once: providers side by side, each inside its own budget."""
+"""The two tasks that the request queue runs: downloading bars page by page, and asking for fundamentals."""
 
-import threading
-from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from pathlib import Path
-from queue import Empty, Full, Queue
 
-import numpy as np
 import polars as pl
 
-from mdlake.config import ProviderSettings
 from mdlake.model.fundamentals import Facts
 from mdlake.model.schemas import bar_schema
 from mdlake.model.symbols import Listing
 from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
-from mdlake.providers.quota import Quota
-from mdlake.providers.registry import provider_class
-from mdlake.providers.request_queue import ProviderTask, RequestQueue, Result, budget_of
-
-# One request on its way through its pages.
-
+from mdlake.providers.request_queue import ProviderTask, run_tasks
 
 _LONG_WEEKEND = timedelta(days=4)
 
 
 @dataclass(frozen=True)
 class Fetched:
-    """What became of a request. There can be both a page and an error."""
+    """The outcome of a request. It has both a page and an error if only part of the range was fetched."""
 
     provider: str
     request: Request
     page: Page | None
     error: ProviderError | None
     missing: tuple[datetime | None, datetime] | None  # the range that was not fetched
-    halted: bool  # the provider was given up on, and `error` is shared by all that it left undone
+    halted: bool  # the provider was halted, and all its remaining requests have this same error
+
+
+def fetch_all(
+    jobs: Sequence[tuple[Provider, Request]], while_waiting: Callable[[], None] = lambda: None
+) -> Generator[Fetched, None, None]:
+    """Yield one result for each request as it completes. Closing the generator abandons the rest at once."""
+    return run_tasks((Download(*job) for job in jobs), while_waiting)
 
 
 class Download(ProviderTask[Fetched]):
+    """The task of fetching every page of one request."""
+
     def __init__(self, provider: Provider, request: Request) -> None:
         super().__init__(provider, request.provider_symbol)
         self.request = request
@@ -48,7 +45,7 @@ class Download(ProviderTask[Fetched]):
         self._too_old: ProviderError | None = None
 
     def begin(self) -> Fetched | None:
-        """Clamp the request to what the provider keeps. The result, if no call is needed."""
+        """Limit the request to the history that the provider keeps. Return the result if none is left."""
         name, request = self.provider.name, self.request
         try:
             self.provider.check_serves(request.timeframe)
@@ -68,7 +65,7 @@ class Download(ProviderTask[Fetched]):
         return self.result(self._too_old) if request.end <= oldest else None
 
     def advance(self) -> Fetched | None:
-        """Fetch one page. The result, if it was the last."""
+        """Fetch one page, and return the result if it was the last."""
         due = self._due
         page = self.provider.fetch(due)
         self.failures = 0
@@ -96,7 +93,7 @@ class Download(ProviderTask[Fetched]):
 
 
 def _join(pages: list[Page], key: str) -> Page:
-    """Join pages into what one page would have held. Rows that disagree are left for the gate."""
+    """Join several pages into one. Rows that disagree are all kept, for the quality gate to check."""
     if len(pages) == 1:
         return replace(pages[0], next_start=None)
     return Page(
@@ -111,14 +108,17 @@ def _join(pages: list[Page], key: str) -> Page:
 
 
 def _without_overlap(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    """Concatenate the frames, without the rows that a later page gives again."""
-    rows, page = pl.concat(frames), pl.col("page")
-    numbers = np.repeat(np.arange(len(frames)), [frame.height for frame in frames])
-    return rows.with_columns(page=numbers).filter(page == page.max().over(rows.columns)).drop("page")
+    """Concatenate the frames, dropping the rows that a later page repeats."""
+    page = pl.col("page")
+    rows = pl.concat(frame.with_columns(page=pl.lit(number, pl.Int32)) for number, frame in enumerate(frames))
+    return rows.filter(page == page.max().over(frames[0].columns)).drop("page")
 
 
 def _unbroken(spans: list[tuple[date, date]]) -> tuple[date, date] | None:
-    """Give the latest run of days that `spans` cover. Claiming a hole would delete the actions in it."""
+    """Return the latest unbroken range of days that `spans` cover.
+
+    A range that included uncovered days would make the merge delete the stored actions on those days.
+    """
     if not spans:
         return None
     first, last = spans[0]
@@ -127,11 +127,10 @@ def _unbroken(spans: list[tuple[date, date]]) -> tuple[date, date] | None:
     return first, last
 
 
-# Asking a provider for one company's facts.
-
-
 @dataclass(frozen=True)
 class Answer:
+    """The outcome of a request for fundamentals."""
+
     inquiry: "Inquiry"
     facts: Facts | None  # None, with no error, if the provider has none
     error: ProviderError | None = None
@@ -139,6 +138,8 @@ class Answer:
 
 
 class Inquiry(ProviderTask[Answer]):
+    """The task of fetching one company's fundamentals."""
+
     reveals_quota = False  # fundamentals may have a lower limit of their own
 
     def __init__(self, provider: Provider, listing: Listing, symbol: str, now: datetime) -> None:
@@ -150,89 +151,3 @@ class Inquiry(ProviderTask[Answer]):
 
     def result(self, error: ProviderError, halted: bool = False) -> Answer:
         return Answer(self, None, error, halted)
-
-
-# The providers of one run. They stay open, so that its phases share connections, cookies and pauses.
-
-
-class ProviderPool:
-    def __init__(self, folder: Path, clock: Callable[[], datetime]) -> None:
-        """`folder` holds the files in which the lake remembers each provider's quota."""
-        self._folder, self._clock = folder, clock
-        self._open: dict[tuple[str, ProviderSettings], Provider] = {}
-        self._exits = ExitStack()
-
-    def open(self, name: str, settings: ProviderSettings) -> Provider:
-        if (name, settings) not in self._open:
-            provider = self._exits.enter_context(closing(provider_class(name)(settings)))
-            budget_of(provider).quota = self.quota(name, settings)
-            self._open[name, settings] = provider
-        return self._open[name, settings]
-
-    def quota(self, name: str, settings: ProviderSettings) -> Quota:
-        """Read what the lake knows of a provider's quota now."""
-        return Quota(self._folder, name, settings.url, self._clock)
-
-    def close(self) -> None:
-        self._open.clear()
-        self._exits.close()
-
-
-__all__ = ["Fetched", "fetch_all", "run_tasks"]
-
-_AHEAD = 32  # results that may wait for a slow consumer
-_POLL_SECONDS = 0.1  # an endless wait cannot be interrupted on Windows
-
-
-def fetch_all(
-    jobs: Sequence[tuple[Provider, Request]], while_waiting: Callable[[], None] = lambda: None
-) -> Generator[Fetched, None, None]:
-    """One result for each job, as they complete. Closing the generator abandons the rest at once."""
-    return run_tasks((Download(*job) for job in jobs), while_waiting)
-
-
-def run_tasks(
-    errands: Iterable[ProviderTask[Result]], while_waiting: Callable[[], None] = lambda: None
-) -> Generator[Result, None, None]:
-    queues: dict[Provider, deque[ProviderTask[Result]]] = defaultdict(deque)
-    for errand in errands:
-        queues[errand.provider].append(errand)
-    count = sum(map(len, queues.values()))
-    lanes = [RequestQueue(provider, queue) for provider, queue in queues.items()]
-    results: Queue[Result | BaseException] = Queue(_AHEAD)
-    closed = threading.Event()
-
-    def deliver(result: Result | BaseException) -> None:
-        while not closed.is_set():
-            with suppress(Full):
-                return results.put(result, timeout=_POLL_SECONDS)
-        return None
-
-    def work(lane: RequestQueue[Result]) -> None:
-        try:
-            for result in lane.work():
-                deliver(result)
-        except BaseException as fault:  # or the consumer would wait for ever
-            deliver(fault)
-
-    try:
-        # Daemon threads, since a pool would hold up the exit until a hung socket timed out.
-        for lane in lanes:
-            for _ in range(lane.workers):
-                threading.Thread(target=work, args=(lane,), name="mdlake-fetch", daemon=True).start()
-        for _ in range(count):
-            yield _next(results, while_waiting)
-    finally:
-        for lane in lanes:
-            lane.stop()
-        closed.set()
-
-
-def _next(results: Queue[Result | BaseException], while_waiting: Callable[[], None]) -> Result:
-    while True:
-        with suppress(Empty):
-            result = results.get(timeout=_POLL_SECONDS)
-            if isinstance(result, BaseException):
-                raise result
-            return result
-        while_waiting()
