@@ -1,4 +1,4 @@
-"""A market-data workstation in a folder."""
+"""A market-data workstation in a folder. Start with `Lake`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -8,23 +8,73 @@ from mdlake.model.errors import DoubtWarning, ExpressionError, InputError, Mdlak
 from mdlake.model.market_data import MarketData
 
 if TYPE_CHECKING:
-    from mdlake.lake import Lake
+    from mdlake.catalog.links import Links as Links
+    from mdlake.identity.universes import MembershipChange as MembershipChange
+    from mdlake.imports.files import Imported as Imported
+    from mdlake.lake import Lake as Lake
+    from mdlake.lake.catalog import Change as Change
+    from mdlake.ledger.report import Report as Report
+    from mdlake.live.compaction import Compacted as Compacted
+    from mdlake.live.status import LiveStatus as LiveStatus
+    from mdlake.pipeline.fundamentals import Learned as Learned
+    from mdlake.pipeline.listener import Listener as Listener
+    from mdlake.research.scans import ScanResult as ScanResult
+    from mdlake.schedule.scheduler import Scheduler as Scheduler
+    from mdlake.status import Status as Status
+    from mdlake.store.queries import Cursor as Cursor
+    from mdlake.studies.explain import Explanation as Explanation
+    from mdlake.studies.pairs import Correlations as Correlations
+    from mdlake.studies.pairs import Pairs as Pairs
+    from mdlake.studies.profile import Profile as Profile
+    from mdlake.studies.study import Study as Study
+    from mdlake.sync.cache import Price as Price
+    from mdlake.sync.cache import Sentiment as Sentiment
+    from mdlake.sync.mirror import Mirrored as Mirrored
+
+# `Lake` and the types that its methods return load on first use, so that `mdlake --help` need not wait.
+_MODULE_OF = {
+    "Change": "mdlake.lake.catalog",
+    "Compacted": "mdlake.live.compaction",
+    "Correlations": "mdlake.studies.pairs",
+    "Cursor": "mdlake.store.queries",
+    "Explanation": "mdlake.studies.explain",
+    "Imported": "mdlake.imports.files",
+    "Lake": "mdlake.lake",
+    "Learned": "mdlake.pipeline.fundamentals",
+    "Links": "mdlake.catalog.links",
+    "Listener": "mdlake.pipeline.listener",
+    "LiveStatus": "mdlake.live.status",
+    "MembershipChange": "mdlake.identity.universes",
+    "Mirrored": "mdlake.sync.mirror",
+    "Pairs": "mdlake.studies.pairs",
+    "Price": "mdlake.sync.cache",
+    "Profile": "mdlake.studies.profile",
+    "Report": "mdlake.ledger.report",
+    "ScanResult": "mdlake.research.scans",
+    "Scheduler": "mdlake.schedule.scheduler",
+    "Sentiment": "mdlake.sync.cache",
+    "Status": "mdlake.status",
+    "Study": "mdlake.studies.study",
+}
 
 __all__ = [
     "AssetClass",
     "DoubtWarning",
     "ExpressionError",
     "InputError",
-    "Lake",
     "MarketData",
     "MdlakeError",
     "StoreError",
     "UsageError",
 ]
+__all__ += _MODULE_OF
 
 
 def __getattr__(name: str) -> object:
-    # Polars loads with `Lake`, and `mdlake --help` should not wait for it.
-    if name == "Lake":
-        return import_module("mdlake.lake").Lake
+    if name in _MODULE_OF:
+        return getattr(import_module(_MODULE_OF[name]), name)
     raise AttributeError(f"module 'mdlake' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

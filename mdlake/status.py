@@ -25,6 +25,7 @@ from mdlake.ledger.runs import (
     clock_problem,
     is_alive,
 )
+from mdlake.live.status import open_incidents
 from mdlake.model.enums import ActionKind
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.timeframes import Timeframe
@@ -85,11 +86,11 @@ class Status:
         return {0: "trusted", 1: "no data", 3: "not trusted"}[self.exit_code]
 
 
-def read_status(store: Store, settings: Settings, now: datetime, incidents: pl.DataFrame) -> Status:
+def read_status(store: Store, settings: Settings, now: datetime) -> Status:
     snapshot, lately = store.snapshot(), (now - RECENT).date()
     runs = _last_night(store, snapshot)
     if runs.filter(status=KILLED).height and store.snapshot().manifest.commit != snapshot.manifest.commit:
-        return read_status(store, settings, now, incidents)  # it may just have ended
+        return read_status(store, settings, now)  # it may just have ended
     catalog = snapshot.read(tables.INSTRUMENTS).filter("active").select(ID, "symbol", "active", "delisted")
     names, numbers = catalog.select(ID, "symbol"), runs["run"].to_list()
     series = _with_due_days(snapshot, settings, runs, now)
@@ -126,7 +127,7 @@ def read_status(store: Store, settings: Settings, now: datetime, incidents: pl.D
         .sort("run"),
         _scheduler(schedule, runs),
         schedule.jobs,
-        incidents,
+        open_incidents(store.root),
         by_priority(doubts.drop(ID)),
         pl.DataFrame({"message": [clock_problem(snapshot, now)], "serious": True}).drop_nulls(),
     )

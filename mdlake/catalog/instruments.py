@@ -185,3 +185,13 @@ def search(listed: pl.DataFrame, text: str) -> pl.DataFrame:
     return pl.DataFrame({"symbol": nearest}, {"symbol": pl.String}).join(
         listed, "symbol", maintain_order="left"
     )
+
+
+def remove(tx: Transaction, ids: list[int], *, delete: bool) -> list[str]:
+    """Deactivate instruments, or `delete` them with all their data. Return their symbols."""
+    chosen = tx.read(tables.INSTRUMENTS, ids)
+    if delete:
+        purge(tx, chosen[ID].to_list())
+    else:
+        update(tx, chosen.select(ID, active=False))
+    return chosen["symbol"].to_list()

@@ -10,7 +10,7 @@ from mdlake.cli.parameters import (
     option,
     timeframe_option,
 )
-from mdlake.cli.session import open_lake, open_part, showing_progress
+from mdlake.cli.session import open_lake, showing_progress
 from mdlake.model.errors import UsageError
 
 
@@ -21,9 +21,8 @@ def status(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
     Exits with 0 if so, with 3 if not, and with 1 if it cannot tell.
     """
     from mdlake.cli.verdict import show_status
-    from mdlake.lake.status import Health
 
-    found = open_part(context, Health).status()
+    found = open_lake(context).status()
     show_status(found, form)
     raise typer.Exit(found.exit_code)
 

@@ -10,7 +10,7 @@ from mdlake.cli.session import open_lake, say
 from mdlake.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from mdlake.lake.identity import Change
+    from mdlake.lake.catalog import Change
 
 
 @app.command()

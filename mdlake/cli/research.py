@@ -15,7 +15,7 @@ from mdlake.cli.parameters import (
     option,
     scan_argument,
 )
-from mdlake.cli.session import launcher, open_part, say
+from mdlake.cli.session import launcher, open_lake, say
 from mdlake.model.text import name_some
 
 if TYPE_CHECKING:
@@ -47,9 +47,8 @@ def scan(
 ) -> None:
     """List the instruments for which a condition holds, or with none the saved scans."""
     from mdlake.cli.output import show
-    from mdlake.lake.research import Research
 
-    lake = open_part(context, Research)
+    lake = open_lake(context)
     if condition is None:
         show(lake.saved_scans(), form)
         say(f"Run one with `{launcher()} scan NAME`. Your own go under [scans] in lake.toml.")

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal
 
 import typer
 
@@ -18,13 +18,11 @@ from mdlake.model.text import printable, wrap
 
 if TYPE_CHECKING:
     from mdlake.lake import Lake
-    from mdlake.lake.base import Base
 
 # Loading libraries makes many objects and no garbage, so the collector runs seldom until the lake is opened.
 LOADING_THRESHOLD, _USUAL_THRESHOLD = 100_000, gc.get_threshold()
 DEMO_FOLDER = Path("demo-lake")
 _LOG_EVERY_SECONDS = 10
-Part = TypeVar("Part", bound="Base")
 
 
 def say(message: str) -> None:
@@ -61,39 +59,28 @@ def notices(context: typer.Context | None = None) -> Bus:
 
 def open_lake(context: typer.Context, create: Literal["starter", "empty"] | None = None) -> "Lake":
     """Open the lake. A command that fills it may `create` it, but never at a path that could be a typo."""
-    from mdlake.config import FILE_NAME
-    from mdlake.lake import Lake
-    from mdlake.lake.base import root_of
-    from mdlake.store.store import is_lake
+    from mdlake import Lake
+    from mdlake.lake.base import lake_exists, root_of
 
     path = root_of(context.obj)
-    unused = _is_default(context) and all(
-        entry.name == "README.md" or entry.name[0] == "." for entry in path.glob("*")
-    )
-    if create and not is_lake(path) and ((unused and not is_lake(Path())) or (path / FILE_NAME).exists()):
-        Lake.init(path, empty=create == "empty", events=notices())
-        say(f"Made a new lake in {path}{', with the starter instruments' * (create == 'starter')}.")
-    return open_part(context, Lake)
-
-
-def open_part(context: typer.Context, part: type[Part]) -> Part:
-    """`Lake`, or one part of it for the commands that must start quickly."""
-    from mdlake.store.store import is_lake
-
-    gc.set_threshold(*_USUAL_THRESHOLD)
-    if _is_default(context) and not is_lake(Path("lake")):
-        if is_lake(Path()):
+    is_default = not (context.obj or os.environ.get("MDLAKE_PATH"))
+    if not lake_exists(path):
+        in_a_lake = is_default and lake_exists(".")
+        is_unused = is_default and all(
+            each.name == "README.md" or each.name[0] == "." for each in path.glob("*")
+        )
+        if create and ((is_unused and not in_a_lake) or (path / "lake.toml").exists()):
+            Lake.init(path, empty=create == "empty", events=notices())
+            say(f"Made a new lake in {path}{', with the starter instruments' * (create == 'starter')}.")
+        elif in_a_lake:
             raise UsageError("This folder is itself a lake. Add `--lake .`, or go up a folder.")
-        if is_lake(DEMO_FOLDER):
+        elif is_default and lake_exists(DEMO_FOLDER):
             raise UsageError(
                 f"There is no lake in ./lake. Add `--lake {DEMO_FOLDER}` to use the demo's, "
                 f"or make one with `{launcher()} init`."
             )
-    return part(context.obj, events=notices(context))
-
-
-def _is_default(context: typer.Context) -> bool:
-    return not (context.obj or os.environ.get("MDLAKE_PATH"))
+    gc.set_threshold(*_USUAL_THRESHOLD)
+    return Lake(context.obj, events=notices(context))
 
 
 @contextmanager

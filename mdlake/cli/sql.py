@@ -16,7 +16,7 @@ from mdlake.cli.parameters import (
     AsOfOption,
     refuse_files,
 )
-from mdlake.cli.session import open_part, say
+from mdlake.cli.session import open_lake, say
 from mdlake.model.errors import MdlakeError, UsageError
 
 _MOST_BYTES = 16 * 10**6
@@ -35,13 +35,12 @@ def sql(
 ) -> None:
     """Run one SQL query, or open the DuckDB shell on the lake's views."""
     from mdlake.cli.output import show
-    from mdlake.lake.reading import Reading
 
     if query and file:
         raise UsageError("Give a query or --file, but not both.")
     if query and " " not in query:
         refuse_files([query], "--file")
-    lake = open_part(context, Reading)
+    lake = open_lake(context)
     if (text := _read_query(file) if file else query) is not None:
         if not text.strip():
             raise UsageError(f"{file or 'The query'} is empty. To open the shell, run `mdlake sql` alone.")

@@ -17,7 +17,7 @@ from mdlake.cli.parameters import (
     option,
     symbols_argument,
 )
-from mdlake.cli.session import launcher, open_lake, open_part, say
+from mdlake.cli.session import launcher, open_lake, say
 from mdlake.model.errors import MdlakeError, UsageError
 
 Compared = Annotated[
@@ -90,11 +90,8 @@ def pairs(
 ) -> None:
     """Test pairs for cointegration. Two symbols also get a chart of their spread."""
     from mdlake.cli.drawings import pairs
-    from mdlake.lake.studies import Studies
 
-    result = open_part(context, Studies).pairs(
-        symbols or None, universe=universe, on=on, bars=bars, logs=not prices
-    )
+    result = open_lake(context).pairs(symbols or None, universe=universe, on=on, bars=bars, logs=not prices)
     pairs.draw(result, top or (_TOP if form is Format.TABLE else result.table.height), form)
 
 
@@ -109,9 +106,8 @@ def correlations(
 ) -> None:
     """Show how daily returns correlate: the matrix, or its extremes where it is too wide."""
     from mdlake.cli.drawings.pairs import draw_correlations
-    from mdlake.lake.studies import Studies
 
-    result = open_part(context, Studies).correlations(symbols or None, universe=universe, on=on, bars=bars)
+    result = open_lake(context).correlations(symbols or None, universe=universe, on=on, bars=bars)
     draw_correlations(result, form)
 
 
@@ -126,9 +122,8 @@ def breadth(
 ) -> None:
     """Show how many instruments rise, fall and stand above their averages, over the last year."""
     from mdlake.cli.drawings import breadth
-    from mdlake.lake.studies import Studies
 
-    breadth.draw(open_part(context, Studies).breadth(universe, market=market, start=start, end=end), form)
+    breadth.draw(open_lake(context).breadth(universe, market=market, start=start, end=end), form)
 
 
 @app.command()

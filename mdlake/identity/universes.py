@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 
 import polars as pl
 
-from mdlake.catalog.resolver import enter
+from mdlake.catalog.instruments import row_of
+from mdlake.catalog.resolver import enter, resolve
 from mdlake.catalog.ticker_rows import Router
 from mdlake.catalog.tickers import Span, Tickers
-from mdlake.catalog.universes import Roll
+from mdlake.catalog.universes import Roll, check_exists
 from mdlake.formats.memberships import Memberships
+from mdlake.model.errors import UsageError
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ID
 from mdlake.store.transaction import Transaction
@@ -66,3 +68,24 @@ def _holders(known: Tickers, tickers: dict[str, str], spans: pl.DataFrame) -> li
         alive = [holder for holder in held if first and known.life(holder).has(first)]
         found.append((alive or held or [known.holder(ticker, span.last)])[-1])
     return found
+
+
+def typed_memberships(symbols: list[str], first: date | None, last: date | None) -> Memberships:
+    if first and last and first > last:
+        raise UsageError(f"The membership would end on {last}, before it starts on {first}. Swap the dates.")
+    rows = pl.DataFrame({"symbol": symbols}, {"symbol": pl.String})
+    return Memberships("spans", rows.with_columns(first=pl.lit(first, pl.Date), last=pl.lit(last, pl.Date)))
+
+
+def remove_members(tx: Transaction, universe: str, symbols: list[str] | None, day: date, forget: bool) -> int:
+    """End memberships from `day`, or `forget` them on all dates. Return how many changed."""
+    check_exists(tx, universe)
+    roll, eve = Roll(tx, universe), None if forget else day - timedelta(days=1)
+    for member in list(roll.spans) if symbols is None else resolve(tx, symbols, eve, eve):
+        if not roll.spans[member]:
+            symbol = row_of(tx, member)["symbol"]
+            raise UsageError(f"{symbol} has never been in {universe}. Nothing was changed.")
+        if forget:
+            roll.spans[member] = []
+        roll.remove(member, day)
+    return roll.save(tx)

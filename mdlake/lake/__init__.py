@@ -1,48 +1,31 @@
-"""The public API."""
+"""`Lake`, the public API. Its methods are grouped by subject in this package's files.
+
+A method reads its arguments and calls the feature that does the work. It imports that feature itself, so
+that opening a lake is quick and a command loads only the code that it runs.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from mdlake.events import Bus
 from mdlake.lake.base import Folder, now, root_of
-from mdlake.lake.browsing import Browsing
 from mdlake.lake.catalog import Catalog
-from mdlake.lake.files import Files
-from mdlake.lake.fundamentals import Fundamentals
-from mdlake.lake.identity import Identity
+from mdlake.lake.data import Data
 from mdlake.lake.live import Live
-from mdlake.lake.reading import Reading
-from mdlake.lake.refresh import Feeding
-from mdlake.lake.repair import Repair
+from mdlake.lake.quality import Quality
 from mdlake.lake.research import Research
-from mdlake.lake.schedule import Running
-from mdlake.lake.status import Health
-from mdlake.lake.studies import Studies
-from mdlake.lake.sync import Sharing
-from mdlake.lake.ticks import Ticks
-from mdlake.ledger.report import Report
-from mdlake.ledger.runs import Clock
-from mdlake.pipeline import create
+
+if TYPE_CHECKING:
+    from mdlake.ledger.report import Report
+    from mdlake.ledger.runs import Clock
 
 
-class Lake(
-    Reading,
-    Research,
-    Feeding,
-    Files,
-    Catalog,
-    Identity,
-    Fundamentals,
-    Health,
-    Repair,
-    Studies,
-    Live,
-    Ticks,
-    Running,
-    Sharing,
-    Browsing,
-):
+class Lake(Data, Research, Catalog, Quality, Live):
     """A folder of market data. Each call reads the newest commit and the current `lake.toml`.
 
-    `path` defaults to `$MDLAKE_PATH`, then `./lake`. `clock` gives the time with its zone, for replays
-    and tests. Progress, notices and alerts go to `events`.
+    `path` defaults to `$MDLAKE_PATH`, and then to `./lake`. `clock` is a function that returns the current
+    time with its zone, which replays and tests can replace. Progress, notices and alerts go to `events`.
     """
 
     def __repr__(self) -> str:
@@ -51,12 +34,16 @@ class Lake(
     @classmethod
     def init(
         cls, path: Folder = None, *, empty: bool = False, clock: Clock = now, events: Bus | None = None
-    ) -> "Lake":
-        """Make a lake with a commented `lake.toml` and, unless `empty`, the starter instruments."""
+    ) -> Lake:
+        """Create a lake with a commented `lake.toml`. It gets a few starter instruments, unless `empty`."""
+        from mdlake.pipeline import create
+
         create.found(root_of(path), empty=empty)
         return cls(path, clock=clock, events=events)
 
     @staticmethod
     def demo(path: Folder = "demo-lake", *, clock: Clock = now, events: Bus | None = None) -> list[Report]:
-        """Make or refresh a lake of simulated prices, offline."""
+        """Create or refresh a lake of simulated prices. It needs no network."""
+        from mdlake.pipeline import create
+
         return create.demo(root_of(path), events or Bus(), clock)

@@ -1,35 +1,62 @@
-"""Instruments, their provider symbols and universes."""
+"""The methods of `Lake` for instruments, their tickers, universes and fundamentals."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from mdlake.catalog import instruments, resolver, routing
-from mdlake.lake.base import Base, ids_of
-from mdlake.model.arguments import Day, Symbols, as_list, as_stored_span
+from mdlake.lake.base import Base, id_of, ids_of
+from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_stored_date, as_stored_span
 from mdlake.model.enums import AssetClass
-from mdlake.model.markets import find_market
+from mdlake.model.errors import UsageError
+from mdlake.model.markets import Market, find_market
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.store import tables
+
+if TYPE_CHECKING:
+    from mdlake.catalog.links import Links
+    from mdlake.identity.universes import MembershipChange
+    from mdlake.pipeline.fundamentals import Learned
+    from mdlake.store.snapshot import Snapshot
+    from mdlake.store.transaction import Transaction
+
+_AHEAD = timedelta(days=7)  # the next trading day may come after a long weekend
+
+
+@dataclass(frozen=True)
+class Change:
+    symbol: str  # the instrument's symbol afterwards
+    notes: tuple[str, ...]
+    run: int | None = None  # if bars were moved
 
 
 class Catalog(Base):
     def instruments(self, text: str = "") -> pl.DataFrame:
-        """All instruments, or those that match loosely, with their state and the span of their bars."""
-        snapshot = self._store.snapshot()
-        state = pl.when(pl.col("delisted").is_not_null()).then(pl.lit("delisted")).when(~pl.col("active"))
-        listed = snapshot.read(tables.INSTRUMENTS).select(
-            ID, "symbol", "provider", state=state.then(pl.lit("removed")).otherwise(pl.lit("active"))
-        )
-        stored = snapshot.read(tables.SERIES).filter(pl.col("bars") > 0)
-        spans = (
-            stored.sort(pl.col("timeframe").cast(pl.Enum(Timeframe)))
-            .group_by(ID)
-            .agg(pl.col("timeframe").str.join(",").alias("timeframes"), pl.min("first"), pl.max("last"))
-        )
-        found = instruments.search(instruments.directory(snapshot), text)
-        return found.join(listed.join(spans, ID, "left").drop(ID), "symbol", maintain_order="left")
+        """List the instruments, with their state and the dates that their bars cover.
+
+        With `text`, list only those whose symbol or name loosely matches it.
+        """
+        from mdlake.catalog import overviews
+
+        return overviews.instrument_table(self._store.snapshot(), text)
+
+    def search(self, text: str = "") -> pl.DataFrame:
+        """Return `symbol, name, asset_class, market, currency` of the loose matches of `text`, best first."""
+        from mdlake.catalog import instruments
+
+        return instruments.search(instruments.directory(self._store.snapshot()), text)
+
+    def coverage(self) -> pl.DataFrame:
+        """Return `symbol, timeframe, first, last, bars` for each stored series of the active instruments."""
+        from mdlake.catalog import overviews
+
+        return overviews.coverage_table(self._store.snapshot())
 
     def add(
         self,
@@ -42,28 +69,28 @@ class Catalog(Base):
         provider: str | None = None,
         new: bool | None = None,
     ) -> pl.DataFrame:
-        """Have symbols fetched, daily and in any further `timeframes`. Returns their instruments.
+        """Add symbols for each refresh to fetch, daily and in any other `timeframes`. Return their rows.
 
-        A delisted instrument's ticker means a new company and a renamed one's does not, unless `new` says.
+        By default, a delisted instrument's ticker is taken to mean a new company, and a renamed
+        instrument's old ticker still means that instrument. Pass `new` to decide this yourself.
         """
-        place = find_market(market) if market else None
-        kind = AssetClass(asset_class) if asset_class else None
+        from mdlake.catalog import resolver
+
+        place, kind = _market(market), AssetClass(asset_class) if asset_class else None
         also = [Timeframe(name) for name in as_list(timeframes)]
         settings = self.settings
         with self._store.transaction() as tx:
             return resolver.add(tx, settings, as_list(symbols), place, kind, universe, also, provider, new)
 
     def remove(self, symbols: str | Iterable[str], *, purge: bool = False) -> list[str]:
-        """Stop fetching and scanning symbols. Their data stays, unless `purge` deletes it for good."""
+        """Stop fetching and scanning symbols. Their data stays, unless `purge` deletes it permanently."""
+        from mdlake.catalog import instruments, resolver
+
         with self._store.transaction() as tx:
-            chosen = tx.read(tables.INSTRUMENTS, resolver.resolve(tx, as_list(symbols)))
-            if purge:
-                instruments.purge(tx, chosen[ID].to_list())
-            else:
-                instruments.update(tx, chosen.select(ID, active=False))
+            removed = instruments.remove(tx, resolver.resolve(tx, as_list(symbols)), delete=purge)
         if purge:
             self._update_ticks()
-        return chosen["symbol"].to_list()
+        return removed
 
     def map(
         self,
@@ -76,12 +103,215 @@ class Catalog(Base):
         use: bool = False,
     ) -> None:
         """Set what a provider calls a symbol, from `start` through `end`. With `use`, fetch it from there."""
+        from mdlake.catalog import routing
+
         settings, dates = self.settings, as_stored_span(start, end)
         with self._store.transaction() as tx:
-            [instrument_id] = resolver.resolve(tx, [symbol])
-            routing.assign(tx, settings, instrument_id, provider, provider_symbol, dates, use)
+            routing.assign(tx, settings, id_of(tx, symbol), provider, provider_symbol, dates, use)
 
     def mappings(self, symbols: Symbols = None) -> pl.DataFrame:
+        """List what each provider calls these symbols."""
+        from mdlake.catalog import overviews
+
         snapshot = self._store.snapshot()
-        named = snapshot.read(tables.INSTRUMENTS, ids_of(snapshot, symbols), columns=[ID, "symbol"])
-        return named.join(snapshot.read(tables.PROVIDER_SYMBOLS), ID, maintain_order="left_right").drop(ID)
+        return overviews.mapping_table(snapshot, ids_of(snapshot, symbols))
+
+    def lookup(self, symbol: str, on: Day = None) -> str:
+        """Return the lake's symbol for the instrument that has a ticker now, or that had it `on` a day."""
+        snapshot = self._store.snapshot()
+        return _symbol(snapshot, id_of(snapshot, symbol, on))
+
+    def tickers(self, symbols: Symbols = None) -> pl.DataFrame:
+        """Return `symbol, traded_as, first, last` for the instruments that have had these tickers.
+
+        Without `symbols`, it lists every instrument that was renamed or delisted.
+        """
+        from mdlake.catalog import overviews
+
+        return overviews.ticker_table(self._store.snapshot(), None if symbols is None else as_list(symbols))
+
+    def rename(self, old: str, new: str, on: date | str) -> Change:
+        """Give an instrument the ticker that it has traded under since `on`. Both tickers will find it."""
+        from mdlake.identity import rename as renaming
+
+        day = self._recent(on)
+        with self._store.transaction() as tx:
+            holder, notes = renaming.rename(tx, old, new, day)
+            return Change(_symbol(tx, holder), tuple(notes))
+
+    def merge(self, old: str, into: str) -> Change:
+        """Merge two instruments that are the same security. The bars that both have must match."""
+        from mdlake.identity import merge as merging
+
+        snapshot, rules = self._store.snapshot(), self.settings.gate
+        gone, kept = id_of(snapshot, old), id_of(snapshot, into)
+        change = self._as_run("merge", kept, lambda tx, run: merging.merge(tx, gone, kept, rules, run))
+        self._update_ticks()
+        return change
+
+    def delist(self, symbol: str, on: date | str, *, split: bool = False) -> Change:
+        """Mark an instrument as delisted. `on` is its first day without trading.
+
+        With `split`, the bars from that day on become a new instrument, because they are another company's.
+        """
+        from mdlake.identity import delist as delisting
+
+        snapshot, day, rules = self._store.snapshot(), self._recent(on), self.settings.gate
+        holder = id_of(snapshot, symbol)
+        if split:
+            return self._as_run(
+                "delist", holder, lambda tx, run: delisting.split(tx, holder, day, rules, run)
+            )
+        with self._store.transaction() as tx:
+            return Change(_symbol(tx, holder), tuple(delisting.delist(tx, holder, day)))
+
+    def relist(self, symbol: str) -> Change:
+        """Undo a delisting."""
+        from mdlake.identity import delist as delisting
+
+        with self._store.transaction() as tx:
+            holder = id_of(tx, symbol)
+            delisting.relist(tx, holder)
+            return Change(_symbol(tx, holder), ())
+
+    def universes(self, on: Day = None) -> pl.DataFrame:
+        """List the universes, with their `members` on a day, all they `ever` had, and their `last_change`."""
+        from mdlake.catalog import overviews
+
+        return overviews.universe_table(self._store.snapshot(), self._or_today(on))
+
+    def members(self, universe: str, on: Day = None, *, history: bool = False) -> pl.DataFrame:
+        """List a universe's members today or `on` a day. With `history`, list every membership."""
+        from mdlake.catalog import overviews
+
+        return overviews.member_table(self._store.snapshot(), universe, self._or_today(on), history)
+
+    def add_members(
+        self,
+        universe: str,
+        symbols: str | Iterable[str],
+        *,
+        start: Day = None,
+        end: Day = None,
+        market: str | None = None,
+    ) -> MembershipChange:
+        """Add members from `start` through `end`. Unknown symbols are added to the lake with no provider."""
+        from mdlake.identity import universes
+
+        given = universes.typed_memberships(as_list(symbols), *as_stored_span(start, end))
+        with self._store.transaction() as tx:
+            return universes.add_members(tx, universe, given, _market(market), self._clock().date())
+
+    def remove_members(self, universe: str, symbols: Symbols, *, on: Day = None, forget: bool = False) -> int:
+        """End memberships from today or from `on`, and return how many changed.
+
+        With `forget`, they are deleted for all dates. If `symbols` is None, every member is removed.
+        """
+        from mdlake.identity import universes
+
+        day, chosen = self._or_today(as_stored_date(on)), None if symbols is None else as_list(symbols)
+        with self._store.transaction() as tx:
+            return universes.remove_members(tx, universe, chosen, day, forget)
+
+    def load_universe(
+        self,
+        universe: str,
+        path: str | os.PathLike[str],
+        *,
+        on: Day = None,
+        market: str | None = None,
+        encoding: str | None = None,
+        date_format: str | None = None,
+    ) -> MembershipChange:
+        """Load memberships from a file. With `on`, its symbols are the whole universe from that day."""
+        from mdlake.formats.memberships import Memberships, read_memberships
+        from mdlake.identity import universes
+
+        given = read_memberships(Path(path), encoding, date_format, _market(market))
+        if day := as_stored_date(on):
+            given = Memberships("snapshots", given.members_on(day))
+        with self._store.transaction() as tx:
+            return universes.add_members(tx, universe, given, _market(market), None)
+
+    def fundamentals(self, symbols: Symbols = None, on: Day = None) -> pl.DataFrame:
+        """Return each company's fundamentals as known now, or `on` a day. A company with none has no row."""
+        from mdlake.catalog import overviews
+
+        snapshot, day = self._store.snapshot(), as_date(on)
+        ids = ids_of(snapshot, symbols, day, day)
+        return overviews.fundamental_table(snapshot, ids, day, self._clock().date())
+
+    def refresh_fundamentals(self, symbols: Symbols = None) -> Learned:
+        """Fetch fundamentals now, even if they are not due."""
+        from mdlake.pipeline.fundamentals import fetch_now
+
+        ids = ids_of(self._store.snapshot(), symbols)
+        return fetch_now(self._store, self.settings, self._clock, ids)
+
+    def import_fundamentals(
+        self,
+        path: str | os.PathLike[str] | pl.DataFrame,
+        *,
+        on: Day = None,
+        replace: bool = False,
+        market: str | None = None,
+        date_format: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+    ) -> Learned:
+        """Store fundamentals from a file or a frame. Rows without a date count as known `on`, or today."""
+        from mdlake.formats.options import Options
+        from mdlake.pipeline.fundamentals import load_file
+
+        typed = {"market": market, "date_format": date_format, "decimal": decimal, "encoding": encoding}
+        file = path if isinstance(path, pl.DataFrame) else Path(path).expanduser()
+        options = Options.parse(typed)
+        return load_file(self._store, self.settings, self._clock, file, as_stored_date(on), replace, options)
+
+    def links(self, symbol: str) -> Links:
+        """Return the addresses of an instrument's Yahoo and TradingView pages."""
+        from mdlake.catalog.links import Links
+
+        return Links(*self.link_table(symbol).row(0)[1:])
+
+    def link_table(self, symbols: Symbols = None) -> pl.DataFrame:
+        """Return `symbol, yahoo, tradingview`.
+
+        A ticker that is no longer in use has no links, because its pages may be another company's by now.
+        """
+        from mdlake.catalog import overviews
+
+        snapshot = self._store.snapshot()
+        return overviews.link_table(snapshot, ids_of(snapshot, symbols), self._clock().date())
+
+    def _as_run(self, command: str, holder: int, work: Callable[[Transaction, int], list[str]]) -> Change:
+        from mdlake.ledger.runs import SUCCEEDED
+        from mdlake.pipeline.run import conclude, one_commit
+
+        settings = self.settings
+        with one_commit(self._store, settings, self._clock, command) as (tx, run):
+            notes, symbol = work(tx, run.number), _symbol(tx, holder)
+            item = {"symbol": symbol, "status": SUCCEEDED, "timeframe": "1d", "reason": " ".join(notes)}
+            run.record(tx, pl.DataFrame({ID: pl.Series([holder], dtype=pl.Int32), **item}))
+            conclude(tx, settings, run)
+        return Change(symbol, tuple(notes), run.number)
+
+    def _or_today(self, day: Day) -> date:
+        return as_date(day) or self._clock().date()
+
+    def _recent(self, on: date | str) -> date:
+        from mdlake.model.calendars import FIRST_DAY
+
+        if not FIRST_DAY < (day := as_date(on) or date.min) <= self._clock().date() + _AHEAD:
+            raise UsageError(f"Give a date between {FIRST_DAY} and a week from now, not {on}.")
+        return day
+
+
+def _market(code: str | None) -> Market | None:
+    return find_market(code) if code else None
+
+
+def _symbol(snapshot: Snapshot, instrument_id: int) -> str:
+    from mdlake.catalog import instruments
+
+    return str(instruments.row_of(snapshot, instrument_id)["symbol"])

@@ -1,19 +1,30 @@
-"""Live feeds and their monitors."""
+"""The methods of `Lake` for what keeps running: streams, the scheduler, events and the Redis cache."""
+
+from __future__ import annotations
 
 import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from threading import Event
+from typing import TYPE_CHECKING
 
 import polars as pl
 from msgspec.structs import replace
 
-from mdlake.lake.base import Base
-from mdlake.live.normalizer import read_quarantine
-from mdlake.live.status import LiveStatus, Stage, read_live_status
+from mdlake.events import Shared
+from mdlake.lake.base import Base, id_of, ids_of
 from mdlake.model.arguments import Symbols, as_list
 from mdlake.model.errors import UsageError
+from mdlake.store import tables
+
+if TYPE_CHECKING:
+    from mdlake.live.compaction import Compacted
+    from mdlake.live.status import LiveStatus
+    from mdlake.pipeline.listener import Listener
+    from mdlake.schedule.scheduler import Scheduler
+    from mdlake.sync.cache import Cache, Price, Sentiment
 
 Handler = Callable[[pl.DataFrame], object]
 
@@ -32,10 +43,11 @@ class Live(Base):
     ) -> Counter[str]:
         """Stream ticks into the lake until Ctrl-C, for `seconds`, or until `stop` is set.
 
-        Each of `consumers` gets every batch of ticks, in a thread of its own. Returns the counts of
+        Each of `consumers` gets every batch of ticks, in its own thread. The result has the same counts as
         `live_status`.
         """
         from mdlake.live import stages as streaming
+        from mdlake.live.status import Stage
 
         if unknown := [name for name in as_list(only) if name not in list(Stage)]:
             raise UsageError(f"There is no stage {unknown[0]!r}. The stages are {', '.join(Stage)}.")
@@ -59,9 +71,10 @@ class Live(Base):
         )
 
     def consume(self, name: str, handle: Handler, *, replay: bool = False, stop: Event | None = None) -> None:
-        """Give `handle` each batch of a stream that runs through Redis, until Ctrl-C or `stop`.
+        """Pass each batch of a stream that runs through Redis to `handle`, until Ctrl-C or `stop`.
 
-        A `name` goes on from where it left off. A new one starts now, or with `replay` at the oldest batch.
+        A consumer with a known `name` resumes where it left off. A new one starts now, or with `replay` at
+        the oldest batch.
         """
         from mdlake.live import stages as streaming
 
@@ -74,9 +87,99 @@ class Live(Base):
         streaming.forget(self._store, self.settings, name)
 
     def live_status(self) -> LiveStatus:
-        """What `mdlake stream` is doing, in whichever process it runs. Cheap enough to call each second."""
+        """Report what `mdlake stream` is doing, in any process. It is cheap enough to call every second."""
+        from mdlake.live.status import read_live_status
+
         return read_live_status(self._store.snapshot())
 
     def live_quarantine(self) -> pl.DataFrame:
-        """The newest messages that feeds sent and that could not be used."""
+        """List the newest feed messages that could not be used."""
+        from mdlake.live.normalizer import read_quarantine
+
         return read_quarantine(self.path)
+
+    def compact(self) -> Compacted:
+        """Merge small tick files and build the candles that are due. A stream does this every minute."""
+        from mdlake.live import compaction
+
+        return compaction.compact(self._store, self.settings, self._clock)
+
+    def schedule(self, stop: Event | None = None) -> None:
+        """Run the lake's jobs until Ctrl-C, or until `stop` is set. Each outcome is published as a notice."""
+        self.scheduler().run(stop or Event())
+
+    def scheduler(self) -> Scheduler:
+        """Return a scheduler for your own loop. Enter it with `with`, and call `tick` every few seconds."""
+        from mdlake.schedule.scheduler import Scheduler
+
+        return Scheduler(self._store, self.settings, self._clock)
+
+    def next_runs(self) -> pl.DataFrame:
+        """Return `job, next, last, status, run, message` for the running scheduler, or one started now."""
+        from mdlake.schedule.timetable import next_runs
+
+        return next_runs(self.path, self._snapshot(), self.settings, self._clock())
+
+    def startup_entry(self, system: str) -> str:
+        """Return the entry that makes "systemd", "launchd", "cron" or "windows" start the scheduler."""
+        from mdlake.schedule.startup_entries import startup_entry
+
+        return startup_entry(system, self.path)
+
+    def publish(self, event: Shared) -> bool:
+        """Record an event, then send it to `events` and to Redis. Return False for a duplicate fill."""
+        from mdlake.pipeline import listener
+
+        return listener.publish(self._store, self.settings, self._clock, event)
+
+    def listen(self, *kinds: type[Shared]) -> Listener:
+        """Return an iterator over the events that others publish from now on, of these kinds or of all."""
+        from mdlake.pipeline.listener import Listener
+
+        return Listener(self._store, self.settings, self._clock, kinds)
+
+    def past_events(self, *kinds: type[Shared], last: int = 20) -> pl.DataFrame:
+        """Return `event, raised, kind, json` for the `last` events that this lake raised, oldest first."""
+        from mdlake.pipeline import listener
+
+        return listener.past_events(self._snapshot(), kinds, last)
+
+    def fills(self, symbols: Symbols = None) -> pl.DataFrame:
+        """List your recorded fills in time order, with prices as traded.
+
+        The columns are `symbol, date, ts, side, quantity, price, fee, broker, fill_id, order_id`.
+        """
+        from mdlake.ledger import fills
+
+        snapshot = self._snapshot()
+        return fills.read_fills(snapshot, ids_of(snapshot, symbols))
+
+    def live_price(self, symbol: str) -> Price | None:
+        """Return the price that a refresh or a stream put in Redis in the last 30 seconds, if any."""
+        with self._cache() as cache:
+            return cache.price(self._canonical(symbol))
+
+    def sentiment(self, symbol: str) -> Sentiment | None:
+        """Return the score that `set_sentiment` stored in the last hour. Without Redis, it is None."""
+        with self._cache() as cache:
+            return cache.sentiment(self._canonical(symbol))
+
+    def set_sentiment(self, symbol: str, score: float, source: str | None = None) -> None:
+        """Store a score from -1 to 1 in Redis for an hour."""
+        from mdlake.sync.cache import Sentiment
+
+        if not isinstance(score, int | float) or not -1 <= score <= 1:
+            raise UsageError(f"A sentiment score is a number from -1 to 1, not {score!r}.")
+        with self._cache() as cache:
+            if not cache.enabled:
+                raise UsageError("Sentiment is kept in Redis. Give lake.toml a [redis] table with its url.")
+            cache.set_sentiment(Sentiment(self._canonical(symbol), float(score), self._clock(), source))
+
+    def _cache(self) -> closing[Cache]:
+        from mdlake.sync.cache import Cache
+
+        return closing(Cache(self.settings))
+
+    def _canonical(self, symbol: str) -> str:
+        snapshot = self._snapshot()
+        return str(snapshot.read(tables.INSTRUMENTS, [id_of(snapshot, symbol)])["symbol"].item())

@@ -1,19 +1,29 @@
-"""Features and scans."""
+"""The methods of `Lake` for features, scans and studies."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypedDict, Unpack
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date
+from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack, cast
 
 import polars as pl
 
-from mdlake.lake import doubts
-from mdlake.lake.base import Base, ids_of
+from mdlake.lake.base import Base, id_of, ids_of
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
 from mdlake.model.errors import UsageError
+from mdlake.model.markets import find_market
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.definitions import definitions
-from mdlake.research.features import compute_features
-from mdlake.research.reference import function_table, scan_table
-from mdlake.research.scans import Layout, ScanResult, run_scan, scan_range
+
+if TYPE_CHECKING:
+    from mdlake.research.scans import ScanResult
+    from mdlake.store.snapshot import Snapshot
+    from mdlake.studies.explain import Explanation
+    from mdlake.studies.pairs import Correlations, Pairs, Panel
+    from mdlake.studies.profile import Profile
+    from mdlake.studies.study import Study
+    from mdlake.sync.cache import Results
+
+Result = TypeVar("Result")
 
 
 class ScanOptions(TypedDict, total=False):
@@ -38,15 +48,18 @@ class Research(Base):
         *,
         as_of: int | None = None,
     ) -> pl.LazyFrame:
-        """Expressions, or else the lake's own features, over all history in each day's own prices.
+        """Compute expressions, by default the lake's own features, for every bar in that day's own prices.
 
-        A dictionary names the columns. One expression, or a list of them, gives columns named as written.
+        A dictionary's keys name the columns. Otherwise each column is named after its expression.
         """
+        from mdlake import doubt_warnings
+        from mdlake.research.features import compute_features
+
         snapshot = self._snapshot(as_of)
         ids = ids_of(snapshot, symbols, start, end)
-        asked = self._having(snapshot, Timeframe(timeframe)), self.settings, expressions, ids
+        asked = self._with_bars(snapshot, Timeframe(timeframe)), self.settings, expressions, ids
         features = compute_features(*asked, Timeframe(timeframe), as_date(start), as_date(end))
-        doubts.warn_of_features(self.events, *asked)
+        doubt_warnings.warn_of_features(self.events, *asked)
         return features
 
     def scan(
@@ -57,7 +70,7 @@ class Research(Base):
         universe: str | None = None,
         **options: Unpack[ScanOptions],
     ) -> pl.DataFrame:
-        """The hits of a saved scan or an expression, by default on each market's last closed day."""
+        """Return the hits of a saved scan or a condition, by default on each market's last closed day."""
         return self.scan_result(scan, on, timeframe, universe, marks=False, **options).hits
 
     def scan_result(
@@ -78,16 +91,19 @@ class Research(Base):
         marks: bool = True,
         since: Day = None,
     ) -> ScanResult:
-        """`scan`, with what is new or dropped, the dates that were used and the counts of what was left out.
+        """Run a scan. Return its hits, the new and dropped ones, its dates, and counts of what it left out.
 
-        `start` or `end` scans every bar of a range. `columns` and `sort` are any expressions.
-        Marks compare with the trading day before, or with `since`: a day, or "refresh" for the day that
-        the lake had reached before its newest bars arrived.
+        With `start` or `end`, it scans every bar in that range. `columns` and `sort` take any expressions.
+        New and dropped hits are found by comparing with the previous trading day, or with `since`. That is
+        a day, or "refresh" for the last day that the lake had before its newest bars arrived.
         """
+        from mdlake import doubt_warnings
+        from mdlake.research.scans import Layout, run_scan, scan_range
+
         shown = None if columns is None else as_list(columns)
         layout = Layout(shown, sort, descending, limit, offset, marks, since)
         length = Timeframe(timeframe)
-        snapshot, settings = self._having(self._snapshot(as_of), length), self.settings
+        snapshot, settings = self._with_bars(self._snapshot(as_of), length), self.settings
         asked = snapshot, settings, scan, length
         if start is None and end is None:
             result = run_scan(*asked, as_date(on), universe, layout)
@@ -97,18 +113,185 @@ class Research(Base):
             result = scan_range(*asked, *days, universe, layout)
         else:
             raise UsageError("Give one day to scan, or the start and end of a range, but not both.")
-        texts = [result.expression, *(shown or ()), *filter(None, [sort])]
-        doubts.warn_of_scan(self.events, snapshot, settings, texts, result.hits["symbol"], universe, days)
+        texts, hits = [result.expression, *(shown or ()), *filter(None, [sort])], result.hits["symbol"]
+        doubt_warnings.warn_of_scan(self.events, snapshot, settings, texts, hits, universe, days)
         return result
 
+    def check_scan(self, scan: str) -> None:
+        """Check a scan without reading any data. An `ExpressionError` says where the mistake is."""
+        from mdlake.research.definitions import definitions
+
+        definitions(self.settings).scan(scan)
+
+    def save_scan(self, name: str, expression: str, *, replace: bool = False) -> None:
+        """Check a scan and write it to `lake.toml`. The file's comments and the default scans are kept."""
+        from mdlake.research import saved_scans
+
+        saved_scans.save_scan(self._store, name, expression, replace)
+
     def saved_scans(self) -> pl.DataFrame:
-        """`scan, expression, bars`: the last is the history that it needs."""
+        """Return `scan, expression, bars` for each saved scan. `bars` is how much history it needs."""
+        from mdlake.research.reference import scan_table
+
         return scan_table(self.settings)
 
-    def functions(self) -> pl.DataFrame:
-        """`name, family, function, example, bars, meaning` of the language's functions and built-in names."""
+    def saved_hits(self, since: Day = None) -> pl.DataFrame:
+        """Return `scan, symbol, date, new` for the hits of all saved scans on each market's last closed day.
+
+        `new` compares with the previous trading day, or with `since`, which is a day or "refresh".
+        """
+        from mdlake import doubt_warnings
+        from mdlake.research import saved_scans
+
+        snapshot, settings = self._daily(), self.settings
+        hits = saved_scans.saved_hits(snapshot, settings, since)
+        if hits.height:
+            days = cast(doubt_warnings.Days, (hits["date"].min(), hits["date"].max()))
+            doubt_warnings.warn_of_scan(self.events, snapshot, settings, [], hits["symbol"], None, days)
+        return hits
+
+    @staticmethod
+    def functions() -> pl.DataFrame:
+        """Return `name, family, function, example, bars, meaning` for each function and built-in name."""
+        from mdlake.research.reference import function_table
+
         return function_table()
 
-    def check_scan(self, scan: str) -> None:
-        """Raises an `ExpressionError`, which says where the fault is, without reading any data."""
-        definitions(self.settings).scan(scan)
+    def vocabulary(self) -> dict[str, str]:
+        """Map each name that this lake's expressions can use to its meaning. A function's ends in "("."""
+        from mdlake.research.reference import vocabulary
+
+        return vocabulary(self.settings)
+
+    def step_day(self, day: Day, steps: int, timeframe: str = "1d") -> date | None:
+        """Move `steps` trading days from `day`, counting only days that have bars, and stop at the oldest.
+
+        None stands for the newest day, both as the argument and as the result.
+        """
+        from mdlake.research.scan_days import step_day
+
+        return step_day(self._store.snapshot(), Timeframe(timeframe), as_date(day), steps)
+
+    def explain(
+        self, scan: str, symbol: str, on: Day = None, timeframe: str = "1d", universe: str | None = None
+    ) -> Explanation:
+        """Explain why an instrument is or is not a hit: each clause's values, or the data that is missing."""
+        from mdlake import doubt_warnings
+        from mdlake.studies.explain import explain
+
+        snapshot, length, day = self._snapshot(), Timeframe(timeframe), as_date(on)
+        instrument = id_of(snapshot, symbol, day)
+        snapshot, settings = self._with_bars(snapshot, length), self.settings
+        result = explain(snapshot, self._snapshot, settings, scan, instrument, length, day, universe)
+        doubt_warnings.warn_of_explanation(
+            self.events, snapshot, settings, scan, instrument, universe, result.date
+        )
+        return result
+
+    def study(
+        self,
+        scan: str,
+        horizons: int | Iterable[int] = (1, 5, 10, 20),
+        *,
+        short: bool = False,
+        cooldown: int = 5,
+        start: Day = None,
+        end: Day = None,
+        universe: str | None = None,
+    ) -> Study:
+        """Measure the returns that followed a scan's daily hits, with each trade entered at the next open.
+
+        A hit counts only if its instrument had none in the previous `cooldown` sessions.
+        """
+        from mdlake import doubt_warnings
+        from mdlake.studies.study import run_study
+
+        lengths = horizons if isinstance(horizons, Iterable) else [horizons]
+        asked, dates = (self._daily(), self.settings), (as_date(start), as_date(end))
+        result = run_study(*asked, scan, lengths, short, cooldown, dates, universe)
+        texts, traded = [result.expression, "benchmark()"], result.trades["symbol"]
+        doubt_warnings.warn_of_scan(self.events, *asked, texts, traded, universe, dates, "traded instrument")
+        return result
+
+    def pairs(
+        self,
+        symbols: Symbols = None,
+        *,
+        universe: str | None = None,
+        on: Day = None,
+        bars: int = 252,
+        logs: bool = True,
+    ) -> Pairs:
+        """Test every pair for cointegration (Engle-Granger), on the last `bars` adjusted closes to `on`."""
+        from mdlake.studies.pairs import find_pairs
+
+        panel = self._panel(symbols, universe, on, bars)
+        return self._cached(lambda results: results.pairs(panel, logs)) or find_pairs(panel, logs)
+
+    def correlations(
+        self, symbols: Symbols = None, *, universe: str | None = None, on: Day = None, bars: int = 252
+    ) -> Correlations:
+        """Correlate daily returns, over the last `bars` adjusted closes up to `on`."""
+        from mdlake.studies.pairs import correlate
+
+        panel = self._panel(symbols, universe, on, bars)
+        return self._cached(lambda results: results.correlations(panel)) or correlate(panel)
+
+    def breadth(
+        self, universe: str | None = None, *, market: str | None = None, start: Day = None, end: Day = None
+    ) -> pl.DataFrame:
+        """Count, by market and day, the instruments that rose, fell or closed above their averages.
+
+        It covers the last year by default.
+        """
+        from mdlake import doubt_warnings
+        from mdlake.studies.breadth import breadth
+
+        code = find_market(market).code if market else None
+        snapshot = self._daily()
+        result = breadth(snapshot, self.settings, universe, code, as_date(start), as_date(end))
+        doubt_warnings.warn_of_breadth(self.events, snapshot, universe, result)
+        return result
+
+    def show(self, symbol: str, timeframe: str = "1d", *, adjusted: bool = True, bars: int = 500) -> Profile:
+        """Return an instrument's newest bars, features, actions, fundamentals, data health and scan hits."""
+        from mdlake import doubt_warnings
+        from mdlake.studies.profile import profile
+
+        snapshot = self._snapshot()
+        instrument = id_of(snapshot, symbol)
+        snapshot = self._with_bars(snapshot, Timeframe(timeframe), [instrument])
+        result = profile(snapshot, self.settings, instrument, Timeframe(timeframe), adjusted, bars)
+        doubt_warnings.warn_of_instruments(self.events, snapshot, [instrument])
+        return result
+
+    def marks(self, symbol: str, timeframe: str = "1d", scan: str | None = None) -> pl.DataFrame:
+        """Return `date, kind, detail` for an instrument's actions, gaps and scan hits, to mark on a chart.
+
+        The hits are those that runs have stored. With `scan`, they are all the hits of that scan, provided
+        that it does not rank instruments.
+        """
+        from mdlake.studies.profile import marks
+
+        snapshot = self._store.snapshot()
+        return marks(snapshot, self.settings, id_of(snapshot, symbol), Timeframe(timeframe), scan)
+
+    def _cached(self, ask: Callable[[Results], Result]) -> Result | None:
+        """Get a result through the Redis cache. Return None if the lake has no Redis."""
+        if not (settings := self.settings).redis.url:
+            return None
+        from mdlake.sync.cache import cached_result
+
+        return cached_result(settings, self.events, self._snapshot().manifest.lake_id, self._clock(), ask)
+
+    def _panel(self, symbols: Symbols, universe: str | None, on: Day, bars: int) -> Panel:
+        from mdlake import doubt_warnings
+        from mdlake.studies.pairs import read_panel
+
+        snapshot = self._daily()
+        panel = read_panel(snapshot, ids_of(snapshot, symbols, on, on), universe, as_date(on), bars)
+        doubt_warnings.warn_of_symbols(self.events, snapshot, panel.symbols, panel.closes["date"][0])
+        return panel
+
+    def _daily(self) -> Snapshot:
+        return self._with_bars(self._snapshot(), Timeframe.D1)

@@ -184,3 +184,19 @@ def members(snapshot: Snapshot, universe: str) -> pl.DataFrame:
     return stays.select(
         ID, joined=pl.col("first").fill_null(date.min), left=pl.col("last").fill_null(date.max)
     )
+
+
+def step_day(snapshot: Snapshot, timeframe: Timeframe, day: date | None, steps: int) -> date | None:
+    """Move `steps` days from `day`, counting only days with bars. None stands for the newest day."""
+    series = roster(snapshot, timeframe).drop_nulls("last")
+    if series.is_empty():
+        return None
+    newest = max(last_days(series).values())
+    origin = min(day or newest, cast(date, series["last"].max()))
+    reach = LONGEST_CLOSURE + 2 * abs(steps) * max(timeframe.length, timedelta(days=1))
+    start, end = (origin - reach, origin) if steps < 0 else (origin, origin + reach)
+    sessions = in_session(snapshot, series["market"].unique(), start, end)
+    bars = regular_bars(snapshot, timeframe, series[ID], start, end).filter(sessions)
+    others = bars.select(pl.col("date").unique()).collect()["date"].sort(descending=steps < 0)
+    reached: date = [origin, *others.filter(others != origin).head(abs(steps))][-1]
+    return None if reached == newest else reached

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from pathlib import Path
 
 import polars as pl
 from apscheduler.triggers.base import BaseTrigger  # type: ignore[import-untyped]
@@ -17,7 +18,7 @@ from mdlake.model import calendars
 from mdlake.model.enums import AssetClass
 from mdlake.model.markets import MARKETS, Market
 from mdlake.pipeline.refresh import refresh
-from mdlake.schedule import jobs
+from mdlake.schedule import jobs, state
 from mdlake.schedule.state import Entry
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
@@ -113,3 +114,12 @@ def duties(snapshot: Snapshot, settings: Settings, now: datetime) -> Iterator[Du
 
 def _every(minutes: int, delay: timedelta) -> BaseTrigger:
     return IntervalTrigger(minutes=minutes, start_date=_EPOCH + delay, timezone=UTC)
+
+
+def next_runs(root: Path, snapshot: Snapshot, settings: Settings, now: datetime) -> pl.DataFrame:
+    """List the jobs of the running scheduler, or those of one that is started now."""
+    if (found := state.read_schedule(root, now)).state == state.RUNNING:
+        return found.jobs
+    known = state.read_roster(root).jobs
+    pasts = [(duty, known.get(duty.name, Entry())) for duty in duties(snapshot, settings, now)]
+    return state.as_frame({duty.name: past.due(duty.first_due(past, now)) for duty, past in pasts})

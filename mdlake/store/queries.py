@@ -115,3 +115,11 @@ def remember(root: Path, query: str) -> None:
     queries = list(dict.fromkeys([query, *recall(root)]))
     with suppress(OSError):  # a read-only lake still answers
         (root / _FILE).write_bytes(msgspec.json.encode(queries[:_KEPT]))
+
+
+def saved_queries(root: Path) -> list[Path]:
+    package = Path(__file__).resolve().parents[1]
+    # A wheel has the examples inside the package, and a clone has them beside it.
+    examples = package / "queries" if (package / "queries").exists() else package.parent / "queries"
+    folders = dict.fromkeys([root / "queries", Path("queries").resolve(), examples])
+    return [file for folder in folders for file in sorted(folder.glob("*.sql"))]

@@ -1,7 +1,7 @@
 """The Redis cache. Every value is JSON with its time, under a key with canonical symbols."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from hashlib import sha256
@@ -12,7 +12,8 @@ import polars as pl
 from msgspec import Meta
 
 from mdlake.config import Settings
-from mdlake.events.redis import TIMEOUT_SECONDS, connect, reaching_redis
+from mdlake.events import Bus, Notice
+from mdlake.events.redis import TIMEOUT_SECONDS, RedisError, connect, reaching_redis
 from mdlake.studies.pairs import Correlations, Pairs, Panel, correlate, find_pairs
 
 if TYPE_CHECKING:
@@ -191,3 +192,15 @@ def _correlations(matrix: list[list[float | None]], panel: Panel) -> Correlation
         table.sort("correlation", descending=True, nulls_last=True, maintain_order=True),
         panel,
     )
+
+
+def cached_result(
+    settings: Settings, bus: Bus, lake_id: str, now: datetime, ask: Callable[[Results], Value]
+) -> Value | None:
+    """Get a result through Redis. If Redis is down, say so and return None, for the caller to compute it."""
+    with closing(Cache(settings)) as cache:
+        try:
+            return ask(Results(cache, lake_id, now))
+        except RedisError as error:
+            bus.publish(Notice(f"{error} This result is not cached."))
+            return None

@@ -159,7 +159,7 @@ def _warn(
         bus.publish(Notice(message, tuple(symbols_of(pl.concat(doubts)))))
         return
     level = 1  # Python shows a warning once for each line that it points at, so that must be the caller's
-    while sys._getframe(level).f_globals.get("__name__", "").startswith("mdlake.api."):
+    while sys._getframe(level).f_globals.get("__name__", "").startswith("mdlake."):
         level += 1
     warnings.warn(message, DoubtWarning, stacklevel=level + 1)
 

@@ -1,35 +1,32 @@
-"""Correcting the lake, and checking and copying it."""
+"""The methods of `Lake` that say whether the data can be trusted, and that correct it."""
+
+from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import polars as pl
 
-from mdlake.catalog import resolver
-from mdlake.events import Bus
-from mdlake.ingest import quarantine
-from mdlake.ingest.edit import Edit
-from mdlake.lake.base import Base, Folder, ids_of, now, root_of
-from mdlake.ledger.report import Report
-from mdlake.ledger.runs import Clock, Run
-from mdlake.model.arguments import Day, Symbols, as_date, as_moment, as_path, as_stored_date
+from mdlake.events import Bus, GapFillRequest
+from mdlake.lake.base import Base, Folder, id_of, ids_of, now, root_of
+from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_moment, as_path, as_stored_date
 from mdlake.model.enums import ActionKind
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import OHLCV
 from mdlake.model.timeframes import Timeframe
-from mdlake.pipeline import run as repairing
-from mdlake.repair import fix as fixing
-from mdlake.repair import recover
-from mdlake.repair import release as releasing
-from mdlake.repair import undo as undoing
-from mdlake.repair import verify as verifying
-from mdlake.repair.backup import back_up
-from mdlake.repair.verify import audit
+from mdlake.store import tables
 from mdlake.store.store import Store, is_lake
-from mdlake.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from mdlake.ingest.edit import Edit
+    from mdlake.ledger.report import Report
+    from mdlake.ledger.runs import Clock, Run
+    from mdlake.pipeline.run import Plan
+    from mdlake.status import Status
+    from mdlake.store.transaction import Transaction
 
 _Method = TypeVar("_Method")
 
@@ -48,7 +45,58 @@ def _defaulting_to_this_lake(method: _Method) -> _Method:
     return cast(_Method, Method(cast(Any, method).__func__))
 
 
-class Repair(Base):
+class Quality(Base):
+    def status(self) -> Status:
+        """Report whether last night's data can be trusted, and what needs attention."""
+        from mdlake.status import read_status
+
+        return read_status(self._store, self.settings, self._clock())
+
+    def runs(self) -> pl.DataFrame:
+        """List every run, oldest first, with its status and its counts."""
+        return self._store.snapshot().read(tables.RUNS)
+
+    def report(self, run: int) -> Report:
+        """Return the report of an earlier run."""
+        from mdlake.ledger.report import read_report
+
+        return read_report(self._store.snapshot(), run)
+
+    def removals(self) -> pl.DataFrame:
+        """Return `run, removed` for each run that removed bars or actions from the lake."""
+        checks = self._store.snapshot().scan(tables.RUN_CHECKS).filter(outcome="removed")
+        return checks.group_by("run").agg(removed=pl.sum("rows")).sort("run").collect()
+
+    def gaps(
+        self, symbols: Symbols = None, timeframe: str | None = None, state: str | Iterable[str] | None = None
+    ) -> pl.DataFrame:
+        """List the missing bars. Filled and quarantined gaps appear if `state` names them or is "all"."""
+        from mdlake.gaps import review
+        from mdlake.gaps.states import NOT_RECEIVED, GapState
+
+        snapshot, only = self._store.snapshot(), Timeframe(timeframe) if timeframe else None
+        names = as_list(NOT_RECEIVED if state is None else state)
+        states = list(GapState) if "all" in names else [GapState(name) for name in names]
+        return review.current(snapshot, self.settings, self._clock(), ids_of(snapshot, symbols), only, states)
+
+    def fill_gaps(
+        self, symbols: Symbols = None, timeframe: str | None = None, *, again: bool = False
+    ) -> Report:
+        """Fetch the gaps that the provider or its fallback has not yet answered. With `again`, fetch all."""
+        from mdlake.ledger.runs import check_clock
+        from mdlake.pipeline import backfill
+
+        ids, only = ids_of(self._store.snapshot(), symbols), Timeframe(timeframe) if timeframe else None
+        check_clock(self._store.snapshot(), self._clock())
+        return backfill.fill_gaps(self._store, self.settings, self._clock, ids, only, again)
+
+    def request_fill(self, request: GapFillRequest) -> int:
+        """Make the next refresh or fill fetch the gaps that overlap a window. Return how many there are."""
+        from mdlake.gaps import review
+
+        with self._store.transaction() as tx:
+            return review.take_request(tx, self.settings, self._clock(), request)
+
     def quarantine(
         self,
         symbols: Symbols = None,
@@ -60,7 +108,13 @@ class Repair(Base):
         run: int | None = None,
         settled: bool = False,
     ) -> pl.DataFrame:
-        """The held rows that match; with `settled`, also those replaced, released or discarded since."""
+        """List the matching quarantined rows.
+
+        With `settled`, it also lists those that were later replaced, released or discarded.
+        """
+        from mdlake.ingest import quarantine
+        from mdlake.repair import release as releasing
+
         snapshot, only = self._store.snapshot(), Timeframe(timeframe) if timeframe else None
         rows = releasing.entries(
             snapshot, ids_of(snapshot, symbols, start, end), as_date(start), as_date(end), only, check, run
@@ -68,11 +122,15 @@ class Repair(Base):
         return rows if settled else rows.filter(state=quarantine.IN_QUARANTINE)
 
     def release(self, rows: pl.DataFrame) -> Report:
-        """Store rows of `quarantine()` as they are."""
+        """Store rows from `quarantine()` unchanged."""
+        from mdlake.repair import release as releasing
+
         return self._repair("release", lambda tx, run: releasing.release(tx, run, rows))
 
     def discard(self, rows: pl.DataFrame) -> Report:
-        """Close rows of `quarantine()` as rightly held. They stay on record, and raise nothing again."""
+        """Discard rows from `quarantine()`. They stay on record, and raise no more alerts."""
+        from mdlake.repair import release as releasing
+
         return self._repair("discard", lambda tx, run: releasing.discard(tx, run, rows))
 
     def fix(
@@ -87,12 +145,14 @@ class Repair(Base):
     ) -> Report:
         """Set a bar's `open`, `high`, `low`, `close` or `volume`, or a `split`, `dividend` or `factor`.
 
-        `remove` takes away the "bar", or an action of that kind. No later fetch or import changes a fix.
-        `confirm` changes no price, and settles the doubts about that day.
+        `remove` deletes the "bar", or an action of the named kind. `confirm` changes no price, and closes
+        the doubts about that day. No later fetch or import overwrites a fix.
         """
+        from mdlake.repair import fix as fixing
+
         when, bars, rules = as_moment(on), Timeframe(timeframe), self.settings.gate
         day = cast(date, as_stored_date(when))
-        [owner] = resolver.resolve(self._store.snapshot(), [symbol], day, day)
+        owner = id_of(self._store.snapshot(), symbol, day)
         prices = {name: value for name, value in values.items() if name in OHLCV}
         actions = {ActionKind(name).value: value for name, value in values.items() if name not in OHLCV}
         if bool(prices) + bool(actions) + bool(remove) + confirm != 1:
@@ -114,21 +174,25 @@ class Repair(Base):
         return self._repair("fix", plan)
 
     def undo(self, run: int) -> Report:
-        """Take back a run's changes to bars and actions, as a new run. Rows changed again since then stay."""
+        """Undo a run's changes to bars and actions, as a new run. Rows that changed again since are kept."""
+        from mdlake.repair import undo as undoing
+
         undoing.check_undoable(self._store, run)
         return self._repair("undo", lambda tx, undoing_run: undoing.undo(tx, undoing_run, run))
 
     def verify(
         self, symbols: Symbols = None, *, deep: bool = False, provider: str | None = None
     ) -> pl.DataFrame:
-        """What is wrong with the files, factors and features, with each remedy; empty if nothing is.
+        """Check the files, factors and features, and return a row for each problem, with its remedy.
 
         `deep` also compares the daily history of `symbols` with `provider`, by default each one's own.
         """
+        from mdlake.repair import verify as verifying
+
         snapshot, settings = self._store.snapshot(), self.settings
         problems = verifying.verify(snapshot, settings, self.events)
         if (deep or provider) and not problems:
-            problems = audit(
+            problems = verifying.audit(
                 snapshot, settings, self.events, self._clock, ids_of(snapshot, symbols), provider
             )
         return verifying.as_frame(problems)
@@ -140,8 +204,11 @@ class Repair(Base):
     ) -> list[str]:
         """Repair what `verify` finds, and return what was done.
 
-        `lake.repair()` repairs that lake, and `Lake.repair(path)` also one that no longer opens.
+        `lake.repair()` repairs that lake, and `Lake.repair(path)` also works on one that no longer opens.
         """
+        from mdlake.ingest.edit import Edit
+        from mdlake.repair import recover
+
         root = root_of(path)
         earlier = Store.open(root_of(backup), Bus()).root if backup else None
         done = recover.mend_manifest(Store(root, events or Bus()), earlier) if is_lake(root) else []
@@ -152,9 +219,13 @@ class Repair(Base):
         return done
 
     def backup(self, folder: str | os.PathLike[str]) -> tuple[int, int]:
-        """Make `folder` a whole, openable copy. Returns how many files and bytes had to be copied."""
-        self._snapshot()  # so that the copy's ticks have followed its catalog
+        """Make `folder` a complete copy that opens as a lake. Return how many files and bytes were copied."""
+        from mdlake.repair.backup import back_up
+
+        self._snapshot()  # applies pending purges and merges to the ticks
         return back_up(self._store, as_path(folder))
 
-    def _repair(self, command: str, plan: repairing.Plan) -> Report:
+    def _repair(self, command: str, plan: Plan) -> Report:
+        from mdlake.pipeline import run as repairing
+
         return repairing.repair(self._store, self.settings, self._clock, command, plan)
