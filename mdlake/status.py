@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 
 import polars as pl
 
-from mdlake.catalog.routing import SERIES, is_listed, supply
+from mdlake.catalog.routing import SERIES, is_listed, routed_series
 from mdlake.config import Settings
 from mdlake.gaps import freshness
 from mdlake.gaps.review import IN_LIFE
@@ -191,7 +191,7 @@ def _last_night(store: Store, snapshot: Snapshot) -> pl.DataFrame:
 
 def _with_due_days(snapshot: Snapshot, settings: Settings, runs: pl.DataFrame, now: datetime) -> pl.DataFrame:
     """The series of listed instruments, with the trading day that each should have reached."""
-    series = supply(snapshot, settings, now.date()).filter(
+    series = routed_series(snapshot, settings, now.date()).filter(
         is_listed(now.date()), pl.col("kept") | (pl.col("bars") > 0)
     )
     sessions = freshness.closes(snapshot, series["market"].unique(), now)

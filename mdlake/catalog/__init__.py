@@ -1,1 +1,1 @@
-"""Instruments, their provider mappings and universes."""
+"""Instruments, their tickers over time, provider routing, universes and fundamentals."""

@@ -1,4 +1,4 @@
-"""The history of company facts: a row for each day on which something new became known."""
+"""The history of fundamentals: a row for each day on which something new became known."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -22,55 +22,59 @@ class Recorded:
 
 
 def known_on(snapshot: Snapshot, ids: list[int] | None, day: date | None) -> pl.DataFrame:
-    """Each instrument's newest row, or its last up to `day`."""
+    """Return each instrument's newest row, or its last one up to `day`."""
     rows = snapshot.read(tables.FUNDAMENTALS, ids).filter(pl.col("known") <= (day or date.max))
     return rows.sort(_KEY).unique(ID, keep="last", maintain_order=True)
 
 
 def upcoming(day: pl.Expr | date) -> list[pl.Expr]:
-    """The event columns without the dates that lie before `day`."""
+    """Select the event columns, with null for dates before `day`."""
     return [pl.when(pl.col(name) >= day).then(name).alias(name) for name in EVENTS]
 
 
-def record(tx: Transaction, told: pl.DataFrame, settled_before: date = date.min) -> Recorded:
-    """Store rows of `instrument_id, known, source, run` and some facts, where they say something new.
+def record(tx: Transaction, incoming: pl.DataFrame, settled_before: date = date.min) -> Recorded:
+    """Store rows of `instrument_id, known, source, run` and some fundamentals, if they change anything.
 
-    A fact that `told` has no column for carries over from the row before, and so does a blank label.
-    On a day before `settled_before`, stored facts stay as they are and only blanks are filled.
+    A field that `incoming` has no column for carries over from the row before, and so does a blank label.
+    On a day before `settled_before`, stored values stay as they are and only blanks are filled.
     """
-    if told.is_empty():
-        return Recorded(0, told.select(_KEY))
-    given = [name for name in FACTS if name in told.columns]
-    stored = tx.read(tables.FUNDAMENTALS, told[ID])
-    told = _in_currency(tx, _tidy(tables.FUNDAMENTALS.conform(told))).unique(_KEY, keep="last")
-    met = told.join(stored.with_columns(met=True), _KEY, "left", suffix="_held")
-    fresh, settled = pl.col("met").is_null(), pl.col("known") < settled_before
+    if incoming.is_empty():
+        return Recorded(0, incoming.select(_KEY))
+    given = [name for name in FACTS if name in incoming.columns]
+    stored = tx.read(tables.FUNDAMENTALS, incoming[ID])
+    incoming = _in_currency(tx, _clean(tables.FUNDAMENTALS.conform(incoming))).unique(_KEY, keep="last")
+    matched = incoming.join(stored.with_columns(matched=True), _KEY, "left", suffix="_stored")
+    fresh, settled = pl.col("matched").is_null(), pl.col("known") < settled_before
 
-    def held(name: str) -> pl.Expr:
-        return pl.when(~_carries(name, "carried_held")).then(f"{name}_held")
+    def stored_value(name: str) -> pl.Expr:
+        return pl.when(~_carries(name, "carried_stored")).then(f"{name}_stored")
 
     def chosen(name: str) -> pl.Expr:
-        latest = pl.col(name) if name in given and name not in LABELS else pl.coalesce(name, held(name))
-        return pl.when(settled).then(pl.coalesce(held(name), name)).otherwise(latest).alias(name)
+        latest = (
+            pl.col(name) if name in given and name not in LABELS else pl.coalesce(name, stored_value(name))
+        )
+        return pl.when(settled).then(pl.coalesce(stored_value(name), name)).otherwise(latest).alias(name)
 
-    def unspoken(name: str) -> pl.Expr:
+    def is_carried(name: str) -> pl.Expr:
         if name in LABELS:
             return chosen(name).is_null()
-        return pl.lit(name not in given) & (fresh | _carries(name, "carried_held"))
+        return pl.lit(name not in given) & (fresh | _carries(name, "carried_stored"))
 
     carried = pl.concat_str(
-        [pl.when(unspoken(name)).then(pl.lit(name)) for name in FACTS], separator=",", ignore_nulls=True
+        [pl.when(is_carried(name)).then(pl.lit(name)) for name in FACTS], separator=",", ignore_nulls=True
     )
-    merged = met.select(*_KEY, *map(chosen, FACTS), "source", "run", carried=carried, fresh=fresh)
-    others = stored.join(told, _KEY, "anti").with_columns(fresh=False)
+    merged = matched.select(*_KEY, *map(chosen, FACTS), "source", "run", carried=carried, fresh=fresh)
+    others = stored.join(incoming, _KEY, "anti").with_columns(fresh=False)
     history = _carry_over(pl.concat([others, merged]).sort(_KEY))
-    news = history.filter(~(pl.col("fresh") & _says_nothing_new()))
-    news = news.join(stored, [*_KEY, *FACTS], "anti", nulls_equal=True)
-    tx.put(tables.FUNDAMENTALS, news)
-    overwritten = stored.join(news.select(*_KEY, revised_by="run"), _KEY)
+    changed = history.filter(~(pl.col("fresh") & _is_unchanged()))
+    changed = changed.join(stored, [*_KEY, *FACTS], "anti", nulls_equal=True)
+    tx.put(tables.FUNDAMENTALS, changed)
+    overwritten = stored.join(changed.select(*_KEY, revised_by="run"), _KEY)
     tx.append(FUNDAMENTAL_REVISIONS, overwritten.filter(pl.col("revised_by") > pl.col("run")))
-    disputed = met.filter(settled, pl.any_horizontal(pl.col(name) != held(name) for name in given))
-    return Recorded(news.height, disputed.select(_KEY).sort(_KEY))
+    disputed = matched.filter(
+        settled, pl.any_horizontal(pl.col(name) != stored_value(name) for name in given)
+    )
+    return Recorded(changed.height, disputed.select(_KEY).sort(_KEY))
 
 
 def forget_after(tx: Transaction, run: int) -> None:
@@ -85,8 +89,8 @@ def forget_after(tx: Transaction, run: int) -> None:
         tx.swap(tables.FUNDAMENTALS, later.unique(), _carry_over(own))
 
 
-def _tidy(rows: pl.DataFrame) -> pl.DataFrame:
-    """A ratio of a loss is undefined: kept negative, it would pass for cheap in `pe < 15`."""
+def _clean(rows: pl.DataFrame) -> pl.DataFrame:
+    """Drop blank labels and figures that are not positive. A negative P/E would pass `pe < 15`."""
     return rows.with_columns(
         pl.col(LABELS).str.strip_chars().replace("", None),
         *(pl.when(pl.col(n).is_finite() & (pl.col(n) > 0)).then(n).alias(n) for n in FIGURES),
@@ -99,7 +103,7 @@ def _carries(name: str, column: str = "carried") -> pl.Expr:
 
 
 def _carry_over(history: pl.DataFrame) -> pl.DataFrame:
-    """Later rows follow too when an earlier one arrives, so the order of loading does not matter."""
+    """Fill each carried field from the last row that states it, so the order of loading does not matter."""
 
     def last_stated(name: str) -> pl.Expr:
         stated = ~_carries(name) | pl.col(ID).is_first_distinct()
@@ -110,18 +114,18 @@ def _carry_over(history: pl.DataFrame) -> pl.DataFrame:
     return filled.with_columns(*upcoming(pl.col("known")), pl.when(same_currency).then("market_value"))
 
 
-def _says_nothing_new() -> pl.Expr:
+def _is_unchanged() -> pl.Expr:
     def before(name: str) -> pl.Expr:
         value = pl.col(name).shift().over(ID)
-        # That an expected day has passed is no news.
+        # An expected date that has simply passed is not a change.
         return pl.when(value >= pl.col("known")).then(value) if name in EVENTS else value
 
     return pl.all_horizontal(pl.col(name).eq_missing(before(name)) for name in FACTS)
 
 
-def _in_currency(snapshot: Snapshot, told: pl.DataFrame) -> pl.DataFrame:
-    """A market value is in whole units: of the listing's currency, if it comes with none."""
+def _in_currency(snapshot: Snapshot, incoming: pl.DataFrame) -> pl.DataFrame:
+    """Set each market value's currency, by default the listing's, in whole units such as GBP."""
     listed = snapshot.read(tables.INSTRUMENTS, columns=[ID, "currency"]).rename({"currency": "listed"})
     currency = pl.coalesce("currency", pl.when(pl.col("market_value").is_not_null()).then("listed"))
     whole = currency.replace({unit: whole for unit, (whole, _) in SUB_UNITS.items()})
-    return told.join(listed, ID, maintain_order="left").with_columns(whole).drop("listed")
+    return incoming.join(listed, ID, maintain_order="left").with_columns(whole).drop("listed")

@@ -1,4 +1,4 @@
-"""Instruments: a permanent id behind each canonical symbol."""
+"""The instruments table, in which each canonical symbol has a permanent id: reading, writing and search."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -19,6 +19,23 @@ from mdlake.store.memo import memoized
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.catalog import RETIRED, RETIREMENT
 from mdlake.store.transaction import Transaction
+
+_US = "AAPL MSFT NVDA AMZN GOOGL META TSLA AVGO AMD NFLX BRK.B JPM V MA UNH LLY JNJ XOM CVX WMT COST PG KO HD"
+_ISTANBUL = "THYAO GARAN AKBNK ASELS BIMAS KCHOL TUPRS EREGL"
+_MADRID = "SAN BBVA IBE ITX TEF REP"
+
+# The instruments of a new lake, by the timeframes that they are fetched in.
+STARTER: dict[tuple[Timeframe, ...], list[str]] = {
+    (Timeframe.M5, Timeframe.D1): ["BTC-USDT", "ETH-USDT"],
+    (Timeframe.H1, Timeframe.D1): ["SPY", "QQQ", "VIX", "US10Y", "DXY"],
+    (Timeframe.D1,): [
+        *_US.split(),
+        *(f"{ticker}.XIST" for ticker in _ISTANBUL.split()),
+        *(f"{ticker}.XMAD" for ticker in _MADRID.split()),
+        "XU100.IDX",
+        "IBEX.IDX",
+    ],
+}
 
 
 @memoized(tables.INSTRUMENTS)
@@ -47,7 +64,7 @@ def timeframes_text(timeframes: Iterable[str]) -> str:
 
 
 def register(tx: Transaction, listings: Iterable[Listing]) -> dict[str, int]:
-    """Give each unknown symbol an instrument with no provider. Returns the ids of the new ones."""
+    """Give each unknown symbol an instrument with no provider. Return the ids of the new ones."""
     known = ids_by_symbol(tx)
     new = list({listing.symbol: listing for listing in listings if listing.symbol not in known}.values())
     if not new:
@@ -61,8 +78,8 @@ def append(tx: Transaction, listings: Mapping[int, Listing]) -> dict[str, int]:
     # A market's benchmark may have been renamed in this lake.
     symbols = {instrument_id: symbol for symbol, instrument_id in known.items()}
     renamed = {
-        former: symbols[holder]
-        for holder, former, *_ in tx.read(tables.SYMBOLS).iter_rows()
+        former: symbols[instrument_id]
+        for instrument_id, former, *_ in tx.read(tables.SYMBOLS).iter_rows()
         if former not in known
     }
     rows = [
@@ -135,36 +152,15 @@ def pass_on_rows(tx: Transaction, old: int, into: int) -> None:
         tx.swap(table, given.select(*{table.key[0], ID}).unique(), rows)
 
 
-# The instruments of a new lake, by the timeframes that they are fetched in.
-
-
-_US = "AAPL MSFT NVDA AMZN GOOGL META TSLA AVGO AMD NFLX BRK.B JPM V MA UNH LLY JNJ XOM CVX WMT COST PG KO HD"
-_ISTANBUL = "THYAO GARAN AKBNK ASELS BIMAS KCHOL TUPRS EREGL"
-_MADRID = "SAN BBVA IBE ITX TEF REP"
-
-STARTER: dict[tuple[Timeframe, ...], list[str]] = {
-    (Timeframe.M5, Timeframe.D1): ["BTC-USDT", "ETH-USDT"],
-    (Timeframe.H1, Timeframe.D1): ["SPY", "QQQ", "VIX", "US10Y", "DXY"],
-    (Timeframe.D1,): [
-        *_US.split(),
-        *(f"{ticker}.XIST" for ticker in _ISTANBUL.split()),
-        *(f"{ticker}.XMAD" for ticker in _MADRID.split()),
-        "XU100.IDX",
-        "IBEX.IDX",
-    ],
-}
-
-# Finding instruments by a piece of their symbol or name.
-
-
 def directory(snapshot: Snapshot) -> pl.DataFrame:
-    facts = known_on(snapshot, None, None).select(ID, company="name")
-    listed = snapshot.read(tables.INSTRUMENTS).join(facts, ID, "left")
+    """List each instrument's symbol, name, asset class, market and currency, for `search`."""
+    companies = known_on(snapshot, None, None).select(ID, company="name")
+    listed = snapshot.read(tables.INSTRUMENTS).join(companies, ID, "left")
     return listed.select("symbol", pl.coalesce("name", "company"), "asset_class", "market", "currency")
 
 
 def search(listed: pl.DataFrame, text: str) -> pl.DataFrame:
-    """The rows of a `directory` that match, from an exact symbol down to scattered letters or a typo."""
+    """Find the matching rows of a `directory`, from an exact symbol down to scattered letters or a typo."""
     wanted = text.strip().lower()
     symbol, name = (pl.col(column).str.to_lowercase() for column in ("symbol", "name"))
     scattered = ".*".join(map(pl.escape_regex, re.sub(r"\s", "", wanted)))

@@ -21,7 +21,7 @@ _US_PREFIXES = {"NASDAQ": "NASDAQ", "NYSE": "NYSE", "AMEX": "AMEX", "ARCA": "AME
 
 @dataclass(frozen=True)
 class Links:
-    """None where the site has no page that is surely this instrument's."""
+    """The addresses of an instrument's pages. One is None if the site has no page that is surely its own."""
 
     yahoo: str | None = None
     tradingview: str | None = None
@@ -30,7 +30,7 @@ class Links:
 def links_of(
     listing: Listing, provider: str | None, symbols: Mapping[str, str], exchange: str | None
 ) -> Links:
-    """`symbols` are today's, by provider. `exchange` is where a US share is listed, if that is known."""
+    """Build the links from today's `symbols`, by provider, and a US share's `exchange`, if it is known."""
     source = provider if provider in _VENUES else "yahoo"
     traded = listing
     if source in symbols and symbols[source] != spell(listing):
@@ -53,7 +53,7 @@ def _yahoo_symbol(listing: Listing) -> str | None:
 
 
 def _tradingview_symbol(listing: Listing, provider: str | None, exchange: str | None) -> str:
-    """The plain spelling, at the venue where it is known."""
+    """Spell a listing for TradingView, with its venue if that is known."""
     prefix, _, ticker = tradingview.spell(listing).rpartition(":")
     if listing.asset_class is AssetClass.CRYPTO:
         prefix = _VENUES.get(provider or "", prefix)

@@ -1,27 +1,32 @@
-"""Each provider's symbol for an instrument, with the dates on which it holds. A null date is open."""
+"""Each provider's symbol for an instrument, with the dates on which it applies. A null date is an open end.
 
-from collections.abc import Callable
+`describe_mismatch` checks that a provider's reply is about the instrument that was meant.
+"""
+
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import polars as pl
 
-from mdlake.catalog.tickers import Span
+from mdlake.catalog.spans import Span
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
 from mdlake.model.symbols import Listing
+from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
-NewestOnly = Callable[[str], bool]  # whether the provider of that name serves nothing under an earlier ticker
-
 _FIRST, _LAST = pl.col("first").fill_null(date.min), pl.col("last").fill_null(date.max)
-_OVERLAPS = (pl.col("last_held").fill_null(date.max) >= _FIRST) & (
-    pl.col("first_held").fill_null(date.min) <= _LAST
+_OVERLAPS = (pl.col("last_other").fill_null(date.max) >= _FIRST) & (
+    pl.col("first_other").fill_null(date.min) <= _LAST
 )
+
+WRONG_MARKET = "wrong market"
+# The VIX is calculated in Chicago, and some providers keep Bogotá's prices in New York time.
+_NEARBY = timedelta(hours=1)
 
 
 def add(tx: Transaction, rows: pl.DataFrame) -> None:
@@ -33,21 +38,23 @@ def add(tx: Transaction, rows: pl.DataFrame) -> None:
 
 
 def find_clashes(snapshot: Snapshot, rows: pl.DataFrame) -> dict[int, str]:
-    """By instrument, why each of `rows` cannot be stored."""
+    """Explain, by instrument, why some of `rows` cannot be stored."""
     rows = tables.PROVIDER_SYMBOLS.conform(rows)
-    held = pl.concat([snapshot.read(tables.PROVIDER_SYMBOLS), rows])
-    clashes = rows.join(held, ["provider", "provider_symbol"], suffix="_held").filter(
-        pl.col(ID) != pl.col(f"{ID}_held"), _OVERLAPS
+    existing = pl.concat([snapshot.read(tables.PROVIDER_SYMBOLS), rows])
+    clashes = rows.join(existing, ["provider", "provider_symbol"], suffix="_other").filter(
+        pl.col(ID) != pl.col(f"{ID}_other"), _OVERLAPS
     )
     if clashes.is_empty():
         return {}
     symbols = dict(snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]).iter_rows())
     messages = {}
     for clash in clashes.iter_rows(named=True):
-        holder = symbols[clash[f"{ID}_held"]]
+        other = symbols[clash[f"{ID}_other"]]
+        days = Span.of(clash["first_other"], clash["last_other"])
+        when = "" if days == Span() else f" {days}"
         messages[clash[ID]] = (
             f"{clash['provider']}'s {clash['provider_symbol']} cannot stand for {symbols[clash[ID]]}: it "
-            f"stands for {holder}{_dates(clash['first_held'], clash['last_held'])}. Give {holder} another "
+            f"stands for {other}{when}. Give {other} another "
             "provider symbol or an end date first, with `mdlake map`."
         )
     return messages
@@ -56,7 +63,7 @@ def find_clashes(snapshot: Snapshot, rows: pl.DataFrame) -> dict[int, str]:
 def assign(
     tx: Transaction, instrument_id: int, provider: str, symbol: str, first: date | None, last: date | None
 ) -> None:
-    """Map an instrument on the given dates. Its other symbols at that provider give way on those dates."""
+    """Map an instrument on the given dates, in place of its other symbols at that provider."""
     if first and last and first > last:
         raise UsageError(f"The mapping would end on {last}, before it starts on {first}. Swap the dates.")
     own = tx.read(tables.PROVIDER_SYMBOLS, [instrument_id]).filter(provider=provider)
@@ -80,38 +87,26 @@ def switch(tx: Transaction, instrument_id: int, provider: str, symbol: str, day:
     add(tx, pl.concat([before, new]))
 
 
-def hand_over(tx: Transaction, old: int, into: int, day: date | None, newest_only: NewestOnly) -> None:
+def hand_over(tx: Transaction, old: int, into: int, day: date | None) -> None:
     """Give `into` the mappings of `old`: where it has none, and where a provider needs them before `day`."""
     theirs, ours = (tx.read(tables.PROVIDER_SYMBOLS, [each]) for each in (old, into))
     theirs = theirs.with_columns(pl.lit(into, pl.Int32).alias(ID))
     tx.delete(tables.PROVIDER_SYMBOLS, pl.DataFrame({ID: [old]}))
     add(tx, theirs.join(ours, "provider", "anti"))
     for _, provider, symbol, first, last in theirs.join(ours, "provider", "semi").iter_rows():
-        if twins := ours.filter(provider=provider, provider_symbol=symbol).select("first", "last").rows():
-            spans = [Span.of(*days) for days in [(first, last), *twins]]
+        if same := ours.filter(provider=provider, provider_symbol=symbol).select("first", "last").rows():
+            spans = [Span.of(*days) for days in [(first, last), *same]]
             assign(tx, into, provider, symbol, *Span(min(spans).first, max(s.last for s in spans)).stored)
-        elif day and not newest_only(provider) and (first or date.min) < day:
+        elif day and not newest_ticker_only(provider) and (first or date.min) < day:
             assign(tx, into, provider, symbol, first, min(last or date.max, day - timedelta(days=1)))
 
 
-def retire(tx: Transaction, instrument_id: int, last: date, newest_only: NewestOnly) -> None:
-    """Free an instrument's provider symbols for the ticker's next holder."""
+def retire(tx: Transaction, instrument_id: int, last: date) -> None:
+    """End an instrument's provider symbols, so that the ticker's next instrument can use them."""
     own = tx.read(tables.PROVIDER_SYMBOLS, [instrument_id])
-    keepers = [provider for provider in own["provider"] if not newest_only(provider)]
-    dated = own.filter(pl.col("provider").is_in(keepers), last >= _FIRST)
+    with_history = [provider for provider in own["provider"] if not newest_ticker_only(provider)]
+    dated = own.filter(pl.col("provider").is_in(with_history), last >= _FIRST)
     tx.swap(tables.PROVIDER_SYMBOLS, own.select(ID), dated.with_columns(last=pl.min_horizontal("last", last)))
-
-
-def _dates(first: date | None, last: date | None) -> str:
-    return (f" from {first}" if first else "") + (f" until {last}" if last else "")
-
-
-# Whether what a provider says of a symbol contradicts the catalog.
-
-
-WRONG_MARKET = "wrong market"
-# The VIX is calculated in Chicago, and some providers keep Bogotá's prices in New York time.
-_NEARBY = timedelta(hours=1)
 
 
 def describe_mismatch(

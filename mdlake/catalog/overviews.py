@@ -45,7 +45,7 @@ def ticker_table(snapshot: Snapshot, symbols: list[str] | None) -> pl.DataFrame:
     known = Tickers(snapshot)
     ids = set(known.dated) if symbols is None else set()
     for text in symbols or []:
-        users = [each.holder for each in known.under(text.strip().upper())]
+        users = [each.instrument_id for each in known.under(text.strip().upper())]
         ids.update(users or resolver.resolve(snapshot, [text]))
     rows = [(known.symbols[one], each.ticker, *each.span.stored) for one in ids for each in known.of(one)]
     schema = {"symbol": pl.String, "traded_as": pl.String, "first": pl.Date, "last": pl.Date}

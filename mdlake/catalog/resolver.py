@@ -1,14 +1,19 @@
-"""Finding the instrument that a symbol stands for, and adding one where there is none."""
+"""Resolving symbols to instruments, and adding an instrument where there is none.
 
-from collections.abc import Iterable, Sequence
+`resolve` looks up the symbols that a user types. `RowResolver` resolves the rows of a file or frame, each on
+its own date. Both follow the rule in `tickers.py`.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 
 import polars as pl
 
-from mdlake.catalog import instruments, mappings, succession
+from mdlake.catalog import instruments, mappings
 from mdlake.catalog.routing import check_serves, missing_mappings
-from mdlake.catalog.tickers import DAY, Span, Tickers
-from mdlake.catalog.universes import Roll
+from mdlake.catalog.spans import DAY, Span
+from mdlake.catalog.tickers import Tickers, add_issuer
+from mdlake.catalog.universes import Universe
 from mdlake.config import Settings
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError, suggest
@@ -16,19 +21,22 @@ from mdlake.model.markets import Market
 from mdlake.model.schemas import ID
 from mdlake.model.symbols import Listing, refuse_list_name
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.registry import newest_ticker_only, recognise
+from mdlake.providers.registry import recognise
 from mdlake.providers.yahoo.symbols import spell
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
+_CHANGES = {"symbol": pl.String, "date": pl.Date, ID: pl.Int32}
+_SAME_CLOSE = 0.005
+
 
 def resolve(
     snapshot: Snapshot, texts: Iterable[str], start: date | None = None, end: date | None = None
 ) -> list[int]:
-    """The ids of symbols, present or former, in canonical or provider spelling.
+    """Find the ids of symbols, present or former, in canonical or provider spelling.
 
-    With dates, a ticker that changed hands means its holder at that time.
+    With dates, a reused ticker means the instrument that had it then.
     """
     texts = list(texts)
     if not start and not end:
@@ -39,10 +47,24 @@ def resolve(
     return list(dict.fromkeys(_find(snapshot, known, text, days) for text in texts))
 
 
+def _find(snapshot: Snapshot, known: Tickers, text: str, days: Span) -> int:
+    symbol = typed = text.strip().upper()
+    if known.knows(symbol) or known.knows(symbol := recognise(text).symbol):
+        return known.find(symbol, days)
+    if known.knows(symbol := listings_for(snapshot, [text], None, None)[0][text].symbol):
+        return known.find(symbol, days)
+    mapped = snapshot.read(tables.PROVIDER_SYMBOLS).filter(pl.col("last").is_null(), provider_symbol=typed)
+    if mapped[ID].n_unique() == 1:
+        return int(mapped[ID][0])
+    listed = [name for name in known.ids if name.startswith(f"{symbol}.")]
+    hint = f" Did you mean {' or '.join(map(repr, listed))}?" if listed else suggest(symbol, known.ids)
+    raise UsageError(f"{symbol} is not in this lake.{hint} Add it with `mdlake add {symbol}`.")
+
+
 def listings_for(
     snapshot: Snapshot, texts: Iterable[str], market: Market | None, asset_class: AssetClass | None
 ) -> tuple[dict[str, Listing], dict[str, str]]:
-    """What each text stands for; and for those that stand for nothing, why."""
+    """Return the listing for each text, and the reason for each text that cannot be read."""
     stored = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "market", "asset_class"])
     known = {row["symbol"]: row for row in stored.iter_rows(named=True)}
     former = snapshot.read(tables.SYMBOLS).join(stored, ID).with_columns(symbol="traded_as")
@@ -76,14 +98,16 @@ def _under_other_symbols(stored: pl.DataFrame, listings: dict[str, Listing]) -> 
     wanted = {text: (spell(each), each.asset_class) for text, each in listings.items() if spell(each)}
     # Only a symbol with a full stop in it can be written in two ways.
     dotted = stored.filter(pl.col("symbol").str.contains(".", literal=True) & bool(wanted))
-    held = {(spell(each), each.asset_class): each for each in map(instruments.listing_of, dotted.to_dicts())}
-    return {text: held[name] for text, name in wanted.items() if name in held}
+    existing = {
+        (spell(each), each.asset_class): each for each in map(instruments.listing_of, dotted.to_dicts())
+    }
+    return {text: existing[name] for text, name in wanted.items() if name in existing}
 
 
-def enter(
+def resolve_or_register(
     tx: Transaction, texts: Iterable[str], market: Market | None, asset_class: AssetClass | None
 ) -> tuple[dict[str, str], list[str]]:
-    """The ticker behind each text, and those that were unknown and now have an instrument."""
+    """Return the ticker for each text, and the tickers for which an instrument was added."""
     found, refused = listings_for(tx, texts, market, asset_class)
     if refused:
         more = f" {len(refused) - 1} more could not be read: {', '.join(map(repr, list(refused)[1:10]))}."
@@ -94,9 +118,9 @@ def enter(
 
 
 def register(tx: Transaction, listings: Iterable[Listing]) -> list[str]:
-    """Give an instrument to each ticker that nobody here has ever held."""
-    held = set(tx.read(tables.SYMBOLS)["traded_as"])
-    return list(instruments.register(tx, (listing for listing in listings if listing.symbol not in held)))
+    """Add an instrument for each ticker that none in this lake has ever had."""
+    existing = set(tx.read(tables.SYMBOLS)["traded_as"])
+    return list(instruments.register(tx, (listing for listing in listings if listing.symbol not in existing)))
 
 
 def add(
@@ -110,14 +134,14 @@ def add(
     provider: str | None = None,
     new: bool | None = None,
 ) -> pl.DataFrame:
-    """Have these symbols fetched. Returns their instruments, with `new` for those made, and a `note`."""
+    """Have these symbols fetched. Return their instruments, with the extra columns `new` and `note`."""
     stored = instruments.ids_by_symbol(tx)
     before = list(stored.values())
     for text in texts:
         if market is None and asset_class is None and text.strip().upper() not in stored:
             refuse_list_name(text)
-    tickers, _ = enter(tx, texts, market, asset_class)
-    notes = _meant(tx, dict.fromkeys(tickers.values()), new)
+    tickers, _ = resolve_or_register(tx, texts, market, asset_class)
+    notes = _instruments_to_add(tx, dict.fromkeys(tickers.values()), new)
     ids = list(notes)
 
     changes = []
@@ -140,41 +164,103 @@ def add(
                 "another --provider, or import its bars from a file."
             )
     if universe is not None:
-        roll = Roll(tx, universe)
-        roll.add_members(ids)
-        roll.save(tx)
+        members = Universe(tx, universe)
+        members.add_members(ids)
+        members.save(tx)
     return tx.read(tables.INSTRUMENTS, ids).with_columns(
         new=~pl.col(ID).is_in(before), note=pl.col(ID).replace_strict(notes, return_dtype=pl.String)
     )
 
 
-def _find(snapshot: Snapshot, known: Tickers, text: str, days: Span) -> int:
-    symbol = typed = text.strip().upper()
-    if known.knows(symbol) or known.knows(symbol := recognise(text).symbol):
-        return known.find(symbol, days)
-    if known.knows(symbol := listings_for(snapshot, [text], None, None)[0][text].symbol):
-        return known.find(symbol, days)
-    mapped = snapshot.read(tables.PROVIDER_SYMBOLS).filter(pl.col("last").is_null(), provider_symbol=typed)
-    if mapped[ID].n_unique() == 1:
-        return int(mapped[ID][0])
-    listed = [name for name in known.ids if name.startswith(f"{symbol}.")]
-    hint = f" Did you mean {' or '.join(map(repr, listed))}?" if listed else suggest(symbol, known.ids)
-    raise UsageError(f"{symbol} is not in this lake.{hint} Add it with `mdlake add {symbol}`.")
-
-
-def _meant(tx: Transaction, tickers: Iterable[str], new: bool | None) -> dict[int, str | None]:
-    """The instrument that adding each ticker means, with a note where that is not plain."""
+def _instruments_to_add(tx: Transaction, tickers: Iterable[str], new: bool | None) -> dict[int, str | None]:
+    """Find the instrument that adding each ticker means, with a note if that may be a surprise."""
     known = Tickers(tx)
     meant: dict[int, str | None] = {}
     for ticker in tickers:
-        span, _, holder = known.under(ticker)[-1]
-        delisted = known.life(holder).last < date.max
+        span, _, instrument_id = known.under(ticker)[-1]
+        delisted = known.life(instrument_id).last < date.max
         if span.last < date.max and (delisted if new is None else new):
-            holder, meant[holder] = succession.admit(tx, ticker, Span(span.last + DAY), newest_ticker_only)
-        elif known.symbols[holder] == ticker:
-            meant[holder] = None
+            instrument_id, meant[instrument_id] = add_issuer(tx, ticker, Span(span.last + DAY))
+        elif known.symbols[instrument_id] == ticker:
+            meant[instrument_id] = None
         else:
-            meant[holder] = (
-                f"{ticker} is now {known.symbols[holder]}. If you mean another company, add it with --new."
+            meant[instrument_id] = (
+                f"{ticker} is now {known.symbols[instrument_id]}. If you mean another company, add it with "
+                "--new."
             )
     return meant
+
+
+class RowResolver:
+    """Assigns rows to instruments. `tickers` maps each symbol, as it was written, to its ticker."""
+
+    def __init__(self, snapshot: Snapshot, tickers: Mapping[str, str]) -> None:
+        self._known, self._tickers = Tickers(snapshot), tickers
+        self.dated = [text for text, ticker in tickers.items() if self._known.is_dated(ticker)]
+        lines = {text: self._known.timeline(tickers[text]) for text in self.dated}
+        self.latest = {
+            text: lines[text][-1][1] if text in lines else self._known.ids[ticker]
+            for text, ticker in tickers.items()
+        }
+        changes = [(text, *change) for text, line in lines.items() if len(line) > 1 for change in line]
+        self._changes = pl.DataFrame(changes, _CHANGES, orient="row")
+
+    def assign_latest(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Add the `instrument_id` that last had each row's `symbol`, or null if it is unknown."""
+        from mdlake.prices import segments  # it loads NumPy, which a lookup does not need
+
+        # A symbol's rows mostly stand together, and looking up each run is far cheaper than each row.
+        first, length = segments.bounds(rows, "symbol")
+        owners = rows["symbol"][first].replace_strict(self.latest, default=None, return_dtype=pl.Int32)
+        return rows.with_columns(segments.repeated(owners.to_frame(ID), length))
+
+    def assign_by_date(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Correct the result of `assign_latest` to the instrument that had the ticker on each `date`."""
+        if self._changes.is_empty():
+            return rows
+        shared = rows.select("symbol", "date").with_row_index().join(self._changes, "symbol", "semi")
+        found = (
+            shared.drop_nulls()
+            .sort("date")
+            .join_asof(self._changes, on="date", by="symbol", check_sortedness=False)
+        )
+        return rows.with_columns(rows[ID].clone().scatter(found["index"], found[ID]))
+
+    def keep_repeated_bars(self, snapshot: Snapshot, bars: pl.DataFrame, timeframe: Timeframe) -> None:
+        """Leave a symbol's bars with its latest instrument if they repeat its bars, as an export does."""
+        reassigned = self._reassigned(bars).with_columns(pl.col("latest").alias(ID))
+        if reassigned.is_empty():
+            return
+        key = [ID, timeframe.key]
+        stored = snapshot.read(tables.bars(timeframe), reassigned[ID], columns=[*key, "close"])
+        same = ((pl.col("close") / pl.col("close_right") - 1).abs() < _SAME_CLOSE).fill_null(False)
+        repeats = reassigned.join(stored, key, "left").group_by("symbol").agg(share=same.mean())
+        self._changes = self._changes.join(repeats.filter(pl.col("share") > 0.5), "symbol", "anti")
+
+    def describe_reassigned(self, bars: pl.DataFrame) -> Iterator[str]:
+        """Yield a note for each earlier instrument that gets some of `bars`."""
+        for text, instrument_id in self._reassigned(bars).select("symbol", ID).unique().iter_rows():
+            ticker, symbol = self._tickers[text], self._known.symbols[instrument_id]
+            yield f"Bars under {ticker} went to {symbol} for the days on which it had that ticker."
+
+    def _reassigned(self, bars: pl.DataFrame) -> pl.DataFrame:
+        shared = bars.join(self._changes, "symbol", "semi").with_columns(latest=ID)
+        return self.assign_by_date(shared).filter(pl.col(ID) != pl.col("latest"))
+
+
+def add_unknown_issuers(tx: Transaction, days: pl.DataFrame, dated_tickers: bool) -> list[str]:
+    """Add instruments for the `ticker, date` rows that no known instrument can own. Return notes.
+
+    Bars after a delisting are another company's. If the source uses `dated_tickers`, which are those of each
+    bar's own day, so is any bar on a day when the ticker was unused.
+    """
+    known, notes = Tickers(tx), []
+    for (ticker,), own in days.group_by("ticker", maintain_order=True):
+        unused = known.unused_spans(ticker)
+        if not dated_tickers:
+            ended = known.life(known.under(ticker)[-1].instrument_id).last < date.max
+            unused = [span for span in unused if ended and span.last == date.max]
+        for unused_span in unused:
+            if own["date"].is_between(*unused_span).any():
+                notes.append(add_issuer(tx, ticker, unused_span)[1])
+    return notes

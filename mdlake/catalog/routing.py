@@ -1,4 +1,4 @@
-"""Which provider serves an instrument, and under which of its symbols."""
+"""Which provider serves each instrument and series, and under which of its symbols."""
 
 from collections.abc import Iterable, Mapping
 from datetime import date
@@ -9,7 +9,8 @@ from typing import Any
 import polars as pl
 
 from mdlake.catalog import instruments, mappings
-from mdlake.catalog.tickers import Span, Tickers
+from mdlake.catalog.spans import Span
+from mdlake.catalog.tickers import Tickers
 from mdlake.config import FILE_NAME, Settings
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
@@ -21,9 +22,74 @@ from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 from mdlake.store.transaction import Transaction
 
+SERIES = [ID, "timeframe"]
+
+
+def routed_series(
+    snapshot: Snapshot, settings: Settings, today: date, ids: list[int] | None = None
+) -> pl.DataFrame:
+    """List each series with its instrument's columns and where its bars come from.
+
+    `provider` and `fallback` are null unless they have its timeframe. `finer` is the timeframe that it is
+    built from. `kept` means that refreshes keep it current, and `ended` that they did until it was delisted.
+    """
+    catalog = snapshot.read(tables.INSTRUMENTS, ids)
+    derived = snapshot.read(DERIVED_TIMEFRAMES, ids)
+    fallbacks = {
+        kind.value: name
+        for kind in AssetClass
+        if (name := settings.fallbacks.provider(kind)) and kind in provider_class(name).asset_classes
+    }
+    served = [
+        f"{name} {timeframe}"
+        for name in {*catalog["provider"].drop_nulls().unique(), *fallbacks.values()}
+        for timeframe in provider_class(name).depth
+    ]
+
+    def serving(name: pl.Expr) -> pl.Expr:
+        return pl.when(pl.format("{} {}", name, "timeframe").is_in(served)).then(name)
+
+    own = catalog.select(ID, "provider", timeframe=pl.col("timeframes").str.split(",")).explode("timeframe")
+    # Finer bars are fetched only while the provider lacks the timeframe, and a new route may end that.
+    built = own.filter(serving(pl.col("provider")).is_null())
+    feeding = derived.join(built, SERIES, "semi").select(ID, timeframe="finer")
+    wanted = pl.concat([own[SERIES], feeding]).unique().with_columns(wanted=True)
+    fallback = pl.col("asset_class").replace_strict(fallbacks, default=None, return_dtype=pl.String)
+    return (
+        snapshot.read(tables.SERIES, ids)
+        .join(wanted, SERIES, "full", coalesce=True)
+        .join(derived, SERIES, "left")
+        .join(catalog, ID)
+        .with_columns(
+            pl.col("bars").fill_null(0),
+            provider=serving(pl.col("provider")),
+            fallback=serving(pl.when(fallback != pl.col("provider")).then(fallback)),
+        )
+        .with_columns(
+            kept=pl.col("wanted").fill_null(False) & is_fetched(today),
+            ended=(pl.col("wanted") & is_fetched(date.min) & ~is_listed(today)).fill_null(False),
+        )
+    )
+
+
+def is_listed(today: date) -> pl.Expr:
+    """Select the rows of `instruments` that are neither removed nor delisted."""
+    return pl.col("active") & (pl.col("delisted") > today).fill_null(True)
+
+
+def is_fetched(today: date) -> pl.Expr:
+    return is_listed(today) & pl.col("provider").is_not_null()
+
+
+@cache
+def fetched_as(provider: str, timeframe: Timeframe) -> Timeframe:
+    """Return the timeframe itself if the provider has it, or else the coarsest one to build it from."""
+    finer = [each for each in provider_class(provider).depth if each.length <= timeframe.length]
+    return max(finer, key=lambda each: each.length, default=timeframe)
+
 
 def check_providers(settings: Settings) -> None:
-    """A misspelt `[providers.x]` would otherwise be ignored, and requests would go to the real host."""
+    """Check the providers that the settings name. A misspelt section would send requests to the real host."""
     try:
         for name in settings.providers:
             provider_class(name)
@@ -83,7 +149,7 @@ def add_missing_mappings(tx: Transaction, ids: list[int]) -> None:
 
 
 def missing_mappings(snapshot: Snapshot, ids: list[int]) -> pl.DataFrame:
-    """Mappings for the instruments whose provider has none. A shared ticker is asked for their days only."""
+    """Build mappings for instruments that lack their provider's. A reused ticker is limited to their days."""
     unmapped = snapshot.read(tables.INSTRUMENTS, ids).join(
         snapshot.read(tables.PROVIDER_SYMBOLS), [ID, "provider"], "anti"
     )
@@ -100,69 +166,3 @@ def missing_mappings(snapshot: Snapshot, ids: list[int]) -> pl.DataFrame:
 
 def spell(provider: str, instrument: Mapping[str, Any], ticker: str) -> str | None:
     return provider_class(provider).spell(instruments.listing_of({**instrument, "symbol": ticker}))
-
-
-# Where each series' bars are to come from.
-
-
-SERIES = [ID, "timeframe"]
-
-
-def is_listed(today: date) -> pl.Expr:
-    """For rows of `instruments`: neither removed nor delisted."""
-    return pl.col("active") & (pl.col("delisted") > today).fill_null(True)
-
-
-def is_fetched(today: date) -> pl.Expr:
-    return is_listed(today) & pl.col("provider").is_not_null()
-
-
-@cache
-def fetched_as(provider: str, timeframe: Timeframe) -> Timeframe:
-    """The timeframe itself if the provider has it, or else the coarsest that it can be built from."""
-    finer = [each for each in provider_class(provider).depth if each.length <= timeframe.length]
-    return max(finer, key=lambda each: each.length, default=timeframe)
-
-
-def supply(snapshot: Snapshot, settings: Settings, today: date, ids: list[int] | None = None) -> pl.DataFrame:
-    """Each series with its instrument, the `provider` and `fallback` that have its timeframe, the `finer`
-    timeframe that it is built from, and whether refreshes have it `kept` current. It has `ended` if they
-    did until it was delisted.
-    """
-    catalog = snapshot.read(tables.INSTRUMENTS, ids)
-    recipes = snapshot.read(DERIVED_TIMEFRAMES, ids)
-    fallbacks = {
-        kind.value: name
-        for kind in AssetClass
-        if (name := settings.fallbacks.provider(kind)) and kind in provider_class(name).asset_classes
-    }
-    served = [
-        f"{name} {timeframe}"
-        for name in {*catalog["provider"].drop_nulls().unique(), *fallbacks.values()}
-        for timeframe in provider_class(name).depth
-    ]
-
-    def serving(name: pl.Expr) -> pl.Expr:
-        return pl.when(pl.format("{} {}", name, "timeframe").is_in(served)).then(name)
-
-    own = catalog.select(ID, "provider", timeframe=pl.col("timeframes").str.split(",")).explode("timeframe")
-    # Finer bars are fetched only while the provider lacks the timeframe, and a new route may end that.
-    built = own.filter(serving(pl.col("provider")).is_null())
-    feeding = recipes.join(built, SERIES, "semi").select(ID, timeframe="finer")
-    wanted = pl.concat([own[SERIES], feeding]).unique().with_columns(wanted=True)
-    fallback = pl.col("asset_class").replace_strict(fallbacks, default=None, return_dtype=pl.String)
-    return (
-        snapshot.read(tables.SERIES, ids)
-        .join(wanted, SERIES, "full", coalesce=True)
-        .join(recipes, SERIES, "left")
-        .join(catalog, ID)
-        .with_columns(
-            pl.col("bars").fill_null(0),
-            provider=serving(pl.col("provider")),
-            fallback=serving(pl.when(fallback != pl.col("provider")).then(fallback)),
-        )
-        .with_columns(
-            kept=pl.col("wanted").fill_null(False) & is_fetched(today),
-            ended=(pl.col("wanted") & is_fetched(date.min) & ~is_listed(today)).fill_null(False),
-        )
-    )

@@ -1,99 +1,52 @@
-"""Who traded under which ticker, and when.
+"""Which instrument traded under which ticker, and when.
 
-An instrument with no row in `symbols` has held its own symbol on every date.
+`Tickers.candidates` is the one rule for what a ticker means on given days. The functions below it record
+ticker changes, and pass a ticker from a delisted instrument to a new one. An instrument with no row in the
+`symbols` table has had its own symbol on every date.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from datetime import date, timedelta
+from dataclasses import replace
+from datetime import date
+from itertools import count
 from typing import NamedTuple
 
 import polars as pl
 
+from mdlake.catalog import instruments, mappings
 from mdlake.catalog.instruments import ids_by_symbol
+from mdlake.catalog.spans import DAY, Span, joined, without
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
+from mdlake.model.symbols import Listing, numbered
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
-# Stretches of days, both ends included. An open end is stored as null.
-
-
-DAY = timedelta(days=1)
-
-
-class Span(NamedTuple):
-    first: date = date.min
-    last: date = date.max
-
-    @classmethod
-    def of(cls, first: date | None, last: date | None) -> "Span":
-        return cls(first or date.min, last or date.max)
-
-    @property
-    def stored(self) -> tuple[date | None, date | None]:
-        return None if self.first == date.min else self.first, None if self.last == date.max else self.last
-
-    def has(self, day: date) -> bool:
-        return self.first <= day <= self.last
-
-    def meets(self, other: "Span") -> bool:
-        return self.first <= other.last and other.first <= self.last
-
-    def __str__(self) -> str:
-        first, last = self.stored
-        words = (f"from {first} " if first else "") + (f"until {last}" if last else "")
-        return words.strip() or "on every date"
-
-
-def joined(spans: Iterable[Span]) -> list[Span]:
-    """In order, with those that touch made one."""
-    result: list[Span] = []
-    for span in sorted(spans):
-        if result and span.first - result[-1].last <= DAY:
-            result[-1] = Span(result[-1].first, max(result[-1].last, span.last))
-        else:
-            result.append(span)
-    return result
-
-
-def without(spans: Iterable[Span], cut: Span) -> list[Span]:
-    left = []
-    for span in spans:
-        if span.first < cut.first:
-            left.append(Span(span.first, min(span.last, cut.first - DAY)))
-        if span.last > cut.last:
-            left.append(Span(max(span.first, cut.last + DAY), span.last))
-    return left
-
-
-def within(spans: Iterable[Span], bounds: Span) -> list[Span]:
-    return [
-        Span(max(span.first, bounds.first), min(span.last, bounds.last))
-        for span in spans
-        if span.meets(bounds)
-    ]
-
 
 class TickerSpan(NamedTuple):
+    """The days on which an instrument traded under a ticker."""
+
     span: Span
     ticker: str
-    holder: int
+    instrument_id: int
 
 
 class Tickers:
-    """The tenures of one snapshot."""
+    """The ticker history in one snapshot."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.ids = ids_by_symbol(snapshot)
-        self.symbols = {holder: symbol for symbol, holder in self.ids.items()}
+        self.symbols = {instrument_id: symbol for symbol, instrument_id in self.ids.items()}
         self.dated: dict[int, list[TickerSpan]] = defaultdict(list)
         self._by_ticker: dict[str, list[TickerSpan]] = defaultdict(list)
         rows = snapshot.read(tables.SYMBOLS).iter_rows()
-        for tenure in sorted(TickerSpan(Span.of(*days), ticker, holder) for holder, ticker, *days in rows):
-            self.dated[tenure.holder].append(tenure)
-            self._by_ticker[tenure.ticker].append(tenure)
+        for each in sorted(
+            TickerSpan(Span.of(*days), ticker, instrument_id) for instrument_id, ticker, *days in rows
+        ):
+            self.dated[each.instrument_id].append(each)
+            self._by_ticker[each.ticker].append(each)
 
     def knows(self, ticker: str) -> bool:
         return ticker in self.ids or ticker in self._by_ticker
@@ -101,83 +54,136 @@ class Tickers:
     def is_dated(self, ticker: str) -> bool:
         return ticker in self._by_ticker
 
-    def of(self, holder: int) -> list[TickerSpan]:
-        return self.dated.get(holder) or [TickerSpan(Span(), self.symbols[holder], holder)]
+    def of(self, instrument_id: int) -> list[TickerSpan]:
+        """List the tickers that an instrument has had, oldest first."""
+        return self.dated.get(instrument_id) or [
+            TickerSpan(Span(), self.symbols[instrument_id], instrument_id)
+        ]
 
-    def newest(self, holder: int) -> TickerSpan:
-        symbol = self.symbols[holder]
-        return max(self.of(holder), key=lambda tenure: (tenure.span.last, tenure.ticker == symbol))
+    def newest(self, instrument_id: int) -> TickerSpan:
+        symbol = self.symbols[instrument_id]
+        return max(self.of(instrument_id), key=lambda each: (each.span.last, each.ticker == symbol))
 
-    def life(self, holder: int) -> Span:
-        return Span(self.of(holder)[0].span.first, self.newest(holder).span.last)
+    def life(self, instrument_id: int) -> Span:
+        """Return the days from an instrument's listing to its delisting."""
+        return Span(self.of(instrument_id)[0].span.first, self.newest(instrument_id).span.last)
 
     def under(self, ticker: str) -> list[TickerSpan]:
-        """A ticker's tenures in order. A numbered symbol was never traded, and stands for one instrument."""
+        """List a ticker's spans, oldest first. A numbered symbol such as AAA.1 means one instrument."""
         if ticker in self._by_ticker:
             return self._by_ticker[ticker]
         return [TickerSpan(Span(), ticker, self.ids[ticker])] if ticker in self.ids else []
 
-    def vacancies(self, ticker: str) -> list[Span]:
-        vacant = [Span()]
-        for tenure in self.under(ticker):
-            vacant = without(vacant, tenure.span)
-        return vacant
+    def unused_spans(self, ticker: str) -> list[Span]:
+        """List the days on which no instrument had a ticker."""
+        unused = [Span()]
+        for each in self.under(ticker):
+            unused = without(unused, each.span)
+        return unused
 
-    def holder(self, ticker: str, day: date) -> int:
-        """Who held a ticker on a day. Failing that, a holder that then had another name; or the next one."""
-        tenures = self.under(ticker)
-        likeliest_first = [
-            *(tenure for tenure in tenures if tenure.span.has(day)),
-            *(tenure for tenure in reversed(tenures) if self.life(tenure.holder).has(day)),
-            *(tenure for tenure in tenures if tenure.span.first > day),
-            tenures[-1],
+    def candidates(self, ticker: str, days: Span) -> list[int]:
+        """List the instruments that a ticker can mean on some days, oldest first.
+
+        They are those that had the ticker on one of the days. If none did, they are those that had it at
+        another time and were listed then, since most sources file a whole history under one ticker.
+        """
+        spans = self.under(ticker)
+        return [each.instrument_id for each in spans if each.span.meets(days)] or [
+            each.instrument_id for each in spans if self.life(each.instrument_id).meets(days)
         ]
-        return likeliest_first[0].holder
 
-    def bearer(self, symbol: str, day: date) -> int:
-        """The instrument now so named, unless on `day` the ticker was another's and it did not exist."""
+    def instrument_on(self, ticker: str, day: date) -> int:
+        """Find the instrument that a ticker means on a day. With no candidate, take its next or last one."""
+        if found := self.candidates(ticker, Span(day, day)):
+            return found[-1]
+        spans = self.under(ticker)
+        return next((each for each in spans if each.span.first > day), spans[-1]).instrument_id
+
+    def present_or_former(self, symbol: str, day: date) -> int:
+        """Find the instrument that has a symbol now or, if it was not listed on `day`, the one that was."""
         named = self.ids.get(symbol)
-        return named if named and self.life(named).has(day) else self.holder(symbol, day)
+        return named if named and self.life(named).has(day) else self.instrument_on(symbol, day)
 
     def timeline(self, ticker: str) -> list[tuple[date, int]]:
-        """Each day from which `holder` gives another answer."""
-        spans = [span for each in self.under(ticker) for span in (each.span, self.life(each.holder))]
-        turns = {date.min, *(s.first for s in spans), *(s.last + DAY for s in spans if s.last < date.max)}
+        """List the days on which the result of `instrument_on` changes, each with the new instrument."""
+        spans = [span for each in self.under(ticker) for span in (each.span, self.life(each.instrument_id))]
+        changes = {date.min, *(s.first for s in spans), *(s.last + DAY for s in spans if s.last < date.max)}
         line: list[tuple[date, int]] = []
-        for day in sorted(turns):
-            if not line or line[-1][1] != self.holder(ticker, day):
-                line.append((day, self.holder(ticker, day)))
+        for day in sorted(changes):
+            if not line or line[-1][1] != self.instrument_on(ticker, day):
+                line.append((day, self.instrument_on(ticker, day)))
         return line
 
     def find(self, ticker: str, days: Span) -> int:
-        """The one instrument that a known ticker means over these days. Of several, the one now so named."""
-        tenures = self.under(ticker)
-        holders = {tenure.holder for tenure in tenures if tenure.span.meets(days)}
-        holders = holders or {each.holder for each in tenures if self.life(each.holder).meets(days)}
-        if self.ids.get(ticker) in holders:
+        """Find the one instrument that a user means by a ticker. Prefer the one that has that symbol now."""
+        spans, found = self.under(ticker), set(self.candidates(ticker, days))
+        if self.ids.get(ticker) in found:
             return self.ids[ticker]
-        if len(candidates := holders or {tenure.holder for tenure in tenures}) == 1:
-            return candidates.pop()
+        if len(possible := found or {each.instrument_id for each in spans}) == 1:
+            return possible.pop()
         asked = f"on {days.first}" if days.first == days.last else str(days)
-        problem = "stood for several instruments" if holders else f"stood for nothing in this lake {asked}"
+        problem = "stood for several instruments" if found else f"stood for nothing in this lake {asked}"
         raise UsageError(
-            f"{ticker} {problem}. It was {'; '.join(map(self.describe, tenures))}. Name one of them."
+            f"{ticker} {problem}. It was {'; '.join(map(self.describe, spans))}. Name one of them."
         )
 
-    def describe(self, tenure: TickerSpan) -> str:
-        return f"{self.symbols[tenure.holder]} {tenure.span}"
+    def describe(self, dated: TickerSpan) -> str:
+        return f"{self.symbols[dated.instrument_id]} {dated.span}"
 
 
-def record(tx: Transaction, tenures: Mapping[int, Iterable[TickerSpan]]) -> None:
-    """Replace some instruments' tenures."""
+def record(tx: Transaction, history: Mapping[int, Iterable[TickerSpan]]) -> None:
+    """Replace the ticker history of some instruments."""
     rows = []
-    for holder, own in tenures.items():
+    for instrument_id, own in history.items():
         by_ticker = defaultdict(list)
-        for tenure in own:
-            by_ticker[tenure.ticker].append(tenure.span)
-        rows += [(holder, name, *span.stored) for name, spans in by_ticker.items() for span in joined(spans)]
+        for each in own:
+            by_ticker[each.ticker].append(each.span)
+        rows += [
+            (instrument_id, name, *span.stored) for name, spans in by_ticker.items() for span in joined(spans)
+        ]
     tx.swap(
         tables.SYMBOLS,
-        pl.DataFrame({ID: list(tenures)}),
+        pl.DataFrame({ID: list(history)}),
         pl.DataFrame(rows, tables.SYMBOLS.columns, orient="row"),
     )
+
+
+def add_issuer(tx: Transaction, ticker: str, days: Span) -> tuple[int, str]:
+    """Add an instrument for days on which a ticker was unused. Return its id and a note for the user."""
+    known = Tickers(tx)
+    previous = known.under(ticker)[-1]
+    row = instruments.row_of(tx, previous.instrument_id)
+    listing = instruments.listing_of({**row, "symbol": ticker})
+    if days.last < date.max:
+        listing = replace(listing, symbol=spare_symbol(listing, known))
+        note = f"Another company had the ticker {ticker} {days}; it is {listing.symbol} here."
+    else:
+        earlier = release_ticker(tx, previous.instrument_id) if row["symbol"] == ticker else row["symbol"]
+        note = f"{ticker} is a new instrument {days}. The ticker's earlier holder is {earlier}."
+    instrument_id = instruments.register(tx, [listing])[listing.symbol]
+    record(tx, {instrument_id: [TickerSpan(days, ticker, instrument_id)]})
+    if days.last < date.max:
+        instruments.update(tx, pl.DataFrame({ID: instrument_id, "delisted": days.last + DAY}))
+    return instrument_id, note
+
+
+def release_ticker(tx: Transaction, instrument_id: int) -> str:
+    """Give a delisted instrument a numbered symbol, so that its ticker is free. Return that symbol."""
+    row = instruments.row_of(tx, instrument_id)
+    symbol = spare_symbol(instruments.listing_of(row), Tickers(tx))
+    instruments.set_symbol(tx, row, symbol)
+    end_mappings(tx, instrument_id)
+    return symbol
+
+
+def end_mappings(tx: Transaction, instrument_id: int) -> None:
+    """End a delisted instrument's provider symbols. If its provider has none left, stop fetching it."""
+    row = instruments.row_of(tx, instrument_id)
+    mappings.retire(tx, instrument_id, row["delisted"] - DAY)
+    if tx.read(tables.PROVIDER_SYMBOLS, [instrument_id]).filter(provider=row["provider"] or "").is_empty():
+        instruments.overwrite(tx, instrument_id, provider=None)
+
+
+def spare_symbol(listing: Listing, known: Tickers) -> str:
+    """Find the first numbered symbol, such as AAA.1, that is not in use."""
+    return next(symbol for number in count(1) if not known.knows(symbol := numbered(listing, number)))

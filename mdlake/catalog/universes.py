@@ -6,7 +6,7 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.catalog.tickers import DAY, Span, joined, within, without
+from mdlake.catalog.spans import DAY, Span, joined, within, without
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.schemas import ID
 from mdlake.store import tables
@@ -14,7 +14,7 @@ from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
 
-class Roll:
+class Universe:
     """One universe's memberships, to be changed and then saved."""
 
     def __init__(self, snapshot: Snapshot, universe: str) -> None:
@@ -27,12 +27,12 @@ class Roll:
         self._saved = {member: joined(spans) for member, spans in self.spans.items()}
 
     def add_members(self, members: Iterable[int]) -> None:
-        """Make members, on every date, of those that have never been one."""
+        """Add instruments on every date, unless they have been members before."""
         for member in members:
             self.spans[member] = self.spans[member] or [Span()]
 
     def add(self, member: int, span: Span) -> None:
-        """A dated start says more than none, and takes its place."""
+        """Add a span of membership. It replaces a membership that has no dates."""
         others = [own for own in self.spans[member] if own != Span()]
         self.spans[member] = joined([*others, span])
 
@@ -44,8 +44,8 @@ class Roll:
             for kept in (without([own], Span(day)) if own.has(day) else [own])
         ]
 
-    def replay(self, member: int, events: list[tuple[date, bool]]) -> None:
-        """Apply one member's days of joining (true) and leaving. The first also tells what went before it."""
+    def apply_changes(self, member: int, events: list[tuple[date, bool]]) -> None:
+        """Apply the days on which a member joined (true) or left. The first implies its state before."""
         start, joins = min(events)
         if joins:
             self.spans[member] = [
@@ -60,8 +60,8 @@ class Roll:
             elif not any(own.has(day) for own in self.spans[member]):
                 self.add(member, Span(day, min(later, default=date.max)))
 
-    def reflect(self, lists: Mapping[date, set[int]]) -> None:
-        """Take whole lists. The last one holds until the next change that is already known."""
+    def apply_snapshots(self, lists: Mapping[date, set[int]]) -> None:
+        """Apply complete lists of members. The last one applies until the next known change."""
         days = sorted(lists)
         ends = (end for spans in self.spans.values() for own in spans for end in _days_before_changes(own))
         period = Span(days[0], min((end for end in ends if end >= days[-1]), default=date.max))
@@ -75,7 +75,7 @@ class Roll:
             self.spans[member] += within([Span(day)], period)
 
     def save(self, tx: Transaction) -> int:
-        """Returns the number of instruments whose membership changed."""
+        """Store the changes, and return the number of instruments whose membership changed."""
         now = {member: joined(spans) for member, spans in self.spans.items()}
         changed = [member for member, spans in now.items() if spans != self._saved.get(member, [])]
         if changed:
@@ -96,7 +96,7 @@ def check_exists(snapshot: Snapshot, universe: str) -> None:
 
 
 def memberships(snapshot: Snapshot, day: date) -> pl.DataFrame:
-    """Every membership, with `current` for those that run on `day`, of instruments then still listed."""
+    """List every membership. It is `current` if it includes `day` and the instrument was still listed."""
     named = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "name", "delisted"])
     ruled_out = pl.any_horizontal(pl.col("first") > day, pl.col("last") < day, pl.col("delisted") <= day)
     return snapshot.read(tables.MEMBERS).join(named, ID).with_columns(current=~ruled_out.fill_null(False))

@@ -14,7 +14,7 @@ from typing import cast
 import polars as pl
 
 from mdlake.catalog import resolver
-from mdlake.catalog.routing import SERIES, supply
+from mdlake.catalog.routing import SERIES, routed_series
 from mdlake.config import Settings
 from mdlake.events import Bus, GapFillRequest, wire
 from mdlake.gaps import detection, states
@@ -55,7 +55,7 @@ def review(
     snapshot: Snapshot, settings: Settings, cause: Review, ids: list[int] | None = None
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The stored gaps, and the gaps as they now are."""
-    stored, series = snapshot.read(tables.GAPS, ids), supply(snapshot, settings, cause.now.date(), ids)
+    stored, series = snapshot.read(tables.GAPS, ids), routed_series(snapshot, settings, cause.now.date(), ids)
     held = _held(snapshot, ids)
     due = _due(series, stored, held, _learnt_from_peers(snapshot, series), cause)
     outdated, found = [stored.clear()], []
@@ -279,7 +279,7 @@ def reopen(tx: Transaction, settings: Settings, now: datetime, ids: list[int] | 
     chosen = (which & UNFILLED).fill_null(False)
     state = pl.when(state=GapState.QUARANTINED.value).then("state").otherwise(pl.lit(GapState.OPEN.value))
     fresh = gaps.filter(chosen).with_columns(state, asked=pl.lit(""), attempts=0, retry_at=None, source=None)
-    fresh = with_requests(tables.GAPS.conform(fresh), supply(tx, settings, now.date(), ids), now)
+    fresh = with_requests(tables.GAPS.conform(fresh), routed_series(tx, settings, now.date(), ids), now)
     _store(tx, before, pl.concat([gaps.filter(~chosen), fresh]))
     return fresh["requested"].count()
 

@@ -4,9 +4,10 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.catalog import instruments, mappings, succession, tickers
+from mdlake.catalog import instruments, mappings, tickers
 from mdlake.catalog.routing import missing_mappings
-from mdlake.catalog.tickers import DAY, Span, Tickers, within
+from mdlake.catalog.spans import DAY, Span, within
+from mdlake.catalog.tickers import Tickers
 from mdlake.config import GateSettings
 from mdlake.ingest import edit, revisions
 from mdlake.model.errors import UsageError
@@ -14,7 +15,6 @@ from mdlake.model.faults import FLAGS_AS_MASK, FLAGS_AS_TEXT, STEP_FLAGS
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import derived_timeframes
-from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.fundamentals import FUNDAMENTAL_REVISIONS
@@ -50,7 +50,7 @@ def split(tx: Transaction, holder: int, day: date, rules: GateSettings, run: int
         raise UsageError(f"{row['symbol']} has no bars on one side of {day}, so there is nothing to split.")
     ticker, mapped = known.newest(holder).ticker, tx.read(tables.PROVIDER_SYMBOLS, [holder])
     _end_life(tx, holder, day)
-    heir, news = succession.admit(tx, ticker, Span(day, known.life(holder).last), newest_ticker_only)
+    heir, news = tickers.add_issuer(tx, ticker, Span(day, known.life(holder).last))
     kept = {name: row[name] for name in ("name", "currency", "provider", "pinned", "timeframes", "active")}
     instruments.overwrite(tx, heir, **kept)
     instruments.overwrite(tx, holder, name=None)
@@ -132,10 +132,10 @@ def _end_life(tx: Transaction, holder: int, day: date | None) -> None:
         raise UsageError(f"{symbol} cannot be delisted on {day}: it has its ticker {current.span}.")
     span = Span(current.span.first, day - DAY if day else date.max)
     for rival in known.under(current.ticker):
-        if rival.holder != holder and rival.span.meets(span):
+        if rival.instrument_id != holder and rival.span.meets(span):
             raise UsageError(
                 f"{symbol} cannot have the ticker {current.ticker} {span}: it is {known.describe(rival)}. "
-                f"If they are one company, run `mdlake merge {symbol} {known.symbols[rival.holder]}`."
+                f"If they are one company, run `mdlake merge {symbol} {known.symbols[rival.instrument_id]}`."
             )
     own = [
         each._replace(span=Span(each.span.first)) if each.span.last == current.span.last else each

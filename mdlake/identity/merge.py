@@ -10,8 +10,9 @@ from itertools import permutations
 import polars as pl
 
 from mdlake.catalog import instruments, mappings, tickers
-from mdlake.catalog.tickers import DAY, Span, Tickers, TickerSpan, without
-from mdlake.catalog.universes import Roll
+from mdlake.catalog.spans import DAY, Span, without
+from mdlake.catalog.tickers import Tickers, TickerSpan
+from mdlake.catalog.universes import Universe
 from mdlake.config import GateSettings
 from mdlake.identity.delist import last_bar
 from mdlake.identity.rename import follow_ticker
@@ -26,7 +27,6 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import derived_timeframes
 from mdlake.prices.factors import IS_DIVIDEND
-from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
@@ -118,10 +118,10 @@ def absorb(tx: Transaction, old: int, into: int, day: date | None = None) -> Non
     """Hand over all but bars, actions and tickers, and delete the instrument `old`."""
     instruments.pass_on_rows(tx, old, into)
     for universe in set(tx.read(tables.MEMBERS, [old])["universe"]):
-        roll = Roll(tx, universe)
+        roll = Universe(tx, universe)
         roll.spans[into] += roll.spans[old]
         roll.save(tx)
-    mappings.hand_over(tx, old, into, day, newest_ticker_only)
+    mappings.hand_over(tx, old, into, day)
     instruments.follow_benchmark(tx, *(instruments.row_of(tx, each)["symbol"] for each in (old, into)))
     instruments.purge(tx, [old], successor=into)
 

@@ -4,10 +4,11 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.catalog import instruments, mappings, succession, tickers
+from mdlake.catalog import instruments, mappings, tickers
 from mdlake.catalog.resolver import resolve
 from mdlake.catalog.routing import spell
-from mdlake.catalog.tickers import Span, Tickers, TickerSpan, without
+from mdlake.catalog.spans import Span, without
+from mdlake.catalog.tickers import Tickers, TickerSpan
 from mdlake.model.errors import UsageError
 from mdlake.model.symbols import Listing
 from mdlake.providers.registry import newest_ticker_only, recognise
@@ -31,15 +32,15 @@ def rename(tx: Transaction, old: str, new: str, day: date) -> tuple[int, list[st
         )
     taken = Span(day, current.span.last)
     for rival in known.under(symbol):
-        if rival.holder != holder and rival.span.last >= day:
+        if rival.instrument_id != holder and rival.span.last >= day:
             raise UsageError(
                 f"{row['symbol']} cannot be called {symbol} from {day}: that ticker belongs to "
                 f"{known.describe(rival)}. If they are one company, run `mdlake merge {row['symbol']} "
-                f"{known.symbols[rival.holder]}`; if not, rename or delist the other first."
+                f"{known.symbols[rival.instrument_id]}`; if not, rename or delist the other first."
             )
     notes = []
     if known.ids.get(symbol, holder) != holder:
-        numbered = succession.step_aside(tx, known.ids[symbol], newest_ticker_only)
+        numbered = tickers.release_ticker(tx, known.ids[symbol])
         notes.append(f"The earlier {symbol} is now {numbered}.")
     earlier = [each._replace(span=span) for each in known.of(holder) for span in without([each.span], taken)]
     tickers.record(tx, {holder: [*earlier, TickerSpan(taken, symbol, holder)]})

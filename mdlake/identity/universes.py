@@ -7,10 +7,10 @@ from datetime import date, timedelta
 import polars as pl
 
 from mdlake.catalog.instruments import row_of
-from mdlake.catalog.resolver import enter, resolve
-from mdlake.catalog.ticker_rows import Router
-from mdlake.catalog.tickers import Span, Tickers
-from mdlake.catalog.universes import Roll, check_exists
+from mdlake.catalog.resolver import RowResolver, resolve, resolve_or_register
+from mdlake.catalog.spans import Span
+from mdlake.catalog.tickers import Tickers
+from mdlake.catalog.universes import Universe, check_exists
 from mdlake.formats.memberships import Memberships
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import Market
@@ -30,10 +30,10 @@ def add_members(
     tx: Transaction, universe: str, given: Memberships, market: Market | None, today: date | None
 ) -> MembershipChange:
     """A file's spans replace their instruments' own. Typed ones come with `today`, and add to them."""
-    roll, rows = Roll(tx, universe), given.rows
-    tickers, added = enter(tx, rows["symbol"].unique(maintain_order=True), market, None)
-    router = Router(tx, tickers)
-    rows = router.to_latest(rows)
+    roll, rows = Universe(tx, universe), given.rows
+    tickers, added = resolve_or_register(tx, rows["symbol"].unique(maintain_order=True), market, None)
+    resolver = RowResolver(tx, tickers)
+    rows = resolver.assign_latest(rows)
     if given.form == "list":
         roll.add_members(rows[ID])
     elif given.form == "spans":
@@ -47,15 +47,15 @@ def add_members(
     elif given.form == "events":
         # One that leaves is named as on its last day as a member.
         eve = pl.col("date") - pl.duration(days=(~pl.col("joins")).cast(pl.Int32))
-        rows = router.by_date(rows.with_columns(day="date", date=eve))
+        rows = resolver.assign_by_date(rows.with_columns(day="date", date=eve))
         events: dict[int, list[tuple[date, bool]]] = defaultdict(list)
         for member, day, joins in rows.select(ID, "day", "joins").iter_rows():
             events[member].append((day, joins))
         for member, own in events.items():
-            roll.replay(member, own)
+            roll.apply_changes(member, own)
     else:
-        rows = router.by_date(rows)
-        roll.reflect({day: set(ids) for day, ids in rows.group_by("date").agg(ID).iter_rows()})
+        rows = resolver.assign_by_date(rows)
+        roll.apply_snapshots({day: set(ids) for day, ids in rows.group_by("date").agg(ID).iter_rows()})
     return MembershipChange(given.form, rows[ID].n_unique(), roll.save(tx), tuple(added))
 
 
@@ -64,9 +64,9 @@ def _holders(known: Tickers, tickers: dict[str, str], spans: pl.DataFrame) -> li
     found = []
     for text, first, last in spans.select("symbol", "first", "last").iter_rows():
         ticker, span = tickers[text], Span.of(first, last)
-        held = [each.holder for each in known.under(ticker) if each.span.meets(span)]
+        held = known.candidates(ticker, span)
         alive = [holder for holder in held if first and known.life(holder).has(first)]
-        found.append((alive or held or [known.holder(ticker, span.last)])[-1])
+        found.append((alive or held or [known.instrument_on(ticker, span.last)])[-1])
     return found
 
 
@@ -80,7 +80,7 @@ def typed_memberships(symbols: list[str], first: date | None, last: date | None)
 def remove_members(tx: Transaction, universe: str, symbols: list[str] | None, day: date, forget: bool) -> int:
     """End memberships from `day`, or `forget` them on all dates. Return how many changed."""
     check_exists(tx, universe)
-    roll, eve = Roll(tx, universe), None if forget else day - timedelta(days=1)
+    roll, eve = Universe(tx, universe), None if forget else day - timedelta(days=1)
     for member in list(roll.spans) if symbols is None else resolve(tx, symbols, eve, eve):
         if not roll.spans[member]:
             symbol = row_of(tx, member)["symbol"]

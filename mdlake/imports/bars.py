@@ -8,8 +8,7 @@ from dataclasses import replace
 import polars as pl
 
 from mdlake.catalog.instruments import ids_by_symbol
-from mdlake.catalog.resolver import listings_for, register
-from mdlake.catalog.ticker_rows import Router, add_unknown_issuers
+from mdlake.catalog.resolver import RowResolver, add_unknown_issuers, listings_for, register
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import Settings
 from mdlake.events import Notice, Progress
@@ -124,7 +123,7 @@ class Loader:
                         tx, pl.DataFrame({"ticker": ticker, "date": day}), True
                     )
                     known = Tickers(tx)
-                holder = known.bearer(ticker, day)
+                holder = known.present_or_former(ticker, day)
                 listed.append(each.actions.select(pl.lit(holder, pl.Int32).alias(ID), *ACTIONS))
             bars = pl.DataFrame(schema={ID: pl.Int32, **bar_schema(Timeframe.D1)})
             rows = Rows(bars, Timeframe.D1, lean.SOURCE, Basis.TRADED, action_kinds=frozenset(ActionKind))
@@ -246,28 +245,30 @@ class Loader:
         tickers = self._identify(tx, texts.to_list(), rows.market, rows.asset_class, rows.currencies)
         if rows.currencies:
             tickers = self._in_their_currencies(tx, tickers, rows.currencies)
-        router, timeframe = Router(tx, tickers), rows.timeframe
-        catalog = tx.read(tables.INSTRUMENTS, router.latest.values())
+        resolver, timeframe = RowResolver(tx, tickers), rows.timeframe
+        catalog = tx.read(tables.INSTRUMENTS, resolver.latest.values())
 
         def placed(frame: pl.DataFrame, columns: Iterable[str], unit: Timeframe) -> pl.DataFrame:
-            return stamp(router.to_latest(frame.select("symbol", *columns)).drop_nulls(ID), unit, catalog)
+            return stamp(
+                resolver.assign_latest(frame.select("symbol", *columns)).drop_nulls(ID), unit, catalog
+            )
 
         bars, actions = (
             placed(rows.bars, [*bar_schema(timeframe), *{CLOSE_SOURCE} & {*rows.bars.columns}], timeframe),
             placed(actions, ACTIONS, Timeframe.D1),
         )
-        if router.dated:
+        if resolver.dated:
             of_the_day = rows.source == lean.SOURCE
-            priced = bars.filter(pl.col("symbol").is_in(router.dated), pl.col("close").is_not_nan())
+            priced = bars.filter(pl.col("symbol").is_in(resolver.dated), pl.col("close").is_not_nan())
             days = priced.select("date", ticker=pl.col("symbol").replace(tickers))
             if timeframe is not Timeframe.W1 and (news := add_unknown_issuers(tx, days, of_the_day)):
                 self._notes += news
-                router = Router(tx, tickers)
-                bars, actions = router.to_latest(bars), router.to_latest(actions)
+                resolver = RowResolver(tx, tickers)
+                bars, actions = resolver.assign_latest(bars), resolver.assign_latest(actions)
             if not of_the_day:
-                router.recognise_repeats(tx, bars, timeframe)
-            self._notes += router.detours(bars)
-            bars, actions = router.by_date(bars), router.by_date(actions)
+                resolver.keep_repeated_bars(tx, bars, timeframe)
+            self._notes += resolver.describe_reassigned(bars)
+            bars, actions = resolver.assign_by_date(bars), resolver.assign_by_date(actions)
         return (
             bars.select(ID, pl.exclude(ID, "symbol")),
             actions.select(*BATCH_ACTIONS).cast(pl.Schema(BATCH_ACTIONS)),

@@ -10,10 +10,10 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.catalog import instruments, succession, tickers
-from mdlake.catalog.resolver import listings_for
-from mdlake.catalog.ticker_rows import Router, add_unknown_issuers
-from mdlake.catalog.tickers import DAY, Span, Tickers, TickerSpan, without
+from mdlake.catalog import instruments, tickers
+from mdlake.catalog.resolver import RowResolver, add_unknown_issuers, listings_for
+from mdlake.catalog.spans import DAY, Span, without
+from mdlake.catalog.tickers import Tickers, TickerSpan
 from mdlake.config import GateSettings
 from mdlake.formats.lean import MARKET, SOURCE, TickerHistory
 from mdlake.identity import merge
@@ -25,7 +25,6 @@ from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
@@ -53,8 +52,8 @@ def move_bars(
             .with_columns(former=ID)
         )
         notes += add_unknown_issuers(tx, bars.select("date", ticker="symbol"), of_the_day=True)
-        router = Router(tx, {ticker: ticker for ticker in bars["symbol"].unique()})
-        moved = router.by_date(router.to_latest(bars)).filter(pl.col(ID) != pl.col("former"))
+        resolver = RowResolver(tx, {ticker: ticker for ticker in bars["symbol"].unique()})
+        moved = resolver.assign_by_date(resolver.assign_latest(bars)).filter(pl.col(ID) != pl.col("former"))
         left = moved.with_columns(pl.col("former").alias(ID))
         edit.apply(tx, edit.Edit(remove_bars={timeframe: left}, restoring=True), rules, run)
         put = winners(moved, tx.read(table, moved[ID]), timeframe.key)
@@ -139,7 +138,9 @@ def _catch_up(tx: Transaction, histories: Sequence[TickerHistory]) -> list[str]:
     for history in sorted(histories, key=lambda each: each.tenures[-1][1]):
         origin, born, _ = history.tenures[0]
         ticker, since, last = history.tenures[-1]
-        for holder in [each.holder for each in known.under(origin) if known.life(each.holder).first == born]:
+        for holder in [
+            each.instrument_id for each in known.under(origin) if known.life(each.instrument_id).first == born
+        ]:
             had = known.newest(holder)
             behind = any((had.ticker, had.span.first) == each[:2] for each in history.tenures)
             if not behind or history.symbol in known.ids or (had.ticker == ticker and not last):
@@ -150,7 +151,7 @@ def _catch_up(tx: Transaction, histories: Sequence[TickerHistory]) -> list[str]:
             tickers.record(tx, {holder: own})
             if last:
                 instruments.overwrite(tx, holder, delisted=last + DAY)
-                succession.free_mappings(tx, holder, newest_ticker_only)
+                tickers.end_mappings(tx, holder)
             else:
                 notes += follow_ticker(tx, holder, had.ticker, ticker, since)
             known = Tickers(tx)
@@ -184,7 +185,7 @@ def _subjects(
             continue
         if holder is None:
             if symbol in known.ids:
-                numbered = succession.step_aside(tx, known.ids[symbol], newest_ticker_only)
+                numbered = tickers.release_ticker(tx, known.ids[symbol])
                 outcome.notes.append(f"The earlier {symbol} is now {numbered}.")
             new.append(listings[history.symbol])
         subjects[symbol] = claims
@@ -198,9 +199,15 @@ def _subjects(
             left = [rival.span]
             for span, _ in spans:
                 left = without(left, span)
-            if known.symbols[rival.holder] not in subjects and left != [rival.span]:
-                own = [each for each in yielded.get(rival.holder, known.of(rival.holder)) if each != rival]
-                yielded[rival.holder] = sorted([*own, *(rival._replace(span=span) for span in left[-1:])])
+            if known.symbols[rival.instrument_id] not in subjects and left != [rival.span]:
+                own = [
+                    each
+                    for each in yielded.get(rival.instrument_id, known.of(rival.instrument_id))
+                    if each != rival
+                ]
+                yielded[rival.instrument_id] = sorted(
+                    [*own, *(rival._replace(span=span) for span in left[-1:])]
+                )
     return subjects, yielded
 
 
@@ -210,7 +217,7 @@ def _holder(known: Tickers, symbol: str, newest: Claim) -> int | None:
     if span.last == date.max:
         for tenure in known.under(ticker):
             if tenure.span.has(span.first):
-                return tenure.holder
+                return tenure.instrument_id
     holder = known.ids.get(symbol)
     if holder is None or (span.last == date.max and known.life(holder).last < span.first):
         return None
@@ -251,10 +258,10 @@ def _check_rivals(
         tenures = known.under(ticker)
         assumed = {date.min, *(each.span.last + DAY for each in tenures if each.span.last < date.max)}
         firm = [
-            (each.span, known.symbols[each.holder])
+            (each.span, known.symbols[each.instrument_id])
             for each in tenures
-            if (each.span.first not in assumed or each.span.first > known.life(each.holder).first)
-            and known.symbols[each.holder] not in named
+            if (each.span.first not in assumed or each.span.first > known.life(each.instrument_id).first)
+            and known.symbols[each.instrument_id] not in named
         ]
         for held, other in [*firm, *claimed.get(ticker, [])]:
             if other != symbol and held.meets(span):

@@ -5,7 +5,7 @@ from typing import cast
 
 import polars as pl
 
-from mdlake.catalog.ticker_rows import Router
+from mdlake.catalog.resolver import RowResolver
 from mdlake.events import Progress
 from mdlake.formats.rows import Reading
 from mdlake.formats.trades import TickFile
@@ -90,11 +90,13 @@ class TickLoader(Loader):
     def add_ticks(self, file: TickFile) -> tuple[int, int]:
         """Returns how many ticks were new, and how many were stored already."""
         store, reading = TickStore(self._run.store), file.reading
-        router, catalog = self._enrol(reading)
+        resolver, catalog = self._enrol(reading)
         edges, new, seen = TICKS.empty().select(*TAPE, "ts", "trade_id"), 0, 0
         for batch in file.batches():
             self._run.store.bus.publish(Progress("Storing ticks", seen, reading.rows))
-            ticks = router.by_date(stamp(router.to_latest(batch).drop_nulls(ID), Timeframe.M1, catalog))
+            ticks = resolver.assign_by_date(
+                stamp(resolver.assign_latest(batch).drop_nulls(ID), Timeframe.M1, catalog)
+            )
             new, seen = new + store.append(ticks, whole=True), seen + ticks.height
             edges = pl.concat([edges, TICKS.conform(ticks).select(edges.columns)]).filter(AT_AN_EDGE)
         if file.unbroken:
@@ -112,10 +114,12 @@ class TickLoader(Loader):
             with run.step() as tx:
                 compaction.deliver(tx, self._settings, run, batches)
 
-    def _enrol(self, reading: Reading) -> tuple[Router, pl.DataFrame]:
+    def _enrol(self, reading: Reading) -> tuple[RowResolver, pl.DataFrame]:
         with self._run.step() as tx:
-            router = Router(tx, self._identify(tx, reading.symbols, reading.market, reading.asset_class, {}))
-            catalog = tx.read(tables.INSTRUMENTS, router.latest.values())
+            resolver = RowResolver(
+                tx, self._identify(tx, reading.symbols, reading.market, reading.asset_class, {})
+            )
+            catalog = tx.read(tables.INSTRUMENTS, resolver.latest.values())
             label = {"source": compaction.SOURCE, "status": SUCCEEDED, "timeframe": Timeframe.M1.value}
             self._run.record(tx, catalog.select(ID, "symbol", **{k: pl.lit(v) for k, v in label.items()}))
-        return router, catalog
+        return resolver, catalog

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from mdlake.catalog.instruments import listing_of
-from mdlake.catalog.routing import SERIES, follow_routes, supply
+from mdlake.catalog.routing import SERIES, follow_routes, routed_series
 from mdlake.config import Settings
 from mdlake.events import Notice
 from mdlake.gaps.detection import place
@@ -83,7 +83,9 @@ def fill(
             waiting = pl.concat([waiting, _spoiled_before_correction(snapshot, run.number)])
         if waiting.is_empty():
             return
-        series = supply(snapshot, settings, now.date(), ids).filter("active").drop("first", "last", "bars")
+        series = (
+            routed_series(snapshot, settings, now.date(), ids).filter("active").drop("first", "last", "bars")
+        )
         due = waiting.join(series, SERIES).filter(unasked(role), ~pl.col(role).is_in(list(halted)))
         if not urgent:
             due = due.filter((pl.col("retry_at") <= now).fill_null(True) | (pl.col("run") == run.number))

@@ -47,7 +47,7 @@ def _return_tickers(tx: Transaction) -> None:
     known, priced = Tickers(tx), set(tx.read(tables.SERIES).filter(pl.col("bars") > 0)[ID])
     for heir in known.dated.keys() - priced:
         ticker = known.symbols[heir]
-        earlier = [each.holder for each in known.under(ticker) if each.holder in priced]
+        earlier = [each.instrument_id for each in known.under(ticker) if each.instrument_id in priced]
         if earlier:
             instruments.purge(tx, [heir])
             if known.newest(earlier[-1]).ticker == ticker:

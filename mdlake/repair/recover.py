@@ -9,8 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from mdlake.catalog import instruments
-from mdlake.catalog.succession import spare_symbol
-from mdlake.catalog.tickers import Tickers
+from mdlake.catalog.tickers import Tickers, spare_symbol
 from mdlake.config import Settings
 from mdlake.ingest import edit, revisions
 from mdlake.ingest.write import CONFIRMED

@@ -65,7 +65,9 @@ def reads_others(root: Node) -> bool:
 def _check_ticker(known: Tickers, listed: pl.DataFrame, timeframe: Timeframe, ticker: str) -> None:
     if not known.knows(ticker):
         raise UsageError(f"{_why_missing(listed, timeframe, ticker)}{suggest(ticker, listed['symbol'])}")
-    lacks = [_why_missing(listed, timeframe, known.symbols[each.holder]) for each in known.under(ticker)]
+    lacks = [
+        _why_missing(listed, timeframe, known.symbols[each.instrument_id]) for each in known.under(ticker)
+    ]
     if all(lacks):
         raise UsageError(str(lacks[-1]))
 

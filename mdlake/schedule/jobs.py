@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import polars as pl
 
-from mdlake.catalog.routing import SERIES, follow_routes, is_fetched, supply
+from mdlake.catalog.routing import SERIES, follow_routes, is_fetched, routed_series
 from mdlake.config import Settings
 from mdlake.gaps.review import Review, review, watch
 from mdlake.ledger.report import Report, read_report
@@ -57,7 +57,7 @@ def serve_requests(store: Store, settings: Settings, clock: Clock) -> Report | N
     due = waiting.filter((pl.col("retry_at") <= now).fill_null(True))
     if due.is_empty():
         return None
-    series = supply(snapshot, settings, now.date()).join(due, SERIES, "semi")
+    series = routed_series(snapshot, settings, now.date()).join(due, SERIES, "semi")
     sources = {*series["provider"].drop_nulls(), *series["fallback"].drop_nulls()}
     if sources and not any(pool.quota(name, settings.provider(name)).spare for name in sources):
         return None
