@@ -1,1 +1,1 @@
-"""The expression language, compiled to a graph of formulas on arrays. Nothing here reads the lake."""
+"""The expression language, which compiles text to a graph of formulas. Nothing here reads the lake."""

@@ -1,4 +1,8 @@
-"""From text to terms. The syntax is Python's, but nothing is ever run as Python."""
+"""Compile an expression's text to a term. The syntax is Python's, but nothing is ever run as Python.
+
+`Source.parse` builds the syntax tree, and `_Compiler` turns each of its nodes into a `Term`. An error points
+at the part of the text that caused it.
+"""
 
 import ast
 import inspect
@@ -36,39 +40,46 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Term]] = {
     ast.NotEq: lambda a, b: terms.opposite(terms.equal(a, b)),
 }
 _ADVICE: dict[type[ast.AST], str] = {
-    ast.BitAnd: "Write `and`: `&` binds tighter than a comparison, so it would not mean what it seems to.",
-    ast.BitOr: "Write `or`: `|` binds tighter than a comparison, so it would not mean what it seems to.",
+    ast.BitAnd: "Write `and` instead of `&`, which would be applied before the comparisons around it.",
+    ast.BitOr: "Write `or` instead of `|`, which would be applied before the comparisons around it.",
     ast.Invert: "Write `not` instead of `~`.",
     ast.BitXor: "Write `**` for a power.",
     ast.Subscript: "For an earlier bar, write `lag(close, 1)`.",
 }
 _GRAMMAR = (
-    "This is not part of the language. It has numbers, text, names, functions, + - * / **, comparisons, "
-    "`x in (a, b)`, `and`, `or`, `not` and `x if c else y`."
+    "This is not part of the language. You can use numbers, text, names, functions, + - * / **, "
+    "comparisons, `x in (a, b)`, `and`, `or`, `not` and `x if c else y`."
 )
 
 
 @dataclass(frozen=True)
 class Expression:
+    """A compiled expression."""
+
     text: str
     term: Term
-    mentions: dict[str, Term]  # the columns, features and indicators that a reader would want to see
+    mentions: dict[str, Term]  # the columns, features and indicators to show beside a scan's hits
     depth: int
-    compared: frozenset[tuple[str, str]]  # each fact and a text that it is compared with
+    compared: frozenset[tuple[str, str]]  # (field, text) pairs, such as ("sector", "Energy")
 
 
 class Names(Protocol):
+    """The features and saved scans that an expression may refer to."""
+
     def known(self) -> Iterable[str]: ...
 
     def resolve(self, name: str, depth: int) -> Expression | None:
-        """`depth` is how deep the name is used. Raises Misuse for a cycle."""
+        """Compile a name that is used at this nesting `depth`. Raise TermError if it refers to itself."""
 
 
 def compile_expression(source: Source, names: Names, condition: bool = False, depth: int = 0) -> Expression:
+    """Compile `source`. With `condition`, reject an expression that is not true or false."""
     tree, compiler = source.parse(), _Compiler(source, names, depth)
     term = compiler.visit(tree)
     if condition and not term.condition:
-        raise source.error("A scan must be a condition, and this is not. Compare it, as in `x > 5`.", tree)
+        raise source.error(
+            "A scan must be a condition, but this is a value. Compare it with something, as in `x > 5`.", tree
+        )
     compared = frozenset(compiler.compared)
     return Expression(source.text, term, compiler.mentions, compiler.deepest - depth, compared)
 
@@ -82,9 +93,10 @@ class _Compiler:
         self.places: dict[Term, ast.expr] = {}
 
     def visit(self, tree: ast.expr) -> Term:
+        """Compile one node of the syntax tree, and add its position to any error."""
         self.depth += 1
         try:
-            self._reach(self.depth)
+            self._check_depth(self.depth)
             term = self._translate(tree)
         except TermError as misuse:
             place = self.places.get(misuse.culprit, tree) if misuse.culprit else tree
@@ -93,7 +105,7 @@ class _Compiler:
         self.places[term] = tree
         return term
 
-    def _reach(self, depth: int) -> None:
+    def _check_depth(self, depth: int) -> None:
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
             raise TermError(TOO_DEEP)
@@ -101,7 +113,7 @@ class _Compiler:
     def _translate(self, tree: ast.expr) -> Term:
         match tree:
             case ast.Constant(str(value)) if not value.isprintable():
-                raise TermError("This text has a character that cannot be printed. Take out its `\\` escape.")
+                raise TermError("This text has a character that cannot be printed. Remove its `\\` escape.")
             case ast.Constant(bool(value) | str(value)):
                 return terms.literal(value)
             case ast.Constant(int(value) | float(value)):
@@ -137,6 +149,7 @@ class _Compiler:
         raise TermError(_ADVICE.get(type(getattr(tree, "op", tree)), _GRAMMAR))
 
     def _note_texts(self, sides: list[ast.expr]) -> None:
+        """Record which fields are compared with which texts, so that a scan can warn of a misspelling."""
         for pair in product(sides, sides):
             match pair:
                 case ast.Name(name), ast.Constant(str(text)) if name in FIELDS:
@@ -151,7 +164,7 @@ class _Compiler:
         if name in COLUMNS:
             return self.mentions.setdefault(name, COLUMNS[name])
         if named := self.names.resolve(name, self.depth):
-            self._reach(self.depth + named.depth)
+            self._check_depth(self.depth + named.depth)
             self.mentions |= named.mentions if named.term.condition else {name: named.term}
             self.compared |= named.compared
             return named.term
@@ -174,7 +187,9 @@ class _Compiler:
         except TypeError:
             bound = None
         if not bound or len(keywords) < len(call.keywords):
-            raise TermError(f"The arguments do not fit {function.usage}. An example is `{function.example}`.")
+            raise TermError(
+                f"The arguments do not match {function.usage}. An example is `{function.example}`."
+            )
         parameters = function.signature.parameters
         for key, given in bound.arguments.items():
             bound.arguments[key] = self._argument(function, parameters[key], given)
@@ -186,6 +201,7 @@ class _Compiler:
     def _argument(
         self, function: Function, parameter: inspect.Parameter, given: ast.expr | tuple[ast.expr, ...]
     ) -> Term | float | str | tuple[Term, ...]:
+        """Compile an argument, and check it against the type that its parameter declares."""
         if isinstance(given, tuple):
             return tuple(map(self.visit, given))
         if parameter.annotation is str and isinstance(given, ast.Name):

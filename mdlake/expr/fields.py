@@ -1,4 +1,4 @@
-"""Names for what the catalog says of an instrument, and for company facts as they were known on the day."""
+"""The names that an expression can use for catalog fields and for fundamentals as known on the day."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from mdlake.expr import terms
 from mdlake.expr.graph import NUMBER, TEXT, ExternalInput, column, external_node
 from mdlake.expr.terms import CLOSE, VOLUME, Term
 
-DAYS_TO = "days_to_"  # before a stored date's name, it asks for the days that are left until then
+DAYS_TO = "days_to_"  # put before a date field's name, it gives the days left until that date
 
 
 class Field(NamedTuple):
@@ -22,20 +22,20 @@ def _reported(name: str, text: bool = False) -> Term:
     return Term(external_node(ExternalInput("company", name, dtype=TEXT if text else NUMBER)))
 
 
-# The shares held today for each one held when the facts were reported, and what they have come to be worth.
+# Since the fundamentals were reported: how many shares one share has become, and how their value has grown.
 _SPLITS = terms.divide(Term(column("forward_split")), _reported("forward_split"))
 _GROWTH = terms.divide(terms.multiply(CLOSE, _SPLITS), _reported("close"))
 
 
-def _moving(name: str) -> Term:
-    """No split changes it, and a dividend's effect is real, so it is a plain number."""
+def _price_ratio(name: str) -> Term:
+    """Update a reported figure by the price change since. Splits do not affect it, so it has no units."""
     return Term(terms.multiply(_reported(name), _GROWTH).node)
 
 
-_MOVES = "as last reported, moved with the price since."
+_MOVES = "as last reported, updated for the price change since then."
 FIELDS = {
-    "symbol": Field(catalog_field("symbol", text=True), "The instrument's present symbol."),
-    "name": Field(catalog_field("name", text=True), "The instrument's or company's present name."),
+    "symbol": Field(catalog_field("symbol", text=True), "The instrument's current symbol."),
+    "name": Field(catalog_field("name", text=True), "The instrument's or company's current name."),
     "market": Field(catalog_field("market", text=True), "Its market, such as US, XIST or CRYPTO."),
     "asset_class": Field(catalog_field("asset_class", text=True), "EQUITY, CRYPTO, FX, MACRO or FUTURE."),
     "currency": Field(
@@ -44,22 +44,23 @@ FIELDS = {
     "sector": Field(_reported("sector", text=True), "The company's sector."),
     "industry": Field(_reported("industry", text=True), "The company's industry."),
     "exchange": Field(
-        _reported("exchange", text=True), "The exchange that lists it, as the source words it."
+        _reported("exchange", text=True), "The exchange that lists it, as the source names it."
     ),
     "market_value_currency": Field(
         _reported("currency", text=True), "The currency of market_value, such as GBP for a price in GBp."
     ),
-    "market_value": Field(_moving("market_value"), f"The company's value in its own currency {_MOVES}"),
+    "market_value": Field(_price_ratio("market_value"), f"The company's value in its own currency {_MOVES}"),
     "shares": Field(
         Term(terms.multiply(_reported("shares"), _SPLITS).node, VOLUME),
-        "Shares outstanding as last reported, restated for splits since.",
+        "Shares outstanding as last reported, adjusted for splits since then.",
     ),
-    "pe": Field(_moving("pe"), f"Price over trailing earnings {_MOVES}"),
-    "forward_pe": Field(_moving("forward_pe"), f"Price over expected earnings {_MOVES}"),
-    "price_to_book": Field(_moving("price_to_book"), f"Price over book value {_MOVES}"),
-    "price_to_sales": Field(_moving("price_to_sales"), f"Price over trailing revenue {_MOVES}"),
+    "pe": Field(_price_ratio("pe"), f"Price divided by trailing earnings {_MOVES}"),
+    "forward_pe": Field(_price_ratio("forward_pe"), f"Price divided by expected earnings {_MOVES}"),
+    "price_to_book": Field(_price_ratio("price_to_book"), f"Price divided by book value {_MOVES}"),
+    "price_to_sales": Field(_price_ratio("price_to_sales"), f"Price divided by trailing revenue {_MOVES}"),
     "ev_to_ebitda": Field(
-        _reported("ev_to_ebitda"), "Enterprise value over EBITDA as last reported, whatever the price since."
+        _reported("ev_to_ebitda"),
+        "Enterprise value divided by EBITDA as last reported. It is not updated for price changes.",
     ),
     "next_earnings": Field(
         _reported("next_earnings", text=True), "The next earnings date, as text such as 2024-05-02."

@@ -1,4 +1,8 @@
-"""A calculation as a graph of formulas on arrays. Nodes of equal structure are equal, so each runs once."""
+"""A calculation as a graph of formulas on arrays.
+
+Nodes with the same structure are equal, so each is computed once. Formulas work on arrays of doubles in which
+NaN means null. A condition is 1 or 0, and a text is a numeric code.
+"""
 
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
@@ -10,38 +14,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-# Formulas work on arrays of doubles, in which NaN is null. A condition is 1 or 0, and a text is a code.
-
-
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-
 NUMBER, CONDITION, TEXT = pl.Float64(), pl.Boolean(), pl.String()
 # Polars keeps the codes for as long as some column uses them.
 _CODED = pl.Series(dtype=pl.Categorical(pl.Categories("texts", "mdlake")))
-# Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it hands each back to
-# the system, and fresh pages make every formula three times as slow.
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it returns each to the
+# system, and allocating new pages makes every formula three times as slow.
 np.empty(30 * 2**20, np.uint8)
-
-
-def as_array(column: pl.Series) -> Array:
-    if column.dtype != NUMBER:
-        column = (column.cast(_CODED.dtype) if column.dtype == TEXT else column).to_physical().cast(NUMBER)
-    return column.to_numpy()
-
-
-def as_column(values: Array, dtype: pl.DataType = NUMBER) -> pl.Series:
-    column = pl.Series(np.ascontiguousarray(values), nan_to_null=True)
-    if dtype == TEXT:
-        column = column.cast(pl.UInt32).cat.to(_CODED.dtype)
-    return column if dtype == NUMBER else column.cast(dtype)
-
-
 Formula = Callable[..., Any]
 
 
 class Dependency(IntEnum):
-    """What a value depends on. Only the first kind is ever stored, so no other can go stale."""
+    """What a value depends on. Only OWN_BARS values are stored, so the others can never be stale."""
 
     OWN_BARS = 0
     EXTERNAL = 1
@@ -50,14 +35,14 @@ class Dependency(IntEnum):
 
 
 class Ceiling(NamedTuple):
-    """A size that a node has never exceeded: so many times its instrument's `peak`, or a plain number."""
+    """An upper bound on a node's absolute value: `times` its instrument's `peak`, or just `times`."""
 
     times: float
     peak: str | None = None
 
 
 class ExternalInput(NamedTuple):
-    """A column that is not in the bars, and that the engine puts beside them."""
+    """A column that comes from outside the instrument's bars, and that the engine adds to them."""
 
     kind: Literal["catalog", "company", "rate", "symbol", "benchmark", "period"]
     name: str = ""
@@ -68,11 +53,11 @@ class ExternalInput(NamedTuple):
 @dataclass(frozen=True)
 class Node:
     key: str  # a digest of the whole structure, and the name of the node's column
-    formula: Formula = field(compare=False)  # of the inputs' arrays, then the parameters
+    formula: Formula = field(compare=False)  # takes the inputs' arrays, then the parameters
     inputs: tuple["Node", ...] = field(default=(), compare=False, repr=False)
     parameters: tuple[float, ...] = field(default=(), compare=False)
-    lookback: int = field(default=0, compare=False)  # earlier rows of its inputs that it reads
-    warmup: int = field(default=0, compare=False)  # bars that pass before its first value
+    lookback: int = field(default=0, compare=False)  # how many earlier rows of its inputs it reads
+    warmup: int = field(default=0, compare=False)  # how many bars come before its first value
     dtype: pl.DataType = field(default=NUMBER, compare=False)
     dependency: Dependency = field(default=Dependency.OWN_BARS, compare=False)
     external: ExternalInput | None = field(default=None, compare=False)
@@ -84,6 +69,7 @@ class Node:
 
     @property
     def ranked(self) -> bool:
+        """Tell whether it compares the instrument with its peers."""
         return self.dependency >= Dependency.MARKET_PEERS
 
     def bounded_by(self, ceiling: Ceiling | None, times: float = 1) -> "Node":
@@ -98,7 +84,7 @@ def node(
     dtype: pl.DataType = NUMBER,
     dependency: Dependency = Dependency.OWN_BARS,
 ) -> Node:
-    """`delay` is how many bars it stays null for, beyond its lookback."""
+    """Build a node. `delay` is how many bars it stays null for, in addition to its lookback."""
     inputs = tuple(each for each in arguments if isinstance(each, Node))
     parameters = tuple(each for each in arguments if not isinstance(each, Node))
     key = _digest(formula.__name__, [each.key for each in inputs], parameters)
@@ -130,20 +116,8 @@ def constant_value(candidate: Node) -> float | None:
     return candidate.parameters[0] if candidate.formula is _literal else None
 
 
-def _literal(value: float) -> Array:
-    return np.array([value], np.float64)
-
-
-def _read() -> None:
-    """Stands for a column that comes with the rows."""
-
-
-def _digest(*structure: object) -> str:
-    return "#" + blake2b(repr(structure).encode(), digest_size=12).hexdigest()
-
-
 def walk(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
-    """Every node once, after its inputs. What lies below a `given` node is left out."""
+    """List every node once, after its inputs. The inputs of a `given` node are left out."""
     done: dict[Node, None] = {}
     stack = list(roots)
     while stack:
@@ -156,11 +130,36 @@ def walk(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
     return list(done)
 
 
-# Each row's place among the bars read for its instrument, from 0.
+def as_array(column: pl.Series) -> Array:
+    if column.dtype != NUMBER:
+        column = (column.cast(_CODED.dtype) if column.dtype == TEXT else column).to_physical().cast(NUMBER)
+    return column.to_numpy()
+
+
+def as_column(values: Array, dtype: pl.DataType = NUMBER) -> pl.Series:
+    column = pl.Series(np.ascontiguousarray(values), nan_to_null=True)
+    if dtype == TEXT:
+        column = column.cast(pl.UInt32).cat.to(_CODED.dtype)
+    return column if dtype == NUMBER else column.cast(dtype)
+
+
+def _literal(value: float) -> Array:
+    return np.array([value], np.float64)
+
+
+def _read() -> None:
+    """Stand in as the formula of a column that is read, not computed."""
+
+
+def _digest(*structure: object) -> str:
+    return "#" + blake2b(repr(structure).encode(), digest_size=12).hexdigest()
+
+
+# Each row's position among the bars read for its instrument, from 0.
 ROW = column("_row")
-# Each row's distance from the first bar that is wanted or that follows a checkpoint; negative before it.
+# Each row's offset from the first bar that is requested or that follows a checkpoint.
 STEP = "_step"
-# Rows with the same value here are compared with each other.
+# Ranks compare the rows that have the same value in this column.
 MOMENT = column("_moment")
 # The greatest adjusted price and volume in an instrument's history.
 PEAK_PRICE, PEAK_VOLUME = "peak_price", "peak_volume"

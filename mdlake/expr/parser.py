@@ -1,4 +1,4 @@
-"""An expression's text and syntax tree, and errors that point into it."""
+"""Parse an expression's text, and build errors that point into it."""
 
 import ast
 import re
@@ -9,17 +9,19 @@ from mdlake.model.errors import ExpressionError
 MAX_LENGTH = 2_000
 MAX_DEPTH = 64
 MAX_WINDOW = 10_000
-TOO_DEEP = f"This is nested more than {MAX_DEPTH} deep, counting the names that it uses. Simplify it."
-_CONTEXT = 60  # characters shown on each side of the place
+TOO_DEEP = (
+    f"This is nested more than {MAX_DEPTH} deep, including the features and scans that it uses. Simplify it."
+)
+_CONTEXT = 60  # characters shown on each side of an error
 
 
 class Source:
-    """`origin` says where the text was written, such as `lake.toml, [features] rsi_14`."""
+    """An expression's text. `origin` says where it was written, such as `lake.toml, [features] rsi_14`."""
 
     def __init__(self, text: str, origin: str | None) -> None:
         self.origin, self._written = origin, str(text)
         if not isinstance(text, str):
-            raise self.whole_error(f'An expression is text, such as "close > 5", and {text!r} is not.')
+            raise self.whole_error(f'An expression must be text, such as "close > 5", not {text!r}.')
         self.text = " ".join(text.split())
 
     def parse(self) -> ast.expr:
@@ -27,39 +29,42 @@ class Source:
             raise self.whole_error("The expression is empty. Write one such as `rsi(14) < 30`.")
         if len(self.text) > MAX_LENGTH:
             raise self.whole_error(
-                f"The expression is over {MAX_LENGTH:,} characters long. Name parts of it."
+                f"The expression is over {MAX_LENGTH:,} characters long. Define parts of it as features in "
+                "lake.toml, and use their names."
             )
         for at, character in enumerate(self.text):
-            # Python would pass over everything after a #.
+            # Python would ignore everything after a #.
             if character == "#" or not character.isprintable():
-                raise self._pointing(f"The character {character!r} has no meaning here.", at, at + 1)
+                raise self._error_at(f"The character {character!r} has no meaning here.", at, at + 1)
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse(self.text, mode="eval").body
         except SyntaxError as error:
             at = error.offset - 1 if error.offset else len(self.text)
-            raise self._pointing(f"Cannot read this: {error.msg}.{self._hint(at)}", at, at + 1) from None
+            raise self._error_at(f"Cannot read this: {error.msg}.{self._hint(at)}", at, at + 1) from None
         except (RecursionError, MemoryError):
             raise self.whole_error(TOO_DEEP) from None
 
     def error(self, message: str, place: ast.expr | ast.keyword) -> ExpressionError:
-        return self._pointing(message, self._index(place.col_offset), self._index(place.end_col_offset))
+        """Build an error that points at a node of the syntax tree."""
+        return self._error_at(message, self._index(place.col_offset), self._index(place.end_col_offset))
 
     def error_between(self, message: str, left: ast.expr, right: ast.expr) -> ExpressionError:
-        """Points at the operator."""
+        """Build an error that points at the operator between two nodes."""
         start, end = self._index(left.end_col_offset), self._index(right.col_offset)
         operator = self.text[start:end].strip("() ")
         start = self.text.index(operator, start)
-        return self._pointing(message, start, start + len(operator))
+        return self._error_at(message, start, start + len(operator))
 
     def whole_error(self, message: str, picture: str = "") -> ExpressionError:
+        """Build an error about the whole expression."""
         error = ExpressionError((f"{self.origin}: " if self.origin else "") + message + picture)
         error.problem, error.origin, error.text = message, self.origin, self._written
         error.start, error.end = 0, len(self._written)
         return error
 
     def _index(self, offset: int | None) -> int:
-        """`ast` counts bytes."""
+        """Convert an `ast` offset, which counts bytes, to a position in the text."""
         return len(self.text.encode()[:offset].decode())
 
     def _hint(self, at: int) -> str:
@@ -70,11 +75,11 @@ class Source:
             return " Join conditions with `and`, `or` and `not`, in lower case."
         return " Compare with `==`, `<=` or `>=`." if rest.startswith("=") else ""
 
-    def _pointing(self, message: str, start: int, end: int) -> ExpressionError:
+    def _error_at(self, message: str, start: int, end: int) -> ExpressionError:
         left, right = max(start - _CONTEXT, 0), min(end, start + _CONTEXT)
         shown = self.text[left : right + _CONTEXT].encode(errors="replace").decode()
         error = self.whole_error(message, f"\n  {shown}\n  {' ' * (start - left)}{'^' * (right - start)}")
-        # Where each character of `text` stood before the spacing was evened out.
+        # Map each character of `text` to its position before the whitespace was normalized.
         places = [
             at for word in re.finditer(r"\S+", self._written) for at in range(word.start(), word.end() + 1)
         ]

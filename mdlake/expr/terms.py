@@ -1,7 +1,8 @@
-"""Values of the language, each in its own day's prices.
+"""Terms, which are the typed values of the language, and the operators that combine them.
 
-A term knows its powers of price and of volume, that is, how a split or dividend scales it. With them a
-window can run on forward-adjusted values and give its result back in the prices of the day.
+Every term is in the prices of its own day. It also records its `Power`, which says how a split or a dividend
+scales it. A window function uses that to run on adjusted values (`Term.adjusted`) and to convert its result
+back to the day's prices (`in_own_prices`).
 """
 
 from collections.abc import Callable
@@ -31,6 +32,8 @@ from mdlake.model.schemas import PRICES
 
 
 class Power(NamedTuple):
+    """The units of a term, as exponents: `close` is (1, 0), `close * volume` is (1, 1) and a ratio (0, 0)."""
+
     price: float
     volume: float
 
@@ -43,7 +46,7 @@ _FORWARD, _FORWARD_SPLIT = column("forward"), column("forward_split")
 
 
 class TermError(Exception):
-    """A term cannot be used so. The compiler adds the place: that of `culprit`, if it is given."""
+    """A term was used wrongly. The compiler points the error at `culprit`, if that is given."""
 
     def __init__(self, message: str, culprit: "Term | None" = None) -> None:
         super().__init__(message)
@@ -53,7 +56,7 @@ class TermError(Exception):
 @dataclass(frozen=True)
 class Term:
     node: Node
-    power: Power | None = PLAIN  # None where no factor restates it, as in log(close) or close - 1
+    power: Power | None = PLAIN  # None if it cannot be adjusted, like log(close) or close - 1
 
     @property
     def dtype(self) -> pl.DataType:
@@ -69,7 +72,7 @@ class Term:
 
     @property
     def number(self) -> Node:
-        """A condition counts as 1 or 0."""
+        """Return the node as a number. A condition counts as 1 or 0."""
         if self.text:
             raise TermError('This is text, which can only be compared, as in `sector == "Energy"`.', self)
         return node(arithmetic.as_number, self.node).bounded_by(Ceiling(1)) if self.condition else self.node
@@ -85,24 +88,24 @@ class Term:
 
     @property
     def adjusted(self) -> Node:
-        """On one basis through time, and so fit for a window."""
+        """Return the node adjusted for splits and dividends, so that it can go inside a window."""
         if self.node.ranked:
             raise TermError(
-                "A comparison with other instruments is made last, on the day scanned, so it cannot be "
-                "followed through time. Put the window inside it, as in `rank(lag(returns(20), 1))`.",
+                "A comparison with other instruments is only made on the day scanned, so it cannot go "
+                "inside a window. Put the window inside it, as in `rank(lag(returns(20), 1))`.",
                 self,
             )
         if self.power is None and any(each.external and each.external.inner for each in walk([self.node])):
             raise TermError(
-                "This cannot be restated across splits and dividends. If it holds another instrument's "
-                'prices, put the window inside, as in `of("VIX", sma(close, 10))`, or use a ratio.',
+                "This cannot be adjusted for splits and dividends. If it uses another instrument's prices, "
+                'put the window inside, as in `of("VIX", sma(close, 10))`, or use a ratio.',
                 self,
             )
         if self.power is None:
             raise TermError(
-                "This cannot be restated across splits and dividends, so it cannot be followed through "
-                "time. Use a ratio, as in `log(close / lag(close, 1))`, or move the rest outside the "
-                "window, as in `sma(close, 20) - 1`.",
+                "This cannot be adjusted for splits and dividends, so it cannot go inside a window. Use a "
+                "ratio, as in `log(close / lag(close, 1))`, or move the rest outside the window, as in "
+                "`sma(close, 20) - 1`.",
                 self,
             )
         if self.node.formula is _restated and self.node.parameters == self.power.times(-1):
@@ -114,18 +117,16 @@ class Term:
 
     @property
     def signed(self) -> bool:
-        """Whether its values may cancel in a sum."""
+        """Tell whether its values may be both positive and negative, and so cancel in a sum."""
         return not self.condition and not self.node.is_column
 
     def like(self, adjusted: Node) -> "Term":
-        """A value of this term's kind, from one that was picked among its `adjusted` values."""
+        """Convert one of this term's `adjusted` values, such as a lagged one, back to its type and prices."""
         picked = in_own_prices(adjusted, self.power)
         return equal(picked, literal(1.0)) if self.condition else picked
 
 
 COLUMNS = {name: Term(column(name), PRICE) for name in PRICES} | {"volume": Term(column("volume"), VOLUME)}
-
-
 OPEN, HIGH, LOW, CLOSE, TRADED = COLUMNS.values()
 
 
@@ -138,7 +139,8 @@ def condition(formula: Formula, *inputs: Node) -> Term:
 
 
 def in_own_prices(adjusted: Node, power: Power | None) -> Term:
-    assert power is not None  # `Term.adjusted` has refused it
+    """Convert an adjusted value back to the prices of its own day."""
+    assert power is not None  # `Term.adjusted` has already rejected such a term
     return Term(_restate(adjusted, power.times(-1)), power)
 
 
@@ -155,18 +157,18 @@ def _restated(x: Array, forward: Array, forward_split: Array, price: float, volu
 
 
 def shared_power(*terms: Term) -> Power | None:
-    """Zero is zero on any basis, so it goes with every power."""
+    """Return the power that all the terms have, or None if they differ. Zero matches any power."""
     powers = {term.power for term in terms if constant_value(term.node) != 0} or {PLAIN}
     return powers.pop() if len(powers) == 1 else None
 
 
 def alike(formula: Formula) -> Callable[..., Term]:
-    """An operation whose result scales as its operands do."""
+    """Build an operation whose result has the same units as its operands, such as addition."""
     return lambda *terms: Term(node(formula, *(term.number for term in terms)), shared_power(*terms))
 
 
 def of_ratios(formula: Formula, *terms: Term) -> Term:
-    """An operation that only plain numbers survive."""
+    """Apply a formula such as `log`, whose result can be adjusted only if its operands have no units."""
     plain = all(term.power == PLAIN for term in terms)
     return Term(node(formula, *(term.number for term in terms)), PLAIN if plain else None)
 
@@ -204,7 +206,11 @@ def negate(x: Term) -> Term:
 def above(a: Term, b: Term) -> Term:
     for side in (a, b):
         if side.condition:
-            raise TermError("This is a condition, and only numbers are ordered. Join it with `and`.", side)
+            raise TermError(
+                "This is a condition, but only numbers can be compared with `<` or `>`. Join conditions "
+                "with `and`.",
+                side,
+            )
     return condition(arithmetic.above, a.number, b.number)
 
 
@@ -228,6 +234,6 @@ def opposite(x: Term) -> Term:
 
 def choose(yes: Term, test: Term, no: Term) -> Term:
     if yes.dtype != no.dtype:
-        raise TermError("The branches differ in kind. Make them both numbers, conditions or text.")
+        raise TermError("The values before `if` and after `else` must both be numbers, conditions or text.")
     chosen = node(arithmetic.choose, test.as_condition, yes.node, no.node, dtype=yes.dtype)
     return Term(chosen, shared_power(yes, no))

@@ -46,7 +46,7 @@ from tests.research.bench import bars, random_bars
         ("ema(close - 1, 5)", "close - 1", "Use a ratio"),
         ("lag(close + volume, 5)", "close + volume", "Use a ratio"),
         ("close > 1 and volume", "volume", "a condition is needed"),
-        ("(close > 1) > 0", "close > 1", "only numbers are ordered"),
+        ("(close > 1) > 0", "close > 1", "only numbers can be compared"),
         ("1 if close else 2", "close", "a condition is needed"),
         ("close > 1e999", "1e999", "too large"),
         ("close > 'five'", "'five'", "This is text"),

@@ -1,4 +1,4 @@
-"""Every function of the language, each defined once. Importing a family registers it."""
+"""The functions of the language, in one file for each family. Importing a file registers its functions."""
 
 # ruff: noqa: F401
 

@@ -1,4 +1,4 @@
-"""Values over the last n bars."""
+"""Moving averages and other statistics of the last n bars."""
 
 import numpy as np
 
@@ -18,39 +18,39 @@ def lag(x: Term, n: int) -> Term:
 
 @function("sma(close, 50)")
 def sma(x: Term, n: int) -> Term:
-    """The mean of the last n bars. Of a condition, the share of them on which it held."""
+    """The simple moving average of n bars. For a condition, the fraction of them on which it was true."""
     return in_own_prices(windows.mean(x.adjusted, n, x.signed), x.power)
 
 
 @function("ema(close, 20)")
 def ema(x: Term, n: int) -> Term:
-    """The exponential average with weight 2 / (n + 1), started from the mean of the first n values."""
+    """The exponential moving average, with weight 2 / (n + 1). It starts from the mean of n values."""
     return in_own_prices(exponential(x.adjusted, n), x.power)
 
 
 @function("rma(close, 14)")
 def rma(x: Term, n: int) -> Term:
-    """Wilder's average: exponential with weight 1 / n."""
+    """Wilder's moving average, which is exponential with weight 1 / n."""
     return in_own_prices(wilder(x.adjusted, n), x.power)
 
 
 @function("wma(close, 20)")
 def wma(x: Term, n: int) -> Term:
-    """The mean with weights from n for this bar down to 1."""
+    """The weighted moving average. This bar has weight n, and the oldest has weight 1."""
     aged = in_own_prices(windows.aged_total(x.adjusted, n), x.power)
     return terms.scaled(terms.subtract(terms.scaled(sum_(x, n), n), aged), 2 / (n * (n + 1)))
 
 
 @function("dema(close, 20)")
 def dema(x: Term, n: int) -> Term:
-    """The double exponential average."""
+    """The double exponential moving average."""
     once = ema(x, n)
     return terms.subtract(terms.scaled(once, 2), ema(once, n))
 
 
 @function("tema(close, 20)")
 def tema(x: Term, n: int) -> Term:
-    """The triple exponential average."""
+    """The triple exponential moving average."""
     once = ema(x, n)
     twice = ema(once, n)
     return terms.add(terms.scaled(terms.subtract(once, twice), 3), ema(twice, n))
@@ -58,25 +58,25 @@ def tema(x: Term, n: int) -> Term:
 
 @function("median(volume, 20)")
 def median(x: Term, n: int) -> Term:
-    """The middle value of the last n bars."""
+    """The median of the last n bars."""
     return in_own_prices(windows.median(x.adjusted, n), x.power)
 
 
 @function("sum(volume, 5)")
 def sum_(x: Term, n: int) -> Term:
-    """The total of the last n bars."""
+    """The sum of the last n bars."""
     return in_own_prices(windows.total(x.adjusted, n, x.signed), x.power)
 
 
 @function("highest(high, 252)")
 def highest(x: Term, n: int) -> Term:
-    """The greatest value of the last n bars, this one included."""
+    """The highest value of the last n bars, including this one."""
     return _extreme(x, windows.highest(x.adjusted, n))
 
 
 @function("lowest(low, 252)")
 def lowest(x: Term, n: int) -> Term:
-    """The least value of the last n bars, this one included."""
+    """The lowest value of the last n bars, including this one."""
     return _extreme(x, windows.lowest(x.adjusted, n))
 
 
@@ -95,7 +95,7 @@ def wilder(x: Node, n: int) -> Node:
 
 
 def _extreme(x: Term, adjusted: Node) -> Term:
-    """A new extreme is the bar's own value to the last digit, so that SQL's `=` finds it too."""
+    """Return exactly the bar's own value at a new extreme, so that SQL's `=` matches it too."""
     restated = in_own_prices(adjusted, x.power)
     return Term(node(_own_if_reached, adjusted, x.adjusted, x.number, restated.node), x.power)
 

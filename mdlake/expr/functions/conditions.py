@@ -13,38 +13,38 @@ from mdlake.expr.terms import Term
 
 @function("crosses_above(close, sma(close, 50))", shown=False)
 def crosses_above(x: Term, y: Term) -> Term:
-    """Whether x is above y, and on the bar before was not."""
+    """True if x is above y on this bar, but was not on the previous one."""
     ahead = terms.above(x, y)
     return terms.both(ahead, terms.opposite(lag(ahead, 1)))
 
 
 @function("crosses_below(rsi(14), 70)", shown=False)
 def crosses_below(x: Term, y: Term) -> Term:
-    """Whether x is below y, and on the bar before was not."""
+    """True if x is below y on this bar, but was not on the previous one."""
     return crosses_above(y, x)
 
 
 @function("count(close > open, 10)")
 def count(condition: Term, n: int) -> Term:
-    """On how many of the last n bars the condition held."""
+    """The number of the last n bars on which the condition was true."""
     return sum_(Term(condition.as_condition), n)
 
 
 @function("all(close > open, 3)")
 def all_(condition: Term, n: int) -> Term:
-    """Whether the condition held on each of the last n bars."""
+    """True if the condition was true on all of the last n bars."""
     return terms.equal(count(condition, n), terms.literal(float(n)))
 
 
 @function("any(gap() > 0.05, 10)")
 def any_(condition: Term, n: int) -> Term:
-    """Whether the condition held on at least one of the last n bars."""
+    """True if the condition was true on at least one of the last n bars."""
     return terms.above(count(condition, n), terms.literal(0.0))
 
 
 @function("streak(returns(1) > 0)")
 def streak(condition: Term) -> Term:
-    """For how many bars in a row the condition has held, up to this one. A null ends a streak."""
+    """The number of bars in a row, up to this one, on which the condition was true. A null ends a streak."""
     true_on = count(condition, 1).node
     return Term(
         node(
@@ -55,7 +55,7 @@ def streak(condition: Term) -> Term:
 
 @function("bars_since(close > 0)")
 def bars_since(condition: Term) -> Term:
-    """How many bars ago the condition last held: 0 if it does now, and null if it never has."""
+    """The number of bars since the condition was last true: 0 if it is now, and null if it never was."""
     true_on = count(condition, 1).node
     return Term(running_sum(node(_unless, true_on), true_on, whole=True))
 

@@ -14,26 +14,30 @@ _LONGEST_CCI = 500
 
 @function("returns(20)")
 def returns(n: int, x: Term = CLOSE) -> Term:
-    """The change over n bars as a fraction, dividends included. Null from a base at or below zero."""
+    """The return over n bars as a fraction, including dividends. Null if the earlier value is zero or
+    negative.
+    """
     return Term(node(arithmetic.growth, x.adjusted, windows.lag(x.adjusted, n)))
 
 
 @function("change(close, 10)")
 def change(x: Term, n: int) -> Term:
-    """The value less that of n bars ago."""
+    """The value minus the value n bars ago."""
     moved = node(arithmetic.subtract, x.adjusted, windows.lag(x.adjusted, n))
     return in_own_prices(moved.bounded_by(x.adjusted.ceiling, 2), x.power)
 
 
 @function("gap()")
 def gap() -> Term:
-    """The change from the last close to this open, as a fraction. A split or a dividend is no gap."""
+    """The return from the previous close to this open, as a fraction. Splits and dividends do not count as
+    gaps.
+    """
     return Term(node(arithmetic.growth, OPEN.adjusted, lag(CLOSE, 1).adjusted))
 
 
 @function("rsi(14)")
 def rsi(n: int, x: Term = CLOSE) -> Term:
-    """Wilder's relative strength index, from 0 to 100. Null until the value has moved at all."""
+    """Wilder's relative strength index, from 0 to 100. Null until the value first changes."""
     moved = change(x, 1).adjusted
     gain, movement = node(arithmetic.positive_part, moved), node(np.abs, moved)
     return Term(percentage(*(wilder(each.bounded_by(moved.ceiling), n) for each in (gain, movement))))
@@ -41,7 +45,7 @@ def rsi(n: int, x: Term = CLOSE) -> Term:
 
 @function("macd()")
 def macd(fast: int = 12, slow: int = 26, signal: int = 9) -> Term:
-    """The fast exponential average of the close less the slow one. It starts when its signal does."""
+    """The MACD line: the fast EMA of the close minus the slow one. Null until its signal line has a value."""
     line = _macd_line(fast, slow)
     return in_own_prices(
         node(arithmetic.alongside, line, exponential(line, signal)).bounded_by(line.ceiling), PRICE
@@ -50,40 +54,42 @@ def macd(fast: int = 12, slow: int = 26, signal: int = 9) -> Term:
 
 @function("macd_signal()")
 def macd_signal(fast: int = 12, slow: int = 26, signal: int = 9) -> Term:
-    """The exponential average of the MACD line."""
+    """The MACD signal line: the EMA of the MACD line."""
     return in_own_prices(exponential(_macd_line(fast, slow), signal), PRICE)
 
 
 @function("macd_hist()")
 def macd_hist(fast: int = 12, slow: int = 26, signal: int = 9) -> Term:
-    """The MACD line less its signal."""
+    """The MACD histogram: the MACD line minus its signal line."""
     return terms.subtract(macd(fast, slow, signal), macd_signal(fast, slow, signal))
 
 
 @function("stoch_k(14)")
 def stoch_k(n: int, smoothing: int = 3) -> Term:
-    """Where the close lies in the range of n bars, from 0 to 100, averaged. Smoothing 1 is the fast %K."""
+    """The stochastic %K: the close's position in the range of the last n bars, from 0 to 100, averaged over
+    `smoothing` bars. Use a smoothing of 1 for the fast %K.
+    """
     bottom = lowest(LOW, n)
     span = terms.subtract(highest(HIGH, n), bottom)
-    # No `percentage`, since a future's settlement or a currency's fixing may lie outside the range.
+    # This is not capped at 100, since a future's settlement or a currency's fixing may lie outside the range.
     return sma(terms.scaled(terms.divide(terms.subtract(CLOSE, bottom), span), 100), smoothing)
 
 
 @function("stoch_d(14)")
 def stoch_d(n: int, smoothing: int = 3, signal: int = 3) -> Term:
-    """The mean of the stochastic %K."""
+    """The stochastic %D: the mean of %K over `signal` bars."""
     return sma(stoch_k(n, smoothing), signal)
 
 
 @function("williams_r(14)")
 def williams_r(n: int) -> Term:
-    """Where the close lies in the range of n bars, from -100 to 0."""
+    """Williams %R: the close's position in the range of the last n bars, from -100 to 0."""
     return terms.subtract(stoch_k(n, 1), terms.literal(100.0))
 
 
 @function("cci(20)")
 def cci(n: int) -> Term:
-    """The commodity channel index of the typical price, over at most 500 bars."""
+    """The commodity channel index of the typical price. n can be at most 500."""
     if n > _LONGEST_CCI:
         raise TermError(f"cci takes at most {_LONGEST_CCI} bars. For a longer window, use zscore.")
     centre = windows.mean(TYPICAL, n, signed=False)
@@ -92,7 +98,7 @@ def cci(n: int) -> Term:
 
 
 def percentage(part: Node, whole: Node) -> Node:
-    """`part` is never larger than `whole`."""
+    """Express `part` as a percentage of `whole`, which must be at least as large."""
     return node(_percentage, part, whole).bounded_by(Ceiling(100))
 
 

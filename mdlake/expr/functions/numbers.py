@@ -13,31 +13,31 @@ from mdlake.expr.terms import Term
 
 @function("abs(close - open)", shown=False)
 def abs_(x: Term) -> Term:
-    """The size of a number, without its sign."""
+    """The absolute value."""
     return terms.alike(np.abs)(x)
 
 
 @function("sign(close - open)", shown=False)
 def sign(x: Term) -> Term:
-    """1 above zero, -1 below it, and otherwise 0."""
+    """1 if x is positive, -1 if it is negative, and 0 if it is zero."""
     return Term(node(np.sign, x.number))
 
 
 @function("min(open, close)", shown=False)
 def min_(x: Term, y: Term, *more: Term) -> Term:
-    """The least of several values on one bar. Null if any of them is."""
+    """The smallest of several values on the same bar. Null if any of them is null."""
     return reduce(terms.alike(np.minimum), (x, y, *more))
 
 
 @function("max(open, close)", shown=False)
 def max_(x: Term, y: Term, *more: Term) -> Term:
-    """The greatest of several values on one bar. Null if any of them is."""
+    """The largest of several values on the same bar. Null if any of them is null."""
     return reduce(terms.alike(np.maximum), (x, y, *more))
 
 
 @function("log(close / open)", shown=False)
 def log(x: Term) -> Term:
-    """The natural logarithm. Null at or below zero."""
+    """The natural logarithm. Null if x is zero or negative."""
     return terms.of_ratios(arithmetic.log, x)
 
 
@@ -49,11 +49,11 @@ def exp(x: Term) -> Term:
 
 @function("sqrt(high * low)", shown=False)
 def sqrt(x: Term) -> Term:
-    """The square root. Null below zero."""
+    """The square root. Null if x is negative."""
     return Term(node(np.sqrt, x.number), x.power and x.power.times(0.5))
 
 
 @function("defined(volume)", shown=False)
 def defined(x: Term) -> Term:
-    """Whether x has a value. This is never null itself."""
+    """True if x has a value, and false if it is null."""
     return terms.condition(arithmetic.defined, x.node)

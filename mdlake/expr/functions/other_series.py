@@ -1,4 +1,4 @@
-"""Other instruments, and longer bars of the same one. Only bars that have closed are seen."""
+"""Values from other instruments and from longer timeframes. Only bars that have closed are used."""
 
 from mdlake.expr import terms
 from mdlake.expr.functions.momentum import returns
@@ -7,13 +7,13 @@ from mdlake.expr.graph import Dependency, ExternalInput, external_node
 from mdlake.expr.kernels import windows
 from mdlake.expr.terms import CLOSE, PLAIN, Term, TermError
 
-# In the benchmark's prices on one basis through time, so only its ratios mean anything.
+# The benchmark's adjusted close. Its scale is arbitrary, so use it only in ratios.
 _BENCHMARK = Term(external_node(ExternalInput("benchmark", inner=CLOSE.adjusted)))
 
 
 @function('of("VIX", close)')
 def of(symbol: str, x: Term = CLOSE) -> Term:
-    """The value of x for another instrument, on its last bar to have closed by this one's close."""
+    """The value of x for another instrument, on its latest bar that had closed when this bar closed."""
     return _from_other_instrument(ExternalInput("symbol", symbol.strip().upper(), x.node), x)
 
 
@@ -25,7 +25,7 @@ def benchmark(x: Term = CLOSE) -> Term:
 
 @function("beta(60)")
 def beta(n: int) -> Term:
-    """The slope of the last n returns against those of the benchmark."""
+    """The beta of the last n returns against the benchmark's returns."""
     own, theirs = returns(1).node, returns(1, _BENCHMARK).node
     spread = Term(windows.deviation(theirs, n))
     return terms.divide(Term(windows.covariance(own, theirs, n)), terms.multiply(spread, spread))
@@ -46,32 +46,36 @@ def corr(x: Term, y: Term, n: int) -> Term:
 
 @function("strength(60)")
 def strength(n: int) -> Term:
-    """The change over n bars in the ratio of the price to its benchmark, as a fraction."""
+    """Relative strength: the change over n bars in the price divided by the benchmark's, as a fraction."""
     return returns(n, terms.divide(CLOSE, _BENCHMARK))
 
 
 @function("daily(close)")
 def daily(x: Term) -> Term:
-    """The value of x on daily bars. Inside a day, that of the day before."""
+    """The value of x on daily bars. An intraday bar gets the previous day's value."""
     return _longer("day", x, 1)
 
 
 @function("weekly(sma(close, 10))")
 def weekly(x: Term) -> Term:
-    """The value of x on weekly bars, as of the last week that has ended."""
+    """The value of x on weekly bars, as of the last completed week."""
     return _longer("week", x, 5)
 
 
 @function("monthly(close)")
 def monthly(x: Term) -> Term:
-    """The value of x on monthly bars, as of the last month that has ended."""
+    """The value of x on monthly bars, as of the last completed month."""
     return _longer("month", x, 21)
 
 
 def _from_other_instrument(external: ExternalInput, x: Term) -> Term:
     if x.node.ranked:
-        raise TermError("A comparison with peers is only made for the instrument that is scanned.", x)
-    # No factor of this instrument's restates another's prices.
+        raise TermError(
+            "Only the instrument that is scanned can be compared with its peers. Move the comparison "
+            "outside this function.",
+            x,
+        )
+    # This instrument's factors cannot adjust another instrument's prices.
     power = PLAIN if x.power == PLAIN else None
     return Term(external_node(external._replace(dtype=x.dtype), x.node.warmup), power)
 
@@ -79,9 +83,9 @@ def _from_other_instrument(external: ExternalInput, x: Term) -> Term:
 def _longer(period: str, x: Term, days: int) -> Term:
     if x.node.dependency > Dependency.OWN_BARS:
         raise TermError(
-            "Longer bars are made from the instrument's own prices and volume alone. Put the rest outside, "
-            'as in `of("SPY", weekly(rsi(14)))`.',
+            "Daily, weekly and monthly values can only use the instrument's own prices and volume. Move "
+            'the rest outside, as in `of("SPY", weekly(rsi(14)))`.',
             x,
         )
-    # A calculation on prices with no one power, such as close - 1, is refused here as in a window.
+    # A value that cannot be adjusted, such as close - 1, is rejected here as it is in a window.
     return x.like(external_node(ExternalInput("period", period, x.adjusted), (x.node.warmup + 1) * days - 1))

@@ -1,4 +1,4 @@
-"""An instrument against its peers at the same moment. Peers without a value are left out."""
+"""Comparisons of an instrument with its peers at the same time. Peers without a value are left out."""
 
 import numpy as np
 import polars as pl
@@ -20,18 +20,18 @@ _GROUPS = {
     "universe": [],
 }
 _X = pl.col("x")
-_DIGITS = 12  # values that agree so far are tied
+_DIGITS = 12  # values that agree to this many significant digits are tied
 
 
 @function("rank(returns(20))")
 def rank(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
-    """1 for the greatest x among its peers, 2 for the next. Ties share the better rank."""
+    """The rank of x among the instrument's peers, where 1 is the highest. Ties share the better rank."""
     return _compared(_rank, x, within, among)
 
 
 @function("percentile(returns(20), among=liquid())")
 def percentile(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
-    """The percentage of its peers that have a lower x, a tie counting half. Null without peers."""
+    """The percentage of peers that have a lower x. A tie counts as half. Null if there are no peers."""
     return _compared(_percentile, x, within, among)
 
 
@@ -43,7 +43,9 @@ def peer_zscore(x: Term, within: str = "market", among: Term = _EVERYONE) -> Ter
 
 @function("peer_mean(close > sma(close, 50))")
 def peer_mean(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
-    """The mean of x in its group. Of a condition, the share for which it holds."""
+    """The mean of x in the instrument's group. For a condition, the fraction of the group for which it is
+    true.
+    """
     return _compared(_mean, x, within, among)
 
 
@@ -63,7 +65,7 @@ def _eligible(x: Array, among: Array, group: Array) -> Array:
 
 
 def _in_groups(x: Array, groups: tuple[Array, ...], *statistics: pl.Expr) -> list[Array]:
-    """Each of the `statistics` of `_X`, among the rows that agree on all `groups`. Null outside any."""
+    """Compute each statistic of `_X` within each group. A row that has no group gets null."""
     keys = {f"group_{at}": as_column(each) for at, each in enumerate(groups)}
     grouped = pl.all_horizontal(pl.col(list(keys)).is_not_null())
     found = pl.DataFrame({"x": as_column(x), **keys}).select(

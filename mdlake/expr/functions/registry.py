@@ -1,7 +1,10 @@
-"""How a Python function becomes one of the language.
+"""The `@function` decorator, which makes a Python function available in expressions.
 
-Its signature is the language's: a `Term` is any expression, an `int` a number of bars, and a `float` or `str`
-a constant. Its docstring is the reference's line, and the history that a call needs follows from its nodes.
+To add an indicator, write one decorated function in the file of its family, add a test, and run `just docs`.
+
+Its signature defines the arguments: a `Term` is any expression, an `int` is a number of bars, and a `float`
+or `str` is a constant. Its docstring is the description that users see, so it names the value returned. The
+history that it needs is worked out from its nodes.
 """
 
 import inspect
@@ -22,8 +25,8 @@ class Function:
     build: Callable[..., Term]
     example: str
     signature: inspect.Signature
-    shown: bool  # whether a scan's hits show the call, or else what its arguments mention
-    reads: tuple[str, ...]  # for a condition: expressions whose values explain its verdict
+    shown: bool  # True if a scan's hits show the call's value, False if they show its arguments
+    reads: tuple[str, ...]  # for a condition, the expressions that `explain` shows with it
 
     @property
     def family(self) -> str:

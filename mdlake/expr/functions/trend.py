@@ -15,7 +15,7 @@ from mdlake.expr.terms import HIGH, LOW, Term, TermError, in_own_prices
 
 @function("slope(close, 20)")
 def slope(x: Term, n: int) -> Term:
-    """The change for each bar of the least-squares line through the last n."""
+    """The slope of the least-squares line through the last n values, as the change per bar."""
     if n < 2:
         raise TermError("A slope needs at least 2 bars.")
     aged = in_own_prices(windows.aged_total(x.adjusted, n), x.power)
@@ -24,19 +24,19 @@ def slope(x: Term, n: int) -> Term:
 
 @function("plus_di(14)")
 def plus_di(n: int) -> Term:
-    """Wilder's upward directional indicator."""
+    """Wilder's positive directional indicator, +DI."""
     return _indicator(_directions()[0], n)
 
 
 @function("minus_di(14)")
 def minus_di(n: int) -> Term:
-    """Wilder's downward directional indicator."""
+    """Wilder's negative directional indicator, -DI."""
     return _indicator(_directions()[1], n)
 
 
 @function("adx(14)")
 def adx(n: int) -> Term:
-    """Wilder's average directional index: the strength of a trend either way, from 0 to 100."""
+    """Wilder's average directional index, from 0 to 100: the strength of a trend in either direction."""
     up, down = (_smoothed(each, n) for each in _directions())
     lead = node(np.abs, node(arithmetic.subtract, up, down))
     return Term(wilder(percentage(lead, node(arithmetic.add, up, down)), n))
@@ -44,13 +44,13 @@ def adx(n: int) -> Term:
 
 @function("aroon_up(25)")
 def aroon_up(n: int) -> Term:
-    """100 on a high that is the highest of this bar and the n before, falling to 0 as it ages."""
+    """100 if this bar has the highest high of the last n + 1, falling to 0 as that high gets older."""
     return Term(node(_freshness, windows.age_of_highest(HIGH.adjusted, n + 1), n))
 
 
 @function("aroon_down(25)")
 def aroon_down(n: int) -> Term:
-    """100 on a low that is the lowest of this bar and the n before, falling to 0 as it ages."""
+    """100 if this bar has the lowest low of the last n + 1, falling to 0 as that low gets older."""
     return Term(node(_freshness, windows.age_of_highest(node(arithmetic.negate, LOW.adjusted), n + 1), n))
 
 
@@ -64,13 +64,13 @@ def _directions() -> tuple[Node, Node]:
 
 
 def _dominant(move: Array, other: Array, price: Array) -> Array:
-    # The rounding in a move is that of the prices, and equal moves count for neither side.
+    # Moves that differ only by the prices' rounding are equal, and equal moves count for neither side.
     lead = arithmetic.zero_if_noise(move - other, price)
     return arithmetic.alongside(arithmetic.positive_part(move) * (lead > 0), lead)
 
 
 def _smoothed(x: Node, n: int) -> Node:
-    """As in TA-Lib, the seed takes the first bar as a zero, and is not shown itself."""
+    """Smooth as TA-Lib does: the first bar counts as zero in the seed, and the seed itself is null."""
     level = wilder(node(_zero_at_first, x, FIRST_BAR, delay=-1).bounded_by(x.ceiling), n)
     return node(arithmetic.alongside, level, windows.lag(level, 1))
 

@@ -1,4 +1,4 @@
-"""How widely the price ranges."""
+"""Measures of volatility, and channels around the price."""
 
 import numpy as np
 
@@ -24,14 +24,16 @@ def zscore(x: Term, n: int) -> Term:
 
 @function("volatility(20)")
 def volatility(n: int, bars_a_year: float = 252) -> Term:
-    """The standard deviation of n log returns, scaled to a year, as a fraction. Give 365 for daily crypto."""
+    """The annualized standard deviation of the last n log returns, as a fraction. For daily crypto bars, set
+    `bars_a_year` to 365.
+    """
     moves = terms.of_ratios(arithmetic.log, terms.divide(CLOSE, lag(CLOSE, 1)))
     return terms.scaled(stddev(moves, n), bars_a_year**0.5)
 
 
 @function("true_range()")
 def true_range() -> Term:
-    """The bar's range, stretched to include the last close."""
+    """The bar's range from low to high, extended to include the previous close."""
     before = windows.lag(CLOSE.adjusted, 1)
     top, bottom = node(np.maximum, HIGH.adjusted, before), node(np.minimum, LOW.adjusted, before)
     return in_own_prices(node(arithmetic.subtract, top, bottom).bounded_by(before.ceiling, 2), PRICE)
@@ -51,56 +53,55 @@ def natr(n: int) -> Term:
 
 @function("drawdown(252)")
 def drawdown(n: int, x: Term = CLOSE) -> Term:
-    """The change from the highest value of the last n bars, as a fraction: zero or negative."""
+    """The decline from the highest value of the last n bars, as a fraction. It is zero or negative."""
     return Term(node(arithmetic.growth, x.adjusted, windows.highest(x.adjusted, n)))
-
-
-# Channels around the price.
 
 
 @function("bb_upper(20)")
 def bb_upper(n: int, width: float = 2) -> Term:
-    """The upper Bollinger band: the mean close plus so many standard deviations."""
+    """The upper Bollinger band: the mean close plus `width` standard deviations."""
     return terms.add(sma(CLOSE, n), terms.scaled(stddev(CLOSE, n), width))
 
 
 @function("bb_lower(20)")
 def bb_lower(n: int, width: float = 2) -> Term:
-    """The lower Bollinger band."""
+    """The lower Bollinger band: the mean close minus `width` standard deviations."""
     return terms.subtract(sma(CLOSE, n), terms.scaled(stddev(CLOSE, n), width))
 
 
 @function("bb_percent(20)")
 def bb_percent(n: int, width: float = 2) -> Term:
-    """Where the close lies, from 0 on the lower Bollinger band to 1 on the upper."""
+    """Bollinger %B: the close's position between the bands, from 0 at the lower to 1 at the upper."""
     return terms.divide(terms.subtract(CLOSE, bb_lower(n, width)), terms.scaled(stddev(CLOSE, n), 2 * width))
 
 
 @function("bb_width(20)")
 def bb_width(n: int, width: float = 2) -> Term:
-    """The distance between the Bollinger bands, as a fraction of their middle."""
+    """The distance between the Bollinger bands, as a fraction of the middle band."""
     return terms.divide(terms.scaled(stddev(CLOSE, n), 2 * width), sma(CLOSE, n))
 
 
 @function("donchian_upper(20)")
 def donchian_upper(n: int) -> Term:
-    """The highest high of n bars, this one included. A breakout is a close above its lag."""
+    """The highest high of the last n bars, including this one. To find a breakout, write
+    `close > lag(donchian_upper(20), 1)`.
+    """
     return highest(HIGH, n)
 
 
 @function("donchian_lower(20)")
 def donchian_lower(n: int) -> Term:
-    """The lowest low of n bars, this one included."""
+    """The lowest low of the last n bars, including this one."""
     return lowest(LOW, n)
 
 
 @function("keltner_upper(20)")
 def keltner_upper(n: int, width: float = 2, atr_bars: int = 10) -> Term:
-    """The exponential average of the close plus so many average true ranges."""
+    """The upper Keltner channel: the EMA of the close plus `width` average true ranges."""
     return terms.add(ema(CLOSE, n), terms.scaled(atr(atr_bars), width))
 
 
 @function("keltner_lower(20)")
 def keltner_lower(n: int, width: float = 2, atr_bars: int = 10) -> Term:
-    """The exponential average of the close less so many average true ranges."""
+    """The lower Keltner channel: the EMA of the close minus `width` average true ranges."""
     return terms.subtract(ema(CLOSE, n), terms.scaled(atr(atr_bars), width))

@@ -1,4 +1,4 @@
-"""What was traded."""
+"""Indicators that use volume."""
 
 import numpy as np
 
@@ -18,20 +18,22 @@ _FLOW = node(arithmetic.multiply, TYPICAL, TRADED.adjusted)
 
 @function("relative_volume(20)")
 def relative_volume(n: int) -> Term:
-    """The volume over its mean of the n bars before this one."""
+    """The volume divided by the mean volume of the n bars before this one."""
     return terms.divide(TRADED, lag(sma(TRADED, n), 1))
 
 
 @function("dollar_volume(20)")
 def dollar_volume(n: int) -> Term:
-    """The mean of close times volume, in the instrument's own quote unit."""
+    """The mean of close times volume over the last n bars, in the unit of the instrument's prices."""
     return sma(terms.multiply(CLOSE, TRADED), n)
 
 
 @function("liquid()", shown=False, reads=("close", "close * sma(volume, 20)"))
 def liquid(dollars: float = 1_000_000) -> Term:
-    """Whether the close times the mean volume of 20 bars is over so many US dollars at the exchange rate of
-    that time, and a stock costs over 5 dollars, or elsewhere over 1 of its currency (100 pence)."""
+    """True if the close times the mean volume of 20 bars is worth more than `dollars` US dollars, at the
+    exchange rate of the time. A stock's price must also be over 5 US dollars, or over 1 unit of any other
+    currency (such as 100 pence).
+    """
     turnover = terms.multiply(terms.multiply(CLOSE, sma(TRADED, 20)), _DOLLAR_VALUE)
     priced = terms.above(CLOSE, catalog_field("price_floor"))
     return terms.both(priced, terms.above(turnover, terms.literal(float(dollars))))
@@ -39,15 +41,16 @@ def liquid(dollars: float = 1_000_000) -> Term:
 
 @function("obv()")
 def obv() -> Term:
-    """On-balance volume: the first bar's volume, plus that of each up bar, less that of each down bar."""
+    """On-balance volume: the first bar's volume, plus each up bar's volume, minus each down bar's."""
     signed = node(_signed, TRADED.adjusted, change(CLOSE, 1).adjusted, FIRST_BAR, delay=-1)
     return in_own_prices(node(arithmetic.alongside, running_sum(signed, FIRST_BAR), TRADED.node), VOLUME)
 
 
 @function("mfi(14)")
 def mfi(n: int) -> Term:
-    """The money flow index: the share of turnover, from 0 to 100, on bars whose typical price rose. Null over
-    a negative price."""
+    """The money flow index: the percentage of the last n bars' turnover that came on bars whose typical price
+    rose. Null if the window has a negative price.
+    """
     direction = node(np.sign, change(typical_price(), 1).adjusted)
     sides = node(arithmetic.positive_part, direction), node(np.abs, direction)
     flows = (windows.total(node(_turnover, _FLOW, side), n, signed=False) for side in sides)

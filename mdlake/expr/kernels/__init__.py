@@ -1,1 +1,1 @@
-"""The calculations on arrays from which every function of the language is made."""
+"""The NumPy calculations from which every function of the language is built."""

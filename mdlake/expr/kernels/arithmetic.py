@@ -1,7 +1,7 @@
-"""Formulas on one bar's values. Values that differ only by rounding are equal.
+"""Formulas on one bar's values. Values that differ only by rounding count as equal.
 
-None need guard against an infinity that NumPy makes: the engine turns it to null. One that Polars makes goes
-unnoticed, and takes `finite`. None may change its arguments.
+A formula must not change its arguments. The engine turns any infinity that NumPy produces into null, but it
+cannot detect one from Polars, so pass such results through `finite`.
 """
 
 import numpy as np
@@ -9,17 +9,17 @@ import numpy as np
 from mdlake.expr.graph import Array, Mask
 
 TOLERANCE = 1e-12
-_FADED = 1e-280  # an average that has shrunk so far is about to lose its digits
+_FADED = 1e-280  # an average this small is about to underflow
 
 
 def set_null(fresh: Array, where: Mask) -> Array:
-    """Makes values of `fresh`, which is nobody else's yet, null."""
+    """Set values to null in place. `fresh` must be a new array that nothing else uses."""
     np.copyto(fresh, np.nan, where=where)
     return fresh
 
 
 def zero_if_noise(fresh: Array, size: Array | float) -> Array:
-    """Makes `fresh` zero where it is no more than the rounding in numbers of this `size`."""
+    """Set values to zero in place if they are within the rounding error of numbers of this `size`."""
     rounding = np.abs(size)
     rounding *= TOLERANCE
     np.copyto(fresh, 0.0, where=np.abs(fresh) < rounding)
@@ -74,7 +74,7 @@ def growth(now: Array, base: Array) -> Array:
 
 
 def share(part: Array, whole: Array) -> Array:
-    """Of two averages or totals that are never negative."""
+    """Divide two averages or totals that are never negative."""
     return set_null(part / whole, whole < _FADED)
 
 
@@ -89,12 +89,12 @@ def equal(a: Array, b: Array) -> Array:
 
 
 def both(a: Array, b: Array) -> Array:
-    """False beats null."""
+    """Compute `a and b`, where false and null give false."""
     return set_null(least := np.fmin(a, b), (least == 1) & (a != b))
 
 
 def either(a: Array, b: Array) -> Array:
-    """True beats null."""
+    """Compute `a or b`, where true and null give true."""
     return set_null(most := np.fmax(a, b), (most == 0) & (a != b))
 
 
@@ -115,5 +115,5 @@ def as_number(condition: Array) -> Array:
 
 
 def alongside(x: Array | Mask, other: Array) -> Array:
-    """`x`, but null where `other` is."""
+    """Return `x`, with null wherever `other` is null."""
     return set_null(x.astype(np.float64), np.isnan(other))

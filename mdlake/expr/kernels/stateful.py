@@ -1,10 +1,10 @@
-"""The two calculations that depend on all earlier bars: exponential smoothing, and running tallies.
+"""The two stateful calculations, which depend on all earlier bars: exponential smoothing and running sums.
 
 Each can run in three ways:
 
 - from an instrument's first bar;
-- resumed from a checkpoint: its whole past fits in a number or two;
-- on a tail of the history, with a `doubt` wherever the bars left out could still matter.
+- from a checkpoint, which summarizes all earlier bars in one or two numbers;
+- on a recent tail of the history, marking as `unproved` the rows that earlier bars could still change.
 """
 
 import math
@@ -21,55 +21,26 @@ from mdlake.expr.graph import ROW, Array, Mask, Node, node
 from mdlake.expr.kernels.arithmetic import TOLERANCE, set_null
 from mdlake.prices.segments import Index, ranges
 
-# Running sums that fade, without a loop over the values.
-#
-# A block of values times a triangle of weights gives the block's own running sums. What each block inherits
-# is the same problem again, on the blocks' last sums. Each run starts a new block, so that its results depend
-# neither on its neighbours nor on later values, to the last digit.
-
-
 _BLOCK = 16
 _SHEET = 64  # blocks in one product: BLAS starts threads of its own for much larger ones
-
-
-def decayed_sums(values: Array, lengths: Index, decay: float) -> Array:
-    """Each finite value plus `decay` times the result before it, afresh in each run of these `lengths`."""
-    counts, lasts, real = _layout(lengths.astype(np.intp).tobytes())
-    used, weights = len(real) // _BLOCK, _weights(decay)
-    sheets = np.zeros((-(-used // _SHEET), _SHEET, _BLOCK))
-    sheets.reshape(-1)[: len(real)][real] = values
-    if used > len(lasts):
-        own = (sheets @ weights[:, -1].copy()).reshape(-1)[:used]
-        passed_on = decayed_sums(own, counts, decay**_BLOCK) * decay
-        passed_on[lasts] = 0.0
-        sheets.reshape(-1, _BLOCK)[1:used, 0] += passed_on[:-1]
-    sums: Array = (sheets @ weights).reshape(-1)[: len(real)][real]
-    return sums
-
-
-@lru_cache(32)  # the averages of one slice mostly share their runs
-def _layout(packed_lengths: bytes) -> tuple[Index, Index, Mask]:
-    """Each run's number of blocks and its last block, and the places that hold a value."""
-    lengths = np.frombuffer(packed_lengths, np.intp)
-    lengths = lengths[lengths > 0]
-    counts = -(-lengths // _BLOCK)
-    ends, spare = counts.cumsum(), -lengths % _BLOCK
-    real = np.ones(counts.sum() * _BLOCK, dtype=bool)
-    real[ranges(ends * _BLOCK - spare, spare)] = False
-    return counts, ends - 1, real
-
-
-@lru_cache
-def _weights(decay: float) -> Array:
-    place = np.arange(_BLOCK)
-    weights: Array = np.triu(decay ** np.abs(place - place[:, None]))
-    return weights
-
-
 _NEGLIGIBLE = TOLERANCE / 10
-_USUAL_CEILING = 1e5  # over the level: a first guess at how much a tail must outweigh
+_USUAL_CEILING = 1e5  # the ceiling as a multiple of the level, used to estimate a tail's length
 _USUAL_SUM_BARS = 120
 _HUGE = 1e300  # a larger value counts as null, since an overflow would spread to other rows
+
+
+def smooth(x: Node, n: int, alpha: float, skip: int = 0) -> Node:
+    """Smooth `x` exponentially, from the mean of the `n` values after the first `skip`. Nulls are skipped."""
+    return node(_Smoother, x, n, alpha, skip, delay=skip + n - 1).bounded_by(x.ceiling)
+
+
+def running_sum(x: Node, restart: Node, whole: bool = False) -> Node:
+    """Sum `x` since `restart` was last true, or give null until it is. `whole` numbers are faster."""
+    return node(_RunningSum, x, restart, whole)
+
+
+def is_stateful(candidate: Node) -> bool:
+    return candidate.formula in (_Smoother, _RunningSum)
 
 
 class Start(Enum):
@@ -85,36 +56,20 @@ class Runs(NamedTuple):
     first: Index
     wanted: Index  # the first row that is wanted or that follows a checkpoint
     end: Index
-    known: Mapping[str, Array]  # a checkpoint's state, or a tail's peaks
+    known: Mapping[str, Array]  # a checkpoint's state, or the peak price and volume before a tail
 
 
 class Outcome(NamedTuple):
     values: Array
-    state: Callable[[Index], tuple[Array, ...]]  # each instrument's, before the given row of it
-    unproved: Callable[
-        [Index], Mask
-    ]  # after a tail: whether these rows could differ from a run on all history
-
-
-def smooth(x: Node, n: int, alpha: float, skip: int = 0) -> Node:
-    """Starts at the mean of the first `n` values that follow `skip` others. Nulls are passed over."""
-    return node(_Smoother, x, n, alpha, skip, delay=skip + n - 1).bounded_by(x.ceiling)
-
-
-def running_sum(x: Node, restart: Node, whole: bool = False) -> Node:
-    """The sum of `x` since `restart` last held, and null before it has. `whole` numbers are quicker."""
-    return node(_RunningSum, x, restart, whole)
-
-
-def is_stateful(candidate: Node) -> bool:
-    return candidate.formula in (_Smoother, _RunningSum)
+    state: Callable[[Index], tuple[Array, ...]]  # each instrument's state before the given row
+    unproved: Callable[[Index], Mask]  # on a tail, which rows could differ from a full run
 
 
 @dataclass(frozen=True)
 class StatefulIndicator(ABC):
     node: Node
-    depth: int  # windows that read it need it right from so many bars before the first wanted one
-    tail_multiple: int = 0  # a tail is so many times its `memory`
+    depth: int  # how many bars before the first requested one must be correct, for the windows that read it
+    tail_multiple: int = 0  # a tail's length as a multiple of `memory`
 
     @property
     @abstractmethod
@@ -123,7 +78,7 @@ class StatefulIndicator(ABC):
     @property
     @abstractmethod
     def memory(self) -> int | None:
-        """A guess at the bars that a tail needs, or None if no tail could be verified."""
+        """Estimate the bars that a tail needs, or return None if no tail could be verified."""
 
     @abstractmethod
     def run(self, runs: Runs, *inputs: Array) -> Outcome: ...
@@ -133,7 +88,7 @@ class StatefulIndicator(ABC):
         return (self.memory or 0) * self.tail_multiple
 
     def _entry(self, runs: Runs) -> Index:
-        """The row at which it begins to take its inputs."""
+        """Return the row at which each instrument's calculation starts."""
         if runs.start is Start.FIRST_BAR:
             return runs.first
         return np.maximum(runs.first, runs.wanted - self.depth - self.tail)
@@ -144,7 +99,7 @@ class StatefulIndicator(ABC):
 
 
 class _Smoother(StatefulIndicator):
-    """Its state is how many values it has taken, and their sum while it gathers its seed, or its level."""
+    """An exponential average. Its state is a count of values, and their sum until seeded, then its level."""
 
     @property
     def state_names(self) -> list[str]:
@@ -168,10 +123,10 @@ class _Smoother(StatefulIndicator):
         on_rows = taken.on_rows(levels)
 
         def state(rows: Index) -> tuple[Array, ...]:
-            so_many = taken.before(rows) - taken.begin
-            level = np.where(so_many > 0, np.append(levels, 0.0)[taken.begin + so_many - 1], carried)
-            in_all = np.minimum(seeding.had + so_many, seeding.needed)
-            return in_all.astype(np.float64), np.where(in_all < seeding.needed, seeding.total(so_many), level)
+            number = taken.before(rows) - taken.begin
+            level = np.where(number > 0, np.append(levels, 0.0)[taken.begin + number - 1], carried)
+            in_all = np.minimum(seeding.had + number, seeding.needed)
+            return in_all.astype(np.float64), np.where(in_all < seeding.needed, seeding.total(number), level)
 
         def unproved(rows: Index) -> Mask:
             owner = np.searchsorted(runs.first, rows, "right") - 1
@@ -189,7 +144,7 @@ class _Smoother(StatefulIndicator):
 
 
 class _Taken:
-    """A copy of the values that a smoother takes: from each instrument's `entry` row, without the nulls."""
+    """A copy of a smoother's input, from each instrument's `entry` row and without the nulls."""
 
     def __init__(self, x: Array, runs: Runs, entry: Index) -> None:
         self.mask = np.abs(x) < _HUGE
@@ -200,7 +155,7 @@ class _Taken:
         self.length = self.before(runs.end) - self.begin
 
     def before(self, rows: Index) -> Index:
-        """How many were taken before each of these rows."""
+        """Count the values that come before each of these rows."""
         return rows - self._passed_over.searchsorted(rows)
 
     def on_rows(self, results: Array) -> Array:
@@ -212,7 +167,7 @@ class _Taken:
 
 
 class _Seeding:
-    """Each instrument's taken values up to its seed's last. It `had` so many before, and `carried` them."""
+    """The values that form each instrument's seed. `had` and `carried` are the state before them."""
 
     def __init__(self, taken: _Taken, had: Index, carried: Array, n: int, skip: int) -> None:
         self.had, self.needed, self._carried, self._n = had, skip + n, carried, n
@@ -222,18 +177,18 @@ class _Seeding:
         counted = taken.values[self.places] * (ordinals >= skip)
         self._sums = np.append(decayed_sums(counted, self.length, 1.0), 0.0)
 
-    def total(self, so_many: Index) -> Array:
-        """The sum towards each seed, once so many more values are taken."""
-        so_many, begin = np.minimum(so_many, self.length), self.length.cumsum() - self.length
-        return self._carried + np.where(so_many > 0, self._sums[begin + so_many - 1], 0.0)
+    def total(self, number: Index) -> Array:
+        """Return the sum towards each seed after this many more values."""
+        number, begin = np.minimum(number, self.length), self.length.cumsum() - self.length
+        return self._carried + np.where(number > 0, self._sums[begin + number - 1], 0.0)
 
     def seed(self) -> Array:
-        """Or the level, of an instrument that had its seed already."""
+        """Return each instrument's seed, or its level if it was already seeded."""
         return np.where(self.had < self.needed, self.total(self.length) / self._n, self._carried)
 
 
 def _levels(values: Array, seed: Array, begin: Index, length: Index, alpha: float) -> Array:
-    """It follows how far the level trails the value, so that a flat series is its own average exactly."""
+    """Compute the average as a distance from the value, so that a flat series gives exactly itself."""
     moves = np.empty(len(values))
     np.subtract(values[1:], values[:-1], out=moves[1:])
     first = begin[length > 0]
@@ -257,7 +212,7 @@ class _RunningSum(StatefulIndicator):
         x, restart = np.where(np.abs(inputs[0]) < _HUGE, inputs[0], 0.0), inputs[1] == 1
         entry, [carried] = self._entry(runs), self._carried(runs, np.nan)
         restart[ranges(runs.first, entry - runs.first)] = False
-        # The row before stands for all that went before it.
+        # The previous row carries the sum of all earlier rows.
         resumed = entry[~np.isnan(carried)] - 1
         x[resumed], restart[resumed] = carried[~np.isnan(carried)], True
 
@@ -265,7 +220,7 @@ class _RunningSum(StatefulIndicator):
         edges[runs.first] = True
         begin = np.flatnonzero(edges)
         length = np.diff(begin, append=len(x))
-        if self.node.parameters[0]:  # whole numbers add without rounding, so one sum down the array serves
+        if self.node.parameters[0]:  # whole numbers add exactly, so one cumulative sum is enough
             totals = np.cumsum(x)
             totals -= np.repeat(totals[begin] - x[begin], length)
         else:
@@ -276,6 +231,45 @@ class _RunningSum(StatefulIndicator):
             state=lambda rows: (np.where(rows > runs.first, totals[rows - 1], np.nan),),
             unproved=lambda rows: np.isnan(totals[rows]),
         )
+
+
+def decayed_sums(values: Array, lengths: Index, decay: float) -> Array:
+    """Compute `result[i] = values[i] + decay * result[i - 1]`, restarting for each run of these `lengths`.
+
+    There is no loop over the values, which must be finite. Multiplying a block of them by a triangle of
+    weights gives the sums within the block. What each block inherits is the same problem, on the blocks' last
+    sums. Each run starts a new block, so neither other runs nor later values change any digit of its results.
+    """
+    counts, lasts, real = _layout(lengths.astype(np.intp).tobytes())
+    used, weights = len(real) // _BLOCK, _weights(decay)
+    sheets = np.zeros((-(-used // _SHEET), _SHEET, _BLOCK))
+    sheets.reshape(-1)[: len(real)][real] = values
+    if used > len(lasts):
+        own = (sheets @ weights[:, -1].copy()).reshape(-1)[:used]
+        passed_on = decayed_sums(own, counts, decay**_BLOCK) * decay
+        passed_on[lasts] = 0.0
+        sheets.reshape(-1, _BLOCK)[1:used, 0] += passed_on[:-1]
+    sums: Array = (sheets @ weights).reshape(-1)[: len(real)][real]
+    return sums
+
+
+@lru_cache(32)  # the averages of one slice mostly share their runs
+def _layout(packed_lengths: bytes) -> tuple[Index, Index, Mask]:
+    """Return each run's number of blocks, its last block, and a mask of the places that hold a value."""
+    lengths = np.frombuffer(packed_lengths, np.intp)
+    lengths = lengths[lengths > 0]
+    counts = -(-lengths // _BLOCK)
+    ends, spare = counts.cumsum(), -lengths % _BLOCK
+    real = np.ones(counts.sum() * _BLOCK, dtype=bool)
+    real[ranges(ends * _BLOCK - spare, spare)] = False
+    return counts, ends - 1, real
+
+
+@lru_cache
+def _weights(decay: float) -> Array:
+    place = np.arange(_BLOCK)
+    weights: Array = np.triu(decay ** np.abs(place - place[:, None]))
+    return weights
 
 
 def _is_first(row: Array) -> Array:

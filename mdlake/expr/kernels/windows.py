@@ -1,8 +1,8 @@
-"""Windows over the last n bars.
+"""Rolling statistics over the last n bars.
 
-Many instruments lie end to end in one array. A window runs down all of it, and is then blanked where it
-reached into the instrument before. It is built by merging shorter windows, never by adding to and taking
-from a running total, so a result depends on the values inside its window and on nothing else.
+Many instruments lie end to end in one array. A window runs over the whole array, and is then set to null
+where it reached into the previous instrument. Windows are built by merging shorter ones, not from a running
+total, so a result depends only on the values inside its window.
 """
 
 from collections.abc import Callable
@@ -12,9 +12,9 @@ import numpy as np
 from mdlake.expr.graph import ROW, Array, Formula, Node, as_array, as_column, node
 from mdlake.expr.kernels import arithmetic
 
-# What is known of each window of one length, such as its sum. The first value is of the first full window.
+# Statistics of every window of one length, such as their sums, starting with the first full window.
 Summary = tuple[Array, ...]
-# Of the newer window, the older one beside it, and their lengths.
+# Takes the newer window, the older one next to it, and their lengths.
 Merge = Callable[[Summary, Summary, int, int], Summary]
 
 
@@ -23,7 +23,7 @@ def lag(x: Node, n: int) -> Node:
 
 
 def total(x: Node, n: int, signed: bool) -> Node:
-    """Only `signed` values can cancel, which takes a slower sum to get an exact zero."""
+    """Sum each window. `signed` values can cancel, so they use a slower sum that gives an exact zero."""
     return _window(_total, x, signed, n=n)
 
 
@@ -32,7 +32,7 @@ def mean(x: Node, n: int, signed: bool) -> Node:
 
 
 def aged_total(x: Node, n: int) -> Node:
-    """The sum of each value times its age in bars."""
+    """Sum each value times its age in bars."""
     return _window(_aged_total, x, n=n)
 
 
@@ -45,7 +45,7 @@ def covariance(x: Node, y: Node, n: int) -> Node:
 
 
 def mean_distance(x: Node, n: int) -> Node:
-    """From the window's mean. It takes a pass for each of the n bars, since every window has its own."""
+    """Compute the mean absolute deviation. It takes n passes, since every window has its own mean."""
     return _window(_mean_distance, x, n=n)
 
 
@@ -62,12 +62,12 @@ def median(x: Node, n: int) -> Node:
 
 
 def age_of_highest(x: Node, n: int) -> Node:
-    """Of equal values, the newest counts."""
+    """Count the bars since the window's highest value. If values tie, the newest counts."""
     return _window(_age_of_highest, x, n=n)
 
 
 def _window(statistic: Formula, *arguments: Node | float, n: int) -> Node:
-    """`statistic` gives a value for each full window of the array."""
+    """Build a node from `statistic`, which returns a value for each full window of the array."""
 
     def formula(row: Array, *given: Array) -> Array:
         values = np.empty(len(row))
@@ -80,7 +80,7 @@ def _window(statistic: Formula, *arguments: Node | float, n: int) -> Node:
 
 
 def _summarised(single: Summary, n: int, merge: Merge) -> Summary:
-    """From windows of one bar to those of n, by doubling them and adding one."""
+    """Build windows of n bars from those of one bar, by doubling their length or adding one."""
     if n == 1:
         return single
     newer, older = (1, n - 1) if n % 2 else (n // 2, n // 2)
@@ -110,7 +110,7 @@ def _aged_total(x: Array, n: int) -> Array:
 
 
 def _moments(n: int, *series: Array) -> Summary:
-    """The summed products of distances from the means, then the sums. After Chan, Golub and LeVeque."""
+    """Return the summed products of deviations, then the sums, by Chan, Golub and LeVeque's method."""
 
     def merge(new: Summary, old: Summary, newer: int, older: int) -> Summary:
         sums = list(zip(new[1:], old[1:], strict=True))

@@ -152,7 +152,7 @@ class InputReader:
         rows = rows.with_columns(source_id=self._source_id(name))
         found = []
         for (market, source_id), ours in (
-            rows.with_row_index("_at").partition_by("market", "lender", as_dict=True).items()
+            rows.with_row_index("_at").partition_by("market", "source_id", as_dict=True).items()
         ):
             home, theirs = self._series(kind, name, source_id, start, end)
             pairs = closings.matched(self.timeframe, market, ours, home or market, theirs)
