@@ -73,7 +73,7 @@ def add(
     typed = [symbol for text in symbols or [] for symbol in text.split(",") if symbol.strip()]
     listed = pl.DataFrame()
     if file:
-        from mdlake.formats.watchlists import read_watchlist
+        from mdlake.formats.lists import read_watchlist
         from mdlake.model.markets import find_market
 
         listed = read_watchlist(file, encoding, find_market(market) if market else None)

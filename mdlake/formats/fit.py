@@ -24,13 +24,11 @@ from typing import NamedTuple
 
 import polars as pl
 
+from mdlake.formats.rows import MARKET, SYMBOL, ZONE
 from mdlake.model import calendars
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.text import counted, name_some
 from mdlake.model.timeframes import Timeframe
-
-# In a suggested option, these stand for a value that only the user knows.
-SYMBOL, MARKET, ZONE = "SYMBOL", "MARKET", "ZONE"
 
 _US, _CRYPTO, _FUTURES = MARKETS["US"], MARKETS["CRYPTO"], MARKETS["FUT"]
 _USUAL_ZONES = (

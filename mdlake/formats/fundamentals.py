@@ -9,12 +9,12 @@ from pathlib import Path
 
 import polars as pl
 
-from mdlake.formats import listing_places, numbers, timestamps
 from mdlake.formats.columns import plain, role_of
-from mdlake.formats.file_types import tables_by_file
 from mdlake.formats.options import Options
 from mdlake.formats.sources import Source
-from mdlake.formats.tables import OVERFLOW, Table, frame_table
+from mdlake.formats.symbols import PLACE_HEADINGS, find_columns, place_symbols
+from mdlake.formats.tables import OVERFLOW, Table, frame_table, tables_by_file
+from mdlake.formats.values import decimal_mark, parse_days, parse_numbers, says_nothing, unreadable
 from mdlake.model.errors import InputError, UsageError
 from mdlake.model.fundamentals import EVENTS, FIGURES, LABELS
 from mdlake.model.markets import Market
@@ -96,7 +96,7 @@ HEADINGS = {
     "next_earnings": "nextearnings nextearningsdate earningsdate upcomingearningsdate",
     "next_ex_dividend": "nextexdividend exdividenddate exdividend exdivdate exdate",
 }
-_EXCHANGE = {"exchange": listing_places.HEADINGS["exchange"]}
+_EXCHANGE = {"exchange": PLACE_HEADINGS["exchange"]}
 _BESIDE = {"price": "price close last lastsale lastprice", "unit": "unit units scale"}
 _RANKED = {name: (rank, fact) for fact, names in HEADINGS.items() for rank, name in enumerate(names.split())}
 _QUALIFIER = re.compile(
@@ -179,32 +179,30 @@ def _read(table: Table, at: int, found: dict[str, tuple[int, float | None]], opt
         if fact in FIGURES:
             values = _figures(column, mark, found[fact][1])
         elif fact in ("known", *EVENTS):
-            values = timestamps.parse_days(column, options.date_format)
+            values = parse_days(column, options.date_format)
         else:
             values = column.cast(pl.String).str.strip_chars()
             if fact != "symbol":
-                values = values.replace(
-                    list(filter(numbers.says_nothing, values.drop_nulls().unique())), None
-                )
+                values = values.replace(list(filter(says_nothing, values.drop_nulls().unique())), None)
             read.append(values)
             continue
-        if (bad := numbers.unreadable(column, values).arg_true()).len():
+        if (bad := unreadable(column, values).arg_true()).len():
             raise InputError(
                 f"{table.unit.capitalize()} {first_line + bad[0]} has {column[bad[0]]!r} under "
                 f"{header[found[fact][0]]!r}, which cannot be read. Correct or clear it."
             )
         read.append(values.alias(fact))
     rows = pl.DataFrame(read)
-    placing = cells.select(rows["symbol"], **listing_places.find_columns(header, cells, _EXCHANGE))
-    rows = rows.with_columns(listing_places.place_symbols(placing, options.market))
+    placing = cells.select(rows["symbol"], **find_columns(header, cells, _EXCHANGE))
+    rows = rows.with_columns(place_symbols(placing, options.market))
     if "market_value" in found:
         position, scale = found["market_value"]
-        beside = cells.select(**listing_places.find_columns(header, cells, _BESIDE))
+        beside = cells.select(**find_columns(header, cells, _BESIDE))
         if scale is None:
             remarks = chain(*table.head[:at], beside["unit"].drop_nulls() if "unit" in beside else [])
             check_whole_units(rows["market_value"], _QUALIFIER.sub("", header[position]), remarks)
         if "shares" in rows:
-            prices = numbers.parse_numbers(beside["price"], mark) if "price" in beside else None
+            prices = parse_numbers(beside["price"], mark) if "price" in beside else None
             check_against_shares(rows["market_value"] / rows["shares"], prices)
         rows = with_currency(rows, header[position], columns["market_value"], options.market)
     rows = rows.filter(pl.col("symbol") != "")
@@ -216,14 +214,14 @@ def _read(table: Table, at: int, found: dict[str, tuple[int, float | None]], opt
 
 def _figures(cells: pl.Series, mark: str, scale: float | None) -> pl.Series:
     """Read numbers in the multiple that their heading names, unless a cell such as 1.5B names its own."""
-    values = numbers.parse_numbers(cells, mark)
+    values = parse_numbers(cells, mark)
     own = cells.cast(pl.String).str.contains(r"\d\s*[KkMBT]\b").fill_null(False)
     return values.zip_with(own, values * (scale or 1.0))
 
 
 def _decimal_mark(columns: list[pl.Series]) -> str:
     texts = (cell for column in columns if column.dtype == pl.String for cell in column.drop_nulls())
-    mark, doubtful = numbers.decimal_mark(texts)
+    mark, doubtful = decimal_mark(texts)
     if doubtful:
         raise InputError(
             f"{doubtful!r} could have a decimal point or a thousands mark. Pass --decimal . or ,"

@@ -10,7 +10,7 @@ import polars as pl
 
 from mdlake.formats.rows import TICKER_HISTORY, Reading
 from mdlake.formats.tables import Table, TextTable
-from mdlake.formats.timestamps import parse_day
+from mdlake.formats.values import parse_day
 from mdlake.model import calendars
 from mdlake.model.enums import ActionKind, Basis
 from mdlake.model.errors import InputError

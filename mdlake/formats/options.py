@@ -11,8 +11,6 @@ from mdlake.model.errors import UsageError, suggest
 from mdlake.model.markets import Market, find_market
 from mdlake.model.timeframes import Timeframe
 
-ENCODING = "ENCODING"  # in a suggested command, the encoding that only the user knows
-
 
 @dataclass(frozen=True)
 class Options:

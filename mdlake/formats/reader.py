@@ -19,15 +19,24 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from mdlake.formats import fit, lean, sources
-from mdlake.formats.conversion import Conversion, convert
-from mdlake.formats.file_types import open_tables
-from mdlake.formats.headers import NotBars
-from mdlake.formats.options import ENCODING, Options
-from mdlake.formats.own_exports import by_origin
-from mdlake.formats.rows import UNREADABLE, Ignored, NeedsOptions, Reading, Refusal, Rows
-from mdlake.formats.sample import Part, prepare
+from mdlake.formats.bars.conversion import Conversion, by_origin, convert
+from mdlake.formats.bars.headers import NotBars
+from mdlake.formats.bars.layout import Part, prepare
+from mdlake.formats.options import Options
+from mdlake.formats.rows import (
+    ENCODING,
+    MARKET,
+    SYMBOL,
+    UNREADABLE,
+    ZONE,
+    Ignored,
+    NeedsOptions,
+    Reading,
+    Refusal,
+    Rows,
+)
 from mdlake.formats.sources import STDIN, STDIN_NAME, SUFFIXES, Source, find_files, open_sources
-from mdlake.formats.tables import TextTable
+from mdlake.formats.tables import TextTable, open_tables
 from mdlake.formats.trades import TickFile, find_tick_layout, read_trades
 from mdlake.model.enums import AssetClass, Basis
 from mdlake.model.errors import InputError, UsageError
@@ -40,7 +49,7 @@ from mdlake.providers.yahoo import fx
 Findings = list[Reading | Refusal]
 Attempt = Callable[[Path, Options], Findings]
 # While the other options are looked for, these stand in for the values that only the user knows.
-_STAND_INS = {fit.SYMBOL: fit.SYMBOL, fit.MARKET: "US", fit.ZONE: "UTC", ENCODING: "utf-8"}
+_STAND_INS = {SYMBOL: SYMBOL, MARKET: "US", ZONE: "UTC", ENCODING: "utf-8"}
 _ENCODINGS = ["cp1252", "cp1254", "cp1251", "cp1250", "gbk", "cp932", "cp949", "big5"]
 
 
@@ -98,7 +107,7 @@ def _completed(
             path, options.updated({name: _STAND_INS.get(text, text) for name, text in needed.items()})
         )
         more = _shared_options(findings)
-        names_its_market = needed.get("symbol") == fit.SYMBOL and more.get("market") == fit.MARKET
+        names_its_market = needed.get("symbol") == SYMBOL and more.get("market") == MARKET
         if more.keys() <= needed.keys() or names_its_market:
             return needed, reasons
         needed = needed | {name: text for name, text in more.items() if name not in needed}

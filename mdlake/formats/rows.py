@@ -102,3 +102,10 @@ class Ignored:
     """Something that came along in a folder, archive or workbook and is no table of prices."""
 
     name: str
+
+
+PREVIEW_ROWS = 5
+
+
+# In a suggested command, these stand for a value that only the user knows.
+SYMBOL, MARKET, ZONE, ENCODING = "SYMBOL", "MARKET", "ZONE", "ENCODING"

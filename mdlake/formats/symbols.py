@@ -2,27 +2,207 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 
 import polars as pl
 
-from mdlake.formats.cells import LeftOut
-from mdlake.formats.exchange_names import market_named
-from mdlake.formats.layout import Layout
-from mdlake.formats.names import from_terminal, with_chinese_market
+from mdlake.formats import tradingview
+from mdlake.formats.columns import plain
 from mdlake.formats.options import Options
-from mdlake.formats.sample import Part
+from mdlake.formats.values import says_nothing
 from mdlake.formats.vendors import Vendor
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import InputError, UsageError
-from mdlake.model.markets import MARKETS, Market
-from mdlake.model.symbols import Listing, as_pair
-from mdlake.model.text import name_some
+from mdlake.model.fundamentals import SUB_UNITS
+from mdlake.model.markets import ALIASES, MARKETS, Market
+from mdlake.model.symbols import CRYPTO_QUOTES, FIAT, Listing, as_pair
 from mdlake.providers.registry import recognise
 
-# Ordinary shares on India's exchange move between these. The rest are bonds, warrants and block deals.
-_SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST", "SZ"]
+# What the name of a file, sheet or column says: a symbol, a timeframe or a zone.
+
+
+_VENDORS = (
+    "wiki eod quandl yahoo yahoofinance yf tiingo binance bitstamp coinbase kraken okx bybit fx oanda fxcm"
+)
+_FILE_WORDS = frozenset(
+    "actions adj adjusted all bar bars candles chart copy daily data day dividends download export file full "
+    "historical historicaldata historicalquotes history hour hourly iday import input intraday klines min "
+    "minute new nt ohlc ohlcv out output price prices quotes raw sample sheet splits stock stocks table temp "
+    "test tmp trade week weekly".split()
+)
+_COUNTED = re.compile(
+    r"\d+(m|min|mins|minutes?|h|hr|hours?|d|days?|w|wk|y|yr)|[mhdw]\d+|sheet\d+|[a-z]{3}\d{4}"
+)
+_INVESTING = re.compile(
+    r"(?i)^(datos hist.ricos (del?|de la) )|( (stock price history|historical data|ge.mi. verileri)).*$"
+)
+_STOOQ_MARKETS = {"us": "US", "uk": "XLON", "de": "XETR", "jp": "XTKS", "hk": "XHKG"}
+_CHINESE_MARKETS = {"SH": "XSHG", "SZ": "XSHE", "BJ": "BJSE"}
+_BLOOMBERG_MARKETS = dict(
+    pair.split("=")
+    for pair in "US=US UN=US UW=US UQ=US UP=US LN=XLON GY=XETR FP=XPAR NA=XAMS SM=XMAD IM=XMIL SW=XSWX "
+    "SS=XSTO TI=XIST CN=XTSE JP=XTKS JT=XTKS HK=XHKG AU=XASX".split()
+)
+_PRICED_IN_DOLLARS = ("EUR", "GBP", "AUD", "NZD", "XAU", "XAG", "XPT", "XPD")
+
+
+def symbol_in(name: str, vendor: Vendor) -> str | None:
+    """The symbol in a name such as daily_adjusted_AAPL or IBE-MC-1d. A company's name is not one."""
+    if (
+        vendor.stem
+        and (found := re.fullmatch(vendor.stem, name, re.IGNORECASE))
+        and "symbol" in found.groupdict()
+    ):
+        *ticker, country = found["symbol"].split("_")
+        if vendor.name == "stooq":
+            return f"{'.'.join(ticker)}.{_STOOQ_MARKETS[country.lower()]}".upper().removesuffix(".US")
+        return found["symbol"].upper()
+    if symbol := from_terminal(name):
+        return symbol
+    name = _INVESTING.sub("", re.sub(r" ?\(\d+\)$|, \w+$", "", name))
+    words = _lead(re.findall(r"[^\s_,()-]+", name))
+    if len(words) > 1 and (listed := tradingview.recognise(words[0], ".".join(words[1:]))):
+        return listed
+    if len(words) > 1 and words[1].upper() in CRYPTO_QUOTES | FIAT:
+        return f"{words[0]}-{words[1]}".upper()
+    if len(words) > 1 and (words[-1] in ("D", "W", "M", "H") or (words[-1].isdigit() and as_pair(words[0]))):
+        words.pop()  # the timeframe, as a letter or in minutes
+    if len(words) > 1 and re.fullmatch(r"[A-Z]{1,2}", words[1]) and not words[0].islower():
+        words = [f"{words[0]}.{words[1]}", *words[2:]]
+        if not _is_symbol(words[0]):
+            return None
+    if not words or (words[1:] and not (words[0].isupper() and all(word.islower() for word in words[1:]))):
+        return None
+    word = words[0]
+    if chinese := with_chinese_market(word.upper()):
+        return chinese
+    if pair := as_pair(word.upper().rstrip("0123456789")):
+        return pair
+    ticker = re.split(r"[.=]", word.lstrip("^"))[0]
+    spelt_as_one = word == word.upper() or (word.islower() and len(ticker) <= 5)
+    return word.upper() if spelt_as_one and re.fullmatch(r"(?a)\^?[\w.=&]{1,20}", word) else None
+
+
+def from_terminal(name: str) -> str | None:
+    """Translate Bloomberg's spelling (SPX Index) or Refinitiv's (AAPL.O, .SPX, EUR=), and no other."""
+    if found := re.fullmatch(r"(?:\.([A-Z][A-Z\d]+)|([A-Z][A-Z\d]+) Index)", name):
+        return f"^{found[1] or found[2]}"
+    if found := re.fullmatch(r"([A-Z]{3})([A-Z]{3})?(=| Curncy)", name):
+        base, quote = found[1], found[2]
+        return f"{base}-{quote or 'USD'}" if quote or base in _PRICED_IN_DOLLARS else f"USD-{base}"
+    if found := re.fullmatch(r"([A-Z]+)\.(O|OQ|N)", name):
+        return found[1]
+    if (found := re.fullmatch(r"([A-Z\d/]+) ([A-Z]{2}) Equity", name)) and found[2] in _BLOOMBERG_MARKETS:
+        return f"{found[1].strip('/').replace('/', '.')}.{_BLOOMBERG_MARKETS[found[2]]}".removesuffix(".US")
+    return None
+
+
+def with_chinese_market(symbol: str) -> str | None:
+    """Translate SH600519, SH.600519 and 600519.SH, as Chinese vendors write them."""
+    found = re.fullmatch(r"(SH|SZ|BJ)[.#]?(\d{6})", symbol) or re.fullmatch(
+        r"(?=.*(SH|BJ))(\d{6})\...", symbol
+    )
+    return found and f"{found[2]}.{_CHINESE_MARKETS[found[1]]}"
+
+
+def _is_symbol(text: str) -> bool:
+    try:
+        return bool(with_chinese_market(text) or recognise(text))
+    except UsageError:
+        return False
+
+
+def _lead(words: list[str]) -> list[str]:
+    """The first run of words that are not about the file. A first word in capitals, even DAY, is not."""
+    lead: list[str] = []
+    for at, word in enumerate(words):
+        lower = word.lower()
+        vendor = lower in _VENDORS.split() and len(words) > at + 1 and not _about_file(words[at + 1], True)
+        if vendor or ((lead or not word.isupper()) and _about_file(word, bool(lead) or len(words) == 1)):
+            if lead:
+                break
+        else:
+            lead.append(word)
+    return lead
+
+
+def _about_file(word: str, years_too: bool) -> bool:
+    lower = word.lower()
+    dated = re.fullmatch(r"(19|20)\d{6}|\d{9,}" + (r"|(19|20)\d\d" if years_too else ""), word)
+    return bool(lower in _FILE_WORDS or _COUNTED.fullmatch(lower) or dated or word in ("d", "w"))
+
+
+# Exchanges as files name them: by code, by city, or in a vendor's own abbreviation.
+
+
+# Yahoo's codes and other short names. The single letters are those of Nasdaq's symbol directory.
+_SHORT_NAMES = {
+    "US": "USA NMS NGM NCM NAS NYQ PCX ASE BTS PNK OQB OQX IEX ARCA A N P Q V Z",
+    "XIST": "IST",
+    "XMAD": "MCE",
+    "XLON": "LON",
+    "ILSE": "IOB",
+    "XETR": "GER ETR",
+    "XFRA": "FRA",
+    "XPAR": "PAR EPA",
+    "XAMS": "AMS",
+    "XBRU": "BRU",
+    "XLIS": "LIS",
+    "XMIL": "BIT",
+    "XSWX": "EBS SWX",
+    "XSTO": "STO",
+    "XCSE": "CPH",
+    "XHEL": "HEL",
+    "XWAR": "WSE",
+    "XTSE": "TOR",
+    "XTSX": "VAN",
+    "BVMF": "SAO B3",
+    "XTKS": "JPX TYO",
+    "XHKG": "HKG HKSE",
+    "XSHG": "SHH SH",
+    "XSHE": "SHZ SZ",
+    "BJSE": "BJ",
+    "XKRX": "KSC KOSPI",
+    "XKOS": "KOE",
+    "XTAI": "TAI",
+    "XSES": "SES",
+    "XNSE": "NSI",
+    "XTAE": "TLV",
+}
+_CODES = {name: code for code, names in _SHORT_NAMES.items() for name in names.split()} | ALIASES
+# Vendors use these for different exchanges: TSE is Tokyo to some and Toronto to others.
+_AMBIGUOUS = {"TSE", "CSE", "PSE", "KSE", "FSE", "OSE"}
+# Words in longer names, other than the markets' own names.
+_EXCHANGE_WORDS = {
+    "nationalstockexchangeofindia": "XNSE",
+    "italiana": "XMIL",
+    "swiss": "XSWX",
+    "gretai": "ROCO",
+    "taipei": "ROCO",
+    "saudi": "XSAU",
+    "wiener": "XWBO",
+}
+_EXCHANGE_WORDS |= {plain(each.name): code for code, each in MARKETS.items() if not each.round_the_clock}
+_AMERICAN = re.compile(r"(nyse|nasdaq|newyork|otc|cboe|bats)(?!.*(omx|nordic|baltic|euronext|first))")
+
+
+@lru_cache(maxsize=256)
+def market_named(exchange: str) -> Market | None:
+    """Find the market that a file's name for an exchange stands for, if only one can be meant."""
+    code, letters = exchange.strip().upper(), plain(exchange)
+    if code in _AMBIGUOUS:
+        return None
+    if market := MARKETS.get(_CODES.get(code, code)):
+        return market
+    if symbol := tradingview.recognise(code, "X"):
+        return recognise(symbol).market
+    if words := [word for word in _EXCHANGE_WORDS if word in letters]:
+        return MARKETS[_EXCHANGE_WORDS[max(words, key=len)]]
+    return MARKETS["US"] if _AMERICAN.match(letters) else None
+
+
 _ELSEWHERE = MARKETS["XLON"]  # any market but the US
 
 
@@ -32,8 +212,7 @@ class Placing:
     asset_class: AssetClass | None
 
     @classmethod
-    def of(cls, layout: Layout, options: Options) -> "Placing":
-        vendor = layout.vendor
+    def of(cls, vendor: Vendor, options: Options) -> "Placing":
         # A ticker with no market is a US one already, and saying so would make KMR.L one too.
         market = MARKETS[vendor.market] if vendor.market not in (None, "US") and vendor.market else None
         return cls(options.market or market, options.asset_class or vendor.asset_class)
@@ -60,59 +239,13 @@ class Placing:
         return found
 
 
-def name_rows(
-    frame: pl.DataFrame, parts: Sequence[Part], options: Options, left_out: LeftOut
-) -> pl.DataFrame:
-    """The rows that belong to an instrument, each under the symbol to store it by."""
-    layout = parts[0].layout
-    if "series" in frame.columns and layout.vendor.market == "XNSE":
-        shares = pl.col("series").str.to_uppercase().is_in(_SHARE_SERIES).fill_null(False)
-        for part, count in frame.filter(~shares)["part"].value_counts().iter_rows():
-            left_out[part, "series other than ordinary shares"] += count
-        frame = frame.filter(shares)
-    placing = Placing.of(layout, options)
-    written = frame["symbol"].unique(maintain_order=True)
-    spelt = {symbol: _spelt(symbol, placing, layout.vendor) for symbol in written}
-    if options.symbol:
-        if len(names := dict.fromkeys(spelt.values())) > 1:
-            raise InputError(
-                f"--symbol names one instrument, and this holds {name_some([*map(repr, names)], 3)}. "
-                "Leave it out; --market places bare tickers."
-            )
-        frame = frame.with_columns(symbol=pl.lit(_as_pair(options.symbol, placing)))
-    elif changed := {old: new for old, new in spelt.items() if old != new}:
-        frame = frame.with_columns(pl.col("symbol").replace(changed))
-    return _on_their_exchanges(frame, placing) if "exchange" in frame.columns else frame
-
-
-def _on_their_exchanges(frame: pl.DataFrame, placing: Placing) -> pl.DataFrame:
-    """Write each row's exchange into its symbol."""
-    placed = []
-    for symbol, exchange in frame.select("symbol", "exchange").drop_nulls().unique().iter_rows():
-        market = market_named(exchange)
-        listing = replace(placing, market=market).listing(symbol) if market else None
-        if not market or not listing or listing.asset_class not in (AssetClass.EQUITY, AssetClass.FUTURE):
-            continue
-        if other := next(
-            (each for each in (listing.market, placing.market) if each and each != market), None
-        ):
-            raise InputError(
-                f"Its exchange column puts {symbol} on {exchange}, but its symbol or --market puts it in "
-                f"{other.name}. Correct one of them, or ignore the column with --columns exchange=-."
-            )
-        placed.append((symbol, exchange, f"{listing.symbol}.US" if market.code == "US" else listing.symbol))
-    names = pl.DataFrame(placed, dict.fromkeys(["symbol", "exchange", "placed"], pl.String), orient="row")
-    frame = frame.join(names, ["symbol", "exchange"], "left", maintain_order="left")
-    return frame.with_columns(symbol=pl.coalesce("placed", "symbol")).drop("placed")
-
-
-def _as_pair(symbol: str, placing: Placing) -> str:
+def pair_or_ticker(symbol: str, placing: Placing) -> str:
     if placing.market or placing.asset_class is AssetClass.EQUITY:
         return symbol
     return re.sub(r"^XBT-", "BTC-", as_pair(symbol.upper()) or symbol)  # Kraken's name for it
 
 
-def _spelt(symbol: str, placing: Placing, vendor: Vendor) -> str:
+def canonical_spelling(symbol: str, placing: Placing, vendor: Vendor) -> str:
     # Full-width letters, or the stop that ends a line, make no other company. But RR. is London's.
     symbol = unicodedata.normalize("NFKC", symbol)
     symbol = (symbol if vendor.name == "mdlake" else from_terminal(symbol) or symbol).upper()
@@ -120,5 +253,87 @@ def _spelt(symbol: str, placing: Placing, vendor: Vendor) -> str:
     if vendor.name == "mdlake":  # a lake writes no market after a US ticker, whatever its form
         return symbol if placing.listing(symbol) else f"{symbol}.US"
     symbol = with_chinese_market(symbol) or symbol
-    symbol = _as_pair(symbol, placing)
+    symbol = pair_or_ticker(symbol, placing)
     return re.sub(r"^([A-Z]+)[_/ ]([A-Z])$", r"\1.\2", symbol) + vendor.suffix  # BRK_A, BRK/A and BRK A
+
+
+# Placing a list's bare tickers by its exchange and currency columns. SAN is three companies.
+
+
+# Plain column names, as in `columns`. Of two columns for one role, the earlier name wins.
+PLACE_HEADINGS = {
+    "exchange": "exchange primaryexchange listingexchange stockexchange exchangeshortname exchangecode "
+    "exchangename exch mic borsa borse market",
+    "currency": "marketcurrency tradingcurrency pricecurrency currency ccy",
+}
+
+
+def place_symbols(rows: pl.DataFrame, market: Market | None) -> pl.Series:
+    """Give each row's `symbol`, with its market written in if its `exchange` names one.
+
+    `market` is the user's choice for the other bare tickers. Their `currency` must not contradict it.
+    """
+    if not {"exchange", "currency"} & set(rows.columns):
+        return rows["symbol"]
+    blank = rows["symbol"].clear(rows.height)
+    cells = zip(*(rows.get_column(name, default=blank) for name in ("symbol", *PLACE_HEADINGS)), strict=True)
+    placed = cache(_placed)
+    return pl.Series("symbol", [row[0] and placed(*row, market) for row in cells], pl.String)
+
+
+def find_columns(header: list[str], cells: pl.DataFrame, headings: Mapping[str, str]) -> dict[str, pl.Expr]:
+    """Select as text the column for each role in `headings` that the header has."""
+    positions = {plain(cell): str(at) for at, cell in reversed(list(enumerate(header)))}
+    # A column named Market may hold segments, such as Prime, instead of exchanges.
+    if "market" in positions:
+        named = cells[positions["market"]].cast(pl.String).drop_nulls().unique()
+        if not any(map(market_named, named)):
+            del positions["market"]
+    found = {role: [name for name in names.split() if name in positions] for role, names in headings.items()}
+    return {
+        role: pl.col(positions[names[0]]).cast(pl.String).str.strip_chars()
+        for role, names in found.items()
+        if names
+    }
+
+
+def _placed(symbol: str, exchange: str | None, currency: str | None, market: Market | None) -> str:
+    exchange, currency = (None if says_nothing(cell or "") else cell for cell in (exchange, currency))
+    if exchange and (home := market_named(exchange)):
+        placed = _canonical(symbol, home)
+        if placed is None or home.code != "US":
+            return placed or symbol
+        return symbol if _canonical(symbol, market) == placed else f"{placed}.US"
+    if not (exchange or currency) or not _is_bare(symbol):
+        return symbol
+    if exchange and (pair := tradingview.recognise(exchange.upper(), symbol.upper())) and "-" in pair:
+        return pair
+    if exchange and not market:
+        raise InputError(
+            f"It puts {symbol} on {exchange!r}, which names no single exchange that mdlake knows. Write the "
+            "market's code there, such as XLON, or pass --market for the rows that have no known exchange."
+        )
+    assumed = market or MARKETS["US"]
+    if not exchange and currency and assumed.currency and _whole(currency) != _whole(assumed.currency):
+        fitting = [code for code, each in MARKETS.items() if _whole(each.currency or "") == _whole(currency)]
+        raise InputError(
+            f"It prices {symbol} in {currency}, and {assumed.code} trades in {assumed.currency}. Pass the "
+            f"right market, such as --market {fitting[0] if fitting else 'XLON'}, or add an Exchange column."
+        )
+    return symbol
+
+
+def _canonical(symbol: str, market: Market | None) -> str | None:
+    try:
+        return recognise(symbol, market).symbol
+    except UsageError:
+        return None  # whoever takes the symbols reports it
+
+
+def _is_bare(symbol: str) -> bool:
+    """Test that a symbol names no market: then it reads differently on two."""
+    return _canonical(symbol, MARKETS["XMAD"]) != _canonical(symbol, MARKETS["XPAR"])
+
+
+def _whole(unit: str) -> str:
+    return SUB_UNITS[unit][0] if unit in SUB_UNITS else unit.upper()

@@ -11,23 +11,24 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from mdlake.formats import sources
-from mdlake.formats.bar_times import Clock
-from mdlake.formats.cells import bare_text
+from mdlake.formats.bars.times import Clock
 from mdlake.formats.columns import plain, role_of
-from mdlake.formats.conversion import PREVIEW_ROWS
-from mdlake.formats.names import symbol_in, zone_in
-from mdlake.formats.numbers import decimal_mark, parse_numbers, unreadable
 from mdlake.formats.options import Options
-from mdlake.formats.rows import TRADES, UNREADABLE, Reading, Refusal
-from mdlake.formats.symbols import Placing
+from mdlake.formats.rows import PREVIEW_ROWS, TRADES, UNREADABLE, Reading, Refusal
+from mdlake.formats.symbols import Placing, symbol_in
 from mdlake.formats.tables import Table
-from mdlake.formats.timestamps import (
+from mdlake.formats.values import (
+    bare_text,
     day_part,
+    decimal_mark,
     is_time_of_day,
     parse_day,
+    parse_numbers,
     parse_stamps,
     shown_order,
+    unreadable,
     with_time,
+    zone_in,
 )
 from mdlake.formats.vendors import ANYONE, archive_section, binance_note
 from mdlake.model.enums import AssetClass, Basis

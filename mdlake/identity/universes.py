@@ -11,7 +11,7 @@ from mdlake.catalog.resolver import RowResolver, resolve, resolve_or_register
 from mdlake.catalog.spans import Span
 from mdlake.catalog.tickers import Tickers
 from mdlake.catalog.universes import Universe, check_exists
-from mdlake.formats.memberships import Memberships
+from mdlake.formats.lists import Memberships
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ID

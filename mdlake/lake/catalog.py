@@ -224,7 +224,7 @@ class Catalog(Base):
         date_format: str | None = None,
     ) -> MembershipChange:
         """Load memberships from a file. With `on`, its symbols are the whole universe from that day."""
-        from mdlake.formats.memberships import Memberships, read_memberships
+        from mdlake.formats.lists import Memberships, read_memberships
         from mdlake.identity import universes
 
         given = read_memberships(Path(path), encoding, date_format, _market(market))

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from mdlake.formats.watchlists import read_symbols
+from mdlake.formats.lists import read_symbols
 from mdlake.model.errors import MdlakeError, UsageError
 from tests.files.test_import import ALPHA_VANTAGE
 

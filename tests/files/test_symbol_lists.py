@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from mdlake.formats.watchlists import read_symbols
+from mdlake.formats.lists import read_symbols
 from mdlake.model.errors import UsageError
 from tests.files.test_as_saved import written
 

@@ -3,8 +3,8 @@
 import polars as pl
 import pytest
 
-from mdlake.formats.exchange_names import market_named
-from mdlake.formats.watchlists import read_symbols
+from mdlake.formats.lists import read_symbols
+from mdlake.formats.symbols import market_named
 from mdlake.model.errors import InputError, UsageError
 from mdlake.model.markets import MARKETS
 from tests.conftest import shared_folder

@@ -3,18 +3,31 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import polars as pl
 
+from mdlake.formats.bars.layout import Part
 from mdlake.formats.columns import NUMBER_ROLES, role_of
-from mdlake.formats.numbers import parse_numbers, parse_ratios, unreadable
 from mdlake.formats.options import Options
-from mdlake.formats.sample import Part
+from mdlake.formats.symbols import Placing, canonical_spelling, market_named, pair_or_ticker
 from mdlake.formats.tables import OVERFLOW, TextTable
-from mdlake.formats.timestamps import CLOCK, OFFSET, is_time_of_day, parse_stamps, with_time
+from mdlake.formats.values import (
+    CLOCK,
+    OFFSET,
+    bare_text,
+    is_time_of_day,
+    parse_numbers,
+    parse_ratios,
+    parse_stamps,
+    unreadable,
+    with_time,
+)
+from mdlake.model.enums import AssetClass
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import PRICES
+from mdlake.model.text import name_some
 
 LeftOut = Counter[tuple[int, str]]  # rows by part and reason
 _TEXT_ROLES = "symbol series exchange currency kind timeframe source basis adjusted_to flags".split()
@@ -117,14 +130,6 @@ def _convert(
     return frame if dated.all() else frame.filter(dated)
 
 
-def bare_text(cells: pl.Series) -> pl.Series:
-    """Trimmed, and without the wrapping that keeps text as text in a spreadsheet: ="0700"."""
-    cells = cells.cast(pl.String)
-    distinct = cells.unique()
-    bare = distinct.str.strip_chars().str.replace(r'^=?"(.*)"$', "$1").str.strip_prefix("'").replace("", None)
-    return cells if bare.equals(distinct) else cells.replace(distinct, bare)
-
-
 def _stamps(cells: pl.Series, block: pl.DataFrame, parts: Sequence[Part], options: Options) -> pl.DataFrame:
     if parts[0].day is None:
         return parse_stamps(cells, parts[0].spelling.day_order, options.date_format)
@@ -180,3 +185,53 @@ def _is_label(text: str, full: bool, in_date_column: bool) -> bool:
     if full and not in_date_column:
         return bool(re.match(r"(?i)(grand )?(total|sum|average|avg|mean|toplam|gesamt)", text))
     return not any(map(str.isdigit, text)) if full else not text[:1].isdigit()
+
+
+# Ordinary shares on India's exchange move between these. The rest are bonds, warrants and block deals.
+_SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST", "SZ"]
+
+
+def name_rows(
+    frame: pl.DataFrame, parts: Sequence[Part], options: Options, left_out: LeftOut
+) -> pl.DataFrame:
+    """The rows that belong to an instrument, each under the symbol to store it by."""
+    layout = parts[0].layout
+    if "series" in frame.columns and layout.vendor.market == "XNSE":
+        shares = pl.col("series").str.to_uppercase().is_in(_SHARE_SERIES).fill_null(False)
+        for part, count in frame.filter(~shares)["part"].value_counts().iter_rows():
+            left_out[part, "series other than ordinary shares"] += count
+        frame = frame.filter(shares)
+    placing = Placing.of(layout.vendor, options)
+    written = frame["symbol"].unique(maintain_order=True)
+    spelt = {symbol: canonical_spelling(symbol, placing, layout.vendor) for symbol in written}
+    if options.symbol:
+        if len(names := dict.fromkeys(spelt.values())) > 1:
+            raise InputError(
+                f"--symbol names one instrument, and this holds {name_some([*map(repr, names)], 3)}. "
+                "Leave it out; --market places bare tickers."
+            )
+        frame = frame.with_columns(symbol=pl.lit(pair_or_ticker(options.symbol, placing)))
+    elif changed := {old: new for old, new in spelt.items() if old != new}:
+        frame = frame.with_columns(pl.col("symbol").replace(changed))
+    return _on_their_exchanges(frame, placing) if "exchange" in frame.columns else frame
+
+
+def _on_their_exchanges(frame: pl.DataFrame, placing: Placing) -> pl.DataFrame:
+    """Write each row's exchange into its symbol."""
+    placed = []
+    for symbol, exchange in frame.select("symbol", "exchange").drop_nulls().unique().iter_rows():
+        market = market_named(exchange)
+        listing = replace(placing, market=market).listing(symbol) if market else None
+        if not market or not listing or listing.asset_class not in (AssetClass.EQUITY, AssetClass.FUTURE):
+            continue
+        if other := next(
+            (each for each in (listing.market, placing.market) if each and each != market), None
+        ):
+            raise InputError(
+                f"Its exchange column puts {symbol} on {exchange}, but its symbol or --market puts it in "
+                f"{other.name}. Correct one of them, or ignore the column with --columns exchange=-."
+            )
+        placed.append((symbol, exchange, f"{listing.symbol}.US" if market.code == "US" else listing.symbol))
+    names = pl.DataFrame(placed, dict.fromkeys(["symbol", "exchange", "placed"], pl.String), orient="row")
+    frame = frame.join(names, ["symbol", "exchange"], "left", maintain_order="left")
+    return frame.with_columns(symbol=pl.coalesce("placed", "symbol")).drop("placed")

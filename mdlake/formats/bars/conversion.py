@@ -1,32 +1,152 @@
 """Tables of one layout, read through once: their bars, actions and what was inferred."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
 
-from mdlake.formats import adjustments, assumptions, own_exports
-from mdlake.formats.bar_times import Clock, exchange_clock, find_timeframes
-from mdlake.formats.cells import LeftOut, records
-from mdlake.formats.headers import NotBars
-from mdlake.formats.names import currency_code
-from mdlake.formats.numbers import currency_of
+from mdlake.formats import sources
+from mdlake.formats.bars import adjustments, assumptions
+from mdlake.formats.bars.cells import LeftOut, name_rows, records
+from mdlake.formats.bars.headers import NotBars
+from mdlake.formats.bars.layout import Layout, Part
+from mdlake.formats.bars.times import Clock, exchange_clock, find_timeframes
 from mdlake.formats.options import Options
-from mdlake.formats.rows import Reading
-from mdlake.formats.sample import Part
-from mdlake.formats.spool import Spool
-from mdlake.formats.symbols import Placing, name_rows
+from mdlake.formats.rows import PREVIEW_ROWS, Reading, Rows, with_unknown_opens
+from mdlake.formats.symbols import Placing
+from mdlake.formats.values import currency_code, currency_of
 from mdlake.formats.vendors import binance_note
 from mdlake.model.enums import ActionKind, AssetClass, Basis
 from mdlake.model.errors import InputError
 from mdlake.model.parallel import ahead
-from mdlake.model.schemas import OHLCV
+from mdlake.model.schemas import OHLCV, PRICES
 from mdlake.model.text import name_some
 from mdlake.model.timeframes import Timeframe
 
-PREVIEW_ROWS = 5
+# Converted rows waiting until their whole file is known to be sound.
+
+
+class Spool:
+    """One frame stays in memory. Several go to disk, and come back regrouped by symbol.
+
+    Storing a symbol's history at once is much cheaper than joining it up a few days at a time, which is
+    what a file in date order would ask for.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._only: pl.DataFrame | None = None
+        self._runs: list[pl.DataFrame] = []  # for each file on disk, where each symbol's rows are
+
+    def add(self, frame: pl.DataFrame) -> None:
+        if self._only is None and not self._runs:
+            self._only = frame
+            return
+        if self._only is not None:
+            self._write(self._only)
+            self._only = None
+        self._write(frame)
+
+    def scans(self) -> list[pl.LazyFrame]:
+        """At least one. Each symbol's rows keep the order in which they were added."""
+        if self._only is not None:
+            return [self._only.lazy()]
+        rows = pl.col("len").cast(pl.Int64)
+        before, total = rows.cum_sum() - rows, rows.sum().over("value")
+        start = pl.when(total > sources.CHUNK_ROWS).then("before").otherwise(pl.min("before").over("value"))
+        runs = pl.concat(self._runs).sort("value", "file").with_columns(before=before)
+        slices = runs.group_by(start // sources.CHUNK_ROWS, "file").agg(pl.min("offset"), rows.sum())
+        return [
+            pl.concat(self._scan(file).slice(offset, length) for _, file, offset, length in batch.rows())
+            for batch in slices.sort("before", "file").partition_by("before")
+        ] or [self._scan(0)]
+
+    def _write(self, frame: pl.DataFrame) -> None:
+        runs = frame["symbol"].rle().struct.unnest()
+        if not runs["value"].is_sorted():
+            frame = frame.sort("symbol", maintain_order=True)
+            runs = frame["symbol"].rle().struct.unnest()
+        # A number takes a quarter of a text's room, and writing these files is much of a large import.
+        frame.with_columns(pl.col("symbol").rle_id()).write_ipc(
+            self._path(len(self._runs)), record_batch_size=2**15
+        )
+        self._runs.append(
+            runs.with_columns(file=len(self._runs), offset=pl.col("len").cum_sum() - pl.col("len"))
+        )
+
+    def _path(self, file: int) -> Path:
+        return self._folder / f"{id(self)}-{file}.arrow"
+
+    def _scan(self, file: int) -> pl.LazyFrame:
+        rows = pl.scan_ipc(self._path(file), glob=False, hive_partitioning=False)
+        symbols = self._runs[file]["value"]
+        return rows.with_columns(pl.col("symbol").map_batches(symbols.gather, pl.String, is_elementwise=True))
+
+
+# Reading back what `mdlake export bars` wrote, in which each bar says where it came from.
+
+
+FACTS = ["source", "basis", "adjusted_to", "dividends_known", "splits_known"]
+
+
+def with_facts(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Adds `FACTS`, and puts bars that the lake had restated back as their source had them."""
+
+    def given(name: str, default: object) -> pl.Expr:
+        return pl.col(name).fill_null(default) if name in frame.columns else pl.lit(default)
+
+    def known(name: str) -> pl.Expr:
+        return pl.col(name).is_not_null() if name in frame.columns else pl.lit(False)
+
+    frame = frame.filter(pl.any_horizontal(pl.col(OHLCV).is_not_null()))  # the others carry only an action
+    if unknown := set(frame["basis"].drop_nulls().unique()) - set(Basis):
+        raise InputError(f"Its basis column holds {unknown.pop()!r}. The bases are {', '.join(Basis)}.")
+    if "flags" in frame.columns:
+        frame = frame.with_columns(with_unknown_opens(frame["flags"]))
+    return frame.with_columns(
+        pl.col(PRICES) * given("source_price_scale", 1.0),
+        pl.col("volume") * given("source_volume_scale", 1.0),
+        source=given("source", "import"),
+        basis=pl.lit(Basis.TOTAL.value) if "factor" in layout.roles else given("basis", Basis.UNKNOWN.value),
+        adjusted_to=given("adjusted_to", "").str.head(10).str.to_date("%Y-%m-%d", strict=False),
+        dividends_known=known("dividend"),
+        splits_known=known("split"),
+    )
+
+
+def by_origin(rows: Rows) -> Iterator[Rows]:
+    """One `Rows` for each origin. The actions are as traded, so they go with bars that are."""
+    traded = pl.col("basis") == Basis.TRADED.value
+    last = pl.col(rows.timeframe.key).max().over("symbol", *FACTS).cast(pl.Date)
+    bars = rows.bars.with_columns(pl.when(traded).then(pl.col("^.*_known$")).otherwise(False).name.keep())
+    # A symbol's own last day goes without saying, so symbols that end on different days stay together.
+    one_file = pl.col("adjusted_to").drop_nulls().n_unique().over("symbol") == 1
+    bars = bars.with_columns(
+        adjusted_to=pl.when(~one_file | (pl.col("adjusted_to") != last)).then("adjusted_to")
+    )
+    waiting = rows.actions
+    groups = bars.partition_by(FACTS, as_dict=True, include_key=False)
+    for (source, basis, adjusted_to, dividends, splits), group in groups.items():
+        actions = None
+        if basis == Basis.TRADED and rows.actions is not None and waiting is not None:
+            actions = rows.actions.join(group, "symbol", "semi")
+            waiting = waiting.join(actions, "symbol", "anti")
+        yield replace(
+            rows,
+            bars=group,
+            source=source,
+            basis=Basis(basis),
+            adjusted_to=adjusted_to,
+            actions=actions,
+            action_kinds=frozenset(["dividend"] * dividends + ["split"] * splits),
+        )
+    if waiting is not None and waiting.height:
+        empty = bars.drop(FACTS).clear()
+        yield replace(rows, bars=empty, basis=Basis.TRADED, actions=waiting, action_kinds=frozenset())
+
+
 _SHOWN = [*OHLCV, "dividend", "split"]
 
 
@@ -77,8 +197,8 @@ class Conversion:
         absent = [pl.lit(None, pl.Float64).alias(name) for name in OHLCV if name not in frame.columns]
         bars = frame.with_columns(absent)
         if self.exported:
-            bars = own_exports.with_facts(bars, self.parts[0].layout)
-        more = own_exports.FACTS if self.exported else ["adj_close"] * self._adjusts_by_its_close
+            bars = with_facts(bars, self.parts[0].layout)
+        more = FACTS if self.exported else ["adj_close"] * self._adjusts_by_its_close
         bars = bars.select("part", "symbol", key, *OHLCV, *more)
         if self._first.is_empty():
             first = frame.select(name for name in ["part", "symbol", key, *_SHOWN] if name in frame.columns)
@@ -194,7 +314,7 @@ class Conversion:
 
 def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conversion]:
     layout, left_out = parts[0].layout, LeftOut()
-    placing = Placing.of(layout, options)
+    placing = Placing.of(layout.vendor, options)
     exported = "basis" in layout.roles and options.basis is None
     members: dict[Clock, list[int]] = defaultdict(list)
     conversions: dict[Clock, Conversion] = {}

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import polars as pl
 
-from mdlake.formats.layout import Layout
+from mdlake.formats.bars.layout import Layout
 from mdlake.model.enums import SPLICE_KIND, ActionKind, Basis
 from mdlake.model.errors import InputError
 from mdlake.model.timeframes import Timeframe

@@ -7,14 +7,12 @@ from pathlib import Path
 import polars as pl
 
 from mdlake.formats import fit
-from mdlake.formats.bar_times import Clock
+from mdlake.formats.bars.layout import Layout, Part
+from mdlake.formats.bars.times import Clock
 from mdlake.formats.columns import plain
-from mdlake.formats.exchange_names import market_named
-from mdlake.formats.layout import Layout
 from mdlake.formats.options import Options
-from mdlake.formats.rows import NeedsOptions
-from mdlake.formats.sample import Part
-from mdlake.formats.symbols import Placing
+from mdlake.formats.rows import ZONE, NeedsOptions
+from mdlake.formats.symbols import Placing, market_named
 from mdlake.formats.tradingview import FUTURES
 from mdlake.formats.vendors import ANYONE
 from mdlake.model.enums import AssetClass
@@ -53,14 +51,14 @@ def of(
 ) -> fit.Assumptions:
     """Describe the reading of tables that share a layout and a clock. `symbols` are those of each part."""
     layout = parts[0].layout
-    placing = Placing.of(layout, options)
+    placing = Placing.of(layout.vendor, options)
     listings = {symbol: placing.listing(symbol) for own in symbols.values() for symbol in own}
     classes = {listing.asset_class for listing in listings.values() if listing}
     if clock.at_the_exchange and (layout.vendor.local_clock or classes & {AssetClass.FX, AssetClass.FUTURE}):
         raise NeedsOptions(
             "Its times name no zone, and brokers and terminals each use their own, such as UTC or "
             "America/New_York. Many MetaTrader brokers use Europe/Athens.",
-            {"tz": fit.ZONE},
+            {"tz": ZONE},
         )
     placed = bool(options.market or layout.vendor.market)
     # Stooq names the market in the file's name, and a US ticker loses that suffix.

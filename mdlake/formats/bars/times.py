@@ -1,15 +1,14 @@
 """Stamps as the lake wants them: a trading date, or the moment at which an intraday bar opens."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import time, timedelta
 
 import polars as pl
 
-from mdlake.formats.layout import Layout
-from mdlake.formats.names import timeframe_in
+from mdlake.formats.bars.layout import Layout, Part
 from mdlake.formats.options import Options
-from mdlake.formats.sample import Part
 from mdlake.formats.symbols import Placing
 from mdlake.model.errors import InputError
 from mdlake.model.markets import MARKETS
@@ -185,3 +184,24 @@ def _spoken(step: timedelta) -> str:
     return next(
         (f"{step // unit} {name}" for name, unit in units.items() if not step % unit), f"{step.seconds} s"
     )
+
+
+_TIMEFRAMES = {
+    name: timeframe
+    for timeframe, names in {
+        Timeframe.M1: "1m 1min m1 minute",
+        Timeframe.M5: "5m 5min m5",
+        Timeframe.M15: "15m 15min m15",
+        Timeframe.M30: "30m 30min m30",
+        Timeframe.H1: "1h 60m 60min h1 hourly hour",
+        Timeframe.H4: "4h h4",
+        Timeframe.D1: "1d d1 daily",
+        Timeframe.W1: "1w 1wk w1 weekly",
+    }.items()
+    for name in names.split()
+}
+
+
+def timeframe_in(name: str) -> Timeframe | None:
+    found = {_TIMEFRAMES[word] for word in re.split(r"[\W_]+", name.lower()) if word in _TIMEFRAMES}
+    return found.pop() if len(found) == 1 else None
