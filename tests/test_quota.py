@@ -62,6 +62,12 @@ def test_every_symbol_loads_over_successive_runs_and_each_says_how_far_it_came(t
         assert (codes, reached(desk, day), desk.lake.status().verdict) == ([3, 3, 0], 50, "trusted")
 
 
+def test_a_cut_off_gives_one_reason_although_some_symbols_ran_out_of_attempts_first(tmp_path, yahoo):
+    report = crowded(tmp_path, yahoo, 9, quota=5).refresh(DAYS[2])
+    reason = "Not fetched, because yahoo's request limit was reached. Run again after 2024-03-07 00:30 UTC."
+    assert report.failures["reason"].to_list() == [reason] * 4
+
+
 def test_one_run_a_night_reaches_every_symbol_in_turn_however_many_are_unknown(tmp_path, yahoo):
     desk = crowded(tmp_path, yahoo, 30, quota=10, unknown=12)
     for day in DAYS[:3]:

@@ -139,6 +139,8 @@ class RequestQueue(Generic[Result]):
         self._new = tasks
         # A heap of retries and further pages, by the time when each is due.
         self._waiting: list[tuple[float, int, ProviderTask[Result]]] = []
+        # Tasks that ran out of attempts under a rate limit, which may yet prove to be a cut-off.
+        self._rate_limited: list[tuple[ProviderTask[Result], ProviderError]] = []
         self._order = count()
         self._first_tries = 0  # in flight, and so still able to end a streak
         self._in_flight = 0
@@ -151,6 +153,7 @@ class RequestQueue(Generic[Result]):
         while taken := self._take():
             if result := self._attempt(taken) if isinstance(taken, ProviderTask) else taken:
                 yield result
+        yield from self._rate_limited_results()
 
     def stop(self) -> None:
         with self._changed:
@@ -254,11 +257,23 @@ class RequestQueue(Generic[Result]):
         self._halt = self._halt or self._reason_to_halt(now)
         if self._halt:
             return task.result(self._halt, halted=True)
+        if spent and unexplained:
+            self._rate_limited.append((task, error))
+            return None
         if spent:
             return task.result(error)
         wait = (self._rate_limit_backoff if unexplained else partial(backoff, settings))(task.failures - 1)
         self._queue(task, now + (error.retry_after or wait))
         return None
+
+    def _rate_limited_results(self) -> list[Result]:
+        """Fail the rate-limited tasks once the queue is done, so that all share a cut-off's one message."""
+        with self._changed:
+            if self._new or self._waiting or self._in_flight:
+                return []
+            failed, self._rate_limited = self._rate_limited, []
+            cut_off = self._halt if self._halt and self._halt.cause is Cause.RATE_LIMITED else None
+        return [task.result(cut_off or error) for task, error in failed]
 
     def _pause(self, now: float) -> None:
         """Pause the queue after a rate limit without Retry-After, for up to `max_wait_seconds` in all."""
@@ -300,7 +315,7 @@ class RequestQueue(Generic[Result]):
             return None
         if streak.final_error.cause is Cause.RATE_LIMITED and self._quota and self._reveals_quota:
             message = (
-                f"{name} is taking no more requests for now, so the rest were not sent. "
+                f"Not fetched, because {name}'s request limit was reached. "
                 f"Run again {self._resume_time(None)}."
             )
             if not self._quota.limit:  # it has answered nothing, so the cause may be more than a quota
