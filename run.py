@@ -31,7 +31,7 @@ TASKS = {
     "lint": LINT,
     "check": TEST + LINT,
     "bench": [["python", "-m", "benchmarks"]],
-    "elsewhere": [["pytest", "tests/sharing/elsewhere.py"]],
+    "elsewhere": [["pytest", "tests/sync/elsewhere.py"]],
     "docs": [["python", "docs/reference.py"], ["python", "-m", "docs.screenshot"]],
 }
 

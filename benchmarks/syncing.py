@@ -23,7 +23,7 @@ from benchmarks.market import (
 from benchmarks.timing import command_seconds, report, seconds
 from mdlake import Lake
 from mdlake.sync.timescale import database
-from tests.sharing.server import TimescaleServer, is_installed, query
+from tests.sync.server import TimescaleServer, is_installed, query
 
 
 def connect(path: Path, url: str) -> None:

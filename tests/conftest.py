@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.fakes.yahoo import FakeYahoo
-from tests.servers import RedisServer, unavailable
+from tests.servers import PASSWORD, RedisServer, unavailable
 from tests.support import Desk, make_lake
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
@@ -62,4 +62,11 @@ def desk(tmp_path, yahoo):
 @pytest.fixture
 def redis_server(tmp_path_factory):
     with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis"), PASSWORD) as server:
+        server.settings = f'[redis]\nurl = "{server.url}"\n'
         yield server

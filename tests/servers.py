@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+PASSWORD = "hunter2secret"
+
 
 def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

@@ -12,8 +12,8 @@ from mdlake import Lake, StoreError
 from mdlake.model.schemas import ID
 from mdlake.store import tables
 from mdlake.store.tables.catalog import RETIRED
+from tests.live.ticks.support import Tape
 from tests.support import closes, column, daily, sessions
-from tests.ticks.support import Tape
 
 BEFORE = [("NEW-USDT", 11), ("NEW-USDT", 12), ("OLD-USDT", 10), ("OLD-USDT", 11)]
 

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from mdlake import Lake, StoreError, UsageError
 from mdlake.repair import backup
 from mdlake.store.manifest import UNKNOWN_WRITER, read_manifest, write_manifest
+from tests.live.ticks.support import Tape
 from tests.support import Clock, closes, column, daily, make_lake, night_of
-from tests.ticks.support import Tape
 
 
 def copy_of(lake, path):
@@ -91,7 +91,7 @@ def test_a_repair_takes_no_rows_from_a_copy_that_has_diverged(lake, tmp_path):
 
 
 def test_a_lake_of_an_earlier_version_opens_unchanged_and_keeps_its_backup(tmp_path):
-    with zipfile.ZipFile(Path(__file__).parents[1] / "formats/format-1.zip") as archive:
+    with zipfile.ZipFile(Path(__file__).parents[1] / "store/old_formats/format-1.zip") as archive:
         archive.extractall(tmp_path / "old")
     root = next((tmp_path / "old").rglob("lake.toml")).parent
     manifest = (root / ".store/manifest.json").read_bytes()

@@ -8,8 +8,8 @@ from polars.testing import assert_frame_equal
 
 from mdlake import Lake, StoreError, UsageError
 from tests.fakes.yahoo import FakeYahoo
-from tests.faults.machine import write_trades
 from tests.histories import history
+from tests.lake.machine import write_trades
 from tests.support import Clock, Desk, closes, column, daily, make_lake, mdlake, night_of
 
 TRUTH = history(3, length=300, start=date(2022, 6, 1))

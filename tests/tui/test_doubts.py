@@ -1,8 +1,8 @@
 import polars as pl
 import pytest
 
+from tests.lake.test_visible_doubt import DAYS, with_bad_dividend
 from tests.support import Clock, daily, make_lake, night_of
-from tests.test_visible_doubt import DAYS, with_bad_dividend
 from tests.tui.driver import browsing
 
 ADVICE = f"mdlake quarantine AAA --on {DAYS[30]}"

@@ -1,0 +1,1 @@
+from tests.research.conftest import bench  # noqa: F401

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.ticks.support import Tape
-
-
-@pytest.fixture
-def tape(tmp_path):
-    return Tape(tmp_path / "lake")
