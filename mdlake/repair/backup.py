@@ -95,7 +95,8 @@ def _commit(source: Snapshot, target: Path) -> None:
     tree.relink(target, manifest)
     if damaged := integrity.damaged_in_tree(target, manifest):  # on a drive with no hard links
         for path, _ in damaged:
-            path.unlink()
+            with suppress(PermissionError):  # open on Windows, and left for the next backup
+                path.unlink()
         tree.relink(target, manifest)
     listed = manifest.files()
     for path in (target / DATA).iterdir():
