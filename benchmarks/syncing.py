@@ -22,7 +22,7 @@ from benchmarks.market import (
 )
 from benchmarks.timing import command_seconds, report, seconds
 from mdlake import Lake
-from mdlake.sync.timescale import database
+from mdlake.sync.timescale import binary_copy
 from tests.sync.server import TimescaleServer, is_installed, query
 
 
@@ -42,11 +42,11 @@ def bare_copy(path: Path, url: str) -> float:
             (path / "bars" / "timeframe=1d").rglob("*.parquet"),
             key=lambda each: each.parent.name != "period=archive",
         ):
-            content = database.encode(pl.read_parquet(file, hive_partitioning=False))
+            content = binary_copy.encode(pl.read_parquet(file, hive_partitioning=False))
 
             def send(content: memoryview = content) -> None:
                 with connection.cursor().copy("copy mdlake_store.bars_1d from stdin (format binary)") as copy:
-                    for block in (database.HEADER, content, database.TRAILER):
+                    for block in (binary_copy.HEADER, content, binary_copy.TRAILER):
                         copy.write(block)
 
             took += seconds(send)

@@ -167,13 +167,14 @@ class Data(Base):
         """
         from mdlake import doubt_warnings
         from mdlake.sync import export
+        from mdlake.sync.exported_bars import exported_bars
 
         if isinstance(what, str):
             if what != "bars":
                 raise UsageError(f"Export 'bars' or a frame, such as lake.sql(...), not {what!r}.")
             snapshot, dates = self._store.snapshot(), (as_date(start), as_date(end))
             length, ids = Timeframe(timeframe), ids_of(snapshot, symbols, start, end)
-            what = export.exported_bars(self._with_bars(snapshot, length, ids), length, ids, *dates, adjusted)
+            what = exported_bars(self._with_bars(snapshot, length, ids), length, ids, *dates, adjusted)
             doubt_warnings.warn_of_instruments(self.events, snapshot, ids)
         return export.write(what, os.fspath(path), format, plain, self.path)
 

@@ -94,7 +94,7 @@ class Live(Base):
 
     def live_quarantine(self) -> pl.DataFrame:
         """List the newest feed messages that could not be used."""
-        from mdlake.live.normalizer import read_quarantine
+        from mdlake.live.quarantine import read_quarantine
 
         return read_quarantine(self.path)
 

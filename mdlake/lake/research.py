@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mdlake.studies.pairs import Correlations, Pairs, Panel
     from mdlake.studies.profile import Profile
     from mdlake.studies.study import Study
-    from mdlake.sync.cache import Results
+    from mdlake.sync.cached_results import Results
 
 Result = TypeVar("Result")
 
@@ -280,7 +280,7 @@ class Research(Base):
         """Get a result through the Redis cache. Return None if the lake has no Redis."""
         if not (settings := self.settings).redis.url:
             return None
-        from mdlake.sync.cache import cached_result
+        from mdlake.sync.cached_results import cached_result
 
         return cached_result(settings, self.events, self._snapshot().manifest.lake_id, self._clock(), ask)
 

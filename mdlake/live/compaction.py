@@ -86,7 +86,7 @@ def due(lake: Snapshot, ticks: TickSnapshot, now: datetime) -> list[TickBatch]:
     for timeframe in Timeframe:
         if ids := [each for each, timeframes in wanted.items() if timeframe in timeframes]:
             slots = candles.slots(minutes, timeframe, instruments.filter(pl.col(ID).is_in(ids)))
-            spoiled[timeframe] = candles.holed(slots, holes)
+            spoiled[timeframe] = candles.with_holes(slots, holes)
             final[timeframe] = candles.covered(slots, coverage, now).join(
                 spoiled[timeframe], [*TAPE, "ts"], "anti"
             )

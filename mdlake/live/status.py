@@ -1,4 +1,7 @@
-"""What the stream is doing now, for a screen in any process."""
+"""The state of the running stream, which any process can read.
+
+Each running stage replaces its own small state file every second, and `read_live_status` combines them.
+"""
 
 import time
 from collections import Counter
@@ -20,77 +23,10 @@ from mdlake.store.manifest import HIDDEN, with_retries
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.table import COUNT, FLAG, NUMBER, TEXT
 
-# Each running stage's account of itself: a small file, replaced every second, that any process can read.
-
-
 FOLDER = f"{HIDDEN}/live"
 _STALE_SECONDS = 10  # a killed process leaves its file behind
 
 Rows = list[dict[str, Any]]
-
-
-class Stage(StrEnum):
-    FEEDS = "feeds"
-    WRITER = "writer"
-    COMPACTOR = "compactor"
-    MONITORS = "monitors"
-
-
-class State(msgspec.Struct, omit_defaults=True):
-    """A stage fills the fields that it knows. Rows have the columns of `LiveStatus`."""
-
-    written: float = 0
-    problem: str | None = None
-    transport: str | None = None
-    counts: dict[str, int] = {}
-    prices: Rows = []
-    feeds: Rows = []
-    consumers: Rows = []
-    skew: Rows = []
-    incidents: Rows = []
-    reconnects: dict[str, float] = {}  # by feed: a connection older than this time should be made again
-
-
-@contextmanager
-def claim(root: Path, stage: Stage) -> Iterator[None]:
-    """Be the only process that runs `stage` for this lake."""
-    (root / FOLDER).mkdir(exist_ok=True)
-    lock = FileLock(root / FOLDER / f"{stage}.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise UsageError(
-            f"Another process already runs the {stage} of this lake's stream. Stop it first, "
-            "or watch it with `mdlake stream --status`."
-        ) from None
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            _path(root, stage).unlink()
-        lock.release()
-
-
-def write_state(root: Path, stage: Stage, state: State) -> None:
-    state.written = time.time()
-    draft = _path(root, stage).with_suffix(".draft")
-    with suppress(OSError):  # a full disk must not stop the feeds, and the next second tries again
-        draft.write_bytes(msgspec.json.encode(state))
-        draft.replace(_path(root, stage))
-
-
-def read_state(root: Path, stage: Stage) -> State | None:
-    """None unless the stage is running."""
-    try:
-        state = msgspec.json.decode(with_retries(_path(root, stage).read_bytes), type=State)
-    except (OSError, msgspec.DecodeError):
-        return None
-    return state if time.time() - state.written < _STALE_SECONDS else None
-
-
-def _path(root: Path, stage: Stage) -> Path:
-    return root / FOLDER / f"{stage}.json"
-
 
 NO_RUN = 0  # the `run` of the monitors' alerts
 _RECENT_ALERTS = 50
@@ -128,18 +64,40 @@ _TABLES: dict[str, Columns] = {
 }
 
 
+class Stage(StrEnum):
+    FEEDS = "feeds"
+    WRITER = "writer"
+    COMPACTOR = "compactor"
+    MONITORS = "monitors"
+
+
+class State(msgspec.Struct, omit_defaults=True):
+    """One stage's state file. A stage fills only its own fields. Rows have the columns of `LiveStatus`."""
+
+    written: float = 0
+    problem: str | None = None
+    transport: str | None = None
+    counts: dict[str, int] = {}
+    prices: Rows = []
+    feeds: Rows = []
+    consumers: Rows = []
+    skew: Rows = []
+    incidents: Rows = []
+    reconnects: dict[str, float] = {}  # by feed: a connection older than this time should be made again
+
+
 @dataclass(frozen=True)
 class LiveStatus:
-    """The frames keep their columns when nothing runs, and all but `alerts` are then empty."""
+    """What the stream is doing now. When it is not running, all frames but `alerts` are empty."""
 
     stages: tuple[str, ...]  # those running, of feeds, writer, compactor and monitors
     transport: str | None  # "redis" or "in process"
-    problems: tuple[str, ...]  # what holds a stage up now, such as Redis being away
+    problems: tuple[str, ...]  # what is blocking a stage now, such as Redis being down
     counts: Counter[str]  # received, filled, missing, lost, quarantined, stored, candles
     prices: pl.DataFrame
     feeds: pl.DataFrame
     consumers: pl.DataFrame
-    skew: pl.DataFrame  # receive time less exchange time, over the last minute
+    skew: pl.DataFrame  # receive time minus exchange time, over the last minute
     incidents: pl.DataFrame  # those not yet over
     alerts: pl.DataFrame  # raised, kind, symbol, message: the monitors' latest, newest first
 
@@ -175,13 +133,57 @@ def read_live_status(snapshot: Snapshot) -> LiveStatus:
 
 
 def open_incidents(root: Path) -> pl.DataFrame:
-    """Only running monitors know: an alert that a stopped stream left has no recovery, even once over."""
+    """Return the incidents that are not over yet.
+
+    They come from the running monitors, because stored alerts lack a recovery if the stream stopped first.
+    """
     monitors = read_state(root, Stage.MONITORS)
     return _frame(monitors.incidents if monitors else [], _TABLES["incidents"])
 
 
 def _frame(rows: list[dict[str, object]], columns: Columns) -> pl.DataFrame:
-    """State files hold instants as seconds since 1970."""
+    """Build a frame from a state file's rows, whose times are seconds since 1970."""
     instants = [name for name, kind in columns.items() if kind == INSTANT]
     frame = pl.DataFrame(rows, columns | dict.fromkeys(instants, NUMBER))
     return frame.with_columns((pl.col(instants) * 1e6).round().cast(pl.Int64).cast(INSTANT))
+
+
+@contextmanager
+def claim(root: Path, stage: Stage) -> Iterator[None]:
+    """Take the lock that lets only one process run `stage` for this lake."""
+    (root / FOLDER).mkdir(exist_ok=True)
+    lock = FileLock(root / FOLDER / f"{stage}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UsageError(
+            f"Another process already runs the {stage} of this lake's stream. Stop it first, "
+            "or watch it with `mdlake stream --status`."
+        ) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            _path(root, stage).unlink()
+        lock.release()
+
+
+def write_state(root: Path, stage: Stage, state: State) -> None:
+    state.written = time.time()
+    draft = _path(root, stage).with_suffix(".draft")
+    with suppress(OSError):  # a full disk must not stop the feeds, and the next second tries again
+        draft.write_bytes(msgspec.json.encode(state))
+        draft.replace(_path(root, stage))
+
+
+def read_state(root: Path, stage: Stage) -> State | None:
+    """Read a stage's state, or return None if the stage is not running."""
+    try:
+        state = msgspec.json.decode(with_retries(_path(root, stage).read_bytes), type=State)
+    except (OSError, msgspec.DecodeError):
+        return None
+    return state if time.time() - state.written < _STALE_SECONDS else None
+
+
+def _path(root: Path, stage: Stage) -> Path:
+    return root / FOLDER / f"{stage}.json"

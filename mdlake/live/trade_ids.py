@@ -1,6 +1,6 @@
-"""Which trades of one instrument at one venue are in hand. Venues number them one by one.
+"""Track which trades have been received, using the consecutive ids that venues give them.
 
-Times are in microseconds.
+A hole is a range of missing ids. Times are in microseconds.
 """
 
 from bisect import bisect_right
@@ -13,12 +13,12 @@ from mdlake.model.schemas import ID
 from mdlake.store.ticks import TickStore
 
 Key = tuple[int, str]  # instrument and venue
-_RENUMBERED = 60_000_000  # an old id this much later than the newest trade is no repeat
+_RENUMBERED = 60_000_000  # an old id this long after the newest trade means that the venue restarted its ids
 
 
 @dataclass(eq=False)
 class Hole:
-    """The ids between `after` and `before` are missing. Its parts keep the `span` that it first had."""
+    """The missing ids between `after` and `before`. If a hole is split, each part keeps its `span`."""
 
     after: int
     before: int
@@ -34,15 +34,17 @@ class Hole:
 
 
 class Tape:
+    """The trade ids received for one instrument at one venue: `low` to `high`, except for `holes`."""
+
     def __init__(self, trade_id: int, time: int, resumed: bool = False) -> None:
-        """Starts with one trade in hand; if `resumed`, with all before it too."""
+        """Start with one trade. If `resumed`, count all earlier trades as received too."""
         self.low, self.low_time = 0 if resumed else trade_id, time
         self.high, self.high_time = trade_id, time
         self.holes: list[Hole] = []  # in order of id
-        self.touched: list[Hole] = []  # holes that came or changed, until the owner clears it
+        self.touched: list[Hole] = []  # new and changed holes; the tape's user clears this list
 
     def admit(self, first: int, last: int, first_time: int, last_time: int) -> bool:
-        """Take a run of consecutive ids. Returns whether any of them was new."""
+        """Record a run of consecutive ids, and return whether any of them was new."""
         new = self._fill(first, last, last_time)
         if last > self.high:
             if first > self.high + 1:
@@ -65,7 +67,7 @@ class Tape:
         return True
 
     def overlapping(self, after: int, before: int) -> list[Hole]:
-        """The holes that have any id between these two."""
+        """Return the holes that have any id between these two."""
         start = bisect_right(self.holes, after + 1, key=attrgetter("before"))
         return self.holes[start : bisect_right(self.holes, before - 2, key=attrgetter("after"))]
 
@@ -96,7 +98,7 @@ class Tape:
 
 
 def stored_holes(store: TickStore) -> list[tuple[Key, Hole]]:
-    """The open holes, as of the store's last commit."""
+    """Read the open holes as of the tick store's last commit."""
     ids = pl.col("after_id", "before_id").cast(pl.Int64, strict=False)
     rows = store.holes().filter(state="open").select(ID, "venue", ids, pl.col("first", "last").dt.epoch("us"))
     return [
@@ -106,7 +108,7 @@ def stored_holes(store: TickStore) -> list[tuple[Key, Hole]]:
 
 
 def stored_tapes(store: TickStore) -> dict[Key, Tape]:
-    """The checkpoint: only what is committed counts, so nothing that a crash lost is taken for received."""
+    """Rebuild the tapes from the last commit, so that trades lost in a crash count as missing."""
     newest = store.checkpoints().select(
         ID, "venue", pl.col("trade_id").cast(pl.Int64, strict=False), pl.col("ts").dt.epoch("us")
     )

@@ -1,4 +1,7 @@
-"""The consumer that stores ticks. It finds holes for itself, so it notices what the stream lost too."""
+"""The writer stage, which stores ticks.
+
+It tracks trade ids independently of the normalizer, so it also notices ticks that the stream itself lost.
+"""
 
 from collections.abc import Iterator, Sequence
 from threading import Event
@@ -34,7 +37,7 @@ class Writer:
         return State(problem=self._consumer.problem, counts={"stored": self._stored})
 
     def _commit(self, batch: TickBatch) -> None:
-        """Ticks, holes, covered time and the offset are one commit; the acknowledgement follows it."""
+        """Store a batch's ticks, holes, covered time and offset in one commit, before acknowledging it."""
         if batch.ticks.is_empty() and not batch.lost:
             return
         moved = self._follow(batch.ticks)
@@ -78,7 +81,7 @@ class Writer:
 
 
 def _hole_rows(key: Key, tape: Tape) -> Iterator[Row]:
-    """One row for the holes that began at one instant, however they have been split since."""
+    """Yield a row for each changed hole. The parts of a hole that was split share one row."""
     touched: dict[int, list[Hole]] = {}
     for hole in tape.touched:
         touched.setdefault(hole.span[0], []).append(hole)

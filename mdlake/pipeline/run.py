@@ -30,7 +30,8 @@ from mdlake.store import tables
 from mdlake.store.store import Store
 from mdlake.store.transaction import Transaction
 from mdlake.studies.pairs import Panel
-from mdlake.sync.cache import Cache, Price, Results
+from mdlake.sync.cache import Cache, Price
+from mdlake.sync.cached_results import Results
 from mdlake.sync.timescale.sync import sync_after
 
 _LOOK = "See them with `mdlake quarantine SYMBOL`."

@@ -1,1 +1,1 @@
-"""Copies of the lake's data for other programs."""
+"""Copies of the lake's data for other programs: exports, mirrors, TimescaleDB, Redis and `on_finish`."""

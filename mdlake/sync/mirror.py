@@ -1,4 +1,4 @@
-"""The hive tree of one commit, kept current in a folder or an S3-compatible store.
+"""Mirror the lake's Hive-partitioned Parquet files to a folder or an S3-compatible store.
 
 The mirror's record lists the files that mdlake wrote there, and no other file is ever replaced or removed.
 A name enters the record before its file is written, so an interrupted mirror resumes and leaves no orphan.
@@ -24,94 +24,10 @@ from mdlake.store.store import Store
 from mdlake.store.ticks import TickStore
 from mdlake.store.tree import visible_name
 
-# Where a mirror can be. Files appear there whole or not at all.
-
-
 _S3 = "s3://"
 _CONNECT_SECONDS, _SILENCE_SECONDS, _ATTEMPTS = 5, 20, 2
 
-
-class Destination(Protocol):
-    def sizes(self) -> dict[str, int]: ...
-    def read(self, name: str) -> bytes: ...
-    def write(self, name: str, content: bytes) -> None: ...
-    def delete(self, name: str) -> None: ...
-
-
-class Folder:
-    def __init__(self, root: Path) -> None:
-        self._root = root
-
-    def sizes(self) -> dict[str, int]:
-        paths = (Path(folder, name) for folder, _, names in os.walk(self._root) for name in names)
-        return {path.relative_to(self._root).as_posix(): path.lstat().st_size for path in paths}
-
-    def read(self, name: str) -> bytes:
-        return (self._root / name).read_bytes()
-
-    def write(self, name: str, content: bytes) -> None:
-        (self._root / name).parent.mkdir(parents=True, exist_ok=True)
-        replace_file(self._root / name, content)
-
-    def delete(self, name: str) -> None:
-        (self._root / name).unlink()
-
-
-class Bucket:
-    """Credentials come from AWS's usual variables and files."""
-
-    def __init__(self, prefix: str, endpoint: str | None) -> None:
-        from pyarrow import fs
-
-        self._prefix = prefix
-        self._everything = fs.FileSelector(prefix, recursive=True, allow_not_found=True)
-        self._files = fs.S3FileSystem(
-            endpoint_override=endpoint,
-            connect_timeout=_CONNECT_SECONDS,
-            request_timeout=_SILENCE_SECONDS,
-            retry_strategy=fs.AwsStandardS3RetryStrategy(_ATTEMPTS),
-            allow_delayed_open=True,
-        )
-
-    def sizes(self) -> dict[str, int]:
-        found = self._files.get_file_info(self._everything)
-        return {each.path.removeprefix(f"{self._prefix}/"): each.size for each in found if each.is_file}
-
-    def read(self, name: str) -> bytes:
-        with self._files.open_input_stream(f"{self._prefix}/{name}") as stream:
-            return bytes(stream.read())
-
-    def write(self, name: str, content: bytes) -> None:
-        with self._files.open_output_stream(f"{self._prefix}/{name}") as stream:
-            stream.write(content)
-
-    def delete(self, name: str) -> None:
-        self._files.delete_file(f"{self._prefix}/{name}")
-
-
-def destination(target: str, endpoint: str | None, lake: Path) -> Destination:
-    if target.startswith(_S3):
-        prefix = target.removeprefix(_S3).rstrip("/")
-        endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        if "@" in f"{prefix.partition('/')[0]}{endpoint}" or ":" in prefix or "?" in prefix:
-            raise UsageError(
-                "Give s3://BUCKET/PREFIX alone. The server goes in --endpoint, and the keys in "
-                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-            )
-        if {"", ".", ".."} & set(prefix.split("/")):
-            raise UsageError(f"{target} should look like s3://BUCKET/PREFIX.")
-        return Bucket(prefix, endpoint)
-    if endpoint or "://" in target or target in ("", "-"):
-        raise UsageError("A mirror goes to a folder, or to s3://BUCKET/PREFIX, which alone takes --endpoint.")
-    root = as_path(target)
-    if root.is_relative_to(lake) or lake.is_relative_to(root):
-        raise UsageError(f"{root} is inside the lake or around it. Choose a folder elsewhere.")
-    if root.is_file():
-        raise UsageError(f"{root} is a file. Choose a folder.")
-    return Folder(root)
-
-
-RECORD = "_mdlake.json"  # Spark and Trino pass over names that start with an underscore
+RECORD = "_mdlake.json"  # Spark and Trino ignore names that start with an underscore
 _RECORD_EVERY_SECONDS = 10
 
 
@@ -129,7 +45,17 @@ class _Record(msgspec.Struct):
     files: dict[str, str | None] = {}  # the data file that each name holds, if that is certain
 
 
+class Destination(Protocol):
+    """A place for a mirror. A file appears there either complete or not at all."""
+
+    def sizes(self) -> dict[str, int]: ...
+    def read(self, name: str) -> bytes: ...
+    def write(self, name: str, content: bytes) -> None: ...
+    def delete(self, name: str) -> None: ...
+
+
 def mirror(store: Store, target: str | os.PathLike[str], endpoint: str | None) -> Mirrored:
+    """Bring the mirror at `target` up to the lake's newest commit."""
     try:
         place = destination(os.fspath(target), endpoint, store.root)
         with FileLock(store.root / HIDDEN / "mirror.lock"):
@@ -194,3 +120,79 @@ def _read_record(place: Destination, snapshot: Snapshot) -> _Record:
     if record.lake_id != snapshot.manifest.lake_id:
         raise UsageError("That place mirrors another lake, and was left alone. Choose another.")
     return record
+
+
+def destination(target: str, endpoint: str | None, lake: Path) -> Destination:
+    """Check the user's target, and open it as a folder or a bucket."""
+    if target.startswith(_S3):
+        prefix = target.removeprefix(_S3).rstrip("/")
+        endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        if "@" in f"{prefix.partition('/')[0]}{endpoint}" or ":" in prefix or "?" in prefix:
+            raise UsageError(
+                "Give s3://BUCKET/PREFIX alone. The server goes in --endpoint, and the keys in "
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        if {"", ".", ".."} & set(prefix.split("/")):
+            raise UsageError(f"{target} should look like s3://BUCKET/PREFIX.")
+        return Bucket(prefix, endpoint)
+    if endpoint or "://" in target or target in ("", "-"):
+        raise UsageError(
+            "A mirror goes to a folder or to s3://BUCKET/PREFIX. Use --endpoint only with s3://."
+        )
+    root = as_path(target)
+    if root.is_relative_to(lake) or lake.is_relative_to(root):
+        raise UsageError(f"{root} is inside the lake or contains it. Choose a folder elsewhere.")
+    if root.is_file():
+        raise UsageError(f"{root} is a file. Choose a folder.")
+    return Folder(root)
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def sizes(self) -> dict[str, int]:
+        paths = (Path(folder, name) for folder, _, names in os.walk(self._root) for name in names)
+        return {path.relative_to(self._root).as_posix(): path.lstat().st_size for path in paths}
+
+    def read(self, name: str) -> bytes:
+        return (self._root / name).read_bytes()
+
+    def write(self, name: str, content: bytes) -> None:
+        (self._root / name).parent.mkdir(parents=True, exist_ok=True)
+        replace_file(self._root / name, content)
+
+    def delete(self, name: str) -> None:
+        (self._root / name).unlink()
+
+
+class Bucket:
+    """A prefix in an S3-compatible store. Credentials come from AWS's usual variables and files."""
+
+    def __init__(self, prefix: str, endpoint: str | None) -> None:
+        from pyarrow import fs
+
+        self._prefix = prefix
+        self._everything = fs.FileSelector(prefix, recursive=True, allow_not_found=True)
+        self._files = fs.S3FileSystem(
+            endpoint_override=endpoint,
+            connect_timeout=_CONNECT_SECONDS,
+            request_timeout=_SILENCE_SECONDS,
+            retry_strategy=fs.AwsStandardS3RetryStrategy(_ATTEMPTS),
+            allow_delayed_open=True,
+        )
+
+    def sizes(self) -> dict[str, int]:
+        found = self._files.get_file_info(self._everything)
+        return {each.path.removeprefix(f"{self._prefix}/"): each.size for each in found if each.is_file}
+
+    def read(self, name: str) -> bytes:
+        with self._files.open_input_stream(f"{self._prefix}/{name}") as stream:
+            return bytes(stream.read())
+
+    def write(self, name: str, content: bytes) -> None:
+        with self._files.open_output_stream(f"{self._prefix}/{name}") as stream:
+            stream.write(content)
+
+    def delete(self, name: str) -> None:
+        self._files.delete_file(f"{self._prefix}/{name}")

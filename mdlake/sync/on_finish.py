@@ -1,4 +1,4 @@
-"""`on_finish`: handing a refresh's summary to a command or a webhook."""
+"""Send a refresh's summary to the command or webhook that the `on_finish` setting names."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def announce(settings: Settings, bus: Bus, summary: Mapping[str, object]) -> None:
-    """A failure is only told, and never with the setting's text: that may hold a secret."""
+    """Send the summary. Report a failure as a notice, without the setting, which may contain a secret."""
     if settings.on_finish and (problem := _deliver(settings.on_finish, msgspec.json.encode(summary))):
         bus.publish(Notice(f"on_finish failed: {problem}. No data is affected; check it in lake.toml."))
 
@@ -26,7 +26,7 @@ def announce(settings: Settings, bus: Bus, summary: Mapping[str, object]) -> Non
 def _deliver(target: str | list[str], summary: bytes) -> str | None:
     try:
         words = _split(target) if isinstance(target, str) else target
-        # After splitting, so that a variable's value stays one argument.
+        # Expand variables after splitting, so that a variable's value stays one argument.
         words = [_VARIABLE.sub(lambda found: os.environ[found[1]], word) for word in words]
     except KeyError as error:
         return f"the environment has no {error.args[0]}"

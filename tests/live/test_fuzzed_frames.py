@@ -8,7 +8,8 @@ import pytest
 from yfinance.pricing_pb2 import PricingData
 
 from mdlake.events import Bus
-from mdlake.live.normalizer import Normalizer, Quarantine, read_quarantine
+from mdlake.live.normalizer import Normalizer
+from mdlake.live.quarantine import Quarantine, read_quarantine
 from mdlake.live.stream import TickBatch
 from mdlake.live.subscription import Route, Subscription
 from mdlake.live.venues import VENUES
@@ -81,7 +82,7 @@ def test_any_frame(lake, venue):
     def attempt(given):
         held = quarantine.count
         batches.clear()
-        normalizer.take(Route(venue, venue, ()), [(MS * 10**6, given)])
+        normalizer.add_frames(Route(venue, venue, ()), [(MS * 10**6, given)])
         if not batches:
             return "quarantined" if quarantine.count > held else "nothing"
         ticks = TickBatch.decode([batch.encode() for batch in batches]).ticks

@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 
 from mdlake.config import StreamSettings
-from mdlake.live.monitors import Pulse, Watch
+from mdlake.live.health import Pulse
+from mdlake.live.monitors import Watch
 from mdlake.live.status import Stage, claim, write_state
 from mdlake.live.stream.contract import COLUMNS, Heard, TickBatch
 from mdlake.live.subscription import Subscription, routes

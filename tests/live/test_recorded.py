@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from mdlake.events import Bus
-from mdlake.live.normalizer import Normalizer, Quarantine
+from mdlake.live.normalizer import Normalizer
+from mdlake.live.quarantine import Quarantine
 from mdlake.live.stream import TickBatch
 from mdlake.live.subscription import Route, Subscription
 from mdlake.live.venues import VENUES
@@ -23,7 +24,7 @@ def normalize(lake):
         for number, pair in enumerate(pairs):
             normalizer.follow(Subscription(number, pair, venue, pair, MARKETS["CRYPTO"]), Pair(pair, pair))
         frames = [(int(record["recv"] * 1e9), json.dumps(record["msg"])) for record in records]
-        normalizer.take(Route(venue, venue, ()), frames)
+        normalizer.add_frames(Route(venue, venue, ()), frames)
         return TickBatch.decode([batch.encode() for batch in batches]).ticks, quarantine.count
 
     return run

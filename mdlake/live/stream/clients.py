@@ -1,4 +1,4 @@
-"""One group's reading of the stream. It outlasts the stream being away."""
+"""The two ends of the stream: `Outbox` publishes and `Consumer` reads. Both survive a Redis outage."""
 
 import time
 from collections import deque
@@ -11,85 +11,22 @@ from mdlake.live.stream.contract import START, Entry, Lost, Position, Stream, Ti
 _MOST_ENTRIES = 256
 _WAIT_SECONDS = 0.2
 
-
-class Consumer:
-    """`offset` is where its own durable record ends: entries up to there are not delivered again."""
-
-    def __init__(self, stream: Stream, name: str, *, replay: bool = False, offset: Position = START) -> None:
-        stream.join(name, replay)
-        self.name = name
-        self.position = START
-        self.behind = False  # the last read may have left entries waiting
-        self.problem: str | None = None
-        self._stream = stream
-        self._offset = offset if offset <= stream.newest() else START  # else it is of another stream
-        self._unacknowledged: list[Position] = []
-
-    def read(self, wait: float = 0) -> TickBatch | None:
-        """All that is waiting, up to a bound, as one batch."""
-        try:
-            delivery = self._stream.fetch(self.name, self.position, _MOST_ENTRIES, wait)
-        except RedisError as error:
-            self.problem, self.behind = str(error), False
-            time.sleep(wait)
-            return None
-        self.problem = None
-        # Entries left pending come in reads of their own, so a short read proves nothing at first.
-        self.behind = len(delivery) == _MOST_ENTRIES or (bool(delivery) and self.position == START)
-        if not delivery:
-            return None
-        # A Redis that was killed can forget its last deliveries, and make them again.
-        seen, self.position = max(self._offset, self.position), max(self.position, delivery[-1][0])
-        self._unacknowledged += [position for position, _ in delivery]
-        return TickBatch.decode([entry for position, entry in delivery if position > seen])
-
-    def acknowledge(self) -> None:
-        """All that was read is dealt with. If the stream is away, the next call tells it."""
-        try:
-            if self._unacknowledged:
-                self._stream.acknowledge(self.name, self._unacknowledged)
-                self._unacknowledged.clear()
-        except RedisError as error:
-            self.problem = str(error)
-
-    def run(self, handle: Callable[[TickBatch], object], stop: Event, every: float = 0) -> None:
-        """Hand over each batch and then acknowledge it, until `stop` is set and what came before is read.
-
-        With `every`, entries gather for that many seconds; without, each is handed over as it comes.
-        """
-        while not stop.wait(0 if self.behind else every):
-            self._step(handle, 0 if every else _WAIT_SECONDS)
-        try:
-            end = self._stream.newest()
-        except RedisError:
-            return
-        while self.position < end and self._step(handle, 0):
-            pass
-
-    def _step(self, handle: Callable[[TickBatch], object], wait: float) -> bool:
-        if batch := self.read(wait):
-            handle(batch)
-        self.acknowledge()
-        return batch is not None
-
-
-# Publishing that never blocks a feed: entries wait here, up to a bound, while the stream is away.
-
-
 _MOST_WAITING_ENTRIES = 64
 _RETRY_SECONDS = 0.2
 
 
 class Outbox:
-    """Past `megabytes` the oldest entries go.
+    """Publishes batches from a thread of its own, so that a feed never waits for the stream.
 
-    Where ticks have ids, the writer then finds a hole, which REST fills. Of the others it is told.
+    While the stream is down, entries wait here. Beyond `megabytes`, the oldest are dropped. The writer then
+    finds a hole in the trade ids, which the backfill fills. Dropped ticks that have no ids are reported as
+    lost.
     """
 
     def __init__(self, stream: Stream, megabytes: float) -> None:
         self.position = START  # of the last entry published
         self.problem: str | None = None
-        self.outages = 0  # those that are over
+        self.outages = 0  # how many outages have ended
         self._stream, self._limit = stream, megabytes * 1e6
         self._waiting: deque[tuple[Entry, list[Lost]]] = deque()  # each with what dropping it would lose
         self._dropped: dict[tuple[int, str], Lost] = {}  # by instrument and venue
@@ -100,25 +37,25 @@ class Outbox:
         self._sender.start()
 
     def put(self, batch: TickBatch) -> None:
-        entry, at_stake = batch.encode(), batch.untraceable()
+        entry, losses = batch.encode(), batch.losses_without_ids()
         with self._changed:
-            self._waiting.append((entry, at_stake))
+            self._waiting.append((entry, losses))
             self._size += len(entry.ticks)
             while self._size > self._limit and len(self._waiting) > 1:
                 self._drop()
             self._changed.notify()
 
     def close(self, patience: float) -> None:
-        """Publish what waits. If the stream is away, give up after `patience` seconds."""
+        """Publish the waiting entries. If the stream is down, give up after `patience` seconds."""
         with self._changed:
             self._deadline = time.monotonic() + patience
             self._changed.notify()
         self._sender.join()
 
     def _take(self) -> tuple[Entry, list[Lost]]:
-        entry, at_stake = self._waiting.popleft()
+        entry, losses = self._waiting.popleft()
         self._size -= len(entry.ticks)
-        return entry, at_stake
+        return entry, losses
 
     def _drop(self) -> None:
         for lost in self._take()[1]:
@@ -149,3 +86,64 @@ class Outbox:
         self.outages += self.problem is not None
         self.problem = None
         return True
+
+
+class Consumer:
+    """One group's reader. Entries up to `offset`, which it has already stored, are not delivered again."""
+
+    def __init__(self, stream: Stream, name: str, *, replay: bool = False, offset: Position = START) -> None:
+        stream.join(name, replay)
+        self.name = name
+        self.position = START
+        self.behind = False  # the last read may have left entries waiting
+        self.problem: str | None = None
+        self._stream = stream
+        self._offset = offset if offset <= stream.newest() else START  # a later one is from another stream
+        self._unacknowledged: list[Position] = []
+
+    def read(self, wait: float = 0) -> TickBatch | None:
+        """Read the waiting entries, up to a limit, as one batch."""
+        try:
+            entries = self._stream.fetch(self.name, self.position, _MOST_ENTRIES, wait)
+        except RedisError as error:
+            self.problem, self.behind = str(error), False
+            time.sleep(wait)
+            return None
+        self.problem = None
+        # Entries left pending come in reads of their own, so a short read proves nothing at first.
+        self.behind = len(entries) == _MOST_ENTRIES or (bool(entries) and self.position == START)
+        if not entries:
+            return None
+        # A Redis that was killed can forget its last deliveries, and make them again.
+        seen, self.position = max(self._offset, self.position), max(self.position, entries[-1][0])
+        self._unacknowledged += [position for position, _ in entries]
+        return TickBatch.decode([entry for position, entry in entries if position > seen])
+
+    def acknowledge(self) -> None:
+        """Tell the stream that all entries read are dealt with. If it is down, the next call tries again."""
+        try:
+            if self._unacknowledged:
+                self._stream.acknowledge(self.name, self._unacknowledged)
+                self._unacknowledged.clear()
+        except RedisError as error:
+            self.problem = str(error)
+
+    def run(self, handle: Callable[[TickBatch], object], stop: Event, every: float = 0) -> None:
+        """Pass each batch to `handle` and acknowledge it. Once `stop` is set, read what is left and return.
+
+        With `every`, entries gather for that many seconds. Without it, each is handled as it comes.
+        """
+        while not stop.wait(0 if self.behind else every):
+            self._step(handle, 0 if every else _WAIT_SECONDS)
+        try:
+            end = self._stream.newest()
+        except RedisError:
+            return
+        while self.position < end and self._step(handle, 0):
+            pass
+
+    def _step(self, handle: Callable[[TickBatch], object], wait: float) -> bool:
+        if batch := self.read(wait):
+            handle(batch)
+        self.acknowledge()
+        return batch is not None

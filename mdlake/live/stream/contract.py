@@ -1,4 +1,8 @@
-"""What both streams promise: order, delivery at least once, and no group waiting for another."""
+"""What travels on the stream, and the interface that both of its implementations have.
+
+A stream keeps its entries in order and delivers each at least once to every consumer group. No group waits
+for another.
+"""
 
 import io
 from abc import ABC, abstractmethod
@@ -12,14 +16,13 @@ import polars as pl
 from mdlake.model.schemas import Columns
 from mdlake.model.ticks import TAPE, TICKS
 
-# What travels on the stream: ticks as Arrow, with what the feeds have to say about them.
-
-
-COLUMNS: Columns = {**TICKS, "filled": pl.Boolean()}  # it came by REST, and so late
+COLUMNS: Columns = {**TICKS, "filled": pl.Boolean()}  # `filled` marks a trade fetched later by REST
 _NO_TICKS = pl.DataFrame(schema=COLUMNS)
 
 
 class Entry(NamedTuple):
+    """A batch as it is stored on the stream: the ticks as Arrow, and the feeds' notes as JSON."""
+
     ticks: bytes
     notes: bytes
 
@@ -52,8 +55,8 @@ class TickBatch:
     heard: list[Heard] = field(default_factory=list)
     lost: list[Lost] = field(default_factory=list)
 
-    def untraceable(self) -> list[Lost]:
-        """What no skipped id would reveal if this batch were dropped: its ticks and holes that have none."""
+    def losses_without_ids(self) -> list[Lost]:
+        """Return the gaps that dropping this batch would leave and that no missing trade id would reveal."""
         holes = [each for each in self.lost if each.after is None]
         if self.ticks["trade_id"].has_nulls():
             ts = pl.col("ts").dt.epoch("us")
@@ -62,14 +65,14 @@ class TickBatch:
         return holes
 
     def encode(self) -> Entry:
-        """`ticks` may leave out the columns that would be all null."""
+        """Serialize the batch. `ticks` may leave out the columns that would be all null."""
         arrow = io.BytesIO()
         self.ticks.write_ipc_stream(arrow)
         return Entry(arrow.getvalue(), msgspec.json.encode((self.heard, self.lost)))
 
     @classmethod
     def decode(cls, entries: Sequence[Entry]) -> "TickBatch":
-        """Many entries as one batch, with every column."""
+        """Decode many entries into one batch that has every column."""
         frames = [pl.read_ipc_stream(io.BytesIO(entry.ticks)) for entry in entries]
         notes = [_NOTES.decode(entry.notes) for entry in entries]
         return cls(
@@ -95,7 +98,7 @@ class Position(NamedTuple):
 
 
 START = Position(0, 0)
-Delivery = list[tuple[Position, Entry]]
+Entries = list[tuple[Position, Entry]]
 
 
 class Stream(ABC):
@@ -103,29 +106,29 @@ class Stream(ABC):
 
     @abstractmethod
     def append(self, entries: Sequence[Entry]) -> Position:
-        """Returns the position of the last."""
+        """Add entries, and return the position of the last one."""
 
     @abstractmethod
     def newest(self) -> Position: ...
 
     @abstractmethod
     def join(self, group: str, replay: bool) -> None:
-        """Make a group unless it exists: at the oldest entry kept with `replay`, else after the newest."""
+        """Create a group if it is new. It starts at the oldest entry with `replay`, else after the newest."""
 
     @abstractmethod
     def forget(self, group: str) -> bool:
-        """Returns whether there was such a group."""
+        """Remove a group, and return whether it existed."""
 
     @abstractmethod
-    def fetch(self, group: str, after: Position, count: int, wait: float) -> Delivery:
-        """The group's unacknowledged entries past `after`, waiting up to `wait` seconds for the first."""
+    def fetch(self, group: str, after: Position, count: int, wait: float) -> Entries:
+        """Return a group's unacknowledged entries past `after`, waiting up to `wait` seconds for one."""
 
     @abstractmethod
     def acknowledge(self, group: str, positions: Sequence[Position]) -> None: ...
 
     @abstractmethod
     def lags(self) -> dict[str, float]:
-        """For each group, the age in seconds of its oldest unacknowledged entry."""
+        """Return the age in seconds of each group's oldest unacknowledged entry."""
 
     @abstractmethod
     def trim(self) -> None:

@@ -9,7 +9,7 @@ from operator import itemgetter
 from threading import Condition
 
 from mdlake.config import StreamSettings
-from mdlake.live.stream.contract import START, Delivery, Entry, Position, Stream
+from mdlake.live.stream.contract import START, Entries, Entry, Position, Stream
 
 
 class MemoryStream(Stream):
@@ -48,7 +48,7 @@ class MemoryStream(Stream):
         with self._changed:
             return self._done.pop(group, None) is not None
 
-    def fetch(self, group: str, after: Position, count: int, wait: float) -> Delivery:
+    def fetch(self, group: str, after: Position, count: int, wait: float) -> Entries:
         with self._changed:
             after = max(after, self._done[group])
             self._changed.wait_for(lambda: self._newest > after, wait)
@@ -77,7 +77,7 @@ class MemoryStream(Stream):
         with self._changed:
             self._entries.clear()
 
-    def _past(self, position: Position, count: int) -> Delivery:
+    def _past(self, position: Position, count: int) -> Entries:
         start = bisect_right(self._entries, position, key=itemgetter(0))
         return list(islice(self._entries, start, start + count))
 

@@ -1,4 +1,4 @@
-"""One adapter for each venue that streams. Its spellings and quirks go no further."""
+"""One adapter for each venue that streams. A venue's own symbols and quirks never leave its adapter."""
 
 from mdlake.live.venues.binance import Binance
 from mdlake.live.venues.coinbase import Coinbase

@@ -1,4 +1,4 @@
-"""Binance's aggregate trades: the only ids that its REST API pages without a key."""
+"""Binance's aggregate trades, which are the only ones that its REST API serves by id without a key."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -54,7 +54,7 @@ class Binance(TradeVenue):
         # Only the combined stream says which pair a book is of.
         address = client.urls["api"]["ws"]["spot"].removesuffix("/ws") + "/stream"
         channels = ["aggTrade", "bookTicker", "depth5@100ms"] if depth else ["aggTrade"]
-        # One message a channel keeps each within the 200 streams that ccxt allows a subscription.
+        # One message per channel keeps each within the 200 streams that ccxt allows a subscription.
         return {
             address: [
                 {

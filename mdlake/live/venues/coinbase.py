@@ -1,4 +1,4 @@
-"""Coinbase Exchange, which names the maker's side of a trade."""
+"""Coinbase Exchange. It gives the maker's side of a trade, so the side is reversed here."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""What a venue's adapter does: name its sockets, read their frames, and fetch trades by REST."""
+"""The interface of a venue's adapter: subscribe to its WebSockets, decode them, and fetch trades by REST."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,8 @@ import msgspec
 
 from mdlake.config import ProviderSettings
 from mdlake.live.trade_ids import Hole
-from mdlake.providers.exchanges.client import by_symbol, make_client
+from mdlake.providers.contract import ProviderError
+from mdlake.providers.exchanges.client import by_symbol, from_exception, make_client
 from mdlake.providers.exchanges.provider import Exchange
 
 # Pair, id, exchange time in microseconds, price, quantity and the taker's side. A snapshot has no id.
@@ -40,18 +41,18 @@ class Venue(ABC):
 
     @abstractmethod
     def client(self, settings: ProviderSettings) -> Any:
-        """An asynchronous ccxt client."""
+        """Create an asynchronous ccxt client."""
 
     @abstractmethod
     async def pairs(self, client: Any, symbols: Sequence[str]) -> Mapping[str, Pair]:
-        """By provider symbol; those that the venue does not list are left out."""
+        """Look up the pair for each provider symbol, leaving out those that the venue does not list."""
 
     @abstractmethod
     def subscriptions(self, client: Any, pairs: Sequence[str], depth: bool) -> Subscriptions: ...
 
     @abstractmethod
     def decode(self, frame: str | bytes) -> Sequence[Trade | Quote]:
-        """Empty for an acknowledgement or a pong. Raises if the frame is malformed or reports an error."""
+        """Decode a frame, or raise if it is malformed or reports an error. A pong gives nothing."""
 
 
 class TradeVenue(Venue):
@@ -73,17 +74,21 @@ class TradeVenue(Venue):
             if symbol in markets and (name := self.socket_name(markets[symbol]))
         }
 
+    def failure(self, error: Exception) -> ProviderError:
+        """Translate an exception from a REST call. On a malformed reply, ccxt can raise anything."""
+        return from_exception(self.name, error, self.provider.error_codes)
+
     def socket_name(self, market: Mapping[str, Any]) -> str | None:
-        """None for a pair that must not be subscribed to."""
+        """Return a pair's name in frames, or None if it must not be subscribed to."""
         return str(market["id"])
 
     @abstractmethod
     async def page(self, client: Any, pair: Pair, hole: Hole | None) -> list[Trade]:
-        """One call's worth of trades from either end of `hole`; with none, the newest."""
+        """Fetch one page of trades from either end of `hole`, or the newest trade if there is no hole."""
 
 
 def reader(kind: Any) -> "msgspec.json.Decoder[Any]":
-    """Venues send most numbers as text."""
+    """Create a JSON decoder that accepts numbers as text, which is how venues send most of them."""
     return msgspec.json.Decoder(kind, strict=False)
 
 

@@ -36,7 +36,7 @@ class Yahoo(Venue):
 
     async def pairs(self, client: Any, symbols: Sequence[str]) -> Mapping[str, Pair]:
         try:
-            from yfinance.pricing_pb2 import PricingData  # noqa: F401  (slow, so not left for the first frame)
+            from yfinance.pricing_pb2 import PricingData  # noqa: F401  (it is slow, so load it in advance)
         except ImportError as error:
             raise incompatible("yfinance", error) from error
 

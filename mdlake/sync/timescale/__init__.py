@@ -1,1 +1,1 @@
-"""A copy of the lake in TimescaleDB. `transfer` opens with how it is kept current."""
+"""A copy of the lake in TimescaleDB. Start at `sync`; `transfer` lists the steps that keep it current."""

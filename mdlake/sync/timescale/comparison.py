@@ -1,4 +1,4 @@
-"""The lake's rows against the database's, value by value. It trusts no fingerprint and changes nothing."""
+"""Compare the lake with the database value by value, without using fingerprints or changing anything."""
 
 from collections import Counter
 
@@ -41,7 +41,7 @@ def compare(database: Database, store: Store) -> pl.DataFrame:
 def _counts(
     database: Database | None, relation: Relation, snapshot: Snapshot, bus: Bus
 ) -> tuple[Counter[int], Counter[int], Counter[int]]:
-    """Rows by instrument: in the lake, in the database, and alike in both."""
+    """Count each instrument's rows in the lake, in the database, and equal in both."""
     ours, theirs, same = Counter[int](), Counter[int](), Counter[int]()
     pieces, time = pieces_of(relation, snapshot), relation.time
     if database:

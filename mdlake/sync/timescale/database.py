@@ -1,4 +1,4 @@
-"""One connection, on which nothing waits for ever and no error shows the password."""
+"""The connection to the database. Every call has a time limit, and no error shows the password."""
 
 import socket
 import threading
@@ -7,11 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-import numpy as np
 import polars as pl
 import psycopg
-import pyarrow as pa
-import pyarrow.compute as pc
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from mdlake.model.errors import MdlakeError, UsageError
@@ -20,20 +17,31 @@ BATCH_ROWS = 250_000  # in one statement, so that a slow server can be told from
 
 _ENCODED_ROWS = 25_000
 _CONNECT_SECONDS, _STATEMENT_SECONDS, _GRACE_SECONDS = 5, 60, 2
-_TURN = int.from_bytes(b"mdlake")  # the advisory lock that syncs take turns on
+_SYNC_LOCK = int.from_bytes(b"mdlake")  # the advisory lock that lets one sync run at a time
 _SETTINGS = {
     "jit": "off",
     "default_transaction_isolation": "read committed",
     "client_min_messages": "error",
-    # A client that vanished must not keep its turn.
+    # A client that vanished must not keep the sync lock.
     "idle_in_transaction_session_timeout": "10min",
     "idle_session_timeout": "10min",
     "timescaledb.max_tuples_decompressed_per_dml_transaction": "0",
 }
+_TYPES: dict[type[pl.DataType], str] = {
+    pl.Boolean: "boolean",
+    pl.Int8: "smallint",
+    pl.Int16: "smallint",
+    pl.Int32: "integer",
+    pl.Int64: "bigint",
+    pl.Float64: "double precision",
+    pl.Date: "date",
+    pl.Datetime: "timestamptz",
+    pl.String: "text",
+}
 
 
 class ServerError(MdlakeError):
-    """The database is behind the lake, which is unharmed."""
+    """The sync failed, so the database is behind the lake. The lake itself is unharmed."""
 
     exit_code = 3
 
@@ -48,6 +56,7 @@ class Database:
             return cursor.fetchall() if cursor.description else []
 
     def copy(self, table: str, rows: pl.DataFrame) -> None:
+        from mdlake.sync.timescale.binary_copy import HEADER, TRAILER, encode  # slow to import
 
         statement = f"copy {table} from stdin (format binary)".encode()
         with ThreadPoolExecutor(1) as encoder:  # works ahead while the server takes the last block
@@ -61,12 +70,12 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """An error ends the connection, which rolls back without waiting on the server."""
+        """Run a transaction. An error closes the connection, which rolls back without waiting."""
         self.run("begin")
         yield
         self.run("commit")
 
-    def settle_in(self) -> None:
+    def set_up(self) -> None:
         """Set the session up, and wait until no other sync is running."""
         self.run(
             "select set_config(name, value, false) "
@@ -78,13 +87,13 @@ class Database:
         self._patience = limit / 1000 + _GRACE_SECONDS
         self.run(f"set statement_timeout = {limit}")
         try:
-            self.run(f"select pg_advisory_lock({_TURN})")
+            self.run(f"select pg_advisory_lock({_SYNC_LOCK})")
         except (psycopg.errors.QueryCanceled, psycopg.errors.LockNotAvailable):
             raise TimeoutError("another sync is still running") from None
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
-        """A frozen server enforces no timeout of its own, so hang up on it."""
+        """Close the socket if a call takes too long, since a frozen server enforces no timeout itself."""
         late = threading.Event()
         with socket.fromfd(self._connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as line:
 
@@ -112,7 +121,7 @@ def connected(url: str) -> Iterator[Database]:
         address = make_conninfo(**options | {"client_encoding": "utf8"})
         with closing(psycopg.connect(address, autocommit=True, prepare_threshold=None)) as connection:
             database = Database(connection, _CONNECT_SECONDS)
-            database.settle_in()
+            database.set_up()
             yield database
     except (psycopg.Error, TimeoutError) as error:
         place = ":".join(filter(None, [options.get("host", "the default host"), options.get("port")]))
@@ -121,7 +130,7 @@ def connected(url: str) -> Iterator[Database]:
             cause = cause.replace(password, "***")
         raise ServerError(
             f"TimescaleDB at {place} failed: {' '.join(cause.split()).rstrip('.')}. "
-            "Run `mdlake sync` once that is mended."
+            "Run `mdlake sync` once that is fixed."
         ) from None
 
 
@@ -147,67 +156,5 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-# Frames in PostgreSQL's binary COPY format, a column at a time.
-
-
-HEADER, TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
-
-_NULL = pa.scalar(b"\xff" * 4, pa.large_binary())
-_NOTHING = pa.scalar(b"", pa.large_binary())
-_DAYS_TO_2000 = 10_957  # PostgreSQL counts from there, and Arrow from 1970
-_EPOCHS = {"date": _DAYS_TO_2000, "timestamptz": _DAYS_TO_2000 * 86_400_000_000}
-_LAYOUTS = {
-    "boolean": "?",
-    "smallint": ">i2",
-    "integer": ">i4",
-    "bigint": ">i8",
-    "double precision": ">f8",
-    "date": ">i4",
-    "timestamptz": ">i8",
-}
-_TYPES: dict[type[pl.DataType], str] = {
-    pl.Boolean: "boolean",
-    pl.Int8: "smallint",
-    pl.Int16: "smallint",
-    pl.Int32: "integer",
-    pl.Int64: "bigint",
-    pl.Float64: "double precision",
-    pl.Date: "date",
-    pl.Datetime: "timestamptz",
-    pl.String: "text",
-}
-
-
 def sql_type(kind: pl.DataType) -> str:
     return _TYPES[type(kind)]
-
-
-def encode(rows: pl.DataFrame) -> memoryview:
-    """What goes between the header and the trailer: each row's width, then each value's size and bytes."""
-    width = pa.scalar(rows.width.to_bytes(2), pa.large_binary())
-    joined = pc.binary_join_element_wise(width, *map(_fields, rows), _NOTHING)
-    _, offsets, content = joined.buffers()
-    return memoryview(content).cast("B")[: np.frombuffer(offsets, np.int64)[rows.height]]
-
-
-def _fields(column: pl.Series) -> pa.Array | pa.Scalar:
-    if column.null_count() == len(column):
-        return _NULL
-    kind = sql_type(column.dtype)
-    if kind == "text":
-        sizes = _packed(column.str.len_bytes().fill_null(0).to_numpy().astype(">i4"))
-        text = column.rechunk().to_arrow().cast(pa.large_binary())
-        return pc.binary_join_element_wise(sizes, text, _NOTHING).fill_null(_NULL)
-    values = column.to_physical().fill_null(strategy="zero").to_numpy()
-    fields = np.empty(len(column), [("size", ">i4"), ("value", _LAYOUTS[kind])])
-    fields["size"] = fields.itemsize - 4
-    fields["value"] = values - _EPOCHS[kind] if kind in _EPOCHS else values
-    packed = _packed(fields)
-    return pc.if_else(column.is_null().to_numpy(), _NULL, packed) if column.has_nulls() else packed
-
-
-def _packed(values: np.ndarray) -> pa.Array:
-    """Each element's bytes, as they lie in memory."""
-    offsets = np.arange(len(values) + 1, dtype=np.int64) * values.itemsize
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values.view(np.uint8))]
-    return pa.Array.from_buffers(pa.large_binary(), len(values), buffers)

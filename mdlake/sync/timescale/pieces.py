@@ -1,8 +1,10 @@
-"""What changed, told from fingerprints, so that it needs no superseded file and no run number.
+"""The tables that are synced, and the fingerprints that show which of their rows have changed.
 
-A piece is rows that never change under their name: one data file, or all the files of a day of ticks.
-A segment is one instrument's rows in a piece from `first` to `last`, with their number and a sum of their
+A piece is a set of rows that never changes: one data file, or all the files of a day of ticks. A segment is
+one instrument's rows in a piece from `first` to `last`. Its fingerprint is their number and the sum of their
 hashes. No two segments of a table overlap.
+
+The database stores the fingerprints, so finding changes needs neither the lake's old files nor run numbers.
 """
 
 import hashlib
@@ -21,20 +23,19 @@ from mdlake.store.tables.table import RECENT
 from mdlake.store.tables.ticks import TICKS as TICK_TABLE
 from mdlake.sync.timescale.database import quoted, sql_type
 
-# Which of the lake's tables the database holds, and how.
-
-
 VIEWS, STORE = "mdlake", "mdlake_store"  # the two schemas
 LAKE_ROW, PIECES = f"{STORE}.lake", f"{STORE}.pieces"
 
 
 @dataclass(frozen=True)
 class Relation:
+    """How one of the lake's tables is stored in the database."""
+
     table: Table
     time: str | None = None
     chunk_days: int | None = None  # makes it a hypertable
     unique: bool = False  # by instrument and time
-    grains: tuple[str, str] = ("1d", "1y")  # of fingerprints, in the recent period and in the others
+    grains: tuple[str, str] = ("1d", "1y")  # segment lengths, for recent and for older rows
 
     @property
     def name(self) -> str:
@@ -70,7 +71,7 @@ ALL = [*LAKE, TICKS]
 
 SEGMENT = "_segment"
 _AT, _HASH = "_at", "_hash"
-_PRINT = {"rows": pl.len(), "print": pl.col(_HASH).sum()}  # the sum wraps around
+_FINGERPRINT = {"rows": pl.len(), "print": pl.col(_HASH).sum()}  # the sum wraps around
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Piece:
         # PostgreSQL's text cannot hold a zero byte.
         return rows.with_columns(pl.col(pl.String).str.replace_all("\0", " ", literal=True)).collect()
 
-    def may_meet(self, segments: pl.DataFrame) -> bool:
+    def may_overlap(self, segments: pl.DataFrame) -> bool:
         near = pl.col(ID).is_between(min(p.low for p in self.parts), max(p.high for p in self.parts))
         if self.relation is TICKS:
             near &= pl.col("first").dt.date() == self.parts[0].first
@@ -111,7 +112,7 @@ def pieces_of(relation: Relation, snapshot: Snapshot) -> list[Piece]:
 
 
 class Fingerprints:
-    """One piece's rows. Should Polars change its hash, rows are sent again needlessly, and none is missed."""
+    """The hashes of one piece's rows. If Polars changes its hash, rows are sent again but never missed."""
 
     def __init__(self, piece: Piece) -> None:
         self.rows, time = piece.read(), piece.relation.time
@@ -122,16 +123,19 @@ class Fingerprints:
         hashes = self.rows.hash_rows().hash().alias(_HASH)
         self._marks = self.rows.select(ID, (pl.col(time) if time else pl.lit(0)).alias(_AT), hashes)
 
-    def packed(self) -> bytes:
-        """The segments, for the database to keep."""
+    def serialized(self) -> bytes:
+        """Return the segments as Parquet, for the database to store."""
         at, buffer = pl.col(_AT), io.BytesIO()
-        segments = self._marks.group_by(ID, self._bucket).agg(first=at.min(), last=at.max(), **_PRINT)
+        segments = self._marks.group_by(ID, self._bucket).agg(first=at.min(), last=at.max(), **_FINGERPRINT)
         segments.drop(_AT).sort(ID, "first").write_parquet(buffer, compression_level=1)
         return buffer.getvalue()
 
     def against(self, old: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-        """The rows outside the `old` segments; the rows inside those that differ, with their `SEGMENT`;
-        and the segments that any row fell in."""
+        """Compare the rows with the `old` segments, and return three frames.
+
+        They are the rows outside those segments, the rows in segments that differ (with their `SEGMENT`), and
+        the segments that any row fell in.
+        """
         found = (
             self._marks.with_row_index("_row")
             .sort(ID, _AT)
@@ -139,8 +143,8 @@ class Fingerprints:
             .select("_row", _HASH, pl.when(pl.col(_AT) <= pl.col("last")).then(SEGMENT))
             .sort("_row")
         )
-        met = found.drop_nulls(SEGMENT).group_by(SEGMENT).agg(**_PRINT)
-        differing = met.join(old, [SEGMENT, *_PRINT], "anti")[SEGMENT]
+        met = found.drop_nulls(SEGMENT).group_by(SEGMENT).agg(**_FINGERPRINT)
+        differing = met.join(old, [SEGMENT, *_FINGERPRINT], "anti")[SEGMENT]
         rows = self.rows.with_columns(found[SEGMENT])
         return (
             rows.filter(pl.col(SEGMENT).is_null()).drop(SEGMENT),
@@ -149,8 +153,8 @@ class Fingerprints:
         )
 
 
-def unpacked(packs: list[bytes]) -> pl.DataFrame:
-    """Segments in order, numbered in `SEGMENT`."""
-    if not packs:
+def read_segments(stored: list[bytes]) -> pl.DataFrame:
+    """Read stored segments in order, and number them in the `SEGMENT` column."""
+    if not stored:
         return pl.DataFrame()
-    return pl.concat(map(pl.read_parquet, packs)).sort(ID, "first").with_row_index(SEGMENT)
+    return pl.concat(map(pl.read_parquet, stored)).sort(ID, "first").with_row_index(SEGMENT)

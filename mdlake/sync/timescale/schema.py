@@ -19,32 +19,9 @@ from mdlake.store.views import definitions as duckdb_views
 from mdlake.sync.timescale.database import Database, quoted
 from mdlake.sync.timescale.pieces import ALL, LAKE_ROW, PIECES, STORE, VIEWS, Relation
 
-# The lake's views in PostgreSQL. Those whose DuckDB dialect it cannot read are spelled again in sql/.
-
-
 _PORTABLE = {"bars", "series", "actions", "symbols", "gaps", "scan_hits", "ticks"}
 
-
-def views(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
-    """Each view's name and query."""
-    files = Path(__file__).with_name("sql").glob("*.sql")
-    respelled = {file.stem: Template(file.read_text(encoding="utf-8")) for file in files}
-    for name, (query, timeframe) in duckdb_views().items():
-        kind = name.removesuffix(f"_{timeframe}")
-        if kind not in _PORTABLE | respelled.keys():
-            continue
-        words = {each.table.name: each.stored for each in ALL if each.table.timeframe in (None, timeframe)}
-        if timeframe:
-            words |= {"timeframe": timeframe, "time": ", ".join(timeframe.time_columns)}
-        if timeframe and kind == "latest":
-            table = tables.latest(timeframe)
-            features = (each for each in Relation(table).columns(snapshot) if each not in table.columns)
-            words["features"] = "".join(f"stored.{quoted(each)}, " for each in features)
-        yield f"{VIEWS}.{name}", respelled.get(kind, query).substitute(words)
-    yield f"{VIEWS}.synced", f"select lake_id, commit, synced_at from {LAKE_ROW}"
-
-
-_FOUNDATION = f"""
+_CREATE_SCHEMAS = f"""
     create schema if not exists {STORE};
     create schema if not exists {VIEWS};
     create table if not exists {LAKE_ROW} (lake_id text primary key, commit bigint, synced_at timestamptz);
@@ -60,7 +37,7 @@ _COMMENTS = """
 
 
 class Schema:
-    """The database as it is, beside what `snapshot` wants of it. Another lake's is refused."""
+    """The database's schema, compared with what `snapshot` needs. Another lake's database is refused."""
 
     def __init__(self, database: Database, snapshot: Snapshot, ticks: Snapshot) -> None:
         self._database, self._snapshot = database, snapshot
@@ -78,16 +55,17 @@ class Schema:
             )
 
     def fits(self, relation: Relation) -> bool:
+        """Return whether a table exists with the definition that the lake needs."""
         return self._digests.get(relation.stored) == _digest(self._definitions[relation])
 
     def prepare(self, afresh: bool) -> None:
-        """Make what is missing, and make the record true of tables that someone has emptied."""
+        """Create what is missing, and correct the record of pieces for tables that someone has emptied."""
         run = self._database.run
         with self._database.transaction():
             if missing := [relation for relation in ALL if relation.stored not in self._digests]:
                 run("create extension if not exists timescaledb")
             if missing or not self._digests.keys() >= {LAKE_ROW, PIECES}:
-                run(_FOUNDATION)
+                run(_CREATE_SCHEMAS)
             run(
                 f"insert into {LAKE_ROW} values (%s) on conflict do nothing",
                 [self._snapshot.manifest.lake_id],
@@ -117,7 +95,7 @@ class Schema:
         for name, query in views(self._snapshot):
             if self._digests.get(name) != _digest(query):
                 self._database.run(f"drop view if exists {name}; create view {name} as {query}")
-                self._sign("view", name, query)
+                self._store_digest("view", name, query)
         self._database.run(
             f"update {LAKE_ROW} set commit = %s, synced_at = clock_timestamp()",
             [self._snapshot.manifest.commit],
@@ -126,7 +104,7 @@ class Schema:
     def _create(self, relation: Relation) -> None:
         run = self._database.run
         run(self._definitions[relation])
-        self._sign("table", relation.stored, self._definitions[relation])
+        self._store_digest("table", relation.stored, self._definitions[relation])
         run(f"delete from {PIECES} where relation = %s", [relation.name])
         if not relation.unique:
             run(f"create index on {relation.stored} ({', '.join(filter(None, [ID, relation.time]))})")
@@ -146,18 +124,37 @@ class Schema:
                 f"alter table {table} set (timescaledb.compress, timescaledb.compress_segmentby = '{ID}', "
                 f"timescaledb.compress_orderby = '{relation.time}')"
             )
-            # Past the days that refreshes revise, and not while the first sync is still writing.
+            # Compress only days that refreshes no longer revise, and wait until the first sync is over.
             run(
                 f"select {home}.add_compression_policy('{table}', interval '{min(7 * days, 60)} days', "
                 "initial_start => now() + interval '1 day')"
             )
-        except psycopg.errors.FeatureNotSupported:  # the Apache build
+        except psycopg.errors.FeatureNotSupported:  # TimescaleDB's Apache-licensed build has no compression
             run("rollback to savepoint compression")
         run("release savepoint compression")
 
-    def _sign(self, kind: str, name: str, definition: str) -> None:
+    def _store_digest(self, kind: str, name: str, definition: str) -> None:
         self._digests[name] = _digest(definition)
         self._database.run(f"comment on {kind} {name} is '{_digest(definition)}'")
+
+
+def views(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    """Yield each view's name and query. Where PostgreSQL cannot run DuckDB's query, sql/ has another."""
+    files = Path(__file__).with_name("sql").glob("*.sql")
+    respelled = {file.stem: Template(file.read_text(encoding="utf-8")) for file in files}
+    for name, (query, timeframe) in duckdb_views().items():
+        kind = name.removesuffix(f"_{timeframe}")
+        if kind not in _PORTABLE | respelled.keys():
+            continue
+        words = {each.table.name: each.stored for each in ALL if each.table.timeframe in (None, timeframe)}
+        if timeframe:
+            words |= {"timeframe": timeframe, "time": ", ".join(timeframe.time_columns)}
+        if timeframe and kind == "latest":
+            table = tables.latest(timeframe)
+            features = (each for each in Relation(table).columns(snapshot) if each not in table.columns)
+            words["features"] = "".join(f"stored.{quoted(each)}, " for each in features)
+        yield f"{VIEWS}.{name}", respelled.get(kind, query).substitute(words)
+    yield f"{VIEWS}.synced", f"select lake_id, commit, synced_at from {LAKE_ROW}"
 
 
 def _digest(definition: str) -> str:

@@ -1,4 +1,4 @@
-"""Syncing to TimescaleDB, on request and after a run. It reads commits, and never takes the lake's lock."""
+"""Sync to TimescaleDB, on request or after a run. This only reads commits, so it takes no lake lock."""
 
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
@@ -28,7 +28,7 @@ def check(store: Store, settings: Settings) -> pl.DataFrame:
 
 
 def sync_after(store: Store, settings: Settings) -> str | None:
-    """Sync if a database is set. Returns why that failed, in one line, since the run itself stands."""
+    """Sync if a database is configured. Return any failure as a message, as it must not fail the run."""
     if settings.timescale.url:
         try:
             sync(store, settings)
