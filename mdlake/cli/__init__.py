@@ -1,4 +1,8 @@
-"""The command line: it calls the public API and draws. Data goes to stdout, all else to stderr."""
+"""The command line. It calls `Lake` and prints the result: data to stdout, and messages to stderr.
+
+To add a command, write a function in the file for its subject. `--help` lists it under that file's topic.
+These files import heavy libraries only inside functions, so that `--help` starts quickly.
+"""
 
 import gc
 import io
@@ -7,18 +11,12 @@ import sys
 import warnings
 from importlib import import_module
 
-from mdlake.cli.app import app
-from mdlake.cli.session import LOADING_THRESHOLD, say
-from mdlake.cli.shell import is_closed_pipe
+from mdlake.cli.app import TOPICS, app
+from mdlake.cli.session import LOADING_THRESHOLD, is_closed_pipe, say
 from mdlake.model.errors import MdlakeError
 
-# Each module registers its commands, and `usage.TOPICS` puts them in order.
-_MODULES = """
-    browsing catalog exporting fundamentals health identity importing ledger live
-    refreshing repair research running sharing sql studies universes
-"""
-for _module in _MODULES.split():
-    import_module(f"mdlake.cli.{_module}")
+for _module in TOPICS:
+    import_module(f"mdlake.cli.{_module}")  # which registers its commands
 
 
 def main() -> None:
@@ -32,13 +30,13 @@ def main() -> None:
             app(prog_name="mdlake")
         finally:
             sys.stdout.flush()
-            gc.freeze()  # spares the interpreter its last searches on the way out
+            gc.freeze()  # skips the garbage collection at exit
     except MdlakeError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_code)
     except OSError as error:
         if is_closed_pipe(error):
-            # `| head` has what it wanted; keep the interpreter from complaining as it flushes.
+            # The reader, such as `head`, is done. Redirect stdout so that the last flush cannot fail.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         else:
             print(f"Error: {error}", file=sys.stderr)

@@ -1,46 +1,67 @@
-"""Frames on stdout, as an aligned table, CSV or JSON."""
+"""Results on stdout, as a table, CSV or JSON."""
 
 import sys
-
-import polars as pl
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from mdlake.cli.app import Format
 from mdlake.cli.session import say
-from mdlake.model.text import printable
-from mdlake.render.cells import as_cells, as_text, is_nested_or_binary
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from mdlake import Report
+    from mdlake.render.page import Page
 
 _MOST_ROWS, _CSV_ROWS = 2_000, 100_000
 
 
-def show(frame: pl.DataFrame, form: Format) -> None:
+def show(frame: "pl.DataFrame", form: Format) -> None:
     if form is Format.JSON:
         print(frame.write_json())
     elif form is Format.CSV:
-        _write_csv(frame.with_columns(as_text(column) for column in frame if is_nested_or_binary(column)))
+        _write_csv(frame)
     elif frame.width:
         print(table(frame.head(_MOST_ROWS)))
         if frame.height > _MOST_ROWS:
             say(f"These are the first {_MOST_ROWS:,} of {frame.height:,} rows. --format csv prints them all.")
 
 
-def _write_csv(frame: pl.DataFrame) -> None:
-    """Python does the writing, as an error of Polars' own would not tell a closed pipe from a full disk."""
-    from mdlake.model.spreadsheets import disarm, with_text_guarded
+def show_report(report: "Report", form: Format) -> None:
+    """Print a run's summary as text, or its items as CSV or JSON."""
+    from mdlake.render.runs import report_items, report_lines
 
+    if form is Format.TABLE:
+        print_lines(report_lines(report))
+    else:
+        show(report_items(report), form)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(line)
+
+
+def table(frame: "pl.DataFrame", indent: str = "") -> str:
+    from mdlake.render.cells import text_table
+
+    return text_table(frame, indent, bold_header=sys.stdout.isatty())
+
+
+def new_page() -> "Page":
+    """Make a page that prints its lines to stdout and its warnings to stderr."""
+    from mdlake.render.page import TerminalPage
+
+    return TerminalPage(say)
+
+
+def _write_csv(frame: "pl.DataFrame") -> None:
+    """Write through Python, because Polars' own errors do not tell a closed pipe from a full disk."""
+    from mdlake.model.spreadsheets import disarm, with_text_guarded
+    from mdlake.render.cells import as_text, is_nested_or_binary
+
+    frame = frame.with_columns(as_text(column) for column in frame if is_nested_or_binary(column))
     frame = with_text_guarded(frame.lazy(), disarm).collect()
     sys.stdout.flush()
     for start in range(0, max(frame.height, 1), _CSV_ROWS):
         sys.stdout.buffer.write(frame.slice(start, _CSV_ROWS).write_csv(include_header=not start).encode())
-
-
-def table(frame: pl.DataFrame, indent: str = "") -> str:
-    """Numbers right-aligned, and no value ever cut short."""
-    padded = []
-    for column in frame:
-        cells = [printable(column.name), *as_cells(column)]
-        width = max(map(len, cells))
-        padded.append(
-            [cell.rjust(width) if column.dtype.is_numeric() else cell.ljust(width) for cell in cells]
-        )
-    header, *rows = (indent + "  ".join(row).rstrip() for row in zip(*padded, strict=True))
-    return "\n".join([f"\x1b[1m{header}\x1b[0m" if sys.stdout.isatty() else header, *rows])

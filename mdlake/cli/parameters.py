@@ -1,56 +1,103 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share, and their Tab completion."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mdlake.cli import completion
-from mdlake.cli.shell import quoted
-from mdlake.model.errors import UsageError
+from mdlake.cli.session import quoted
+from mdlake.model.errors import MdlakeError, UsageError
+from mdlake.model.timeframes import Timeframe
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from mdlake import Lake
 
 _FILE_SUFFIXES = {".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".xlsx", ".sql"}
+
+
+def _completion(read: "Callable[[Lake], pl.Series]") -> Callable[[typer.Context], list[str]]:
+    """Offer names from the lake. Typer keeps those that begin with what was typed."""
+
+    def offer(context: typer.Context) -> list[str]:
+        from mdlake import Lake
+
+        with suppress(MdlakeError):
+            return read(Lake(context.find_root().params.get("lake"))).to_list()
+        return []
+
+    return offer
+
+
+_SYMBOLS = _completion(lambda lake: lake.search()["symbol"])
+_SCANS = _completion(lambda lake: lake.saved_scans()["scan"])
+_UNIVERSES = _completion(lambda lake: lake.universes()["universe"])
 
 
 def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
 
 
+def start_option(text: str, *other_names: str) -> Any:
+    return option("DATE", text, "--start", *other_names)
+
+
+def end_option(text: str, *other_names: str) -> Any:
+    return option("DATE", text, "--end", *other_names)
+
+
 def symbols_argument(metavar: str, text: str | None = None) -> Any:
-    return typer.Argument(metavar=metavar, help=text, autocompletion=completion.symbols)
+    return typer.Argument(metavar=metavar, help=text, autocompletion=_SYMBOLS)
 
 
 def scan_argument(metavar: str) -> Any:
-    text = 'A saved scan, or a condition in quotes, like "rsi(14) < 30".'
-    return typer.Argument(metavar=metavar, help=text, autocompletion=completion.scans)
+    text = 'The name of a saved scan, or a condition in quotes, such as "rsi(14) < 30".'
+    return typer.Argument(metavar=metavar, help=text, autocompletion=_SCANS)
+
+
+def universe_argument() -> Any:
+    return typer.Argument(metavar="NAME", autocompletion=_UNIVERSES)
 
 
 def timeframe_option(text: str) -> Any:
-    return typer.Option("--timeframe", metavar="T", help=text, autocompletion=completion.timeframes)
+    return typer.Option("--timeframe", metavar="T", help=text, autocompletion=lambda: list(Timeframe))
 
 
 def universe_option(text: str) -> Any:
-    return typer.Option("--universe", metavar="U", help=text, autocompletion=completion.universes)
+    return typer.Option("--universe", metavar="U", help=text, autocompletion=_UNIVERSES)
 
 
 Symbol = Annotated[str, symbols_argument("SYMBOL")]
 Symbols = Annotated[list[str] | None, symbols_argument("[SYMBOL]...", "Only these symbols.")]
 Scan = Annotated[str, scan_argument("NAME_OR_EXPR")]
-TimeframeOption = Annotated[str, timeframe_option("1m, 5m, 15m, 30m, 1h, 4h, 1d or 1w.")]
-UniverseOption = Annotated[str | None, universe_option("Only its members of each day.")]
-StartOption = Annotated[str | None, option("DATE", "The first day.")]
-EndOption = Annotated[str | None, option("DATE", "The last day.")]
-ScanDayOption = Annotated[str | None, option("DATE", "The day.  [default: each market's last closed one]")]
-MarketOption = Annotated[str | None, option("M", "Where bare tickers trade, such as US, XIST or XMAD.")]
-AssetClassOption = Annotated[str | None, option("C", "EQUITY, CRYPTO, FX, MACRO or FUTURE.")]
-EncodingOption = Annotated[str | None, option("E", "The file's, such as utf-16 or cp1252.  [default: utf-8]")]
-DateFormatOption = Annotated[str | None, option("FORMAT", "The file's dates, such as %d/%m/%Y or %m/%d/%y.")]
+TimeframeOption = Annotated[str, timeframe_option("The length of a bar: 1m, 5m, 15m, 30m, 1h, 4h, 1d or 1w.")]
+UniverseOption = Annotated[
+    str | None, universe_option("Use only the members that this universe had on each day.")
+]
+StartOption = Annotated[str | None, start_option("The first day.")]
+EndOption = Annotated[str | None, end_option("The last day.")]
+ScanDayOption = Annotated[
+    str | None, option("DATE", "The day to scan.  [default: each market's last closed day]")
+]
+MarketOption = Annotated[
+    str | None, option("M", "The market of tickers with no suffix, such as US, XIST or XMAD.")
+]
+AssetClassOption = Annotated[str | None, option("C", "The asset class: EQUITY, CRYPTO, FX, MACRO or FUTURE.")]
+EncodingOption = Annotated[
+    str | None, option("E", "The file's encoding, such as utf-16 or cp1252.  [default: utf-8]")
+]
+DateFormatOption = Annotated[
+    str | None, option("FORMAT", "How the file writes dates, such as %d/%m/%Y or %m/%d/%y.")
+]
 DecimalOption = Annotated[str | None, option("MARK", "The file's decimal mark: a point or a comma.")]
 AsOfOption = Annotated[int | None, option("RUN", "Use prices as they were known after this run.")]
 
 
 def refuse_files(words: list[str] | None, flag: str) -> None:
-    """A file's name, typed without the `flag` that takes it."""
+    """Refuse a file name that was typed as a symbol, without the `flag` that takes it."""
     for word in words or []:
         if Path(word).suffix.lower() in _FILE_SUFFIXES:
             raise UsageError(f"{word!r} looks like a file. Write {flag} {quoted(word)}.")

@@ -1,4 +1,4 @@
-"""`quarantine`, `fix`, `undo`, `verify` and `backup`."""
+"""The commands `quarantine`, `fix`, `undo`, `verify` and `backup`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mdlake.cli.app import Format, FormatOption, app
+from mdlake.cli.output import show
 from mdlake.cli.parameters import (
     Symbol,
     Symbols,
     TimeframeOption,
+    end_option,
     option,
+    start_option,
     symbols_argument,
     timeframe_option,
 )
@@ -19,9 +22,7 @@ from mdlake.model.errors import UsageError
 from mdlake.model.text import counted
 
 if TYPE_CHECKING:
-    from mdlake.ledger.report import Report
-
-Price = Annotated[float | None, option("X", "As bars_1d would show it.")]
+    from mdlake import Report
 
 
 @app.command()
@@ -29,20 +30,21 @@ def quarantine(
     context: typer.Context,
     symbols: Symbols = None,
     on: Annotated[str | None, option("DATE", "Only this day.")] = None,
-    start: Annotated[str | None, option("DATE", "Only from this day on.", "--from")] = None,
-    end: Annotated[str | None, option("DATE", "Only up to this day.", "--to")] = None,
+    start: Annotated[str | None, start_option("Only from this day on.", "--from")] = None,
+    end: Annotated[str | None, end_option("Only up to this day.", "--to")] = None,
     timeframe: Annotated[str | None, timeframe_option("Only this timeframe.")] = None,
-    check: Annotated[str | None, option("C", "Only those held by this check.")] = None,
-    run: Annotated[int | None, option("ID", "Only those held by this run.")] = None,
-    settled: Annotated[bool, typer.Option("--all", help="List settled rows too.")] = False,
-    release: Annotated[bool, typer.Option("--release", help="Store the matching rows as they are.")] = False,
+    check: Annotated[str | None, option("C", "Only rows that failed this check.")] = None,
+    run: Annotated[int | None, option("ID", "Only rows that this run quarantined.")] = None,
+    settled: Annotated[
+        bool, typer.Option("--all", help="Also list rows that were replaced, released or discarded.")
+    ] = False,
+    release: Annotated[bool, typer.Option("--release", help="Store the matching rows unchanged.")] = False,
     discard: Annotated[
-        bool, typer.Option("--discard", help="Close the matching rows as rightly held.")
+        bool, typer.Option("--discard", help="Discard the matching rows. They stay on record.")
     ] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """List, release or discard the rows that the gate held."""
-    from mdlake.cli.output import show
+    """List, release or discard the rows that failed the quality checks."""
 
     if release and (discard or not (symbols or run)):
         raise UsageError(
@@ -63,10 +65,10 @@ def quarantine(
     elif form is not Format.TABLE:
         show(rows, form)
     elif rows.is_empty():
-        say("No row is held.")
+        say("No row is in quarantine.")
     else:
-        dull = ["instrument_id", "basis", "source", *(() if settled else ("state",))]
-        listed = rows.drop(dull).sort("date", maintain_order=True)  # the newest come last, by the prompt
+        hidden = ["instrument_id", "basis", "source", *(() if settled else ("state",))]
+        listed = rows.drop(hidden).sort("date", maintain_order=True)  # the newest are next to the prompt
         show(listed.select(column for column in listed if column.count()), form)
         say(f"{counted(rows.height, 'row')}. Use --release or --discard, or set a bar with `mdlake fix`.")
 
@@ -75,22 +77,35 @@ def quarantine(
 def fix(
     context: typer.Context,
     symbol: Symbol,
-    on: Annotated[str, option("WHEN", "The day, or an intraday bar's opening time at its exchange.")],
+    on: Annotated[
+        str, option("WHEN", "The day, or an intraday bar's opening time in its exchange's time zone.")
+    ],
     timeframe: TimeframeOption = "1d",
-    opening: Annotated[float | None, option("X", "As bars_1d would show it.", "--open")] = None,
-    high: Price = None,
-    low: Price = None,
-    close: Price = None,
-    volume: Price = None,
-    split: Annotated[float | None, option("X", "New shares per old.")] = None,
-    dividend: Annotated[float | None, option("X", "Cash per share, as traded.")] = None,
-    factor: Annotated[float | None, option("X", "What a spin-off multiplies earlier prices by.")] = None,
-    remove: Annotated[str | None, option("WHAT", "bar, split, dividend or factor.")] = None,
+    opening: Annotated[
+        float | None, option("X", "The bar's open, on the same scale as bars_1d.", "--open")
+    ] = None,
+    high: Annotated[float | None, option("X", "The bar's high.")] = None,
+    low: Annotated[float | None, option("X", "The bar's low.")] = None,
+    close: Annotated[float | None, option("X", "The bar's close.")] = None,
+    volume: Annotated[float | None, option("X", "The bar's volume.")] = None,
+    split: Annotated[float | None, option("X", "A split, as new shares per old share.")] = None,
+    dividend: Annotated[float | None, option("X", "A dividend, as the cash per share that was paid.")] = None,
+    factor: Annotated[
+        float | None, option("X", "A spin-off, as the factor that multiplies earlier prices.")
+    ] = None,
+    remove: Annotated[str | None, option("WHAT", "Remove that day's bar, split, dividend or factor.")] = None,
     confirm: Annotated[
-        bool, typer.Option("--confirm", help="The stored prices are right: settle the doubt about this day.")
+        bool,
+        typer.Option(
+            "--confirm",
+            help="Confirm that the stored prices are right, which settles the doubt about that day.",
+        ),
     ] = False,
 ) -> None:
-    """Set or remove a bar or an action for good, or confirm a price that is in doubt."""
+    """Set or remove a bar or an action, or confirm a price that is in doubt.
+
+    No later refresh or import overwrites a fix.
+    """
     given = {"open": opening, "high": high, "low": low, "close": close, "volume": volume}
     given |= {"split": split, "dividend": dividend, "factor": factor}
     values = {name: value for name, value in given.items() if value is not None}
@@ -99,7 +114,7 @@ def fix(
 
 @app.command()
 def undo(context: typer.Context, run: Annotated[int, typer.Argument(metavar="RUN")]) -> None:
-    """Take back a run's bars and actions, as a new run."""
+    """Undo a run's changes to bars and actions. The undo is itself a new run."""
     lake = open_lake(context)
     with showing_progress(lake.events):
         report = lake.undo(run)
@@ -110,21 +125,20 @@ def undo(context: typer.Context, run: Annotated[int, typer.Argument(metavar="RUN
 def verify(
     context: typer.Context,
     symbols: Annotated[
-        list[str] | None, symbols_argument("[SYMBOL]...", "Those to compare with --deep.")
+        list[str] | None, symbols_argument("[SYMBOL]...", "With --deep, compare only these symbols.")
     ] = None,
     deep: Annotated[
         bool, typer.Option("--deep", help="Compare all daily history with the provider's.")
     ] = False,
     provider: Annotated[str | None, option("P", "Compare with this provider instead.")] = None,
     repair: Annotated[
-        bool, typer.Option("--repair", help="Mend damaged files, factors and features first.")
+        bool, typer.Option("--repair", help="Repair damaged files, factors and features first.")
     ] = False,
-    backup: Annotated[Path | None, option("DIR", "A backup to repair from.", "--from")] = None,
+    backup: Annotated[Path | None, option("DIR", "Repair from this backup.", "--from")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Check the lake's files, factors and features."""
-    from mdlake.cli.output import show
-    from mdlake.lake import Lake
+    """Check the lake's files, adjustment factors and features for damage."""
+    from mdlake import Lake
 
     if repair or backup:
         say("\n".join(Lake.repair(context.obj, backup=backup, events=notices())))
@@ -141,24 +155,14 @@ def verify(
 
 @app.command()
 def backup(context: typer.Context, folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
-    """Copy the lake, or bring an earlier copy up to date."""
+    """Copy the lake to a folder, or update an earlier copy."""
     lake = open_lake(context)
     with showing_progress(lake.events):
         files, size = lake.backup(folder)
-    say(f"{folder} is a whole copy, which --lake opens. Copied {files:,} new files, {size / 1e6:,.1f} MB.")
+    say(f"{folder} is a complete copy, which --lake opens. Copied {files:,} new files, {size / 1e6:,.1f} MB.")
 
 
 def _tell(report: "Report") -> None:
-    removed = report.checks.filter(outcome="removed")
-    counts = {
-        "bars stored": report.inserted,
-        "bars replaced": report.updated,
-        "bars removed": removed.filter(reason="bar")["rows"].sum(),
-        "actions set": report.new_actions,
-        "actions removed": removed.filter(reason="action")["rows"].sum(),
-    }
-    changes = ", ".join(f"{what} {count:,}" for what, count in counts.items() if count) or "no price changed"
-    say(
-        f"Run {report.run}: {changes}. {report.message or ''}".strip()
-        + f" `mdlake undo {report.run}` takes it back."
-    )
+    from mdlake.render.runs import outcome
+
+    say(f"{outcome(report)} `mdlake undo {report.run}` reverses it.")

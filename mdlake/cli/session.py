@@ -1,7 +1,10 @@
-"""What every command needs around its one call: the lake, and a way to talk on stderr."""
+"""What every command needs: opening the lake, messages and progress on stderr, and shell differences."""
 
+import errno
 import gc
 import os
+import re
+import shlex
 import shutil
 import sys
 import time
@@ -17,10 +20,11 @@ from mdlake.model.errors import UsageError
 from mdlake.model.text import printable, wrap
 
 if TYPE_CHECKING:
-    from mdlake.lake import Lake
+    from mdlake import Lake
 
 # Loading libraries makes many objects and no garbage, so the collector runs seldom until the lake is opened.
 LOADING_THRESHOLD, _USUAL_THRESHOLD = 100_000, gc.get_threshold()
+WINDOWS = os.name == "nt"
 DEMO_FOLDER = Path("demo-lake")
 _LOG_EVERY_SECONDS = 10
 
@@ -39,12 +43,12 @@ def _say_wrapped(message: str) -> None:
 
 
 def launcher() -> str:
-    """How this user starts mdlake, for commands that they can paste."""
+    """Return the command that starts mdlake for this user, for hints that they can paste."""
     return os.environ.get("MDLAKE_LAUNCHER", "mdlake")
 
 
 def notices(context: typer.Context | None = None) -> Bus:
-    """Make a bus whose notices go to stderr. Doubts follow a command's output, which would bury them."""
+    """Make a bus that prints notices to stderr. Doubts are printed last, so that output cannot bury them."""
 
     def tell(notice: Notice) -> None:
         if context and notice.in_doubt:
@@ -85,7 +89,7 @@ def open_lake(context: typer.Context, create: Literal["starter", "empty"] | None
 
 @contextmanager
 def showing_progress(bus: Bus) -> Iterator[None]:
-    """A live bar on a terminal; an occasional line in a log."""
+    """Show a progress bar on a terminal, or print an occasional line to a log."""
     try:
         if sys.stderr.isatty():
             with _progress_bar(bus):
@@ -94,7 +98,7 @@ def showing_progress(bus: Bus) -> Iterator[None]:
             _log_progress(bus)
             yield
     except KeyboardInterrupt:
-        say("Interrupted. What was committed is kept; run the command again to go on.")
+        say("Interrupted. What was committed is kept; run the command again to continue.")
         raise typer.Exit(130) from None
 
 
@@ -136,3 +140,15 @@ def _log_progress(bus: Bus) -> None:
             say(f"{event.task}: {event.done:,} of {event.total:,}" if event.total else event.task)
 
     bus.subscribe(Progress, log)
+
+
+def quoted(word: str) -> str:
+    """Quote a word for a command that the user will paste. Windows' cmd does not accept single quotes."""
+    if not WINDOWS:
+        return shlex.quote(word)
+    return word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"'
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    """Recognise a closed pipe. Windows reports it as an invalid argument with no file name."""
+    return error.errno == errno.EPIPE or (WINDOWS and error.errno == errno.EINVAL and not error.filename)

@@ -1,4 +1,4 @@
-"""`sql`: one query, or the real DuckDB shell."""
+"""The command `sql`, which runs one query or opens the DuckDB shell."""
 
 import codecs
 import shutil
@@ -12,10 +12,8 @@ from typing import Annotated
 import typer
 
 from mdlake.cli.app import Format, FormatOption, app
-from mdlake.cli.parameters import (
-    AsOfOption,
-    refuse_files,
-)
+from mdlake.cli.output import show
+from mdlake.cli.parameters import AsOfOption, refuse_files
 from mdlake.cli.session import open_lake, say
 from mdlake.model.errors import MdlakeError, UsageError
 
@@ -25,7 +23,9 @@ _MOST_BYTES = 16 * 10**6
 @app.command()
 def sql(
     context: typer.Context,
-    query: Annotated[str | None, typer.Argument(metavar="[QUERY]", help="Left out, the shell opens.")] = None,
+    query: Annotated[
+        str | None, typer.Argument(metavar="[QUERY]", help="The query to run. Without one, the shell opens.")
+    ] = None,
     file: Annotated[
         Path | None,
         typer.Option(metavar="F", exists=True, dir_okay=False, help="Run the query in this file."),
@@ -34,7 +34,6 @@ def sql(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Run one SQL query, or open the DuckDB shell on the lake's views."""
-    from mdlake.cli.output import show
 
     if query and file:
         raise UsageError("Give a query or --file, but not both.")
@@ -66,20 +65,19 @@ def _read_query(file: Path) -> str:
 
 
 def _run_shell(root: Path, form: Format) -> int:
-    from mdlake.store import tree, views
-    from mdlake.store.manifest import read_manifest
+    from mdlake.lake.standalone import shell_script
 
     shell = shutil.which("duckdb", path=sysconfig.get_path("scripts")) or shutil.which("duckdb")
     if shell is None:
         raise MdlakeError("The DuckDB shell is not installed. Install the duckdb-cli package.")
-    manifest = read_manifest(root)
-    if not tree.is_linked(root, manifest):
+    views, is_current = shell_script(root)
+    if not is_current:
         say("The shell may miss the last commit, whose files are not linked yet. `mdlake sql QUERY` sees it.")
-    # Ctrl-C is the shell's, to cancel a query.
+    # The shell uses Ctrl-C to cancel a query, so it must not end this process.
     signal.signal(signal.SIGINT, lambda *_: None)
     mode = [] if form is Format.TABLE else [f"-{form}"]
     # The views.sql of a read-only copy still names the original's files.
     with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as folder:
-        script = Path(folder, tree.VIEWS)
-        script.write_text(views.shell_script(root, manifest), encoding="utf-8")
+        script = Path(folder, "views.sql")
+        script.write_text(views, encoding="utf-8")
         return subprocess.call([shell, *mode, "-init", str(script)])

@@ -1,17 +1,18 @@
-"""Columns as text."""
+"""Numbers, columns and frames as plain text."""
 
 import math
 
 import polars as pl
 
-from mdlake.model.text import CONTROL_CHARACTERS
+from mdlake.model.text import CONTROL_CHARACTERS, printable, wrap
 
+WIDTH, _LABEL_WIDTH = 110, 13
 _EXACT_DECIMALS = 8
 
 
 def as_cells(column: pl.Series, decimals: int | None = None) -> pl.Series:
-    """One harmless line for each value, and an empty one for a null."""
-    # Unnamed, since Polars reads some names as patterns.
+    """Format each value as one line that is safe to print. A null becomes an empty string."""
+    # The name is dropped because Polars reads some names as patterns.
     return as_text(column.alias(""), decimals).str.replace_all(f"{CONTROL_CHARACTERS}|\n", " ").fill_null("")
 
 
@@ -33,7 +34,10 @@ def as_text(column: pl.Series, decimals: int | None = None) -> pl.Series:
 
 
 def decimals_for(column: pl.Series) -> tuple[int, bool]:
-    """As many as show every value exactly, and True; or else four significant digits of a small one."""
+    """Choose a column's number of decimals, and say whether they show every value exactly.
+
+    If no number does, choose enough to give the small values four significant digits.
+    """
     sizes = column.alias("").filter(column.is_finite() & (column != 0)).abs()
     size = pl.first()
     exact = (
@@ -53,11 +57,8 @@ def decimals_for(column: pl.Series) -> tuple[int, bool]:
 def _number(value: float | None, decimals: int) -> str | None:
     if value is None:
         return None
-    # A coin's price among stocks' must not read as zero.
+    # A tiny price in a column of large ones must not show as zero.
     return f"{value:.3g}" if 0 < abs(value) < 10.0**-decimals / 2 else f"{value:.{decimals}f}"
-
-
-# Single numbers as text.
 
 
 def percent(value: float | None) -> str:
@@ -73,7 +74,7 @@ def fixed(value: float | None, decimals: int = 2) -> str:
 
 
 def figure(value: object, digits: int = 6) -> str:
-    """A value of the language, to so many significant digits."""
+    """Format an expression's value, rounding a number to `digits` significant digits."""
     if value is None:
         return "undefined"
     if not isinstance(value, float):
@@ -82,3 +83,21 @@ def figure(value: object, digits: int = 6) -> str:
     if decimals > 14 or abs(value) >= 1e15:
         return f"{value:.{digits}g}"
     return f"{value:,.{decimals}f}".rstrip("0").rstrip(".") if decimals else f"{value:,.0f}"
+
+
+def text_table(frame: pl.DataFrame, indent: str = "", *, bold_header: bool = False) -> str:
+    """Lay out a frame with its numbers right-aligned. No value is cut short."""
+    padded = []
+    for column in frame:
+        cells = [printable(column.name), *as_cells(column)]
+        width = max(map(len, cells))
+        padded.append(
+            [cell.rjust(width) if column.dtype.is_numeric() else cell.ljust(width) for cell in cells]
+        )
+    header, *rows = (indent + "  ".join(row).rstrip() for row in zip(*padded, strict=True))
+    return "\n".join([f"\x1b[1m{header}\x1b[0m" if bold_header else header, *rows])
+
+
+def labelled(label: str, text: str, mark: str = " ") -> str:
+    """Wrap one line of a report, with its label in the margin."""
+    return wrap(text, WIDTH, f"{mark} {label:<{_LABEL_WIDTH}}")

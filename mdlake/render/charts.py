@@ -11,6 +11,9 @@ import polars as pl
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from mdlake.model.schemas import OHLCV
+from mdlake.prices.aggregation import aggregate_bars
+
 # A grid of styled characters, and the axes around it.
 
 
@@ -304,6 +307,12 @@ def lines(
     _trace(canvas, scale, leading_values)
     axis = time_axis([_stamp(times[at]) for at in nearest], canvas.width)
     return stacked([*canvas.with_axis(ticks), *axis, legend][:height], width)
+
+
+def zoomed_out(bars: pl.DataFrame, size: int) -> pl.DataFrame:
+    """Merge every `size` bars into one, counting back from the newest. Each is dated by its last bar."""
+    candle = ((pl.len() - 1 - pl.int_range(pl.len())) // size).alias("candle")
+    return bars.group_by(candle, maintain_order=True).agg(*aggregate_bars(), pl.exclude(OHLCV).last())
 
 
 def _candle(canvas: Canvas, column: int, scale: Scale, bar: Mapping[str, float]) -> str:

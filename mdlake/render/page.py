@@ -1,11 +1,17 @@
-"""Headings, paragraphs, tables and charts, one below the other. Nothing is read as markup."""
+"""A page of headings, paragraphs, tables and charts. No text on it is read as markup."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
+import polars as pl
+from rich.console import Console
 from rich.text import Text
 
 from mdlake.model.text import printable
+from mdlake.render.cells import as_cells
+
+_NARROWEST, _WIDEST = 40, 120
 
 
 class Page:
@@ -17,7 +23,7 @@ class Page:
         self.lines.append(text or Text())
 
     def paragraph(self, text: str, style: str = "", lead: str = "") -> None:
-        """Later lines hang below the end of `lead`."""
+        """Wrap text after `lead`, and indent the following lines to match."""
         for number, line in enumerate(self.wrapped(text, len(lead))):
             self.print(Text.assemble((" " * len(lead) if number else lead, "bold"), (line, style)))
 
@@ -25,8 +31,14 @@ class Page:
         self.print()
         self.paragraph(text, "bold")
 
+    def warn(self, warnings: Iterable[str]) -> None:
+        for number, warning in enumerate(warnings):
+            if not number:
+                self.print()
+            self.paragraph(warning, "yellow", "! ")
+
     def table(self, rows: Sequence[Sequence[str]], labels: int = 1) -> None:
-        """The first row is the header. The first `labels` columns are set left, and the others right."""
+        """Print rows under the first, which is the header. The first `labels` columns are left-aligned."""
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for number, row in enumerate(rows):
             cells = [
@@ -38,3 +50,34 @@ class Page:
     def wrapped(self, text: str, indent: int = 0) -> list[str]:
         room = max(self.width - indent, 20)
         return textwrap.wrap(printable(text), room, break_long_words=False, break_on_hyphens=False)
+
+
+class TerminalPage(Page):
+    """A page that prints each line to stdout at once, and passes its warnings to `say`."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._console, self._say = Console(), say
+        super().__init__(min(max(self._console.width, _NARROWEST), _WIDEST))
+
+    def print(self, text: Text | None = None) -> None:
+        self._console.print(text or "", soft_wrap=True)
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for number, warning in enumerate(warnings):
+            self._say("\n" * (not number) + "! " + "\n  ".join(self.wrapped(warning, 2)))
+
+
+Drawing = Callable[[Page], None]
+
+
+def table_of(rows: pl.DataFrame) -> Drawing:
+    cells = zip(*map(as_cells, rows), strict=True)
+    return partial(Page.table, rows=[rows.columns, *cells], labels=rows.width)
+
+
+def prose(text: str) -> Drawing:
+    def draw(page: Page) -> None:
+        for line in printable(text).split("\n"):
+            page.print(Text(line))
+
+    return draw

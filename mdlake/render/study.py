@@ -1,12 +1,11 @@
-"""A study: its verdict, its figures by horizon, whether the excess can be told from zero, and its years."""
-
-from typing import Protocol
+"""A study: its verdict, its returns by horizon with their confidence intervals, and its years."""
 
 import polars as pl
 
+from mdlake.render import charts
 from mdlake.render.cells import percent, share
-from mdlake.render.charts import bars, intervals
 from mdlake.render.page import Page
+from mdlake.studies.study import Study
 
 _FIGURES = {
     "Mean return": ("mean", percent),
@@ -18,7 +17,7 @@ _FIGURES = {
     "Worst excursion, mean": ("worst", percent),
 }
 _ODD_ENDINGS = {
-    "late_exit": "  left late, after a gap",
+    "late_exit": "  exited late, after a gap",
     "delisted": "  delisted, at last close",
     "stopped": "  bars end, at last close",
     "pending": "Pending",
@@ -26,34 +25,14 @@ _ODD_ENDINGS = {
 }
 
 
-class Study(Protocol):
-    """What `Lake.study` returns."""
-
-    @property
-    def verdict(self) -> str: ...
-    @property
-    def expression(self) -> str: ...
-    @property
-    def short(self) -> bool: ...
-    @property
-    def hits(self) -> int: ...
-    @property
-    def signals(self) -> int: ...
-    @property
-    def summary(self) -> pl.DataFrame: ...
-    @property
-    def by_year(self) -> pl.DataFrame: ...
-    @property
-    def trades(self) -> pl.DataFrame: ...
-
-
-def study_on(page: Page, result: Study) -> None:
+def draw_study(page: Page, result: Study) -> None:
     page.paragraph(result.verdict, "bold")
     if result.signals:
         page.print()
         _figures(page, result)
         _estimates(page, result.summary)
         _years(page, result)
+    page.warn(result.warnings)
 
 
 def _figures(page: Page, result: Study) -> None:
@@ -91,11 +70,11 @@ def _estimates(page: Page, summary: pl.DataFrame) -> None:
     }
     if estimates:
         page.heading("Excess over random picks of the same days, with 95% intervals")
-        page.print(intervals(estimates, page.width, percent))
+        page.print(charts.intervals(estimates, page.width, percent))
         wider = f" The intervals allow for trying {summary.height} horizons." * (summary.height > 1)
         thin = any(low is None for low, _, _ in estimates.values())
-        few = " With no interval, the trades fall in too few stretches of time to tell." if thin else ""
-        page.paragraph(f"● stands clear of zero; ○ could be chance.{wider}{few}", "dim")
+        few = " A missing interval means that the trades cover too few separate periods." if thin else ""
+        page.paragraph(f"● differs from zero; ○ could be chance.{wider}{few}", "dim")
 
 
 def _years(page: Page, result: Study) -> None:
@@ -113,4 +92,4 @@ def _years(page: Page, result: Study) -> None:
     }
     page.heading(f"By year, days held: {horizon}")
     page.table([["Year   Trades     Mean   Median  Hit rate", title]])
-    page.print(bars(rows, page.width, percent))
+    page.print(charts.bars(rows, page.width, percent))

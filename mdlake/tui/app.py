@@ -10,12 +10,13 @@ from textual.app import App, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
 
+from mdlake import Lake
 from mdlake.events import Notice, Progress
-from mdlake.lake import Lake
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.text import printable
+from mdlake.render.runs import outcome
 from mdlake.tui import help, themes
-from mdlake.tui.jobs import Job, outcome
+from mdlake.tui.jobs import Job
 from mdlake.tui.screens import gaps, instrument, live, overview, quarantine, runs, scans, sql
 from mdlake.tui.session import FAILURES, Go, Keys, Session, Start, key, told
 from mdlake.tui.view import View

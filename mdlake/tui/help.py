@@ -8,8 +8,7 @@ from typing import Any
 from textual.app import SystemCommand
 from textual.screen import Screen
 
-from mdlake.render.page import Page
-from mdlake.tui.widgets.dialogs import Drawing
+from mdlake.render.page import Drawing, Page
 
 
 def manual(screen: Screen[Any]) -> Drawing:

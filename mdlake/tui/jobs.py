@@ -3,10 +3,9 @@
 import threading
 from collections.abc import Callable
 
+from mdlake import Report
 from mdlake.events import Progress
-from mdlake.ledger.report import Report
 from mdlake.model.errors import MdlakeError
-from mdlake.model.text import counted
 
 
 class Job:
@@ -32,16 +31,3 @@ class Job:
         if self._stopping and threading.current_thread() is self._thread:
             self._stopping = False
             raise KeyboardInterrupt
-
-
-def outcome(report: Report) -> str:
-    counts = {name: getattr(report, name) for name in ("inserted", "updated", "quarantined")}
-    parts = [f"{counted(count, 'row')} {name}" for name, count in counts.items() if count]
-    if removed := int(report.checks.filter(outcome="removed")["rows"].sum()):
-        parts.append(f"{counted(removed, 'row')} removed")
-    if not parts and not report.new_actions:
-        parts.append("no bar changed")
-    parts += [f"{counted(report.failed, 'symbol')} failed"] * bool(report.failed)
-    return " ".join(
-        filter(None, [f"Run {report.run}: {', '.join([report.status, *parts])}.", report.message])
-    )

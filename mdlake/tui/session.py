@@ -13,10 +13,8 @@ from polars.exceptions import PanicException
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
+from mdlake import Lake, Report
 from mdlake.events import Notice
-from mdlake.lake import Lake
-from mdlake.ledger.doubts import is_old
-from mdlake.ledger.report import Report
 from mdlake.model.errors import MdlakeError
 from mdlake.model.text import printable
 
@@ -62,14 +60,6 @@ def with_doubts(lake: Lake, question: Callable[[], Answer]) -> tuple[Answer, lis
 
     with lake.events.subscribed(Notice, hear):
         return question(), lines
-
-
-def marked(rows: pl.DataFrame, doubts: pl.DataFrame) -> pl.DataFrame:
-    """Put each hit's cause of doubt after its symbol, in a column that is there only if a hit needs it."""
-    doubts = doubts.filter(~is_old(cast(date | None, rows["date"].min())))
-    causes = doubts.unique("symbol", keep="first").select("symbol", pl.col("cause").alias("in doubt"))
-    found = rows.select("symbol").join(causes, "symbol", "left", maintain_order="left")["in doubt"]
-    return rows.clone().insert_column(1, found) if found.count() else rows
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,15 @@ from textual import events
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from mdlake.ledger.doubts import explained
 from mdlake.model.text import counted, printable
 from mdlake.model.timeframes import Timeframe
-from mdlake.render.page import Page
-from mdlake.tui.session import FAILURES, Answer, Go, Session, told, with_doubts
+from mdlake.render.explanation import draw_explanation
+from mdlake.render.page import Drawing, Page, prose
+from mdlake.render.status import doubt_sentences
+from mdlake.tui.session import FAILURES, Answer, Go, Scope, Session, told, with_doubts
 from mdlake.tui.widgets.bars import JobBar, KeyBar, TabBar
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Confirm, Drawing, Line, Prompt, Reading, prose
+from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, Reading
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.tabs import Tabs
 
@@ -128,6 +129,13 @@ class View(Screen[None]):
             lambda message: page.reader.show(prose(message)),
         )
 
+    def explain(self, scan: str, symbol: str, day: date | None, scope: Scope) -> None:
+        def work() -> Drawing:
+            result = self.lake.explain(scan, symbol, day, scope.timeframe, scope.universe)
+            return partial(draw_explanation, result=result)
+
+        self.read(f"Explain {symbol}", work)
+
     def preview(
         self, chart: Chart, symbol: str | None, end: date | None = None, timeframe: str = "1d"
     ) -> None:
@@ -147,7 +155,7 @@ class View(Screen[None]):
         """Say why an instrument's prices are in doubt, or nothing if they are not."""
 
         def show(doubts: pl.DataFrame) -> None:
-            texts = [explained(doubt) for doubt in doubts.filter(symbol=symbol or "").to_dicts()]
+            texts = doubt_sentences(doubts.filter(symbol=symbol or ""))
             if texts:
                 more = f" Overview lists {len(texts) - 1:,} more." if texts[1:] else ""
                 line.say((" IN DOUBT ", "bold $background on $warning"), f" {texts[0]}{more}")
@@ -195,7 +203,3 @@ def timeframes_of(coverage: pl.DataFrame) -> list[str]:
     """The finest first."""
     stored = set(coverage.get_column("timeframe", default=[]))
     return [each.value for each in Timeframe if each.value in stored]
-
-
-def minutes(column: str) -> pl.Expr:
-    return pl.col(column).dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%d %H:%MZ")

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import subprocess
 import sys
 from datetime import date
@@ -10,7 +11,7 @@ import polars as pl
 import pytest
 import typer
 
-from mdlake.cli import app, shell, usage
+from mdlake.cli import app, session
 from tests.cli.terminal import run
 from tests.support import daily, make_lake, sessions
 
@@ -29,7 +30,8 @@ def here(tmp_path, monkeypatch):
 
 
 def test_help_lists_each_command_once_and_no_python_type():
-    assert sorted(" ".join(usage.TOPICS.values()).split()) == sorted(typer.main.get_command(app).commands)
+    listed = re.findall(r"^  ([a-z]+)  ", run("--help").stdout, re.MULTILINE)
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
     assert "Trust and repair:\n  status " in run("help").stdout
     printed = run("help", "export", "bars").stdout
     assert printed.startswith("Usage: mdlake export bars [OPTIONS] [SYMBOL]...\n") and "str" not in printed
@@ -137,12 +139,12 @@ def test_a_closed_pipe_ends_a_command_quietly(lake, form):
 
 def test_windows_has_its_own_quotes_and_closed_pipes(monkeypatch):
     invalid = OSError(errno.EINVAL, "Invalid argument")
-    monkeypatch.setattr(shell, "WINDOWS", False)
-    assert (shell.quoted("my lake"), shell.is_closed_pipe(invalid)) == ("'my lake'", False)
-    monkeypatch.setattr(shell, "WINDOWS", True)
-    assert [shell.quoted(word) for word in (r"C:\lakes\a", r"C:\R&D lake")] == [
+    monkeypatch.setattr(session, "WINDOWS", False)
+    assert (session.quoted("my lake"), session.is_closed_pipe(invalid)) == ("'my lake'", False)
+    monkeypatch.setattr(session, "WINDOWS", True)
+    assert [session.quoted(word) for word in (r"C:\lakes\a", r"C:\R&D lake")] == [
         r"C:\lakes\a",
         r'"C:\R&D lake"',
     ]
-    assert shell.is_closed_pipe(invalid)
-    assert not shell.is_closed_pipe(OSError(errno.EINVAL, "Invalid argument", "what?.csv"))
+    assert session.is_closed_pipe(invalid)
+    assert not session.is_closed_pipe(OSError(errno.EINVAL, "Invalid argument", "what?.csv"))

@@ -9,7 +9,7 @@ import pytest
 
 from mdlake import Lake, UsageError
 from mdlake.events import Notice, Progress
-from mdlake.render.findings import findings
+from mdlake.render.status import findings
 from mdlake.sync import on_finish
 from tests.cli.terminal import run
 from tests.fakes.server import Loopback

@@ -9,7 +9,7 @@ import pytest
 
 from mdlake import DoubtWarning
 from mdlake.events import Notice
-from mdlake.render.findings import findings
+from mdlake.render.status import findings
 from tests.cli.terminal import run
 from tests.histories import History
 from tests.support import OHLCV, PRICES, Clock, actions, daily, make_lake, night_of, sessions

@@ -7,7 +7,7 @@ import pytest
 
 from mdlake import Lake
 from mdlake.cli.app import Format
-from mdlake.cli.report import show_report
+from mdlake.cli.output import show_report
 from mdlake.config import Settings
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import OHLCV

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from mdlake.render.page import Page
-from mdlake.tui import pages
+from mdlake.render.study import draw_study
 from tests.studies.signals import FAMILIES, EveryTrade
 from tests.support import daily, mdlake, sessions
 
@@ -47,7 +47,7 @@ def test_a_planted_edge_is_found_and_every_front_end_says_so(sp500, lake):
     assert unskilled.summary["mean_low"][-1] > 0 and unskilled.rating == "inconclusive"
 
     page = Page(80)
-    pages.study(lake, PICK, False, None)(page)
+    draw_study(page, lake.study(PICK))
     printed = mdlake("--lake", lake.path, "study", PICK).stdout
     for shown in (" ".join(line.plain for line in page.lines), printed):
         assert " ".join(shown.split()).startswith(study.verdict)

@@ -9,10 +9,10 @@ import polars as pl
 from textual import on
 from textual.app import ComposeResult
 
-from mdlake.model.timeframes import Timeframe
 from mdlake.render.charts import COVERED, Timeline
+from mdlake.render.gaps import gap_edges
 from mdlake.tui.session import NO_BARS, Go, Keys, Session, Start, key
-from mdlake.tui.view import View, after, minutes, timeframes_of
+from mdlake.tui.view import View, after, timeframes_of
 from mdlake.tui.widgets.dialogs import Line, titled
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.sheet import Look
@@ -109,14 +109,10 @@ class Gaps(View):
         if not (row := self.map.current):
             self.gaps.tell("")
             return
-        ends = [
-            minutes(end) if Timeframe(self.timeframe).intraday else pl.col(f"{end}_date").alias(end)
-            for end in ("first", "last")
-        ]
         own = self._holes.filter(symbol=row["symbol"], timeframe=self.timeframe).reverse()
         titled(self.gaps, f"Gaps of {row['symbol']}")
         self.gaps.show(
-            own.select("symbol", *ends, "bars", "state", "cause", "first_date"),
+            own.select("symbol", *gap_edges(), "bars", "state", "cause", "first_date"),
             f"{row['symbol']} has no gap in its {self.timeframe} bars.",
         )
 

@@ -10,12 +10,12 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from mdlake.model.timeframes import Timeframe
-from mdlake.tui import pages
-from mdlake.tui.screens.facts import facts
+from mdlake.render.page import Drawing, prose
+from mdlake.render.profile import draw_panel
 from mdlake.tui.session import NO_BARS, Go, Keys, Scope, Session, key
 from mdlake.tui.view import View, after, timeframes_of
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Line, Reader, prose, titled
+from mdlake.tui.widgets.dialogs import Line, Reader, titled
 
 _OVERLAYS = [
     {"sma 20": "sma(close, 20)", "sma 50": "sma(close, 50)"},
@@ -128,7 +128,7 @@ class Instrument(View):
         self.chart.decorate(*found[:3])
         self._introduce(found[3])
         if self.facts.display:
-            work = partial(facts, self.lake, self.symbol, self.timeframe)
+            work = partial(self._panel, self.symbol, self.timeframe)
             self.ask(
                 "facts",
                 work,
@@ -136,6 +136,11 @@ class Instrument(View):
                 lambda text: self.facts.show(prose(text)),
                 pause=_SETTLE_SECONDS,
             )
+
+    def _panel(self, symbol: str, timeframe: str) -> Drawing:
+        profile = self.lake.show(symbol, timeframe, bars=2)
+        links, mappings = self.lake.links(symbol), self.lake.mappings(symbol)
+        return partial(draw_panel, profile=profile, links=links, mappings=mappings)
 
     def _introduce(self, listing: pl.DataFrame) -> None:
         about = " · ".join(dict.fromkeys(filter(None, listing.row(0)[1:]))) if listing.height else ""
@@ -176,12 +181,11 @@ class Instrument(View):
 
     def action_facts(self) -> None:
         if self.symbol:
-            self.read(self.symbol, partial(facts, self.lake, self.symbol, self.timeframe))
+            self.read(self.symbol, partial(self._panel, self.symbol, self.timeframe))
 
     def action_explain(self) -> None:
         if self._scan:
-            work = partial(pages.explanation, self.lake, self._scan, self.symbol, self._day, self._scope)
-            self.read(f"Explain {self.symbol}", work)
+            self.explain(self._scan, self.symbol, self._day, self._scope)
         else:
             self.tell("No scan led here. On Scans, X explains any symbol.")
 

@@ -5,7 +5,7 @@ from textual import on
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
-from mdlake.live.status import LiveStatus
+from mdlake import LiveStatus
 from mdlake.tui.session import Go, Session
 from mdlake.tui.view import View
 from mdlake.tui.widgets.dialogs import Line

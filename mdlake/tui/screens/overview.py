@@ -7,17 +7,30 @@ from textual import on
 from textual.app import ComposeResult
 from textual.containers import Container
 
-from mdlake.ledger.doubts import explained, symbols_of
-from mdlake.model.text import name_some
-from mdlake.render.findings import TOPICS, Finding, findings
-from mdlake.status import Status
-from mdlake.tui.session import NO_BARS, Go, Session, marked
+from mdlake import Status
+from mdlake.render.page import table_of
+from mdlake.render.status import (
+    TOPICS,
+    Finding,
+    doubt_sentences,
+    findings,
+    symbols_in_doubt,
+    verdict,
+    with_doubt_column,
+)
+from mdlake.tui.session import Go, Session
 from mdlake.tui.view import View
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Line, Reading, table_of, titled
+from mdlake.tui.widgets.dialogs import Line, Reading, titled
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.sheet import Look
 
+# The colour and the next step for each exit code.
+_VERDICTS = {
+    0: ("$success", ""),
+    1: ("$warning", " Press r to refresh now."),
+    3: ("$error", " See the rows marked !!"),
+}
 _RUN_TABS = {"failed": "symbols", "alerts": "alerts", "splits": "actions", "revisions": "revisions"}
 
 
@@ -67,12 +80,11 @@ class Overview(View):
 
     def _show(self, status: Status) -> None:
         self._status = status
-        tone, text = {
-            0: ("$success", "The lake is current, and nothing recent needs attention."),
-            1: ("$warning", NO_BARS + " Press r to refresh now."),
-            3: ("$error", "See the rows marked !! below. Enter opens one."),
-        }[status.exit_code]
-        self.verdict.say((f" {status.verdict.upper()} ", f"bold $background on {tone}"), f" {text}")
+        word, reason = verdict(status)
+        tone, step = _VERDICTS[status.exit_code]
+        self.verdict.say(
+            (f" {word} ", f"bold $background on {tone}"), f" {reason[0].upper()}{reason[1:]}{step}"
+        )
         rows = [
             (
                 _state(status, name, found),
@@ -97,7 +109,7 @@ class Overview(View):
 
     def _show_hits(self, hits: pl.DataFrame) -> None:
         new = hits.filter("new").select("symbol", "scan", "date")
-        new = marked(new, self._status.doubts) if self._status else new
+        new = with_doubt_column(new, self._status.doubts) if self._status else new
         titled(self.hits, f"New scan hits: {new.height:,} of {hits.height:,}")
         self.hits.show(new, "No saved scan has a new hit.")
 
@@ -127,7 +139,7 @@ class Overview(View):
         if name in ("gaps", "quarantine"):
             self.post_message(Go(name))
         elif name == "doubts":
-            texts = [explained(doubt) for doubt in self._status.doubts.to_dicts()]
+            texts = doubt_sentences(self._status.doubts)
             self.app.push_screen(Reading.of("Prices in doubt", "\n".join(texts) or "No prices are in doubt."))
         elif name == "clock":
             self.app.push_screen(Reading.of("The clock is wrong", first["message"]))
@@ -149,7 +161,7 @@ class Overview(View):
 
 def _summary(status: Status, name: str, found: list[Finding]) -> str:
     if name == "doubts" and found[1:]:
-        return f"{name_some(symbols_of(status.doubts))}. Enter gives the causes."
+        return f"{symbols_in_doubt(status.doubts)}. Enter gives the causes."
     return "; ".join(each.text for each in found) or "none"
 
 

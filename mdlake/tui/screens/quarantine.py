@@ -9,7 +9,7 @@ import polars as pl
 from textual import on
 from textual.app import ComposeResult
 
-from mdlake.ledger.report import Report
+from mdlake import Report
 from mdlake.model.schemas import OHLCV
 from mdlake.model.timeframes import Timeframe
 from mdlake.tui.session import Go, Keys, Row, Session, Start, key

@@ -7,10 +7,10 @@ import polars as pl
 from textual import on
 from textual.app import ComposeResult
 
-from mdlake.ledger.report import Report
+from mdlake import Report
 from mdlake.model.text import counted
 from mdlake.tui.session import Go, Keys, Session, Start, key
-from mdlake.tui.view import View, minutes
+from mdlake.tui.view import View
 from mdlake.tui.widgets.dialogs import Confirm, Line
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.sheet import Look
@@ -69,7 +69,7 @@ class Runs(View):
             "run",
             "command",
             "status",
-            minutes("started"),
+            pl.col("started").dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%d %H:%MZ"),
             pl.col("requested").alias("symbols"),
             "failed",
         ]

@@ -1,7 +1,7 @@
 """The Scans screen."""
 
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
 from typing import ClassVar
 
@@ -11,14 +11,17 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Input
 
+from mdlake import Lake, ScanResult
 from mdlake.model.arguments import as_date
 from mdlake.model.errors import ExpressionError, UsageError
 from mdlake.model.text import counted
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.scans import ScanResult
-from mdlake.tui import pages
-from mdlake.tui.screens import scan_rows
-from mdlake.tui.session import Go, Keys, Scope, Session, key, marked, with_doubts
+from mdlake.render.charts import sparkline
+from mdlake.render.page import Drawing
+from mdlake.render.scans import left_out, scan_heading
+from mdlake.render.status import with_doubt_column
+from mdlake.render.study import draw_study
+from mdlake.tui.session import Go, Keys, Scope, Session, key, with_doubts
 from mdlake.tui.view import View, timeframes_of
 from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, titled
@@ -28,6 +31,9 @@ from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.picker import Picker
 from mdlake.tui.widgets.sheet import Look
 
+_TRENDS = {"1 week": timedelta(weeks=1), "3 months": timedelta(days=92), "1 year": timedelta(weeks=52)}
+_TREND_WIDTH = 12
+_LEVELS = 6  # of eight, so that the rows do not touch
 _NOTHING_TO_SCAN = "There are no {} to scan. b and u choose others; `mdlake add` and `refresh` fetch some."
 
 
@@ -64,7 +70,7 @@ class Scans(View):
             "hits",
             "Hits",
             "Enter opens the chart, where n goes on to the next name. Values are in that day's own prices.",
-            Look(("symbol",), drawn=scan_rows.TRENDS, exported=pl.col("status") != "dropped"),
+            Look(("symbol",), drawn=_TRENDS, exported=pl.col("status") != "dropped"),
         )
         self.scan, self._picked = "", ("", "")  # the saved scan at the cursor, and its text
         self.day: date | None = None
@@ -134,17 +140,17 @@ class Scans(View):
             (self.day, (result, notice), doubts), self._steps = found, 0
             self.doubt_counts.say((" ".join(line for line in notice if line[0] != " "), "$warning"))
             titled(self.box, scan if scan == self._picked[0] else "Expression, not saved")
-            titled(self.hits, scan_rows.heading(result) if result.dates else "Hits")
+            titled(self.hits, scan_heading(result) if result.dates else "Hits")
             if not self.box.has_focus:
-                self.box.hint.say((scan_rows.tally(result) if result.dates else "", "$foreground 60%"))
+                self.box.hint.say((_tally(result) if result.dates else "", "$foreground 60%"))
             empty = "No hit on this day. [ steps back." if result.dates else _NOTHING_TO_SCAN.format(scope)
             afresh = (scan, scope) != self._shown[::2]
-            self.hits.show(marked(scan_rows.listed(result, scope.timeframe), doubts), empty, afresh=afresh)
+            self.hits.show(with_doubt_column(_listed(result, scope.timeframe), doubts), empty, afresh=afresh)
             if self.day != self._shown[1]:
                 self.hits.move_to(0)
             self._shown = scan, self.day, scope
-            trends = partial(scan_rows.with_trends, self.lake, result, scope.timeframe)
-            self.ask("scan", trends, lambda rows: self._add_trends(marked(rows, doubts)), failed)
+            trends = partial(_with_trends, self.lake, result, scope.timeframe)
+            self.ask("scan", trends, lambda rows: self._add_trends(with_doubt_column(rows, doubts)), failed)
 
         def failed(message: str) -> None:
             titled(self.hits, "Hits")
@@ -242,14 +248,16 @@ class Scans(View):
         Finder(self.lake, "Explain which symbol?").put(self.app, self._explain)
 
     def _explain(self, symbol: str) -> None:
-        self.read(
-            f"Explain {symbol}",
-            partial(pages.explanation, self.lake, self.scan, symbol, self.day, self.scope),
-        )
+        self.explain(self.scan, symbol, self.day, self.scope)
 
     def action_study(self, short: bool) -> None:
+        scan, universe = self.scan, self.scope.universe
+
+        def work() -> Drawing:
+            return partial(draw_study, result=self.lake.study(scan, short=short, universe=universe))
+
         if self.scope.timeframe == Timeframe.D1:
-            self.read("Study", partial(pages.study, self.lake, self.scan, short, self.scope.universe))
+            self.read("Study", work)
         else:
             self.tell("A study runs on daily bars. Choose 1d with b first.")
 
@@ -270,3 +278,34 @@ class Scans(View):
                 self.ask("save", work, lambda _: saved(name))
 
         Prompt("Save to lake.toml", f"Under which name?\n{text}").put(self.app, save)
+
+
+def _listed(result: ScanResult, timeframe: str) -> pl.DataFrame:
+    """New names first and dropped ones last. The trend is blank, to be drawn later."""
+    rows = pl.concat([result.hits.sort(pl.col("status") != "new", maintain_order=True), result.dropped])
+    rows = rows.with_columns(pl.lit(" " * _TREND_WIDTH).alias(_trend(timeframe)))
+    leading = ["symbol", "status", _trend(timeframe)]
+    return rows[[*leading, *(name for name in rows.columns if name not in (*leading, "date")), "date"]]
+
+
+def _with_trends(lake: Lake, result: ScanResult, timeframe: str) -> pl.DataFrame:
+    rows, trend = _listed(result, timeframe), _trend(timeframe)
+    if rows.is_empty():
+        return rows
+    closes: dict[str, list[float]] = {}
+    # By day, since a market of old files is scanned on a day of its own.
+    for (day,), names in rows.with_columns(pl.col("date").fill_null(max(result.dates.values()))).group_by(
+        "date"
+    ):
+        bars = lake.bars(names["symbol"].to_list(), timeframe, day - _TRENDS[trend], day)
+        closes |= dict(bars.group_by("symbol").agg("close").collect().rows())
+    trends = [sparkline(closes.get(symbol, []), _TREND_WIDTH, _LEVELS).plain for symbol in rows["symbol"]]
+    return rows.with_columns(pl.Series(trend, trends))
+
+
+def _trend(timeframe: str) -> str:
+    return {Timeframe.D1: "3 months", Timeframe.W1: "1 year"}.get(Timeframe(timeframe), "1 week")
+
+
+def _tally(result: ScanResult) -> str:
+    return " ".join([f"{result.scanned:,} scanned.", *left_out(result), *result.notes])

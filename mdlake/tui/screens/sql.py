@@ -12,11 +12,12 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 
+from mdlake import Cursor
 from mdlake.model.text import counted, printable
-from mdlake.store.queries import Cursor
+from mdlake.render.page import Drawing, table_of
 from mdlake.tui.session import Keys, Session, key, with_doubts
 from mdlake.tui.view import View
-from mdlake.tui.widgets.dialogs import Drawing, table_of, titled
+from mdlake.tui.widgets.dialogs import titled
 from mdlake.tui.widgets.editor import Editor
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.sheet import Look

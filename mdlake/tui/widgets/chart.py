@@ -8,10 +8,9 @@ from rich.text import Text
 from textual import events
 from textual.widget import Widget
 
-from mdlake import charts
 from mdlake.model.schemas import OHLCV
 from mdlake.model.text import printable
-from mdlake.prices.aggregation import aggregate_bars
+from mdlake.render import charts
 from mdlake.render.cells import figure
 from mdlake.tui.session import Keys, Row, key
 from mdlake.tui.widgets.dialogs import titled
@@ -109,13 +108,8 @@ class Chart(Widget, can_focus=True):
         return max(end - self._room * each, 0), end
 
     def _candles(self) -> pl.DataFrame:
-        """Each is dated by its last bar, whose place among all bars is `bar`."""
-        candle = ((pl.len() - 1 - pl.int_range(pl.len())) // _ZOOMS[self._zoom][1]).alias("candle")
-        return (
-            self.bars.with_row_index("bar")[slice(*self._span())]
-            .group_by(candle, maintain_order=True)
-            .agg(*aggregate_bars(), pl.exclude(OHLCV).last())
-        )
+        """Merge the bars in view into candles. `bar` is the row number of each candle's last bar."""
+        return charts.zoomed_out(self.bars.with_row_index("bar")[slice(*self._span())], _ZOOMS[self._zoom][1])
 
     def _placed(self, shown: pl.DataFrame) -> pl.DataFrame:
         """A mark belongs to the first bar on or after its day, or to the intraday bar that holds its time."""

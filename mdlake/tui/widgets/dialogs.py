@@ -1,10 +1,8 @@
 """Pages to read, and questions. Escape closes each."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, ClassVar, TypeVar
 
-import polars as pl
 from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
@@ -15,11 +13,9 @@ from textual.widget import Widget
 from textual.widgets import Button, Input, Static
 
 from mdlake.model.text import printable
-from mdlake.render.cells import as_cells
-from mdlake.render.page import Page
+from mdlake.render.page import Drawing, Page, prose
 from mdlake.tui.session import Keys, key
 
-Drawing = Callable[[Page], None]
 Reply = TypeVar("Reply")
 Titled = TypeVar("Titled", bound=Widget)
 
@@ -142,16 +138,3 @@ class Confirm(Dialog[bool]):
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.answer(event.button.id == "yes" or None)
-
-
-def table_of(rows: pl.DataFrame) -> Drawing:
-    cells = zip(*map(as_cells, rows), strict=True)
-    return partial(Page.table, rows=[rows.columns, *cells], labels=rows.width)
-
-
-def prose(text: str) -> Drawing:
-    def draw(page: Page) -> None:
-        for line in printable(text).split("\n"):
-            page.print(Text(line))
-
-    return draw

@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Input
 
-from mdlake.lake import Lake
+from mdlake import Lake
 from mdlake.tui.session import FAILURES, Keys, key, told
 from mdlake.tui.widgets.dialogs import Dialog, titled
 from mdlake.tui.widgets.grid import Grid

@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.geometry import Region
 from textual.message import Message
 
-from mdlake.store.queries import Cursor
+from mdlake import Cursor
 from mdlake.tui.session import FAILURES, Keys, Row, key, told
 from mdlake.tui.widgets.dialogs import Prompt, Reading, titled
 from mdlake.tui.widgets.sheet import Look, Sheet

@@ -7,10 +7,10 @@ from datetime import date
 import polars as pl
 from rich.cells import cell_len
 
+from mdlake import Cursor
 from mdlake.model.errors import UsageError
 from mdlake.model.text import printable
 from mdlake.render.cells import as_cells, decimals_for
-from mdlake.store.queries import Cursor
 from mdlake.tui.session import FAILURES, Row
 
 _BLOCK, _BLOCKS_KEPT, _WIDEST = 250, 8, 60

@@ -1,4 +1,4 @@
-"""`schedule` and `events`."""
+"""The commands `schedule` and `events`."""
 
 import json
 import signal
@@ -10,32 +10,39 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mdlake.cli.app import Format, FormatOption, app
+from mdlake.cli.output import show, table
 from mdlake.cli.session import open_lake, say
 from mdlake.events import Bus, Notice, Shared
 from mdlake.model.errors import MdlakeError, UsageError
 
 if TYPE_CHECKING:
-    from mdlake.lake import Lake
+    from mdlake import Lake
 
 
 @app.command()
 def schedule(
     context: typer.Context,
-    listed: Annotated[bool, typer.Option("--list", help="Only list the jobs and their next runs.")] = False,
+    listed: Annotated[
+        bool, typer.Option("--list", help="List the jobs and their next runs, and exit.")
+    ] = False,
     system: Annotated[
         str | None,
         typer.Option(
-            "--print", metavar="SYSTEM", help="Only print an entry for systemd, launchd, cron or windows."
+            "--print",
+            metavar="SYSTEM",
+            help="Print a start-up entry for systemd, launchd, cron or windows, and exit.",
         ),
     ] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Keep the lake current until stopped: intraday bars, gap fills, and a refresh after each close."""
-    from mdlake.cli.output import show, table
-    from mdlake.lake import Lake
+    """Keep the lake up to date until you stop it.
+
+    It fetches intraday bars, fills gaps, and refreshes after each market's close.
+    """
+    from mdlake import Lake
 
     if listed and system:
-        raise UsageError("--list and --print each do a job of their own. Leave one out.")
+        raise UsageError("--list and --print cannot be used together. Leave one out.")
     lake = open_lake(context)
     if system is not None:
         print(lake.startup_entry(system), end="")
@@ -59,16 +66,18 @@ def schedule(
 def events(
     context: typer.Context,
     kinds: Annotated[
-        list[str] | None, typer.Argument(metavar="[TYPE]...", help="Only these, such as FILL_EVENT.")
+        list[str] | None,
+        typer.Argument(metavar="[TYPE]...", help="Only events of these types, such as FILL_EVENT."),
     ] = None,
     publish: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Publish this event; with -, each line of stdin.")
+        str | None,
+        typer.Option(metavar="JSON", help="Publish this event. With -, publish each line of standard input."),
     ] = None,
     last: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Print the lake's last N events, and end.")
+        int | None, typer.Option(metavar="N", min=1, help="Print the lake's last N events, and exit.")
     ] = None,
 ) -> None:
-    """Follow events as they come, one JSON object a line, or publish one."""
+    """Print events as they happen, one JSON object per line, or publish an event."""
     from mdlake.events import wire
 
     wanted = [wire.kind_named(name) for name in kinds or []]
@@ -86,14 +95,14 @@ def events(
             say("This lake has raised no such event yet.")
         return
     with suppress(KeyboardInterrupt), lake.listen(*wanted) as listener:
-        alone = " Only this lake's own show: those of other programs need a [redis] url in lake.toml."
+        alone = " Only this lake's events appear. Those of other programs need a [redis] url in lake.toml."
         say("Following events; Ctrl-C stops." + ("" if lake.settings.redis.url else alone))
         for event in listener:
             _print(wire.encode(event))
 
 
 def _publish(lake: "Lake", text: str | bytes, kind: type[Shared] | None = None) -> int:
-    """One bad line must not hold back the fills after it."""
+    """Publish one event and return an exit code, so that a bad line does not stop the lines after it."""
     from mdlake.events import wire
 
     try:
@@ -102,11 +111,11 @@ def _publish(lake: "Lake", text: str | bytes, kind: type[Shared] | None = None) 
     except MdlakeError as error:
         say(f"Error: {error}")
         return error.exit_code
-    where = "" if lake.settings.redis.url else " in this lake. Other programs hear it only through Redis"
+    where = "" if lake.settings.redis.url else " in this lake. Other programs receive it only through Redis"
     say(f"Published {event.kind}{where}." if new else "This fill is already recorded.")
     return 0
 
 
 def _print(text: str) -> None:
-    # Escaped, so that no text in an event can drive the terminal.
+    # Escaped, so that no text in an event can control the terminal.
     print(json.dumps(json.loads(text)), flush=True)

@@ -1,19 +1,17 @@
-"""What an import inferred about its files, for reading."""
+"""What an import inferred about its files."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import polars as pl
 
-from mdlake.cli.app import Format
-from mdlake.cli.output import show, table
-from mdlake.cli.session import say
 from mdlake.formats.rows import TICKER_HISTORY, Reading
 from mdlake.imports.files import Imported
 from mdlake.model.enums import Basis
 from mdlake.model.errors import UsageError
 from mdlake.model.text import counted, name_some, printable
 from mdlake.providers.registry import recognise
+from mdlake.render.cells import text_table
 
 _ONE_BY_ONE = 5
 _BASES = {
@@ -24,38 +22,30 @@ _BASES = {
 }
 
 
-def show_readings(imported: Imported, write: Callable[[str], None], preview: bool = False) -> None:
-    """A few lines for each file, or for each set of files that were understood alike."""
+def import_lines(imported: Imported, preview: bool = False) -> Iterator[str]:
+    """Describe each file, or each group of files that were read in the same way."""
     alike = defaultdict(list)
     for at, each in enumerate(imported.readings):
         own = at if len(imported.readings) <= _ONE_BY_ONE else None
         alike[own, each.vendor, each.timeframe, each.zone, each.basis, each.basis_reason].append(each)
     for readings in alike.values():
         first, others = readings[0], len(readings) - 1
-        write(printable(first.name) + (f" and {others:,} more like it" if others else ""))
-        for label, text in _facts(readings, preview):
-            write(f"  {label:<13}{printable(text)}")
+        yield (printable(first.name) + (f" and {others:,} more like it" if others else ""))
+        for label, text in _details(readings, preview):
+            yield (f"  {label:<13}{printable(text)}")
         if preview:
-            write(table(first.preview, indent="    "))
+            yield (text_table(first.preview, indent="    "))
     if imported.new_ticks or imported.known_ticks:
-        write(f"Ticks: {imported.new_ticks:,} new, {imported.known_ticks:,} stored already.")
+        yield (f"Ticks: {imported.new_ticks:,} new, {imported.known_ticks:,} stored already.")
     if imported.ignored:
-        write(
-            printable(f"Passed over, as no table of prices: {name_some([i.name for i in imported.ignored])}")
-        )
+        yield printable(f"Skipped, as they hold no prices: {name_some([i.name for i in imported.ignored])}")
 
 
-def show_preview(imported: Imported, form: Format) -> None:
-    if form is Format.TABLE:
-        show_readings(imported, print, preview=True)
-    else:
-        show(pl.DataFrame([_record(reading) for reading in imported.readings]), form)
-    say("This was a dry run: nothing was written, and the quality gate has not seen these rows.")
-    for refusal in imported.refusals:
-        say(f"Refused {refusal.name}: {refusal.reason}")
+def import_rows(imported: Imported) -> pl.DataFrame:
+    return pl.DataFrame([_record(reading) for reading in imported.readings])
 
 
-def _facts(readings: list[Reading], with_columns: bool) -> Iterator[tuple[str, str]]:
+def _details(readings: list[Reading], with_columns: bool) -> Iterator[tuple[str, str]]:
     first = readings[0]
     written = dict.fromkeys((symbol, at) for at, each in enumerate(readings) for symbol in each.symbols)
     yield (

@@ -1,10 +1,11 @@
-"""`export`."""
+"""The commands `export` and `sync`."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from mdlake.cli.app import App, app
+from mdlake.cli.app import App, Format, FormatOption, app
+from mdlake.cli.output import show
 from mdlake.cli.parameters import (
     EndOption,
     Scan,
@@ -13,31 +14,46 @@ from mdlake.cli.parameters import (
     Symbols,
     TimeframeOption,
     UniverseOption,
+    end_option,
     option,
     refuse_files,
+    start_option,
 )
 from mdlake.cli.session import open_lake, say, showing_progress
+from mdlake.model.errors import UsageError
 from mdlake.model.text import counted
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from mdlake.lake import Lake
+    from mdlake import Lake
 
-export = App(no_args_is_help=True, help="Write bars, ticks, features, a scan or a query to a file.")
+export = App(no_args_is_help=True)
 app.add_typer(export, name="export")
 
 
 ToOption = Annotated[
-    str, typer.Option("--to", "-o", metavar="FILE", help="Its suffix gives the format; - is standard output.")
+    str,
+    typer.Option(
+        "--to",
+        "-o",
+        metavar="FILE",
+        help="The file to write, or - for standard output. Its suffix sets the format.",
+    ),
 ]
 FileFormatOption = Annotated[
     str | None,
-    option("F", "csv, tsv, parquet, json, jsonl, xlsx or watchlist.", "--format"),
+    option("F", "The format: csv, tsv, parquet, json, jsonl, xlsx or watchlist.", "--format"),
 ]
 PlainOption = Annotated[
-    bool, typer.Option("--plain", help="For programs: in CSV, do not guard text against spreadsheets.")
+    bool,
+    typer.Option("--plain", help="In CSV, do not escape text that a spreadsheet would run as a formula."),
 ]
+
+
+@export.callback()
+def export_() -> None:
+    """Write bars, ticks, features, a scan or a query to a file."""
 
 
 @export.command()
@@ -48,11 +64,13 @@ def bars(
     timeframe: TimeframeOption = "1d",
     start: StartOption = None,
     end: EndOption = None,
-    adjusted: Annotated[bool, typer.Option("--adjusted", help="Adjusted to today, with factors.")] = False,
+    adjusted: Annotated[
+        bool, typer.Option("--adjusted", help="Write prices adjusted to today, with their factors.")
+    ] = False,
     form: FileFormatOption = None,
     plain: PlainOption = False,
 ) -> None:
-    """Bars as traded, with dividends and splits. `import` takes them back."""
+    """Export bars as traded, with dividends and splits. `import` reads them back."""
     refuse_files(symbols, "--to")
     chosen = {"symbols": symbols or None, "timeframe": timeframe, "start": start, "end": end}
     _write(open_lake(context), "bars", to, form, plain, adjusted=adjusted, **chosen)
@@ -63,12 +81,14 @@ def ticks(
     context: typer.Context,
     symbols: Symbols = None,
     to: ToOption = "-",
-    start: Annotated[str | None, option("WHEN", "The first day or time, by the exchange's clock.")] = None,
+    start: Annotated[
+        str | None, option("WHEN", "The first day or time, in the exchange's time zone.")
+    ] = None,
     end: Annotated[str | None, option("WHEN", "The last day or time.")] = None,
     form: FileFormatOption = None,
     plain: PlainOption = False,
 ) -> None:
-    """Stored ticks, as traded. `import` takes them back."""
+    """Export stored ticks as traded. `import` reads them back."""
     refuse_files(symbols, "--to")
     lake = open_lake(context)
     _write(lake, lake.ticks(symbols or None, start, end).drop("instrument_id"), to, form, plain)
@@ -85,7 +105,7 @@ def features(
     form: FileFormatOption = None,
     plain: PlainOption = False,
 ) -> None:
-    """The lake's features, over all history."""
+    """Export the lake's features, for all history by default."""
     refuse_files(symbols, "--to")
     lake = open_lake(context)
     _write(lake, lake.features(None, symbols or None, timeframe, start, end), to, form, plain)
@@ -97,25 +117,27 @@ def scan(
     scan: Scan,
     to: ToOption = "-",
     on: ScanDayOption = None,
+    start: Annotated[str | None, start_option("Scan every bar from this day.")] = None,
+    end: Annotated[str | None, end_option("Scan every bar up to this day.")] = None,
     timeframe: TimeframeOption = "1d",
     universe: UniverseOption = None,
     form: FileFormatOption = None,
     plain: PlainOption = False,
 ) -> None:
-    """A scan's hits. A .txt file is a watchlist for TradingView."""
+    """Export a scan's hits. A .txt file gets a watchlist for TradingView."""
     lake = open_lake(context)
-    _write(lake, lake.scan(scan, on, timeframe, universe), to, form, plain)
+    _write(lake, lake.scan(scan, on, timeframe, universe, start=start, end=end), to, form, plain)
 
 
 @export.command()
 def sql(
     context: typer.Context,
-    query: Annotated[str, typer.Argument(metavar="QUERY", help='Such as "from actions".')],
+    query: Annotated[str, typer.Argument(metavar="QUERY", help='A query, such as "from actions".')],
     to: ToOption = "-",
     form: FileFormatOption = None,
     plain: PlainOption = False,
 ) -> None:
-    """The result of any query."""
+    """Export the result of a SQL query."""
     lake = open_lake(context)
     _write(lake, lake.sql(query), to, form, plain)
 
@@ -125,10 +147,10 @@ def export_lake(
     context: typer.Context,
     to: Annotated[str, typer.Option("--to", "-o", metavar="TARGET", help="A folder, or s3://BUCKET/PREFIX.")],
     endpoint: Annotated[
-        str | None, option("URL", "An S3-compatible server.  [default: $AWS_ENDPOINT_URL]")
+        str | None, option("URL", "The address of an S3-compatible server.  [default: $AWS_ENDPOINT_URL]")
     ] = None,
 ) -> None:
-    """Mirror the Parquet tree for Spark and others, sending only changed files."""
+    """Mirror the Parquet files for Spark and other tools. Only changed files are sent."""
     lake = open_lake(context)
     with showing_progress(lake.events):
         done = lake.mirror(to, endpoint=endpoint)
@@ -136,6 +158,39 @@ def export_lake(
         f"The mirror at {to} has {done.files:,} files: "
         f"sent {done.sent:,} ({done.bytes_sent / 1e6:,.1f} MB), removed {done.removed:,}."
     )
+
+
+@app.command()
+def sync(
+    context: typer.Context,
+    check: Annotated[bool, typer.Option("--check", help="Compare every row, and change nothing.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Empty mdlake's tables in the database, and send everything again.")
+    ] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Send the lake's changes to TimescaleDB.
+
+    The exit code is 3 if the server fails, or if --check finds a difference.
+    """
+
+    if check and full:
+        raise UsageError("--check changes nothing, so it does not go with --full. Leave one out.")
+    lake = open_lake(context)
+    with showing_progress(lake.events):
+        tables = lake.check_sync() if check else lake.sync(full=full)
+    if tables.height or form is not Format.TABLE:
+        show(tables, form)
+    if not check:
+        say("The database is up to date.")
+    elif tables["missing"].sum() or tables["extra"].sum():
+        say(
+            "The database differs from the lake. `mdlake sync` sends the lake's changes; "
+            "if the database itself was edited, use `mdlake sync --full`."
+        )
+        raise typer.Exit(3)
+    else:
+        say("The database equals the lake.")
 
 
 def _write(

@@ -1,15 +1,18 @@
-"""A status in words, the same for the command and the terminal UI."""
+"""The status verdict, its findings and the lake's doubts, in the same words for both front ends."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import textwrap
+from collections.abc import Callable, Iterator
+from datetime import date
+from typing import NamedTuple, cast
 
 import polars as pl
 
 from mdlake.gaps.states import GapState
-from mdlake.ledger.doubts import cause_of
+from mdlake.ledger.doubts import cause_of, explained, is_old, symbols_of
 from mdlake.ledger.runs import FAILED, PARTIAL, REFRESH, RUNNING
 from mdlake.model.text import counted, name_some
 from mdlake.providers.contract import Cause
+from mdlake.render.cells import WIDTH, labelled, text_table
 from mdlake.schedule import state as roster
 from mdlake.status import IS_MINOR, IS_REFRESH, Status
 
@@ -28,16 +31,63 @@ TOPICS = {
     "revisions": "Revisions",
     "scheduler": "Scheduler",
 }
+_TROUBLES = {
+    "clock": "the clock is wrong",
+    "runs": "a run did not finish",
+    "doubts": "prices are in doubt",
+    "failed": "symbols failed",
+    "stale": "bars are overdue",
+    "gaps": "recent gaps are unfilled",
+    "quarantine": "rows are in quarantine",
+    "alerts": "alerts were raised",
+    "scheduler": "the scheduler has died or is stuck",
+}
+_MOST_LINES = 3
+ALL_WELL = "the lake is current, and nothing recent needs attention."
+NO_BARS = "this lake has no bars. Use `mdlake add` and `mdlake refresh`, or `mdlake import`."
 
 
 class Finding(NamedTuple):
     serious: bool
     text: str
-    command: str | None = None  # what deals with it
+    command: str | None = None  # the command that deals with it
+
+
+def verdict(status: Status) -> tuple[str, str]:
+    """Return the verdict in capitals, and the reason for it."""
+    if status.exit_code == 3:
+        reason = "; ".join(_TROUBLES[name] for name in status.troubles) + "."
+    else:
+        reason = NO_BARS if status.exit_code else ALL_WELL
+    return status.verdict.upper(), reason
+
+
+def status_lines(status: Status, table: Callable[[pl.DataFrame, str], str] = text_table) -> Iterator[str]:
+    yield textwrap.fill(_headline(status), WIDTH)
+    if status.markets.height:
+        yield f"\n{table(status.markets, '  ')}\n"
+    if not (status.runs.height or status.incidents.height or status.scheduler.height):
+        return
+    for name, lines in findings(status).items():
+        shown = lines or [Finding(False, "none")]
+        if (hidden := len(shown) - _MOST_LINES) > 1:
+            names = symbols_of(status.doubts.slice(_MOST_LINES)) if name == "doubts" else []
+            rest = f"and {hidden:,} more" + (f": {name_some(names)}" if names else "")
+            shown[_MOST_LINES:] = [Finding(shown[_MOST_LINES].serious, rest, "status --format csv")]
+        for index, (serious, text, command) in enumerate(shown):
+            step = f"  `mdlake {command}`" if command else ""
+            yield labelled("" if index else TOPICS[name], text + step, "!" if serious else " ")
+
+
+def status_rows(status: Status) -> pl.DataFrame:
+    """Return the verdict and every finding, as rows for CSV."""
+    rows = [(TOPICS[name], *line) for name, lines in findings(status).items() for line in lines]
+    first = ("Verdict", bool(status.exit_code), _headline(status), None)
+    return pl.DataFrame([first, *rows], ["topic", "serious", "finding", "command"], orient="row")
 
 
 def findings(status: Status) -> dict[str, list[Finding]]:
-    """By topic, the serious ones first. The stream and the scheduler are left out unless in use."""
+    """Group the findings by topic, serious ones first. The stream and scheduler appear only if in use."""
     found = {
         **({"clock": [Finding(True, status.clock["message"].item())]} if status.clock.height else {}),
         "runs": _runs(status),
@@ -53,6 +103,27 @@ def findings(status: Status) -> dict[str, list[Finding]]:
         **({"scheduler": _scheduler(status)} if status.scheduler.height else {}),
     }
     return {name: sorted(each, key=lambda finding: not finding.serious) for name, each in found.items()}
+
+
+def doubt_sentences(doubts: pl.DataFrame) -> list[str]:
+    """Give each doubt's evidence and the command that settles it."""
+    return [explained(doubt) for doubt in doubts.to_dicts()]
+
+
+def symbols_in_doubt(doubts: pl.DataFrame) -> str:
+    return name_some(symbols_of(doubts))
+
+
+def with_doubt_column(rows: pl.DataFrame, doubts: pl.DataFrame) -> pl.DataFrame:
+    """Add a column with each hit's cause of doubt, if any hit has one."""
+    doubts = doubts.filter(~is_old(cast(date | None, rows["date"].min())))
+    causes = doubts.unique("symbol", keep="first").select("symbol", pl.col("cause").alias("in doubt"))
+    found = rows.select("symbol").join(causes, "symbol", "left", maintain_order="left")["in doubt"]
+    return rows.clone().insert_column(1, found) if found.count() else rows
+
+
+def _headline(status: Status) -> str:
+    return ": ".join(verdict(status)) + " See the lines marked !" * (status.exit_code == 3)
 
 
 def _scheduler(status: Status) -> Iterator[Finding]:
@@ -76,7 +147,9 @@ def _runs(status: Status) -> Iterator[Finding]:
     refreshed = IS_REFRESH & (run == run.max().over("command")) & (run >= by_hand)
     latest = refreshed | (run == pl.coalesce(run.filter(~IS_MINOR).max(), run.max()))
     for row in status.runs.filter(latest | pl.col("serious") | (pl.col("status") == RUNNING)).to_dicts():
-        text = f"{row['run']} ({row['command']}), begun {row['started']:%Y-%m-%d %H:%M} UTC: {row['status']}"
+        text = (
+            f"{row['run']} ({row['command']}), started {row['started']:%Y-%m-%d %H:%M} UTC: {row['status']}"
+        )
         yield Finding(
             row["serious"], text + (f". {row['message']}" if row["message"] else ""), f"runs {row['run']}"
         )
@@ -109,13 +182,13 @@ def _stale(status: Status) -> Iterator[Finding]:
         elif limited:
             why, command = "waiting for the provider's quota, ", "refresh"
         elif not serious:
-            why, command = "halted or gone, ", "delist SYMBOL --on DATE"
+            why, command = "halted or no longer traded, ", "delist SYMBOL --on DATE"
         elif is_unknown and begun:
             why, command = "delisted, renamed or dropped by the provider, ", "delist SYMBOL --on DATE"
         elif asked and (is_unknown or not begun):
             why, command = "", f"runs {rows['run'].sort()[-1]}"
         elif asked:
-            why, command = "the refresh left them behind, ", "gaps --all"
+            why, command = "the refresh got no newer bars, ", "gaps --all"
         else:
             why, command = "", "refresh"
         yield Finding(serious, f"{_names(rows)}: {why}{reached}", command)
@@ -128,8 +201,8 @@ def _gaps(gaps: pl.DataFrame) -> Iterator[Finding]:
             yield Finding(serious, text, "gaps --fill" if requested else "gaps")
 
 
-def _quarantine(held: pl.DataFrame) -> Iterator[Finding]:
-    for _, reason, rows, symbols, serious in held.iter_rows():
+def _quarantine(quarantined: pl.DataFrame) -> Iterator[Finding]:
+    for _, reason, rows, symbols, serious in quarantined.iter_rows():
         yield Finding(serious, f"{counted(rows, 'row')}, {reason}: {name_some(symbols)}", "quarantine")
 
 

@@ -1,5 +1,6 @@
-"""`tui`."""
+"""The command `tui`, which starts the terminal UI."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -13,23 +14,24 @@ from mdlake.model.errors import UsageError
 def tui(
     context: typer.Context,
     theme: Annotated[
-        str, typer.Option(metavar="NAME", envvar="MDLAKE_THEME", help="dark, light, or one of Textual's.")
+        str,
+        typer.Option(
+            metavar="NAME", envvar="MDLAKE_THEME", help="The theme: dark, light, or any of Textual's themes."
+        ),
     ] = "dark",
     key: Annotated[
         list[str] | None,
         typer.Option(metavar="ACTION=KEY", envvar="MDLAKE_KEYS", help="Remap a key, as in refresh=f5."),
     ] = None,
 ) -> None:
-    """Browse runs, gaps, scans, charts and SQL in the terminal. F1 gives help."""
-    import sys
-
-    from mdlake.lake import Lake
+    """Browse runs, gaps, scans, charts and SQL in the terminal. Press F1 there for help."""
+    from mdlake import Lake
     from mdlake.tui.app import Workstation
 
     if faulty := [each for each in key or [] if not all(each.partition("="))]:
         raise UsageError(f"Write --key as ACTION=KEY, such as refresh=f5, not {faulty[0]!r}.")
     keys = {action: new for action, _, new in (each.partition("=") for each in key or [])}
-    # With a bus of its own, its notices show on the screen and not on stderr.
+    # The lake is opened again with its own bus, so that notices go to the screen instead of stderr.
     workstation = Workstation(Lake(open_lake(context, create="starter").path), theme, keys)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The terminal UI needs a terminal. In a script, use `mdlake status` or `scan`.")

@@ -1,4 +1,4 @@
-"""One instrument on one screen."""
+"""One instrument: the page of `mdlake show`, and the narrow panel beside the terminal UI's chart."""
 
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
@@ -6,22 +6,23 @@ from datetime import date, timedelta
 import polars as pl
 from rich.text import Text
 
-from mdlake import charts
-from mdlake.cli.drawings.page import Page
-from mdlake.cli.session import launcher
+from mdlake.catalog.links import Links
 from mdlake.model.text import counted, printable
+from mdlake.render import charts
 from mdlake.render.cells import figure, percent
+from mdlake.render.page import Page
 from mdlake.studies.profile import AVERAGES, Health, Profile
 from mdlake.sync.cache import Sentiment
 
-_LEAD, _CHART_ROWS, _RECENT_ACTIONS = 11, 22, 4
+_LEAD, _CHART_ROWS, _RECENT_ACTIONS = 14, 22, 4
+_PANEL_WIDTH, _PANEL_ACTIONS = 44, 6
 _SIDES, _BOTH_SIDES = {"buy": "▲", "sell": "▼"}, "◆"
 
 
-def draw(
-    profile: Profile, links: Mapping[str, str | None], fills: pl.DataFrame, sentiment: Sentiment | None
+def draw_profile(
+    page: Page, profile: Profile, links: Links, fills: pl.DataFrame, sentiment: Sentiment | None
 ) -> None:
-    page, instrument = Page(), profile.instrument
+    instrument = profile.instrument
     kind = ", ".join(
         filter(None, [instrument["asset_class"].lower(), instrument["market"], instrument["currency"]])
     )
@@ -30,28 +31,76 @@ def draw(
     if profile.bars.height:
         _chart(page, profile, fills)
     else:
-        page.paragraph(
-            f"It has no {profile.timeframe} bars. Load some with `{launcher()} refresh` or `import`."
-        )
+        page.paragraph(f"It has no {profile.timeframe} bars. Load some with `mdlake refresh` or `import`.")
     page.print()
-    _columns(page, "Features", {name: figure(value, 5) for name, value in profile.features.items()})
-    facts = {name: figure(value, 4) for name, value in profile.fundamentals.items() if name != "name"}
-    _columns(page, "Facts", facts)
-    scans = (
-        "not scanned: see `mdlake explain`" if profile.scans is None else ", ".join(profile.scans) or "none"
-    )
+    for title, values in _figures(profile).items():
+        _columns(page, title, values)
     sections = {
-        "Scans": [scans],
+        "Scans": [_scans(profile)],
         "Universes": [", ".join(profile.universes)],
         "Actions": [_actions(profile)],
         "Fills": [_fills(fills)] if fills.height else [],
         "Sentiment": [_sentiment(sentiment)] if sentiment else [],
-        "Data": [*_standing(profile), *_health(profile.health)],
-        "Links": [address for address in links.values() if address],
+        "Data": [*_state(profile), *_health(profile.health)],
+        "Links": _addresses(links),
     }
     for title, lines in sections.items():
         for number, line in enumerate(lines):
             page.paragraph(line, lead=("" if number else title).ljust(_LEAD))
+
+
+def draw_panel(page: Page, profile: Profile, links: Links, mappings: pl.DataFrame) -> None:
+    health, instrument = profile.health, profile.instrument
+    names = mappings.select("provider", "provider_symbol", "last").rows()
+    sections: dict[str, Mapping[str, object]] = {
+        "Now": {
+            "change": percent(profile.change),
+            "scans": _scans(profile),
+            "universes": ", ".join(profile.universes) or None,
+            "delisted": instrument["delisted"],
+        },
+        **_figures(profile),
+        "Actions": {
+            f"{day} {kind}": figure(value)
+            for day, kind, value in profile.actions.reverse()[:_PANEL_ACTIONS].rows()
+        },
+        "Data": {f"{each} from {first}": f"{bars:,} bars" for each, first, _, bars in health.series.rows()}
+        | {"missing bars": health.missing_bars, "quarantined": health.quarantined}
+        | {flag.replace("_", " "): count for flag, count in health.flags.items()},
+        "Providers": {"fetched from": instrument["provider"] or "none"}
+        | {provider + (f" until {last}" if last else ""): name for provider, name, last in names},
+    }
+    for title, values in sections.items():
+        if values:
+            page.paragraph(title, "bold blue")
+            for name, value in values.items():
+                if value is not None:
+                    spare = min(page.width, _PANEL_WIDTH) - len(name) - len(str(value))
+                    page.paragraph(f"{name}{' ' * max(spare, 2)}{value}")
+            page.print()
+    if addresses := _addresses(links):
+        page.paragraph("Links", "bold blue")
+        for address in addresses:
+            page.paragraph(address, "underline")
+
+
+def _figures(profile: Profile) -> dict[str, dict[str, str]]:
+    return {
+        "Features": {name: figure(value, 5) for name, value in profile.features.items()},
+        "Fundamentals": {
+            name: figure(value, 4) for name, value in profile.fundamentals.items() if name != "name"
+        },
+    }
+
+
+def _scans(profile: Profile) -> str:
+    return (
+        "not scanned: see `mdlake explain`" if profile.scans is None else ", ".join(profile.scans) or "none"
+    )
+
+
+def _addresses(links: Links) -> list[str]:
+    return [address for address in (links.yahoo, links.tradingview) if address]
 
 
 def _chart(page: Page, profile: Profile, fills: pl.DataFrame) -> None:
@@ -62,13 +111,13 @@ def _chart(page: Page, profile: Profile, fills: pl.DataFrame) -> None:
     page.paragraph(f"{figure(bar['close'], 7)}{change} on {when}. {profile.timeframe} bars, {basis}.")
     page.print()
     averages = [name for name in AVERAGES if profile.bars[name].count()]
-    # The chart places marks by `date`, so an intraday one is given each bar's time as that.
+    # The chart places marks by `date`, so intraday bars put their time in that column.
     bars = profile.bars.with_columns(date=profile.timeframe.key)
     page.print(charts.candles(bars, page.width, _CHART_ROWS, overlays=averages, marks=_marks(profile, fills)))
 
 
 def _marks(profile: Profile, fills: pl.DataFrame) -> dict[date, str]:
-    """By bar. A fill goes before an action."""
+    """Choose each bar's mark. A fill takes precedence over an action."""
     key, bars = profile.timeframe.key, profile.bars
     actions = pl.DataFrame([*profile.marks.items()], {"date": pl.Date, "mark": pl.String}, orient="row")
     marks = actions.filter(pl.col("date") >= bars["date"][0]).sort("date")
@@ -105,7 +154,7 @@ def _and_earlier(texts: list[str], count: int) -> str:
 
 
 def _columns(page: Page, title: str, values: Mapping[str, str]) -> None:
-    """As many to a line as fit."""
+    """Print as many values on each line as fit."""
     if not values:
         return
     width = max(len(name) + len(value) + 2 for name, value in values.items())
@@ -124,7 +173,7 @@ def _actions(profile: Profile) -> str:
     return _and_earlier(texts, profile.actions.height) or "none known"
 
 
-def _standing(profile: Profile) -> Iterator[str]:
+def _state(profile: Profile) -> Iterator[str]:
     if delisted := profile.instrument["delisted"]:
         yield f"Delisted on {delisted}."
     elif not profile.instrument["active"]:

@@ -1,29 +1,32 @@
-"""`universe`."""
+"""The command `universe` and its subcommands."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mdlake.cli import completion
 from mdlake.cli.app import App, Format, FormatOption, app
+from mdlake.cli.output import show
 from mdlake.cli.parameters import (
     DateFormatOption,
     EncodingOption,
     MarketOption,
+    end_option,
     option,
+    start_option,
     symbols_argument,
+    universe_argument,
 )
 from mdlake.cli.session import open_lake, say
 from mdlake.model.text import name_some
 
 if TYPE_CHECKING:
-    from mdlake.identity.universes import MembershipChange
+    from mdlake import MembershipChange
 
 universe = App()
 app.add_typer(universe, name="universe")
 
-Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=completion.universes)]
+Name = Annotated[str, universe_argument()]
 Members = Annotated[list[str], symbols_argument("SYMBOL...")]
 _FORMS = {
     "list": "a plain list",
@@ -35,7 +38,10 @@ _FORMS = {
 
 @universe.callback(invoke_without_command=True)
 def universes(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
-    """Named sets of instruments with dated membership. By itself, lists them."""
+    """Manage universes, which are named sets of instruments whose members change over time.
+
+    Without a subcommand, it lists them.
+    """
     if context.invoked_subcommand is None:
         list_(context, form=form)
 
@@ -43,11 +49,10 @@ def universes(context: typer.Context, form: FormatOption = Format.TABLE) -> None
 @universe.command("list")
 def list_(
     context: typer.Context,
-    on: Annotated[str | None, option("DATE", "Count the members of this day.")] = None,
+    on: Annotated[str | None, option("DATE", "Count the members on this day.  [default: today]")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """The universes and their sizes."""
-    from mdlake.cli.output import show
+    """List the universes and their sizes."""
 
     show(rows := open_lake(context).universes(on), form)
     if rows.is_empty():
@@ -58,12 +63,13 @@ def list_(
 def show_(
     context: typer.Context,
     name: Name,
-    on: Annotated[str | None, option("DATE", "By default, today.")] = None,
-    history: Annotated[bool, typer.Option("--history", help="Every membership, of any date.")] = False,
+    on: Annotated[str | None, option("DATE", "List the members on this day.  [default: today]")] = None,
+    history: Annotated[
+        bool, typer.Option("--history", help="List every membership, past and present.")
+    ] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """A universe's members on a day."""
-    from mdlake.cli.output import show
+    """List a universe's members on a day."""
 
     show(open_lake(context).members(name, on, history=history), form)
 
@@ -73,13 +79,11 @@ def add(
     context: typer.Context,
     name: Name,
     symbols: Members,
-    start: Annotated[
-        str | None, typer.Option("--from", "--on", metavar="DATE", help="The first day.")
-    ] = None,
-    end: Annotated[str | None, option("DATE", "The last day.", "--to")] = None,
+    start: Annotated[str | None, start_option("The first day as a member.", "--from", "--on")] = None,
+    end: Annotated[str | None, end_option("The last day as a member.", "--to")] = None,
     market: MarketOption = None,
 ) -> None:
-    """Make members, on every date or on some."""
+    """Add members, for all dates or for a range of dates."""
     lake = open_lake(context, create="empty")
     _tell_of(lake.add_members(name, symbols, start=start, end=end, market=market), name)
 
@@ -89,17 +93,21 @@ def remove(
     context: typer.Context,
     name: Name,
     symbols: Members,
-    on: Annotated[str | None, option("DATE", "The first day outside it.  [default: today]")] = None,
-    forget: Annotated[bool, typer.Option("--forget", help="As if they had never been members.")] = False,
+    on: Annotated[
+        str | None, option("DATE", "The first day on which they are not members.  [default: today]")
+    ] = None,
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Remove them for all dates, as if they had never been members.")
+    ] = False,
 ) -> None:
-    """End memberships. Earlier dates keep them."""
+    """Remove members from a day on. They stay members on earlier dates."""
     changed = open_lake(context).remove_members(name, symbols, on=on, forget=forget)
     say(f"Removed {changed:,} from {name}" + ("." if forget else f" as of {on or 'today'}."))
 
 
 @universe.command()
 def drop(context: typer.Context, name: Name) -> None:
-    """Delete a universe. Its instruments stay."""
+    """Delete a universe. Its instruments stay in the lake."""
     say(f"Deleted {name}, with {open_lake(context).remove_members(name, None, forget=True):,} memberships.")
 
 
@@ -108,21 +116,24 @@ def load(
     context: typer.Context,
     name: Name,
     file: Annotated[Path, typer.Argument(metavar="FILE")],
-    on: Annotated[str | None, option("DATE", "The file lists the whole universe from this day.")] = None,
+    on: Annotated[
+        str | None, option("DATE", "Make the file's symbols the whole universe from this day on.")
+    ] = None,
     market: MarketOption = None,
     date_format: DateFormatOption = None,
     encoding: EncodingOption = None,
 ) -> None:
-    """Take members from a list, symbol/from/to rows, added/removed events or dated lists."""
+    """Load members from a file.
+
+    The file can be a plain list, rows of symbol, from and to, additions and removals, or dated lists.
+    """
     lake = open_lake(context, create="empty")
     loaded = lake.load_universe(name, file, on=on, market=market, encoding=encoding, date_format=date_format)
     say(f"Read {file} as {_FORMS[loaded.form]}.")
     _tell_of(loaded, name)
 
 
-def _tell_of(enrolment: "MembershipChange", name: str) -> None:
-    say(f"{name}: membership changed for {enrolment.changed:,} of the {enrolment.named:,} named.")
-    if enrolment.added:
-        say(
-            f"Added {name_some(list(enrolment.added))} with no provider. `mdlake add SYMBOL` has one fetched."
-        )
+def _tell_of(change: "MembershipChange", name: str) -> None:
+    say(f"{name}: membership changed for {change.changed:,} of the {change.named:,} named.")
+    if change.added:
+        say(f"Added {name_some(list(change.added))} with no provider. To fetch one, run `mdlake add SYMBOL`.")

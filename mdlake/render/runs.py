@@ -1,28 +1,22 @@
-"""A run's report, for reading."""
+"""A run's report as text: the full summary, or one sentence."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
 from mdlake.catalog.mappings import WRONG_MARKET
-from mdlake.cli.app import Format
-from mdlake.cli.output import show
 from mdlake.ledger.doubts import explained, symbols_of
 from mdlake.ledger.report import Report
-from mdlake.model.text import counted, name_some, wrap
+from mdlake.model.text import counted, name_some
+from mdlake.render.cells import labelled
 from mdlake.store.tables import OUTCOMES
 
-WIDTH, _LABEL = 110, 13
 _MOST_LINES, _MOST_DOUBTS = 12, 5
 
 
-def show_report(report: Report, form: Format) -> None:
-    """The summary as text, or the run's items as CSV or JSON."""
-    if form is not Format.TABLE:
-        show(report.items.select(pl.lit(report.run).alias("run"), pl.all()), form)
-        return
+def report_lines(report: Report) -> Iterator[str]:
     took = f" in {(report.finished - report.started).total_seconds():.1f} s" if report.finished else ""
-    print(f"Run {report.run} ({report.command}): {report.status}{took}")
+    yield f"Run {report.run} ({report.command}): {report.status}{took}"
     for label, lines in _sections(report):
         shown = list(lines)
         if len(shown) > _MOST_LINES:
@@ -30,11 +24,30 @@ def show_report(report: Report, form: Format) -> None:
                 f"and {len(shown) - _MOST_LINES + 1:,} more: `mdlake runs {report.run} --format csv`"
             ]
         for index, line in enumerate(shown):
-            print_line("" if index else label, line)
+            yield labelled("" if index else label, line)
 
 
-def print_line(label: str, text: str, mark: str = " ") -> None:
-    print(wrap(text, WIDTH, f"{mark} {label:<{_LABEL}}"))
+def report_items(report: Report) -> pl.DataFrame:
+    return report.items.select(pl.lit(report.run).alias("run"), pl.all())
+
+
+def outcome(report: Report) -> str:
+    """Say in one sentence what a run changed, followed by its message if it has one."""
+    removed = report.checks.filter(outcome="removed")
+    counts = [
+        (report.inserted, "bar", "stored"),
+        (report.updated, "bar", "replaced"),
+        (removed.filter(reason="bar")["rows"].sum(), "bar", "removed"),
+        (report.new_actions, "action", "stored"),
+        (removed.filter(reason="action")["rows"].sum(), "action", "removed"),
+    ]
+    problems = [(report.quarantined, "row", "quarantined"), (report.failed, "symbol", "failed")]
+    changes, rest = (
+        [f"{counted(int(count), noun)} {verb}" for count, noun, verb in each if count]
+        for each in (counts, problems)
+    )
+    parts = [report.status, *(changes or ["no price changed"]), *rest]
+    return f"Run {report.run}: {', '.join(parts)}. {report.message or ''}".strip()
 
 
 def _sections(report: Report) -> list[tuple[str, Iterator[str] | list[str]]]:
@@ -111,7 +124,7 @@ def _actions(actions: pl.DataFrame) -> Iterator[str]:
 
 
 def _by_reason(items: pl.DataFrame) -> Iterator[str]:
-    """One line for each reason, so that a provider which refused 500 symbols says so once."""
+    """Give one line for each reason, so that a provider that refused 500 symbols is reported once."""
     # Commands that differ only in their symbol share a line too.
     general = pl.col("reason").str.replace_all(
         r"(`mdlake (?:quarantine|fix|refresh|delist)) [^-\s`][^\s`]*", "$1 SYMBOL"

@@ -1,4 +1,4 @@
-"""`init`, `demo` and `refresh`."""
+"""The commands `demo`, `init`, `refresh` and `build`."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -6,33 +6,29 @@ from typing import Annotated
 import typer
 
 from mdlake.cli.app import Format, FormatOption, app
-from mdlake.cli.parameters import (
-    Symbols,
-    option,
-    timeframe_option,
-)
-from mdlake.cli.session import DEMO_FOLDER, launcher, notices, open_lake, say, showing_progress
-from mdlake.cli.shell import quoted
+from mdlake.cli.output import show_report, table
+from mdlake.cli.parameters import Symbols, start_option, timeframe_option
+from mdlake.cli.session import DEMO_FOLDER, launcher, notices, open_lake, quoted, say, showing_progress
 
 _DEMO_HITS = 5
 
 
 @app.command()
 def demo(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
-    """Run the whole refresh on a simulated market, offline.
+    """Try mdlake on a simulated market, with no network.
 
-    It makes a lake of its own, in ./demo-lake or a new folder named with --lake.
+    It creates its own lake, in ./demo-lake or in a new folder that you name with --lake.
     """
-    from mdlake.cli.output import table
-    from mdlake.cli.report import show_report
-    from mdlake.lake import Lake
+    from mdlake import Lake
 
     path, bus = context.obj or DEMO_FOLDER, notices()
     say(f"Refreshing {path} from a simulated market. No price here is real.")
     with showing_progress(bus):
         *history, tonight = Lake.demo(path, events=bus)
     for loaded in history:
-        say(f"Loaded {loaded.inserted:,} bars as of a week ago, in run {loaded.run}. Then tonight's:")
+        say(
+            f"Loaded {loaded.inserted:,} bars as of a week ago, in run {loaded.run}. Tonight's refresh follows."
+        )
     say("")
     show_report(tonight, form)
     best = max(tonight.scans, key=lambda name: tonight.scans[name], default=None)
@@ -54,8 +50,8 @@ def init(
     context: typer.Context,
     empty: Annotated[bool, typer.Option("--empty", help="Leave out the starter instruments.")] = False,
 ) -> None:
-    """Make a lake, with a commented lake.toml."""
-    from mdlake.lake import Lake
+    """Create a lake, with a commented lake.toml for its settings."""
+    from mdlake import Lake
 
     lake = Lake.init(context.obj, empty=empty)
     then = (
@@ -72,13 +68,12 @@ def refresh(
     symbols: Symbols = None,
     timeframe: Annotated[
         str | None,
-        timeframe_option("Fetch or build this timeframe instead of each symbol's own."),
+        timeframe_option("Refresh this timeframe, instead of those set for each symbol."),
     ] = None,
-    start: Annotated[str | None, option("DATE", "Fetch again from this day on.")] = None,
+    start: Annotated[str | None, start_option("Fetch the bars again, starting on this day.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Fetch new bars and fill gaps, then update features and saved scans."""
-    from mdlake.cli.report import show_report
 
     lake = open_lake(context, create="starter")
     with showing_progress(lake.events):
@@ -92,12 +87,13 @@ def refresh(
 @app.command()
 def build(
     context: typer.Context,
-    timeframe: Annotated[str, typer.Argument(metavar="TIMEFRAME", help="5m, 15m, 30m, 1h, 4h, 1d or 1w.")],
+    timeframe: Annotated[
+        str, typer.Argument(metavar="TIMEFRAME", help="The one to build: 5m, 15m, 30m, 1h, 4h, 1d or 1w.")
+    ],
     symbols: Symbols = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Make a timeframe from finer stored bars, and keep it in step with them."""
-    from mdlake.cli.report import show_report
+    """Build a longer timeframe from stored bars, and keep it up to date."""
 
     lake = open_lake(context)
     with showing_progress(lake.events):

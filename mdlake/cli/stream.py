@@ -1,4 +1,4 @@
-"""`stream`."""
+"""The command `stream`."""
 
 import shutil
 import signal
@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mdlake.cli.app import Format, FormatOption, app
+from mdlake.cli.output import show, table
 from mdlake.cli.session import launcher, open_lake, say
 from mdlake.events import Bus, Notice
 
 if TYPE_CHECKING:
-    from mdlake.lake import Lake
-    from mdlake.live.status import LiveStatus
+    from mdlake import Lake, LiveStatus
 
 _LOG_EVERY_SECONDS = 60
 _COUNTS = {
@@ -37,17 +37,23 @@ _COUNTS = {
 def stream(
     context: typer.Context,
     symbols: Annotated[
-        list[str] | None, typer.Argument(metavar="[SYMBOL]...", help="By default, every crypto pair.")
+        list[str] | None,
+        typer.Argument(metavar="[SYMBOL]...", help="The symbols to stream.  [default: every crypto pair]"),
     ] = None,
-    depth: Annotated[bool, typer.Option("--depth", help="Add the top of the book to each tick.")] = False,
+    depth: Annotated[bool, typer.Option("--depth", help="Add the best bid and ask to each tick.")] = False,
     redundant: Annotated[
         bool, typer.Option("--redundant", help="Keep two connections, and compare them.")
     ] = False,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="STAGE", help="Run only feeds, writer, compactor or monitors. Needs Redis."),
+        typer.Option(
+            metavar="STAGE",
+            help="Run only this stage: feeds, writer, compactor or monitors. This needs Redis.",
+        ),
     ] = None,
-    seconds: Annotated[float | None, typer.Option("--for", metavar="SECONDS", help="Then stop.")] = None,
+    seconds: Annotated[
+        float | None, typer.Option("--for", metavar="SECONDS", help="Stop after this many seconds.")
+    ] = None,
     status: Annotated[bool, typer.Option("--status", help="Show what a running stream is doing.")] = False,
     quarantined: Annotated[
         bool, typer.Option("--quarantined", help="List the messages that could not be used.")
@@ -57,8 +63,7 @@ def stream(
     ] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Store live ticks and build their candles, until Ctrl-C."""
-    from mdlake.cli.output import show
+    """Store live ticks and build candles from them, until you press Ctrl-C."""
 
     lake = open_lake(context)
     if status:
@@ -69,8 +74,8 @@ def stream(
         lake.forget_consumer(forget)
         say(f"Ticks are no longer kept for {forget}.")
     else:
-        with _until_signal() as stop, _status_line(lake.path) as speaking:
-            counts = speaking.stream(
+        with _until_signal() as stop, _status_line(lake.path) as streaming:
+            counts = streaming.stream(
                 symbols or None, depth=depth, redundant=redundant, only=only or (), seconds=seconds, stop=stop
             )
         say(f"Stopped: {_tally(counts)}.")
@@ -80,7 +85,7 @@ def stream(
 
 @contextmanager
 def _until_signal() -> Iterator[Event]:
-    """The first Ctrl-C or SIGTERM asks for a clean end. A second ends the process, which is safe too."""
+    """Set an event on the first Ctrl-C or SIGTERM. A second signal ends the process, which is safe too."""
     stop = Event()
 
     def ask(number: int, _frame: object) -> None:
@@ -97,17 +102,16 @@ def _until_signal() -> Iterator[Event]:
 
 @contextmanager
 def _status_line(path: Path) -> Iterator["Lake"]:
-    """A lake whose notices go above one line that is kept current; in a log, a line a minute."""
-    from mdlake.lake import Lake
+    """Open the lake, and print its notices above a live status line. A log gets one line a minute."""
+    from mdlake import Lake
 
     terminal, bus, ended = sys.stderr.isatty(), Bus(), Event()
     lake = Lake(path, events=bus)
 
     def draw(text: str) -> None:
         if terminal:
-            width = (
-                shutil.get_terminal_size().columns - 1
-            )  # padding, as older Windows consoles take no escapes
+            # The line is padded with spaces, because older Windows consoles do not support escape codes.
+            width = shutil.get_terminal_size().columns - 1
             print(f"\r{text:{width}.{width}}\r", end="", file=sys.stderr, flush=True)
         elif text:
             say(f"{time.strftime('%H:%M:%S')} {text}")
@@ -153,7 +157,6 @@ def _tally(counts: Counter[str]) -> str:
 
 
 def _show_status(status: "LiveStatus", form: Format) -> None:
-    from mdlake.cli.output import show, table
 
     if not status.running:
         say(f"No stream is running. Start one with `{launcher()} stream`.")

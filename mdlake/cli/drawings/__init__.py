@@ -1,1 +1,0 @@
-"""How the results of research look in a terminal."""

@@ -1,0 +1,141 @@
+"""The commands `scan`, `explain` and `functions`."""
+
+import re
+import textwrap
+from typing import Annotated
+
+import typer
+
+from mdlake.cli.app import Format, FormatOption, app
+from mdlake.cli.output import new_page, show
+from mdlake.cli.parameters import (
+    AsOfOption,
+    Scan,
+    ScanDayOption,
+    Symbol,
+    TimeframeOption,
+    UniverseOption,
+    end_option,
+    option,
+    scan_argument,
+    start_option,
+)
+from mdlake.cli.session import launcher, open_lake, say
+from mdlake.model.errors import UsageError
+
+
+@app.command()
+def scan(
+    context: typer.Context,
+    condition: Annotated[str | None, scan_argument("[NAME_OR_EXPR]")] = None,
+    on: ScanDayOption = None,
+    start: Annotated[str | None, start_option("Scan every bar from this day.")] = None,
+    end: Annotated[str | None, end_option("Scan every bar up to this day.")] = None,
+    since: Annotated[
+        str | None,
+        option("DATE|refresh", "Mark the hits that are new since this day, or since the last refresh."),
+    ] = None,
+    timeframe: TimeframeOption = "1d",
+    universe: UniverseOption = None,
+    column: Annotated[
+        list[str] | None,
+        option("EXPR", "Show this expression instead of the scan's own values. You can repeat this option."),
+    ] = None,
+    sort: Annotated[str | None, option("EXPR", "Sort the hits by this expression.")] = None,
+    descending: Annotated[bool, typer.Option("--descending", help="Put the largest value first.")] = False,
+    limit: Annotated[int | None, option("N", "Show at most N hits.")] = None,
+    offset: Annotated[int, option("N", "Skip the first N hits.")] = 0,
+    as_of: AsOfOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the instruments that meet a condition.
+
+    Without a condition, it lists the saved scans.
+    """
+    from mdlake.render.scans import scan_summary
+
+    lake = open_lake(context)
+    if condition is None:
+        show(lake.saved_scans(), form)
+        say(f"Run one with `{launcher()} scan NAME`. Your own go under [scans] in lake.toml.")
+        return
+    result = lake.scan_result(
+        condition,
+        on,
+        timeframe,
+        universe,
+        start=start,
+        end=end,
+        columns=column or None,
+        sort=sort,
+        descending=descending,
+        limit=limit,
+        offset=offset,
+        as_of=as_of,
+        since=since,
+    )
+    if result.hits.height or form is not Format.TABLE:
+        show(result.hits, form)
+    ranged = bool(start or end)
+    if result.dates:
+        say(" ".join(scan_summary(result, ranged, since is not None)))
+    else:
+        where = " in that range" if ranged else ""
+        say(f"There are no {timeframe} bars to scan{where}. Load some with `{launcher()} refresh`.")
+    for note in result.notes:
+        say(note)
+
+
+@app.command()
+def explain(
+    context: typer.Context,
+    scan: Scan,
+    symbol: Symbol,
+    on: Annotated[
+        str | None, option("DATE", "The day to explain.  [default: the last day with bars]")
+    ] = None,
+    timeframe: TimeframeOption = "1d",
+    universe: UniverseOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Explain why an instrument is or is not a hit of a scan, clause by clause."""
+    import msgspec
+
+    from mdlake.render.explanation import draw_explanation, explanation_rows
+
+    lake = open_lake(context)
+    if re.fullmatch(r"[A-Z][A-Z0-9.-]*", scan) and symbol.islower() and symbol in lake.saved_scans()["scan"]:
+        raise UsageError(f"The scan comes first: `{launcher()} explain {symbol} {scan}`.")
+    result = lake.explain(scan, symbol, on, timeframe, universe)
+    if form is Format.JSON:
+        print(msgspec.json.encode(result, enc_hook=lambda frame: frame.to_dicts()).decode())
+    elif form is Format.CSV:
+        show(explanation_rows(result), form)
+    else:
+        draw_explanation(new_page(), result)
+
+
+@app.command()
+def functions(
+    search: Annotated[
+        str, typer.Argument(metavar="[WORD]", help="Only those that mention this word.", show_default=False)
+    ] = "",
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the functions and names that scans and features can use, with examples."""
+    import polars as pl
+
+    from mdlake import Lake
+
+    words = pl.concat_str("name", "family", "meaning", separator=" ").str.to_lowercase()
+    found = Lake.functions().filter(words.str.contains(search.lower(), literal=True))
+    if form is not Format.TABLE:
+        show(found, form)
+        return
+    if found.is_empty():
+        say(f"No function mentions {search!r}. `{launcher()} functions` lists them all.")
+    for (family,), rows in found.group_by("family", maintain_order=True):
+        print(family.capitalize())
+        for usage, example, meaning in rows.select("function", "example", "meaning").iter_rows():
+            print(f"  {usage}" if example == usage else f"  {usage:<48} e.g. {example}")
+            print(textwrap.indent(textwrap.fill(meaning, 100), " " * 6))

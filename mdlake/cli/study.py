@@ -1,0 +1,171 @@
+"""The commands `study`, `show`, `pairs`, `correlations` and `breadth`."""
+
+from typing import Annotated
+
+import typer
+
+from mdlake.cli.app import Format, FormatOption, app
+from mdlake.cli.output import new_page, show
+from mdlake.cli.parameters import (
+    EndOption,
+    Scan,
+    StartOption,
+    Symbol,
+    TimeframeOption,
+    UniverseOption,
+    option,
+    symbols_argument,
+)
+from mdlake.cli.session import open_lake, say
+from mdlake.model.errors import MdlakeError, UsageError
+
+Compared = Annotated[
+    list[str] | None, symbols_argument("[SYMBOL]...", "Two or more symbols.  [default: all, up to 1,000]")
+]
+On = Annotated[str | None, option("DATE", "The last day to use.  [default: the last day with bars]")]
+Bars = Annotated[int, option("N", "How many daily bars to use, up to that day.")]
+Top = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=1, help="How many pairs to list.  [default: 15, or all in CSV and JSON]"),
+]
+_TOP = 15
+
+
+@app.command()
+def study(
+    context: typer.Context,
+    scan: Scan,
+    horizons: Annotated[str, option("N,N", "How many trading days to hold each trade.")] = "1,5,10,20",
+    short: Annotated[bool, typer.Option("--short", help="Sell each hit short.")] = False,
+    cooldown: Annotated[
+        int,
+        option("N", "Count a hit only if its instrument had none in the N days before. 0 counts every hit."),
+    ] = 5,
+    start: StartOption = None,
+    end: EndOption = None,
+    universe: UniverseOption = None,
+    trades: Annotated[
+        str | None, option("FILE", "Write every trade to this file, in any format that `export` writes.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show the returns that followed a scan's past hits.
+
+    Each trade is entered at the open after the hit.
+    """
+    from mdlake.render.study import draw_study
+
+    try:
+        lengths = [int(each) for each in horizons.split(",")]
+    except ValueError:
+        raise UsageError(f"{horizons!r} is not a list of horizons. Write it like 5,20.") from None
+    lake = open_lake(context)
+    result = lake.study(
+        scan, lengths, short=short, cooldown=cooldown, start=start, end=end, universe=universe
+    )
+    if form is Format.TABLE:
+        draw_study(new_page(), result)
+    else:
+        say(result.verdict)
+        show(result.summary, form)
+        new_page().warn(result.warnings)
+    if trades is not None:
+        say(f"Wrote {lake.export(result.trades, trades):,} trades to {trades}.")
+
+
+@app.command("show")
+def show_instrument(
+    context: typer.Context,
+    symbol: Symbol,
+    timeframe: TimeframeOption = "1d",
+    traded: Annotated[
+        bool, typer.Option("--traded", help="Chart prices as traded, instead of adjusted.")
+    ] = False,
+) -> None:
+    """Show one instrument's chart, features, actions, data health and scan hits."""
+    from mdlake.render.profile import draw_profile
+
+    lake = open_lake(context)
+    found = lake.show(symbol, timeframe, adjusted=not traded)
+    try:
+        sentiment = lake.sentiment(symbol)
+    except MdlakeError as error:
+        sentiment = None
+        say(f"Sentiment is left out. {error}")
+    draw_profile(new_page(), found, lake.links(symbol), lake.fills(symbol), sentiment)
+
+
+@app.command()
+def pairs(
+    context: typer.Context,
+    symbols: Compared = None,
+    universe: UniverseOption = None,
+    on: On = None,
+    bars: Bars = 252,
+    prices: Annotated[
+        bool, typer.Option("--prices", help="Test the prices instead of their logarithms.")
+    ] = False,
+    top: Top = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Test pairs of instruments for cointegration.
+
+    With two symbols, it also charts their spread.
+    """
+    from mdlake.render.comparisons import draw_pairs, pair_warnings
+
+    result = open_lake(context).pairs(symbols or None, universe=universe, on=on, bars=bars, logs=not prices)
+    page, count = new_page(), result.table.height
+    if form is Format.TABLE:
+        draw_pairs(page, result, min(top or _TOP, count))
+    else:
+        show(result.table.head(min(top or count, count)), form)
+    page.warn(pair_warnings(result))
+
+
+@app.command()
+def correlations(
+    context: typer.Context,
+    symbols: Compared = None,
+    universe: UniverseOption = None,
+    on: On = None,
+    bars: Bars = 252,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show the correlations of daily returns.
+
+    If the matrix is too wide for the terminal, it shows the highest and lowest pairs.
+    """
+    from mdlake.render.comparisons import draw_correlations
+
+    result = open_lake(context).correlations(symbols or None, universe=universe, on=on, bars=bars)
+    page = new_page()
+    if form is Format.TABLE:
+        draw_correlations(page, result)
+    else:
+        show(result.matrix, form)
+    page.warn(result.panel.warnings)
+
+
+@app.command()
+def breadth(
+    context: typer.Context,
+    universe: UniverseOption = None,
+    market: Annotated[str | None, option("M", "Only this market, such as US.")] = None,
+    start: StartOption = None,
+    end: EndOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show how many instruments rose, fell or closed above their averages.
+
+    It covers the last year, unless you give --start.
+    """
+    from mdlake.render.comparisons import draw_breadth
+
+    days = open_lake(context).breadth(universe, market=market, start=start, end=end)
+    if form is not Format.TABLE:
+        show(days, form)
+    elif days.is_empty():
+        say("No member has a daily bar in this range. Check --start and --end.")
+    else:
+        draw_breadth(new_page(), days)
