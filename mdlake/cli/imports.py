@@ -61,7 +61,7 @@ def import_(
         str | None,
         option(
             "LIST",
-            "Say which column is which, as in date=Tag,close=5, or list them in order, as in date,open,high,low,close.",
+            "Name the columns, as in date=Tag,close=5, or in order, as in date,open,high,low,close.",
         ),
     ] = None,
     date_format: DateFormatOption = None,
@@ -186,9 +186,8 @@ def _formatted(value: object) -> str:
 
 
 def _tell(learned: "Learned") -> int:
-    say(
-        f"Run {learned.run}: fundamentals of {counted(learned.found, 'symbol')}, {counted(learned.written, 'new row')}."
-    )
+    found, written = counted(learned.found, "symbol"), counted(learned.written, "new row")
+    say(f"Run {learned.run}: fundamentals of {found}, {written}.")
     for note in learned.notes:
         say(note)
     by_reason = defaultdict(list)

@@ -26,9 +26,7 @@ def demo(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
     with showing_progress(bus):
         *history, tonight = Lake.demo(path, events=bus)
     for loaded in history:
-        say(
-            f"Loaded {loaded.inserted:,} bars as of a week ago, in run {loaded.run}. Tonight's refresh follows."
-        )
+        say(f"Loaded {loaded.inserted:,} bars as of a week ago, in run {loaded.run}. Tonight's run follows.")
     say("")
     show_report(tonight, form)
     best = max(tonight.scans, key=lambda name: tonight.scans[name], default=None)

@@ -78,7 +78,7 @@ def gaps(
         bool,
         typer.Option(
             "--all",
-            help="List gaps in every state. With --fill, also fetch those that a provider has already answered.",
+            help="List gaps in every state. With --fill, also retry those that a provider has answered.",
         ),
     ] = False,
     fill: Annotated[

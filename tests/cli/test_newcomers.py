@@ -32,7 +32,7 @@ def here(tmp_path, monkeypatch):
 def test_help_lists_each_command_once_and_no_python_type():
     listed = re.findall(r"^  ([a-z]+)  ", run("--help").stdout, re.MULTILINE)
     assert sorted(listed) == sorted(typer.main.get_command(app).commands)
-    assert "Trust and repair:\n  status " in run("help").stdout
+    assert "Check and repair:\n  status " in run("help").stdout
     printed = run("help", "export", "bars").stdout
     assert printed.startswith("Usage: mdlake export bars [OPTIONS] [SYMBOL]...\n") and "str" not in printed
 
