@@ -57,7 +57,7 @@ def test_places_that_are_not_its_own_are_refused(lake, tmp_path):
         (tmp_path / "taken", "mirrors another lake"),
         (other.path, "mdlake did not write it"),
         (lake.path / "inside", "inside the lake"),
-        (tmp_path, "around it"),
+        (tmp_path, "contains it"),
         (other.path / "lake.toml", "is a file"),
         ("gs://bucket/prefix", "goes to a folder"),
     ]:
