@@ -12,6 +12,7 @@ from benchmarks.timing import report
 from mdlake import Lake
 from mdlake.events import Bus
 from mdlake.ledger.runs import CRYPTO_INGESTION, compact_ledger
+from mdlake.pipeline import Context
 from mdlake.schedule.jobs import ingest_intraday
 from mdlake.store import tables
 from mdlake.store.store import Store
@@ -54,7 +55,8 @@ class Aged:
         """Seconds, and megabytes written."""
         self.now += STEP
         before, started = self._size(), time.perf_counter()
-        done = ingest_intraday(self.store, self.lake.settings, lambda: self.now, CRYPTO_INGESTION, "CRYPTO")
+        context = Context(self.store, self.lake.settings, lambda: self.now)
+        done = ingest_intraday(context, CRYPTO_INGESTION, "CRYPTO")
         took = time.perf_counter() - started
         assert done.inserted == 2, done
         return took, (self._size() - before) / 1e6

@@ -9,10 +9,10 @@ from mdlake.model.market_data import MarketData
 
 if TYPE_CHECKING:
     from mdlake.catalog.links import Links as Links
+    from mdlake.identity.change import Change as Change
     from mdlake.identity.universes import MembershipChange as MembershipChange
     from mdlake.imports.files import Imported as Imported
     from mdlake.lake import Lake as Lake
-    from mdlake.lake.catalog import Change as Change
     from mdlake.ledger.report import Report as Report
     from mdlake.live.compaction import Compacted as Compacted
     from mdlake.live.status import LiveStatus as LiveStatus
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 # `Lake` and the types that its methods return load on first use, so that `mdlake --help` need not wait.
 _MODULE_OF = {
-    "Change": "mdlake.lake.catalog",
+    "Change": "mdlake.identity.change",
     "Compacted": "mdlake.live.compaction",
     "Correlations": "mdlake.studies.pairs",
     "Cursor": "mdlake.store.queries",

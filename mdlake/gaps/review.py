@@ -23,7 +23,6 @@ from mdlake.gaps.freshness import settling
 from mdlake.gaps.sessions import observed_days
 from mdlake.gaps.states import ANSWERS, NO_PROVIDER, NOT_ASKED, UNFILLED, GapState, unasked
 from mdlake.ingest.batch import stamp
-from mdlake.ledger.runs import Run
 from mdlake.model.faults import REGULAR
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ID, INSTANT
@@ -252,14 +251,16 @@ def with_requests(gaps: pl.DataFrame, series: pl.DataFrame, now: datetime) -> pl
 _SHOWN = "timeframe first last bars state cause first_date last_date attempts retry_at run".split()
 
 
-def watch(tx: Transaction, settings: Settings, run: Run, cause: Review, ids: list[int] | None = None) -> None:
-    """Store the gaps as they now are, and raise a request for each new one that a provider may fill."""
+def update_gaps(
+    tx: Transaction, settings: Settings, cause: Review, ids: list[int] | None = None
+) -> list[GapFillRequest]:
+    """Store the gaps as they now are, and return a request for each new one that a provider may fill."""
     before, after = review(tx, settings, cause, ids)
     _store(tx, before, after)
     key = list(tables.GAPS.key)
     raised = after.drop_nulls("requested").join(before.drop_nulls("requested"), key, "anti")
-    for row in named(tx, raised).select("symbol", "timeframe", "first", "last").iter_rows():
-        run.after_commit(GapFillRequest(*row))
+    windows = named(tx, raised).select("symbol", "timeframe", "first", "last")
+    return [GapFillRequest(*row) for row in windows.iter_rows()]
 
 
 def take_request(tx: Transaction, settings: Settings, now: datetime, request: GapFillRequest) -> int:

@@ -9,12 +9,15 @@ from mdlake.catalog.routing import missing_mappings
 from mdlake.catalog.spans import DAY, Span, within
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import GateSettings
+from mdlake.identity.change import Change, report_change
 from mdlake.ingest import edit, revisions
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import FLAGS_AS_MASK, FLAGS_AS_TEXT, STEP_FLAGS
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.pipeline import derived_timeframes
+from mdlake.pipeline import Context, derived_timeframes
+from mdlake.pipeline.commit import Commit
+from mdlake.pipeline.run import Kind, start_run
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.fundamentals import FUNDAMENTAL_REVISIONS
@@ -24,7 +27,7 @@ from mdlake.store.transaction import Transaction
 _DAY = pl.col("date")
 
 
-def delist(tx: Transaction, holder: int, day: date) -> list[str]:
+def delist(tx: Transaction, holder: int, day: date) -> Change:
     """`day` is the first on which it no longer traded, or the day of its last bar."""
     row, newest = instruments.row_of(tx, holder), last_bar(tx, holder)
     if newest and newest > day:
@@ -33,18 +36,26 @@ def delist(tx: Transaction, holder: int, day: date) -> list[str]:
             f"--on {newest + DAY}. If the bars from {day} on are another company's, add --split."
         )
     _end_life(tx, holder, day + DAY if newest == day else day)
-    return [f"It has a bar on {day}, so that counts as its last day."] if newest == day else []
+    notes = [f"It has a bar on {day}, so that counts as its last day."] if newest == day else []
+    return report_change(tx, holder, notes)
 
 
-def relist(tx: Transaction, holder: int) -> None:
+def relist(tx: Transaction, holder: int) -> Change:
     row = instruments.row_of(tx, holder)
     if not row["delisted"]:
         raise UsageError(f"{row['symbol']} is not delisted.")
     _end_life(tx, holder, None)
+    return report_change(tx, holder, [])
 
 
-def split(tx: Transaction, holder: int, day: date, rules: GateSettings, run: int) -> list[str]:
-    """Delist an instrument, and give all that it has from `day` on to a new holder of its ticker."""
+def split(context: Context, holder: int, day: date) -> Change:
+    """Delist an instrument, and move all that it has from `day` on to a successor with the same ticker."""
+    with start_run(context, "delist", Kind.EDIT) as run, run.last_commit() as commit:
+        return report_change(commit.tx, holder, [_split(commit, holder, day)], run.number)
+
+
+def _split(commit: Commit, holder: int, day: date) -> str:
+    tx = commit.tx
     row, known, series = instruments.row_of(tx, holder), Tickers(tx), tx.read(tables.SERIES, [holder])
     if not ((series["first"] < day).any() and (series["last"] >= day).any()):
         raise UsageError(f"{row['symbol']} has no bars on one side of {day}, so there is nothing to split.")
@@ -66,15 +77,15 @@ def split(tx: Transaction, holder: int, day: date, rules: GateSettings, run: int
         timeframe: rows.filter(day > _DAY, pl.col("adjusted_to") >= day).with_columns(adjusted_to=day - DAY)
         for timeframe, rows in bars.items()
     }
-    edit.apply(tx, edit.Edit(earlier, later, remove_actions=actions, restoring=True), rules, run)
+    commit.edit(edit.Edit(earlier, later, remove_actions=actions, restoring=True), counted=False)
     given = {timeframe: rows.with_columns(to_heir) for timeframe, rows in later.items()}
-    edit.apply(tx, edit.Edit(given, put_actions=actions.with_columns(to_heir), restoring=True), rules, run)
+    commit.edit(edit.Edit(given, put_actions=actions.with_columns(to_heir), restoring=True), counted=False)
     moved = revisions.revisions_of(tx, [holder]).filter(day <= _DAY)
-    revisions.hand_over(tx, moved.with_columns(to_heir.alias("heir")), run)
-    clear_first_moves(tx, [heir], rules, run)
+    revisions.hand_over(tx, moved.with_columns(to_heir.alias("heir")), commit.run)
+    clear_first_moves(tx, [heir], commit.settings.gate, commit.run)
     _divide_records(tx, holder, heir, day)
     derived_timeframes.adopt(tx, tx.read(DERIVED_TIMEFRAMES, [holder]).with_columns(to_heir))
-    return [news]
+    return news
 
 
 def clear_first_moves(tx: Transaction, ids: list[int], rules: GateSettings, run: int) -> None:

@@ -13,19 +13,21 @@ from mdlake.catalog import instruments, mappings, tickers
 from mdlake.catalog.spans import DAY, Span, without
 from mdlake.catalog.tickers import Tickers, TickerSpan
 from mdlake.catalog.universes import Universe
-from mdlake.config import GateSettings
+from mdlake.identity.change import Change, report_change
 from mdlake.identity.delist import last_bar
 from mdlake.identity.rename import follow_ticker
 from mdlake.ingest import quarantine, revisions
 from mdlake.ingest.checks import overlap
-from mdlake.ingest.edit import Edit, apply
+from mdlake.ingest.edit import Edit
 from mdlake.ingest.precedence import same_values
 from mdlake.ingest.weave import restated
 from mdlake.ingest.write import ABSENT
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.pipeline import derived_timeframes
+from mdlake.pipeline import Context, derived_timeframes
+from mdlake.pipeline.commit import Commit
+from mdlake.pipeline.run import Kind, start_run
 from mdlake.prices.factors import IS_DIVIDEND
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
@@ -72,12 +74,19 @@ def winners(incoming: pl.DataFrame, stored: pl.DataFrame, key: str) -> pl.DataFr
     return found.filter((pl.col("rank") < pl.col("rival")).fill_null(True)).drop("rival")
 
 
-def merge(tx: Transaction, old: int, into: int, rules: GateSettings, run: int) -> list[str]:
+def merge(context: Context, old: int, into: int) -> Change:
+    """Merge the instrument `old` into the instrument `into`, as a run of its own."""
+    with start_run(context, "merge", Kind.EDIT) as run, run.last_commit() as commit:
+        return report_change(commit.tx, into, _merge(commit, old, into), run.number)
+
+
+def _merge(commit: Commit, old: int, into: int) -> list[str]:
+    tx, run = commit.tx, commit.run
     edit, shared = plan(tx, old, into)
     ours, theirs, known = instruments.row_of(tx, into), instruments.row_of(tx, old), Tickers(tx)
     tenures, day = _tenures(tx, known, old, into)
     forerunners = _forerunners(tx, old, into, edit)
-    apply(tx, edit, rules, run)
+    commit.edit(edit, counted=False)
     tx.append(tables.REVISIONS, forerunners)
     arrivals = pl.DataFrame({"run": run, "reason": ABSENT})
     tx.delete(tables.REVISIONS, arrivals)  # they were known before this run, under the other name

@@ -9,6 +9,7 @@ from mdlake.catalog.resolver import resolve
 from mdlake.catalog.routing import spell
 from mdlake.catalog.spans import Span, without
 from mdlake.catalog.tickers import Tickers, TickerSpan
+from mdlake.identity.change import Change, report_change
 from mdlake.model.errors import UsageError
 from mdlake.model.symbols import Listing
 from mdlake.providers.registry import newest_ticker_only, recognise
@@ -16,14 +17,14 @@ from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
 
-def rename(tx: Transaction, old: str, new: str, day: date) -> tuple[int, list[str]]:
+def rename(tx: Transaction, old: str, new: str, day: date) -> Change:
     """`day` is the first under the new ticker. Returns the instrument, and what else changed."""
     [holder] = resolve(tx, [old])
     row, known = instruments.row_of(tx, holder), Tickers(tx)
     current, symbol = known.newest(holder), _symbol_like(instruments.listing_of(row), new)
     if symbol == current.ticker:
         if day == current.span.first:
-            return holder, []
+            return report_change(tx, holder, [])
         raise UsageError(f"{old} is called {symbol} already, {current.span}.")
     if not current.span.has(day):
         raise UsageError(
@@ -45,7 +46,7 @@ def rename(tx: Transaction, old: str, new: str, day: date) -> tuple[int, list[st
     earlier = [each._replace(span=span) for each in known.of(holder) for span in without([each.span], taken)]
     tickers.record(tx, {holder: [*earlier, TickerSpan(taken, symbol, holder)]})
     instruments.set_symbol(tx, row, symbol)
-    return holder, notes + follow_ticker(tx, holder, current.ticker, symbol, day)
+    return report_change(tx, holder, notes + follow_ticker(tx, holder, current.ticker, symbol, day))
 
 
 def follow_ticker(tx: Transaction, holder: int, old: str, new: str, day: date) -> list[str]:

@@ -10,28 +10,26 @@ import polars as pl
 from mdlake.catalog.instruments import ids_by_symbol
 from mdlake.catalog.resolver import RowResolver, add_unknown_issuers, listings_for, register
 from mdlake.catalog.tickers import Tickers
-from mdlake.config import Settings
 from mdlake.events import Notice, Progress
 from mdlake.formats import lean
 from mdlake.formats.rows import Rows
 from mdlake.imports.lean import take
-from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch, Occasion, stamp
-from mdlake.ingest.merge import merge_each
+from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch, stamp
 from mdlake.ledger import doubts
-from mdlake.ledger.report import Report, read_report
-from mdlake.ledger.runs import FAILED, SUCCEEDED, Clock, Run, open_run
+from mdlake.ledger.report import Report
+from mdlake.ledger.runs import FAILED, SUCCEEDED
 from mdlake.model import calendars
 from mdlake.model.enums import ActionKind, AssetClass, Basis, Rank
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ACTIONS, CLOSE_SOURCE, ID, bar_schema
 from mdlake.model.timeframes import Timeframe
-from mdlake.pipeline.run import conclude, with_blockages
+from mdlake.pipeline import Context
+from mdlake.pipeline.commit import Commit
+from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.prices import segments
-from mdlake.prices.segments import in_order, slices
-from mdlake.research.definitions import check_definitions
+from mdlake.prices.segments import in_order
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.store import Store
 from mdlake.store.transaction import Transaction
 from mdlake.store.window import spans_of
 
@@ -69,15 +67,14 @@ def find_contradicted(snapshot: Snapshot, bars: pl.DataFrame, timeframe: Timefra
     return found.select(ID, "symbol", reason=reason)
 
 
-_ROWS_AT_ONCE = 2_000_000
 _NAMED = 8
 
 
 class Loader:
     """One run that takes `Rows`. Each `add` is a commit; `finish` adds features and scans."""
 
-    def __init__(self, run: Run, settings: Settings) -> None:
-        self._run, self._settings = run, settings
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._failures: list[tuple[str, str]] = []
         self._left_out = Counter[str]()
         self._postponed: list[Rows] = []
@@ -90,20 +87,19 @@ class Loader:
             # Undoing a dividend takes the close before it, which may come in a later part of the file.
             self._postponed.append(replace(rows, bars=rows.bars.clear()))
             rows = replace(rows, actions=None, action_kinds=frozenset())
-        with self._run.step() as tx:
-            self._merge(tx, rows)
+        with self._run.commit(catch_up=False) as commit:
+            self._merge(commit, rows)
 
     def add_histories(self, histories: Sequence[lean.TickerHistory]) -> None:
         if not histories:
             return
-        with self._run.step() as tx:
-            outcome = take(tx, histories, self._settings.gate, self._run.number)
+        with self._run.commit(catch_up=False) as commit:
+            tx = commit.tx
+            outcome = take(tx, histories, commit.settings.gate, commit.run)
             if outcome.taken:
                 named = tx.read(tables.INSTRUMENTS, outcome.taken, columns=[ID, "symbol"])
                 label = {"source": lean.SOURCE, "status": SUCCEEDED, "timeframe": Timeframe.D1.value}
-                self._run.record(
-                    tx, named.with_columns(**{name: pl.lit(text) for name, text in label.items()})
-                )
+                commit.log.record(named.with_columns(**{name: pl.lit(text) for name, text in label.items()}))
         self._failures += outcome.refused
         self._new_symbols += outcome.added
         self._notes += outcome.notes
@@ -112,7 +108,8 @@ class Loader:
         """A factor file has one security's actions, whatever its ticker was on their dates."""
         if not files:
             return
-        with self._run.step() as tx:
+        with self._run.commit(catch_up=False) as commit:
+            tx = commit.tx
             tickers = self._identify(tx, [each.symbol for each in files], lean.MARKET, None, {})
             dated = [each for each in files if each.symbol in tickers and each.actions.height]
             known, listed = Tickers(tx), [pl.DataFrame(schema=BATCH_ACTIONS)]
@@ -127,7 +124,7 @@ class Loader:
                 listed.append(each.actions.select(pl.lit(holder, pl.Int32).alias(ID), *ACTIONS))
             bars = pl.DataFrame(schema={ID: pl.Int32, **bar_schema(Timeframe.D1)})
             rows = Rows(bars, Timeframe.D1, lean.SOURCE, Basis.TRADED, action_kinds=frozenset(ActionKind))
-            self._deliver(tx, rows, bars, pl.concat(listed))
+            self._deliver(commit, rows, bars, pl.concat(listed))
 
     def fail(self, name: str, reason: str) -> None:
         """Record a file, sheet or symbol that could not be read."""
@@ -137,29 +134,26 @@ class Loader:
         """Note rows of a file that are no bars, such as a footer."""
         self._left_out.update(rows_by_reason)
 
-    def finish(self, *last: Rows, features: bool = True) -> Report:
+    def finish(self, *last: Rows) -> Report:
         """End the run. The `last` rows go into the same commit as the features."""
-        run, hits = self._run, {}
-        with run.step() as tx:
+        run = self._run
+        with run.last_commit() as commit:
             for rows in [*last, *self._postponed]:
-                self._merge(tx, rows)
+                self._merge(commit, rows)
             if self._left_out:
                 counts = pl.DataFrame(list(self._left_out.items()), ["reason", "rows"], orient="row")
                 labels = {"outcome": pl.lit("left out"), "check_name": pl.lit("reading")}
-                tx.append(tables.RUN_CHECKS, counts.with_columns(run=run.number, **labels))
+                commit.tx.append(tables.RUN_CHECKS, counts.with_columns(run=run.number, **labels))
             if self._failures:
                 failures = pl.DataFrame(self._failures, ["symbol", "reason"], orient="row")
-                run.record(tx, failures.with_columns(status=pl.lit(FAILED), cause=pl.lit("unreadable")))
-            if features:
-                run.store.bus.publish(Progress("Computing features and scans", 0, None))
-                hits = conclude(tx, self._settings, run)
-            else:
-                run.finish(tx)
+                commit.log.record(failures.with_columns(status=pl.lit(FAILED), cause=pl.lit("unreadable")))
+            run.store.bus.publish(Progress("Computing features and scans", 0, None))
         for message in [*sorted(self._warnings), *self._news()]:
             run.store.bus.publish(Notice(message))
-        return read_report(run.store.snapshot(), run.number, hits)
+        return run.report
 
-    def _merge(self, tx: Transaction, rows: Rows) -> None:
+    def _merge(self, commit: Commit, rows: Rows) -> None:
+        tx = commit.tx
         actions = (
             rows.actions
             if rows.actions is not None
@@ -172,7 +166,7 @@ class Loader:
             bars = bars.join(refused, ID, "anti", maintain_order="left")
         if rows.market_in_doubt:
             bars, actions = self._put_in_doubt(tx, bars, actions)
-        self._deliver(tx, rows, bars, actions)
+        self._deliver(commit, rows, bars, actions)
 
     def _put_in_doubt(
         self, tx: Transaction, bars: pl.DataFrame, actions: pl.DataFrame
@@ -199,13 +193,13 @@ class Loader:
         doubts.replace(tx, found.clear(), found, self._run.clock())
         return bars.join(series, ID, "anti", maintain_order="left"), actions.join(series, ID, "anti")
 
-    def _deliver(self, tx: Transaction, rows: Rows, bars: pl.DataFrame, actions: pl.DataFrame) -> None:
+    def _deliver(self, commit: Commit, rows: Rows, bars: pl.DataFrame, actions: pl.DataFrame) -> None:
         timeframe, now = rows.timeframe, self._run.clock()
         if bars.is_empty() and actions.is_empty():
             return
         bars = in_order(bars, [ID])
         spans = spans_of(bars, actions).with_columns(pl.col("last").clip(upper_bound=now.date()))
-        catalog = tx.read(tables.INSTRUMENTS, spans[ID])
+        catalog = commit.tx.read(tables.INSTRUMENTS, spans[ID])
         self._warn_of_calendars(spans.join(catalog, ID))
         if rows.basis is not Basis.TRADED:
             true_on = (
@@ -227,16 +221,7 @@ class Loader:
         rank = Rank.TRADED_IMPORT if rows.basis is Basis.TRADED else Rank.OTHER_IMPORT
         whole = Batch(timeframe, rows.source, rows.basis, rank, bars, actions, coverage)
         whole = replace(whole, last_may_be_partial=rows.last_may_be_partial)
-
-        occasion = Occasion(self._run.number, now, self._settings.gate)
-        merged = merge_each(tx, _parts(whole), occasion)
-        label = {"timeframe": pl.lit(timeframe.value)}
-        items = catalog.select(ID, "symbol", source=pl.lit(rows.source), status=pl.lit(SUCCEEDED), **label)
-        self._run.record(
-            tx,
-            with_blockages(items, pl.concat(part.blocked for part in merged)),
-            pl.concat(part.counts for part in merged).with_columns(**label),
-        )
+        commit.deliver_in_parts(whole, catalog.select(ID, "symbol"))
 
     def _route(self, tx: Transaction, rows: Rows, actions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Bars and actions by `instrument_id` and trading date, adding the symbols that the lake lacks."""
@@ -333,21 +318,6 @@ class Loader:
 
 
 @contextmanager
-def loading(store: Store, settings: Settings, clock: Clock, command: str) -> Iterator[Loader]:
-    check_definitions(settings)
-    with open_run(store, command, clock, settings.gate.alert_after) as run:
-        yield Loader(run, settings)
-
-
-def _parts(delivery: Batch) -> Iterator[Batch]:
-    """Whole instruments, a bounded number of rows at a time."""
-    if delivery.bars.height <= _ROWS_AT_ONCE:
-        yield delivery
-        return
-    pieces = list(slices(delivery.bars, ID, _ROWS_AT_ONCE))
-    edges = [0, *(piece[ID][0] for piece in pieces[1:]), 2**31 - 1]
-    for piece, low, high in zip(pieces, edges, edges[1:], strict=False):
-        own = pl.col(ID).is_between(low, high, closed="left")
-        yield replace(
-            delivery, bars=piece, actions=delivery.actions.filter(own), coverage=delivery.coverage.filter(own)
-        )
+def loading(context: Context, command: str) -> Iterator[Loader]:
+    with start_run(context, command, Kind.LOAD) as run:
+        yield Loader(run)

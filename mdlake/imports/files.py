@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from mdlake.config import Settings
 from mdlake.events import Progress
 from mdlake.formats import lean, reader
 from mdlake.formats.options import Options
@@ -12,12 +11,11 @@ from mdlake.formats.rows import Ignored, Reading, Refusal, Rows
 from mdlake.formats.trades import TickFile
 from mdlake.imports.trades import TickLoader
 from mdlake.ledger.report import Report
-from mdlake.ledger.runs import Clock, open_run
 from mdlake.model.errors import UsageError
 from mdlake.model.parallel import ahead
+from mdlake.pipeline import Context
+from mdlake.pipeline.run import Kind, start_run
 from mdlake.providers.registry import recognise
-from mdlake.research.definitions import check_definitions
-from mdlake.store.store import Store
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -48,18 +46,15 @@ class Imported:
             self.ignored.append(finding)
 
 
-def import_files(
-    store: Store, settings: Settings, clock: Clock, paths: Paths, options: Mapping[str, str | None]
-) -> Imported:
+def import_files(context: Context, paths: Paths, options: Mapping[str, str | None]) -> Imported:
     imported, found = Imported(), _read(paths, options)
     held: list[Rows] = []
     histories: list[lean.TickerHistory] = []
     factors: list[lean.Factors] = []
     stored = 0
-    check_definitions(settings)
-    with open_run(store, "import", clock, settings.gate.alert_after) as run:
-        loader = TickLoader(run, settings)
-        store.bus.publish(Progress("Reading files", 0, None))
+    with start_run(context, "import", Kind.LOAD) as run:
+        loader = TickLoader(run)
+        run.store.bus.publish(Progress("Reading files", 0, None))
         # A tick file reads from a scratch folder that goes when the reader moves on.
         for item in ahead(found, after=lambda item: not isinstance(item, TickFile)):
             if isinstance(item, Rows | TickFile):  # the histories so far say whose these are
@@ -80,7 +75,7 @@ def import_files(
                     stored += held[0].bars.height
                     loader.add(held.pop(0))
                     total = sum(reading.rows for reading in imported.readings)
-                    store.bus.publish(Progress("Storing rows", stored, total))
+                    run.store.bus.publish(Progress("Storing rows", stored, total))
             else:
                 imported.note(item)
         loader.add_histories(histories)

@@ -111,15 +111,16 @@ class TickLoader(Loader):
         now = run.clock()
         with store.changes(now) as ticks:
             batches = compaction.due(run.store.snapshot(), ticks, now)
-            with run.step() as tx:
-                compaction.deliver(tx, self._settings, run, batches)
+            with run.commit(catch_up=False) as commit:
+                compaction.deliver(commit, batches)
 
     def _enrol(self, reading: Reading) -> tuple[RowResolver, pl.DataFrame]:
-        with self._run.step() as tx:
+        with self._run.commit(catch_up=False) as commit:
+            tx = commit.tx
             resolver = RowResolver(
                 tx, self._identify(tx, reading.symbols, reading.market, reading.asset_class, {})
             )
             catalog = tx.read(tables.INSTRUMENTS, resolver.latest.values())
             label = {"source": compaction.SOURCE, "status": SUCCEEDED, "timeframe": Timeframe.M1.value}
-            self._run.record(tx, catalog.select(ID, "symbol", **{k: pl.lit(v) for k, v in label.items()}))
+            commit.log.record(catalog.select(ID, "symbol", **{k: pl.lit(v) for k, v in label.items()}))
         return resolver, catalog

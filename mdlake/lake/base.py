@@ -19,8 +19,9 @@ from mdlake.store.tables.catalog import RETIREMENT
 if TYPE_CHECKING:
     from mdlake.ledger.runs import Clock
     from mdlake.model.timeframes import Timeframe
-    from mdlake.pipeline.derived_timeframes import Unstored
+    from mdlake.pipeline import Context
     from mdlake.repair.as_of import AsOfReader
+    from mdlake.store.scratch import ScratchSnapshots
     from mdlake.store.snapshot import Snapshot
 
 Folder = str | os.PathLike[str] | None
@@ -46,6 +47,12 @@ class Base:
         settings = load_settings(self.path)
         routing.check_providers(settings)
         return settings
+
+    @property
+    def _context(self) -> Context:
+        from mdlake.pipeline import Context
+
+        return Context(self._store, self.settings, self._clock)
 
     def _snapshot(self, as_of: int | None = None, ids: list[int] | None = None) -> Snapshot:
         """Return the newest commit, or the lake as it was when run `as_of` ended.
@@ -80,7 +87,9 @@ class Base:
         """Add `timeframe` bars to the snapshot for the instruments that store only finer ones."""
         if not timeframes.must_be_derived(snapshot, timeframe, ids):
             return snapshot
-        return self._unstored.with_built(snapshot, self.settings, timeframe, ids)
+        from mdlake.pipeline.derived_timeframes import preview
+
+        return preview(self._context, snapshot, self._previews, timeframe, ids)
 
     @cached_property
     def _past(self) -> AsOfReader:
@@ -89,10 +98,10 @@ class Base:
         return AsOfReader()
 
     @cached_property
-    def _unstored(self) -> Unstored:
-        from mdlake.pipeline.derived_timeframes import Unstored
+    def _previews(self) -> ScratchSnapshots:
+        from mdlake.store.scratch import ScratchSnapshots
 
-        return Unstored(self._store, self._clock)
+        return ScratchSnapshots()
 
 
 def root_of(path: Folder) -> Path:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from datetime import date, timedelta
+from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,26 +13,15 @@ import polars as pl
 from mdlake.lake.base import Base, id_of, ids_of
 from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_stored_date, as_stored_span
 from mdlake.model.enums import AssetClass
-from mdlake.model.errors import UsageError
 from mdlake.model.markets import Market, find_market
-from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 
 if TYPE_CHECKING:
     from mdlake.catalog.links import Links
+    from mdlake.identity.change import Change
     from mdlake.identity.universes import MembershipChange
     from mdlake.pipeline.fundamentals import Learned
     from mdlake.store.snapshot import Snapshot
-    from mdlake.store.transaction import Transaction
-
-_AHEAD = timedelta(days=7)  # the next trading day may come after a long weekend
-
-
-@dataclass(frozen=True)
-class Change:
-    symbol: str  # the instrument's symbol afterwards
-    notes: tuple[str, ...]
-    run: int | None = None  # if bars were moved
 
 
 class Catalog(Base):
@@ -132,20 +120,18 @@ class Catalog(Base):
 
     def rename(self, old: str, new: str, on: date | str) -> Change:
         """Give an instrument the ticker that it has traded under since `on`. Both tickers will find it."""
-        from mdlake.identity import rename as renaming
+        from mdlake.identity.change import effective_day
+        from mdlake.identity.rename import rename
 
-        day = self._recent(on)
         with self._store.transaction() as tx:
-            holder, notes = renaming.rename(tx, old, new, day)
-            return Change(_symbol(tx, holder), tuple(notes))
+            return rename(tx, old, new, effective_day(on, self._clock().date()))
 
     def merge(self, old: str, into: str) -> Change:
         """Merge two instruments that are the same security. The bars that both have must match."""
-        from mdlake.identity import merge as merging
+        from mdlake.identity.merge import merge
 
-        snapshot, rules = self._store.snapshot(), self.settings.gate
-        gone, kept = id_of(snapshot, old), id_of(snapshot, into)
-        change = self._as_run("merge", kept, lambda tx, run: merging.merge(tx, gone, kept, rules, run))
+        snapshot = self._store.snapshot()
+        change = merge(self._context, id_of(snapshot, old), id_of(snapshot, into))
         self._update_ticks()
         return change
 
@@ -154,25 +140,20 @@ class Catalog(Base):
 
         With `split`, the bars from that day on become a new instrument, because they are another company's.
         """
-        from mdlake.identity import delist as delisting
+        from mdlake.identity import change, delist
 
-        snapshot, day, rules = self._store.snapshot(), self._recent(on), self.settings.gate
-        holder = id_of(snapshot, symbol)
+        day = change.effective_day(on, self._clock().date())
         if split:
-            return self._as_run(
-                "delist", holder, lambda tx, run: delisting.split(tx, holder, day, rules, run)
-            )
+            return delist.split(self._context, id_of(self._store.snapshot(), symbol), day)
         with self._store.transaction() as tx:
-            return Change(_symbol(tx, holder), tuple(delisting.delist(tx, holder, day)))
+            return delist.delist(tx, id_of(tx, symbol), day)
 
     def relist(self, symbol: str) -> Change:
         """Undo a delisting."""
-        from mdlake.identity import delist as delisting
+        from mdlake.identity.delist import relist
 
         with self._store.transaction() as tx:
-            holder = id_of(tx, symbol)
-            delisting.relist(tx, holder)
-            return Change(_symbol(tx, holder), ())
+            return relist(tx, id_of(tx, symbol))
 
     def universes(self, on: Day = None) -> pl.DataFrame:
         """List the universes, with their `members` on a day, all they `ever` had, and their `last_change`."""
@@ -246,7 +227,7 @@ class Catalog(Base):
         from mdlake.pipeline.fundamentals import fetch_now
 
         ids = ids_of(self._store.snapshot(), symbols)
-        return fetch_now(self._store, self.settings, self._clock, ids)
+        return fetch_now(self._context, ids)
 
     def import_fundamentals(
         self,
@@ -266,7 +247,7 @@ class Catalog(Base):
         typed = {"market": market, "date_format": date_format, "decimal": decimal, "encoding": encoding}
         file = path if isinstance(path, pl.DataFrame) else Path(path).expanduser()
         options = Options.parse(typed)
-        return load_file(self._store, self.settings, self._clock, file, as_stored_date(on), replace, options)
+        return load_file(self._context, file, as_stored_date(on), replace, options)
 
     def links(self, symbol: str) -> Links:
         """Return the addresses of an instrument's Yahoo and TradingView pages."""
@@ -284,27 +265,8 @@ class Catalog(Base):
         snapshot = self._store.snapshot()
         return overviews.link_table(snapshot, ids_of(snapshot, symbols), self._clock().date())
 
-    def _as_run(self, command: str, holder: int, work: Callable[[Transaction, int], list[str]]) -> Change:
-        from mdlake.ledger.runs import SUCCEEDED
-        from mdlake.pipeline.run import conclude, one_commit
-
-        settings = self.settings
-        with one_commit(self._store, settings, self._clock, command) as (tx, run):
-            notes, symbol = work(tx, run.number), _symbol(tx, holder)
-            item = {"symbol": symbol, "status": SUCCEEDED, "timeframe": "1d", "reason": " ".join(notes)}
-            run.record(tx, pl.DataFrame({ID: pl.Series([holder], dtype=pl.Int32), **item}))
-            conclude(tx, settings, run)
-        return Change(symbol, tuple(notes), run.number)
-
     def _or_today(self, day: Day) -> date:
         return as_date(day) or self._clock().date()
-
-    def _recent(self, on: date | str) -> date:
-        from mdlake.model.calendars import FIRST_DAY
-
-        if not FIRST_DAY < (day := as_date(on) or date.min) <= self._clock().date() + _AHEAD:
-            raise UsageError(f"Give a date between {FIRST_DAY} and a week from now, not {on}.")
-        return day
 
 
 def _market(code: str | None) -> Market | None:

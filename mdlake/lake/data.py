@@ -120,14 +120,14 @@ class Data(Base):
         chosen = None if symbols is None else as_list(symbols)
         only = Timeframe(timeframe) if timeframe else None
         check_clock(self._store.snapshot(), self._clock())
-        return refresh.refresh(self._store, self.settings, self._clock, chosen, only, as_date(start))
+        return refresh.refresh(self._context, chosen, only, as_date(start))
 
     def build(self, timeframe: str, symbols: Symbols = None) -> Report:
         """Build `timeframe` bars from finer stored ones, now and whenever those change."""
         from mdlake.pipeline import refresh
 
         ids = ids_of(self._store.snapshot(), symbols)
-        return refresh.build(self._store, self.settings, self._clock, Timeframe(timeframe), ids)
+        return refresh.build(self._context, Timeframe(timeframe), ids)
 
     def ingest(
         self, data: Any, timeframe: str = "1d", source: str | None = None, basis: str = "traded"
@@ -137,7 +137,7 @@ class Data(Base):
         from mdlake.imports import bars
 
         rows = to_rows(data, Timeframe(timeframe), source, Basis(basis))
-        with bars.loading(self._store, self.settings, self._clock, "ingest") as loader:
+        with bars.loading(self._context, "ingest") as loader:
             return loader.finish(*rows)
 
     def import_files(self, paths: Paths, *, dry_run: bool = False, **options: str | None) -> Imported:
@@ -146,7 +146,7 @@ class Data(Base):
 
         if dry_run:
             return files.preview(paths, options)
-        return files.import_files(self._store, self.settings, self._clock, paths, options)
+        return files.import_files(self._context, paths, options)
 
     def export(
         self,

@@ -102,7 +102,7 @@ class Live(Base):
         """Merge small tick files and build the candles that are due. A stream does this every minute."""
         from mdlake.live import compaction
 
-        return compaction.compact(self._store, self.settings, self._clock)
+        return compaction.compact(self._context)
 
     def schedule(self, stop: Event | None = None) -> None:
         """Run the lake's jobs until Ctrl-C, or until `stop` is set. Each outcome is published as a notice."""

@@ -11,22 +11,16 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import polars as pl
 
 from mdlake.events import Bus, GapFillRequest
-from mdlake.lake.base import Base, Folder, id_of, ids_of, now, root_of
-from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_moment, as_path, as_stored_date
-from mdlake.model.enums import ActionKind
-from mdlake.model.errors import UsageError
-from mdlake.model.schemas import OHLCV
+from mdlake.lake.base import Base, Folder, ids_of, now, root_of
+from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_moment, as_path
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.store import Store, is_lake
 
 if TYPE_CHECKING:
-    from mdlake.ingest.edit import Edit
     from mdlake.ledger.report import Report
-    from mdlake.ledger.runs import Clock, Run
-    from mdlake.pipeline.run import Plan
+    from mdlake.ledger.runs import Clock
     from mdlake.status import Status
-    from mdlake.store.transaction import Transaction
 
 _Method = TypeVar("_Method")
 
@@ -88,7 +82,7 @@ class Quality(Base):
 
         ids, only = ids_of(self._store.snapshot(), symbols), Timeframe(timeframe) if timeframe else None
         check_clock(self._store.snapshot(), self._clock())
-        return backfill.fill_gaps(self._store, self.settings, self._clock, ids, only, again)
+        return backfill.fill_gaps(self._context, ids, only, again)
 
     def request_fill(self, request: GapFillRequest) -> int:
         """Make the next refresh or fill fetch the gaps that overlap a window. Return how many there are."""
@@ -123,15 +117,15 @@ class Quality(Base):
 
     def release(self, rows: pl.DataFrame) -> Report:
         """Store rows from `quarantine()` unchanged."""
-        from mdlake.repair import release as releasing
+        from mdlake.repair.release import release
 
-        return self._repair("release", lambda tx, run: releasing.release(tx, run, rows))
+        return release(self._context, rows)
 
     def discard(self, rows: pl.DataFrame) -> Report:
         """Discard rows from `quarantine()`. They stay on record, and raise no more alerts."""
-        from mdlake.repair import release as releasing
+        from mdlake.repair.release import discard
 
-        return self._repair("discard", lambda tx, run: releasing.discard(tx, run, rows))
+        return discard(self._context, rows)
 
     def fix(
         self,
@@ -148,37 +142,15 @@ class Quality(Base):
         `remove` deletes the "bar", or an action of the named kind. `confirm` changes no price, and closes
         the doubts about that day. No later fetch or import overwrites a fix.
         """
-        from mdlake.repair import fix as fixing
+        from mdlake.repair.fix import fix
 
-        when, bars, rules = as_moment(on), Timeframe(timeframe), self.settings.gate
-        day = cast(date, as_stored_date(when))
-        owner = id_of(self._store.snapshot(), symbol, day)
-        prices = {name: value for name, value in values.items() if name in OHLCV}
-        actions = {ActionKind(name).value: value for name, value in values.items() if name not in OHLCV}
-        if bool(prices) + bool(actions) + bool(remove) + confirm != 1:
-            raise UsageError(
-                "A fix does one thing: give a bar's values, an action's value, what to remove, or --confirm."
-            )
-
-        def plan(tx: Transaction, run: Run) -> Edit:
-            if confirm:
-                return fixing.confirm(tx, run, owner, day)
-            if prices:
-                return fixing.set_bar(tx, run, rules, owner, bars, when, prices)
-            if actions:
-                return fixing.set_actions(tx, run, owner, day, actions)
-            if remove == "bar":
-                return fixing.remove_bar(tx, run, owner, bars, when)
-            return fixing.remove_action(tx, run, owner, day, ActionKind(str(remove)))
-
-        return self._repair("fix", plan)
+        return fix(self._context, symbol, as_moment(on), Timeframe(timeframe), values, remove, confirm)
 
     def undo(self, run: int) -> Report:
         """Undo a run's changes to bars and actions, as a new run. Rows that changed again since are kept."""
-        from mdlake.repair import undo as undoing
+        from mdlake.repair.undo import undo
 
-        undoing.check_undoable(self._store, run)
-        return self._repair("undo", lambda tx, undoing_run: undoing.undo(tx, undoing_run, run))
+        return undo(self._context, run)
 
     def verify(
         self, symbols: Symbols = None, *, deep: bool = False, provider: str | None = None
@@ -206,17 +178,12 @@ class Quality(Base):
 
         `lake.repair()` repairs that lake, and `Lake.repair(path)` also works on one that no longer opens.
         """
-        from mdlake.ingest.edit import Edit
         from mdlake.repair import recover
 
         root = root_of(path)
         earlier = Store.open(root_of(backup), Bus()).root if backup else None
         done = recover.mend_manifest(Store(root, events or Bus()), earlier) if is_lake(root) else []
-        lake = cls(root, clock=clock, events=events)
-        done += recover.mend(lake._store, lake.settings, earlier)
-        done += recover.recover_ticks(lake._store, earlier)
-        lake._repair("repair", lambda tx, run: Edit())
-        return done
+        return done + recover.repair(cls(root, clock=clock, events=events)._context, earlier)
 
     def backup(self, folder: str | os.PathLike[str]) -> tuple[int, int]:
         """Make `folder` a complete copy that opens as a lake. Return how many files and bytes were copied."""
@@ -224,8 +191,3 @@ class Quality(Base):
 
         self._snapshot()  # applies pending purges and merges to the ticks
         return back_up(self._store, as_path(folder))
-
-    def _repair(self, command: str, plan: Plan) -> Report:
-        from mdlake.pipeline import run as repairing
-
-        return repairing.repair(self._store, self.settings, self._clock, command, plan)

@@ -1,17 +1,15 @@
-"""A run's account of itself. It is committed with the data, so even a killed run's counts are true."""
+"""The record of each run. It is committed with the data, so the counts are true even if a run is killed."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from filelock import FileLock, Timeout
 
-from mdlake.config import Settings, load_settings
-from mdlake.events import DataQualityAlert, Notice, Shared
-from mdlake.events.redis import connect, reaching_redis
-from mdlake.ledger import event_log
+from mdlake.events import DataQualityAlert
 from mdlake.ledger.counts import COUNTS, NEW_ACTIONS, QUARANTINED_ACTIONS
 from mdlake.model.enums import Rank
 from mdlake.model.errors import MdlakeError, StoreError
@@ -20,41 +18,177 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.registry import ProviderPool
 from mdlake.store import tables
-from mdlake.store.manifest import HIDDEN, Manifest, TableFiles
+from mdlake.store.manifest import HIDDEN
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.store.tables import OUTCOMES
 from mdlake.store.transaction import Transaction
 
-# Dropping cached results when prices change, for programs that read Redis and cannot check their data.
+Clock = Callable[[], datetime]
+
+RUNNING, DONE, PARTIAL, FAILED, INTERRUPTED = "running", "done", "partial", "failed", "interrupted"
+SUCCEEDED = "succeeded"
+# These are commands. The scheduler's refreshes and hourly runs add their market, as in "refresh US".
+REFRESH, CRYPTO_INGESTION, EQUITY_INGESTION = "refresh", "crypto_ingestion", "equity_ingestion"
+CONTINUITY_SCAN, GAP_FILL = "continuity_scan", "gap_fill"
+# A problem with bars older than this is listed, but does not count as new.
+RECENT = timedelta(days=7)
+_TOTALS = ["received", *OUTCOMES, NEW_ACTIONS]
+_CLOCK_SLACK = timedelta(days=1)  # a daily bar's date can be ahead of the date in UTC
 
 
-_KEYS = ["cointegration:*", "correlation_matrix"]
+@contextmanager
+def open_run(store: Store, command: str, clock: Clock) -> Iterator[int]:
+    """Commit the start of a run, and yield its number. If the block raises, the run ends with that error."""
+    with store.transaction() as tx:
+        _close_abandoned(store, tx)
+        compact_ledger(tx)
+        run = tx.serial("run")
+        # The lock lasts as long as the process, so others can tell a running run from a killed one.
+        lock = _run_lock(store, run)
+        lock.acquire()
+        zeros = dict.fromkeys(["requested", "succeeded", "failed", *_TOTALS], 0)
+        started = {"run": run, "command": command, "status": RUNNING, "started": clock()}
+        tx.append(tables.RUNS, pl.DataFrame([{**started, **zeros, "features_recomputed": False}]))
+    try:
+        yield run
+    except BaseException as error:
+        status = FAILED if isinstance(error, Exception) else INTERRUPTED
+        # On a full disk this fails too, and the next run marks this one as interrupted.
+        with suppress(StoreError), store.transaction() as tx:
+            RunLog(tx, run).set(status=status, finished=clock(), message=str(error) or None)
+        raise
+    finally:
+        _release(lock)
+    store.sweep()
 
 
-def price_files(manifest: Manifest) -> list[TableFiles]:
-    """What the cached results are computed from."""
-    return [manifest.tables[table.folder] for table in (tables.bars(Timeframe.D1), tables.ACTIONS)]
+class RunLog:
+    """One run's rows in the ledger, as one transaction reads and writes them."""
+
+    def __init__(self, tx: Transaction, run: int) -> None:
+        self._tx, self._run = tx, run
+        self._has_new_checks = False
+
+    def items(self) -> pl.DataFrame:
+        """Read the run's `run_items`, which has one row for each series."""
+        return self._tx.read(tables.RUN_ITEMS, [self._run])
+
+    def get(self, column: str) -> Any:
+        """Read one column of the run's row in `runs`."""
+        return self._tx.read(tables.RUNS, [self._run])[column].item()
+
+    def set(self, **values: object) -> None:
+        """Change columns of the run's row in `runs`."""
+        row = self._tx.read(tables.RUNS, [self._run])
+        self._tx.put(tables.RUNS, row.with_columns(**{name: pl.lit(value) for name, value in values.items()}))
+
+    def add_message(self, *sentences: str) -> None:
+        if sentences:
+            self.set(message=" ".join(filter(None, [self.get("message"), *sentences])))
+
+    def record(self, items: pl.DataFrame, counts: pl.DataFrame | None = None) -> None:
+        """Add series and their row counts to the run. If a series is recorded twice, a failure wins.
+
+        `items` has columns of `run_items`, and `counts` has `COUNTS` and `timeframe`.
+        """
+        if counts is None:
+            counts = pl.DataFrame(schema={**COUNTS, "timeframe": pl.String})
+        tx, this_run = self._tx, pl.DataFrame({"run": [self._run]})
+        outcome, series = pl.col("outcome"), [ID, "timeframe"]
+        totals = counts.group_by(series).agg(
+            pl.col("rows").filter(outcome.is_in(OUTCOMES)).sum().alias("received"),
+            *(pl.col("rows").filter(outcome == name).sum().alias(name) for name in _TOTALS[1:]),
+        )
+        items = tables.RUN_ITEMS.conform(items.with_columns(run=self._run))
+        # If several rows are about one series, only the first gets its counts.
+        first = pl.struct(series).is_first_distinct()
+        counted = items.filter(first).drop(_TOTALS).join(totals, series, "left")
+        every = pl.concat([self.items(), counted, items.filter(~first)], how="diagonal")
+        failures_first = every.sort(pl.col("status") != FAILED, maintain_order=True)
+        merged = failures_first.group_by(tables.RUN_ITEMS.key).agg(
+            pl.col(ID, "source", "status", "cause", "reason").drop_nulls().first(), pl.col(_TOTALS).sum()
+        )
+        tx.swap(tables.RUN_ITEMS, this_run, merged)
+
+        checks = counts.drop_nulls("check_name").with_columns(run=self._run)
+        if not checks.is_empty():
+            both = pl.concat([tx.read(tables.RUN_CHECKS, [self._run]), tables.RUN_CHECKS.conform(checks)])
+            tx.swap(tables.RUN_CHECKS, this_run, both.group_by(pl.exclude("rows")).agg(pl.col("rows").sum()))
+            self._has_new_checks = True
+
+        requested, failed = merged["symbol"].n_unique(), merged.filter(status=FAILED)["symbol"].n_unique()
+        timeframes = set(merged["timeframe"])
+        self.set(
+            timeframes=",".join(timeframe for timeframe in Timeframe if timeframe in timeframes),
+            requested=requested,
+            succeeded=requested - failed,
+            failed=failed,
+            **merged.select(pl.col(_TOTALS).sum()).row(0, named=True),
+        )
+
+    def finish(self, now: datetime) -> None:
+        """End the run. It has failed only if nothing succeeded and no bar was stored."""
+        status = DONE
+        if self.get("failed"):
+            useful = (pl.col("status") != FAILED) | (pl.col("inserted") + pl.col("updated") > 0)
+            status = PARTIAL if self.get("succeeded") or self.items().filter(useful).height else FAILED
+        self.set(status=status, finished=now)
+
+    def raise_alerts(self, threshold: int, now: datetime) -> list[DataQualityAlert]:
+        """Store and return an alert for each instrument whose quarantined rows have reached `threshold`."""
+        if not self._has_new_checks:
+            return []
+        tx, enough = self._tx, pl.col("rows").sum().over(ID) >= threshold
+        failures = (
+            tx.read(tables.RUN_CHECKS, [self._run])
+            .filter(pl.col("outcome").is_in([QUARANTINED, QUARANTINED_ACTIONS]))
+            .filter(enough)
+        )
+        if not failures.is_empty():
+            failures = self._without_old_history(failures, now).filter(enough)
+        if failures.is_empty():
+            return []
+        reasons = pl.col("reason").unique(maintain_order=True).str.join("; ")
+        alerts = (
+            failures.join(tx.read(tables.ALERTS, [self._run]), ID, "anti")
+            .sort(ID, "reason")
+            .group_by(ID, maintain_order=True)
+            .agg(message=pl.format("{} rows quarantined: {}", pl.col("rows").sum(), reasons))
+            .with_columns(run=self._run, raised=now, kind=pl.lit(DataQualityAlert.kind))
+        )
+        tx.append(tables.ALERTS, alerts)
+        named = alerts.join(tx.read(tables.INSTRUMENTS, columns=[ID, "symbol"]), ID, maintain_order="left")
+        return [DataQualityAlert(*row) for row in named.select("run", "symbol", "message").iter_rows()]
+
+    def _without_old_history(self, failures: pl.DataFrame, now: datetime) -> pl.DataFrame:
+        """Subtract a provider's old bars from the counts, since a first load finds decades of faults."""
+        key = [ID, "timeframe", "reason"]
+        old = (
+            self._tx.scan(tables.QUARANTINE, failures[ID].unique())
+            .filter(
+                pl.col("date") < (now - RECENT).date(),
+                pl.col("rank").is_in([Rank.PROVIDER.value, Rank.FALLBACK.value]),
+                run=self._run,
+            )
+            .group_by(key)
+            .len("old")
+            .collect()
+        )
+        recent = pl.col("rows") - pl.col("old").fill_null(0)
+        return failures.join(old, key, "left").with_columns(rows=recent).filter(pl.col("rows") > 0)
 
 
-def drop_results(settings: Settings) -> None:
-    if settings.redis.url:
-        with reaching_redis(), closing(connect(settings.redis)) as client:
-            if keys := [key for each in _KEYS for key in client.scan_iter(each, 10_000)]:
-                client.unlink(*keys)
-
-
-# Noticing that this machine's clock has been set back.
-
-
-_SLACK = timedelta(days=1)  # a daily bar's date can be ahead of UTC's
+def open_pool(store: Store, clock: Clock) -> ProviderPool:
+    """Return a pool of providers that keeps their quotas in this lake."""
+    return ProviderPool(store.root / HIDDEN, clock)
 
 
 def clock_problem(snapshot: Snapshot, now: datetime) -> str | None:
-    """Say so if a provider has already given bars from after `now`. Nothing can be called due then."""
+    """Return a message if the lake has fetched bars from after `now`, which means that a clock was wrong."""
     series = snapshot.read(tables.SERIES).filter(pl.col("timeframe") != "1w")
     newest = series.select(pl.max("fetched_to")).item()
-    if newest is None or newest <= now + _SLACK:
+    if newest is None or newest <= now + _CLOCK_SLACK:
         return None
     return (
         f"The clock says {now:%Y-%m-%d %H:%M} UTC, but the lake has fetched bars of {newest:%Y-%m-%d}. "
@@ -67,182 +201,12 @@ def check_clock(snapshot: Snapshot, now: datetime) -> None:
         raise MdlakeError(problem)
 
 
-Clock = Callable[[], datetime]
-
-RUNNING, DONE, PARTIAL, FAILED, INTERRUPTED = "running", "done", "partial", "failed", "interrupted"
-SUCCEEDED = "succeeded"
-# Commands. The scheduler's refreshes and hourly runs add their market, as in "refresh US".
-REFRESH, CRYPTO_INGESTION, EQUITY_INGESTION = "refresh", "crypto_ingestion", "equity_ingestion"
-CONTINUITY_SCAN, GAP_FILL = "continuity_scan", "gap_fill"
-# Trouble with bars older than this is listed, but is not last night's.
-RECENT = timedelta(days=7)
-_TOTALS = ["received", *OUTCOMES, NEW_ACTIONS]
-
-
-class Run:
-    def __init__(self, store: Store, number: int, clock: Clock, alert_after: int) -> None:
-        self.store, self.number, self.clock, self._alert_after = store, number, clock, alert_after
-        self.providers = open_pool(store, clock)
-        self._only = pl.DataFrame({"run": [number]})
-        self._queued: list[Shared] = []
-        self._sending = True
-        self.outdated_results = False  # daily prices have changed since the cache was last dealt with
-
-    @contextmanager
-    def step(self) -> Iterator[Transaction]:
-        """One commit of this run. Its events are logged in it, and go out only if it succeeds."""
-        events = self._queued = []
-        with self.store.transaction() as tx:
-            prices = price_files(tx.manifest)
-            yield tx
-            events += self._raise_alerts(tx)
-            event_log.log(tx, events, self.store.bus.origin, self.clock())
-        self.outdated_results |= price_files(tx.manifest) != prices
-        if events and self._sending:
-            try:
-                event_log.send(self.store, load_settings(self.store.root), self.clock(), len(events))
-            except (MdlakeError, OSError):
-                self._sending = False  # they wait in the log, and a refresh reports the outage
-        for event in events:
-            self.store.bus.publish(event)
-
-    def after_commit(self, event: Shared) -> None:
-        """Publish an event once the current `step` is committed."""
-        self._queued.append(event)
-
-    def record(self, tx: Transaction, items: pl.DataFrame, counts: pl.DataFrame | None = None) -> None:
-        """Add to the account. `items` has columns of `run_items`; `counts` is a tally with `timeframe`."""
-        if counts is None:
-            counts = pl.DataFrame(schema={**COUNTS, "timeframe": pl.String})
-        outcome, series = pl.col("outcome"), [ID, "timeframe"]
-        totals = counts.group_by(series).agg(
-            pl.col("rows").filter(outcome.is_in(OUTCOMES)).sum().alias("received"),
-            *(pl.col("rows").filter(outcome == name).sum().alias(name) for name in _TOTALS[1:]),
-        )
-        items = tables.RUN_ITEMS.conform(items.with_columns(run=self.number))
-        # Several rows may speak of one series; only the first takes its counts.
-        first = pl.struct(series).is_first_distinct()
-        counted = items.filter(first).drop(_TOTALS).join(totals, series, "left")
-        every = [tx.read(tables.RUN_ITEMS, [self.number]), counted, items.filter(~first)]
-        worst_first = pl.concat(every, how="diagonal").sort(pl.col("status") != FAILED, maintain_order=True)
-        merged = worst_first.group_by(tables.RUN_ITEMS.key).agg(
-            pl.col(ID, "source", "status", "cause", "reason").drop_nulls().first(), pl.col(_TOTALS).sum()
-        )
-        tx.swap(tables.RUN_ITEMS, self._only, merged)
-
-        checks = counts.drop_nulls("check_name").with_columns(run=self.number)
-        if not checks.is_empty():
-            both = pl.concat([tx.read(tables.RUN_CHECKS, [self.number]), tables.RUN_CHECKS.conform(checks)])
-            tx.swap(
-                tables.RUN_CHECKS, self._only, both.group_by(pl.exclude("rows")).agg(pl.col("rows").sum())
-            )
-
-        requested, failed = merged["symbol"].n_unique(), merged.filter(status=FAILED)["symbol"].n_unique()
-        timeframes = set(merged["timeframe"])
-        self.amend(
-            tx,
-            timeframes=",".join(timeframe for timeframe in Timeframe if timeframe in timeframes),
-            requested=requested,
-            succeeded=requested - failed,
-            failed=failed,
-            **merged.select(pl.col(_TOTALS).sum()).row(0, named=True),
-        )
-
-    def amend(self, tx: Transaction, **values: object) -> None:
-        row = tx.read(tables.RUNS, [self.number])
-        tx.put(tables.RUNS, row.with_columns(**{name: pl.lit(value) for name, value in values.items()}))
-
-    def finish(self, tx: Transaction) -> None:
-        statuses = set(tx.read(tables.RUN_ITEMS, [self.number]).filter(_achieved_something())["status"])
-        failed = tx.read(tables.RUNS, [self.number])["failed"].item()
-        self.amend(tx, status=DONE if not failed else PARTIAL if statuses else FAILED, finished=self.clock())
-
-    def _raise_alerts(self, tx: Transaction) -> list[DataQualityAlert]:
-        enough = pl.col("rows").sum().over(ID) >= self._alert_after
-        failures = (
-            tx.read(tables.RUN_CHECKS, [self.number])
-            .filter(pl.col("outcome").is_in([QUARANTINED, QUARANTINED_ACTIONS]))
-            .filter(enough)
-        )
-        if not failures.is_empty():
-            failures = self._without_old_history(tx, failures).filter(enough)
-        if failures.is_empty():
-            return []
-        alerts = (
-            failures.join(tx.read(tables.ALERTS, [self.number]), ID, "anti")
-            .sort(ID, "reason")
-            .group_by(ID, maintain_order=True)
-            .agg(
-                message=pl.format(
-                    "{} rows quarantined: {}",
-                    pl.col("rows").sum(),
-                    pl.col("reason").unique(maintain_order=True).str.join("; "),
-                )
-            )
-            .with_columns(run=self.number, raised=self.clock(), kind=pl.lit(DataQualityAlert.kind))
-        )
-        tx.append(tables.ALERTS, alerts)
-        named = alerts.join(tx.read(tables.INSTRUMENTS, columns=[ID, "symbol"]), ID, maintain_order="left")
-        return [DataQualityAlert(*row) for row in named.select("run", "symbol", "message").iter_rows()]
-
-    def _without_old_history(self, tx: Transaction, failures: pl.DataFrame) -> pl.DataFrame:
-        """Take a provider's old bars off the counts: a first load finds decades of faults at once."""
-        key = [ID, "timeframe", "reason"]
-        old = (
-            tx.scan(tables.QUARANTINE, failures[ID].unique())
-            .filter(
-                pl.col("date") < (self.clock() - RECENT).date(),
-                pl.col("rank").is_in([Rank.PROVIDER.value, Rank.FALLBACK.value]),
-                run=self.number,
-            )
-            .group_by(key)
-            .len("old")
-            .collect()
-        )
-        recent = pl.col("rows") - pl.col("old").fill_null(0)
-        return failures.join(old, key, "left").with_columns(rows=recent).filter(pl.col("rows") > 0)
-
-
-@contextmanager
-def open_run(store: Store, command: str, clock: Clock, alert_after: int) -> Iterator[Run]:
-    """Commit a started run. The block must `finish` it; an error is recorded as its end."""
-    with store.transaction() as tx:
-        _close_abandoned(store, tx)
-        compact_ledger(tx)
-        run = Run(store, tx.serial("run"), clock, alert_after)
-        # Held while the process lives, so that others can tell a running run from a killed one.
-        alive = _life_lock(store, run.number)
-        alive.acquire()
-        zeros = dict.fromkeys(["requested", "succeeded", "failed", *_TOTALS], 0)
-        started = {"run": run.number, "command": command, "status": RUNNING, "started": clock()}
-        tx.append(tables.RUNS, pl.DataFrame([{**started, **zeros, "features_recomputed": False}]))
-    try:
-        yield run
-    except BaseException as error:
-        status = FAILED if isinstance(error, Exception) else INTERRUPTED
-        # On a full disk this fails too; the next run then finds this one abandoned.
-        with suppress(StoreError), store.transaction() as tx:
-            run.amend(tx, status=status, finished=clock(), message=str(error) or None)
-        raise
-    finally:
-        _release(alive)
-        run.providers.close()
-        if run.outdated_results:
-            _drop_results(store)
-    store.sweep()
-
-
-def open_pool(store: Store, clock: Clock) -> ProviderPool:
-    """Return a pool of providers that keeps their quotas in this lake."""
-    return ProviderPool(store.root / HIDDEN, clock)
-
-
 def compact_ledger(tx: Transaction) -> None:
     """Join the small files that frequent runs leave, since every commit lists and links them all."""
     for table in (tables.RUNS, tables.RUN_ITEMS, tables.RUN_CHECKS):
         parts = tx.parts(table)[:-1]
-        whole = [at for at, part in enumerate(parts, 1) if part.rows >= table.part_rows * 7 // 8]
-        small = parts[max(whole, default=0) :]
+        full = [at for at, part in enumerate(parts, 1) if part.rows >= table.part_rows * 7 // 8]
+        small = parts[max(full, default=0) :]
         if len(small) > 1:
             rows = tx.read(table, range(small[0].low, small[-1].high + 1))
             for part in small:
@@ -251,7 +215,8 @@ def compact_ledger(tx: Transaction) -> None:
 
 
 def is_alive(store: Store, run: int) -> bool:
-    lock = _life_lock(store, run)
+    """Return whether the process that started a run is still working on it."""
+    lock = _run_lock(store, run)
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -260,18 +225,7 @@ def is_alive(store: Store, run: int) -> bool:
     return False
 
 
-def _drop_results(store: Store) -> None:
-    try:
-        drop_results(load_settings(store.root))
-    except MdlakeError as error:
-        store.bus.publish(Notice(f"{error} Its cached results may predate this run until they expire."))
-
-
-def _achieved_something() -> pl.Expr:
-    return (pl.col("status") != FAILED) | (pl.col("inserted") + pl.col("updated") > 0)
-
-
-def _life_lock(store: Store, run: int) -> FileLock:
+def _run_lock(store: Store, run: int) -> FileLock:
     return FileLock(store.root / HIDDEN / f"run-{run}.lock")
 
 

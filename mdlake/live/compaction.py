@@ -1,7 +1,5 @@
 """Compaction: merging small tick files, and building the candles that new trades have made final."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import chain
@@ -11,10 +9,8 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.events import Notice
-from mdlake.ingest import write
-from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch, Occasion
-from mdlake.ingest.merge import merge
-from mdlake.ledger.runs import DONE, SUCCEEDED, Clock, Run, open_run
+from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch
+from mdlake.ledger.runs import Clock
 from mdlake.live import candles
 from mdlake.live.status import State
 from mdlake.model.enums import Basis, Rank
@@ -22,17 +18,15 @@ from mdlake.model.errors import MdlakeError
 from mdlake.model.schemas import ID
 from mdlake.model.ticks import TAPE
 from mdlake.model.timeframes import Timeframe
-from mdlake.pipeline.run import catch_up, with_blockages
-from mdlake.research.definitions import check_definitions
+from mdlake.pipeline import Context
+from mdlake.pipeline.commit import Commit
+from mdlake.pipeline.run import Kind, continue_run
 from mdlake.store import tables
-from mdlake.store.series import write_scales
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.store.tables import ticks as tick_tables
 from mdlake.store.tick_files import TickSnapshot
 from mdlake.store.ticks import TickStore
-from mdlake.store.transaction import Transaction
-from mdlake.store.window import read_window, spans_of
 
 SOURCE, COMMAND = "ticks", "candles"
 
@@ -54,23 +48,20 @@ class TickBatch:
     withdrawn: pl.DataFrame
 
 
-def compact(store: Store, settings: Settings, clock: Clock, covered: pl.DataFrame | None = None) -> Compacted:
+def compact(context: Context, covered: pl.DataFrame | None = None) -> Compacted:
     """`covered` adds to what `TickStore.append` was told."""
-    ticks, now = TickStore(store), clock()
+    ticks, now = TickStore(context.store), context.clock()
     if covered is not None:
         ticks.append(pl.DataFrame(), covered=covered)
     ticks.follow_catalog()
     files = ticks.merge()
     with ticks.changes(now) as snapshot:
-        if not (batches := due(store.snapshot(), snapshot, now)):
+        if not (batches := due(context.store.snapshot(), snapshot, now)):
             return Compacted(files, 0, 0, None)
-        check_definitions(settings)
-        with _step(store, settings, clock) as (tx, run):
-            deliver(tx, settings, run, batches)
-            catch_up(tx, settings, run)
-            run.finish(tx)
+        with continue_run(context, COMMAND, Kind.CANDLES) as commit:
+            deliver(commit, batches)
     built, withdrawn = sum(each.bars.height for each in batches), sum(e.withdrawn.height for e in batches)
-    return Compacted(files, built, withdrawn, run.number)
+    return Compacted(files, built, withdrawn, commit.run)
 
 
 def due(lake: Snapshot, ticks: TickSnapshot, now: datetime) -> list[TickBatch]:
@@ -98,24 +89,16 @@ def due(lake: Snapshot, ticks: TickSnapshot, now: datetime) -> list[TickBatch]:
     return [batch for batch in batches if batch.bars.height or batch.withdrawn.height]
 
 
-def deliver(tx: Transaction, settings: Settings, run: Run, batches: list[TickBatch]) -> None:
+def deliver(commit: Commit, batches: list[TickBatch]) -> None:
     no_actions, no_coverage = pl.DataFrame(schema=BATCH_ACTIONS), pl.DataFrame(schema=COVERAGE)
     for batch in batches:
-        timeframe, label = batch.timeframe, pl.lit(batch.timeframe.value).alias("timeframe")
-        # The lock was not held while the batch was made.
-        if (withdrawn := _stored(tx, timeframe, batch.withdrawn)).height:
-            before = read_window(tx, timeframe, spans_of(withdrawn))
-            after = before.join(withdrawn, [ID, "ts"], "anti", maintain_order="left").with_columns(new=False)
-            write.write_bars(tx, timeframe, before, after, run.number)
-            write_scales(tx, withdrawn[ID], tx.read(tables.ACTIONS, withdrawn[ID]))
-        named = tx.read(tables.INSTRUMENTS, batch.bars[ID], columns=[ID, "symbol"])
-        if named.is_empty():
-            continue
-        bars = batch.bars.join(named, ID, "semi", maintain_order="left")
-        delivery = Batch(timeframe, SOURCE, Basis.TRADED, Rank.TICKS, bars, no_actions, no_coverage)
-        merged = merge(tx, delivery, Occasion(run.number, run.clock(), settings.gate))
-        items = named.with_columns(label, source=pl.lit(SOURCE), status=pl.lit(SUCCEEDED))
-        run.record(tx, with_blockages(items, merged.blocked), merged.counts.with_columns(label))
+        # The batch was made without the write lock, so the lake may have changed since.
+        commit.withdraw(batch.timeframe, _stored(commit.tx, batch.timeframe, batch.withdrawn))
+        items = commit.tx.read(tables.INSTRUMENTS, batch.bars[ID], columns=[ID, "symbol"])
+        if items.height:
+            bars = batch.bars.join(items, ID, "semi", maintain_order="left")
+            built = Batch(batch.timeframe, SOURCE, Basis.TRADED, Rank.TICKS, bars, no_actions, no_coverage)
+            commit.deliver(built, items)
 
 
 def _traded_minutes(ticks: TickSnapshot, wanted: pl.DataFrame) -> pl.DataFrame:
@@ -143,23 +126,6 @@ def _stored(lake: Snapshot, timeframe: Timeframe, slots: pl.DataFrame) -> pl.Dat
     return slots.join(bars.select(ID, "ts").collect(), [ID, "ts"], "semi")
 
 
-@contextmanager
-def _step(store: Store, settings: Settings, clock: Clock) -> Iterator[tuple[Transaction, Run]]:
-    """A day's compactions share one run, until another run comes between them."""
-    newest = store.snapshot().manifest.serials.get("run", 0)
-    today = pl.col("started").dt.date() == clock().date()
-    if store.snapshot().read(tables.RUNS, [newest]).filter(today, command=COMMAND, status=DONE).height:
-        run = Run(store, newest, clock, settings.gate.alert_after)
-        with run.step() as tx:
-            if resumed := tx.manifest.serials["run"] == newest:
-                yield tx, run
-        if resumed:
-            store.sweep()
-            return
-    with open_run(store, COMMAND, clock, settings.gate.alert_after) as run, run.step() as tx:
-        yield tx, run
-
-
 # The stream's compacting stage.
 
 
@@ -174,7 +140,7 @@ class Compactor:
         while not stopping:
             stopping = stop.wait(self._settings.stream.compact_seconds)
             try:
-                self._candles += compact(self._store, self._settings, self._clock).candles
+                self._candles += compact(Context(self._store, self._settings, self._clock)).candles
                 self._problem = None
             except MdlakeError as error:  # ticks matter more: their candles can be built later
                 if not self._problem:

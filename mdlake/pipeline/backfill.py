@@ -7,29 +7,27 @@ import polars as pl
 
 from mdlake.catalog.instruments import listing_of
 from mdlake.catalog.routing import SERIES, follow_routes, routed_series
-from mdlake.config import Settings
 from mdlake.events import Notice
 from mdlake.gaps.detection import place
-from mdlake.gaps.review import Review, named, reopen, watch
+from mdlake.gaps.review import Review, named, reopen, update_gaps
 from mdlake.gaps.states import GapState, unasked
 from mdlake.ingest import quarantine
 from mdlake.ledger import counts
-from mdlake.ledger.report import Report, read_report
-from mdlake.ledger.runs import FAILED, Clock, Run, open_run
+from mdlake.ledger.report import Report
+from mdlake.ledger.runs import FAILED
 from mdlake.model import calendars
 from mdlake.model.enums import Rank
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline import Context
 from mdlake.pipeline.fetch import collect
 from mdlake.pipeline.plan import FetchTask, Row, by_mapping, mappings_by_provider
 from mdlake.pipeline.priority import spare_requests
-from mdlake.pipeline.run import catch_up, conclude
+from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.providers.contract import Request
 from mdlake.providers.registry import provider_class
-from mdlake.research.definitions import check_definitions
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.store import Store
 
 # Windows for each of provider and fallback.
 WINDOWS_A_REFRESH, WINDOWS_A_FILL = 200, 2_000
@@ -39,36 +37,26 @@ _OVERLAP_BARS, _OVERLAP_WITHIN = 3, timedelta(days=14)
 _FAILED = pl.col("state") == GapState.FAILED.value
 
 
-def fill_gaps(
-    store: Store,
-    settings: Settings,
-    clock: Clock,
-    ids: list[int] | None,
-    timeframe: Timeframe | None,
-    again: bool,
-) -> Report:
-    """A run that only fills. It waits out no pause, and with `again` it asks for settled gaps too."""
-    check_definitions(settings)
-    with open_run(store, "gaps --fill", clock, settings.gate.alert_after) as run:
-        with run.step() as tx:
-            follow_routes(tx, settings)
-            watch(tx, settings, run, Review(clock(), run.number), ids)
+def fill_gaps(context: Context, ids: list[int] | None, timeframe: Timeframe | None, again: bool) -> Report:
+    """Fill gaps now, without waiting for their retry times. With `again`, ask for settled gaps too."""
+    settings, clock = context.settings, context.clock
+    with start_run(context, "gaps --fill", Kind.LOAD) as run:
+        with run.commit(catch_up=False) as commit:
+            follow_routes(commit.tx, settings)
+            commit.events += update_gaps(commit.tx, settings, Review(clock(), run.number), ids)
             if again:
-                reopen(tx, settings, clock(), ids, _of(timeframe))
-        fill(run, settings, ids, timeframe, urgent=True)
-        with run.step() as tx:
-            failed = named(tx, tx.read(tables.GAPS, ids).filter(_FAILED, run=run.number))
-            items = failed.select(
-                *SERIES, "symbol", status=pl.lit(FAILED), cause=pl.lit("gap"), reason="cause"
+                reopen(commit.tx, settings, clock(), ids, _of(timeframe))
+        fill(run, ids, timeframe, urgent=True)
+        with run.last_commit() as commit:
+            failed = named(commit.tx, commit.tx.read(tables.GAPS, ids).filter(_FAILED, run=run.number))
+            commit.log.record(
+                failed.select(*SERIES, "symbol", status=pl.lit(FAILED), cause=pl.lit("gap"), reason="cause")
             )
-            run.record(tx, items)
-            hits = conclude(tx, settings, run)
-    return read_report(store.snapshot(), run.number, hits)
+    return run.report
 
 
 def fill(
     run: Run,
-    settings: Settings,
     ids: list[int] | None,
     timeframe: Timeframe | None,
     *,
@@ -84,7 +72,9 @@ def fill(
         if waiting.is_empty():
             return
         series = (
-            routed_series(snapshot, settings, now.date(), ids).filter("active").drop("first", "last", "bars")
+            routed_series(snapshot, run.settings, now.date(), ids)
+            .filter("active")
+            .drop("first", "last", "bars")
         )
         due = waiting.join(series, SERIES).filter(unasked(role), ~pl.col(role).is_in(list(halted)))
         if not urgent:
@@ -98,7 +88,7 @@ def fill(
             due = due.filter(~unasked("provider") | _FAILED | pl.col("provider").is_in(list(halted)))
         windows = _windows(due.with_columns(source=role), now)
         if not urgent:
-            spare = {name: float(spare_requests(run, settings, name)) for name in set(windows["source"])}
+            spare = {name: float(spare_requests(run, name)) for name in set(windows["source"])}
             allowed = pl.col("source").replace_strict(spare, default=0, return_dtype=pl.Float64)
             windows = windows.filter(pl.int_range(pl.len()).over("source") < allowed)
         if windows.height > most:
@@ -106,10 +96,10 @@ def fill(
             run.store.bus.publish(Notice(f"{left}, or for `mdlake gaps --fill`."))
         orders = list(_orders(snapshot, windows.head(most), rank, now))
         if not (unmapped := _unmapped(windows.head(most), orders)).is_empty():
-            with run.step() as tx:
-                catch_up(tx, settings, run, unmapped)
+            with run.commit() as commit:
+                commit.answers = unmapped
         if placed := [order for order in orders if order.requests]:
-            halted = {*halted, *collect(run, settings, placed, False, "Filling gaps").halted}
+            halted = {*halted, *collect(run, placed, False, "Filling gaps").halted}
 
 
 def _spoiled_before_correction(snapshot: Snapshot, run: int) -> pl.DataFrame:

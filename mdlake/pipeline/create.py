@@ -14,6 +14,7 @@ from mdlake.ledger.report import Report
 from mdlake.ledger.runs import Clock
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
+from mdlake.pipeline import Context
 from mdlake.pipeline.refresh import refresh
 from mdlake.research.definitions import DEFAULT_FEATURES, DEFAULT_SCANS, check_definitions
 from mdlake.research.stored_features import update_features
@@ -74,5 +75,5 @@ def demo(root: Path, bus: Bus, clock: Clock) -> list[Report]:
     if is_new:
         found(root, empty=False)
     store = Store.open(root, bus)
-    history = [refresh(store, settings, lambda: clock() - _DAYS_AWAY)] if is_new else []
-    return [*history, refresh(store, settings, clock)]
+    history = [refresh(Context(store, settings, lambda: clock() - _DAYS_AWAY))] if is_new else []
+    return [*history, refresh(Context(store, settings, clock))]

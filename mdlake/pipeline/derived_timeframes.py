@@ -6,31 +6,27 @@ from typing import cast
 import polars as pl
 
 from mdlake.catalog.routing import SERIES
-from mdlake.config import Settings
 from mdlake.events import Notice
-from mdlake.ingest import write
-from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch, Occasion
-from mdlake.ingest.merge import merge
+from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch
 from mdlake.ingest.precedence import same_values
-from mdlake.ledger.runs import SUCCEEDED, Clock, Run
 from mdlake.model.enums import Basis, Rank
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import REGULAR
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline import Context
+from mdlake.pipeline.commit import Commit
 from mdlake.prices import segments
 from mdlake.prices.aggregation import FACTORS
 from mdlake.prices.resample import resample
 from mdlake.research.stored_features import update_features
 from mdlake.store import tables
 from mdlake.store.scratch import ScratchSnapshots
-from mdlake.store.series import mark_changed, write_scales
+from mdlake.store.series import mark_changed
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.store import Store
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 from mdlake.store.transaction import Transaction
-from mdlake.store.window import read_window, spans_of
 
 BUILD = "build"
 _EVERY_INSTRUMENT = 0  # in a recipe: also those that have yet to come
@@ -41,6 +37,7 @@ _LENGTH = pl.col("timeframe").replace_strict({each.value: each.length for each i
 # A bar that was whole before it had closed, as in a week that ends with a holiday, gets another chance.
 _LOOK_BACK = timedelta(days=7)
 _RESCALED = 1e-3
+_MANY = 100  # building more series than this for a reader takes long enough to deserve a notice
 # Noted on the recipes table. Change it when the rules for a week change: every lake then rebuilds its weeks.
 _WEEK_RULES = "weeks are adjusted for dividends"
 
@@ -75,8 +72,9 @@ def adopt(tx: Transaction, recipes: pl.DataFrame) -> None:
     mark_changed(tx, new.select(ID, timeframe="finer"))
 
 
-def build(tx: Transaction, settings: Settings, run: Run) -> None:
+def build(commit: Commit) -> None:
     """Bring built series into line with the finer bars that changed, or that this run asked for."""
+    tx = commit.tx
     recipes = tx.read(DERIVED_TIMEFRAMES)
     if recipes.is_empty():
         return
@@ -85,7 +83,7 @@ def build(tx: Transaction, settings: Settings, run: Run) -> None:
     recipes = tx.read(DERIVED_TIMEFRAMES)
     if outdated := tx.note(DERIVED_TIMEFRAMES) != _WEEK_RULES:
         tx.reset(DERIVED_TIMEFRAMES, recipes, _WEEK_RULES)
-    asked = pl.col(ID).is_in(tx.read(tables.RUN_ITEMS, [run.number])[ID].implode())
+    asked = pl.col(ID).is_in(commit.log.items()[ID].implode())
     # Finer ones first, since one built series may feed another.
     for timeframe in (each for each in Timeframe if each in set(recipes["timeframe"])):
         own = recipes.filter(timeframe=timeframe.value).select(ID, timeframe="finer")
@@ -102,26 +100,22 @@ def build(tx: Transaction, settings: Settings, run: Run) -> None:
             pl.when(pl.col("since") <= pl.col("first")).then("bars").otherwise(0).cum_sum() // _ROWS_AT_ONCE
         )
         for _, group in due.group_by("timeframe", "market", age, batch.alias("batch")):
-            _rebuild(tx, settings, run, timeframe, group)
+            _rebuild(commit, timeframe, group)
 
 
-def _rebuild(tx: Transaction, settings: Settings, run: Run, timeframe: Timeframe, due: pl.DataFrame) -> None:
+def _rebuild(commit: Commit, timeframe: Timeframe, due: pl.DataFrame) -> None:
     finer, market = Timeframe(due["timeframe"][0]), MARKETS[due["market"][0]]
     since, key, source = cast(date, due["since"].min()), [ID, timeframe.key], f"built from {finer}"
-    regular = tx.scan(tables.bars(finer), due[ID], since - _LOOK_BACK).filter(REGULAR)
+    regular = commit.tx.scan(tables.bars(finer), due[ID], since - _LOOK_BACK).filter(REGULAR)
     parts = segments.together(regular.select(ID, *finer.time_columns, *OHLCV, *FACTORS).collect())
     bars = resample(parts, finer, timeframe, market).filter(pl.col("date") >= since)
-    stored = tx.read(tables.bars(timeframe), due[ID], since)
+    stored = commit.tx.read(tables.bars(timeframe), due[ID], since)
 
     paired = stored.filter(BUILT).join(bars, key, "left", suffix="_new")
     # The merge would take several bars that moved together for another company's.
     moved = (pl.col("close_new") / pl.col("close") - 1).abs() > _RESCALED
     withdrawn = paired.filter(pl.col("close_new").is_null() | (moved & (moved.sum().over(ID) > 1)))
-    if not withdrawn.is_empty():
-        before = read_window(tx, timeframe, spans_of(withdrawn))
-        after = before.join(withdrawn, key, "anti", maintain_order="left").with_columns(new=False)
-        write.write_bars(tx, timeframe, before, after, run.number)
-        write_scales(tx, withdrawn[ID], tx.read(tables.ACTIONS, withdrawn[ID]))
+    commit.withdraw(timeframe, withdrawn)
 
     rivals = stored.select(*key, *OHLCV, ours=BUILT)
     news = bars.join(rivals, key, "left", suffix="_old").filter(
@@ -131,37 +125,24 @@ def _rebuild(tx: Transaction, settings: Settings, run: Run, timeframe: Timeframe
         return
     no_actions, no_coverage = pl.DataFrame(schema=BATCH_ACTIONS), pl.DataFrame(schema=COVERAGE)
     delivery = Batch(timeframe, source, Basis.TRADED, _RANK, news[bars.columns], no_actions, no_coverage)
-    merged = merge(tx, delivery, Occasion(run.number, run.clock(), settings.gate))
-    label = {"timeframe": pl.lit(timeframe.value)}
-    items = due.join(news, ID, "semi").select(ID, "symbol", source=pl.lit(source), status=pl.lit(SUCCEEDED))
-    run.record(tx, items.with_columns(**label), merged.counts.with_columns(**label))
+    commit.deliver(delivery, due.join(news, ID, "semi").select(ID, "symbol"), newest=False)
 
 
-# A timeframe that is read and was never stored is built for that reader, from the finer bars.
+def preview(
+    context: Context, snapshot: Snapshot, cache: ScratchSnapshots, timeframe: Timeframe, ids: list[int] | None
+) -> Snapshot:
+    """Return a scratch snapshot in which `timeframe` is built for the instruments with only finer bars."""
+    stored = snapshot.read(tables.SERIES, ids).filter(pl.col("bars") > 0, timeframe=timeframe.value)
+    recipes = recipes_for(snapshot, timeframe, ids).join(stored, ID, "anti").sort(ID)
 
+    def build_missing(tx: Transaction) -> None:
+        if recipes.height > _MANY:
+            notice = f"Building {timeframe} bars. `mdlake build {timeframe}` stores them for good."
+            context.store.bus.publish(Notice(notice))
+        adopt(tx, recipes)
+        build(Commit(context, tx, tx.serial("run")))
+        update_features(tx, context.settings)
 
-_MANY = 100  # series, beyond which the wait is worth a word
-
-
-class Unstored:
-    def __init__(self, store: Store, clock: Clock) -> None:
-        self._store, self._clock, self._last = store, clock, ScratchSnapshots()
-
-    def with_built(
-        self, snapshot: Snapshot, settings: Settings, timeframe: Timeframe, ids: list[int] | None
-    ) -> Snapshot:
-        stored = snapshot.read(tables.SERIES, ids).filter(pl.col("bars") > 0, timeframe=timeframe.value)
-        recipes = recipes_for(snapshot, timeframe, ids).join(stored, ID, "anti").sort(ID)
-
-        def build_missing(tx: Transaction) -> None:
-            if recipes.height > _MANY:
-                self._store.bus.publish(
-                    Notice(f"Building {timeframe} bars. `mdlake build {timeframe}` stores them for good.")
-                )
-            adopt(tx, recipes)
-            build(tx, settings, Run(self._store, tx.serial("run"), self._clock, settings.gate.alert_after))
-            update_features(tx, settings)
-
-        return (
-            self._last.of(snapshot, (recipes.rows(), settings), build_missing) if recipes.height else snapshot
-        )
+    if recipes.is_empty():
+        return snapshot
+    return cache.of(snapshot, (recipes.rows(), context.settings), build_missing)

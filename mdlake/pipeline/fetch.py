@@ -16,19 +16,20 @@ from mdlake.config import Settings
 from mdlake.events import Progress
 from mdlake.gaps.detection import place_of
 from mdlake.gaps.states import ANSWERS, GapState
-from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, NEW_UNITS, Batch, Occasion, stamp
-from mdlake.ingest.merge import Merged, merge
+from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, NEW_UNITS, Batch, stamp
+from mdlake.ingest.merge import Merged
 from mdlake.ledger import doubts
 from mdlake.ledger.counts import CORRECTED, UNIT, by_kind
-from mdlake.ledger.runs import FAILED, SUCCEEDED, Run
+from mdlake.ledger.runs import FAILED, SUCCEEDED
 from mdlake.model.enums import ActionKind, AssetClass, Basis
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.schemas import ID, bar_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import audit
+from mdlake.pipeline.commit import BLOCKED, Commit
 from mdlake.pipeline.plan import FetchTask, settled_history
 from mdlake.pipeline.priority import quota_is_scarce
-from mdlake.pipeline.run import catch_up, with_blockages
+from mdlake.pipeline.run import Run
 from mdlake.providers.contract import Cause, HistoryCost, Page
 from mdlake.providers.registry import ProviderPool, provider_class
 from mdlake.providers.tasks import Fetched, fetch_all
@@ -60,18 +61,10 @@ class Arrival:
         return self.order.complete and not self.fetched.error and bool(page and page.bars.height)
 
 
-@dataclass(frozen=True)
-class Stored:
-    answers: pl.DataFrame  # what the providers said of bars that are still missing
-    disputed: set[int]  # the instruments whose stored history a reply contradicts
-
-
-def store_arrivals(
-    tx: Transaction, run: Run, settings: Settings, arrivals: Sequence[Arrival], deliberate: bool
-) -> Stored:
-    """Merge and account for what arrived."""
+def store_arrivals(commit: Commit, arrivals: Sequence[Arrival], deliberate: bool) -> set[int]:
+    """Deliver the providers' replies, and return the instruments whose stored history they contradict."""
     # An instrument may have been deleted while its bars were on their way.
-    catalog = tx.read(tables.INSTRUMENTS)
+    tx, catalog = commit.tx, commit.tx.read(tables.INSTRUMENTS)
     present = set(catalog[ID])
     groups = defaultdict(list)
     for arrival in sorted(arrivals, key=lambda arrival: arrival.order.instrument_id):
@@ -80,32 +73,30 @@ def store_arrivals(
 
     disputed: set[int] = set()
     for (timeframe, *_), group in sorted(groups.items(), key=lambda entry: -entry[0][0].length):
-        items, counts = pl.DataFrame([_item(arrival) for arrival in group], _ITEM, orient="row"), None
-        if pages := [(each.order.instrument_id, each.fetched.page) for each in group if each.fetched.page]:
-            # Closed or not is judged by when the bars were asked for, however long they then waited.
-            occasion = Occasion(run.number, group[0].fetched.request.now, settings.gate)
-            delivery = _delivery(tx, group, pages, catalog, deliberate)
-            if not deliberate:
-                ids = pl.Series([owner for owner, _ in pages])
-                delivery = replace(delivery, settled=settled_history(tx, ids, settings.refresh, occasion.now))
-            merged = merge(tx, delivery, occasion)
-            disputed.update(merged.disputed)
-            counts = merged.counts
-            if not group[0].order.fills:
-                cut_short = [each.order.instrument_id for each in group if _stopped_midway(each.fetched)]
-                advance_fetched(tx, timeframe, merged.reached, cut_short)
-                unsettled = [*disputed, *merged.blocked[ID]]
-                _describe(tx, pages, catalog, unsettled)
-                counts = _with_changed_units(counts, delivery.new_units.remove(pl.col(ID).is_in(unsettled)))
-                _note_checks(tx, group, delivery, merged, occasion)
-                items = with_blockages(items, merged.blocked)
-            counts = counts.with_columns(timeframe=pl.lit(timeframe.value))
-        run.record(tx, items, counts)
-    # A bar that waits for a second night is missing, but not at its provider.
+        items = pl.DataFrame([_item(arrival) for arrival in group], _ITEM, orient="row")
+        pages = [(each.order.instrument_id, each.fetched.page) for each in group if each.fetched.page]
+        if not pages:
+            commit.log.record(items)
+            continue
+        # A bar counts as closed only if it had closed when it was requested.
+        now, fills_gaps = group[0].fetched.request.now, group[0].order.fills
+        delivery = _delivery(tx, group, pages, catalog, deliberate)
+        if not deliberate:
+            ids = pl.Series([owner for owner, _ in pages])
+            delivery = replace(delivery, settled=settled_history(tx, ids, commit.settings.refresh, now))
+        merged = commit.deliver(delivery, items, now=now, newest=not fills_gaps)
+        disputed.update(merged.disputed)
+        if not fills_gaps:
+            cut_short = [each.order.instrument_id for each in group if _stopped_midway(each.fetched)]
+            advance_fetched(tx, timeframe, merged.reached, cut_short)
+            unsettled = [*disputed, *merged.blocked[ID]]
+            _describe(tx, pages, catalog, unsettled)
+            _record_new_units(commit, delivery, merged, unsettled)
+            _note_checks(commit, group, delivery, merged, now)
+    # A bar that waits for confirmation is missing from the lake, but not from its provider.
     heard = (each for each in arrivals if not (each.order.audit and each.order.instrument_id in disputed))
-    return Stored(
-        pl.DataFrame([row for each in heard for row in _answers(each)], ANSWERS, orient="row"), disputed
-    )
+    commit.answers = pl.DataFrame([row for each in heard for row in _answers(each)], ANSWERS, orient="row")
+    return disputed
 
 
 def by_instrument(owned: Sequence[tuple[int, pl.DataFrame]]) -> pl.DataFrame:
@@ -192,17 +183,20 @@ def _new_units(pages: list[tuple[int, Page]], catalog: pl.DataFrame) -> pl.DataF
     return pl.DataFrame(list(changed.items()), NEW_UNITS, orient="row")
 
 
-def _with_changed_units(counts: pl.DataFrame, new_units: pl.DataFrame) -> pl.DataFrame:
+def _record_new_units(commit: Commit, delivery: Batch, merged: Merged, unsettled: list[int]) -> None:
     """Count a new unit as a correction where it changed stored bars, so that `undo` finds it."""
-    changed = new_units.join(counts.filter(outcome="updated"), ID, "semi")
-    return pl.concat([counts, by_kind(changed.with_columns(kind=pl.lit(UNIT)), CORRECTED)])
+    if (units := delivery.new_units.remove(pl.col(ID).is_in(unsettled))).height:
+        changed = units.join(merged.counts.filter(outcome="updated"), ID, "semi")
+        counts = by_kind(changed.with_columns(kind=pl.lit(UNIT)), CORRECTED)
+        timeframe = pl.lit(delivery.timeframe.value)
+        commit.log.record(pl.DataFrame(schema=_ITEM), counts.with_columns(timeframe=timeframe))
 
 
 def _note_checks(
-    tx: Transaction, group: list[Arrival], delivery: Batch, merged: Merged, occasion: Occasion
+    commit: Commit, group: list[Arrival], delivery: Batch, merged: Merged, now: datetime
 ) -> None:
     """Record the whole histories that were read, and settle the doubts that they have answered."""
-    audit.record(tx, [each.order for each in group if each.is_complete], occasion.now)
+    audit.record(commit.tx, [each.order for each in group if each.is_complete], now)
     checked = delivery.complete
     # Where a whole history costs money, the overlap is the only second read that there will be.
     if (
@@ -215,7 +209,7 @@ def _note_checks(
         agreeing = days.filter(
             pl.col(ID).is_in(checked.implode()), ~pl.col(ID).is_in(merged.disputed.implode())
         )
-        doubts.settle_confirmed(tx, agreeing, merged.unconfirmed, occasion.run, occasion.now)
+        doubts.settle_confirmed(commit.tx, agreeing, merged.unconfirmed, commit.run, now)
 
 
 def _item(arrival: Arrival) -> tuple[object, ...]:
@@ -278,8 +272,8 @@ class Collected:
 
 
 class _Batch:
-    def __init__(self, run: Run, settings: Settings, deliberate: bool) -> None:
-        self._run, self._settings, self._deliberate = run, settings, deliberate
+    def __init__(self, run: Run, deliberate: bool) -> None:
+        self._run, self._deliberate = run, deliberate
         self._arrivals: list[Arrival] = []
         self.disputed: dict[int, FetchTask] = {}
         self._rows, self._wait, self._since = 0, _FIRST_WAIT_SECONDS, time.monotonic()
@@ -296,27 +290,22 @@ class _Batch:
         arrivals, self._arrivals = self._arrivals, []
         if not arrivals:
             return
-        with self._run.step() as tx:
-            _clear_blockages(
-                tx, self._run, [each.order.instrument_id for each in arrivals if each.order.audit]
-            )
-            stored = store_arrivals(tx, self._run, self._settings, arrivals, self._deliberate)
-            catch_up(tx, self._settings, self._run, stored.answers)
+        with self._run.commit() as commit:
+            _clear_blockages(commit, [each.order.instrument_id for each in arrivals if each.order.audit])
+            disputed = store_arrivals(commit, arrivals, self._deliberate)
         self.disputed |= {
-            each.order.instrument_id: each.order
-            for each in arrivals
-            if each.order.instrument_id in stored.disputed
+            each.order.instrument_id: each.order for each in arrivals if each.order.instrument_id in disputed
         }
         self._rows, self._wait, self._since = 0, min(2 * self._wait, _LONGEST_WAIT_SECONDS), time.monotonic()
 
 
-def collect(run: Run, settings: Settings, orders: list[FetchTask], deliberate: bool, task: str) -> Collected:
+def collect(run: Run, orders: list[FetchTask], deliberate: bool, task: str) -> Collected:
     """Fetch and store every order. An audit that fails does not cost its instrument the new bars."""
-    halted, batch, unaudited = set(), _Batch(run, settings, deliberate), []
+    halted, batch, unaudited = set(), _Batch(run, deliberate), []
     total = sum(len(order.requests) for order in orders)
     run.store.bus.publish(Progress(task, 0, total))
     try:
-        with closing(fetch(run.providers, settings, orders, batch.commit_if_due)) as arrivals:
+        with closing(fetch(run.providers, run.settings, orders, batch.commit_if_due)) as arrivals:
             for done, arrival in enumerate(arrivals, 1):
                 order, fetched = arrival.order, arrival.fetched
                 if fetched.halted:
@@ -335,16 +324,16 @@ def collect(run: Run, settings: Settings, orders: list[FetchTask], deliberate: b
         raise
     run.store.bus.publish(Progress("Storing bars and features", 0, None))
     batch.commit()
-    again = collect(run, settings, unaudited, deliberate, task) if unaudited else Collected()
+    again = collect(run, unaudited, deliberate, task) if unaudited else Collected()
     return Collected(halted | again.halted, batch.disputed | again.disputed)
 
 
-def collect_and_audit(run: Run, settings: Settings, orders: list[FetchTask], deliberate: bool) -> set[str]:
+def collect_and_audit(run: Run, orders: list[FetchTask], deliberate: bool) -> set[str]:
     """Collect a refresh's orders with tonight's audits. Returns the providers that were given up on."""
     if not deliberate:
-        scarce = [name for name in {each.provider for each in orders} if quota_is_scarce(run, settings, name)]
-        orders = audit.with_audits(run.store.snapshot(), orders, settings.refresh, run.clock(), scarce)
-    first = collect(run, settings, orders, deliberate, "Fetching")
+        scarce = [name for name in {each.provider for each in orders} if quota_is_scarce(run, name)]
+        orders = audit.with_audits(run.store.snapshot(), orders, run.settings.refresh, run.clock(), scarce)
+    first = collect(run, orders, deliberate, "Fetching")
     # Reading a disputed history at once saves its correction a night.
     read = {order.instrument_id for order in orders if order.complete}
     unread = [
@@ -352,19 +341,21 @@ def collect_and_audit(run: Run, settings: Settings, orders: list[FetchTask], del
         for order in first.disputed.values()
         if order.instrument_id not in read
         and order.provider not in first.halted
-        and not quota_is_scarce(run, settings, order.provider)
+        and not quota_is_scarce(run, order.provider)
     ]
     if not (whole := list(audit.whole_histories(run.store.snapshot(), unread).values())):
         return first.halted
-    return first.halted | collect(run, settings, whole, False, "Reading whole histories again").halted
+    return first.halted | collect(run, whole, False, "Reading whole histories again").halted
 
 
-def _clear_blockages(tx: Transaction, run: Run, ids: list[int]) -> None:
+def _clear_blockages(commit: Commit, ids: list[int]) -> None:
     """Let a whole history decide whether a series is blocked, where this run has already read its overlap."""
-    items = tx.read(tables.RUN_ITEMS, [run.number] if ids else [])
-    blocked = items.filter(pl.col(ID).is_in(ids), timeframe=Timeframe.D1.value, cause="continuity")
+    items = commit.tx.read(tables.RUN_ITEMS, [commit.run] if ids else [])
+    blocked = items.filter(pl.col(ID).is_in(ids), timeframe=Timeframe.D1.value, cause=BLOCKED)
     if blocked.height:
-        tx.put(tables.RUN_ITEMS, blocked.with_columns(status=pl.lit(SUCCEEDED), cause=None, reason=None))
+        commit.tx.put(
+            tables.RUN_ITEMS, blocked.with_columns(status=pl.lit(SUCCEEDED), cause=None, reason=None)
+        )
 
 
 def fetch(

@@ -12,25 +12,25 @@ from msgspec.structs import replace
 
 from mdlake.catalog import fundamentals, instruments, resolver
 from mdlake.catalog.instruments import listing_of
-from mdlake.config import Settings
 from mdlake.events import Notice, Progress
 from mdlake.formats.fundamentals import read_fundamentals
 from mdlake.formats.options import Options
-from mdlake.ledger.runs import DONE, FAILED, PARTIAL, Clock, Run, open_run
+from mdlake.ledger.runs import FAILED
 from mdlake.model.calendars import local_date
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import InputError, UsageError
 from mdlake.model.schemas import ID
+from mdlake.pipeline import Context
+from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.priority import spare_requests
+from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.providers.contract import Cause
 from mdlake.providers.registry import provider_class
 from mdlake.providers.request_queue import run_tasks
 from mdlake.providers.tasks import Answer, Inquiry
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.store import Store
 from mdlake.store.tables.fundamentals import INQUIRIES
-from mdlake.store.transaction import Transaction
 
 FOUND, NONE = "found", "none"
 _CYCLES_AFTER_A_MISS = 4
@@ -40,13 +40,13 @@ _FEW = 100
 _OUTAGE_SYMBOLS = 12
 
 
-def refresh_fundamentals(run: Run, settings: Settings, ids: list[int] | None) -> None:
+def refresh_fundamentals(run: Run, ids: list[int] | None) -> None:
     """Fetch and commit those that are due. A failure is one notice, and no part of the run's account."""
-    if not settings.refresh.fundamentals_days:
+    if not run.settings.refresh.fundamentals_days:
         return
     try:
-        due = _due(run, settings, ids)
-        answers = ask(run, settings, due, patient=False)
+        due = _due(run, ids)
+        answers = ask(run, due, patient=False)
         keep(run, due, answers)
         problem = next((answer.error for answer in answers if answer.error), None)
     except Exception as error:  # whatever it is, features and scans must still follow the bars
@@ -80,12 +80,12 @@ def askable(snapshot: Snapshot, ids: list[int] | None, run: Run) -> pl.DataFrame
     return shares.join(usable, ID, maintain_order="left")
 
 
-def ask(run: Run, settings: Settings, shares: pl.DataFrame, patient: bool) -> list[Answer]:
+def ask(run: Run, shares: pl.DataFrame, patient: bool) -> list[Answer]:
     """Unless `patient`, nothing is waited for or tried a third time, and a few failures in a row end it."""
     answers: list[Answer] = []
     providers = {}
     for name in set(shares["source"]):
-        own = settings.provider(name)
+        own = run.settings.provider(name)
         timeout = min(own.timeout_seconds, _NIGHTLY_TIMEOUT_SECONDS)
         hasty = replace(own, attempts=min(own.attempts, 2), max_wait_seconds=0, timeout_seconds=timeout)
         providers[name] = run.providers.open(name, own if patient else hasty)
@@ -130,7 +130,8 @@ def keep(run: Run, shares: pl.DataFrame, answers: list[Answer]) -> int:
         for answer in answers
         if not answer.halted
     ]
-    with run.store.transaction() as tx:
+    with run.commit(catch_up=False) as commit:
+        tx = commit.tx
         # An instrument may have been deleted while its answer was on its way.
         present = pl.col(ID).is_in(tx.read(tables.INSTRUMENTS, columns=[ID])[ID].implode())
         tx.put(INQUIRIES, pl.DataFrame(asked, INQUIRIES.columns, orient="row").filter(present))
@@ -138,9 +139,9 @@ def keep(run: Run, shares: pl.DataFrame, answers: list[Answer]) -> int:
         return fundamentals.record(tx, rows).written
 
 
-def _due(run: Run, settings: Settings, ids: list[int] | None) -> pl.DataFrame:
+def _due(run: Run, ids: list[int] | None) -> pl.DataFrame:
     """Those that have waited longest, up to one night's share, and no more than a quota can spare."""
-    snapshot, cycle = run.store.snapshot(), settings.refresh.fundamentals_days
+    snapshot, cycle = run.store.snapshot(), run.settings.refresh.fundamentals_days
     shares = askable(snapshot, ids, run).filter(pl.col("source") == pl.col("provider"))
     if shares.is_empty():
         return shares
@@ -152,7 +153,7 @@ def _due(run: Run, settings: Settings, ids: list[int] | None) -> pl.DataFrame:
         else max(ceil(count / cycle), int(min(provider_class(name).requests_per_second, _FEW)))
         for name, count in Counter(shares["source"]).items()
     }
-    quotas = {name: int(min(most, spare_requests(run, settings, name))) for name, most in quotas.items()}
+    quotas = {name: int(min(most, spare_requests(run, name))) for name, most in quotas.items()}
     rest = pl.col("outcome").replace_strict(
         {FOUND: cycle, NONE: _CYCLES_AFTER_A_MISS * cycle, FAILED: 1}, return_dtype=pl.Int64
     )
@@ -190,13 +191,13 @@ class Learned:
         return 0 if not self.problems else 3 if self.found else 1
 
 
-def fetch_now(store: Store, settings: Settings, clock: Clock, ids: list[int] | None) -> Learned:
+def fetch_now(context: Context, ids: list[int] | None) -> Learned:
     """Due or not. A share whose provider has no facts is looked up at Yahoo, if it is mapped there."""
-    snapshot = store.snapshot()
-    with open_run(store, "fundamentals", clock, settings.gate.alert_after) as run:
+    snapshot = context.store.snapshot()
+    with start_run(context, "fundamentals", Kind.RECORDS) as run:
         own_first = askable(snapshot, ids, run).sort(ID, pl.col("source").ne_missing(pl.col("provider")))
         shares = own_first.unique(ID, keep="first", maintain_order=True)
-        answers = ask(run, settings, shares, patient=True)
+        answers = ask(run, shares, patient=True)
         written = keep(run, shares, answers)
         left = snapshot.read(tables.INSTRUMENTS, ids or []).join(shares, ID, "anti")["symbol"]
         problems = dict.fromkeys(left, "No provider has its facts. For a share, use `mdlake add` or --file.")
@@ -206,20 +207,18 @@ def fetch_now(store: Store, settings: Settings, clock: Clock, ids: list[int] | N
         if not answers and not problems:
             notes.append("No share is fetched from a provider that has facts. Use `mdlake add` or --file.")
         learned = Learned(run.number, sum(bool(answer.facts) for answer in answers), written, problems, notes)
-        with run.step() as tx:
-            return _finish(tx, run, learned)
+        with run.last_commit() as commit:
+            return _record(commit, learned)
 
 
 def load_file(
-    store: Store,
-    settings: Settings,
-    clock: Clock,
+    context: Context,
     path: Path | pl.DataFrame,
     on: date | None,
     replace: bool,
     options: Options,
 ) -> Learned:
-    file, today = read_fundamentals(path, options), clock().astimezone().date()
+    file, today = read_fundamentals(path, options), context.clock().astimezone().date()
     where, source = (path, path.name) if isinstance(path, Path) else ("The frame", "frame")
     if on and on > today:
         raise UsageError(f"Nothing can be known on {on} yet. Pass today or an earlier day.")
@@ -234,7 +233,8 @@ def load_file(
             f"{where}: a row of {ahead['symbol'][0]} is dated {ahead['known'][0]}, and the date says "
             "when it was known. Correct it, or rename the column."
         )
-    with open_run(store, "fundamentals", clock, settings.gate.alert_after) as run, run.step() as tx:
+    with start_run(context, "fundamentals", Kind.RECORDS) as run, run.last_commit() as commit:
+        tx = commit.tx
         listings, problems = resolver.listings_for(
             tx, rows["symbol"].unique(maintain_order=True), options.market, None
         )
@@ -258,14 +258,11 @@ def load_file(
             "Other values are stored for that past day, and are kept. To overwrite them, pass --replace.",
         )
         notes = [f"Columns not used: {', '.join(file.ignored)}."] if file.ignored else []
-        return _finish(tx, run, Learned(run.number, told[ID].n_unique(), recorded.written, problems, notes))
+        return _record(commit, Learned(run.number, told[ID].n_unique(), recorded.written, problems, notes))
 
 
-def _finish(tx: Transaction, run: Run, learned: Learned) -> Learned:
-    status = {0: DONE, 3: PARTIAL}.get(learned.exit_code, FAILED)
+def _record(commit: Commit, learned: Learned) -> Learned:
     message = f"Facts of {learned.found:,} symbol(s), {learned.written:,} row(s) new."
     counts = {"succeeded": learned.found, "failed": len(learned.problems)}
-    run.amend(
-        tx, status=status, finished=run.clock(), message=message, requested=sum(counts.values()), **counts
-    )
+    commit.log.set(message=message, requested=sum(counts.values()), **counts)
     return learned

@@ -10,17 +10,18 @@ import polars as pl
 from mdlake.catalog.routing import SERIES
 from mdlake.config import Settings
 from mdlake.gaps.freshness import settling
-from mdlake.ledger.runs import REFRESH, Clock, Run, open_pool
+from mdlake.ledger.runs import REFRESH, open_pool
 from mdlake.model import calendars
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ID
+from mdlake.pipeline import Context
+from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.plan import FetchTask, Row
+from mdlake.pipeline.run import Run
 from mdlake.providers.contract import Cause
 from mdlake.providers.quota import WINDOW
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.store import Store
-from mdlake.store.transaction import Transaction
 
 _RUNS_READ = 40  # of the latest refreshes, to learn whose turn it is
 _LONGEST_CLOSURE = timedelta(days=40)
@@ -29,7 +30,7 @@ _RATE_LIMITED = pl.col("cause").eq_missing(Cause.RATE_LIMITED.value)
 _UNANSWERED = [cause.value for cause in Cause if cause.transient or cause is Cause.REFUSED]
 
 
-def prioritize(run: Run, settings: Settings, orders: list[FetchTask], ask_all: bool) -> list[FetchTask]:
+def prioritize(run: Run, orders: list[FetchTask], ask_all: bool) -> list[FetchTask]:
     """Put the stalest instruments first. Unless `ask_all`, leave out what a scarce quota need not pay for.
 
     A series is as stale as its provider's last answer about it. Going by its last bar alone would put
@@ -37,7 +38,7 @@ def prioritize(run: Run, settings: Settings, orders: list[FetchTask], ask_all: b
     """
     snapshot, now = run.store.snapshot(), run.clock()
     history = _history(snapshot)
-    last_session = cache(lambda market: _last_session(market, settings, now))
+    last_session = cache(lambda market: _last_session(market, run.settings, now))
     last_bars = {
         (row[0], row[1]): row[2] for row in snapshot.read(tables.SERIES).select(*SERIES, "last").iter_rows()
     }
@@ -47,7 +48,7 @@ def prioritize(run: Run, settings: Settings, orders: list[FetchTask], ask_all: b
         return turns.get((order.instrument_id, order.timeframe.value, order.provider), {})
 
     cut_short = {order.provider for order in orders if turn(order).get("rate_limited")}
-    scarce = {name for name in {order.provider for order in orders} if quota_is_scarce(run, settings, name)}
+    scarce = {name for name in {order.provider for order in orders} if quota_is_scarce(run, name)}
 
     def is_done(order: FetchTask) -> bool:
         if ask_all or order.provider not in cut_short | scarce or not order.requests:
@@ -77,45 +78,41 @@ def stalest_first(snapshot: Snapshot, orders: list[FetchTask]) -> list[FetchTask
     return _by_instrument(orders, times)
 
 
-def quota_is_scarce(run: Run, settings: Settings, provider: str) -> bool:
+def quota_is_scarce(run: Run, provider: str) -> bool:
     """Return whether the provider has lately cut this lake off for making too many requests."""
-    return run.providers.quota(provider, settings.provider(provider)).scarce
+    return run.providers.quota(provider, run.settings.provider(provider)).scarce
 
 
-def spare_requests(run: Run, settings: Settings, provider: str) -> float:
+def spare_requests(run: Run, provider: str) -> float:
     """Return how many requests may go to work that can wait, without starving bars. It may be infinite."""
-    return run.providers.quota(provider, settings.provider(provider)).spare
+    return run.providers.quota(provider, run.settings.provider(provider)).spare
 
 
-def resume_time(store: Store, settings: Settings, clock: Clock, run: int) -> datetime | None:
+def resume_time(context: Context, run: int) -> datetime | None:
     """Return when to go on with a run that a quota cut short, or None if it was not."""
-    snapshot = store.snapshot()
+    snapshot = context.store.snapshot()
     sources = set(snapshot.read(tables.RUN_ITEMS, [run]).filter(_RATE_LIMITED)["source"])
     if not sources:
         return None
     started: datetime = snapshot.read(tables.RUNS, [run])["started"].item()
-    times = [open_pool(store, clock).quota(name, settings.provider(name)).resumes for name in sources]
+    pool = open_pool(context.store, context.clock)
+    times = [pool.quota(name, context.settings.provider(name)).resumes for name in sources]
     return min(time if time and time > started else started + WINDOW for time in times)
 
 
-def note_progress(
-    tx: Transaction, run: Run, settings: Settings, planned: list[FetchTask], due: list[FetchTask]
-) -> None:
+def note_progress(run: Run, commit: Commit, planned: list[FetchTask], due: list[FetchTask]) -> None:
     """Say in the run's message how far it came, if a quota made it stop or leave series out."""
-    waiting = tx.read(tables.RUN_ITEMS, [run.number]).filter(_RATE_LIMITED)
-    if notes := list(_progress(run, settings, planned, due, waiting)):
-        earlier = tx.read(tables.RUNS, [run.number])["message"].drop_nulls()
-        run.amend(tx, message=" ".join([*earlier, *notes]))
+    commit.log.add_message(*_progress(run, planned, due, commit.log.items().filter(_RATE_LIMITED)))
 
 
 def _progress(
-    run: Run, settings: Settings, planned: list[FetchTask], due: list[FetchTask], waiting: pl.DataFrame
+    run: Run, planned: list[FetchTask], due: list[FetchTask], waiting: pl.DataFrame
 ) -> Iterator[str]:
     for name in sorted({order.provider for order in planned}):
         total = sum(order.provider == name for order in planned)
         earlier = total - sum(order.provider == name for order in due)
         if left := waiting.filter(source=name).height:
-            quota = run.providers.quota(name, settings.provider(name))
+            quota = run.providers.quota(name, run.settings.provider(name))
             when = f"after {quota.resumes:%Y-%m-%d %H:%M} UTC" if quota.resumes else "later"
             runs = math.ceil(left / quota.limit) if quota.limit else 1
             yield (

@@ -9,11 +9,11 @@ from mdlake.catalog import instruments, routing
 from mdlake.catalog.instruments import STARTER
 from mdlake.config import Settings
 from mdlake.events import Notice
-from mdlake.ledger.runs import Run
 from mdlake.model.enums import AssetClass
 from mdlake.model.schemas import ID
 from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline.run import Run
 from mdlake.providers.contract import Cause, Request
 from mdlake.providers.registry import open_provider
 from mdlake.providers.tasks import fetch_all
@@ -26,11 +26,12 @@ _BLOCKED = r"\(HTTP (451|403)\)"  # other refusals, such as a ban, pass
 _RECENT = timedelta(days=3)
 
 
-def move_blocked_pairs(run: Run, settings: Settings) -> list[int]:
+def move_blocked_pairs(run: Run) -> list[int]:
     """Move each starter pair that Binance refused in this run, and return those that moved.
 
     Their failures are taken out of the run, so the caller must fetch them again.
     """
+    settings = run.settings
     if settings.provider(_DEFAULT).url:
         return []
     snapshot = run.store.snapshot()
@@ -69,9 +70,9 @@ def _move(run: Run, ids: list[int], provider: str, symbols: list[str]) -> None:
         f"Binance does not serve this region, so {provider} supplies {' and '.join(symbols)} from now on. "
         f"To go back, run `mdlake add {' '.join(symbols)} --provider {_DEFAULT}`."
     )
-    with run.step() as tx:
+    with run.commit(catch_up=False) as commit:
+        tx, items = commit.tx, commit.log.items()
         instruments.update(tx, pl.DataFrame({ID: ids, "provider": provider, "pinned": True}))
         routing.add_missing_mappings(tx, ids)
-        items = tx.read(tables.RUN_ITEMS, [run.number])
         tx.swap(tables.RUN_ITEMS, items.select("run").unique(), items.remove(pl.col(ID).is_in(ids)))
     run.store.bus.publish(Notice(message))

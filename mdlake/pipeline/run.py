@@ -1,219 +1,204 @@
-"""The steps that follow a merge, whatever brought the bars."""
+"""The order of every write to a lake.
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from typing import Any
+    with start_run(context, "refresh", Kind.REFRESH) as run:
+        with run.commit() as commit:
+            commit.deliver(batch, items)
+
+1. The run is opened in the ledger (`start_run`).
+2. Each commit is one transaction (`Run.commit`). The caller delivers batches and edits (`commit.py`).
+   Derived timeframes, gaps, doubts and features then catch up in the same transaction (`_catch_up`).
+3. The last commit also runs the saved scans and records how the run ended (`Run.last_commit`).
+4. Redis and TimescaleDB are updated (`publish.py`), and `on_finish` is called.
+
+A run's `Kind` says which of the optional steps it takes.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from enum import Enum, Flag, auto
+from functools import cached_property
 
 import polars as pl
 
 from mdlake.catalog.routing import SERIES
-from mdlake.config import Settings
-from mdlake.gaps import freshness
+from mdlake.config import load_settings
+from mdlake.events import Notice
 from mdlake.gaps.freshness import store_session_closes
-from mdlake.gaps.review import Review, watch
-from mdlake.gaps.states import ANSWERS
-from mdlake.ingest.edit import Edit, apply
-from mdlake.ledger import event_log, runs
-from mdlake.ledger.counts import COUNTS, NEW_ACTIONS
+from mdlake.gaps.review import Review, update_gaps
+from mdlake.ledger import event_log
 from mdlake.ledger.report import Report, read_report
-from mdlake.ledger.runs import DONE, FAILED, PARTIAL, SUCCEEDED, Clock, Run, open_run
+from mdlake.ledger.runs import DONE, FAILED, PARTIAL, open_pool, open_run
 from mdlake.model.errors import MdlakeError, UsageError
-from mdlake.model.faults import Fault
-from mdlake.model.schemas import ID
-from mdlake.model.timeframes import Timeframe
-from mdlake.pipeline import evidence
-from mdlake.pipeline.derived_timeframes import build
+from mdlake.pipeline import Context, derived_timeframes, evidence, publish
+from mdlake.pipeline.commit import Commit
 from mdlake.research.definitions import check_definitions
 from mdlake.research.saved_scans import save_scans
 from mdlake.research.stored_features import update_features
 from mdlake.store import tables
-from mdlake.store.store import Store
-from mdlake.store.transaction import Transaction
 from mdlake.studies.pairs import Panel
-from mdlake.sync.cache import Cache, Price
-from mdlake.sync.cached_results import Results
-from mdlake.sync.timescale.sync import sync_after
-
-_LOOK = "See them with `mdlake quarantine SYMBOL`."
-_FOLLOWS = "A provider's new scale is taken once its whole history has shown it on two nights."
-_NEXT_STEPS = {
-    Fault.RESCALED: f"{_FOLLOWS} If a split or spin-off is not listed, give it with "
-    "`mdlake fix SYMBOL --on DAY --split RATIO` or `--factor F`. To take the new history now, run "
-    "`mdlake refresh SYMBOL --start FIRST_STORED_DAY`; for a file, check --basis.",
-    Fault.UNRELATED: "If the ticker now belongs to another company, end the old one with "
-    "`mdlake delist SYMBOL --on DAY`. If the source spells it otherwise, correct that with `mdlake map`. "
-    "If the stored bars are the wrong ones, run `mdlake refresh SYMBOL --start FIRST_STORED_DAY`.",
-    Fault.SPLIT_MISMATCH: "Later refreshes take them once the provider has corrected itself. If the split "
-    "is wrong, run `mdlake fix SYMBOL --on DAY --remove split`; for a file, check --basis.",
-    Fault.UNIT_FLIP: "Later refreshes take them once the provider has corrected itself. If the move is "
-    "real, run `mdlake quarantine SYMBOL --release`.",
-}
+from mdlake.sync.on_finish import announce
 
 
-def with_blockages(items: pl.DataFrame, blocked: pl.DataFrame) -> pl.DataFrame:
-    """Fail the items whose newest bars continuity holds back, since those series have stopped moving."""
-    reasons = {
-        fault.name: f"New bars are held: {fault.reason}. {_LOOK} {step}"
-        for fault, step in _NEXT_STEPS.items()
-    }
-    reason = pl.col("fault").cast(pl.String).replace_strict(reasons, return_dtype=pl.String)
-    failures = blocked.select(ID, status=pl.lit(FAILED), cause=pl.lit("continuity"), reason=reason)
-    unmarked = {name: pl.lit(None, pl.String) for name in ("cause", "reason") if name not in items.columns}
-    reason = pl.col("reason")
-    named = reason.str.split("SYMBOL").list.join(pl.col("symbol"))
-    return (
-        items.with_columns(**unmarked)
-        .update(failures, on=ID)
-        .with_columns(reason=pl.when(cause="continuity").then(named).otherwise(reason))
-    )
+class Step(Flag):
+    CHECK_DEFINITIONS = auto()  # refuse to start if a feature or saved scan in lake.toml is invalid
+    CATCH_UP = auto()  # the last commit catches up too
+    SCANS = auto()
+    SIGNALS = auto()  # raise the events for retraining and for watched pairs
+    SYNC = auto()
+    ON_FINISH = auto()
+    FORGET_REFUSAL = auto()  # a `UsageError` leaves no run in the ledger, since nothing was changed
 
 
-def catch_up(tx: Transaction, settings: Settings, run: Run, answers: pl.DataFrame | None = None) -> None:
-    """Carry changed bars to built timeframes, gaps, doubts and features.
-
-    Features come last, as they clear the marks. `answers` are what providers said in this commit.
-    """
-    build(tx, settings, run)
-    # Tails are judged by when the run began: it cannot have fetched the bars that closed since.
-    started = tx.read(tables.RUNS, [run.number])["started"].item()
-    changed = tx.read(tables.SERIES).drop_nulls("changed_from")
-    answers = pl.DataFrame(schema=ANSWERS) if answers is None else answers
-    tails = pl.concat([changed[SERIES], answers[SERIES]])
-    watch(tx, settings, run, Review(started, run.number, tails, answers))
-    evidence.review(tx, changed, started)
-    if update_features(tx, settings):
-        run.amend(tx, features_recomputed=True)
-
-
-def conclude(tx: Transaction, settings: Settings, run: Run) -> dict[str, int]:
-    """Bring all that follows from bars up to date, and end the run. Returns each saved scan's hits."""
-    catch_up(tx, settings, run)
-    store_session_closes(tx, run.clock())
-    hits, skipped = save_scans(tx, settings, run.number)
-    if skipped:
-        earlier = tx.read(tables.RUNS, [run.number])["message"].drop_nulls()
-        run.amend(tx, message=" ".join([*earlier, *skipped]))
-    run.finish(tx)
-    return hits
-
-
-# Runs that do all their work in one commit, such as a fix or a merge.
+class Kind(Enum):
+    RECORDS = Step(0)  # writes no bars
+    SCHEDULED_FETCH = Step.CHECK_DEFINITIONS | Step.SYNC
+    CANDLES = Step.CHECK_DEFINITIONS | Step.CATCH_UP
+    LOAD = Step.CHECK_DEFINITIONS | Step.CATCH_UP | Step.SCANS
+    EDIT = LOAD | Step.FORGET_REFUSAL  # makes only one commit
+    REFRESH = LOAD | Step.SIGNALS | Step.SYNC | Step.ON_FINISH
 
 
 @contextmanager
-def one_commit(
-    store: Store, settings: Settings, clock: Clock, command: str
-) -> Iterator[tuple[Transaction, Run]]:
-    """The block must end the run. If it refuses the request, nothing happened, and the ledger has no run."""
-    check_definitions(settings)
-    run = None
+def start_run(context: Context, command: str, kind: Kind) -> Iterator["Run"]:
+    """Open a run, and end it when the block does. The block may make the last commit itself."""
+    store, settings, run = context.store, context.settings, None
     try:
-        with open_run(store, command, clock, settings.gate.alert_after) as run, run.step() as tx:
-            yield tx, run
-    except UsageError:
-        if run:
+        if Step.CHECK_DEFINITIONS in kind.value:
+            check_definitions(settings)
+        with open_run(store, command, context.clock) as number, closing(Run(context, number, kind)) as run:
+            yield run
+            if not run.ended:
+                with run.last_commit():
+                    pass
+    except Exception as error:
+        if run and isinstance(error, UsageError) and Step.FORGET_REFUSAL in kind.value:
             with store.transaction() as tx:
                 tx.delete(tables.RUNS, pl.DataFrame({"run": [run.number]}))
+        if Step.ON_FINISH in kind.value:
+            known = read_report(store.snapshot(), run.number).summary() if run else {"command": command}
+            announce(settings, store.bus, known | {"status": FAILED, "exit_code": 1, "message": str(error)})
         raise
+    if Step.ON_FINISH in kind.value:
+        announce(settings, store.bus, run.report.summary())
 
 
-# Passing a committed run on to Redis and TimescaleDB. A server's failure only makes the run partial.
+class _NewerRunError(Exception):
+    """Another run has started since the one that was to be continued."""
 
 
-def relay(run: Run, settings: Settings, watched: Sequence[Panel] = ()) -> None:
-    """`watched` has the closes of the pairs whose tests are to be cached."""
-    if problems := [*filter(None, [_to_redis(run, settings, watched), sync_after(run.store, settings)])]:
-        message = " ".join([*problems, "The bars are stored, and the next run catches up."])
-        with run.step() as tx:
-            status, note = tx.read(tables.RUNS, [run.number]).select("status", "message").row(0)
-            told = " ".join(filter(None, [note, message]))
-            run.amend(tx, status=PARTIAL if status == DONE else status, message=told)
+@contextmanager
+def continue_run(context: Context, command: str, kind: Kind) -> Iterator[Commit]:
+    """Add one commit to the newest run if that is today's run of `command`, or else start a run for it.
+
+    A stream builds candles every minute, and a run for each would flood the ledger.
+    """
+    snapshot = context.store.snapshot()
+    newest, today = snapshot.manifest.serials.get("run", 0), context.clock().date()
+    runs = snapshot.read(tables.RUNS, [newest])
+    if runs.filter(pl.col("started").dt.date() == today, command=command, status=DONE).height:
+        check_definitions(context.settings)
+        with suppress(_NewerRunError):
+            with closing(Run(context, newest, kind)) as run, run.last_commit() as commit:
+                if commit.tx.manifest.serials["run"] != newest:
+                    raise _NewerRunError
+                yield commit
+            context.store.sweep()
+            return
+    with start_run(context, command, kind) as run, run.last_commit() as commit:
+        yield commit
 
 
-def _to_redis(run: Run, settings: Settings, watched: Sequence[Panel]) -> str | None:
-    if not settings.redis.url:
-        return None
-    outdated, run.outdated_results = run.outdated_results, False  # so that an outage is told once
-    try:
-        event_log.send(run.store, settings, run.clock())
-        with closing(Cache(settings)) as cache:
-            snapshot = run.store.snapshot()
-            items = snapshot.read(tables.RUN_ITEMS, [run.number]).filter(status=SUCCEEDED)
-            cache.set_prices(Price(*row) for row in _last_prices(run, items))
-            if outdated or Timeframe.D1 in set(items["timeframe"]):  # an earlier run may have failed to
-                runs.drop_results(settings)
-            for panel in watched:
-                Results(cache, snapshot.manifest.lake_id, run.clock()).pairs(panel, logs=True)
-    except (MdlakeError, OSError) as error:
-        return str(error)
-    return None
+class Run:
+    """A run in progress. It holds the write lock only while a commit is open."""
+
+    def __init__(self, context: Context, number: int, kind: Kind) -> None:
+        self.context, self.number, self._steps = context, number, kind.value
+        self.store, self.settings, self.clock = context.store, context.settings, context.clock
+        self.providers = open_pool(self.store, self.clock)
+        self.ended = False
+        self._scan_hits: dict[str, int] = {}
+        self._redis_is_up = True
+        self._cache_is_stale = False  # daily prices have changed since cached results were last dropped
+
+    @contextmanager
+    def commit(self, *, catch_up: bool = True) -> Iterator[Commit]:
+        """Make one commit. Its events are stored in it, and are published only if it succeeds.
+
+        Pass `catch_up=False` if it changes no bars, or if the last commit is to catch up for all of them.
+        """
+        with self.store.transaction() as tx:
+            prices = publish.daily_price_files(tx.manifest)
+            commit = Commit(self.context, tx, self.number)
+            yield commit
+            if catch_up:
+                _catch_up(commit)
+            events = [*commit.events, *commit.log.raise_alerts(self.settings.gate.alert_after, self.clock())]
+            event_log.log(tx, events, self.store.bus.origin, self.clock())
+        self._cache_is_stale |= publish.daily_price_files(tx.manifest) != prices
+        if events and self._redis_is_up:
+            try:
+                event_log.send(self.store, load_settings(self.store.root), self.clock(), len(events))
+            except (MdlakeError, OSError):
+                self._redis_is_up = False  # the events wait in the log, and a refresh reports the outage
+        for event in events:
+            self.store.bus.publish(event)
+
+    @contextmanager
+    def last_commit(self) -> Iterator[Commit]:
+        """Make the commit that ends the run, and then update Redis and TimescaleDB."""
+        pairs: list[Panel] = []
+        with self.commit(catch_up=False) as commit:
+            yield commit
+            if Step.CATCH_UP in self._steps:
+                _catch_up(commit)
+            if Step.SCANS in self._steps:
+                store_session_closes(commit.tx, self.clock())
+                self._scan_hits, skipped = save_scans(commit.tx, self.settings, self.number)
+                commit.log.add_message(*skipped)
+            commit.log.finish(self.clock())
+            if Step.SIGNALS in self._steps:
+                publish.signal_retraining(commit)
+                pairs = publish.signal_spreads(commit)
+        self.ended = True
+        if Step.SYNC in self._steps:
+            self._sync(pairs)
+
+    @cached_property
+    def report(self) -> Report:
+        """Read the report of this run, once it has ended."""
+        return read_report(self.store.snapshot(), self.number, self._scan_hits)
+
+    def close(self) -> None:
+        self.providers.close()
+        if self._cache_is_stale:
+            try:
+                publish.drop_cached_results(load_settings(self.store.root))
+            except MdlakeError as error:
+                notice = f"{error} Its cached results may predate this run until they expire."
+                self.store.bus.publish(Notice(notice))
+
+    def _sync(self, pairs: list[Panel]) -> None:
+        """Update the servers. The bars are already stored, so a failure only makes the run partial."""
+        stale = self._cache_is_stale
+        if self.settings.redis.url:
+            self._cache_is_stale = False  # or `close` would report an outage a second time
+        if problems := publish.update_servers(self.context, self.number, pairs, stale):
+            with self.commit(catch_up=False) as commit:
+                commit.log.add_message(*problems, "The bars are stored, and the next run catches up.")
+                if commit.log.get("status") == DONE:
+                    commit.log.set(status=PARTIAL)
 
 
-def _last_prices(run: Run, items: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
-    """The newest close of each series, at the time when its bar closed. The cache keeps the latest."""
-    snapshot = run.store.snapshot()
-    catalog = snapshot.read(tables.INSTRUMENTS, items[ID]).select(ID, "market")
-    sessions = freshness.closes(snapshot, catalog["market"], run.clock()).rename({"close": "bell"})
-    for (name,), series in items.drop_nulls("source").group_by("timeframe"):
-        if (timeframe := Timeframe(name)) is Timeframe.W1:
-            continue
-        bars = snapshot.read(tables.latest(timeframe), series[ID]).join(catalog, ID)
-        ends = [pl.col("ts") + timeframe.length] if timeframe.intraday else []
-        yield from (
-            bars.select(ID, "market", "close", *timeframe.time_columns)
-            .join(series, ID)
-            .join(sessions, ["market", "date"], "left")
-            .select("symbol", "close", pl.min_horizontal("bell", *ends).alias("closed"), "source")
-            .drop_nulls()
-            .iter_rows()
-        )
-
-
-# What the user's corrections share: each is a run of its own, shows in the ledger and can be undone.
-
-
-Plan = Callable[[Transaction, Run], Edit]
-
-
-def repair(store: Store, settings: Settings, clock: Clock, command: str, plan: Plan) -> Report:
-    """Apply the edit that `plan` makes, and its features and scans, in one commit."""
-    with one_commit(store, settings, clock, command) as (tx, run):
-        edit = plan(tx, run)
-        _account(tx, run, edit)
-        apply(tx, edit, settings.gate, run.number)
-        hits = conclude(tx, settings, run)
-    return read_report(store.snapshot(), run.number, hits)
-
-
-def _account(tx: Transaction, run: Run, edit: Edit) -> None:
-    def count(
-        rows: pl.DataFrame, timeframe: str | None, outcome: str, reason: str | None = None
-    ) -> pl.DataFrame:
-        labels = {
-            "timeframe": timeframe,
-            "outcome": outcome,
-            "reason": reason,
-            "check_name": reason and "repair",
-        }
-        counted = rows.group_by(pl.col(ID).cast(pl.Int32)).len("rows")
-        return counted.with_columns(pl.lit(text, pl.String).alias(name) for name, text in labels.items())
-
-    counts = [
-        pl.DataFrame(schema=COUNTS),
-        count(edit.put_actions, None, NEW_ACTIONS),
-        count(edit.remove_actions, None, "removed", "action"),
-        *(count(rows, timeframe.value, "removed", "bar") for timeframe, rows in edit.remove_bars.items()),
-    ]
-    for timeframe, rows in edit.put_bars.items():
-        table = tables.bars(timeframe)
-        first, last = rows.select(pl.min("date"), last=pl.max("date")).row(0)
-        stored = tx.read(table, rows[ID].unique(), first, last, table.key)
-        counts.append(count(rows.join(stored, table.key, "semi"), timeframe.value, "updated"))
-        counts.append(count(rows.join(stored, table.key, "anti"), timeframe.value, "inserted"))
-    tally = pl.concat(counts, how="diagonal_relaxed")
-    # An action is counted with its instrument's daily bars.
-    tally = tally.with_columns(pl.col("timeframe").fill_null("1d"))
-    items = (
-        tally.select(ID, "timeframe").unique().join(tx.read(tables.INSTRUMENTS, columns=[ID, "symbol"]), ID)
-    )
-    run.record(tx, items.with_columns(status=pl.lit(SUCCEEDED)), tally)
+def _catch_up(commit: Commit) -> None:
+    """Bring derived timeframes, gaps, doubts and features up to date with the bars that have changed."""
+    tx, settings = commit.tx, commit.settings
+    derived_timeframes.build(commit)
+    # A series is overdue as of the run's start, since the run cannot have fetched bars that closed later.
+    started = commit.log.get("started")
+    changed = tx.read(tables.SERIES).drop_nulls("changed_from")
+    tails = pl.concat([changed[SERIES], commit.answers[SERIES]])
+    commit.events += update_gaps(tx, settings, Review(started, commit.run, tails, commit.answers))
+    evidence.review(tx, changed, started)
+    # Features come last, because updating them clears `changed_from`.
+    if update_features(tx, settings):
+        commit.log.set(features_recomputed=True)

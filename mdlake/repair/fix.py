@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date, datetime, timedelta
+from typing import cast
 
 import polars as pl
 
+from mdlake.catalog.resolver import resolve
 from mdlake.config import GateSettings
 from mdlake.ingest import quarantine, rescaling
 from mdlake.ingest.actions import KEY, twins
@@ -14,7 +16,8 @@ from mdlake.ingest.batch import stamp
 from mdlake.ingest.checks.bars import allow_close_only, screen
 from mdlake.ingest.edit import Edit
 from mdlake.ledger import doubts
-from mdlake.ledger.runs import Run
+from mdlake.ledger.report import Report
+from mdlake.model.arguments import as_stored_date
 from mdlake.model.enums import ActionKind, AssetClass, Basis, Rank
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import FLAGS_AS_TEXT, REGULAR, Fault
@@ -22,6 +25,9 @@ from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.model.text import name_some
 from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline import Context
+from mdlake.pipeline.commit import Commit
+from mdlake.pipeline.run import Kind, start_run
 from mdlake.prices import factors
 from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
 from mdlake.prices.unadjust import CAME_ADJUSTED, MEASURABLE, rescale
@@ -138,25 +144,56 @@ _LARGEST_RATIO = 10_000_000
 _FIXED = {"source": pl.lit("fix"), "rank": pl.lit(Rank.FIX.value)}
 
 
+def fix(
+    context: Context,
+    symbol: str,
+    when: date | datetime,
+    timeframe: Timeframe,
+    values: Mapping[str, float],
+    remove: str | None,
+    confirms: bool,
+) -> Report:
+    """Set a bar or an action, remove one, or confirm a day's prices, as a run of its own."""
+    day = cast(date, as_stored_date(when))
+    [instrument_id] = resolve(context.store.snapshot(), [symbol], day, day)
+    prices = {name: value for name, value in values.items() if name in OHLCV}
+    actions = {ActionKind(name).value: value for name, value in values.items() if name not in OHLCV}
+    if bool(prices) + bool(actions) + bool(remove) + confirms != 1:
+        raise UsageError(
+            "A fix does one thing: give a bar's values, an action's value, what to remove, or --confirm."
+        )
+    with start_run(context, "fix", Kind.EDIT) as run, run.last_commit() as commit:
+        if confirms:
+            edit = confirm(commit, instrument_id, day)
+        elif prices:
+            edit = set_bar(commit, instrument_id, timeframe, when, prices)
+        elif actions:
+            edit = set_actions(commit, instrument_id, day, actions)
+        elif remove == "bar":
+            edit = remove_bar(commit, instrument_id, timeframe, when)
+        else:
+            edit = remove_action(commit, instrument_id, day, ActionKind(str(remove)))
+        commit.edit(edit)
+    return run.report
+
+
 def set_bar(
-    tx: Transaction,
-    run: Run,
-    rules: GateSettings,
+    commit: Commit,
     instrument_id: int,
     timeframe: Timeframe,
     when: date | datetime,
     values: Mapping[str, float],
 ) -> Edit:
     """Values that are not given come from the stored bar, or else from its row in quarantine."""
-    instrument = tx.read(tables.INSTRUMENTS, [instrument_id])
+    instrument = commit.tx.read(tables.INSTRUMENTS, [instrument_id])
     place, table = _place(instrument, timeframe, when), tables.bars(timeframe)
     held = (
-        tx.read(tables.QUARANTINE, [instrument_id])
+        commit.tx.read(tables.QUARANTINE, [instrument_id])
         .filter(timeframe=timeframe.value)
         .sort("run", descending=True)
     )
     known = [
-        _stored(tx, timeframe, place),
+        _stored(commit.tx, timeframe, place),
         table.conform(held.join(place, table.key, "semi")),
         table.conform(place),
     ]
@@ -169,12 +206,12 @@ def set_bar(
             **_FIXED,
         )
     )
-    window = read_window(tx, timeframe, spans_of(place))
+    window = read_window(commit.tx, timeframe, spans_of(place))
     bar = allow_close_only(bar, window, timeframe.key)
     market, asset_class = MARKETS[instrument["market"].item()], AssetClass(instrument["asset_class"].item())
-    lenient = GateSettings(rounding=rules.rounding)
+    lenient = GateSettings(rounding=commit.settings.gate.rounding)
     sound, faulty = screen(
-        bar, timeframe, market, asset_class, lenient, run.clock(), place[ID].clear(), False
+        bar, timeframe, market, asset_class, lenient, commit.clock(), place[ID].clear(), False
     )
     if sound.is_empty():
         missing = [name for name in PRICES if bar[name].item() is None]
@@ -185,23 +222,19 @@ def set_bar(
             f"That bar would not pass the gate: {Fault[faulty['fault'].item()].reason} ({prices})."
         )
     sound = _on_its_neighbours_scale(sound, window, timeframe.key)
-    quarantine.supersede(tx, sound.with_columns(timeframe=pl.lit(timeframe.value)), run.number)
+    quarantine.supersede(commit.tx, sound.with_columns(timeframe=pl.lit(timeframe.value)), commit.run)
     return Edit(put_bars={timeframe: sound.with_columns(FLAGS_AS_TEXT)})
 
 
-def remove_bar(
-    tx: Transaction, run: Run, instrument_id: int, timeframe: Timeframe, when: date | datetime
-) -> Edit:
-    place = _place(tx.read(tables.INSTRUMENTS, [instrument_id]), timeframe, when)
-    if _stored(tx, timeframe, place).is_empty():
+def remove_bar(commit: Commit, instrument_id: int, timeframe: Timeframe, when: date | datetime) -> Edit:
+    place = _place(commit.tx.read(tables.INSTRUMENTS, [instrument_id]), timeframe, when)
+    if _stored(commit.tx, timeframe, place).is_empty():
         raise UsageError(f"There is no {timeframe} bar at {when} to remove. Check the date and --timeframe.")
-    tx.append(tables.REMOVALS, place.with_columns(timeframe=pl.lit(timeframe.value), run=run.number))
+    commit.tx.append(tables.REMOVALS, place.with_columns(timeframe=pl.lit(timeframe.value), run=commit.run))
     return Edit(remove_bars={timeframe: place})
 
 
-def set_actions(
-    tx: Transaction, run: Run, instrument_id: int, day: date, values: Mapping[str, float]
-) -> Edit:
+def set_actions(commit: Commit, instrument_id: int, day: date, values: Mapping[str, float]) -> Edit:
     for kind, value in values.items():
         if not 0 < value < float("inf"):
             raise UsageError(f"A {kind} must be a number above 0. To take one away, use --remove {kind}.")
@@ -214,29 +247,31 @@ def set_actions(
         {ID: instrument_id, "date": day, "kind": list(values), "value": list(map(float, values.values()))}
     )
     actions = tables.ACTIONS.conform(rows.with_columns(**_FIXED))
-    quarantine.supersede(tx, actions, run.number)
+    quarantine.supersede(commit.tx, actions, commit.run)
     # Giving a known action its right date must not leave it on the wrong one too.
-    misdated = twins(tx.read(tables.ACTIONS, [instrument_id]), actions).join(actions, KEY, "anti")
-    return with_restated_prices(tx, instrument_id, Edit(put_actions=actions, remove_actions=misdated))
+    misdated = twins(commit.tx.read(tables.ACTIONS, [instrument_id]), actions).join(actions, KEY, "anti")
+    return with_restated_prices(commit.tx, instrument_id, Edit(put_actions=actions, remove_actions=misdated))
 
 
-def remove_action(tx: Transaction, run: Run, instrument_id: int, day: date, kind: ActionKind) -> Edit:
-    action = tx.read(tables.ACTIONS, [instrument_id], day, day).filter(kind=kind.value)
+def remove_action(commit: Commit, instrument_id: int, day: date, kind: ActionKind) -> Edit:
+    action = commit.tx.read(tables.ACTIONS, [instrument_id], day, day).filter(kind=kind.value)
     if action.is_empty():
         raise UsageError(f"There is no {kind} on {day} to remove. `mdlake sql 'from actions'` lists them.")
-    tx.append(tables.REMOVALS, action.with_columns(run=run.number))
-    return with_restated_prices(tx, instrument_id, Edit(remove_actions=action))
+    commit.tx.append(tables.REMOVALS, action.with_columns(run=commit.run))
+    return with_restated_prices(commit.tx, instrument_id, Edit(remove_actions=action))
 
 
-def confirm(tx: Transaction, run: Run, instrument_id: int, day: date) -> Edit:
+def confirm(commit: Commit, instrument_id: int, day: date) -> Edit:
     """Settle the doubts about a day, on the user's word that the stored prices are right."""
-    shown = doubts.open_doubts(tx, [instrument_id])
+    shown = doubts.open_doubts(commit.tx, [instrument_id])
     if day not in shown["date"]:
         days = name_some([str(each) for each in shown["date"].unique().sort()])
         where = f"There is on {days}." if days else "`mdlake status` lists the instruments in doubt."
         raise UsageError(f"There is no doubt about {day} to settle. {where}")
-    doubts.settle(tx, tx.read(tables.DOUBTS, [instrument_id], day, day).filter(doubts.IS_OPEN), run.number)
-    run.amend(tx, message=f"The prices of {shown['symbol'][0]} on {day} are no longer in doubt.")
+    doubts.settle(
+        commit.tx, commit.tx.read(tables.DOUBTS, [instrument_id], day, day).filter(doubts.IS_OPEN), commit.run
+    )
+    commit.log.set(message=f"The prices of {shown['symbol'][0]} on {day} are no longer in doubt.")
     return Edit()
 
 

@@ -17,6 +17,8 @@ from mdlake.model.errors import StoreError, UsageError
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.symbols import identify
 from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline import Context
+from mdlake.pipeline.run import Kind, start_run
 from mdlake.repair.verify import discard_features
 from mdlake.store import integrity, lineage, tables
 from mdlake.store.manifest import (
@@ -113,6 +115,14 @@ def _too_little(cause: str) -> StoreError:
 _FETCHED = {"bars", "actions"}
 # No provider can say which instrument an id stood for.
 _IRREPLACEABLE = [tables.INSTRUMENTS, tables.PROVIDER_SYMBOLS]
+
+
+def repair(context: Context, backup: Path | None) -> list[str]:
+    """Repair the lake's files and its ticks, rebuild what is derived from them, and return what was done."""
+    done = [*mend(context.store, context.settings, backup), *recover_ticks(context.store, backup)]
+    with start_run(context, "repair", Kind.EDIT) as run, run.last_commit() as commit:
+        commit.log.set(timeframes="")
+    return done
 
 
 def mend_manifest(store: Store, backup: Path | None) -> list[str]:

@@ -8,18 +8,20 @@ from mdlake.config import GateSettings
 from mdlake.ingest import quarantine
 from mdlake.ingest.checks.bars import screen
 from mdlake.ingest.edit import Edit
-from mdlake.ledger.runs import Run
+from mdlake.ledger.report import Report
 from mdlake.model.enums import AssetClass, Rank
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.faults import FLAGS_AS_TEXT, Fault, Flag
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline import Context
+from mdlake.pipeline.commit import Commit
+from mdlake.pipeline.run import Kind, start_run
 from mdlake.prices import unadjust
 from mdlake.prices.segments import in_order
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.transaction import Transaction
 
 _CHECKS = sorted({fault.check for fault in Fault if fault.outcome == "quarantined"})
 _UNUSABLE = [
@@ -54,16 +56,24 @@ def entries(
     return named.sort("symbol", "date", "ts", "run").select(pl.exclude(ID, "rank", "adjusted_to"), ID)
 
 
-def discard(tx: Transaction, run: Run, chosen: pl.DataFrame) -> Edit:
-    held = _still_held(tx, chosen)
-    quarantine.settle(tx, held, quarantine.DISCARDED, run.number)
-    run.amend(tx, message=f"Discarded {held.height:,} rows.")
-    return Edit()
+def discard(context: Context, chosen: pl.DataFrame) -> Report:
+    """Discard quarantined rows. They stay on record."""
+    with start_run(context, "discard", Kind.EDIT) as run, run.last_commit() as commit:
+        held = _still_held(commit.tx, chosen)
+        quarantine.settle(commit.tx, held, quarantine.DISCARDED, run.number)
+        commit.log.set(message=f"Discarded {held.height:,} rows.", timeframes="")
+    return run.report
 
 
-def release(tx: Transaction, run: Run, chosen: pl.DataFrame) -> Edit:
-    """Bars go in flagged `released`, at their source's rank, so that it can still correct them."""
-    held = _still_held(tx, chosen)
+def release(context: Context, chosen: pl.DataFrame) -> Report:
+    """Store quarantined rows. Bars keep their source's rank, so that it can still correct them."""
+    with start_run(context, "release", Kind.EDIT) as run, run.last_commit() as commit:
+        commit.edit(_plan_release(commit, chosen))
+    return run.report
+
+
+def _plan_release(commit: Commit, chosen: pl.DataFrame) -> Edit:
+    tx, held = commit.tx, _still_held(commit.tx, chosen)
     unusable = held.filter(pl.col("reason").is_in([fault.reason for fault in _UNUSABLE]))
     if unusable.height == held.height:
         raise UsageError(
@@ -71,9 +81,11 @@ def release(tx: Transaction, run: Run, chosen: pl.DataFrame) -> Edit:
             "`mdlake fix`, or discard it."
         )
     if unusable.height:
-        run.amend(tx, message=f"{unusable.height:,} rows stay held, since they cannot be stored as they are.")
+        commit.log.set(
+            message=f"{unusable.height:,} rows stay held, since they cannot be stored as they are."
+        )
     usable = held.join(unusable, held.columns, "anti", nulls_equal=True)
-    quarantine.settle(tx, usable, quarantine.RELEASED, run.number)
+    quarantine.settle(tx, usable, quarantine.RELEASED, commit.run)
     newest = usable.sort("run", maintain_order=True).unique(
         [ID, "timeframe", "date", "ts", "kind"], keep="last"
     )
@@ -92,7 +104,7 @@ def release(tx: Transaction, run: Run, chosen: pl.DataFrame) -> Edit:
                 MARKETS[market],
                 AssetClass(kind),
                 GateSettings(),
-                run.clock(),
+                commit.clock(),
                 group[ID].clear(),
                 False,
             )

@@ -6,13 +6,16 @@ from mdlake.catalog import instruments
 from mdlake.ingest import quarantine, revisions
 from mdlake.ingest.edit import Edit
 from mdlake.ledger import counts, doubts
-from mdlake.ledger.report import check_exists
-from mdlake.ledger.runs import RUNNING, Run, is_alive
+from mdlake.ledger.report import Report, check_exists
+from mdlake.ledger.runs import RUNNING, is_alive
 from mdlake.model.errors import UsageError
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline import Context
+from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.derived_timeframes import BUILD
+from mdlake.pipeline.run import Kind, start_run
 from mdlake.store import tables
 from mdlake.store.series import rewind_fetched
 from mdlake.store.snapshot import Snapshot
@@ -28,7 +31,16 @@ _WAYS_BACK = {
 }
 
 
-def undo(tx: Transaction, run: Run, target: int) -> Edit:
+def undo(context: Context, target: int) -> Report:
+    """Reverse a run's changes to bars and actions. Rows that later runs changed again are kept."""
+    _check_undoable(context.store, target)
+    with start_run(context, "undo", Kind.EDIT) as run, run.last_commit() as commit:
+        commit.edit(_plan_undo(commit, target))
+    return run.report
+
+
+def _plan_undo(commit: Commit, target: int) -> Edit:
+    tx = commit.tx
     edit, overtaken = revisions.without_run(tx, target)
     _check_instruments(tx, edit, target)
     told = [f"Took back run {target}."]
@@ -36,20 +48,20 @@ def undo(tx: Transaction, run: Run, target: int) -> Edit:
         told.append(f"{overtaken:,} of its rows stay as later runs changed them.")
     if tx.scan(tables.FUNDAMENTALS).filter(run=target).head(1).collect().height:
         told.append("The company facts that it fetched stay.")
-    run.amend(tx, message=" ".join(told))
+    commit.log.set(message=" ".join(told))
     removals = tx.read(tables.REMOVALS).filter((pl.col("run") == target) | (pl.col("lifted_by") == target))
-    tx.swap(tables.REMOVALS, removals, removals.with_columns(lifted_by=pl.when(run=target).then(run.number)))
+    tx.swap(tables.REMOVALS, removals, removals.with_columns(lifted_by=pl.when(run=target).then(commit.run)))
     quarantine.settle(
         tx, tx.read(tables.QUARANTINE).filter(settled_by=target), quarantine.IN_QUARANTINE, None
     )
     doubts.settle(tx, tx.read(tables.DOUBTS).filter(settled_by=target), None)
-    _restore_units(tx, edit, target, run.number)
+    _restore_units(tx, edit, target, commit.run)
     _rewind(tx, edit)
     _uncover(tx, edit, target)
     return edit
 
 
-def check_undoable(store: Store, target: int) -> None:
+def _check_undoable(store: Store, target: int) -> None:
     check_exists(snapshot := store.snapshot(), target)
     status, command = snapshot.read(tables.RUNS, [target]).select("status", "command").row(0)
     if status == RUNNING and is_alive(store, target):

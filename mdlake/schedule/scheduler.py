@@ -23,6 +23,7 @@ from mdlake.events import GapFillRequest, Notice, Progress
 from mdlake.ledger.report import Report
 from mdlake.ledger.runs import CONTINUITY_SCAN, DONE, FAILED, GAP_FILL, Clock
 from mdlake.model.errors import MdlakeError, UsageError
+from mdlake.pipeline import Context
 from mdlake.pipeline.listener import Listener
 from mdlake.pipeline.priority import resume_time
 from mdlake.providers.contract import Cause
@@ -177,7 +178,7 @@ class Scheduler:
         """Return when the quota that cut a job's last run short is back, if one did."""
         if not entry.run or entry.status == DONE:
             return None
-        resumes = resume_time(self._store, self._settings, self._clock, entry.run)
+        resumes = resume_time(Context(self._store, self._settings, self._clock), entry.run)
         # A market that got nothing of the quota last time goes ahead of one that did.
         return resumes and resumes + timedelta(seconds=entry.status != FAILED)
 
@@ -201,7 +202,7 @@ class Scheduler:
 
     def _work(self, duty: Duty) -> Report | None:
         # A limit on spending goes by the settings object, and each run is to have its own.
-        return duty.work(self._store, deepcopy(self._settings), self._clock)
+        return duty.work(Context(self._store, deepcopy(self._settings), self._clock))
 
     def _scan(self, duty: Duty) -> Report | None:
         """After a sleep every series is overdue, and its own job is about to fetch it."""

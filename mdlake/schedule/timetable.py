@@ -13,16 +13,16 @@ from apscheduler.triggers.interval import IntervalTrigger  # type: ignore[import
 from mdlake.catalog.routing import is_fetched
 from mdlake.config import Settings
 from mdlake.ledger.report import Report
-from mdlake.ledger.runs import CONTINUITY_SCAN, CRYPTO_INGESTION, EQUITY_INGESTION, GAP_FILL, REFRESH, Clock
+from mdlake.ledger.runs import CONTINUITY_SCAN, CRYPTO_INGESTION, EQUITY_INGESTION, GAP_FILL, REFRESH
 from mdlake.model import calendars
 from mdlake.model.enums import AssetClass
 from mdlake.model.markets import MARKETS, Market
+from mdlake.pipeline import Context
 from mdlake.pipeline.refresh import refresh
 from mdlake.schedule import jobs, state
 from mdlake.schedule.state import Entry
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.store import Store
 
 # The jobs of a lane take turns. Fills share the refreshes', so that no gap is fetched by both.
 LANES = [CRYPTO_INGESTION, EQUITY_INGESTION, REFRESH]
@@ -36,7 +36,7 @@ class Duty:
     name: str
     lane: str
     trigger: BaseTrigger | None  # None for a job that runs on demand
-    work: Callable[[Store, Settings, Clock], Report | None]
+    work: Callable[[Context], Report | None]
 
     @property
     def is_refresh(self) -> bool:
