@@ -106,3 +106,19 @@ def parse_columns(text: str | None) -> dict[str, str]:
             )
         chosen[role.lower()] = column or str(position)
     return chosen
+
+
+_ZONE_NAMES = {
+    **dict.fromkeys(["ET", "EST", "EDT"], "America/New_York"),
+    **dict.fromkeys(["CET", "CEST"], "Europe/Berlin"),
+    "CT": "America/Chicago",
+    "EET": "Europe/Athens",
+}
+
+
+def zone_in(name: str) -> str | None:
+    if found := re.search(r"(?i)(?:utc|gmt)\s*(?:([-+])0?(1[0-2]|\d)(?::?00)?\b(?!:)|(?!\s*[-+]))", name):
+        return f"Etc/GMT{-int(found[1] + found[2]):+}" if found[1] else "UTC"  # these count westwards
+    return next(
+        (_ZONE_NAMES[word] for word in re.split(r"[\W_]+", name.upper()) if word in _ZONE_NAMES), None
+    )

@@ -109,3 +109,7 @@ PREVIEW_ROWS = 5
 
 # In a suggested command, these stand for a value that only the user knows.
 SYMBOL, MARKET, ZONE, ENCODING = "SYMBOL", "MARKET", "ZONE", "ENCODING"
+
+
+# A reading's `zone` if its times carry an offset, and if they are taken as the exchange's local time.
+STATED_ZONE, EXCHANGE_ZONE = "as stamped", "the exchange's"

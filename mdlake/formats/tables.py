@@ -39,6 +39,7 @@ class Table(ABC):
     sheet: str | None
     head: Head
     size: int
+    separator: str | None  # of a text table
 
     unit = "row"
 
@@ -48,6 +49,10 @@ class Table(ABC):
 
     def first_line(self, skip: int) -> int:
         return skip + 1
+
+    @abstractmethod
+    def may_have_decimal_commas(self, columns: Sequence[int]) -> bool:
+        """Tell whether it is worth searching these columns for their decimal mark."""
 
     @property
     @abstractmethod
@@ -70,6 +75,9 @@ class FrameTable(Table):
     def first_line(self, skip: int) -> int:
         return skip + 1 - self.named
 
+    def may_have_decimal_commas(self, columns: Sequence[int]) -> bool:
+        return any(self.schema.dtypes()[at] == pl.String for at in columns)
+
     @property
     def kind(self) -> object:
         return tuple(self.schema.dtypes())
@@ -77,9 +85,10 @@ class FrameTable(Table):
 
 @dataclass(frozen=True)
 class TextTable(Table):
+    separator: str
     source: Source
     encoding: str | None
-    separator: str
+    quoted: bool  # its first lines have a quotation mark
     ends: list[int]  # how many lines the first 0, 1, 2... rows of the head take up
 
     unit = "line"
@@ -90,6 +99,9 @@ class TextTable(Table):
 
     def first_line(self, skip: int) -> int:
         return self.ends[skip] + 1
+
+    def may_have_decimal_commas(self, columns: Sequence[int]) -> bool:
+        return self.separator != "," or self.quoted
 
     @property
     def kind(self) -> object:
@@ -152,7 +164,7 @@ def frame_table(
     head = [["" if cell is None else str(cell).strip() for cell in row] for row in top.head(HEAD_ROWS).rows()]
     name = f"{source.name}: {sheet}" if sheet else source.name
     head = [top.columns, *head] if named else head
-    return FrameTable(name, source.stem, sheet or None, head, source.size, top.schema, chunks, named)
+    return FrameTable(name, source.stem, sheet or None, head, source.size, None, top.schema, chunks, named)
 
 
 def text_table(source: Source, encoding: str | None) -> TextTable:
@@ -168,7 +180,10 @@ def text_table(source: Source, encoding: str | None) -> TextTable:
     except csv.Error as error:
         raise InputError(f"Line {reader.line_num} is not CSV ({error}).") from None
     sources.check_columns(max(map(len, head), default=0))
-    return TextTable(source.name, source.stem, None, head, source.size, source, encoding, separator, ends)
+    quoted = any('"' in line for line in lines)
+    return TextTable(
+        source.name, source.stem, None, head, source.size, separator, source, encoding, quoted, ends
+    )
 
 
 def _line(stream: IO[str]) -> str:

@@ -4,31 +4,27 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import date, time, timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
 
 from mdlake.formats import sources
-from mdlake.formats.bars.times import Clock
-from mdlake.formats.columns import plain, role_of
+from mdlake.formats.columns import plain, role_of, zone_in
 from mdlake.formats.options import Options
-from mdlake.formats.rows import PREVIEW_ROWS, TRADES, UNREADABLE, Reading, Refusal
+from mdlake.formats.rows import EXCHANGE_ZONE, PREVIEW_ROWS, STATED_ZONE, TRADES, UNREADABLE, Reading, Refusal
 from mdlake.formats.symbols import Placing, symbol_in
 from mdlake.formats.tables import Table
 from mdlake.formats.values import (
     bare_text,
-    day_part,
-    decimal_mark,
+    find_notation,
+    in_utc,
     is_time_of_day,
     parse_day,
-    parse_numbers,
     parse_stamps,
-    shown_order,
     unreadable,
     with_time,
-    zone_in,
 )
 from mdlake.formats.vendors import ANYONE, archive_section, binance_note
 from mdlake.model.enums import AssetClass, Basis
@@ -217,15 +213,19 @@ class TickCells:
         self.zoned = True
         self.left_out: Counter[str] = Counter()
         self._line = table.first_line(layout.skip)
-        self._mark = options.decimal or self._decimal()
-        self._order = None if options.date_format or layout.day else self._day_order()
+        roles = layout.roles
+        self._numeric = [roles["price"], roles["quantity"]]
+        dates = None if layout.day else roles.get("day", roles["ts"])
+        self._notation = find_notation(
+            table, layout.skip, len(layout.names), self._numeric, [roles["price"]], dates, options
+        )
 
     def blocks(self) -> Iterator[pl.DataFrame]:
         roles, width = self._layout.roles, len(self._layout.names)
-        floats = [roles["price"], roles["quantity"]] if self._mark == "." else []
+        floats = self._numeric if self._notation.decimal == "." else []
         for block in self._table.blocks(self._layout.skip, width, floats):
             cells = block.select(**{role: str(at) for role, at in roles.items()})
-            yield self._sound(self._convert(cells), cells)
+            yield self._valid_rows(self._convert(cells), cells)
             self._line += block.height
 
     def _convert(self, cells: pl.DataFrame) -> pl.DataFrame:
@@ -238,16 +238,17 @@ class TickCells:
             )
 
         venue = text("venue").fill_null(self._layout.venue)
-        symbol, stamps = self._symbols(bare_text(text("symbol")), venue), self._stamps(cells)
+        symbol, times = self._symbols(bare_text(text("symbol")), venue), self._timestamps(cells)
         # A table that had an empty id keeps the others as 12.0.
         ids = bare_text(text("trade_id")).str.strip_suffix(".0")
         return pl.DataFrame(
             {
                 "symbol": symbol,
-                "ts": self._instants(stamps, symbol),
+                "ts": self._instants(times, symbol),
                 "received": self._instants(parse_stamps(cells["received"], None, None), symbol)
                 if "received" in cells and cells["received"].count()
                 else pl.Series(dtype=INSTANT).clear(cells.height),
+                # Not rounded as bars are, since the price identifies a stored tick that has no id.
                 "price": self._numbers(cells["price"]) / self._layout.scale,
                 "quantity": self._numbers(cells["quantity"]),
                 "side": word("side", _TAKER_SIDES).fill_null(word("buyer_maker", _TAKERS)),
@@ -260,7 +261,7 @@ class TickCells:
             }
         )
 
-    def _sound(self, ticks: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
+    def _valid_rows(self, ticks: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
         price, quantity = pl.col("price"), pl.col("quantity")
         doubted = cells["suspicious"].eq_missing("1") if "suspicious" in cells else False
         reason = (
@@ -293,57 +294,32 @@ class TickCells:
         suffix = perpetual.replace_strict({True: ".PERP", False: ""}, return_dtype=pl.String)
         return written.replace(spelt).str.replace(r"-(SWAP|PERP)$", "") + suffix
 
-    def _stamps(self, cells: pl.DataFrame) -> pl.DataFrame:
-        written = cells["ts"]
-        if day := self._layout.day:
-            since = pl.duration(microseconds=(pl.lit(self._numbers(written)) * 1000).round().cast(pl.Int64))
-            return pl.select(
-                at=pl.lit(day).dt.combine(time(0)) + since, offset=pl.lit(None, pl.Duration("us"))
-            )
+    def _timestamps(self, cells: pl.DataFrame) -> pl.DataFrame:
+        written, day = cells["ts"], self._layout.day
         if "day" in cells and is_time_of_day(str(written.drop_nulls().first())):
             written = with_time(cells["day"], written)
-        stamps = parse_stamps(written, self._order, self._options.date_format)
-        self._refuse(written, unreadable(written, stamps["at"]), "a time. Pass --date-format, like %d/%m/%Y")
-        return stamps
+        times = self._notation.timestamps(written, pl.Series([day]) if day else None)
+        self._refuse(written, times["at"], "a time. Pass --date-format, like %d/%m/%Y")
+        return times
 
-    def _instants(self, stamps: pl.DataFrame, symbol: pl.Series) -> pl.Series:
-        at, instants = pl.col("at"), [(pl.col("at") - pl.col("offset")).dt.replace_time_zone("UTC")]
-        if stamps["offset"].null_count() > stamps["at"].null_count():
+    def _instants(self, times: pl.DataFrame, symbol: pl.Series) -> pl.Series:
+        """Convert times to UTC. One with no offset is in the stated zone, or else in its exchange's."""
+        instants = [in_utc()]
+        if times["offset"].null_count() > times["at"].null_count():
             self.zoned, known = False, symbol.drop_nulls()
             zones = {self.zone: known.unique().to_list()} if self.zone else self.placing.zones(known)
-            instants += [
-                pl.when(pl.lit(symbol).is_in(symbols)).then(
-                    at.dt.replace_time_zone(zone, ambiguous="null", non_existent="null").dt.convert_time_zone(
-                        "UTC"
-                    )
-                )
-                for zone, symbols in zones.items()
-            ]
-        return stamps.select(pl.coalesce(instants)).to_series()
+            instants += [pl.when(pl.lit(symbol).is_in(own)).then(in_utc(zone)) for zone, own in zones.items()]
+        return times.select(pl.coalesce(instants)).to_series()
 
     def _numbers(self, cells: pl.Series) -> pl.Series:
-        numbers = parse_numbers(cells, self._mark)
-        self._refuse(cells, unreadable(cells, numbers), "a number. Correct it, or check --decimal")
+        numbers = self._notation.numbers(cells)
+        self._refuse(cells, numbers, "a number. Correct it, or check --decimal")
         return numbers
 
-    def _refuse(self, cells: pl.Series, bad: pl.Series, wanted: str) -> None:
-        if bad.any():
+    def _refuse(self, cells: pl.Series, parsed: pl.Series, wanted: str) -> None:
+        if (bad := unreadable(cells, parsed)).any():
             at = bad.arg_true()[0]
             raise InputError(f"{cells[at]!r} in {self._table.unit} {self._line + at} is not {wanted}.")
-
-    def _head(self, role: str) -> list[str]:
-        at = self._layout.roles[role]
-        return [row[at] for row in self._table.head[self._layout.skip :] if len(row) > at]
-
-    def _decimal(self) -> str:
-        mark, doubtful = decimal_mark([*self._head("price"), *self._head("quantity")])
-        if doubtful and self._table.kind in (";", "\t", "|", " "):
-            raise InputError(f"No number shows whether {doubtful} has decimals or thousands. Pass --decimal.")
-        return mark or "."
-
-    def _day_order(self) -> str | None:
-        cells = self._head("day" if "day" in self._layout.roles else "ts")
-        return shown_order(day_part(cell) for cell in cells if not cell[:4].isdigit())
 
 
 _TS = pl.col("ts")
@@ -415,7 +391,7 @@ def _reading(
         vendor=layout.vendor,
         symbols=tuple(symbols),
         timeframe=None,
-        zone="as stamped" if cells.zoned else cells.zone or Clock.EXCHANGE,
+        zone=STATED_ZONE if cells.zoned else cells.zone or EXCHANGE_ZONE,
         basis=Basis.TRADED,
         basis_reason="they are trades",
         rows=rows,

@@ -1,15 +1,19 @@
 """Numbers as people write them: 1,234.5 and 1.234,5, $12, (3.5), 247.95K, and splits such as 4:1."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from itertools import pairwise
 
 import polars as pl
 
 from mdlake.formats.columns import plain
+from mdlake.formats.options import Options
 from mdlake.formats.rows import NeedsOptions
+from mdlake.formats.tables import Table
+from mdlake.model.errors import InputError
 from mdlake.model.symbols import FIAT
 
 # Ways of writing "none", in lower case and without spaces. A spreadsheet's errors begin with #.
@@ -79,9 +83,11 @@ def parse_numbers(cells: pl.Series, mark: str) -> pl.Series:
     elif cells.dtype.is_numeric():
         return cells.cast(pl.Float64)
     elif mark != ".":
-        return _spelt(cells.cast(pl.String), mark)
+        return _parse_formatted(cells.cast(pl.String), mark)
     quick = cells.cast(pl.String).cast(pl.Float64, strict=False)
-    return quick if quick.null_count() == cells.null_count() else _spelt(cells.cast(pl.String), mark)
+    return (
+        quick if quick.null_count() == cells.null_count() else _parse_formatted(cells.cast(pl.String), mark)
+    )
 
 
 def parse_ratios(cells: pl.Series, mark: str) -> pl.Series:
@@ -101,7 +107,7 @@ def unreadable(cells: pl.Series, numbers: pl.Series) -> pl.Series:
     return (numbers.is_null() & ~text.str.contains(_MISSING)).fill_null(False)
 
 
-def _spelt(cells: pl.Series, mark: str) -> pl.Series:
+def _parse_formatted(cells: pl.Series, mark: str) -> pl.Series:
     text = (
         pl.col(cells.name)
         .str.replace_all(_DECORATION, "")
@@ -182,7 +188,7 @@ def parse_day(text: str, order: str | None) -> date | None:
         return None
 
 
-def day_order(days: Iterable[str]) -> tuple[str | None, str | None]:
+def _fitting_day_order(days: Iterable[str]) -> tuple[str | None, str | None]:
     """The one order that fits the days. Failing that, a day that needs one."""
     numeric = [found for day in days if (found := _NUMERIC.fullmatch(day.strip()))]
     if not numeric:
@@ -203,19 +209,19 @@ def day_order(days: Iterable[str]) -> tuple[str | None, str | None]:
     return None, numeric[0][0]
 
 
-def shown_order(days: Iterable[str]) -> str | None:
+def _require_day_order(days: Iterable[str]) -> str | None:
     """As `day_order`, but days that fit several are refused."""
     days = list(days)
-    order, doubtful = day_order(days)
+    order, doubtful = _fitting_day_order(days)
     if not doubtful:
         return order
     mark = re.sub(r"\d", "", doubtful)[0]
     year = "%Y" if doubtful[-4:].isdigit() else "%y"
     numeric = [day.strip() for day in days if _NUMERIC.fullmatch(day.strip())]
-    raise ask_for_format(numeric, [f"%d{mark}%m{mark}{year}", f"%m{mark}%d{mark}{year}"])
+    raise _ask_for_format(numeric, [f"%d{mark}%m{mark}{year}", f"%m{mark}%d{mark}{year}"])
 
 
-def ask_for_format(days: list[str], formats: list[str]) -> NeedsOptions:
+def _ask_for_format(days: list[str], formats: list[str]) -> NeedsOptions:
     """Ask which format the days have. Suggest one if it alone makes them a close run of weekdays."""
     spans = {}
     for spelling in formats:
@@ -258,12 +264,8 @@ _EXCEL_EPOCH = 25_569
 _SECOND = 1_000_000
 
 
-def day_part(cell: str) -> str:
+def _day_part(cell: str) -> str:
     return found[1] if (found := re.match(_DAY_AND_TIME, cell)) else cell
-
-
-def day_parts(cells: pl.Series) -> pl.Series:
-    return cells.str.extract(_DAY_AND_TIME, 1)
 
 
 def is_time_of_day(cell: str) -> bool:
@@ -271,7 +273,7 @@ def is_time_of_day(cell: str) -> bool:
 
 
 def looks_like_stamp(cell: str) -> bool:
-    day = day_part(cell)
+    day = _day_part(cell)
     return bool(
         parse_day(day, DAY_FIRST) or parse_day(day, MONTH_FIRST) or re.fullmatch(r"\d{9,19}(\.\d+)?", cell)
     )
@@ -280,15 +282,17 @@ def looks_like_stamp(cell: str) -> bool:
 def parse_stamps(cells: pl.Series, order: str | None, date_format: str | None) -> pl.DataFrame:
     """`at` is null where a cell cannot be read, and `offset` where it names no zone."""
     if cells.dtype in (pl.Date, pl.Datetime):
-        return _typed(cells)
+        return _from_datetimes(cells)
     cells = cells.cast(pl.String)
     if date_format and re.search(r"%[HITR]", date_format):
-        return _typed(cells.str.strip_chars().str.to_datetime(date_format, time_unit="us", strict=False))
+        return _from_datetimes(
+            cells.str.strip_chars().str.to_datetime(date_format, time_unit="us", strict=False)
+        )
     if not date_format:
         first = cells.head(100).drop_nulls().first()
-        if (quick := _iso(cells, str(first))) is not None:
+        if (quick := _from_iso(cells, str(first))) is not None:
             return quick
-        if (counted := _counted(cells)) is not None:
+        if (counted := _from_numbers(cells)) is not None:
             return counted
 
     def read_day(text: str) -> date | None:
@@ -300,10 +304,10 @@ def parse_stamps(cells: pl.Series, order: str | None, date_format: str | None) -
     # However long the file, it has few distinct days and few distinct times of day.
     day, time = cells.str.extract_groups(_DAY_AND_TIME).struct.unnest()
     time = time.fill_null("00:00")
-    since_midnight = _mapped(time, lambda text: _time_of_day(text)[0], pl.Int64()).cast(OFFSET)
-    offset = _mapped(time, lambda text: _time_of_day(text)[1], pl.Int64()).cast(OFFSET)
+    since_midnight = _map_distinct(time, lambda text: _time_of_day(text)[0], pl.Int64()).cast(OFFSET)
+    offset = _map_distinct(time, lambda text: _time_of_day(text)[1], pl.Int64()).cast(OFFSET)
     return pl.DataFrame(
-        {"at": _mapped(day, read_day, pl.Date()).cast(CLOCK) + since_midnight, "offset": offset}
+        {"at": _map_distinct(day, read_day, pl.Date()).cast(CLOCK) + since_midnight, "offset": offset}
     )
 
 
@@ -311,8 +315,10 @@ def parse_days(cells: pl.Series, date_format: str | None) -> pl.Series:
     """A whole column as dates, which must show the order of day and month. Null where it cannot be read."""
     if not cells.count():
         return cells.cast(pl.String).cast(pl.Date)
-    texts = day_parts(cells.cast(pl.String)).drop_nulls().unique(maintain_order=True)
-    return parse_stamps(cells, None if date_format else shown_order(texts), date_format)["at"].dt.date()
+    texts = _distinct_days(cells.cast(pl.String))
+    return parse_stamps(cells, None if date_format else _require_day_order(texts), date_format)[
+        "at"
+    ].dt.date()
 
 
 def with_time(days: pl.Series, times: pl.Series) -> pl.Series:
@@ -325,15 +331,15 @@ def with_time(days: pl.Series, times: pl.Series) -> pl.Series:
     return (day + " " + time.fill_null("")).str.strip_chars()
 
 
-def _typed(cells: pl.Series) -> pl.DataFrame:
-    stamp = pl.col(cells.name)
+def _from_datetimes(cells: pl.Series) -> pl.DataFrame:
+    column = pl.col(cells.name)
     if getattr(cells.dtype, "time_zone", None):
-        offset = (stamp.dt.base_utc_offset() + stamp.dt.dst_offset()).cast(OFFSET)
-        return cells.to_frame().select(at=stamp.dt.replace_time_zone(None).cast(CLOCK), offset=offset)
-    return cells.to_frame().select(at=stamp.cast(CLOCK), offset=pl.lit(None, OFFSET))
+        offset = (column.dt.base_utc_offset() + column.dt.dst_offset()).cast(OFFSET)
+        return cells.to_frame().select(at=column.dt.replace_time_zone(None).cast(CLOCK), offset=offset)
+    return cells.to_frame().select(at=column.cast(CLOCK), offset=pl.lit(None, OFFSET))
 
 
-def _iso(cells: pl.Series, first: str) -> pl.DataFrame | None:
+def _from_iso(cells: pl.Series, first: str) -> pl.DataFrame | None:
     """The commonest spellings, at the speed of Polars' own parser, if every cell is written so."""
     found = re.fullmatch(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d:\d\d(Z|\+00:00)?)?", first)
     if not found or (cells.str.len_bytes() != len(first)).any():
@@ -345,10 +351,10 @@ def _iso(cells: pl.Series, first: str) -> pl.DataFrame | None:
         at = cells.str.to_date("%Y-%m-%d", strict=False, cache=False)
     if at.null_count() > cells.null_count():
         return None
-    return _typed(at.dt.replace_time_zone("UTC") if found[2] else at)
+    return _from_datetimes(at.dt.replace_time_zone("UTC") if found[2] else at)
 
 
-def _counted(cells: pl.Series) -> pl.DataFrame | None:
+def _from_numbers(cells: pl.Series) -> pl.DataFrame | None:
     """Stamps that are numbers: 20240131093000, a spreadsheet's days, or epochs in any unit."""
     text = cells.str.strip_chars().str.strip_suffix(".0")
     # An exponent is refused: it is what a spreadsheet leaves of an epoch once it has dropped the last digits.
@@ -358,23 +364,23 @@ def _counted(cells: pl.Series) -> pl.DataFrame | None:
         return None
     for digits, spelling in [(8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")]:
         if 1900 <= middle / 10 ** (digits - 4) < 2100:
-            return _typed(text.str.to_datetime(spelling, time_unit="us", strict=False))
+            return _from_datetimes(text.str.to_datetime(spelling, time_unit="us", strict=False))
     n = pl.lit(number)
     if _EXCEL_DAYS[0] < middle < _EXCEL_DAYS[1]:
         seconds = pl.when(n.is_between(*_EXCEL_DAYS)).then(((n - _EXCEL_EPOCH) * 86_400).round())
-        return _typed(pl.select((seconds.cast(pl.Int64) * _SECOND).cast(CLOCK)).to_series())
+        return _from_datetimes(pl.select((seconds.cast(pl.Int64) * _SECOND).cast(CLOCK)).to_series())
     if middle < 1e8:
         return None
     # Milliseconds before March 1973 are as small as seconds; only the rest of the column tells them apart.
     small = 1e3 if (number.abs().is_between(1e10, 1e11)).any() else 1e6
     scale = pl.when(n.abs() < 1e11).then(small).when(n.abs() < 1e14).then(1e3).when(n.abs() < 1e17).then(1.0)
     micros = (n * scale.otherwise(1e-3)).round().cast(pl.Int64, strict=False)
-    return _typed(
+    return _from_datetimes(
         pl.select(pl.when(micros.abs() < 1e16).then(micros).cast(pl.Datetime("us", "UTC"))).to_series()
     )
 
 
-def _mapped(cells: pl.Series, read: Callable[[str], object], dtype: pl.DataType) -> pl.Series:
+def _map_distinct(cells: pl.Series, read: Callable[[str], object], dtype: pl.DataType) -> pl.Series:
     distinct = cells.drop_nulls().unique()
     return cells.replace_strict(distinct, pl.Series(map(read, distinct), dtype=dtype), default=None).cast(
         dtype
@@ -397,17 +403,90 @@ def _time_of_day(text: str) -> tuple[int | None, int | None]:
     return micros, _ZONES[zone.upper()] * 3600 * _SECOND if zone else None
 
 
-_ZONE_NAMES = {
-    **dict.fromkeys(["ET", "EST", "EDT"], "America/New_York"),
-    **dict.fromkeys(["CET", "CEST"], "Europe/Berlin"),
-    "CT": "America/Chicago",
-    "EET": "Europe/Athens",
-}
+@dataclass(frozen=True)
+class Notation:
+    """How one table writes its numbers and dates."""
+
+    decimal: str
+    day_order: str | None
+    date_format: str | None
+
+    def numbers(self, cells: pl.Series) -> pl.Series:
+        return parse_numbers(cells, self.decimal)
+
+    def timestamps(self, cells: pl.Series, days: pl.Series | None = None) -> pl.DataFrame:
+        """Parse cells to `at` and `offset`. With `days`, the cells are milliseconds since midnight."""
+        if days is None:
+            return parse_stamps(cells, self.day_order, self.date_format)
+        since = (self.numbers(cells) * 1000).round().cast(pl.Int64, strict=False).cast(OFFSET)
+        return _from_datetimes(days.cast(CLOCK) + since)
 
 
-def zone_in(name: str) -> str | None:
-    if found := re.search(r"(?i)(?:utc|gmt)\s*(?:([-+])0?(1[0-2]|\d)(?::?00)?\b(?!:)|(?!\s*[-+]))", name):
-        return f"Etc/GMT{-int(found[1] + found[2]):+}" if found[1] else "UTC"  # these count westwards
-    return next(
-        (_ZONE_NAMES[word] for word in re.split(r"[\W_]+", name.upper()) if word in _ZONE_NAMES), None
+def find_notation(
+    table: Table,
+    skip: int,
+    width: int,
+    numbers: Sequence[int],
+    prices: Sequence[int],
+    dates: int | None,
+    options: Options,
+) -> Notation:
+    """Work out the notation of the columns at these positions, from as few rows as will show it."""
+
+    def head(*columns: int) -> list[str]:
+        return [row[at] for row in table.head[skip:] if len(row) > max(columns, default=0) for at in columns]
+
+    def rest(*columns: int) -> Iterator[pl.Series]:
+        for block in table.blocks(skip, width):
+            yield from block.select(map(str, columns)).select(pl.col(pl.String))
+
+    later = rest(*numbers) if table.may_have_decimal_commas(numbers) else ()
+    decimal = options.decimal or _find_decimal(head(*numbers), later, head(*prices), table.separator)
+    order = None if options.date_format or dates is None else _find_day_order(head(dates), rest(dates))
+    return Notation(decimal, order, options.date_format)
+
+
+def _find_decimal(
+    head: list[str], rest: Iterable[pl.Series], prices: list[str], separator: str | None
+) -> str:
+    """Follow the first number that can be read only one way. One that disagrees is refused when parsed."""
+    mark, doubtful = decimal_mark(head)
+    ungrouped = False
+    for column in () if mark else rest:
+        ungrouped |= column.str.contains(r"^\s*\d{4,}\s*$").any() is True
+        mark, cell = decimal_mark(column.filter(column.str.contains("[.,]")).unique(maintain_order=True))
+        doubtful = doubtful or cell
+        if mark:
+            break
+    if mark or doubtful is None:
+        return mark or "."
+    # Where the comma is the decimal mark, files are not separated by commas and prices carry no dollar sign.
+    likely_point = separator in (",", None) or ("." in doubtful and ungrouped)
+    if "$" in doubtful or (likely_point and not any("," in cell for cell in prices)):
+        return "."
+    raise InputError(
+        f"No number shows whether {doubtful} has decimals or thousands. Pass --decimal . or --decimal ,"
     )
+
+
+def _find_day_order(head: list[str], rest: Iterable[pl.Series]) -> str | None:
+    days = [_day_part(cell) for cell in head if cell]
+    if days and all(re.fullmatch(r"\d{6}", day) for day in days):
+        raise _ask_for_format(days, ["%y%m%d", "%d%m%y", "%m%d%y"])
+    order, doubtful = _fitting_day_order(day for day in days if not day[:4].isdigit())
+    if order or not doubtful:
+        return order
+    return _require_day_order(day for column in rest for day in _distinct_days(column))
+
+
+def _distinct_days(cells: pl.Series) -> pl.Series:
+    days = cells.unique(maintain_order=True).str.extract(_DAY_AND_TIME, 1)
+    return days.drop_nulls().unique(maintain_order=True)
+
+
+def in_utc(zone: str | None = None) -> pl.Expr:
+    """Convert `at` to UTC, from `zone` or else by its `offset`. A skipped or repeated time becomes null."""
+    at = pl.col("at")
+    if zone is None:
+        return (at - pl.col("offset")).dt.replace_time_zone("UTC")
+    return at.dt.replace_time_zone(zone, ambiguous="null", non_existent="null").dt.convert_time_zone("UTC")

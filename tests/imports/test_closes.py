@@ -185,3 +185,33 @@ def test_yahoos_false_fx_closes_are_corrected(lake, data):
 
 def test_two_splits_for_one_day_both_reach_the_merge(read_text):
     assert len(read_text("Date,Stock Splits\n2020-08-31,4:1\n2020-08-31,5:1\n").actions) == 2
+
+
+@pytest.mark.parametrize("nothing", [0.0, None])
+def test_an_adjusted_close_is_followed_if_the_dividend_column_lists_nothing(lake, data, tmp_path, nothing):
+    theirs = pl.read_csv(data / "yahoo/classic/yahoofinance-AAPL-20040819-20180120.csv", try_parse_dates=True)
+    theirs.with_columns(pl.lit(nothing, pl.Float64).alias("Dividends")).write_csv(tmp_path / "AAPL.csv")
+    imported = lake.import_files(tmp_path / "AAPL.csv")
+    assert largest_error(lake, "AAPL", theirs) < 2e-6
+    assert "worked out from its adjusted close" in imported.readings[0].notes[0]
+
+
+def test_only_symbols_with_no_listed_dividend_take_them_from_the_adjusted_close(read_text):
+    found = read_text(
+        "Symbol,Date,Close,Adj Close,Dividends\n"
+        "AAA,2024-01-11,100,98,0\nAAA,2024-01-12,98,98,0\n"
+        "BBB,2024-01-11,100,97,0\nBBB,2024-01-12,97,97,2.5\n"
+    )
+    assert found.rows[0].actions.select("symbol", "value").sort("symbol").rows() == [("AAA", 2), ("BBB", 2.5)]
+
+
+@pytest.mark.parametrize("ratio", [1.05, 1.4, 2, 0.125])
+@pytest.mark.parametrize("listed_on", ["2024-01-11", "2024-01-12"])
+def test_a_listed_split_is_not_taken_from_the_adjusted_close_again(read_text, ratio, listed_on):
+    after = 84 / ratio
+    rows = {"2024-01-10": f"84,{after}", "2024-01-11": ",", "2024-01-12": f"{after},{after}"}
+    content = "".join(
+        f"{day},{prices},0,{ratio if day == listed_on else 1}\n" for day, prices in rows.items()
+    )
+    found = read_text("date,close,adjClose,divCash,splitFactor\n" + content)
+    assert found.actions == [(listed_on, "split", ratio)]

@@ -2,6 +2,7 @@
 
 from datetime import date, timedelta
 from fractions import Fraction
+from math import log, prod
 
 import polars as pl
 
@@ -111,7 +112,7 @@ _SMALLEST_SPLIT = 1.2
 _ACTIONS = {"part": pl.UInt32, "symbol": pl.String, "date": pl.Date, "kind": pl.String, "value": pl.Float64}
 
 
-def implied_actions(bars: pl.DataFrame, as_traded: list[int]) -> pl.DataFrame:
+def implied_actions(bars: pl.DataFrame, as_traded: list[int], splits: pl.DataFrame) -> pl.DataFrame:
     """Find `part, symbol, date, kind, value` in daily bars. Only the parts `as_traded` can show splits."""
     priced = bars.select(*_SERIES, "date", "close", "adj_close").filter(
         _CLOSE > 0, _ADJUSTED > 0, (_ADJUSTED / _CLOSE).is_finite()
@@ -121,12 +122,14 @@ def implied_actions(bars: pl.DataFrame, as_traded: list[int]) -> pl.DataFrame:
     rows = priced.sort(*_SERIES, "date", maintain_order=True).unique(
         [*_SERIES, "date"], keep="last", maintain_order=True
     )
-    steps = _steps(rows)
+    listed = splits.select(*_SERIES, "date", "value").rows_by_key(_SERIES)
     actions = []
-    for part, symbol, day, step, before, close, error in steps.iter_rows():
-        split = _split_in(step, before / close) if part in as_traded else 1.0
-        if split != 1:
-            actions.append((part, symbol, day, "split", split))
+    for part, symbol, day, step, previous, before, close, error in _steps(rows).iter_rows():
+        split = prod(ratio for ex_date, ratio in listed.get((part, symbol), []) if previous < ex_date <= day)
+        if abs(log(step / split)) >= abs(log(step)):  # no listed split explains the step
+            split = _split_in(step, before / close) if part in as_traded else 1.0
+            if split != 1:
+                actions.append((part, symbol, day, "split", split))
         price = before / split
         if (dividend := price * (1 - split / step)) > price * error:
             actions.append((part, symbol, day, "dividend", _shortest(dividend, price * min(error, 1e-6))))
@@ -139,17 +142,18 @@ def _steps(rows: pl.DataFrame) -> pl.DataFrame:
     error = _FLOAT_ERROR / 2 + _rounding(_CLOSE) / _CLOSE + _rounding(_ADJUSTED) / _ADJUSTED
     marked = (
         rows.with_columns(ratio=(_ADJUSTED / _CLOSE).log(), error=error, before=_CLOSE.shift())
+        .with_columns(previous=pl.col("date").shift())
         .with_columns(pl.col("error") + pl.col("error").shift(), follows=_FOLLOWS.fill_null(False))
         .with_columns(level=(~pl.col("follows") | (ratio.diff().abs() > pl.col("error"))).cum_sum())
     )
     # The mean of a whole stretch is far more exact than one day's ratio.
     levels = marked.group_by("level", maintain_order=True).agg(
-        pl.first(*_SERIES, "date", "before", "close", "error", "follows"), ratio.mean()
+        pl.first(*_SERIES, "date", "previous", "before", "close", "error", "follows"), ratio.mean()
     )
     steps = levels.with_columns(step=ratio.diff().exp()).filter("follows")
     # No action lowers the ratio a little. Where it often falls, the column is not this close adjusted.
     noisy = _STEP.is_between(1 / _SMALLEST_SPLIT, 1).mean().over(_SERIES) > 0.25
-    return steps.filter(~noisy).select(*_SERIES, "date", "step", "before", "close", "error")
+    return steps.filter(~noisy).select(*_SERIES, "date", "step", "previous", "before", "close", "error")
 
 
 def _rounding(price: pl.Expr) -> pl.Expr:

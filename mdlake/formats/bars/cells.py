@@ -14,13 +14,10 @@ from mdlake.formats.options import Options
 from mdlake.formats.symbols import Placing, canonical_spelling, market_named, pair_or_ticker
 from mdlake.formats.tables import OVERFLOW, TextTable
 from mdlake.formats.values import (
-    CLOCK,
-    OFFSET,
     bare_text,
     is_time_of_day,
     parse_numbers,
     parse_ratios,
-    parse_stamps,
     unreadable,
     with_time,
 )
@@ -34,20 +31,18 @@ _TEXT_ROLES = "symbol series exchange currency kind timeframe source basis adjus
 _LONGEST_FOOTER = 50
 
 
-def records(parts: Sequence[Part], options: Options, left_out: LeftOut) -> Iterator[pl.DataFrame]:
+def records(parts: Sequence[Part], left_out: LeftOut) -> Iterator[pl.DataFrame]:
     """Frames with `part`, `symbol`, `at`, `offset` and a column for each other role."""
     for block in _blocks(parts):
         groups = parts[0].layout.groups
-        yield pl.concat(
-            _convert(block, parts, name, dict(roles), options, left_out) for name, roles in groups
-        )
+        yield pl.concat(_convert(block, parts, name, dict(roles), left_out) for name, roles in groups)
 
 
 def _blocks(parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
     """Cells with the `part` and `row` that they came from. Small tables make one block."""
     first, layout = parts[0], parts[0].layout
     width = len(layout.names)
-    floats = layout.numeric if first.spelling.decimal == "." else []
+    floats = layout.numeric if first.notation.decimal == "." else []
     if len(parts) == 1:
         row = 0
         for block in first.table.blocks(first.skip, width, floats):
@@ -73,7 +68,6 @@ def _convert(
     parts: Sequence[Part],
     symbol: str | None,
     roles: dict[str, int],
-    options: Options,
     left_out: LeftOut,
 ) -> pl.DataFrame:
     part = parts[0]
@@ -81,13 +75,14 @@ def _convert(
     if "time" in cells:
         cells["date"] = with_time(cells["date"], cells["time"])
     numbers = {
-        role: (parse_ratios if role == "split" else parse_numbers)(column, part.spelling.decimal)
+        role: (parse_ratios if role == "split" else parse_numbers)(column, part.notation.decimal)
         for role, column in cells.items()
         if role in NUMBER_ROLES
     }
     if "kind" in cells:
-        numbers["value"] = parse_ratios(cells["value"], part.spelling.decimal)
-    frame = _stamps(cells["date"], block, parts, options).with_columns(
+        numbers["value"] = parse_ratios(cells["value"], part.notation.decimal)
+    days = pl.Series([each.day for each in parts]).gather(block["part"]) if part.day else None
+    frame = part.notation.timestamps(cells["date"], days).with_columns(
         block["part"],
         *numbers.values(),
         *(bare_text(cells[role]) for role in _TEXT_ROLES if role in cells),
@@ -105,7 +100,7 @@ def _convert(
         problem = "{!r} is beyond the last column. Quote any cell that has the separator in it."
         refuse(bare_text(block[OVERFLOW]).is_not_null(), block[OVERFLOW], problem)
     for role, column in numbers.items():
-        mark = part.spelling.decimal
+        mark = part.notation.decimal
         problem = (
             f"the {role} {{!r}} is not a number like the others (1234{mark}5). Correct or empty the cell."
         )
@@ -128,14 +123,6 @@ def _convert(
             left_out[own, "empty cell"] += count
         dated &= ~empty
     return frame if dated.all() else frame.filter(dated)
-
-
-def _stamps(cells: pl.Series, block: pl.DataFrame, parts: Sequence[Part], options: Options) -> pl.DataFrame:
-    if parts[0].day is None:
-        return parse_stamps(cells, parts[0].spelling.day_order, options.date_format)
-    midnight = pl.Series([part.day for part in parts]).cast(CLOCK).gather(block["part"])
-    since = (cells.cast(pl.Int64, strict=False) * 1000).cast(OFFSET)
-    return pl.DataFrame({"at": midnight + since}).with_columns(offset=pl.lit(None, OFFSET))
 
 
 def _account_for_undated(

@@ -254,7 +254,7 @@ class Conversion:
                 preview=previews.get((part,), pl.DataFrame()),
             )
         if self._adjusts_by_its_close:
-            self._add_implied_actions()
+            self._add_implied_actions(events)
 
     def action_kinds(self, part: int) -> frozenset[str]:
         """List the kinds of action of which a part has every one."""
@@ -267,17 +267,24 @@ class Conversion:
     @property
     def _adjusts_by_its_close(self) -> bool:
         roles = self.parts[0].layout.roles
-        listed = roles.keys() & {"dividend", "price_factor", "factor", "basis"}
-        return "adj_close" in roles and not listed and self.clock.timeframe is Timeframe.D1
+        exported = roles.keys() & {"factor", "basis"}
+        return "adj_close" in roles and not exported and self.clock.timeframe is Timeframe.D1
 
-    def _add_implied_actions(self) -> None:
+    def _add_implied_actions(self, events: pl.DataFrame) -> None:
+        """Take actions from the adjusted close, for each symbol whose dividends the table does not list."""
+        listed = events.filter(pl.col("role").is_in(["dividend", "price_factor"])).select("part", "symbol")
         traded = [part for part, each in self.readings.items() if each.basis is Basis.TRADED]
         # With --basis total the close is adjusted already, whatever stands beside it.
         usable = pl.col("part").is_in(
             [part for part, each in self.readings.items() if each.basis is not Basis.TOTAL]
         )
+        unlisted = (
+            scan.filter(usable).join(listed.lazy(), ["part", "symbol"], "anti", maintain_order="left")
+            for scan in self.spool.scans()
+        )
+        splits = self.actions.filter(kind=ActionKind.SPLIT.value)
         implied = pl.concat(
-            adjustments.implied_actions(scan.filter(usable).collect(), traded) for scan in self.spool.scans()
+            adjustments.implied_actions(scan.collect(), traded, splits) for scan in unlisted
         ).join(self.actions, ["part", "symbol", "date", "kind"], "anti")
         self._with_dividends = set(implied.filter(kind=ActionKind.DIVIDEND.value)["part"])
         self.actions = pl.concat([self.actions, implied])
@@ -318,7 +325,7 @@ def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conv
     exported = "basis" in layout.roles and options.basis is None
     members: dict[Clock, list[int]] = defaultdict(list)
     conversions: dict[Clock, Conversion] = {}
-    for frame in ahead(records(parts, options, left_out)):
+    for frame in ahead(records(parts, left_out)):
         frame = name_rows(frame, parts, options, left_out)
         if not members and frame["part"].n_unique() == len(parts):
             for part, clock in enumerate(_clocks(frame, parts, options)):

@@ -2,14 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from itertools import pairwise
 from statistics import median
-
-import polars as pl
 
 from mdlake.formats.bars.headers import (
     Header,
@@ -30,27 +27,23 @@ from mdlake.formats.columns import (
     parse_columns,
     plain,
     role_of,
+    zone_in,
 )
 from mdlake.formats.options import Options
 from mdlake.formats.rows import SYMBOL, NeedsOptions
 from mdlake.formats.symbols import from_terminal, symbol_in
-from mdlake.formats.tables import Head, Table, TextTable
+from mdlake.formats.tables import Head, Table
 from mdlake.formats.values import (
-    ask_for_format,
+    Notation,
     currency_code,
     currency_of,
-    day_order,
-    day_part,
-    day_parts,
-    decimal_mark,
+    find_notation,
     is_missing,
     is_time_of_day,
     looks_like_stamp,
     looks_numeric,
     parse_day,
     rough_number,
-    shown_order,
-    zone_in,
 )
 from mdlake.formats.vendors import FRED, Vendor, find_vendor
 from mdlake.model.errors import InputError, UsageError
@@ -190,7 +183,7 @@ def find_layout(table: Table, options: Options) -> tuple[Layout, Header]:
     if vendor.not_bars:
         raise NotBars(f"It holds {vendor.not_bars}, not bars. Only bars, actions and trades can be imported.")
     width = len(header.names or rows[0])
-    spaced = isinstance(table, TextTable) and table.separator == " "
+    spaced = table.separator == " "
     if spaced and len(set(map(len, rows))) > 2 and not any(map(role_of, header.names)):
         raise NotBars("Nothing separates its columns, as in a fixed-width file. Save it as CSV.")
     rows = [row + [""] * (width - len(row)) for row in rows]
@@ -351,24 +344,18 @@ def _check_names(roles: Roles, names: list[str], options: Options) -> None:
 
 
 @dataclass(frozen=True)
-class Spelling:
-    decimal: str
-    day_order: str | None
-
-
-@dataclass(frozen=True)
 class Part:
     table: Table
     skip: int
     layout: Layout
-    spelling: Spelling
+    notation: Notation
     symbol: str | None  # of every row, unless a column or the header tells them apart
     day: date | None  # where the rows hold only milliseconds since midnight
     other_sheets: tuple["Part", ...] = ()  # of its workbook
 
     @property
     def key(self) -> object:
-        return self.layout, self.spelling, self.table.kind
+        return self.layout, self.notation, self.table.kind
 
     def place(self, row: int) -> str:
         return f"{self.table.unit} {self.table.first_line(self.skip) + row}"
@@ -384,56 +371,7 @@ def prepare(table: Table, options: Options) -> Part:
             raise NeedsOptions("Neither a column nor its name gives its symbol.", {"symbol": SYMBOL})
     found = re.fullmatch(layout.vendor.stem, table.stem, re.IGNORECASE)
     day = parse_day(found["day"], None) if found and "day" in found.groupdict() else None
-    decimal = options.decimal or _decimal(table, header.skip, layout)
-    order = None if options.date_format else _order(table, header.skip, layout)
-    return Part(table, header.skip, layout, Spelling(decimal, order), symbol, day)
-
-
-def _decimal(table: Table, skip: int, layout: Layout) -> str:
-    """The first number that can be read only one way settles it; any that disagrees is refused later."""
-    rows = [row for row in table.head[skip:] if len(row) > max(layout.numeric)]
-    mark, doubtful = decimal_mark(row[at] for row in rows for at in layout.numeric)
-    if mark:
-        return mark
-    long_plain = False
-    for block in table.blocks(skip, len(layout.names)):
-        for column in block.select(str(at) for at in layout.numeric).select(pl.col(pl.String)):
-            long_plain |= column.str.contains(r"^\s*\d{4,}\s*$").any() is True
-            mark, cell = decimal_mark(column.filter(column.str.contains("[.,]")).unique(maintain_order=True))
-            doubtful = doubtful or cell
-            if mark:
-                return mark
-    if doubtful is None:
-        return "."
-    # Where the comma is the decimal mark, files are not separated by commas and prices carry no dollar sign.
-    separator = table.separator if isinstance(table, TextTable) else None
-    prices = [row[layout.roles[role]] for row in rows for role in PRICES if role in layout.roles]
-    if (
-        "." in doubtful
-        and (separator in (",", None) or long_plain)
-        and not any("," in cell for cell in prices)
-    ):
-        return "."
-    if "$" in doubtful or (separator in (",", None) and not any("," in cell for cell in prices)):
-        return "."
-    raise InputError(
-        f"No number shows whether {doubtful} has decimals or thousands. Pass --decimal . or --decimal ,"
-    )
-
-
-def _order(table: Table, skip: int, layout: Layout) -> str | None:
-    at = layout.roles["date"]
-    cells = [row[at] for row in table.head[skip:] if len(row) > at and row[at]]
-    if cells and layout.vendor.scale == 1 and all(re.fullmatch(r"\d{6}", day_part(cell)) for cell in cells):
-        raise ask_for_format([*map(day_part, cells)], ["%y%m%d", "%d%m%y", "%m%d%y"])
-    order, doubtful = day_order(day_part(cell) for cell in cells if not cell[:4].isdigit())
-    if order or not doubtful:
-        return order
-
-    def whole_column() -> Iterator[str]:
-        for block in table.blocks(skip, len(layout.names)):
-            yield from (
-                day_parts(block[str(at)].unique(maintain_order=True)).drop_nulls().unique(maintain_order=True)
-            )
-
-    return shown_order(whole_column())
+    prices = [layout.roles[role] for role in PRICES if role in layout.roles]
+    dates = None if day else layout.roles["date"]
+    notation = find_notation(table, header.skip, len(layout.names), layout.numeric, prices, dates, options)
+    return Part(table, header.skip, layout, notation, symbol, day)

@@ -9,13 +9,14 @@ import polars as pl
 
 from mdlake.formats.bars.layout import Layout, Part
 from mdlake.formats.options import Options
+from mdlake.formats.rows import EXCHANGE_ZONE, STATED_ZONE
 from mdlake.formats.symbols import Placing
+from mdlake.formats.values import in_utc
 from mdlake.model.errors import InputError
 from mdlake.model.markets import MARKETS
 from mdlake.model.timeframes import Timeframe
 
-_AT, _OFFSET = pl.col("at"), pl.col("offset")
-_INSTANT = (_AT - _OFFSET).dt.replace_time_zone("UTC")
+_AT = pl.col("at")
 _FRIDAY, _SUNDAY = 5, 7
 
 
@@ -27,8 +28,6 @@ class Clock:
     zoned: bool  # they carry an offset
     zone: str | None  # the one that they are in otherwise, if not the exchange's
     end_stamps: bool
-
-    EXCHANGE = "the exchange's"
 
     @classmethod
     def of(cls, layout: Layout, timeframe: Timeframe, zoned: bool, options: Options) -> "Clock":
@@ -43,7 +42,7 @@ class Clock:
     def __str__(self) -> str:
         if not self.timeframe.intraday:
             return "trading dates"
-        zone = "as stamped" if self.zoned else self.zone or self.EXCHANGE
+        zone = STATED_ZONE if self.zoned else self.zone or EXCHANGE_ZONE
         return f"{zone}, bar end" if self.end_stamps else zone
 
     def apply(self, frame: pl.DataFrame, placing: Placing) -> pl.DataFrame:
@@ -52,11 +51,7 @@ class Clock:
             return frame.with_columns(date=trading_dates(frame, placing))
         if frame["offset"].null_count() != (0 if self.zoned else frame.height):
             raise InputError("Some of its times name a zone and others do not. Write them all one way.")
-        ts = _INSTANT if self.zoned else _AT
-        if self.zone and not self.zoned:
-            ts = _AT.dt.replace_time_zone(self.zone, ambiguous="null", non_existent="null")
-            ts = ts.dt.convert_time_zone("UTC")
-        frame = frame.with_columns(ts=ts)
+        frame = frame.with_columns(ts=in_utc() if self.zoned else in_utc(self.zone) if self.zone else _AT)
         return frame.with_columns(ts=self._starts()) if self.end_stamps else frame
 
     def _starts(self) -> pl.Expr:
@@ -93,7 +88,7 @@ def trading_dates(frame: pl.DataFrame, placing: Placing) -> pl.Series:
 def exchange_clock(frame: pl.DataFrame, placing: Placing) -> pl.Expr:
     at_exchanges = (
         pl.when(pl.col("symbol").is_in(symbols)).then(
-            _INSTANT.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+            in_utc().dt.convert_time_zone(zone).dt.replace_time_zone(None)
         )
         for zone, symbols in placing.zones(frame["symbol"]).items()
     )

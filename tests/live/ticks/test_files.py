@@ -172,3 +172,11 @@ def test_only_its_folder_makes_a_binance_file_a_perpetual(lake, folder, symbol):
     [reading] = imported(lake, f"{folder}/BTCUSDT-1m-2025-01.csv", row, dry_run=True).readings
     assert reading.symbols == (symbol,)
     assert "--symbol" in reading.notes[0]
+
+
+def test_the_notation_of_trades_is_found_beyond_their_first_rows(lake):
+    early = "".join(f"03/04/2024 15:00:{n % 60:02}.{n:03}Z;10;1\n" for n in range(70))
+    text = f"time;price;size\n{early}15/04/2024 15:00:01Z;10,250;0,5\n"
+    assert imported(lake, "AAPL.csv", text).refusals == []
+    ticks = lake.ticks()
+    assert (ticks["ts"].min().month, ticks["price"][-1], ticks["quantity"][-1]) == (4, 10.25, 0.5)
