@@ -1,1 +1,1 @@
-"""One expression language, and the features and scans that are written in it."""
+"""Features and scans: expressions evaluated on the lake's bars."""

@@ -1,4 +1,4 @@
-"""Named features and saved scans: the lake's own, and those given for one call."""
+"""Compile the named features and saved scans of lake.toml, and the expressions that refer to them."""
 
 import keyword
 import re
@@ -51,7 +51,7 @@ _CONDITIONS = {
 }
 DEFAULT_SCANS = {name: f"{condition} and liquid()" for name, condition in _CONDITIONS.items()}
 _LONGEST_NAME = 63
-# What the views show, what they join on the way, and the folders of the hive tree.
+# Reserved names: the views' columns, those that they use internally, and the export's partition folders.
 _VIEW_COLUMNS = {
     *COLUMNS,
     ID,
@@ -67,7 +67,7 @@ class _Entry:
 
 
 class _Scope:
-    """Compiles each name on first use. A name that is not here is looked up in the `outer` scope."""
+    """A set of names, each compiled on first use. Other names are looked up in the `outer` scope."""
 
     def __init__(self, entries: Iterable[_Entry], outer: "_Scope | None" = None) -> None:
         self.entries, self.outer = {entry.name: entry for entry in entries}, outer
@@ -82,8 +82,11 @@ class _Scope:
         if self.outer and name in self.outer.entries and (not entry or entry in self.pending[-1:]):
             return self.outer.resolve(name, depth)
         if entry in self.pending:
-            circle = [each.name for each in self.pending[self.pending.index(entry) :]]
-            raise TermError(f"{name} is defined by itself: {' -> '.join([*circle, name])}. Break the circle.")
+            cycle = [each.name for each in self.pending[self.pending.index(entry) :]]
+            raise TermError(
+                f"{name} is defined in terms of itself: {' -> '.join([*cycle, name])}. Change one of these "
+                "definitions."
+            )
         return self.compile(entry, depth) if entry else None
 
     def compile(self, entry: _Entry, depth: int = 0) -> Expression:
@@ -95,6 +98,8 @@ class _Scope:
 
 
 class Definitions:
+    """A lake's features and saved scans, compiled. None stands for the default set."""
+
     def __init__(self, features: Mapping[str, str] | None, scans: Mapping[str, str] | None) -> None:
         feature_entries = _entries("features", DEFAULT_FEATURES if features is None else features)
         scan_entries = _entries("scans", DEFAULT_SCANS if scans is None else scans)
@@ -102,18 +107,20 @@ class Definitions:
         for entry in feature_entries:
             if len(entry.name.encode()) > _LONGEST_NAME:
                 raise entry.source.whole_error(
-                    f"Shorten this name to {_LONGEST_NAME} bytes, the most that PostgreSQL keeps."
+                    f"Shorten this name to {_LONGEST_NAME} bytes, which is PostgreSQL's limit."
                 )
         for entry in scan_entries:
             if not re.fullmatch(r"\w[\w-]*", entry.name) or entry.name in COLUMNS:
                 raise entry.source.whole_error(
-                    "Name it with letters, digits, _ and -, and not after a column."
+                    "A scan's name can only have letters, digits, _ and -, and cannot be that of a column."
                 )
             if scans and entry.name in (features or {}):
                 raise entry.source.whole_error("A feature has this name too. Rename one of them.")
-        # Where a default has the same name as a definition of the user's, the name means the user's.
-        in_rank = [*scan_entries, *feature_entries] if scans is None else [*feature_entries, *scan_entries]
-        self._scope = _Scope(in_rank)
+        # If a default has the same name as one of the user's definitions, the user's wins.
+        by_priority = (
+            [*scan_entries, *feature_entries] if scans is None else [*feature_entries, *scan_entries]
+        )
+        self._scope = _Scope(by_priority)
         self.features = {entry.name: self._scope.compile(entry) for entry in feature_entries}
         self.scans = {entry.name: self._scope.compile(entry) for entry in scan_entries}
 
@@ -122,18 +129,18 @@ class Definitions:
         return self.scans.get(source.text) or compile_expression(source, self._scope, condition=True)
 
     def value(self, text: str) -> Expression:
-        """Any expression, which may use the lake's names."""
+        """Compile any expression. It may use the lake's features and saved scans."""
         return compile_expression(Source(text, None), self._scope)
 
     def named(self, name: str) -> Expression | None:
         return self._scope.resolve(name, 0)
 
     def extra_features(self, expressions: Mapping[str, str] | str | Sequence[str]) -> dict[str, Expression]:
-        """Compile the features of one call. They may use the lake's names, and named ones each other."""
+        """Compile the features of one call. They may use the lake's names, and if named, each other's."""
         listed = expressions if isinstance(expressions, list | tuple) else [expressions]
         texts = list(expressions.values() if isinstance(expressions, Mapping) else listed)
         if wrong := [each for each in texts if not isinstance(each, str)]:
-            raise UsageError(f'An expression is text, such as "rsi(14)", and {wrong[0]!r} is not.')
+            raise UsageError(f'An expression must be text, such as "rsi(14)", not {wrong[0]!r}.')
         if not isinstance(expressions, Mapping):
             # Every result has the symbol and the close already.
             values = (self.value(str(text)) for text in texts)
@@ -145,12 +152,13 @@ class Definitions:
 
 
 def definitions(settings: Settings) -> Definitions:
+    """Compile the features and scans of these settings. The result is cached."""
     features, scans = settings.features, settings.scans
     return _definitions(*(None if each is None else tuple(each.items()) for each in (features, scans)))
 
 
 def check_definitions(settings: Settings) -> None:
-    """Raises a UsageError that names the first faulty key of `[features]` or `[scans]`."""
+    """Raise a UsageError that names the first invalid key of `[features]` or `[scans]`."""
     definitions(settings)
 
 
@@ -167,14 +175,15 @@ def _entries(section: str, texts: Mapping[str, str]) -> list[_Entry]:
 
 
 def _check_names(features: list[_Entry]) -> None:
-    """Features become SQL columns, whose names ignore letter case."""
+    """Check that the features' names are valid and distinct as SQL columns, which ignore letter case."""
     taken = {name: f"the column {name!r}" for name in _VIEW_COLUMNS}
     for entry in features:
         name = str(entry.name)
         usable = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
         if not usable or keyword.iskeyword(name) or name.startswith("_"):
             raise entry.source.whole_error(
-                "Name it with letters, digits and _, starting with a letter, and not a word such as `and`."
+                "A feature's name must start with a letter and have only letters, digits and _. It cannot "
+                "be a keyword such as `and`."
             )
         if other := taken.get(name.lower()):
             raise entry.source.whole_error(f"This name clashes with {other}. Choose another.")

@@ -1,4 +1,4 @@
-"""Features computed on demand, over all history."""
+"""Compute features on demand, over any part of the history."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
@@ -32,9 +32,9 @@ def compute_features(
     start: date | None,
     end: date | None,
 ) -> pl.LazyFrame:
-    """Shaped like the `features_*` views, each instrument's rows together and in time order.
+    """Return a frame shaped like the `features_*` views, with each instrument's rows together in time order.
 
-    Collecting it computes only the columns that the query uses, a batch of instruments at a time.
+    Collecting it computes only the columns that the query uses, for one batch of instruments at a time.
     """
     known = definitions(settings)
     features = known.features if expressions is None else known.extra_features(expressions)
@@ -70,7 +70,7 @@ def _computed(
     start: date | None,
     end: date | None,
 ) -> Iterator[pl.DataFrame]:
-    """Ranks are among all the lake's instruments, whichever were asked for."""
+    """Yield the terms in batches. Ranks are among all the lake's instruments, not only those in `ids`."""
     own = {name: column(name) for name in ("close", "forward")}
     own |= {name: term.node for name, term in terms.items() if not term.node.ranked}
     spans = spanning(stored_series(snapshot, timeframe, ids), start, end)

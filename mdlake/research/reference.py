@@ -1,7 +1,4 @@
-"""What the language offers, as tables for people and as the manual's page.
-
-`just docs` writes that page.
-"""
+"""List the language's functions and names, for `mdlake functions`, the manual and autocompletion."""
 
 from functools import cache
 
@@ -16,13 +13,13 @@ from mdlake.research.definitions import Definitions, definitions
 _PAGE = """# Functions
 
 `mdlake functions` and `Lake.functions()` give this list, and this page is generated from the same source.
-`x` and `y` are any expression, and `n` is a number of bars. "Bars" is the history that the example needs for
-its first value. [Expressions](expressions.md) has the rules that they all follow.
+`x` and `y` can be any expression, and `n` is a number of bars. "Bars" is how many bars the example needs
+before it has a value. [Expressions](expressions.md) has the rules that they all follow.
 """
 
 
 def function_table() -> pl.DataFrame:
-    """The functions, then the names. `bars` is the history that the example needs for its first value."""
+    """List the functions, then the names. `bars` is how many bars the example needs to have a value."""
     blank = Definitions({}, {})
     names = {name: f"The bar's {name}, as traded." for name in COLUMNS}
     names |= {name: field.doc for name, field in FIELDS.items()}
@@ -43,6 +40,7 @@ def scan_table(settings: Settings) -> pl.DataFrame:
 
 
 def manual_page() -> str:
+    """Build docs/functions.md, which `just docs` writes."""
     lines = [_PAGE]
     for (family,), rows in function_table().group_by("family", maintain_order=True):
         lines += [
@@ -55,10 +53,8 @@ def manual_page() -> str:
     return "\n".join(lines)
 
 
-# The names that complete an expression.
-
-
 def vocabulary(settings: Settings) -> dict[str, str]:
+    """Map each name that can complete an expression to a line that describes it."""
     known = definitions(settings)
     own = {name: f"{name} = {each.text}" for name, each in (known.features | known.scans).items()}
     return _built_in() | own

@@ -1,4 +1,4 @@
-"""Whether the lake has what expressions ask of it beyond each instrument's own bars."""
+"""Check that the lake has the data that expressions need, such as benchmarks and fundamentals."""
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import date
@@ -28,7 +28,7 @@ def check_requirements(
     ids: Iterable[int] | None,
     end: date | None = None,
 ) -> list[str]:
-    """Raises if a value would be null for all of `ids` for want of something. Returns lesser lacks."""
+    """Raise a UsageError if missing data makes a value null for all of `ids`. Return notes on lesser gaps."""
     externals = set(_external_inputs(each.term.node for each in expressions))
     kinds = {each.kind for each in externals}
     compared = {pair for each in expressions for pair in each.compared}
@@ -43,22 +43,22 @@ def check_requirements(
     for ticker in sorted({external.name for external in externals if external.kind == "symbol"}):
         _check_ticker(Tickers(snapshot), listed, timeframe, ticker)
     if "period" in kinds and stored_series(snapshot, Timeframe.D1, asked[ID]).is_empty():
-        raise UsageError("Days, weeks and months are made from 1d bars, and these instruments have none.")
+        raise UsageError("daily(), weekly() and monthly() need 1d bars, and these instruments have none.")
     notes += _benchmarks(listed, timeframe, asked) if "benchmark" in kinds else []
     if "company" in kinds:
-        _check_companies(snapshot, asked, end or date.max, expressions)
+        _check_fundamentals(snapshot, asked, end or date.max, expressions)
     for field, text in sorted(compared):
         external = FIELDS[field].term.node.external
         if not external or external.dtype != pl.String:
             continue
-        holder = listed if external.kind == "catalog" else snapshot.read(tables.FUNDAMENTALS)
-        if text not in (known := holder[external.name].cast(pl.String).drop_nulls().unique().to_list()):
+        table = listed if external.kind == "catalog" else snapshot.read(tables.FUNDAMENTALS)
+        if text not in (known := table[external.name].cast(pl.String).drop_nulls().unique().to_list()):
             notes.append(f"No instrument's {field} is {text!r}.{suggest(text, known)}")
     return notes
 
 
 def reads_others(root: Node) -> bool:
-    """Whether another instrument's prices can change its value."""
+    """Tell whether another instrument's prices can change this value."""
     return root.ranked or any(each.kind in ("symbol", "benchmark") for each in _external_inputs([root]))
 
 
@@ -80,6 +80,7 @@ def _external_inputs(roots: Iterable[Node]) -> Iterator[ExternalInput]:
 
 
 def _why_missing(listed: pl.DataFrame, timeframe: Timeframe, symbol: str) -> str | None:
+    """Say why the lake has no bars for this symbol, or return None if it has some."""
     found = listed.filter(symbol=symbol)
     if found.is_empty():
         return f"{symbol} is not in this lake. Run `mdlake add {symbol}` and refresh, or import it."
@@ -93,7 +94,7 @@ def _benchmarks(listed: pl.DataFrame, timeframe: Timeframe, asked: pl.DataFrame)
     counts = asked["benchmark"].value_counts().sort("benchmark", nulls_last=True)
     notes, lacking = [], 0
     for symbol, count in counts.iter_rows():
-        if lack := _why_missing(listed, timeframe, symbol) if symbol else "The catalog names none for them.":
+        if lack := _why_missing(listed, timeframe, symbol) if symbol else "They have none in the catalog.":
             notes.append(f"The benchmark is missing for {count:,} of {asked.height:,} instruments. {lack}")
             lacking += count
     if lacking == asked.height:
@@ -101,26 +102,26 @@ def _benchmarks(listed: pl.DataFrame, timeframe: Timeframe, asked: pl.DataFrame)
     return notes
 
 
-def _check_companies(
+def _check_fundamentals(
     snapshot: Snapshot, asked: pl.DataFrame, end: date, expressions: Collection[Expression]
 ) -> None:
     known = snapshot.read(tables.FUNDAMENTALS, asked[ID], columns=[ID, "known"])["known"]
     if (known <= end).any():
         return
     used = {each for expression in expressions for each in walk([expression.term.node])}
-    facts = [
+    fields = [
         f"`{name}`"
         for name, field in FIELDS.items()
         if field.term.node in used
         and any(each.kind == "company" for each in _external_inputs([field.term.node]))
     ]
-    lack = f"There is no value for {' or '.join(facts)}. " if facts else ""
+    lack = f"There is no value for {' or '.join(fields)}. " if fields else ""
     if known.is_empty():
         raise UsageError(
-            f"{lack}The lake has no company facts for these instruments. `mdlake fundamentals --refresh` "
+            f"{lack}The lake has no fundamentals for these instruments. `mdlake fundamentals --refresh` "
             "fetches them, and `--file FILE` loads your own."
         )
     raise UsageError(
-        f"{lack}No company facts were known by {end}: the first are from {known.min()!s}. "
-        "Choose a later day, or import earlier facts."
+        f"{lack}No fundamentals were known by {end}: the first are from {known.min()!s}. Choose a later "
+        "day, or import earlier ones."
     )

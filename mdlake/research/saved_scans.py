@@ -1,8 +1,12 @@
-"""Store the hits of the saved scans, on every day that has arrived since they last ran."""
+"""The scans that are saved in lake.toml.
+
+- `save_scans` stores their hits after a run, for every day that has arrived since they last ran.
+- `saved_hits` lists their current hits.
+- `save_scan` adds one to lake.toml.
+"""
 
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from datetime import date, timedelta
 from typing import cast
 
@@ -20,7 +24,7 @@ from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.engine.evaluation import evaluate
 from mdlake.research.engine.panel import panel
 from mdlake.research.requirements import check_requirements
-from mdlake.research.scan_days import candidates, day_before, last_days
+from mdlake.research.scan_days import by_market, candidates, day_before, last_days, market_dates
 from mdlake.store import tables
 from mdlake.store.manifest import with_retries, write_file
 from mdlake.store.snapshot import Snapshot
@@ -28,31 +32,26 @@ from mdlake.store.store import Store
 from mdlake.store.tables.research import SCAN_HITS, SCAN_PROGRESS
 from mdlake.store.transaction import Transaction
 
-# A longer stretch of new bars is a load of history, and scanning all of it would slow that load down.
+# More new bars than this are a load of history, which scanning every day would slow down.
 _LONGEST_CATCH_UP = timedelta(days=366)
 _ONE_DAY = timedelta(days=1)
 _KEY = [ID, "date"]
+_HITS = {"scan": pl.String(), "symbol": pl.String(), "date": pl.Date(), "new": pl.Boolean()}
 
 
 def save_scans(tx: Transaction, settings: Settings, run: int) -> tuple[dict[str, int], list[str]]:
     """Store every saved scan's hits on each market's last day, and on the days that were missed.
 
-    Returns how many hits each scan has on the last day, and why any scan was not run.
+    Return the number of hits that each scan has on the last day, and a note on each scan that could not run.
     """
     wanted = candidates(tx, Timeframe.D1, None, None).drop_nulls("date")
-    scans, skipped = {}, []
-    for name, scan in definitions(settings).scans.items():
-        try:
-            check_requirements(tx, Timeframe.D1, [scan], wanted[ID])
-            scans[name] = scan
-        except UsageError as lack:  # which must neither stop the run nor pass for a night without hits
-            skipped.append(f"The saved scan {name} was not run. {lack}")
+    scans, skipped = _runnable(tx, settings, wanted[ID])
     terms = {"close": CLOSE} | {_column(name): scan.term for name, scan in scans.items()}
     tonight = cross_section(tx, Timeframe.D1, terms, wanted)
     listed = wanted.drop_nulls("last").join(tx.read(SCAN_PROGRESS), ID, "left", maintain_order="left")
     missed = _missed_days(tx, listed, run)
 
-    found = [_hits(rows, scans) for rows in (tonight, *_verdicts(tx, scans, listed, missed))]
+    found = [_hits(rows, scans) for rows in (tonight, *_evaluate(tx, scans, listed, missed))]
     hits = pl.concat(found).with_columns(run=pl.lit(run, pl.Int32))
     earlier = _stored_hits(tx, pl.concat([wanted.select(_KEY), missed]))
     content = [name for name in SCAN_HITS.columns if name != "run"]
@@ -62,17 +61,77 @@ def save_scans(tx: Transaction, settings: Settings, run: int) -> tuple[dict[str,
     return {name: int(tonight[_column(name)].sum()) for name in scans}, skipped
 
 
+def saved_hits(snapshot: Snapshot, settings: Settings, since: date | str | None = None) -> pl.DataFrame:
+    """List every saved scan's hits on the last day. A scan that the lake lacks data for has no rows."""
+    today = candidates(snapshot, Timeframe.D1, None, None).drop_nulls("date")
+    scans, _ = _runnable(snapshot, settings, today[ID])
+    terms = {f"_{name}": scan.term for name, scan in scans.items()}
+    if today.is_empty() or not terms:
+        return pl.DataFrame(schema=_HITS)
+    earlier = day_before(snapshot, Timeframe.D1, market_dates(today), None, since)
+    now, before = (cross_section(snapshot, Timeframe.D1, terms, day) for day in (today, earlier))
+    named = now.join(today.select(ID, "symbol"), ID).sort("symbol")
+    return pl.concat(
+        named.filter(column).select(
+            pl.lit(column[1:]).alias("scan"),
+            "symbol",
+            "date",
+            new=~pl.col(ID).is_in(before.filter(column)[ID].implode()),
+        )
+        for column in terms
+    )
+
+
+def save_scan(store: Store, name: str, expression: str, replace: bool) -> None:
+    """Add a scan to lake.toml, keeping the user's comments and layout."""
+    import tomlkit
+
+    path = (store.root / FILE_NAME).resolve()
+    with store.writing():
+        settings = load_settings(store.root)
+        scans = DEFAULT_SCANS if settings.scans is None else settings.scans
+        if name in scans and not replace:
+            raise UsageError(f"There is a scan named {name!r} already. Choose another name, or replace it.")
+        Definitions(settings.features, scans | {name: expression})
+        written = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
+        document = tomlkit.parse(written)
+        # A new [scans] section replaces the default scans, so write them into it too.
+        document.setdefault("scans", scans)[name] = expression
+        text = tomlkit.dumps(document)
+        if "\r\n" in written:
+            text = text.replace("\r\n", "\n").replace("\n", "\r\n")
+        draft = path.with_name(f".{path.name}.draft")
+        write_file(draft, text.encode())
+        if path.exists():
+            shutil.copymode(path, draft)
+        with_retries(lambda: draft.replace(path))
+
+
+def _runnable(
+    snapshot: Snapshot, settings: Settings, ids: pl.Series
+) -> tuple[dict[str, Expression], list[str]]:
+    """Return the scans that the lake has the data for, and a note on each of the others."""
+    scans, skipped = {}, []
+    for name, scan in definitions(settings).scans.items():
+        try:
+            check_requirements(snapshot, Timeframe.D1, [scan], ids)
+            scans[name] = scan
+        except UsageError as error:
+            skipped.append(f"The saved scan {name} was not run. {error}")
+    return scans, skipped
+
+
 def _column(scan: str) -> str:
     return f"_hit_{scan}"
 
 
 def _missed_days(snapshot: Snapshot, listed: pl.DataFrame, run: int) -> pl.DataFrame:
-    """List the `instrument_id, date` to scan besides each market's last day, which is `listed`'s `date`."""
+    """List the `instrument_id, date` rows to scan, apart from each market's last day (`listed["date"]`)."""
     day, last, scanned_to = pl.col("date"), pl.col("last"), pl.col("scanned_to")
-    before = last_days(listed, "scanned_to") or _days_of_newest_hits(snapshot, listed)
-    market_before = pl.col("market").replace_strict(before, default=None, return_dtype=pl.Date)
+    market_before = by_market(last_days(listed, "scanned_to") or _days_of_newest_hits(snapshot, listed))
     last_traded = pl.min_horizontal(last, pl.col("delisted") - _ONE_DAY)
-    # Every instrument is scanned on the market's new days. One that ran ahead has other ranks by now.
+    # Scan every instrument on the market's new days. One that was ahead of its market may now rank
+    # differently.
     of_market = listed.select(ID, since=market_before + _ONE_DAY, until=pl.min_horizontal(day, last_traded))
     own = listed.select(
         ID, since=pl.min_horizontal(scanned_to + _ONE_DAY, pl.when(last > day).then(last)), until=last_traded
@@ -97,22 +156,22 @@ def _missed_days(snapshot: Snapshot, listed: pl.DataFrame, run: int) -> pl.DataF
 
 
 def _days_of_newest_hits(snapshot: Snapshot, listed: pl.DataFrame) -> dict[str, date]:
-    """Tell how far each market was scanned in a lake that has hits but has recorded no progress."""
+    """Find how far each market was scanned, in a lake that has hits but no recorded progress."""
     hits = snapshot.scan(SCAN_HITS).select(_KEY).join(listed.lazy().select(ID, "market"), ID)
     return dict(hits.group_by("market").agg(pl.max("date")).collect().rows())
 
 
 def _date_ranges(days: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, date, date]]:
-    """Split `instrument_id, date` rows where their dates lie far apart, to read nothing in between."""
+    """Split `instrument_id, date` rows where their dates are far apart, to avoid reading the days between."""
     apart = (pl.col("date").diff() > timedelta(days=31)).fill_null(False)
     for part in days.sort("date").with_columns(_stretch=apart.cum_sum()).partition_by("_stretch"):
         yield part.select(_KEY), cast(date, part["date"].min()), cast(date, part["date"].max())
 
 
-def _verdicts(
+def _evaluate(
     snapshot: Snapshot, scans: Mapping[str, Expression], listed: pl.DataFrame, days: pl.DataFrame
 ) -> Iterator[pl.DataFrame]:
-    """Evaluate the scans on these `instrument_id, date` rows. Only those with a rank read the peers too."""
+    """Evaluate the scans on these `instrument_id, date` rows. Peers are read only for scans with a rank."""
     nodes = {_column(name): scan.term.node for name, scan in scans.items()}
     ranked = {name: node for name, node in nodes.items() if node.ranked}
     own = {name: node for name, node in nodes.items() if name not in ranked}
@@ -127,11 +186,11 @@ def _verdicts(
             yield from (rows.join(part, _KEY, "semi") for rows in frames)
 
 
-def _hits(verdicts: pl.DataFrame, scans: Mapping[str, Expression]) -> pl.DataFrame:
+def _hits(results: pl.DataFrame, scans: Mapping[str, Expression]) -> pl.DataFrame:
     found = (
-        verdicts.filter(_column(name)).with_columns(scan=pl.lit(name), expression=pl.lit(scan.text))
+        results.filter(_column(name)).with_columns(scan=pl.lit(name), expression=pl.lit(scan.text))
         for name, scan in scans.items()
-        if _column(name) in verdicts
+        if _column(name) in results
     )
     return pl.concat([SCAN_HITS.empty(), *map(SCAN_HITS.conform, found)])
 
@@ -150,61 +209,3 @@ def _record_progress(tx: Transaction, listed: pl.DataFrame) -> None:
         scanned_before=pl.when(scanned_to < last).then(scanned_to),
     )
     tx.put(SCAN_PROGRESS, moved)
-
-
-# All saved scans at once.
-
-
-_HITS = {"scan": pl.String(), "symbol": pl.String(), "date": pl.Date(), "new": pl.Boolean()}
-
-
-def saved_hits(snapshot: Snapshot, settings: Settings, since: date | str | None = None) -> pl.DataFrame:
-    """A scan that needs what the lake lacks has no rows."""
-    today = candidates(snapshot, Timeframe.D1, None, None).drop_nulls("date")
-    terms = {}
-    for name, scan in definitions(settings).scans.items():
-        with suppress(UsageError):
-            check_requirements(snapshot, Timeframe.D1, [scan], today[ID])
-            terms[f"_{name}"] = scan.term
-    if today.is_empty() or not terms:
-        return pl.DataFrame(schema=_HITS)
-    days = dict(today.select("market", "date").unique().rows())
-    earlier = day_before(snapshot, Timeframe.D1, days, None, since)
-    now, before = (cross_section(snapshot, Timeframe.D1, terms, day) for day in (today, earlier))
-    named = now.join(today.select(ID, "symbol"), ID).sort("symbol")
-    return pl.concat(
-        named.filter(column).select(
-            pl.lit(column[1:]).alias("scan"),
-            "symbol",
-            "date",
-            new=~pl.col(ID).is_in(before.filter(column)[ID].implode()),
-        )
-        for column in terms
-    )
-
-
-# Saving a scan to lake.toml, with the user's comments and layout left as they are.
-
-
-def save_scan(store: Store, name: str, expression: str, replace: bool) -> None:
-    import tomlkit
-
-    path = (store.root / FILE_NAME).resolve()
-    with store.writing():
-        settings = load_settings(store.root)
-        scans = DEFAULT_SCANS if settings.scans is None else settings.scans
-        if name in scans and not replace:
-            raise UsageError(f"There is a scan {name!r} already. Choose another name, or replace it.")
-        Definitions(settings.features, scans | {name: expression})
-        written = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
-        document = tomlkit.parse(written)
-        # A first [scans] section replaces the default set, which must not vanish for that.
-        document.setdefault("scans", scans)[name] = expression
-        text = tomlkit.dumps(document)
-        if "\r\n" in written:
-            text = text.replace("\r\n", "\n").replace("\n", "\r\n")
-        draft = path.with_name(f".{path.name}.draft")
-        write_file(draft, text.encode())
-        if path.exists():
-            shutil.copymode(path, draft)
-        with_retries(lambda: draft.replace(path))

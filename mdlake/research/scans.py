@@ -1,6 +1,10 @@
-"""Scans: the instruments for which a condition holds, on a day or over a range."""
+"""Run a scan, which finds the instruments for which a condition is true.
 
-from collections.abc import Mapping, Sequence
+`run_scan` scans one day, and `scan_range` every bar in a range of days. Both return a page of hits, laid out
+for display. Studies and explanations use the plainer `all_hits` and `values_on`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import cast
@@ -17,35 +21,33 @@ from mdlake.model.markets import LONGEST_CLOSURE, MARKETS
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.text import name_some
 from mdlake.model.timeframes import Timeframe
+from mdlake.prices.segments import in_order
 from mdlake.research.definitions import Definitions, definitions
 from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.engine.history import regular_bars
 from mdlake.research.engine.panel import panel
-from mdlake.research.engine.program import missing_bars
-from mdlake.research.missing_values import missing_in_range, missing_values
+from mdlake.research.missing_values import missing_bars, missing_in_range, missing_values
 from mdlake.research.requirements import check_requirements
-from mdlake.research.scan_days import candidates, day_before, last_trading_day, roster
-from mdlake.research.scan_values import last_undecided
+from mdlake.research.scan_days import candidates, day_before, last_trading_day, market_dates, roster
 from mdlake.store.snapshot import Snapshot
-
-# Which columns a scan's hits show, in what order, and which page of them.
-
 
 STATUS = "status"
 NEW, STILL_IN, DROPPED = "new", "still in", "dropped"
-# Of the columns `_hit` and `_was`, the verdicts on a bar and on the one before.
+# `_hit` is the scan's result on a bar, and `_was` its result on the bar that it is compared with.
 HIT, WAS = pl.col("_hit").fill_null(False), pl.col("_was").fill_null(False)
 MARK = pl.when(HIT & WAS).then(pl.lit(STILL_IN)).when(HIT).then(pl.lit(NEW)).when(WAS).then(pl.lit(DROPPED))
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Which columns a scan's hits show, in what order, and which page of them."""
+
     columns: Sequence[str] | None = None  # expressions; by default, what the scan mentions
     sort: str | None = None  # a column or any expression; by default, date and symbol
     descending: bool = False
     limit: int | None = None
     offset: int = 0
-    marks: bool = False  # whether to compare with the bar before
+    marks: bool = False  # whether to mark each row as new, still in or dropped
     since: date | str | None = None  # compare with this day instead, or with that of the last "refresh"
 
     def __post_init__(self) -> None:
@@ -53,60 +55,24 @@ class Layout:
             raise UsageError("A limit or an offset is a number of rows, zero or more.")
 
 
-class CompiledLayout:
-    """A layout, compiled. Values go by numbered names, since Polars reads some labels as patterns."""
-
-    def __init__(
-        self, layout: Layout, known: Definitions, scan: Expression, timeframe: Timeframe, ranged: bool
-    ) -> None:
-        self.layout = layout
-        self._fixed = ["symbol", *timeframe.time_columns, *[STATUS] * layout.marks]
-        asked = [*(layout.columns or ()), *filter(None, [layout.sort])]
-        chosen = {text: known.value(text) for text in asked if text not in self._fixed}
-        shown = {"close": CLOSE} | (scan.mentions if layout.columns is None else {})
-        shown |= {each.text: each.term for each in chosen.values()}
-        names = {label: f"_shown_{at}" for at, label in enumerate(shown) if label not in self._fixed}
-        self.expressions = [scan, *chosen.values()]
-        self.terms: dict[str, Term] = {name: shown[label] for label, name in names.items()}
-        self._labels = {name: label for label, name in names.items()}
-        usual = [timeframe.key, "symbol"] if ranged else ["symbol"]
-        sort = chosen[layout.sort].text if layout.sort in chosen else layout.sort
-        self._order = list(dict.fromkeys([names.get(sort, sort), *usual] if sort else usual))
-
-    def leading(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """In order, up to the end of the page."""
-        layout = self.layout
-        descending = [layout.descending and not at for at in range(len(self._order))]
-        ordered = rows.sort(self._order, descending=descending, nulls_last=True)
-        return (
-            ordered if layout.limit is None else ordered.head(min(layout.offset + layout.limit, rows.height))
-        )
-
-    def page(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return self.labelled(self.leading(rows).slice(min(self.layout.offset, rows.height)))
-
-    def labelled(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.select(*self._fixed, *self._labels).rename(self._labels)
-
-
-_USUAL = Layout()
+_DEFAULT_LAYOUT = Layout()
 
 
 @dataclass(frozen=True)
 class ScanResult:
-    """Over a range, the counts are of bars, and `no_bar` and `warming_up` are not taken."""
+    """A scan's hits and counts. For a range, the counts are of bars, and `no_bar` and `warming_up` are 0."""
 
     expression: str
     hits: pl.DataFrame  # symbol, date, [ts,] [status,] close, then the values; one page of them
-    dropped: pl.DataFrame  # with marks, the same for those that were hits on the earlier day and are no more
+    dropped: pl.DataFrame  # with marks, those that were hits on the earlier day and no longer are
     dates: dict[str, date]  # the (last) day scanned in each market; empty if the lake has no such bars
     matched: int  # hits on all pages
-    scanned: int  # instruments with a bar on their day, the undefined among them
-    no_bar: int  # left out as stale: listed, but without a bar on their day
-    undefined: int  # neither a hit nor a miss: warming up, or lacking a value
-    warming_up: int  # those of the undefined that have too few bars so far
+    scanned: int  # instruments with a bar on their day, including the undefined ones
+    no_bar: int  # instruments left out as stale, because they have no bar on their day
+    undefined: int  # neither a hit nor a miss, because a value is warming up or missing
+    warming_up: int  # the undefined instruments that have too few bars so far
     notes: tuple[str, ...]  # what the lake lacks for some instruments, such as a benchmark
-    compared_with: dict[str, date] = field(default_factory=dict)  # the earlier day of each market's marks
+    compared_with: dict[str, date] = field(default_factory=dict)  # each market's earlier day, for marks
 
 
 def run_scan(
@@ -116,8 +82,9 @@ def run_scan(
     timeframe: Timeframe,
     on: date | None,
     universe: str | None,
-    layout: Layout = _USUAL,
+    layout: Layout = _DEFAULT_LAYOUT,
 ) -> ScanResult:
+    """Scan the day `on`, or by default each market's last day."""
     known = definitions(settings)
     scan = known.scan(name_or_expression)
     table = CompiledLayout(layout, known, scan, timeframe, ranged=False)
@@ -130,14 +97,14 @@ def run_scan(
         wanted = _where_open(snapshot, wanted, values, on)
     else:
         notes += _ahead(wanted)
-    dates, compared_with = _days(wanted), {}
+    dates, compared_with = market_dates(wanted), {}
     named = values.join(wanted.select(ID, "symbol"), ID)
     dropped = named.clear()
     if layout.marks:
         earlier = day_before(snapshot, timeframe, dates, universe, layout.since)
-        compared_with = _days(earlier)
+        compared_with = market_dates(earlier)
         before = cross_section(snapshot, timeframe, {"_was": scan.term}, earlier, universe).filter("_was")
-        # One that has no bar today, or has left the universe, is dropped too, with no values.
+        # An instrument that has no bar today, or has left the universe, is also dropped.
         before = before.join(earlier.select(ID, "symbol"), ID).select(ID, "symbol", "_was")
         named = named.join(before, [ID, "symbol"], "full", coalesce=True).with_columns(MARK.alias(STATUS))
         dropped = named.filter(status=DROPPED)
@@ -150,7 +117,7 @@ def run_scan(
 
     undecided = undefined.select(ID, "date")
     notes += missing_values(snapshot, settings, name_or_expression, timeframe, undecided, evaluate)
-    # Every instrument should have daily bars, but one without any of another length is not stale.
+    # An instrument is stale if it has no daily bars at all, but other timeframes are optional.
     begun = (wanted["first"] <= wanted["date"]).fill_null(timeframe is Timeframe.D1)
     return ScanResult(
         scan.text,
@@ -167,54 +134,6 @@ def run_scan(
     )
 
 
-def _days(wanted: pl.DataFrame) -> dict[str, date]:
-    return dict(wanted.select("market", "date").drop_nulls().unique().sort("market").iter_rows())
-
-
-def _ahead(wanted: pl.DataFrame) -> list[str]:
-    """Name the instruments whose bars run past their market's last day, which the scan leaves unread."""
-    ahead = wanted.filter(pl.col("last") > pl.col("date")).sort("market", "symbol")
-    return [
-        f"Most of {market} has bars only up to {rows['date'][0]}, so that day was scanned. There are later "
-        f"bars of {name_some(rows['symbol'].to_list())}: scan those with `--on {rows['last'].max()!s}`."
-        for (market,), rows in ahead.group_by("market", maintain_order=True)
-    ]
-
-
-def _where_open(snapshot: Snapshot, wanted: pl.DataFrame, values: pl.DataFrame, day: date) -> pl.DataFrame:
-    """A market that had no session is neither stale nor dropped. Only one without bars needs its calendar."""
-    silent = set(wanted["market"]) - set(wanted.join(values, ID, "semi")["market"])
-    closed = [code for code in silent if not is_session(snapshot, MARKETS[code], day)]
-    return wanted.filter(~pl.col("market").is_in(closed))
-
-
-def _warming_up(snapshot: Snapshot, timeframe: Timeframe, undefined: pl.DataFrame, scan: Node) -> int:
-    if undefined.is_empty():
-        return 0
-    if timeframe.intraday or (undefined["date"] != undefined["last"]).any():
-        rows = regular_bars(snapshot, timeframe, undefined[ID], None, cast(date, undefined["date"].max()))
-        so_far = rows.join(undefined.lazy().select(ID, day="date"), ID).filter(
-            pl.col("date") <= pl.col("day")
-        )
-        undefined = undefined.drop("bars").join(so_far.group_by(ID).len("bars").collect(), ID)
-    return int((missing_bars(scan, timeframe, undefined) > 0).sum())
-
-
-def _no_bars(snapshot: Snapshot, timeframe: Timeframe, wanted: pl.DataFrame, on: date) -> UsageError:
-    if wanted.is_empty():
-        advice = "No active instrument belongs to the scan on that day: see `mdlake universe show NAME`."
-    elif before := last_trading_day(snapshot, timeframe, wanted, on):
-        advice = f"The last day before it that has some is {before}: scan that, or leave the date out."
-    elif first := wanted["first"].min():
-        advice = f"They begin on {first!s}. Scan a later day, or load earlier bars."
-    else:
-        advice = "Load some with `mdlake refresh` or `mdlake import`."
-    return UsageError(f"There are no {timeframe} bars to scan on {on:%A} {on}. {advice}")
-
-
-# A scan over a range of days.
-
-
 def scan_range(
     snapshot: Snapshot,
     settings: Settings,
@@ -225,11 +144,13 @@ def scan_range(
     universe: str | None,
     layout: Layout,
 ) -> ScanResult:
-    """Every bar that is a hit. Marks compare it with the instrument's bar before."""
+    """Scan every bar in a range of days. Marks compare each bar with the instrument's previous bar."""
     if start and end and start > end:
         raise UsageError(f"The range starts on {start}, after its end on {end}. Swap them.")
     if layout.since is not None:
-        raise UsageError("A range compares each bar with the one before. Leave out --since, or scan one day.")
+        raise UsageError(
+            "Over a range, each bar is compared with the previous one. Leave out --since, or scan one day."
+        )
     known = definitions(settings)
     scan = known.scan(name_or_expression)
     table = CompiledLayout(layout, known, scan, timeframe, ranged=True)
@@ -266,3 +187,136 @@ def scan_range(
     return ScanResult(
         scan.text, next(pages), next(pages), dates, matched, scanned, 0, undefined, 0, tuple(notes)
     )
+
+
+def all_hits(
+    snapshot: Snapshot,
+    settings: Settings,
+    scan: str,
+    timeframe: Timeframe,
+    start: date | None,
+    end: date | None,
+    universe: str | None,
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return `instrument_id, date, [ts]` of every hit in the range, sorted, and `last_undecided`."""
+    node = definitions(settings).scan(scan).term.node
+    none = pl.DataFrame(schema={ID: pl.Int32(), **time_schema(timeframe)})
+    hits, undecided = [none], [none.select(ID, "date")]
+    for rows in panel(snapshot, timeframe, {"_hit": node}, start, end, universe):
+        hits.append(rows.filter("_hit").drop("_hit"))
+        undecided.append(last_undecided(rows))
+    return in_order(pl.concat(hits, rechunk=True), [ID, timeframe.key]), pl.concat(undecided)
+
+
+def values_on(
+    snapshot: Snapshot,
+    settings: Settings,
+    texts: Iterable[str],
+    instrument: int,
+    timeframe: Timeframe,
+    on: date | None,
+    universe: str | None,
+) -> dict[str, float | bool | str | None] | None:
+    """Evaluate expressions for one instrument exactly as that day's scan would, with the same peers.
+
+    Return None if the scan has no bar for the instrument.
+    """
+    texts, known = list(texts), definitions(settings)
+    expressions = [known.value(text) for text in texts]
+    terms = {f"_value_{number}": each.term for number, each in enumerate(expressions)}
+    wanted, itself = candidates(snapshot, timeframe, on, universe), pl.col(ID) == instrument
+    check_requirements(snapshot, timeframe, expressions, wanted[ID], on)
+    # Only a rank needs the peers' values.
+    ranked = {name: term for name, term in terms.items() if term.node.ranked}
+    own = {name: term for name, term in terms.items() if name not in ranked}
+    found = cross_section(snapshot, timeframe, own, wanted.filter(itself))
+    if ranked and found.height:
+        found = found.join(cross_section(snapshot, timeframe, ranked, wanted, universe), ID)
+    return {text: found[name][0] for text, name in zip(texts, terms, strict=True)} if found.height else None
+
+
+def last_undecided(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return each instrument's last `date` on which the column `_hit` is null."""
+    return rows.select(ID, "date").filter(rows["_hit"].is_null()).group_by(ID).agg(pl.max("date"))
+
+
+class CompiledLayout:
+    """A compiled layout. Its columns are numbered, since Polars reads some labels as patterns."""
+
+    def __init__(
+        self, layout: Layout, known: Definitions, scan: Expression, timeframe: Timeframe, ranged: bool
+    ) -> None:
+        self.layout = layout
+        self._fixed = ["symbol", *timeframe.time_columns, *[STATUS] * layout.marks]
+        asked = [*(layout.columns or ()), *filter(None, [layout.sort])]
+        chosen = {text: known.value(text) for text in asked if text not in self._fixed}
+        shown = {"close": CLOSE} | (scan.mentions if layout.columns is None else {})
+        shown |= {each.text: each.term for each in chosen.values()}
+        names = {label: f"_shown_{at}" for at, label in enumerate(shown) if label not in self._fixed}
+        self.expressions = [scan, *chosen.values()]
+        self.terms: dict[str, Term] = {name: shown[label] for label, name in names.items()}
+        self._labels = {name: label for label, name in names.items()}
+        usual = [timeframe.key, "symbol"] if ranged else ["symbol"]
+        sort = chosen[layout.sort].text if layout.sort in chosen else layout.sort
+        self._order = list(dict.fromkeys([names.get(sort, sort), *usual] if sort else usual))
+
+    def leading(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Sort the rows, and keep those up to the end of the page."""
+        layout = self.layout
+        descending = [layout.descending and not at for at in range(len(self._order))]
+        ordered = rows.sort(self._order, descending=descending, nulls_last=True)
+        return (
+            ordered if layout.limit is None else ordered.head(min(layout.offset + layout.limit, rows.height))
+        )
+
+    def page(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return self.labelled(self.leading(rows).slice(min(self.layout.offset, rows.height)))
+
+    def labelled(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.select(*self._fixed, *self._labels).rename(self._labels)
+
+
+def _ahead(wanted: pl.DataFrame) -> list[str]:
+    """Write a note on the instruments that have bars after the day that was scanned."""
+    ahead = wanted.filter(pl.col("last") > pl.col("date")).sort("market", "symbol")
+    return [
+        (
+            f"Most of {market} has bars only up to {rows['date'][0]}, so that day was scanned. There are "
+            f"later bars of {name_some(rows['symbol'].to_list())}. To scan those, add "
+            f"`--on {rows['last'].max()!s}`."
+        )
+        for (market,), rows in ahead.group_by("market", maintain_order=True)
+    ]
+
+
+def _where_open(snapshot: Snapshot, wanted: pl.DataFrame, values: pl.DataFrame, day: date) -> pl.DataFrame:
+    """Leave out the markets that had no session, so that their instruments are not stale or dropped."""
+    silent = set(wanted["market"]) - set(wanted.join(values, ID, "semi")["market"])
+    closed = [code for code in silent if not is_session(snapshot, MARKETS[code], day)]
+    return wanted.filter(~pl.col("market").is_in(closed))
+
+
+def _warming_up(snapshot: Snapshot, timeframe: Timeframe, undefined: pl.DataFrame, scan: Node) -> int:
+    """Count the `undefined` instruments that have too few bars so far."""
+    if undefined.is_empty():
+        return 0
+    if timeframe.intraday or (undefined["date"] != undefined["last"]).any():
+        rows = regular_bars(snapshot, timeframe, undefined[ID], None, cast(date, undefined["date"].max()))
+        so_far = rows.join(undefined.lazy().select(ID, day="date"), ID).filter(
+            pl.col("date") <= pl.col("day")
+        )
+        undefined = undefined.drop("bars").join(so_far.group_by(ID).len("bars").collect(), ID)
+    return int((missing_bars(scan, timeframe, undefined) > 0).sum())
+
+
+def _no_bars(snapshot: Snapshot, timeframe: Timeframe, wanted: pl.DataFrame, on: date) -> UsageError:
+    """Build the error for a day that has no bars to scan."""
+    if wanted.is_empty():
+        advice = "No active instrument belongs to the scan on that day. See `mdlake universe show NAME`."
+    elif before := last_trading_day(snapshot, timeframe, wanted, on):
+        advice = f"The last earlier day with bars is {before}. Scan that day, or leave the date out."
+    elif first := wanted["first"].min():
+        advice = f"They begin on {first!s}. Scan a later day, or load earlier bars."
+    else:
+        advice = "Load some with `mdlake refresh` or `mdlake import`."
+    return UsageError(f"There are no {timeframe} bars to scan on {on:%A} {on}. {advice}")

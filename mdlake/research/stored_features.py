@@ -1,7 +1,8 @@
-"""Keeps the `features`, `latest` and `feature_state` tables in step with the bars."""
+"""Keep the `features`, `latest` and `feature_state` tables up to date with the bars."""
 
 from collections.abc import Iterator
 from datetime import date
+from functools import lru_cache
 
 import polars as pl
 
@@ -11,7 +12,7 @@ from mdlake.expr.kernels.stateful import is_stateful
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
-from mdlake.research.definitions import definitions
+from mdlake.research.definitions import Definitions, definitions
 from mdlake.research.engine import checkpoints, evaluation
 from mdlake.research.engine.checkpoints import Note
 from mdlake.research.engine.history import stored_series
@@ -21,13 +22,13 @@ from mdlake.store.series import clear_changed
 from mdlake.store.transaction import Transaction
 
 _WRITE_ROWS = 1_000_000
-# Checkpoints lie this many bars deeper than they must, so that a scan for a crossing can resume too.
+# Checkpoints are this many bars earlier than necessary, so that a scan for a crossover can resume too.
 _SPARE_DEPTH = 10
 _CHANGED = pl.col("changed_from").is_not_null()
 
 
 def update_features(tx: Transaction, settings: Settings) -> int:
-    """Recompute the series marked `changed_from`, or all if the definitions differ. Returns how many."""
+    """Recompute the series marked `changed_from`, or all if the definitions changed. Return how many."""
     marked = tx.read(tables.SERIES).filter(_CHANGED)
     recomputed = 0
     for timeframe in Timeframe:
@@ -46,33 +47,10 @@ class _StoredFeatures:
         self.tx, self.timeframe = tx, timeframe
         self.features, self.latest = tables.features(timeframe), tables.latest(timeframe)
         self.state = tables.feature_state(timeframe)
-        history, refresh, known = settings.feature_history, settings.refresh, definitions(settings)
+        history, refresh = settings.feature_history, settings.refresh
         self.history = history.intraday if timeframe.intraday else history.daily
         self.overlap = refresh.intraday_overlap_days if timeframe.intraday else refresh.overlap_days
-        # A feature that depends on anything but the instrument's own bars is computed when it is asked for.
-        terms = {
-            name: each.term
-            for name, each in known.features.items()
-            if each.term.node.dependency is Dependency.OWN_BARS
-        }
-        self.dtypes = {name: term.dtype for name, term in terms.items()}
-
-        nodes = {name: term.node for name, term in terms.items()}
-        # Saved scans run every night too, so their recursions need checkpoints as well.
-        scans = [scan.term.node for scan in known.scans.values()] if timeframe is Timeframe.D1 else []
-        needed = Program({each.key: each for each in [*nodes.values(), *scans]})
-        depths = {key: depth + _SPARE_DEPTH for key, depth in needed.depths.items()}
-        carried = {
-            f"_{each.key}": each
-            for each in walk(scans)
-            if is_stateful(each) and each.dependency is Dependency.OWN_BARS
-        }
-        bar = {
-            name: column(name) for name in self.latest.columns if name not in (ID, *timeframe.time_columns)
-        }
-        self.program = Program(bar | nodes | carried | checkpoints.SIZES, depths=depths)
-        columns = [(name, each.key) for name, each in nodes.items()]
-        self.note = Note(history=self.history, features=columns, depths=self.program.depths).text()
+        self.dtypes, self.program, self.note = _plan(definitions(settings), timeframe, self.history)
 
     def rebuild(self) -> int:
         no_rows = pl.DataFrame(schema=self.features.columns | self.dtypes)
@@ -113,7 +91,7 @@ class _StoredFeatures:
         return len(ids)
 
     def _spans(self, ids: pl.Series) -> pl.DataFrame:
-        """Each series' checkpoint, and the days to drop (`stale_from`, `moved_to`) and to write (`since`)."""
+        """Find each series' checkpoint, the days to drop (`stale_from`, `moved_to`) and to write."""
         before = self.tx.read(self.state, ids, columns=[ID, "kept_from"]).rename({"kept_from": "was"})
         kept_from, was = pl.col("kept_from"), pl.col("was")
         spans = (
@@ -140,7 +118,7 @@ class _StoredFeatures:
         return start.dt.truncate("1w" if self.timeframe.intraday else "1mo")
 
     def _computed(self, spans: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, ...]]:
-        """For each slice of instruments: the rows to store, the latest rows and the new checkpoints."""
+        """Yield the rows to store, the latest rows and the new checkpoints, for each slice."""
 
         def finish(bars: pl.DataFrame, known: pl.DataFrame | None) -> tuple[pl.DataFrame, ...]:
             anchors = checkpoints.anchors(bars, self.overlap + 1)
@@ -154,3 +132,37 @@ class _StoredFeatures:
             )
 
         return evaluation.run(self.tx, self.timeframe, self.program, spans, finish)
+
+
+@lru_cache(32)  # every commit checks every timeframe's note
+def _plan(
+    known: Definitions, timeframe: Timeframe, history: int | str
+) -> tuple[dict[str, pl.DataType], Program, str]:
+    """Return the stored features' types, the program that computes them, and their `Note` as text."""
+    # A feature that depends on anything but the instrument's own bars is computed when it is asked for.
+    terms = {
+        name: each.term
+        for name, each in known.features.items()
+        if each.term.node.dependency is Dependency.OWN_BARS
+    }
+    dtypes = {name: term.dtype for name, term in terms.items()}
+
+    nodes = {name: term.node for name, term in terms.items()}
+    # Saved scans also run every night, so their stateful indicators need checkpoints too.
+    scans = [scan.term.node for scan in known.scans.values()] if timeframe is Timeframe.D1 else []
+    needed = Program({each.key: each for each in [*nodes.values(), *scans]})
+    depths = {key: depth + _SPARE_DEPTH for key, depth in needed.depths.items()}
+    carried = {
+        f"_{each.key}": each
+        for each in walk(scans)
+        if is_stateful(each) and each.dependency is Dependency.OWN_BARS
+    }
+    bar = {
+        name: column(name)
+        for name in tables.latest(timeframe).columns
+        if name not in (ID, *timeframe.time_columns)
+    }
+    program = Program(bar | nodes | carried | checkpoints.SIZES, depths=depths)
+    columns = [(name, each.key) for name, each in nodes.items()]
+    note = Note(history=history, features=columns, depths=program.depths).text()
+    return dtypes, program, note

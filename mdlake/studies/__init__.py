@@ -1,1 +1,1 @@
-"""Questions about scans and instruments: explanations, studies, pairs, breadth and profiles."""
+"""Analyses of scans and instruments: explanations, studies, pairs, breadth and profiles."""

@@ -1,4 +1,4 @@
-"""How many of a market's instruments take part in its moves."""
+"""Market breadth: how many of a market's instruments take part in its moves."""
 
 from datetime import date, timedelta
 from typing import cast
@@ -11,7 +11,7 @@ from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.features import compute_features
-from mdlake.research.scan_days import last_days
+from mdlake.research.scan_days import by_market, last_days
 from mdlake.store.snapshot import Snapshot
 from mdlake.studies.population import memberships, with_daily_bars
 
@@ -32,23 +32,24 @@ def breadth(
     start: date | None,
     end: date | None,
 ) -> pl.DataFrame:
+    """Count advances, declines, new highs and new lows for each market and day. The default is one year."""
     members = with_daily_bars(snapshot).join(memberships(snapshot, universe), ID)
     members = members if universe else members.filter(pl.col("asset_class") != AssetClass.MACRO.value)
     members = members.filter(market=market) if market else members
     if members.is_empty():
         raise UsageError(
-            "None of these instruments has daily bars. Load some with `mdlake refresh` or `import`."
+            "None of these instruments has daily bars. Load some with `mdlake refresh` or `mdlake import`."
         )
     if end is None:
-        reached = pl.col("market").replace_strict(last_days(members.unique(ID)))
+        reached = by_market(last_days(members.unique(ID)))
         members = members.with_columns(pl.min_horizontal("last", reached))
     end = min(end or date.max, cast(date, members["last"].max()))
     start = start or max(end, date(2, 1, 1)) - timedelta(days=365)
     ids = members[ID].unique().to_list()
     flags = compute_features(snapshot, settings, _COUNTS | _SHARES, ids, Timeframe.D1, start, end)
-    spells = members.select(ID, "market", "joined", left=pl.min_horizontal("left", "last"))
+    periods = members.select(ID, "market", "joined", left=pl.min_horizontal("left", "last"))
     return (
-        flags.join(spells.lazy(), ID)
+        flags.join(periods.lazy(), ID)
         .filter(pl.col("date").is_between("joined", "left"))
         .group_by("market", "date")
         .agg(

@@ -1,4 +1,8 @@
-"""Why an instrument is, or is not, among a scan's hits. The values come from the scan's own engine."""
+"""Explain why an instrument is or is not among a scan's hits.
+
+If the instrument has a bar that day, `explain` evaluates each clause of the scan with the scan's own engine.
+If it has none, `trace_absence` finds out why, and names the run responsible if there is one.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -19,18 +23,19 @@ from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.research.clauses import Clause, clauses
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.history import regular_bars, stored_series
-from mdlake.research.engine.program import missing_bars
+from mdlake.research.missing_values import missing_bars
 from mdlake.research.requirements import reads_others
 from mdlake.research.scan_days import candidates
-from mdlake.research.scan_values import Clause, clauses, values_on
+from mdlake.research.scans import values_on
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.studies.hindsight import Hindsight, look_back
 from mdlake.studies.population import memberships
 
-# Why a scan had no bar of an instrument to judge, traced to the run where there is one.
+Value = float | bool | str | None
 
 
 class Cause(StrEnum):
@@ -55,111 +60,17 @@ class Finding(NamedTuple):
     run: int | None = None
 
 
-def trace_absence(
-    snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timeframe, day: date, universe: str | None
-) -> Finding:
-    """The first cause that holds, from the catalog down to the bars."""
-    return (
-        _in_catalog(snapshot, instrument, day, universe)
-        or _in_quarantine(snapshot, instrument, timeframe, day)
-        or _in_calendar(snapshot, instrument, timeframe, day)
-        or _in_runs(snapshot, instrument, timeframe, day)
-    )
-
-
-def _in_catalog(
-    snapshot: Snapshot, instrument: Mapping[str, Any], day: date, universe: str | None
-) -> Finding | None:
-    if instrument["delisted"] and instrument["delisted"] <= day:
-        return Finding(Cause.DELISTED, f"It was delisted on {instrument['delisted']}.")
-    if not instrument["active"] and not instrument["delisted"]:
-        return Finding(Cause.REMOVED, f"It was removed. `mdlake add {instrument['symbol']}` brings it back.")
-    spells = (
-        memberships(snapshot, universe).filter(pl.col(ID) == instrument[ID]).select("joined", "left").rows()
-    )
-    if any(joined <= day <= left for joined, left in spells):
-        return None
-    texts = [
-        " ".join([f"from {joined}"] * (joined > date.min) + [f"through {left}"] * (left < date.max))
-        for joined, left in sorted(spells)
-    ]
-    history = f"It is one {', and '.join(texts)}." if texts else "It has never been one."
-    return Finding(Cause.NOT_A_MEMBER, f"It was not a member of {universe} that day. {history}")
-
-
-def _in_quarantine(
-    snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timeframe, day: date
-) -> Finding | None:
-    held = snapshot.read(tables.QUARANTINE, [instrument[ID]], day, day)
-    if (held := held.filter(timeframe=timeframe.value, state=IN_QUARANTINE)).is_empty():
-        return None
-    run, check, reason = held.sort("run").select("run", "check_name", "reason").row(-1)
-    text = f"Run {run} quarantined that day's bar by the {check} check: {reason}. See `mdlake quarantine`."
-    return Finding(Cause.QUARANTINED, text, run)
-
-
-def _in_calendar(
-    snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timeframe, day: date
-) -> Finding | None:
-    market = MARKETS[instrument["market"]]
-    if timeframe is Timeframe.W1:
-        ending = pl.select(calendars.week_ending(market, pl.lit(day))).item()
-        return None if ending == day else Finding(Cause.MARKET_CLOSED, f"That week's bar is dated {ending}.")
-    if not is_session(snapshot, market, day):
-        return Finding(Cause.MARKET_CLOSED, f"Its market, {market.code}, had no session on that {day:%A}.")
-    return None
-
-
-def _in_runs(snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timeframe, day: date) -> Finding:
-    series = stored_series(snapshot, timeframe, [instrument[ID]]).select("first", "last").rows()
-    if series and day < series[0][0]:
-        return Finding(Cause.NO_HISTORY, f"Its {timeframe} bars begin on {series[0][0]}.")
-    if series and day < series[0][1]:
-        return _in_gaps(snapshot, instrument[ID], timeframe, day)
-    stored = f"Its last {timeframe} bar is of {series[0][1]}." if series else f"It has no {timeframe} bars."
-    cause = Cause.STALE if series else Cause.NO_HISTORY
-    local_day = pl.col("started").dt.convert_time_zone(instrument["zone"]).dt.date()
-    since = snapshot.read(tables.RUNS).filter(local_day >= day)["run"]
-    attempts = snapshot.scan(tables.RUN_ITEMS, since).filter(
-        pl.col(ID) == instrument[ID], timeframe=timeframe.value
-    )
-    if (attempt := attempts.sort("run").tail(1).collect()).is_empty():
-        unfed = "It has no provider: import newer bars, or `mdlake add` it."
-        advice = "No run has asked for it since. Run `mdlake refresh`." if instrument["provider"] else unfed
-        return Finding(cause, f"{stored} {advice}")
-    run, status, kind, reason = attempt.select("run", "status", "cause", "reason").row(0)
-    if status == FAILED:
-        text = (
-            f"{stored} It failed in run {run} ({kind}): {str(reason).rstrip('.')}. See `mdlake runs {run}`."
-        )
-        return Finding(Cause.FETCH_FAILED, text, run)
-    return Finding(cause, f"{stored} Run {run}, the last to deal with it, brought nothing newer.", run)
-
-
-def _in_gaps(snapshot: Snapshot, instrument: int, timeframe: Timeframe, day: date) -> Finding:
-    gaps = snapshot.read(tables.GAPS, [instrument]).filter(
-        UNFILLED, pl.lit(day).is_between("first_date", "last_date"), timeframe=timeframe.value
-    )
-    state, cause, run = gaps.select("state", "cause", "run").row(0) if gaps.height else (None, None, None)
-    account = ", ".join(filter(None, [state, cause, run and f"run {run}"]))
-    text = f"That day's bar is missing, though later ones are there{account and f' ({account})'}."
-    return Finding(
-        Cause.FETCH_FAILED if state == GapState.FAILED else Cause.GAP, f"{text} See `mdlake gaps`.", run
-    )
-
-
-Value = float | bool | str | None
-
-
 @dataclass(frozen=True)
 class Verdict:
+    """The result of one clause of the scan."""
+
     depth: int  # 0 for the whole scan
     kind: str  # and, or, not, or test
     text: str
     name: str | None  # the saved scan or feature that it was written as
-    holds: bool | None  # None: undefined
+    holds: bool | None  # None if undefined
     values: dict[str, Value]  # what a test compares
-    missing_bars: int  # how many more an undefined test needs to warm up
+    missing_bars: int  # how many more bars an undefined test needs to warm up
 
 
 @dataclass(frozen=True)
@@ -170,7 +81,7 @@ class Explanation:
     cause: Cause
     reason: str
     run: int | None  # the run that the cause was traced to
-    clauses: list[Verdict]  # each before its parts; none where the scan had no bar to judge
+    clauses: list[Verdict]  # each comes before its parts; empty if the scan had no bar
     hindsight: Hindsight | None
 
     @property
@@ -188,12 +99,13 @@ def explain(
     on: date | None,
     universe: str | None,
 ) -> Explanation:
+    """Explain the scan's result for one instrument. `as_of` rebuilds the lake as it was after a run."""
     root = clauses(settings, scan)
     instrument = snapshot.read(tables.INSTRUMENTS, [instrument_id]).row(0, named=True)
     day = on or _scanned_day(snapshot, timeframe, instrument, universe)
     if day is None:
         raise UsageError(
-            f"There are no {timeframe} bars to scan. Load some with `mdlake refresh` or `import`."
+            f"There are no {timeframe} bars to scan. Load some with `mdlake refresh` or `mdlake import`."
         )
     texts = dict.fromkeys(text for each in root.walk() for text in (each.text, *each.operands))
     values = values_on(snapshot, settings, texts, instrument_id, timeframe, on, universe)
@@ -214,7 +126,7 @@ def explain(
     def is_hit(then: Snapshot) -> bool:
         try:
             found = values_on(then, settings, [root.text], instrument_id, timeframe, day, None)
-        except UsageError:  # the lake then lacked a series that the scan needs
+        except UsageError:  # at that time the lake lacked a series that the scan needs
             return False
         return bool(found and found[root.text])
 
@@ -222,7 +134,7 @@ def explain(
     saved = name in definitions(settings).scans and timeframe is Timeframe.D1 and universe is None
     if saved:
         hit = finding.cause is Cause.HIT
-        # A rank or a benchmark lets another instrument's revision overturn a verdict.
+        # With a rank or a benchmark, a revision of another instrument can change the result.
         ids = None if reads_others(root.node) else [instrument_id]
         past = cache(lambda run: as_of(run, ids))
         hindsight = look_back(snapshot, past, is_hit, (name, root.text), instrument_id, day, hit, ids)
@@ -249,6 +161,7 @@ def _verdicts(
 
 
 def _finding(verdicts: list[Verdict], bars: int) -> Finding:
+    """Summarize the clauses' results as a cause and a sentence."""
     whole = verdicts[0]
     if whole.holds:
         return Finding(Cause.HIT, "The condition holds.")
@@ -264,6 +177,106 @@ def _finding(verdicts: list[Verdict], bars: int) -> Finding:
     culprit = next((text for text, value in test.values.items() if value is None), test.text)
     return Finding(
         Cause.UNDEFINED,
-        f"`{culprit}` has no value: it divides by zero, or needs a price, a volume, a fact or another "
-        "series that the lake lacks for that day, or a week or month that has a gap.",
+        f"`{culprit}` has no value. Either it divides by zero, or the lake lacks something that it needs "
+        "for that day: a price, a volume, fundamentals, another series, or a complete week or month.",
+    )
+
+
+def trace_absence(
+    snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timeframe, day: date, universe: str | None
+) -> Finding:
+    """Find why the scan had no bar, checking the catalog, the quarantine, the calendar and the runs."""
+    return (
+        _in_catalog(snapshot, instrument, day, universe)
+        or _in_quarantine(snapshot, instrument, timeframe, day)
+        or _in_calendar(snapshot, instrument, timeframe, day)
+        or _in_runs(snapshot, instrument, timeframe, day)
+    )
+
+
+def _in_catalog(
+    snapshot: Snapshot, instrument: Mapping[str, Any], day: date, universe: str | None
+) -> Finding | None:
+    if instrument["delisted"] and instrument["delisted"] <= day:
+        return Finding(Cause.DELISTED, f"It was delisted on {instrument['delisted']}.")
+    if not instrument["active"] and not instrument["delisted"]:
+        return Finding(Cause.REMOVED, f"It was removed. `mdlake add {instrument['symbol']}` brings it back.")
+    periods = (
+        memberships(snapshot, universe).filter(pl.col(ID) == instrument[ID]).select("joined", "left").rows()
+    )
+    if any(joined <= day <= left for joined, left in periods):
+        return None
+    texts = [
+        " ".join([f"from {joined}"] * (joined > date.min) + [f"through {left}"] * (left < date.max))
+        for joined, left in sorted(periods)
+    ]
+    history = f"It is a member {', and '.join(texts)}." if texts else "It has never been one."
+    return Finding(Cause.NOT_A_MEMBER, f"It was not a member of {universe} that day. {history}")
+
+
+def _in_quarantine(
+    snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timeframe, day: date
+) -> Finding | None:
+    quarantined = snapshot.read(tables.QUARANTINE, [instrument[ID]], day, day)
+    if (quarantined := quarantined.filter(timeframe=timeframe.value, state=IN_QUARANTINE)).is_empty():
+        return None
+    run, check, reason = quarantined.sort("run").select("run", "check_name", "reason").row(-1)
+    text = (
+        f"Run {run} quarantined that day's bar, which failed the {check} check: {reason}. See "
+        "`mdlake quarantine`."
+    )
+    return Finding(Cause.QUARANTINED, text, run)
+
+
+def _in_calendar(
+    snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timeframe, day: date
+) -> Finding | None:
+    market = MARKETS[instrument["market"]]
+    if timeframe is Timeframe.W1:
+        ending = pl.select(calendars.week_ending(market, pl.lit(day))).item()
+        return None if ending == day else Finding(Cause.MARKET_CLOSED, f"That week's bar is dated {ending}.")
+    if not is_session(snapshot, market, day):
+        return Finding(Cause.MARKET_CLOSED, f"Its market, {market.code}, had no session on that {day:%A}.")
+    return None
+
+
+def _in_runs(snapshot: Snapshot, instrument: Mapping[str, Any], timeframe: Timeframe, day: date) -> Finding:
+    series = stored_series(snapshot, timeframe, [instrument[ID]]).select("first", "last").rows()
+    if series and day < series[0][0]:
+        return Finding(Cause.NO_HISTORY, f"Its {timeframe} bars begin on {series[0][0]}.")
+    if series and day < series[0][1]:
+        return _in_gaps(snapshot, instrument[ID], timeframe, day)
+    stored = (
+        f"Its last {timeframe} bar is dated {series[0][1]}." if series else f"It has no {timeframe} bars."
+    )
+    cause = Cause.STALE if series else Cause.NO_HISTORY
+    local_day = pl.col("started").dt.convert_time_zone(instrument["zone"]).dt.date()
+    since = snapshot.read(tables.RUNS).filter(local_day >= day)["run"]
+    attempts = snapshot.scan(tables.RUN_ITEMS, since).filter(
+        pl.col(ID) == instrument[ID], timeframe=timeframe.value
+    )
+    if (attempt := attempts.sort("run").tail(1).collect()).is_empty():
+        no_provider = "It has no provider: import newer bars, or `mdlake add` it."
+        advice = (
+            "No run has fetched it since. Run `mdlake refresh`." if instrument["provider"] else no_provider
+        )
+        return Finding(cause, f"{stored} {advice}")
+    run, status, kind, reason = attempt.select("run", "status", "cause", "reason").row(0)
+    if status == FAILED:
+        text = (
+            f"{stored} It failed in run {run} ({kind}): {str(reason).rstrip('.')}. See `mdlake runs {run}`."
+        )
+        return Finding(Cause.FETCH_FAILED, text, run)
+    return Finding(cause, f"{stored} Its latest run, {run}, brought nothing newer.", run)
+
+
+def _in_gaps(snapshot: Snapshot, instrument: int, timeframe: Timeframe, day: date) -> Finding:
+    gaps = snapshot.read(tables.GAPS, [instrument]).filter(
+        UNFILLED, pl.lit(day).is_between("first_date", "last_date"), timeframe=timeframe.value
+    )
+    state, cause, run = gaps.select("state", "cause", "run").row(0) if gaps.height else (None, None, None)
+    account = ", ".join(filter(None, [state, cause, run and f"run {run}"]))
+    text = f"That day's bar is missing, though later bars are stored{account and f' ({account})'}."
+    return Finding(
+        Cause.FETCH_FAILED if state == GapState.FAILED else Cause.GAP, f"{text} See `mdlake gaps`.", run
     )

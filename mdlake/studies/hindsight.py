@@ -1,4 +1,4 @@
-"""Where a saved scan's verdict on the night differs from that on corrected data, and what changed it."""
+"""Find whether a later correction changed a saved scan's result for a day, and which run made it."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -20,10 +20,10 @@ _MOST_DESCRIBED = 3
 @dataclass(frozen=True)
 class Hindsight:
     was_hit: bool
-    known_after: int  # the run that gave the verdict of the night
-    changed_by: int | None  # the run that overturned it; None if no price did
+    known_after: int  # the run that gave the original result
+    changed_by: int | None  # the run that changed it; None if no price revision did
     reason: str
-    # That run's changes up to the day: symbol, date, field, was, became. Null: no such value.
+    # That run's changes up to the day: symbol, date, field, was, became. Null means that there was no value.
     changes: pl.DataFrame = field(repr=False)
 
 
@@ -37,13 +37,14 @@ def look_back(
     hit: bool,
     sources: list[int] | None,
 ) -> Hindsight | None:
-    """`saved_scan` is a name and its expression, and `sources` are the instruments that it reads, or all.
+    """Compare today's result, `hit`, with the result on the night. Return None if they agree.
 
-    An earlier state is built only if the ledger gives cause.
+    `saved_scan` is a name and its expression. `sources` are the instruments that it reads, or None for all.
+    Earlier states of the lake are rebuilt only if a later run wrote something that the scan reads.
     """
     name, expression = saved_scan
     saved = snapshot.read(tables.SCAN_HITS, [instrument], day, day).filter(scan=name).sort("run")
-    saved = saved.clear() if hit else saved  # only a hit that is gone needs accounting for
+    saved = saved.clear() if hit else saved  # a stored hit needs explaining only if it is no longer one
     night = saved["run"][0] if saved.height else _first_stored(snapshot, instrument, day)
     if night is None:
         return None
@@ -54,9 +55,11 @@ def look_back(
             return None
         was = saved["expression"][0]
         why = (
-            f"The scan was then `{was}`." if was != expression else "A name it uses, or the catalog, changed."
+            f"The scan was then `{was}`."
+            if was != expression
+            else "A definition that it uses, or the catalog, has changed."
         )
-        reason = f"Run {night} saved it as a hit, and no revised price accounts for that. {why}"
+        reason = f"Run {night} saved it as a hit, and no revised price explains the difference. {why}"
         return Hindsight(True, night, None, reason, _changes(snapshot, snapshot, touched.clear()))
 
     at = bisect_left(runs[:-1], True, key=lambda run: is_hit(as_of(run)) == hit)
@@ -84,7 +87,7 @@ def _first_stored(snapshot: Snapshot, instrument: int, day: date) -> int | None:
 
 
 def _touched(snapshot: Snapshot, ids: list[int] | None, day: date, night: int) -> pl.DataFrame:
-    """`run, instrument_id, date` of the daily bars and actions up to `day` written after `night`."""
+    """List `run, instrument_id, date` for the daily bars and actions up to `day` written after `night`."""
     later = snapshot.read(tables.RUNS).filter(pl.col("run") > night)["run"]
     revised = snapshot.scan(tables.REVISIONS, later, end=day).filter(
         pl.col("reason") != CONFIRMED,

@@ -1,4 +1,4 @@
-"""Everything about one instrument that fits on a screen."""
+"""One instrument's profile for `mdlake show`, and the events that are marked on its chart."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,8 +20,8 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.features import compute_features
 from mdlake.research.requirements import check_requirements
-from mdlake.research.scan_days import last_days, roster
-from mdlake.research.scan_values import values_on
+from mdlake.research.scan_days import by_market, last_days, roster
+from mdlake.research.scans import values_on
 from mdlake.store import prices, tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.studies.explain import Value
@@ -34,8 +34,8 @@ _RECENT_RUNS = 200
 class Health:
     series: pl.DataFrame  # timeframe, first, last, bars
     missing_bars: int  # in the gaps of this timeframe
-    quarantined: int  # rows still held
-    flags: dict[str, int]  # how many bars of this timeframe bear each
+    quarantined: int  # rows still in quarantine
+    flags: dict[str, int]  # how many bars of this timeframe have each flag
     last_run: dict[str, Any] | None  # its row of `run_items`
 
 
@@ -47,7 +47,7 @@ class Profile:
     bars: pl.DataFrame = field(repr=False)  # the newest, with AVERAGES on the same basis
     change: float | None  # the last bar's return, with any dividend
     features: dict[str, Value]  # the lake's own, on the last bar
-    scans: list[str] | None  # the saved scans that hold it; None if it has no bar on the day that they scan
+    scans: list[str] | None  # the saved scans that it matches; None if it has no bar on their day
     universes: list[str]
     actions: pl.DataFrame = field(repr=False)
     fundamentals: dict[str, Any]  # the newest known; empty if none
@@ -55,13 +55,14 @@ class Profile:
 
     @property
     def marks(self) -> dict[date, str]:
-        """Each action's initial by its ex-date. A split goes before a dividend on the same day."""
+        """Map each ex-date to its action's initial. A split wins over a dividend on the same day."""
         return {day: kind[0].upper() for day, kind in self.actions.select("date", "kind").sort("kind").rows()}
 
 
 def profile(
     snapshot: Snapshot, settings: Settings, instrument: int, timeframe: Timeframe, adjusted: bool, count: int
 ) -> Profile:
+    """Collect an instrument's last `count` bars, features, scans, fundamentals and data quality."""
     if not isinstance(count, int) or count < 2:
         raise UsageError(f"Show 2 bars or more, not {count!r}.")
     ids, known = [instrument], definitions(settings)
@@ -96,10 +97,34 @@ def profile(
     )
 
 
+def marks(
+    snapshot: Snapshot, settings: Settings, instrument: int, timeframe: Timeframe, scan: str | None
+) -> pl.DataFrame:
+    """List the instrument's actions, gaps and scan hits by date."""
+    ids = [instrument]
+    actions = snapshot.read(tables.ACTIONS, ids).select(
+        "date", "kind", detail=pl.col("value").round_sig_figs(6).cast(pl.String).str.strip_suffix(".0")
+    )
+    gaps = snapshot.read(tables.GAPS, ids).filter(UNFILLED, timeframe=timeframe.value)
+    missing = gaps.select(
+        date="first_date", kind=pl.lit("gap"), detail=pl.format("{} missing, {}", "bars", "state")
+    )
+    hits = snapshot.read(tables.SCAN_HITS, ids).select("date", detail="scan")
+    if scan:
+        hits = hits.filter(detail=scan)
+        # A ranked scan would need every other instrument's history, so it shows only its stored hits.
+        if not (expression := definitions(settings).scan(scan)).term.node.ranked:
+            asked = {"scan_verdict": expression.text}
+            verdicts = compute_features(snapshot, settings, asked, ids, Timeframe.D1, None, None)
+            hits = verdicts.filter("scan_verdict").select("date", detail=pl.lit(scan)).collect()
+    hits = hits.select("date", pl.lit("hit").alias("kind"), "detail")
+    return pl.concat([actions, missing, hits]).sort("date", maintain_order=True)
+
+
 def _ahead_on(snapshot: Snapshot, instrument: int) -> date | None:
-    """Give the instrument's last day if it runs past its market's, so that the scans match the bars shown."""
+    """Return the instrument's last day if it is after its market's, so that scans match the bars shown."""
     listed = roster(snapshot, Timeframe.D1)
-    reached = pl.col("market").replace_strict(last_days(listed), default=None, return_dtype=pl.Date)
+    reached = by_market(last_days(listed))
     return cast(date | None, listed.filter(pl.col(ID) == instrument, pl.col("last") > reached)["last"].max())
 
 
@@ -111,7 +136,7 @@ def _values(
     timeframe: Timeframe,
     on: date | None,
 ) -> dict[str, Value] | None:
-    """A text that needs what the lake lacks is undefined here, where a scan would refuse it."""
+    """Evaluate the texts. One that needs data which the lake lacks is None here, instead of an error."""
     known, usable = definitions(settings), []
     for text in texts:
         with suppress(UsageError):
@@ -138,29 +163,3 @@ def _health(snapshot: Snapshot, instrument: int, timeframe: Timeframe) -> Health
         {flag: count for flag, count in counts if flag.upper() != Flag.EXTENDED_HOURS.name},
         next(iter(items.sort("run").tail(1).collect().to_dicts()), None),
     )
-
-
-# The dated events of one instrument, for its chart.
-
-
-def marks(
-    snapshot: Snapshot, settings: Settings, instrument: int, timeframe: Timeframe, scan: str | None
-) -> pl.DataFrame:
-    ids = [instrument]
-    actions = snapshot.read(tables.ACTIONS, ids).select(
-        "date", "kind", detail=pl.col("value").round_sig_figs(6).cast(pl.String).str.strip_suffix(".0")
-    )
-    gaps = snapshot.read(tables.GAPS, ids).filter(UNFILLED, timeframe=timeframe.value)
-    holes = gaps.select(
-        date="first_date", kind=pl.lit("gap"), detail=pl.format("{} missing, {}", "bars", "state")
-    )
-    hits = snapshot.read(tables.SCAN_HITS, ids).select("date", detail="scan")
-    if scan:
-        hits = hits.filter(detail=scan)
-        # A rank's history would take every other instrument's.
-        if not (expression := definitions(settings).scan(scan)).term.node.ranked:
-            asked = {"scan_verdict": expression.text}
-            verdicts = compute_features(snapshot, settings, asked, ids, Timeframe.D1, None, None)
-            hits = verdicts.filter("scan_verdict").select("date", detail=pl.lit(scan)).collect()
-    hits = hits.select("date", pl.lit("hit").alias("kind"), "detail")
-    return pl.concat([actions, holes, hits]).sort("date", maintain_order=True)

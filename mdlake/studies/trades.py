@@ -1,8 +1,10 @@
-"""What followed each signal: bought at the next session's open, and sold at a later close.
+"""Simulate a trade for each signal: buy at the next session's open, and sell at a later close.
 
-1. `_market_trades` reads a market's instruments as small grids, two at a time.
-2. `outcomes` looks up each signal's entry, exit and extremes there.
-3. `_peer_totals` adds up the same trade in every member on every day, which gives the universe's return.
+`simulate_trades` takes these steps for each market:
+
+1. `read_grid` lays out a batch of instruments' prices by session.
+2. `outcomes` looks up each signal's entry, exit and extremes in that grid.
+3. `_peer_totals` sums the same trade for every member on every day, which gives the universe's return.
 """
 
 from collections.abc import Sequence
@@ -27,16 +29,105 @@ from mdlake.research.scan_days import last_days
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
-# Daily prices of a few instruments, laid out by the sessions of their market.
-#
-# A trade signalled in column `s` and held `h` sessions runs from `opens[:, s + 1]` to `closes[:, s + h]`.
-# A hole in the bars is a hole in the grid, so it cannot pass for a next day.
-
-
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 _EPOCH = date(1970, 1, 1)
 _FIRST_DAY = (calendars.FIRST_DAY - _EPOCH).days
+_PEERS = ["market", "asset_class"]  # so that an index such as VIX is not a peer of stocks
+_GRID_BARS = 500_000
+# A series with no bars for longer than this has ended, even if no delisting is recorded.
+_GRACE_SESSIONS = 10
+
+
+class Status(StrEnum):
+    """How a trade ended."""
+
+    # These four have a return, and count in every statistic.
+    COMPLETE = "complete"
+    LATE_EXIT = "late exit"  # the exit day has no bar, so it exits at the next close
+    DELISTED = "delisted"  # it exits at the last close
+    STOPPED = "stopped"  # the bars end with no recorded delisting; it exits at the last close
+
+    PENDING = "pending"  # the exit day has not come
+    NO_ENTRY = "no entry"  # the session after the signal has no bar, or no open above zero
+
+
+STATUS = pl.Enum([status.value for status in Status])
+
+
+def first_hits(
+    snapshot: Snapshot, hits: pl.DataFrame, instruments: pl.DataFrame, cooldown: int
+) -> pl.DataFrame:
+    """Keep the hits that follow `cooldown` sessions without one, and add each one's `session` number."""
+    fresh = ((pl.col(ID).diff() != 0) | (pl.col("session").diff() > cooldown)).fill_null(True)
+    signals = [hits.clear().with_columns(session=pl.lit(0, pl.Int64))]
+    for market, ids in instruments.group_by("market").agg(ID).iter_rows():
+        if (own := hits.filter(pl.col(ID).is_in(ids))).height:
+            signals.append(
+                own.with_columns(session=Sessions(snapshot, market).number(own["date"])).filter(fresh)
+            )
+    return pl.concat(signals)
+
+
+def simulate_trades(
+    snapshot: Snapshot,
+    instruments: pl.DataFrame,
+    members: pl.DataFrame,
+    signals: pl.DataFrame,
+    horizons: Sequence[int],
+) -> pl.DataFrame:
+    """Return a row for each signal and horizon, with the returns of a long trade."""
+    signals = signals.join(instruments.select(ID, *_PEERS), ID, maintain_order="left")
+    peers = instruments.partition_by(_PEERS, as_dict=True)
+    markets = [
+        _market_trades(snapshot, peers[group], members, own, horizons)
+        for group, own in signals.partition_by(_PEERS, as_dict=True).items()
+    ]
+    return _with_large_moves(snapshot, _with_benchmarks(snapshot, pl.concat(markets, rechunk=True)))
+
+
+def _market_trades(
+    snapshot: Snapshot,
+    instruments: pl.DataFrame,
+    members: pl.DataFrame,
+    signals: pl.DataFrame,
+    horizons: Sequence[int],
+) -> pl.DataFrame:
+    """Simulate the trades of one group of peers, and add the group's mean return as `universe`."""
+    sessions, start = Sessions(snapshot, instruments["market"][0]), cast(date, signals["date"].min())
+    lasts = sessions.number(instruments["last"])
+    [final] = sessions.number(pl.Series(list(last_days(instruments).values()))).tolist()
+    latest = max(int(lasts.max()), final)
+    ended = instruments["delisted"].is_not_null() | pl.Series(final - lasts > _GRACE_SESSIONS)
+    # A trade can be valued up to the market's last session, or the instrument's own if that is later.
+    valued_to = pl.Series(np.maximum(lasts, final))
+    instruments = instruments.with_columns(ended=ended, valued_to=valued_to).filter(pl.col("last") >= start)
+    members = members.with_columns(
+        joined=sessions.number(members["joined"]) + ~sessions.trades_on(members["joined"]),
+        left=sessions.number(members["left"]),
+    )
+
+    def study(batch: pl.DataFrame) -> tuple[pl.DataFrame, Floats]:
+        grid = read_grid(snapshot, batch, sessions, start, max(horizons))
+        rows = batch.select(ID).with_row_index("row")
+        own = signals.filter(pl.col(ID).is_between(batch[ID][0], batch[ID][-1]))
+        totals = _peer_totals(grid, members.join(rows, ID), horizons, latest)
+        return outcomes(grid, own.join(rows, ID, maintain_order="left"), horizons), totals
+
+    share = 1 - ((start - pl.col("first")) / (pl.col("last") - pl.col("first"))).fill_nan(0).clip(0, 1)
+    # An instrument takes a whole row of the grid, however few bars it has.
+    size = pl.max_horizontal(pl.col("bars") * share, _GRID_BARS // 500)
+    batches = instruments.with_columns(batch=size.cum_sum() // _GRID_BARS).partition_by("batch")
+    with ThreadPoolExecutor(2) as workers:
+        found, totals = zip(*workers.map(study, batches), strict=True)
+    trades: pl.DataFrame = pl.concat(found)
+    gains, counts = sum(totals[1:], totals[0])
+    peers = np.where(counts > 1, gains / counts.clip(1) - 1, np.nan)
+    place = np.searchsorted(horizons, trades["horizon"].to_numpy()), trades["session"].to_numpy()
+    valued_to = instruments["valued_to"].gather(instruments[ID].search_sorted(trades[ID]))
+    due = pl.col("session") + pl.col("horizon") <= valued_to
+    universe = pl.when(due).then(pl.Series(peers[place], nan_to_null=True))
+    return trades.with_columns(universe=universe).drop("session")
 
 
 class Sessions:
@@ -48,7 +139,7 @@ class Sessions:
         self._numbers = self._trading.cumsum() - 1
 
     def number(self, days: pl.Series) -> Indices:
-        """Of the last session on or before each day."""
+        """Return the number of the last session on or before each day."""
         return _looked_up(self._numbers, days)
 
     def trades_on(self, days: pl.Series) -> NDArray[np.bool_]:
@@ -61,6 +152,13 @@ def _looked_up(by_day: np.ndarray, days: pl.Series) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Grid:
+    """Daily prices with a row for each instrument and a column for each session of their market.
+
+    A trade that is signalled in column `s` and held for `h` sessions runs from `opens[:, s + 1]` to
+    `closes[:, s + h]`. A missing bar leaves an empty cell, so a later bar is never mistaken for the next
+    day's.
+    """
+
     instruments: pl.DataFrame  # one for each row of the grid
     origin: int  # the session of the first column
     bars: pl.DataFrame  # as traded, and as the files hold them
@@ -75,11 +173,11 @@ class Grid:
         return int(self.opens.shape[1])
 
     def adjusted(self, price: str) -> Floats:
-        """One for each of `cells`."""
+        """Return an adjusted price for each of `cells`."""
         return np.asarray((self.bars[price] * self.bars["forward"]).to_numpy().take(self.order))
 
     def traded(self, positions: Indices, wanted: np.ndarray, **columns: str) -> pl.DataFrame:
-        """Columns of the bars at these positions in `cells`; null where not `wanted`."""
+        """Return columns of the bars at these positions in `cells`, with null where not `wanted`."""
         rows = np.zeros(len(positions), np.intp)
         rows[wanted] = self.order[positions[wanted]]
         return self.bars.select(**columns).select(
@@ -90,7 +188,7 @@ class Grid:
 def read_grid(
     snapshot: Snapshot, instruments: pl.DataFrame, sessions: Sessions, start: date, reach: int
 ) -> Grid:
-    """`instruments` have `first`, `last` and `ended`. The grid runs `reach` sessions past the last bar."""
+    """Read a grid that runs `reach` sessions past the last bar of these instruments."""
     stored = snapshot.scan(tables.bars(Timeframe.D1), instruments[ID], start)
     bars = stored.select(ID, "date", *PRICES, "forward").collect()
     lasts = sessions.number(instruments["last"])
@@ -118,27 +216,8 @@ def read_grid(
     return grid
 
 
-# How a studied trade ended.
-
-
-class Status(StrEnum):
-    # These four have a return, and count in every statistic.
-    COMPLETE = "complete"
-    LATE_EXIT = "late exit"  # the exit day has no bar, so it left at the next close
-    DELISTED = "delisted"  # it left at the last close
-    STOPPED = "stopped"  # likewise: the bars end, though no delisting is recorded
-
-    PENDING = "pending"  # the exit day has not come
-    NO_ENTRY = "no entry"  # the session after the signal has no bar, or no open above zero
-
-
-STATUS = pl.Enum([status.value for status in Status])
-
-# Each signal's entry, exit and extremes, looked up in a grid.
-
-
 def outcomes(grid: Grid, signals: pl.DataFrame, horizons: Sequence[int]) -> pl.DataFrame:
-    """A long trade for each signal and horizon. `signals` have a `row` of the grid and a `session`."""
+    """Build a long trade for each signal and horizon. `signals` have a grid `row` and a `session`."""
     trades = signals.join(
         pl.DataFrame({"horizon": horizons}, {"horizon": pl.Int32}), how="cross", maintain_order="left_right"
     )
@@ -184,9 +263,9 @@ def outcomes(grid: Grid, signals: pl.DataFrame, horizons: Sequence[int]) -> pl.D
 
 
 def _extremes(pick: np.ufunc, prices: Floats, first: Indices, last: Indices, wanted: np.ndarray) -> Floats:
-    """Over each wanted range of bars, both ends included."""
+    """Find the extreme price in each wanted range of bars, with both ends included."""
     found = np.full(len(first), np.nan)
-    # Taken from the last range back, `reduceat` spends nothing on the bars between ranges.
+    # In reverse order, `reduceat` does no work on the bars between the ranges.
     order = np.flatnonzero(wanted)[::-1]
     if len(order):
         bounds = np.column_stack([first[order], last[order]]).ravel()
@@ -194,90 +273,10 @@ def _extremes(pick: np.ufunc, prices: Floats, first: Indices, last: Indices, wan
     return found
 
 
-_PEERS = ["market", "asset_class"]  # so that VIX is no part of what stocks returned
-_GRID_BARS = 500_000
-# Bars that stop for longer than this have ended, whether or not the lake was told of a delisting.
-_GRACE_SESSIONS = 10
-
-
-def first_hits(
-    snapshot: Snapshot, hits: pl.DataFrame, instruments: pl.DataFrame, cooldown: int
-) -> pl.DataFrame:
-    """The hits that follow `cooldown` sessions without one, each with the number of its `session`."""
-    fresh = ((pl.col(ID).diff() != 0) | (pl.col("session").diff() > cooldown)).fill_null(True)
-    signals = [hits.clear().with_columns(session=pl.lit(0, pl.Int64))]
-    for market, ids in instruments.group_by("market").agg(ID).iter_rows():
-        if (own := hits.filter(pl.col(ID).is_in(ids))).height:
-            signals.append(
-                own.with_columns(session=Sessions(snapshot, market).number(own["date"])).filter(fresh)
-            )
-    return pl.concat(signals)
-
-
-def simulate_trades(
-    snapshot: Snapshot,
-    instruments: pl.DataFrame,
-    members: pl.DataFrame,
-    signals: pl.DataFrame,
-    horizons: Sequence[int],
-) -> pl.DataFrame:
-    """A row for each signal and horizon, with the returns of a long trade."""
-    signals = signals.join(instruments.select(ID, *_PEERS), ID, maintain_order="left")
-    peers = instruments.partition_by(_PEERS, as_dict=True)
-    markets = [
-        _market_trades(snapshot, peers[group], members, own, horizons)
-        for group, own in signals.partition_by(_PEERS, as_dict=True).items()
-    ]
-    return _with_large_moves(snapshot, _with_benchmarks(snapshot, pl.concat(markets, rechunk=True)))
-
-
-def _market_trades(
-    snapshot: Snapshot,
-    instruments: pl.DataFrame,
-    members: pl.DataFrame,
-    signals: pl.DataFrame,
-    horizons: Sequence[int],
-) -> pl.DataFrame:
-    sessions, start = Sessions(snapshot, instruments["market"][0]), cast(date, signals["date"].min())
-    lasts = sessions.number(instruments["last"])
-    [final] = sessions.number(pl.Series(list(last_days(instruments).values()))).tolist()
-    latest = max(int(lasts.max()), final)
-    ended = instruments["delisted"].is_not_null() | pl.Series(final - lasts > _GRACE_SESSIONS)
-    # The last session on which a trade can be valued: the market's, or its own if it runs ahead of that.
-    valued_to = pl.Series(np.maximum(lasts, final))
-    instruments = instruments.with_columns(ended=ended, valued_to=valued_to).filter(pl.col("last") >= start)
-    members = members.with_columns(
-        joined=sessions.number(members["joined"]) + ~sessions.trades_on(members["joined"]),
-        left=sessions.number(members["left"]),
-    )
-
-    def study(batch: pl.DataFrame) -> tuple[pl.DataFrame, Floats]:
-        grid = read_grid(snapshot, batch, sessions, start, max(horizons))
-        rows = batch.select(ID).with_row_index("row")
-        own = signals.filter(pl.col(ID).is_between(batch[ID][0], batch[ID][-1]))
-        totals = _peer_totals(grid, members.join(rows, ID), horizons, latest)
-        return outcomes(grid, own.join(rows, ID, maintain_order="left"), horizons), totals
-
-    share = 1 - ((start - pl.col("first")) / (pl.col("last") - pl.col("first"))).fill_nan(0).clip(0, 1)
-    # An instrument takes a whole row of the grid, however few bars it has.
-    size = pl.max_horizontal(pl.col("bars") * share, _GRID_BARS // 500)
-    batches = instruments.with_columns(batch=size.cum_sum() // _GRID_BARS).partition_by("batch")
-    with ThreadPoolExecutor(2) as workers:
-        found, totals = zip(*workers.map(study, batches), strict=True)
-    trades: pl.DataFrame = pl.concat(found)
-    gains, counts = sum(totals[1:], totals[0])
-    peers = np.where(counts > 1, gains / counts.clip(1) - 1, np.nan)
-    place = np.searchsorted(horizons, trades["horizon"].to_numpy()), trades["session"].to_numpy()
-    valued_to = instruments["valued_to"].gather(instruments[ID].search_sorted(trades[ID]))
-    due = pl.col("session") + pl.col("horizon") <= valued_to
-    universe = pl.when(due).then(pl.Series(peers[place], nan_to_null=True))
-    return trades.with_columns(universe=universe).drop("session")
-
-
 def _peer_totals(grid: Grid, members: pl.DataFrame, horizons: Sequence[int], latest: int) -> Floats:
-    """By horizon and signal session: the sum of exit over entry among the members, and their number.
+    """Sum exit over entry for the members, and count them, by horizon and signal session.
 
-    One with no bar on the exit day counts at its last close, so that no later bar changes the figure.
+    A member with no bar on the exit day is valued at its last close, so that no later bar changes the result.
     """
     days = grid.width - max(horizons)
     entries, member = grid.opens[:, 1 : days + 1], np.zeros((grid.instruments.height, days), bool)
@@ -288,7 +287,7 @@ def _peer_totals(grid: Grid, members: pl.DataFrame, horizons: Sequence[int], lat
     totals = np.zeros((2, len(horizons), latest + 1))
     valued_to = grid.instruments["valued_to"].to_numpy()
     for last in np.unique(valued_to):
-        # Nearly always all rows share one last session, and a slice spares copying them.
+        # Usually all rows have the same last session, and a slice avoids copying them.
         rows = slice(None) if (own := valued_to == last).all() else own
         counts = member[rows].sum(axis=0, dtype=np.int32)
         for at, horizon in enumerate(horizons):
@@ -301,7 +300,7 @@ def _peer_totals(grid: Grid, members: pl.DataFrame, horizons: Sequence[int], lat
 
 
 def _with_benchmarks(snapshot: Snapshot, trades: pl.DataFrame) -> pl.DataFrame:
-    """The return of each instrument's own benchmark, from the entry day's open to the exit day's close."""
+    """Add the return of each instrument's benchmark, from the entry day's open to the exit day's close."""
     catalog = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "benchmark"])
     links = catalog.join(catalog.select(benchmark="symbol", index=ID), "benchmark").select(ID, "index")
     bars = snapshot.scan(tables.bars(Timeframe.D1), links["index"].unique())
@@ -318,9 +317,9 @@ def _with_benchmarks(snapshot: Snapshot, trades: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_large_moves(snapshot: Snapshot, trades: pl.DataFrame) -> pl.DataFrame:
-    """Whether a bar so flagged lies from the entry day through the exit day."""
+    """Add whether a bar from the entry day through the exit day is flagged as a large move."""
     flagged = snapshot.scan(tables.bars(Timeframe.D1)).filter(pl.col("flags").is_not_null())
     jumps = flagged.filter(~Flag.LARGE_MOVE.is_absent).select(ID, "date").sort(ID, "date").collect()
-    held = trades.select(ID, pl.col("entry_date", "exit_date").fill_null(date.min))
-    before, through = segments.positions(jumps, held, entry_date="left", exit_date="right")
+    periods = trades.select(ID, pl.col("entry_date", "exit_date").fill_null(date.min))
+    before, through = segments.positions(jumps, periods, entry_date="left", exit_date="right")
     return trades.with_columns(large_move=trades["exit_date"].is_not_null() & pl.Series(through > before))

@@ -74,5 +74,5 @@ def test_features_takes_expressions_without_names(lake):
     both = lake.features(["close", "volume", "close * 2"], "BBB").collect()
     assert both.select("close", "volume", "close * 2").row(0) == (1, 1000, 2)
     for wrong in (14, {"rsi": 14}, [None]):
-        with pytest.raises(UsageError, match="An expression is text"):
+        with pytest.raises(UsageError, match="An expression must be text"):
             lake.features(wrong)

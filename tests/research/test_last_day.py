@@ -53,7 +53,7 @@ def test_one_longer_series_changes_nothing_for_the_others(lake):
     assert answers() == before and "only today's members" in before[1][0]
     assert any("no peers on their days: SPY" in each for each in lake.study("close > 0", cooldown=0).warnings)
     [note] = lake.scan_result("close > 0").notes
-    assert f"later bars of SPY: scan those with `--on {DAYS[299]}`" in note
+    assert f"later bars of SPY. To scan those, add `--on {DAYS[299]}`" in note
 
 
 def test_a_profile_lists_the_scans_of_its_own_last_bar(tmp_path):

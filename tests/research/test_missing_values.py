@@ -77,5 +77,5 @@ def test_warming_up_and_an_index_that_is_not_liquid_need_no_note(lake):
 
 
 def test_a_day_before_any_fact_names_the_fact(lake):
-    with pytest.raises(UsageError, match=r"no value for `days_to_earnings`\. No company facts were known by"):
+    with pytest.raises(UsageError, match=r"no value for `days_to_earnings`\. No fundamentals were known by"):
         lake.scan("days_to_earnings > 7", DAYS[0])

@@ -59,7 +59,7 @@ def test_what_is_missing_is_named(bench):
     for text, words in {
         "of('vix') > 20": "VIX is not in this lake.*mdlake add VIX",
         "beta(20) > 1": "benchmark is missing for 1 of 1 instruments. S1 is not in this lake",
-        "pe < 10": "no company facts",
+        "pe < 10": "no fundamentals",
     }.items():
         with pytest.raises(UsageError, match=words):
             lake.scan(text)

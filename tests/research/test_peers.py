@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
-from mdlake.research.scan_values import values_on
+from mdlake.research.scans import values_on
 from mdlake.store import tables
 from tests.research.bench import bars, weekdays
 

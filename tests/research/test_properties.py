@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from mdlake.config import FeatureHistory
-from mdlake.research.scan_values import verdicts
+from mdlake.research.scans import all_hits
 from mdlake.store import tables
 from tests.research.bench import ID, random_bars, weekdays
 from tests.research.generated import expressions
@@ -130,4 +130,4 @@ def test_a_range_holds_the_hits_of_each_of_its_days(bench, monkeypatch):
             assert ranged.height > 5
             assert_same(ranged, pl.concat(days))
             asked = lake.store.snapshot(), lake.settings, text, lake.timeframe, DAYS[228], DAYS[237], universe
-            assert verdicts(*asked)[0]["date"].sort().equals(ranged["date"])
+            assert all_hits(*asked)[0]["date"].sort().equals(ranged["date"])

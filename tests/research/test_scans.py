@@ -11,8 +11,8 @@ from mdlake.cli.output import show_report
 from mdlake.config import Settings
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import OHLCV
+from mdlake.research.clauses import clauses
 from mdlake.research.saved_scans import save_scans
-from mdlake.research.scan_values import clauses
 from mdlake.store import tables, views
 from tests.research.bench import ID, bars, weekdays
 from tests.support import daily, make_lake

@@ -12,7 +12,7 @@ from statsmodels.tsa.adfvalues import mackinnonp
 from statsmodels.tsa.stattools import coint
 
 from mdlake import UsageError
-from mdlake.studies.pairs import p_values
+from mdlake.studies.cointegration import p_values
 from tests.histories import history
 from tests.support import daily, sessions
 
@@ -110,14 +110,14 @@ def test_copies_and_flat_series_get_no_p_value(lake):
 
 
 def test_refusals(lake):
-    with pytest.raises(UsageError, match="at least two"):
+    with pytest.raises(UsageError, match="At least two"):
         lake.pairs()
     lake.ingest(pl.concat(daily([1, 2], f"S{number}") for number in range(1_001)))
     with pytest.raises(UsageError, match="1,001 symbols, and the limit is 1,000"):
         lake.pairs()
     with pytest.raises(UsageError, match="share 2 daily bars"):
         lake.correlations(["S1", "S2"])
-    with pytest.raises(UsageError, match="at least two different"):
+    with pytest.raises(UsageError, match="At least two different"):
         lake.pairs(["S1", "s1"])
     with pytest.raises(UsageError, match="from 30 to 5,000 bars"):
         lake.pairs(["S1", "S2"], bars=3)
@@ -133,4 +133,4 @@ def test_a_market_whose_bars_ended_long_ago_is_left_out(lake):
     prices = [10 + at % 7 for at in range(60)]
     old = daily(prices, "SAN.XMAD", date(2019, 3, 4))
     lake.ingest(pl.concat([old, daily(prices, "AAA"), daily(prices[::-1], "BBB")]))
-    assert "never moving: SAN.XMAD." in lake.correlations().panel.warnings[0]
+    assert "never changes: SAN.XMAD." in lake.correlations().panel.warnings[0]

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from mdlake.studies.study import interval, t_quantile
+from mdlake.studies.intervals import interval, t_quantile
 from tests.support import sessions
 
 DAYS = pl.Series(sessions(1_250, start=sessions(1)[0].replace(year=2015)))

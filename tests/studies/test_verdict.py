@@ -66,7 +66,7 @@ def walks(count, length=300):
     [
         (1, "returns(1) > 0", {}, "no peers"),
         (3, "close > 0", {"cooldown": 0}, "picks all of them at once"),
-        (3, "symbol == 'S1'", {}, "too few separate stretches"),
+        (3, "symbol == 'S1'", {}, "too few separate periods"),
         (3, "close > 0", {"start": DAYS[-1], "cooldown": 0}, "No trade has both"),
         (3, "close < 0", {}, "nothing to study"),
     ],
@@ -88,19 +88,18 @@ def test_it_says_what_limited_its_span_and_population(lake, tmp_path):
         return " ".join(lake.study(scan, **options).warnings)
 
     energy = 'sector == "Energy" and rsi(14) < 50'
-    assert f"`sector` limits the span: for most instruments it has values only from {DAYS[250]}" in said(
-        energy
-    )
+    note = f"`sector` limits the date range: for most instruments it has values only from {DAYS[250]}"
+    assert note in said(energy)
     assert "`sector` has no value for 1 instrument (S3)" in said(energy)
     assert "1 of 5 instruments have no daily bars and are not studied: BARE" in said(energy)
-    assert "Warming up limits the span: the scan needs 100 bars" in said("close > sma(close, 100)")
+    assert "Warming up limits the date range: the scan needs 100 bars" in said("close > sma(close, 100)")
     assert f"it has no member before {DAYS[100]}" in said("close > 0", universe="late")
     assert f"most instruments have none before {DAYS[0]}" in said("close > 0", start="2020-01-01")
-    assert "limits the span" not in said("rsi(14) < 50") + said(energy, start=DAYS[250])
+    assert "limits the date range" not in said("rsi(14) < 50") + said(energy, start=DAYS[250])
 
     assert f"`--on {DAYS[0]}`" in said(energy)
     lake.import_fundamentals(tmp_path / "facts.csv", on=DAYS[0])
-    assert "limits the span" not in said(energy) and lake.study(energy).trades["signal"][0] < DAYS[50]
+    assert "limits the date range" not in said(energy) and lake.study(energy).trades["signal"][0] < DAYS[50]
 
 
 def test_a_series_with_only_closes_is_never_entered_at_an_invented_open(lake):

@@ -1,1 +1,1 @@
-"""Runs graphs on the lake: from stored features where they serve, and else from as few bars as will do."""
+"""Evaluate compiled expressions on the lake, from stored features or else from as few bars as possible."""

@@ -1,8 +1,9 @@
-"""Where each instrument's recursions can go on from.
+"""Checkpoints, from which stateful indicators resume without reading the whole history.
 
-A checkpoint is their state before the first bar of an `anchor` day. It holds while no bar up to and
-including that day has changed, so it is kept a little further back than a refresh reads again. Beside it
-lie the instrument's peaks, which bound what a recursion without a checkpoint could have met.
+A checkpoint is their state before the first bar of its `anchor` day. It is valid until a bar on or before
+that day changes, so it is placed a little earlier than the days that a refresh reads again. Each instrument's
+peak price and volume are stored with it. They bound the error of an indicator that has no checkpoint and runs
+on a tail.
 """
 
 from functools import reduce
@@ -27,7 +28,7 @@ def _largest(forward: Array, *prices: Array) -> Array:
     return reduce(np.fmax, map(np.abs, prices)) * forward
 
 
-# Outputs that `taken` reads.
+# The outputs that `new_checkpoints` needs.
 SIZES = {
     f"_{PEAK_PRICE}": node(_largest, *map(column, ["forward", *PRICES])),
     f"_{PEAK_VOLUME}": TRADED.adjusted,
@@ -41,7 +42,7 @@ def checkpoint_schema(program: Program) -> dict[str, pl.DataType]:
 def with_checkpoints(
     snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: pl.DataFrame
 ) -> pl.DataFrame:
-    """`spans` with the checkpoint of each that can resume in time for its `since` day, and else nulls."""
+    """Add each span's checkpoint, or nulls if it has no valid one on or before its `since` day."""
     stored = snapshot.read(tables.feature_state(timeframe), spans[ID], columns=[*checkpoint_schema(program)])
     anchor, changed = pl.col("anchor"), pl.col("changed_from")
     usable = stored.join(spans, ID).filter(anchor <= pl.col("since"), changed.is_null() | (anchor < changed))
@@ -49,7 +50,7 @@ def with_checkpoints(
 
 
 def with_peaks(snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame) -> pl.DataFrame:
-    """Those of `spans` whose peaks are current, with them."""
+    """Keep the spans whose stored peaks are current, and add those peaks."""
     stored = snapshot.read(tables.feature_state(timeframe), spans[ID], columns=[ID, *PEAKS])
     return spans.filter(pl.col("changed_from").is_null()).join(stored, ID, maintain_order="left")
 
@@ -57,9 +58,9 @@ def with_peaks(snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame) ->
 def with_peak_bounds(
     snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame, day: pl.Expr
 ) -> pl.DataFrame:
-    """`resumed` spans, with an anchor on `day` for those that lack one. Only for a program with no recursion.
+    """Anchor on `day` the spans that have no checkpoint. The program must have no stateful indicator.
 
-    All that it needs of the bars before is a bound on their peaks, which takes one pass in any order.
+    Such a program needs only an upper bound on the earlier bars' peaks, which takes one unordered pass.
     """
     if (fresh := spans.filter(pl.col("anchor").is_null(), day > pl.col("first"))).is_empty():
         return spans
@@ -70,7 +71,7 @@ def with_peak_bounds(
 
 
 def anchors(rows: pl.DataFrame, days: int) -> Index:
-    """The row of each new checkpoint, so many trading days before an instrument's last. None moves back."""
+    """Find each new checkpoint's row, `days` trading days before the last. A checkpoint never moves back."""
     first, length = segments.bounds(rows)
     day = rows["date"].rle_id().to_numpy().astype(np.int32)
     at: Index = np.searchsorted(day, day[first + length - 1] - days).clip(
@@ -80,7 +81,7 @@ def anchors(rows: pl.DataFrame, days: int) -> Index:
 
 
 def new_checkpoints(rows: pl.DataFrame, at: Index, result: Result) -> pl.DataFrame:
-    """New checkpoints. The peaks are those of these `rows` alone, which have the outputs in SIZES."""
+    """Build the checkpoints. Their peaks cover only these `rows`, which must have the SIZES outputs."""
     peaks = _peaks(rows)
     anchor = rows["date"][np.minimum(at, rows.height - 1)]
     return peaks.select(ID, anchor=anchor, **result.states).hstack(peaks.drop(ID))
@@ -92,18 +93,17 @@ def _peaks(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame({ID: rows[ID][first], **dict(zip(PEAKS, greatest, strict=True))})
 
 
-# What the stored tables hold, by structure and not by name, so that a reader never trusts a stale column.
-
-
 # Raise this when a formula's results change: every lake then rebuilds its features.
 VERSION = 3
 
 
 class Note(msgspec.Struct):
+    """Identifies the stored features by formula, not by name, so that a stale column is never used."""
+
     version: int = VERSION
     history: int | str | None = None
     features: list[tuple[str, str]] = []  # each column's name and its node's key
-    depths: dict[str, int] = {}  # the recursions that checkpoints hold
+    depths: dict[str, int] = {}  # the stateful indicators that the checkpoints cover
 
     def text(self) -> str:
         return msgspec.json.encode(self, order="deterministic").decode()

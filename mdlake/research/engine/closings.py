@@ -1,4 +1,4 @@
-"""Which of another market's bars had closed by the close of each of ours."""
+"""Match each bar with the latest bar of another market that had closed by the same time."""
 
 import polars as pl
 
@@ -12,9 +12,9 @@ _CLOSED = "_closed"
 def matched(
     timeframe: Timeframe, market: str, ours: pl.DataFrame, other: str, theirs: pl.DataFrame
 ) -> pl.DataFrame:
-    """For each time in `ours`, in its `timeframe.key` column, `_theirs`: the key of the bar that it sees.
+    """Map each `timeframe.key` in `ours` to `_theirs`, the key of the other market's latest closed bar.
 
-    It sees none if `theirs` lacks the other market's last session, so an old value never passes for new.
+    There is no match if `theirs` lacks that market's last session, so a stale value is never used.
     """
     key = timeframe.key
     if market == other:
@@ -28,7 +28,7 @@ def matched(
 
 
 def last_session(market: str, days: pl.Series) -> pl.Series:
-    """The last trading day up to each of `days`."""
+    """Find the last trading day on or before each of `days`."""
     sessions = _sessions(market)["date"]
     return sessions.gather((sessions.search_sorted(days, "right").cast(pl.Int32) - 1).clip(0))
 

@@ -1,4 +1,4 @@
-"""Values on one day for each instrument: from stored features where they serve, and else from bars."""
+"""Evaluate terms on one day for each instrument, from stored features where possible and else from bars."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -14,9 +14,8 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.checkpoints import read_note
 from mdlake.research.engine.evaluation import evaluate
 from mdlake.research.engine.inputs import InputReader
-from mdlake.research.engine.panel import panel
+from mdlake.research.engine.panel import Ranking, panel
 from mdlake.research.engine.program import Program
-from mdlake.research.engine.ranking import Ranking
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables import Table
@@ -29,9 +28,9 @@ def cross_section(
     wanted: pl.DataFrame,
     universe: str | None = None,
 ) -> pl.DataFrame:
-    """A row for each instrument that has a bar on its `date`: the day's last, if intraday.
+    """Return a row for each instrument that has a bar on its `date`. Intraday, use the day's last bar.
 
-    `wanted` comes from `scan_days.candidates` for `universe`, and must be all of them if a term is ranked.
+    `wanted` comes from `scan_days.candidates` for `universe`, and must be complete if any term is ranked.
     """
     outputs = {name: term.node for name, term in terms.items()}
     dtypes = {name: term.dtype for name, term in terms.items()}
@@ -54,7 +53,7 @@ def _ranked(
 ) -> list[pl.DataFrame]:
     ranking = Ranking(outputs, timeframe)
     if timeframe.intraday or (ranking.across_markets and wanted["market"].n_unique() > 1):
-        # A peer's bar of the same moment may not be the one that is wanted of it.
+        # A peer's bar at the same time may not be its own last bar of the day, so evaluate every bar.
         days = cast(date, wanted["date"].min()), cast(date, wanted["date"].max())
         frames = panel(snapshot, timeframe, outputs, *days, universe)
         return [_on_the_day(rows.lazy(), wanted) for rows in frames]
@@ -84,7 +83,7 @@ def _own(
 def _from_table(
     snapshot: Snapshot, timeframe: Timeframe, table: Table, outputs: Mapping[str, Node], wanted: pl.DataFrame
 ) -> pl.DataFrame | None:
-    """For the instruments that have a stored row: its columns, and from bars only what it lacks."""
+    """Evaluate the instruments that have a stored row, reading bars only for what that row lacks."""
     if wanted.is_empty():
         return None
     names = {key: name for name, key in read_note(snapshot, timeframe).features}
@@ -107,7 +106,7 @@ def _from_table(
 
 
 def _is_pointwise(candidate: Node) -> bool:
-    """Whether it follows from its inputs' values on one row."""
+    """Tell whether the node depends only on its inputs' values in the same row."""
     return not (
         ROW in candidate.inputs or is_stateful(candidate) or candidate.is_column or candidate.external
     )

@@ -33,9 +33,9 @@ Finished = TypeVar("Finished")
 def evaluate(
     snapshot: Snapshot, timeframe: Timeframe, outputs: Mapping[str, Node], spans: pl.DataFrame
 ) -> Iterator[pl.DataFrame]:
-    """`instrument_id`, the time columns and the outputs, on each instrument's bars from `since` to `until`.
+    """Yield `instrument_id`, the time columns and the outputs for each span's bars.
 
-    `spans` is `history.stored_series` with those two columns. No output may be ranked.
+    `spans` is `history.stored_series` with the columns `since` and `until` added. No output may be ranked.
     """
     stored = read_note(snapshot, timeframe).depths
     program = Program(outputs, depths=stored)
@@ -53,7 +53,7 @@ def evaluate(
 def _on_tails(
     snapshot: Snapshot, timeframe: Timeframe, outputs: Mapping[str, Node], spans: pl.DataFrame
 ) -> Generator[pl.DataFrame, None, pl.DataFrame]:
-    """Yields the instruments whose earlier bars are proved not to matter, and returns the other spans."""
+    """Yield the instruments whose earlier bars provably do not matter, and return the other spans."""
     if spans.is_empty() or read_note(snapshot, timeframe).history is None:
         return spans
     first, last, since = (pl.col(name).cast(pl.Int32) for name in ("first", "last", "since"))
@@ -85,7 +85,7 @@ def run(
     spans: pl.DataFrame,
     finish: Callable[[pl.DataFrame, pl.DataFrame | None], Finished],
 ) -> Iterator[Finished]:
-    """`finish` on slices of whole instruments, side by side, and on what is known of their earlier bars."""
+    """Call `finish` in parallel on slices of whole instruments, with the state of their earlier bars."""
     reader = InputReader(snapshot, timeframe, program.externals, evaluate)
     anchored = spans.get_column("anchor", default=pl.repeat(None, spans.height, eager=True)).is_not_null()
 
@@ -103,14 +103,14 @@ def run(
 
 
 def with_keys(rows: pl.DataFrame, timeframe: Timeframe, result: Result) -> pl.DataFrame:
-    """The keys of `rows`, and the outputs that were computed on them."""
+    """Join the key columns of `rows` to the outputs that were computed from them."""
     return pl.DataFrame([*map(rows.get_column, [ID, *timeframe.time_columns]), *result.columns])
 
 
 def _computed(
     snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: pl.DataFrame
 ) -> Iterator[tuple[pl.DataFrame, list[int]]]:
-    """The wanted rows of each slice, and its instruments in doubt."""
+    """Yield each slice's requested rows, and the instruments whose tails were too short."""
     whole = (spans["since"] <= spans["first"]).all()
 
     def finish(rows: pl.DataFrame, known: pl.DataFrame | None) -> tuple[pl.DataFrame, list[int]]:
@@ -122,7 +122,7 @@ def _computed(
 
 
 def wanted_rows(computed: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    """The rows from each span's `since` to its `until`, without the bars that were read only to warm up."""
+    """Keep the rows from each span's `since` to its `until`, dropping those read only to warm up."""
     if computed.is_empty():
         return computed
     near = spans.filter(pl.col(ID).is_between(computed[ID][0], computed[ID][-1]))

@@ -1,6 +1,6 @@
-"""What one unit of each instrument's price was worth in US dollars, as known before each day.
+"""Convert prices to US dollars, at the rate that was known before each day.
 
-The first of these that has a rate gives it:
+The rate comes from the first of these that has one:
 
 1. The lake's own daily bars of the currency against the dollar.
 2. The yearly rates in `dollar_rates.csv`, which are derived from the European Central Bank's.
@@ -23,7 +23,7 @@ from mdlake.store import tables
 from mdlake.store.memo import memoized
 from mdlake.store.snapshot import Snapshot
 
-# Units to the dollar. The unpegged ones are rough, recent figures.
+# Units per dollar. The unpegged rates are rough, recent figures.
 _DOLLARS = "USD USDT USDC FDUSD BUSD TUSD USDE USD1 DAI BMD".split()
 _PEGGED = dict.fromkeys(_DOLLARS, 1.0) | {"AED": 3.67, "QAR": 3.64, "SAR": 3.75, "KWD": 0.3}
 _COINS = {"BTC": 1e-5, "ETH": 3e-4, "BNB": 2e-3, "SOL": 1e-2}
@@ -36,14 +36,14 @@ _RATES = {"date": pl.Date(), "rate": pl.Float64()}
 
 
 def dollar_values(snapshot: Snapshot, units: pl.DataFrame, rows: pl.DataFrame) -> pl.Series:
-    """Give the value for each of `rows`. `units` has each instrument's `currency`."""
+    """Return the dollar value of one price unit for each row. `units` has each instrument's `currency`."""
     units = units.filter(pl.col(ID).is_in(rows[ID].unique().implode())).select(ID, "currency")
     [values] = segments.spread(
         units.select(ID, value=pl.when(pl.col("currency").is_in(_DOLLARS)).then(1.0)), rows
     )
-    for (unit,), holders in units.filter(~pl.col("currency").is_in(_DOLLARS)).group_by("currency"):
+    for (unit,), instruments in units.filter(~pl.col("currency").is_in(_DOLLARS)).group_by("currency"):
         currency, parts = _FRACTIONS.get(unit, (unit, 1))
-        places = rows[ID].is_in(holders[ID].implode()).arg_true()
+        places = rows[ID].is_in(instruments[ID].implode()).arg_true()
         values = values.scatter(
             places, 1 / (parts * _rates_on(snapshot, currency, rows["date"].gather(places)))
         )
@@ -52,7 +52,7 @@ def dollar_values(snapshot: Snapshot, units: pl.DataFrame, rows: pl.DataFrame) -
 
 @memoized(tables.INSTRUMENTS, tables.SERIES)
 def fixed_rate_notes(snapshot: Snapshot) -> list[str]:
-    """Name the lake's currencies that move against the dollar, and for which no history is known."""
+    """Write a note on each of the lake's floating currencies that has no rate history."""
     units = snapshot.read(tables.INSTRUMENTS, columns=[ID, "currency", "asset_class"])
     used = set(units.filter(pl.col("asset_class").is_in(["EQUITY", "CRYPTO", "FUTURE"]))["currency"].unique())
     return [
@@ -64,7 +64,7 @@ def fixed_rate_notes(snapshot: Snapshot) -> list[str]:
 
 
 def _rates_on(snapshot: Snapshot, currency: str, days: pl.Series) -> pl.Series:
-    """Give the units to the dollar. A day sees only earlier closes, since the pair may close later."""
+    """Return the units per dollar. A day uses only earlier closes, since the pair may close later."""
     found = pl.DataFrame({"date": days.unique().sort()})
     found = found.join_asof(_fallback(currency), on="date")
     start, end = found["date"][0] - LONGEST_CLOSURE, found["date"][-1]
@@ -95,7 +95,7 @@ def _pairs(snapshot: Snapshot, currency: str) -> pl.DataFrame:
 
 @cache
 def _fallback(currency: str) -> pl.DataFrame:
-    """Give the `rate` that holds from each `date` on, where the lake has none."""
+    """Return the `rate` that applies from each `date` on, for use where the lake has none."""
     table = pl.read_csv(Path(__file__).with_name("dollar_rates.csv").read_bytes(), comment_prefix="#")
     years = table.filter(currency=currency).drop("currency").to_dicts()
     if not years:

@@ -1,4 +1,4 @@
-"""Reads the bars that a calculation needs and no more, a bounded batch of whole instruments at a time."""
+"""Read only the bars that a calculation needs, in bounded batches of whole instruments."""
 
 from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
@@ -20,13 +20,13 @@ _SHORT_SESSION = timedelta(hours=6)
 
 
 def stored_series(snapshot: Snapshot, timeframe: Timeframe, ids: Iterable[int] | None = None) -> pl.DataFrame:
-    """`instrument_id, first, last, bars, changed_from` of the series that have bars."""
+    """List `instrument_id, first, last, bars, changed_from` for the series that have bars."""
     found = snapshot.read(tables.SERIES, ids).filter(pl.col("timeframe") == timeframe, pl.col("bars") > 0)
     return found.select(ID, "first", "last", "bars", "changed_from")
 
 
 def spanning(series: pl.DataFrame, start: date | None, end: date | None) -> pl.DataFrame:
-    """The rows whose days from `first` to `last` meet the range, with that part as `since` and `until`."""
+    """Keep the series that overlap the range, and add the overlap as `since` and `until`."""
     spans = series.with_columns(
         since=pl.col("first").clip(start or date.min), until=pl.col("last").clip(None, end or date.max)
     )
@@ -43,9 +43,9 @@ def regular_bars(
 def batches(
     snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame, columns: Iterable[str], lookback: int
 ) -> Iterator[pl.DataFrame]:
-    """Each instrument's bars from `lookback` bars before its `anchor` day, up to its `until` day.
+    """Yield each instrument's bars from `lookback` bars before its `anchor` day to its `until` day.
 
-    `spans` is `stored_series` with those two columns. Rows are numbered by ROW and STEP.
+    `spans` is `stored_series` with those two columns added. Rows are numbered by ROW and STEP.
     """
     days = days_for(lookback, timeframe)
     columns = [name for name in dict.fromkeys([ID, *timeframe.time_columns, *columns]) if name != ROW.key]
@@ -58,12 +58,12 @@ def batches(
             short += lacking
             if not rows.is_empty():
                 yield rows
-        # A series with holes reaches further back than the guess.
+        # A series with gaps needs more days than estimated.
         spans, days = spans.filter(pl.col(ID).is_in(short)), days * 4
 
 
 def days_for(bars: int, timeframe: Timeframe) -> int:
-    """A guess at the days that hold so many bars, allowing for weekends and holidays."""
+    """Estimate how many calendar days hold this many bars, allowing for weekends and holidays."""
     if not bars or timeframe is Timeframe.W1:
         return bars * 7
     sessions = bars * min(timeframe.length / _SHORT_SESSION, 1)
@@ -71,7 +71,7 @@ def days_for(bars: int, timeframe: Timeframe) -> int:
 
 
 def _batched(spans: pl.DataFrame, days: int) -> list[pl.DataFrame]:
-    """Only instruments that start at about the same time are read together, so none drags the others back."""
+    """Group the instruments that start at about the same time, so that none is read from too far back."""
     first, last, anchor, until = (
         pl.col(name).cast(pl.Int32) for name in ("first", "last", "anchor", "until")
     )
@@ -88,7 +88,7 @@ def _batched(spans: pl.DataFrame, days: int) -> list[pl.DataFrame]:
 def _numbered(
     rows: pl.DataFrame, batch: pl.DataFrame, start: date, lookback: int
 ) -> tuple[pl.DataFrame, list[int]]:
-    """The rows of the instruments whose history, read from `start`, is long enough; and the other ids."""
+    """Number the rows of the instruments that have enough bars since `start`, and list the other ids."""
     bounds = batch.with_columns(start=start)
     start_row, anchor, end = segments.positions(rows, bounds, start="left", anchor="left", until="right")
     short = (anchor - start_row < lookback) & (batch["first"] < start).to_numpy()

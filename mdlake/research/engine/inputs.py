@@ -1,4 +1,7 @@
-"""Puts beside an instrument's bars the columns that come from elsewhere."""
+"""Add the columns that come from outside an instrument's bars.
+
+They are catalog fields, fundamentals, exchange rates, and values from other instruments or longer timeframes.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -25,64 +28,8 @@ from mdlake.research.engine.program import Program
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
-# What the catalog tells expressions about each instrument.
-
-
 _PENNY_STOCKS = {"USD": 5.0} | dict.fromkeys(SUB_UNITS, 100.0)
-
-
-def catalog(snapshot: Snapshot, names: bool = False) -> pl.DataFrame:
-    """Give a row for each instrument. Its `name` comes only on request, since that reads the fundamentals."""
-    columns = [ID, "symbol", "market", "asset_class", "currency", "benchmark"]
-    unit, stock = pl.col("currency"), pl.col("asset_class") == AssetClass.EQUITY.value
-    listed = snapshot.read(tables.INSTRUMENTS, columns=columns)
-    if names:
-        listed = listed.join(directory(snapshot).select("symbol", "name"), "symbol", maintain_order="left")
-    return listed.with_columns(
-        price_floor=pl.when(stock).then(unit.replace_strict(_PENNY_STOCKS, default=1.0)).otherwise(0.0),
-        # An index is no peer of the stocks on its market.
-        peer_group=pl.col(ID).min().over("market", "asset_class"),
-    )
-
-
-# Company facts as they were known on each bar.
-
-
-_BASE = ["close", "forward_split"]  # of the last daily bar when the facts were reported
-
-
-def as_known(
-    snapshot: Snapshot, timeframe: Timeframe, rows: pl.DataFrame, names: Collection[str]
-) -> pl.DataFrame:
-    """The named facts for each of `rows`. A date comes as text, or as the days left until it."""
-    day, known = pl.col("date"), pl.col("known")
-    # Nothing says at what hour a fact became known, so bars inside that day do not see it.
-    rows = rows.select(ID, "date", known=day - pl.duration(days=int(timeframe.intraday)))
-    ranges = rows.group_by(ID).agg(_from=known.min(), _to=known.max())
-    own = list({name.removeprefix(DAYS_TO) for name in names if name not in _BASE})
-    reports = snapshot.read(tables.FUNDAMENTALS, ranges[ID], columns=[ID, "known", *own])
-    replaced = (known.shift(-1).over(ID) <= pl.col("_from")).fill_null(False)
-    reports = reports.join(ranges, ID, maintain_order="left").filter(known <= pl.col("_to"), ~replaced)
-    if set(_BASE) & set(names):
-        reports = _with_base(snapshot, reports)
-    found = rows.join_asof(reports, on="known", by=ID, check_sortedness=False)
-    dates = [name for name in own if reports[name].dtype == pl.Date]
-    coming = {name: pl.when(pl.col(name) >= day).then(name) for name in dates}
-    return found.with_columns(
-        **{name: event.cast(pl.String) for name, event in coming.items()},
-        **{DAYS_TO + name: (event - day).dt.total_days().cast(pl.Float64) for name, event in coming.items()},
-    )
-
-
-def _with_base(snapshot: Snapshot, reports: pl.DataFrame) -> pl.DataFrame:
-    ranges = reports.group_by(ID).agg(anchor=pl.min("known"), until=pl.max("known"))
-    spans = history.stored_series(snapshot, Timeframe.D1, ranges[ID]).join(ranges, ID, maintain_order="left")
-    columns = [ID, "date", *_BASE]
-    batches = history.batches(snapshot, Timeframe.D1, spans, columns, lookback=1)
-    bars = pl.concat([tables.bars(Timeframe.D1).empty()[columns], *(rows[columns] for rows in batches)])
-    return reports.join_asof(bars.rename({"date": "known"}), on="known", by=ID, check_sortedness=False)
-
-
+_BASE = ["close", "forward_split"]  # taken from the last daily bar on the day of the report
 Evaluate = Callable[[Snapshot, Timeframe, Mapping[str, Node], pl.DataFrame], Iterator[pl.DataFrame]]
 
 
@@ -100,7 +47,7 @@ class InputReader:
         self._series = cache(self._read_series)
 
     def attach(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Each instrument's `rows` must be one run, in time order."""
+        """Add the external columns. Each instrument's `rows` must be together and in time order."""
         times = rows.select(ID, *self.timeframe.time_columns) if self._wanted else rows
         added: list[pl.Series] | pl.DataFrame
         for (kind, name), externals in self._wanted.items():
@@ -131,13 +78,13 @@ class InputReader:
         return Tickers(self.snapshot)
 
     def _source_id(self, ticker: str) -> pl.Expr:
-        """The instrument that had the ticker on each row's day; without a ticker, the row's benchmark."""
+        """Select the instrument that had the ticker on each row's day, or without a ticker, the benchmark."""
         if not ticker:
             named = self._catalog
             return pl.col("benchmark").replace_strict(named["symbol"], named[ID], default=None)
         source_id = pl.lit(None, pl.Int32)
-        for since, holder in self._tickers.timeline(ticker) if self._tickers.knows(ticker) else []:
-            source_id = pl.when(pl.col("date") >= since).then(holder).otherwise(source_id)
+        for since, instrument in self._tickers.timeline(ticker) if self._tickers.knows(ticker) else []:
+            source_id = pl.when(pl.col("date") >= since).then(instrument).otherwise(source_id)
         return source_id
 
     def _inner(self, kind: str, name: str) -> dict[str, Node]:
@@ -163,10 +110,56 @@ class InputReader:
     def _read_series(
         self, kind: str, name: str, instrument: int | None, start: date, end: date
     ) -> tuple[str | None, pl.DataFrame]:
-        """The instrument's market and values. One that the lake lacks has neither."""
+        """Return the instrument's market and values, or None and no rows if the lake lacks it."""
         outputs, source_id = self._inner(kind, name), self._catalog.filter(pl.col(ID).eq_missing(instrument))
         spans = spanning(stored_series(self.snapshot, self.timeframe, source_id[ID]), start, end)
         if pieces := list(self._evaluate(self.snapshot, self.timeframe, outputs, spans)):
             return source_id["market"].item(), pl.concat(pieces)
         kinds = {key: external.dtype for key, external in self._wanted[kind, name].items()}
         return None, pl.DataFrame(schema={**time_schema(self.timeframe), **kinds})
+
+
+def catalog(snapshot: Snapshot, names: bool = False) -> pl.DataFrame:
+    """Return each instrument's catalog fields. `name` is optional, because it reads the fundamentals."""
+    columns = [ID, "symbol", "market", "asset_class", "currency", "benchmark"]
+    unit, stock = pl.col("currency"), pl.col("asset_class") == AssetClass.EQUITY.value
+    listed = snapshot.read(tables.INSTRUMENTS, columns=columns)
+    if names:
+        listed = listed.join(directory(snapshot).select("symbol", "name"), "symbol", maintain_order="left")
+    return listed.with_columns(
+        price_floor=pl.when(stock).then(unit.replace_strict(_PENNY_STOCKS, default=1.0)).otherwise(0.0),
+        # An index is not a peer of the stocks on its market.
+        peer_group=pl.col(ID).min().over("market", "asset_class"),
+    )
+
+
+def as_known(
+    snapshot: Snapshot, timeframe: Timeframe, rows: pl.DataFrame, names: Collection[str]
+) -> pl.DataFrame:
+    """Return the named fundamentals as known on each row. A date comes as text, or as days until it."""
+    day, known = pl.col("date"), pl.col("known")
+    # The hour of a report is unknown, so intraday bars see it only from the next day.
+    rows = rows.select(ID, "date", known=day - pl.duration(days=int(timeframe.intraday)))
+    ranges = rows.group_by(ID).agg(_from=known.min(), _to=known.max())
+    own = list({name.removeprefix(DAYS_TO) for name in names if name not in _BASE})
+    reports = snapshot.read(tables.FUNDAMENTALS, ranges[ID], columns=[ID, "known", *own])
+    replaced = (known.shift(-1).over(ID) <= pl.col("_from")).fill_null(False)
+    reports = reports.join(ranges, ID, maintain_order="left").filter(known <= pl.col("_to"), ~replaced)
+    if set(_BASE) & set(names):
+        reports = _with_base(snapshot, reports)
+    found = rows.join_asof(reports, on="known", by=ID, check_sortedness=False)
+    dates = [name for name in own if reports[name].dtype == pl.Date]
+    coming = {name: pl.when(pl.col(name) >= day).then(name) for name in dates}
+    return found.with_columns(
+        **{name: event.cast(pl.String) for name, event in coming.items()},
+        **{DAYS_TO + name: (event - day).dt.total_days().cast(pl.Float64) for name, event in coming.items()},
+    )
+
+
+def _with_base(snapshot: Snapshot, reports: pl.DataFrame) -> pl.DataFrame:
+    ranges = reports.group_by(ID).agg(anchor=pl.min("known"), until=pl.max("known"))
+    spans = history.stored_series(snapshot, Timeframe.D1, ranges[ID]).join(ranges, ID, maintain_order="left")
+    columns = [ID, "date", *_BASE]
+    batches = history.batches(snapshot, Timeframe.D1, spans, columns, lookback=1)
+    bars = pl.concat([tables.bars(Timeframe.D1).empty()[columns], *(rows[columns] for rows in batches)])
+    return reports.join_asof(bars.rename({"date": "known"}), on="known", by=ID, check_sortedness=False)

@@ -1,6 +1,6 @@
-"""Weeks and months, built from daily bars and seen only once they have ended.
+"""Evaluate `daily`, `weekly` and `monthly` on bars that are built from daily bars, once they have ended.
 
-A period that lacks a session is no bar: windows pass over it, and values are null while it is the newest.
+A period with a missing session has no bar. Windows skip it, and values are null while it is the newest.
 """
 
 import polars as pl
@@ -24,8 +24,8 @@ _DAY, _WEEKENDS = pl.col("date"), pl.col("weekends")
 def last_closed(
     snapshot: Snapshot, timeframe: Timeframe, period: str, program: Program, rows: pl.DataFrame
 ) -> pl.DataFrame:
-    """The program's outputs, all numbers, for each of `rows`, which have their `market`."""
-    # The day's own daily bar has not closed for a bar inside it.
+    """Return the program's outputs on the last completed period, for each row. `rows` have a `market`."""
+    # An intraday bar cannot see its own day's daily bar, which has not closed yet.
     rows = rows.select(ID, "market", date=_DAY - pl.duration(days=int(timeframe.intraday)))
     ranges = rows.group_by(ID).agg(
         anchor=_DAY.min(),
@@ -34,7 +34,7 @@ def last_closed(
     )
     spans = history.stored_series(snapshot, Timeframe.D1, ranges[ID]).join(ranges, ID, maintain_order="left")
     gaps = snapshot.read(tables.GAPS, spans[ID]).filter(timeframe=Timeframe.D1.value)
-    # Windows reach further back by as many periods as they pass over.
+    # A window that skips incomplete periods needs earlier ones, so read such a series from its start.
     holed = pl.col(ID).is_in(gaps.filter(UNFILLED)[ID].implode())
     spans = spans.with_columns(
         anchor=pl.when(holed | bool(program.stateful)).then("first").otherwise("anchor")
@@ -60,18 +60,18 @@ def last_closed(
 
 
 def _broken(days: pl.DataFrame, gaps: pl.DataFrame, period: str) -> pl.DataFrame:
-    """`instrument_id, date` of the periods that lack a session."""
+    """List `instrument_id, date` for the periods that have a missing session."""
     gaps = gaps.filter(pl.col(ID).is_in(days[ID].unique().implode()))
     start, end = segments.positions(days, gaps, first_date="left", last_date="right")
-    held = pl.lit(pl.Series(end - start))
-    # The bars have the last word: as of an earlier run, a gap may not yet be filled, or not yet be there.
-    lacking = gaps.filter((held == 0) | (UNFILLED & (pl.col("bars") > held)))
+    present = pl.lit(pl.Series(end - start))
+    # Trust the bars over the gap records, which may not match the bars as of an earlier run.
+    lacking = gaps.filter((present == 0) | (UNFILLED & (pl.col("bars") > present)))
     missing = lacking.select(ID, "weekends", date=pl.date_ranges("first_date", "last_date")).explode("date")
     return missing.select(ID, date=period_end(period, _DAY, _WEEKENDS)).unique()
 
 
 def _merged(days: pl.DataFrame, period: str, broken: pl.DataFrame) -> pl.DataFrame:
-    """Each in the prices of its last day, and dated by the last day on which it could have traded."""
+    """Build each period's bar, in its last day's prices and dated on its last possible trading day."""
     days = days.with_columns(date=period_end(period, _DAY, _WEEKENDS))
     bars = (
         days.lazy()
@@ -84,7 +84,7 @@ def _merged(days: pl.DataFrame, period: str, broken: pl.DataFrame) -> pl.DataFra
 
 
 def _unless_behind(found: pl.DataFrame, last: pl.Series, names: list[str]) -> pl.DataFrame:
-    """Daily bars that stop short of the other timeframe's would pass an old value for the newest."""
+    """Set the values to null where they would be stale, because the daily bars end too early."""
     for market in found["market"].unique():
         due = closings.last_session(market, found["date"])
         found = found.with_columns(pl.when((found["market"] != market) | (last >= due)).then(pl.col(names)))

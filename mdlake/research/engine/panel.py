@@ -1,4 +1,4 @@
-"""Values on every bar that a scan looks at, over a range of days, in bounded memory."""
+"""Evaluate expressions on every bar that a scan includes over a range of days, and compare peers."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -6,13 +6,14 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from mdlake.expr.graph import Node
+from mdlake.expr.graph import MOMENT, Dependency, Node, constant_value, walk
 from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.research.engine import closings
 from mdlake.research.engine.evaluation import evaluate, wanted_rows
 from mdlake.research.engine.history import spanning
-from mdlake.research.engine.ranking import Ranking
+from mdlake.research.engine.program import Program
 from mdlake.research.scan_days import roster, scan_periods
 from mdlake.store.snapshot import Snapshot
 
@@ -27,9 +28,9 @@ def panel(
     end: date | None,
     universe: str | None,
 ) -> Iterator[pl.DataFrame]:
-    """`instrument_id`, the time columns and the outputs.
+    """Yield `instrument_id`, the time columns and the outputs, in frames of bounded size.
 
-    In a frame, each instrument's rows are one run in time order, and any later frame has only later ones.
+    In each frame, an instrument's rows are together and in time order. Later frames have only its later rows.
     """
     listed = roster(snapshot, timeframe).drop_nulls("last")
     stays = scan_periods(snapshot, listed, universe)
@@ -58,7 +59,7 @@ def panel(
 
 
 def _date_ranges(spans: pl.DataFrame, width: int) -> Iterator[tuple[date, date]]:
-    """Ranges of days that cover `spans`, none with too many rows of this width."""
+    """Split the days of `spans` into ranges, so that none has too many rows of this width."""
     if spans.is_empty():
         return
     first, last, since, until = (pl.col(name).cast(pl.Int32) for name in ("first", "last", "since", "until"))
@@ -68,3 +69,34 @@ def _date_ranges(spans: pl.DataFrame, width: int) -> Iterator[tuple[date, date]]
     epoch = date(1970, 1, 1)
     for day in range(start, end + 1, days):
         yield epoch + timedelta(days=day), epoch + timedelta(days=min(day + days - 1, end))
+
+
+class Ranking:
+    """The last step of an evaluation, which compares instruments once their own `inputs` are computed."""
+
+    def __init__(self, outputs: Mapping[str, Node], timeframe: Timeframe) -> None:
+        self.timeframe = timeframe
+        own = {each for each in walk(outputs.values()) if not each.ranked and constant_value(each) is None}
+        own.discard(MOMENT)
+        self.inputs = {each.key: each for each in walk(outputs.values(), own) if each in own}
+        self.across_markets = any(each.dependency is Dependency.ALL_PEERS for each in outputs.values())
+        self._program = Program(outputs, own)
+
+    def apply(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Compute the outputs from rows that hold the `inputs`, comparing rows of the same date or time."""
+        timed = rows.with_columns(rows[self.timeframe.key].alias(MOMENT.key))
+        return self._program.apply(timed, ID, *self.timeframe.time_columns)
+
+    def apply_across(self, rows: pl.DataFrame, markets: pl.DataFrame) -> pl.DataFrame:
+        """Compare each market's rows with those of other markets that had closed by then. Sort the result."""
+        key = self.timeframe.key
+        parts = rows.join(markets.select(ID, _market="market"), ID).partition_by("_market", as_dict=True)
+        ranked = []
+        for (market,), ours in parts.items():
+            seen = [ours]
+            for (other,), theirs in parts.items():
+                if other != market:
+                    pairs = closings.matched(self.timeframe, market, ours, other, theirs)
+                    seen.append(theirs.rename({key: "_theirs"}).join(pairs, "_theirs").select(ours.columns))
+            ranked.append(self.apply(pl.concat(seen)).head(ours.height))
+        return pl.concat(ranked).sort(ID, key)

@@ -1,4 +1,4 @@
-"""A graph put in order, with the history that it needs, to be run on many instruments' bars at once."""
+"""Put a graph in evaluation order, work out the history that it needs, and run it on many instruments."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -23,8 +23,6 @@ from mdlake.expr.graph import (
 from mdlake.expr.kernels.arithmetic import finite
 from mdlake.expr.kernels.stateful import Runs, Start, StatefulIndicator, is_stateful
 from mdlake.model.schemas import ID
-from mdlake.model.timeframes import Timeframe
-from mdlake.prices.aggregation import EVERY_DAY, period_end
 from mdlake.prices.segments import Index, bounds, ranges
 
 PEAKS: dict[str, pl.DataType] = {PEAK_PRICE: NUMBER, PEAK_VOLUME: NUMBER}
@@ -32,14 +30,15 @@ PEAKS: dict[str, pl.DataType] = {PEAK_PRICE: NUMBER, PEAK_VOLUME: NUMBER}
 
 class Result(NamedTuple):
     columns: list[pl.Series]  # the outputs
-    unproved_ids: list[int]  # the instruments whose tails proved too short
+    unproved_ids: list[int]  # the instruments whose tails were too short
     states: dict[str, pl.Series]  # a value for each instrument, if anchors were given
 
 
 class Program:
-    """`given` nodes are columns of the input already. `depths` are the least that recursions may have.
+    """A graph that is ready to run.
 
-    With a `stretch`, recursions run on tails of so many times their `memory`.
+    `given` nodes are already columns of the input. `depths` gives the least depth of each stateful indicator.
+    With a `tail_multiple`, those indicators run on tails of that many times their `memory`.
     """
 
     def __init__(
@@ -57,13 +56,13 @@ class Program:
         self._computed = [each for each in nodes if each.key not in self._read]
         self.stateful: dict[str, StatefulIndicator] = {}
         self.lookback = self._plan_history(depths or {})
-        # An array is dropped after its last use, so that the next one finds its memory in the cache.
+        # Each array is freed after its last use, so that the next one reuses memory that is in the cache.
         self._last_use = {source.key: each for each in self._computed for source in each.inputs}
         for each in outputs.values():
             self._last_use.pop(each.key, None)
 
     def _plan_history(self, depths: Mapping[str, int]) -> int:
-        """Gives each recursion its depth, and returns the rows needed before the first wanted one."""
+        """Set each stateful indicator's depth, and count the rows needed before the first requested one."""
         needed: dict[Node, int] = defaultdict(int)
         for each in reversed(self._computed):
             reach = each.lookback
@@ -75,7 +74,7 @@ class Program:
                 self.stateful[each.key], reach = indicator, indicator.tail
             for source in each.inputs:
                 needed[source] = max(needed[source], needed[each] + reach)
-        # One more row carries the state of a recursion.
+        # One more row carries a stateful indicator's state.
         return max(needed.values(), default=0) + bool(self.stateful)
 
     @property
@@ -84,21 +83,21 @@ class Program:
 
     @property
     def state_schema(self) -> dict[str, pl.DataType]:
-        """What it must know of the earlier bars, to run on those after them."""
+        """List what the program must know about earlier bars in order to start after them."""
         if self._tail_multiple:
             return PEAKS
         return {name: NUMBER for each in self.stateful.values() for name in each.state_names}
 
     def apply(self, rows: pl.DataFrame, *kept: str) -> pl.DataFrame:
-        """The `kept` columns of `rows`, which begin at each instrument's first bar, and the outputs."""
+        """Return the `kept` columns and the outputs. `rows` must start at each instrument's first bar."""
         return pl.DataFrame([*map(rows.get_column, kept), *self.run(rows).columns])
 
     def run(
         self, rows: pl.DataFrame, known: pl.DataFrame | None = None, anchors: Index | None = None
     ) -> Result:
-        """With `known`, each instrument's `state_schema` in id order, `rows` may begin after its first bar.
+        """Compute the outputs, and the state before each instrument's row in `anchors`.
 
-        The result has the state before each instrument's row in `anchors`.
+        `rows` may start after an instrument's first bar if `known` has its `state_schema`, sorted by id.
         """
         if rows.is_empty():
             return Result([pl.Series(name, dtype=each.dtype) for name, each in self.outputs.items()], [], {})
@@ -136,7 +135,7 @@ class Program:
 
 
 class _Values(dict[str, Array]):
-    """The nodes' arrays by key. A column of `rows` becomes one when it is first asked for."""
+    """The nodes' arrays by key. A column of `rows` is converted when it is first used."""
 
     def __init__(self, rows: pl.DataFrame) -> None:
         self.rows = rows
@@ -147,7 +146,7 @@ class _Values(dict[str, Array]):
 
 
 class _StatefulRunner:
-    """Runs the recursions on one set of rows, and collects their states and doubts."""
+    """Runs the stateful indicators on one set of rows, and collects their states and unproved rows."""
 
     def __init__(self, runs: Runs, anchors: Index | None) -> None:
         self._runs, self._anchors = runs, anchors
@@ -172,7 +171,7 @@ class _StatefulRunner:
 
 @contextmanager
 def _overflow_as_null() -> Iterator[Callable[[Array], Array]]:
-    """Gives a check for each new array. The processor notes an overflow at no cost, so it rarely looks."""
+    """Yield a function that turns an array's infinities into nulls, but only after NumPy reports one."""
     overflows: list[str] = []
 
     def checked(values: Array) -> Array:
@@ -183,46 +182,3 @@ def _overflow_as_null() -> Iterator[Callable[[Array], Array]]:
 
     with np.errstate(all="ignore", over="call", divide="call", call=lambda kind, _: overflows.append(kind)):
         yield checked
-
-
-# How many more bars a value needs. Weeks and months pass by the calendar, however many bars they hold.
-
-
-_OWN_BARS = ("day", 0)
-# For each period and the number of them that must pass after the first: the bars that it takes from then.
-_Waits = dict[tuple[str, int], int]
-
-
-def missing_bars(root: Node, timeframe: Timeframe, series: pl.DataFrame) -> pl.Series:
-    """For each of `series`, which have their `market`, `first` day, the `date` and their `bars` up to it."""
-    waits = _waits(root) if timeframe is Timeframe.D1 else {_OWN_BARS: root.warmup}
-    missing = (_until(*periods) + bars for periods, bars in waits.items())
-    placed = series.with_columns(weekends=pl.col("market").is_in(EVERY_DAY))
-    return placed.select(pl.max_horizontal(missing).clip(0)).to_series()
-
-
-def _waits(root: Node) -> _Waits:
-    found: dict[Node, _Waits] = {}
-    for each in walk([root]):
-        kind, period, inner, _ = each.external or (None, "", None, None)
-        if inner and kind == "period" and period != "day":
-            found[each] = {(period, inner.warmup): 0}
-        elif inner:
-            found[each] = _waits(inner)
-        else:
-            own = each.warmup - max((source.warmup for source in each.inputs), default=0)
-            longest_last = sorted(wait for source in each.inputs for wait in found[source].items())
-            found[each] = {periods: bars + own for periods, bars in longest_last or [(_OWN_BARS, 0)]}
-    return found[root]
-
-
-def _until(period: str, later: int) -> pl.Expr:
-    """The bars from `date` to the end of that period; negative once it has passed. Holidays count as bars."""
-    if (period, later) == _OWN_BARS:
-        return 1 - pl.col("bars").cast(pl.Int64)
-    day, first = pl.col("date"), period_end(period, pl.col("first"), pl.col("weekends"))
-    if period == "week":
-        end = first + pl.duration(weeks=later)
-    else:
-        end = period_end(period, first.dt.month_start().dt.offset_by(f"{later}mo"), pl.col("weekends"))
-    return pl.when("weekends").then((end - day).dt.total_days()).otherwise(pl.business_day_count(day, end))
