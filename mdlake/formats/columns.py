@@ -1,4 +1,4 @@
-"""What a column's name says that it holds, in the vendors' spellings and several languages."""
+"""What a column's name says that it holds (its role), in the vendors' spellings and several languages."""
 
 import re
 import unicodedata
@@ -46,10 +46,16 @@ _NAMES = {
     "value": "value nav netassetvalue obsvalue rate yield level",
     "timeframe": "timeframe interval",
 }
-# What only an export of mdlake's own says.
+# The columns that only mdlake's own exports have.
 EXPORT_ROLES = ("source", "basis", "adjusted_to", "source_price_scale", "source_volume_scale", "flags")
 _NAMES |= {role: role for role in EXPORT_ROLES}
 _NAMES |= {f"adj_{role}": f"adj{role} adjusted{role} {role}adj {role}adjusted" for role in OHLCV}
+_ZONE_NAMES = {
+    **dict.fromkeys(["ET", "EST", "EDT"], "America/New_York"),
+    **dict.fromkeys(["CET", "CEST"], "Europe/Berlin"),
+    "CT": "America/Chicago",
+    "EET": "Europe/Athens",
+}
 IGNORED = "-"  # in --columns, in place of a column's name
 ACTION_ROLES = ("dividend", "capital_gain", "split", "price_factor", "bridge")
 NUMBER_ROLES = (*OHLCV, "adj_close", *ACTION_ROLES, "value", "source_price_scale", "source_volume_scale")
@@ -57,7 +63,7 @@ NUMBER_ROLES = (*OHLCV, "adj_close", *ACTION_ROLES, "value", "source_price_scale
 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
-    """A name without case, accents, punctuation or a leading number such as the 1 of "1. open"."""
+    """Strip a name of case, accents, punctuation and a leading number such as the 1 of "1. open"."""
     letters = unicodedata.normalize("NFKD", re.sub(r"^\d+[a-z]?\.\s", "", name).casefold())
     return "".join(filter(str.isalnum, letters)).replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")
 
@@ -73,6 +79,7 @@ _TRIMMINGS = re.compile(
 
 @lru_cache(maxsize=4096)
 def ranked_role(name: str) -> tuple[str, int] | None:
+    """Return a name's role and its rank. Of two columns for one role, the lower rank wins."""
     if "%" in name:
         return None
     if found := _RANKED.get(plain(name)):
@@ -87,13 +94,13 @@ def role_of(name: str) -> str | None:
 
 
 def is_foreign(name: str) -> bool:
-    """Whether the name of an open, high or low is plainly of another language than English."""
+    """Tell whether the name of an open, high or low is clearly not English."""
     word = plain(_TRIMMINGS.sub("", name))
     return not word.isascii() or (role_of(name) in OHLCV and not _ENGLISH.fullmatch(word))
 
 
 def parse_columns(text: str | None) -> dict[str, str]:
-    """A column's name or number by role, from `close=Kurs,date=1` or `date,open,-,close`."""
+    """Parse `close=Kurs,date=1` or `date,open,-,close` to a column's name or number by role."""
     chosen = {}
     for position, item in enumerate(text.split(",") if text else [], 1):
         role, _, column = (part.strip() for part in item.partition("="))
@@ -108,15 +115,8 @@ def parse_columns(text: str | None) -> dict[str, str]:
     return chosen
 
 
-_ZONE_NAMES = {
-    **dict.fromkeys(["ET", "EST", "EDT"], "America/New_York"),
-    **dict.fromkeys(["CET", "CEST"], "Europe/Berlin"),
-    "CT": "America/Chicago",
-    "EET": "Europe/Athens",
-}
-
-
 def zone_in(name: str) -> str | None:
+    """Find the time zone that a column's name states, as in "Time (UTC+2)" or "Date ET"."""
     if found := re.search(r"(?i)(?:utc|gmt)\s*(?:([-+])0?(1[0-2]|\d)(?::?00)?\b(?!:)|(?!\s*[-+]))", name):
         return f"Etc/GMT{-int(found[1] + found[2]):+}" if found[1] else "UTC"  # these count westwards
     return next(

@@ -12,20 +12,29 @@ time marks. `find_misfit` tests it in four ways:
 A reading that passes costs one calendar. For one that fails, other zones and then other markets are tried.
 """
 
-import logging
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import date, timedelta
-from functools import cache
-from itertools import compress, pairwise
-from typing import NamedTuple
+from datetime import timedelta
 
 import polars as pl
 
+from mdlake.formats.market_hours import (
+    QUARTER_HOUR,
+    CalendarFit,
+    SessionFit,
+    by_day,
+    calendar_fit,
+    foreign_holidays,
+    in_sessions,
+    on_closed_days,
+    session_fit,
+    session_fits,
+    warn_of_wait,
+    with_moves,
+)
 from mdlake.formats.rows import MARKET, SYMBOL, ZONE
-from mdlake.model import calendars
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.text import counted, name_some
 from mdlake.model.timeframes import Timeframe
@@ -49,11 +58,7 @@ _NUMBERED = {
 }
 # A long word is a name, and twelve letters and digits are an ISIN or a FIGI.
 _US_FORM = re.compile(r"(?![A-Z]{6,}$|[A-Z\d]{11}\d$)[A-Z][A-Z\d_]*([.-][A-Z\d]{1,3})*")
-_QUARTER_HOUR = timedelta(minutes=15)
-_US_EXTENDED = timedelta(hours=5.5), timedelta(hours=4)  # before the open, and after the close
-_US_DAY = timedelta(hours=16)  # from 04:00 to 20:00
 _FEW_MARKETS = 6
-_SHORT_SPAN = 130  # sessions; any longer span has several US holidays, which tell more than its holes
 _TS, _DATE = pl.col("ts"), pl.col("date")
 
 
@@ -70,7 +75,7 @@ class Clues:
 
 @dataclass(frozen=True)
 class Assumptions:
-    """How bars were read, and how much of that somebody said."""
+    """How bars were read, and which parts of that were stated and not assumed."""
 
     timeframe: Timeframe
     markets: Mapping[str, Market]  # by symbol; the bars of other symbols are not tested
@@ -117,23 +122,43 @@ def _suspects(bars: pl.DataFrame, market: Market, bare: list[str], assumed: Assu
         parts.update(times.filter(~_on_grid(_TS, assumed.timeframe))["part"].unique())
         parts.update(_overlapping(bars, assumed.timeframe))
         if not market.round_the_clock:
-            sessions = _sessions(times, market, assumed.timeframe)
+            sessions = session_fits(times, market, assumed.timeframe)
             parts.update(
                 part
                 for part, session in sessions.items()
                 if session.is_doubtful(market) or (bare and session.may_be_foreign(assumed.timeframe))
             )
     if _has_calendar(market, assumed):
-        parts.update(_on_closed_days(bars, market)["part"].unique())
+        parts.update(on_closed_days(bars, market)["part"].unique())
     if market == _CRYPTO and assumed.timeframe is Timeframe.D1:
         parts.update(part for part, clues in assumed.clues.items() if clues.guessed_pair)
     if bare:
         parts.update(part for part, clues in assumed.clues.items() if clues != Clues())
         if assumed.timeframe is Timeframe.D1:
-            parts.update(_closed_for_other_holidays(bars))
+            parts.update(foreign_holidays(bars))
         if odd := [symbol for symbol in bare if not has_us_form(symbol)]:
             parts.update(bars.filter(pl.col("symbol").is_in(odd))["part"].unique())
     return parts
+
+
+def _on_grid(start: pl.Expr, timeframe: Timeframe) -> pl.Expr:
+    """Test start times. Bars longer than 15 minutes may start on any quarter hour, as sessions do."""
+    return start.dt.epoch("us") % (min(timeframe.length, QUARTER_HOUR) // timedelta(microseconds=1)) == 0
+
+
+def _overlapping(bars: pl.DataFrame, timeframe: Timeframe) -> list[int]:
+    """List the parts in which most bars start before the one next to them has ended."""
+    step = _TS.diff().abs()
+    steps = bars.select("part", step=pl.when(pl.col("symbol") == pl.col("symbol").shift()).then(step))
+    short = (pl.col("step") < timeframe.length).sum()
+    counts = steps.filter(pl.col("step") > timedelta(0)).group_by("part").agg(pl.len(), short=short)
+    return counts.filter(pl.col("short") >= 5, pl.col("short") * 2 > pl.col("len"))["part"].to_list()
+
+
+def _has_calendar(market: Market, assumed: Assumptions) -> bool:
+    """Tell whether to test the dates. Vendors date weekly and round-the-clock bars in many ways."""
+    given = assumed.market_given or assumed.dates_given
+    return not (given or market.round_the_clock or assumed.timeframe is Timeframe.W1)
 
 
 def _judge(bars: pl.DataFrame, market: Market, bare: bool, assumed: Assumptions) -> Misfit | None:
@@ -152,14 +177,14 @@ def _judge(bars: pl.DataFrame, market: Market, bare: bool, assumed: Assumptions)
     if assumed.timeframe.intraday:
         if misfit := _off_grid(bars, market, assumed):
             return misfit
-        if not market.round_the_clock and (session := _session(bars, market, assumed.timeframe)):
+        if not market.round_the_clock and (session := session_fit(bars, market, assumed.timeframe)):
             if misfit := _other_clock(bars, market, session, assumed):
                 return misfit
             wrong_times = _wrong_times(bars, market, session, bare, assumed)
             if bare and not doubt and (others := _markets_with_its_hours(bars, session, assumed)):
                 doubt = "Its bars keep the hours of another market, not those of the US"
                 clues = replace(clues, markets=set(others))
-    wrong_dates, strays = _wrong_dates(bars, market, bare) if _has_calendar(market, assumed) else (None, [])
+    wrong_dates, misdated = _wrong_dates(bars, market, bare) if _has_calendar(market, assumed) else (None, [])
     if wrong_dates and not bare and len(set(assumed.markets.values())) > 1:  # --market would move the others
         return Misfit(
             f"{wrong_dates}. Check its symbol and dates. If they are right, save its rows as a file of their "
@@ -167,7 +192,7 @@ def _judge(bars: pl.DataFrame, market: Market, bare: bool, assumed: Assumptions)
         )
     if wrong_dates and not bare:
         return Misfit(f"{wrong_dates}. Check its symbol and dates.", override=f"--market {market.code}")
-    if wrong_dates and len(strays) * 2 < len(symbols):
+    if wrong_dates and len(misdated) * 2 < len(symbols):
         return Misfit(
             f"{wrong_dates}, unlike the file's other symbols. Write each one with its market or quote "
             "currency, like SAN.XMAD or BTC-USD.",
@@ -191,25 +216,28 @@ def _judge(bars: pl.DataFrame, market: Market, bare: bool, assumed: Assumptions)
     return misfit
 
 
-def _place(market: Market) -> str:
-    return "the US market" if market == _US else f"{market.code} ({market.name})"
+def _skips_weekends(bars: pl.DataFrame) -> bool:
+    return not bars.select((_DATE.dt.weekday() > 5).any()).item()
 
 
-# The grid
+def _doubt(symbols: list[str], clues: Clues) -> str | None:
+    """Give a reason to think that bare tickers are not US shares, if there is one."""
+    if clues.currencies:
+        return f"Its prices are in {name_some(sorted(clues.currencies))}, and {symbols[0]} names no market"
+    if clues.futures:
+        return "It has open interest, which shares do not have"
+    odd = [symbol for symbol in symbols if not has_us_form(symbol)]
+    if len(odd) * 2 > len(symbols):
+        return f"{odd[0]} is not written like a US ticker"
+    return clues.doubt and f"{clues.doubt}, and {symbols[0]} names no market"
 
 
-def _on_grid(start: pl.Expr, timeframe: Timeframe) -> pl.Expr:
-    """Sessions open and zones differ by quarters of an hour, so longer bars may start on any of them."""
-    return start.dt.epoch("us") % (min(timeframe.length, _QUARTER_HOUR) // timedelta(microseconds=1)) == 0
-
-
-def _overlapping(bars: pl.DataFrame, timeframe: Timeframe) -> list[int]:
-    """List the parts in which most bars start before the one next to them has ended."""
-    step = _TS.diff().abs()
-    steps = bars.select("part", step=pl.when(pl.col("symbol") == pl.col("symbol").shift()).then(step))
-    short = (pl.col("step") < timeframe.length).sum()
-    counts = steps.filter(pl.col("step") > timedelta(0)).group_by("part").agg(pl.len(), short=short)
-    return counts.filter(pl.col("short") >= 5, pl.col("short") * 2 > pl.col("len"))["part"].to_list()
+def _other_holidays(bars: pl.DataFrame, assumed: Assumptions) -> str | None:
+    if assumed.timeframe is Timeframe.D1:
+        for missing in foreign_holidays(bars).values():
+            days = name_some([*map(str, missing)], 3)
+            return f"{bars['symbol'][0]} has no prices on {days}, which are holidays outside the US"
+    return None
 
 
 def _off_grid(bars: pl.DataFrame, market: Market, assumed: Assumptions) -> Misfit | None:
@@ -223,110 +251,14 @@ def _off_grid(bars: pl.DataFrame, market: Market, assumed: Assumptions) -> Misfi
     next_second = (_TS + timedelta(seconds=1)).dt.truncate("1s")
     if off.select(_on_grid(next_second, timeframe).all()).item():
         return Misfit(f"{problem}, but their last moments.", {"stamp": "end"}, certain=True)
-    since_open = _in_sessions(off, market).select((_TS - pl.col("open")).to_physical())
+    since_open = in_sessions(off, market).select((_TS - pl.col("open")).to_physical())
     if since_open.height and (since_open["ts"] % (timeframe.length // timedelta(microseconds=1)) == 0).all():
         return None
     return Misfit(f"{problem}. Write each bar's opening time.", override="--stamp start")
 
 
-# The session
-
-
-class _Session(NamedTuple):
-    """Where a table's bars lie in a market's sessions."""
-
-    bars: int
-    days: int
-    outside: float  # the share of them that is outside regular hours
-    at_night: float  # the share that is outside the extended hours of US exchanges too
-    covered: bool  # there are bars at the open and at the close
-    earliest: timedelta  # from the open to the first bar's start
-    latest: timedelta  # from the close to the last bar's end
-    shifted: bool  # the first time is one bar after the open, and the last is the close
-
-    @property
-    def excess(self) -> timedelta:
-        """How much longer than the session the bars' days are."""
-        return self.latest - self.earliest
-
-    def fits(self, market: Market) -> bool:
-        return self.outside <= 0.01 or (self.covered and (market != _US or self.at_night <= 0.02))
-
-    def fits_us_habits(self) -> bool:
-        """US extended hours are long. A session that is only a little wider is another market's."""
-        long = self.earliest <= -timedelta(hours=1.5) or self.latest >= timedelta(hours=3)
-        return self.fits(_US) and (self.outside <= 0.1 or long)
-
-    def fits_exactly(self, market: Market) -> bool:
-        before, after = _US_EXTENDED
-        extended = market == _US and not self.at_night and (self.earliest, self.latest) == (-before, after)
-        return self.covered and (self.outside <= 0.01 or extended)
-
-    def is_usual(self, market: Market) -> bool:
-        return not self.shifted and (self.fits_us_habits() if market == _US else self.fits(market))
-
-    def is_doubtful(self, market: Market) -> bool:
-        # A zone with other clock changes than the exchange's puts some months an hour off.
-        hour_wider = self.outside > 0.01 and self.excess <= timedelta(hours=2)
-        return hour_wider or not self.is_usual(market)
-
-    def may_be_foreign(self, timeframe: Timeframe) -> bool:
-        """Test US bars for days that are as long as a session, but begin at another time than the open."""
-        fine = timeframe.length <= _QUARTER_HOUR and self.days >= 2
-        moved = self.earliest and not self.earliest % _QUARTER_HOUR
-        return bool(fine and moved and abs(self.excess) <= timedelta(hours=2.5))
-
-
-def _in_sessions(times: pl.DataFrame, market: Market, zone: str | None = None) -> pl.DataFrame:
-    """Add each time's session. A `ts` with no zone is read in `zone`, or else at the exchange."""
-    instant = _TS
-    if getattr(times.schema["ts"], "time_zone", None) is None:
-        instant = _TS.dt.replace_time_zone(zone or market.zone, ambiguous="null", non_existent="null")
-    dated = times.with_columns(
-        instant.dt.convert_time_zone("UTC").dt.cast_time_unit("us"),
-        date=instant.dt.convert_time_zone(market.zone).dt.date(),
-    )
-    return dated.join(_timed_sessions(market), "date")
-
-
-@cache
-def _timed_sessions(market: Market) -> pl.DataFrame:
-    timed = pl.col("close") - pl.col("open") < timedelta(hours=23)
-    return calendars.days(market).filter("trading", timed).select("date", "open", bell="close")
-
-
-def _sessions(
-    times: pl.DataFrame, market: Market, timeframe: Timeframe, zone: str | None = None
-) -> dict[int, _Session]:
-    opens, closes, end = pl.col("open"), pl.col("bell"), _TS + timeframe.length
-    before = _US_EXTENDED[0]
-    measured = (
-        _in_sessions(times, market, zone)
-        .group_by("part")
-        .agg(
-            bars=pl.len(),
-            days=_DATE.n_unique(),
-            # A bar that starts at the close holds the closing auction.
-            outside=((end <= opens) | (closes < _TS)).mean(),
-            at_night=((end <= opens - before) | (opens - before + _US_DAY < _TS)).mean(),
-            covered=((opens + _QUARTER_HOUR >= _TS) & (end > opens)).any()
-            & ((closes > _TS) & (end >= closes - _QUARTER_HOUR)).any(),
-            earliest=(_TS - opens).min(),
-            latest=(end - closes).max(),
-            shifted=((_TS - opens).min() == timeframe.length) & ((_TS - closes).max() == timedelta(0)),
-        )
-    )
-    return {part: _Session(*measures) for part, *measures in measured.iter_rows()}
-
-
-def _session(
-    bars: pl.DataFrame, market: Market, timeframe: Timeframe, zone: str | None = None
-) -> _Session | None:
-    return next(iter(_sessions(bars.select("part", "ts").unique(), market, timeframe, zone).values()), None)
-
-
 def _other_clock(
-    bars: pl.DataFrame, market: Market, session: _Session, assumed: Assumptions
+    bars: pl.DataFrame, market: Market, session: SessionFit, assumed: Assumptions
 ) -> Misfit | None:
     """Find the zone and the end of the bar with which the times fill this market's session exactly."""
     if not session.is_doubtful(market):
@@ -339,9 +271,9 @@ def _other_clock(
     written = bars.select("part", "ts").unique()
     if assumed.zone:
         written = written.with_columns(_TS.dt.convert_time_zone(assumed.zone).dt.replace_time_zone(None))
-    exact: dict[_Session, dict[str, str]] = {}  # zones that agree on these days are one reading
+    exact: dict[SessionFit, dict[str, str]] = {}  # zones that agree on these days are one reading
     for zone in [market.zone] if assumed.zone else _USUAL_ZONES:
-        if not (other := _session(written, market, assumed.timeframe, zone)):
+        if not (other := session_fit(written, market, assumed.timeframe, zone)):
             continue
         if session.is_usual(market) and other.excess >= session.excess:
             continue  # moving every day alike would only turn an opening auction into a closing one
@@ -359,26 +291,14 @@ def _other_clock(
     )
 
 
-def _markets_with_its_hours(bars: pl.DataFrame, in_us: _Session, assumed: Assumptions) -> list[Market]:
-    """Find the markets whose session the times fill to the minute. Some lie within US extended hours."""
-    if assumed.zone or not in_us.may_be_foreign(assumed.timeframe):
-        return []
-    possible = [
-        each for each in _possible_markets(bars["symbol"].unique().to_list(), Clues()) if each.calendar
-    ]
-    _warn_of_wait(possible)
-    sessions = {market: _session(bars, market, assumed.timeframe) for market in possible}
-    return [
-        market
-        for market, session in sessions.items()
-        if session and not session.earliest and timedelta(0) <= session.latest <= assumed.timeframe.length
-    ]
+def _place(market: Market) -> str:
+    return "the US market" if market == _US else f"{market.code} ({market.name})"
 
 
 def _wrong_times(
-    bars: pl.DataFrame, market: Market, session: _Session, bare: bool, assumed: Assumptions
+    bars: pl.DataFrame, market: Market, session: SessionFit, bare: bool, assumed: Assumptions
 ) -> str | None:
-    fits = session.fits_us_habits() if bare else session.fits(market)
+    fits = session.fits_us_hours() if bare else session.fits(market)
     # One day's bars may be any part of it. A stated zone and market leave nothing to correct.
     if fits or session.days < 2 or session.bars < 12 or (assumed.zone and not bare):
         return None
@@ -390,184 +310,24 @@ def _wrong_times(
     )
 
 
-# The calendar
-
-
-class _Dates(NamedTuple):
-    """How a table's dates agree with a market's calendar."""
-
-    closed: int  # the days on which the price moved though the market was closed
-    holes: int  # the stretches of sessions that have no bar
-    holidays: int  # the weekdays in its span on which the market was closed
-    known: bool  # the calendar covers most of its span
-
-    @property
-    def errors(self) -> int:
-        return self.closed + self.holes
-
-    @property
-    def fits(self) -> bool:
-        return self.known and self.errors <= self.holidays / 5 + (self.holidays >= 3 and not self.closed)
-
-
-def _has_calendar(market: Market, assumed: Assumptions) -> bool:
-    """Vendors date weekly bars, and the weekends of round-the-clock markets, in too many ways to test."""
-    given = assumed.market_given or assumed.dates_given
-    return not (given or market.round_the_clock or assumed.timeframe is Timeframe.W1)
-
-
-def _dated(bars: pl.DataFrame, market: Market) -> pl.DataFrame:
-    """Add `date`, and `moved`. Vendors fill closed days with the last close, which proves nothing."""
-    close, same = pl.col("close"), pl.col("symbol") == pl.col("symbol").shift()
-    # A table may run newest first, so a repeated close may be on either side.
-    moved = close.is_not_null() & ~((close == close.shift()) & same).fill_null(False)
-    moved &= ~((close == close.shift(-1)) & same.shift(-1)).fill_null(False)
-    if bars["symbol"].rle().len() * 2 > bars.height:  # the symbols take turns
-        bars = bars.sort("part", "symbol", maintain_order=True)
-    if "ts" not in bars.columns:
-        return bars.with_columns(moved=moved)
-    zoned = getattr(bars.schema["ts"], "time_zone", None)
-    return bars.with_columns(
-        date=(_TS.dt.convert_time_zone(market.zone) if zoned else _TS).dt.date(), moved=moved
-    )
-
-
-@cache
-def _closed_days(market: Market) -> pl.Series:
-    return calendars.days(market).filter(~pl.col("trading"), pl.col("known") | (market.calendar is None))[
-        "date"
+def _markets_with_its_hours(bars: pl.DataFrame, in_us: SessionFit, assumed: Assumptions) -> list[Market]:
+    """Find the markets whose session the times fill to the minute. Some lie within US extended hours."""
+    if assumed.zone or not in_us.may_be_foreign(assumed.timeframe):
+        return []
+    possible = [
+        each for each in _possible_markets(bars["symbol"].unique().to_list(), Clues()) if each.calendar
+    ]
+    warn_of_wait(possible)
+    sessions = {market: session_fit(bars, market, assumed.timeframe) for market in possible}
+    return [
+        market
+        for market, session in sessions.items()
+        if session and not session.earliest and timedelta(0) <= session.latest <= assumed.timeframe.length
     ]
 
 
-def _on_closed_days(bars: pl.DataFrame, market: Market) -> pl.DataFrame:
-    closed = _DATE.is_in(_closed_days(market).implode())
-    if "date" in bars.columns and not bars["date"].unique().to_frame().select(closed.any()).item():
-        return bars.clear().with_columns(moved=False)
-    return _dated(bars, market).filter(closed, "moved")
-
-
-def _compare(days: pl.DataFrame, market: Market) -> _Dates:
-    """Compare `date, moved`, with one row a day, to the calendar."""
-    span = _DATE.is_between(days["date"].min(), days["date"].max())
-    both = calendars.days(market).filter(span).join(days, "date", "left", maintain_order="left")
-    known = bool(both["known"].sum() * 2 >= both.height)
-    if market.calendar:
-        both = both.filter("known")
-    if market.round_the_clock and market != _CRYPTO:  # Sunday evening opens Monday's session
-        both = both.filter(_DATE.dt.weekday() != 7)
-    trading = pl.col("trading")
-    absent = pl.col("moved").filter(trading & ~pl.col("thin")).is_null()
-    measures = both.select(
-        closed=(~trading & pl.col("moved")).sum(),
-        holes=(absent & ~absent.shift(fill_value=False)).sum(),
-        holidays=(~trading & ~_DATE.dt.weekday().is_in(market.weekend)).sum(),
-    )
-    closed, holes, holidays = measures.row(0)
-    return _Dates(closed, holes, holidays, known)
-
-
-def _days(dated: pl.DataFrame) -> pl.DataFrame:
-    return dated.drop_nulls("close").group_by("date").agg(pl.col("moved").any())
-
-
-def _wrong_dates(bars: pl.DataFrame, market: Market, bare: bool) -> tuple[str | None, list[str]]:
-    """Say which symbols traded on too many closed days for a vendor's slip, and list them."""
-    strays, problem = [], None
-    closed = _on_closed_days(bars, market)
-    suspects = _dated(bars.filter(pl.col("symbol").is_in(closed["symbol"].unique().implode())), market)
-    for (symbol,), own in suspects.partition_by("symbol", as_dict=True).items():
-        dates = _compare(_days(own), market)
-        if bare:
-            wrong = dates.closed >= max(1 if dates.holes else 2, dates.holidays / 4)
-        else:
-            wrong = dates.closed >= max(3, dates.holidays / 2)
-        if wrong:
-            strays.append(symbol)
-            problem = problem or (
-                f"{symbol} has prices on {counted(dates.closed, 'day')} on which "
-                f"{_place(market)} was closed, such as {closed.filter(symbol=symbol)['date'][0]}"
-            )
-    return problem, strays
-
-
-def _skips_weekends(bars: pl.DataFrame) -> bool:
-    return not bars.select((_DATE.dt.weekday() > 5).any()).item()
-
-
-def _closed_for_other_holidays(bars: pl.DataFrame) -> dict[int, list[date]]:
-    """Find the short parts that lack US sessions, and whose dates are exactly another market's sessions."""
-    sessions = calendars.days(_US).filter("trading")["date"]
-    spans = bars.group_by("part").agg(first=_DATE.min(), last=_DATE.max()).drop_nulls()
-    lengths = sessions.search_sorted(spans["last"], "right") - sessions.search_sorted(spans["first"])
-    short = bars.filter(pl.col("part").is_in(spans.filter(lengths <= _SHORT_SPAN)["part"].implode()))
-    found = {}
-    for part, dates in short.drop_nulls("date").group_by("part").agg(_DATE.unique().sort()).iter_rows():
-        expected = _between(sessions, dates)
-        absent = [day not in dates for day in expected]
-        holes = sum(now and not before for before, now in pairwise([False, *absent]))
-        # One hole is too often some market's holiday by chance, and a thin stock has many.
-        if holes < 2 or sum(absent) > len(dates) / 3:
-            continue
-        _warn_of_wait(MARKETS.values())
-        if any(_between(other, dates) == dates for other in calendars.session_dates()):
-            found[part] = list(compress(expected, absent))
-    return found
-
-
-def _between(days: pl.Series, dates: list[date]) -> list[date]:
-    """Cut sorted `days` to the span of sorted `dates`."""
-    return days[days.search_sorted(dates[0]) : days.search_sorted(dates[-1], "right")].to_list()
-
-
-def _other_holidays(bars: pl.DataFrame, assumed: Assumptions) -> str | None:
-    if assumed.timeframe is Timeframe.D1:
-        for missing in _closed_for_other_holidays(bars).values():
-            days = name_some([*map(str, missing)], 3)
-            return f"{bars['symbol'][0]} has no prices on {days}, which are holidays outside the US"
-    return None
-
-
-def _warn_of_wait(markets: Iterable[Market]) -> None:
-    if len(unbuilt := calendars.unbuilt(markets)) > _FEW_MARKETS:
-        logging.getLogger("mdlake").warning(
-            "Building %d exchange calendars to find a file's market. This can take half a minute, and is "
-            "done only once.",
-            len(unbuilt),
-        )
-
-
-def _is_plainly_us(bars: pl.DataFrame, assumed: Assumptions) -> bool:
-    """Any three US holidays in a row include one that no other country keeps."""
-    if assumed.timeframe is Timeframe.W1 or (days := _days(_dated(bars, _US))).is_empty():
-        return False
-    dates = _compare(days, _US)
-    return dates.holidays >= 3 and dates.fits
-
-
-# The market
-
-
-def is_index(symbol: str) -> bool:
-    return symbol.startswith("^") or symbol.upper().endswith(".IDX")
-
-
-def has_us_form(symbol: str) -> bool:
-    return symbol == SYMBOL or is_index(symbol) or bool(_US_FORM.fullmatch(symbol.upper()))
-
-
-def _doubt(symbols: list[str], clues: Clues) -> str | None:
-    if clues.currencies:
-        return f"Its prices are in {name_some(sorted(clues.currencies))}, and {symbols[0]} names no market"
-    if clues.futures:
-        return "It has open interest, which shares do not have"
-    odd = [symbol for symbol in symbols if not has_us_form(symbol)]
-    if len(odd) * 2 > len(symbols):
-        return f"{odd[0]} is not written like a US ticker"
-    return clues.doubt and f"{clues.doubt}, and {symbols[0]} names no market"
-
-
 def _possible_markets(symbols: list[str], clues: Clues) -> Iterator[Market]:
-    """Go by the tickers' form and the columns, which needs no calendar."""
+    """Yield the markets that the tickers' form and the columns allow. This needs no calendar."""
     tickers = [symbol.upper() for symbol in symbols[:100] if not is_index(symbol) and symbol != SYMBOL]
     for market in MARKETS.values():
         form = _NUMBERED.get(market.code, r".*[A-Z].*")
@@ -580,45 +340,39 @@ def _possible_markets(symbols: list[str], clues: Clues) -> Iterator[Market]:
             yield market
 
 
-def _fitting_markets(
-    bars: pl.DataFrame, possible: list[Market], assumed: Assumptions
-) -> dict[Market, _Dates]:
-    """Keep the markets whose calendar and session the bars fit, best first."""
-    weekly = assumed.timeframe is Timeframe.W1
-    by_zone: dict[str | None, pl.DataFrame] = {}
-    by_calendar: dict[str, _Dates] = {}
-    fitting = {}
-    _warn_of_wait(possible)
-    for market in possible:
-        if not market.calendar:
-            continue
-        if (zone := market.zone if assumed.timeframe.intraday and assumed.zone else None) not in by_zone:
-            by_zone[zone] = _days(_dated(bars, market))
-        if market.calendar not in by_calendar:
-            by_calendar[market.calendar] = _compare(by_zone[zone], market)
-        dates = by_calendar[market.calendar]
-        if weekly:
-            fitting[market] = dates._replace(holes=0, holidays=0)
-        elif dates.fits:
-            timed = assumed.timeframe.intraday and not market.round_the_clock
-            session = _session(bars, market, assumed.timeframe) if timed else None
-            if not session or (session.fits(market) and (session.covered or session.days < 2)):
-                fitting[market] = dates
-    return dict(sorted(fitting.items(), key=lambda item: (item[1].errors, -item[1].holidays)))
+def _wrong_dates(bars: pl.DataFrame, market: Market, bare: bool) -> tuple[str | None, list[str]]:
+    """Say which symbols traded on too many closed days to be a vendor's mistake, and list them."""
+    misdated, problem = [], None
+    closed = on_closed_days(bars, market)
+    suspects = with_moves(bars.filter(pl.col("symbol").is_in(closed["symbol"].unique().implode())), market)
+    for (symbol,), own in suspects.partition_by("symbol", as_dict=True).items():
+        dates = calendar_fit(by_day(own), market)
+        if bare:
+            wrong = dates.closed >= max(1 if dates.holes else 2, dates.holidays / 4)
+        else:
+            wrong = dates.closed >= max(3, dates.holidays / 2)
+        if wrong:
+            misdated.append(symbol)
+            problem = problem or (
+                f"{symbol} has prices on {counted(dates.closed, 'day')} on which "
+                f"{_place(market)} was closed, such as {closed.filter(symbol=symbol)['date'][0]}"
+            )
+    return problem, misdated
 
 
-def _several(problem: str, markets: list[Market]) -> Misfit:
-    named = name_some([*map(_place, markets)], _FEW_MARKETS)
-    return Misfit(
-        f"{problem}. The markets that fit are {named}. Change the command if it is not the first.",
-        {"market": markets[0].code},
-    )
+def _is_plainly_us(bars: pl.DataFrame, assumed: Assumptions) -> bool:
+    """Test for three US holidays in a row, since they include one that no other country keeps."""
+    if assumed.timeframe is Timeframe.W1 or (days := by_day(with_moves(bars, _US))).is_empty():
+        return False
+    dates = calendar_fit(days, _US)
+    return dates.holidays >= 3 and dates.fits
 
 
 def _other_market(
     bars: pl.DataFrame, symbols: list[str], clues: Clues, problem: str, assumed: Assumptions
 ) -> Misfit:
-    days, one = _days(_dated(bars, _CRYPTO)), len(symbols) == 1
+    """Explain why the bars are not from the US, and suggest the markets that fit them."""
+    days, one = by_day(with_moves(bars, _CRYPTO)), len(symbols) == 1
     weekends = days.filter("moved", _DATE.dt.weekday() > 5).height
     if assumed.timeframe is not Timeframe.W1 and weekends >= max(2, days.height / 4):
         advice = f"{problem}. It trades all week, like a coin."
@@ -653,3 +407,46 @@ def _other_market(
         return _several(problem, list(fitting))
     certain = clues.futures if best == _FUTURES else dates.holidays >= 5 or len(possible) == 1
     return Misfit(f"{problem}. The only market that fits is {_place(best)}.", {"market": best.code}, certain)
+
+
+def _fitting_markets(
+    bars: pl.DataFrame, possible: list[Market], assumed: Assumptions
+) -> dict[Market, CalendarFit]:
+    """Keep the markets whose calendar and session the bars fit, best first."""
+    weekly = assumed.timeframe is Timeframe.W1
+    by_zone: dict[str | None, pl.DataFrame] = {}
+    by_calendar: dict[str, CalendarFit] = {}
+    fitting = {}
+    warn_of_wait(possible)
+    for market in possible:
+        if not market.calendar:
+            continue
+        if (zone := market.zone if assumed.timeframe.intraday and assumed.zone else None) not in by_zone:
+            by_zone[zone] = by_day(with_moves(bars, market))
+        if market.calendar not in by_calendar:
+            by_calendar[market.calendar] = calendar_fit(by_zone[zone], market)
+        dates = by_calendar[market.calendar]
+        if weekly:
+            fitting[market] = dates._replace(holes=0, holidays=0)
+        elif dates.fits:
+            timed = assumed.timeframe.intraday and not market.round_the_clock
+            session = session_fit(bars, market, assumed.timeframe) if timed else None
+            if not session or (session.fits(market) and (session.covered or session.days < 2)):
+                fitting[market] = dates
+    return dict(sorted(fitting.items(), key=lambda item: (item[1].errors, -item[1].holidays)))
+
+
+def _several(problem: str, markets: list[Market]) -> Misfit:
+    named = name_some([*map(_place, markets)], _FEW_MARKETS)
+    return Misfit(
+        f"{problem}. The markets that fit are {named}. Change the command if it is not the first.",
+        {"market": markets[0].code},
+    )
+
+
+def is_index(symbol: str) -> bool:
+    return symbol.startswith("^") or symbol.upper().endswith(".IDX")
+
+
+def has_us_form(symbol: str) -> bool:
+    return symbol == SYMBOL or is_index(symbol) or bool(_US_FORM.fullmatch(symbol.upper()))

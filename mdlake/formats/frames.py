@@ -1,4 +1,4 @@
-"""A user's frame or `MarketData` values as `Rows`."""
+"""Converting a user's frame or `MarketData` values to `Rows`."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ _NOTHING_HAPPENED = {ActionKind.DIVIDEND.value: [0.0], ActionKind.SPLIT.value: [
 
 
 def to_rows(data: Any, timeframe: Timeframe, source: str | None, basis: Basis) -> list[Rows]:
-    """`data` is a Polars, pandas or Arrow frame, or `MarketData` values."""
+    """Convert a Polars, pandas or Arrow frame, or `MarketData` values, and check their columns and times."""
     if isinstance(data, MarketData):
         data = [data]
     if isinstance(data, pl.LazyFrame):

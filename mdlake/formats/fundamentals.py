@@ -1,4 +1,7 @@
-"""Company facts from a table as people save it: a screener's export, an index's list, or their own."""
+"""Reading fundamentals from a screener's export, an index's list or the user's own table.
+
+A market value is stored in whole units of its currency, so its multiple must be stated or clear.
+"""
 
 import re
 from collections.abc import Iterable
@@ -21,60 +24,13 @@ from mdlake.model.markets import Market
 from mdlake.model.symbols import FIAT
 from mdlake.providers.registry import recognise
 
-# The unit of the market values in a file: their currency, and whether they are in thousands or millions.
-
-
 _SIGNS = {"US$": "USD", "$": "USD", "€": "EUR", "£": "GBP", "₺": "TRY", "TL": "TRY", "₹": "INR", "₩": "KRW"}
 _SIGNS |= {"C$": "CAD", "CA$": "CAD", "A$": "AUD", "HK$": "HKD", "NZ$": "NZD", "R$": "BRL", "S$": "SGD"}
-CURRENCY = re.compile(rf"[A-Z]{{0,2}}\$|[€£₺₹₩]|(?<![A-Za-z])(?i:{'|'.join(sorted(FIAT))}|TL)(?![A-Za-z])")
+_CURRENCY = re.compile(rf"[A-Z]{{0,2}}\$|[€£₺₹₩]|(?<![A-Za-z])(?i:{'|'.join(sorted(FIAT))}|TL)(?![A-Za-z])")
 _DOLLARS = {"CAD", "AUD", "NZD", "HKD", "SGD", "TWD", "MXN", "ARS", "CLP", "COP"}  # all written $ at home
 _SCALE_WORD = re.compile(r"(?i)\b(thousand|million|billion|crore|lakh)s\b|^(thousand|million|billion|crore)$")
 _SMALLEST_TYPICAL_VALUE = 5e6  # above the largest company's value in millions
 _FAR_APART = 300  # more than pence for pounds, and less than thousands for units
-
-
-def with_currency(rows: pl.DataFrame, heading: str, cells: pl.Series, market: Market | None) -> pl.DataFrame:
-    """Take a market value's currency from its cell or its heading, before any currency column."""
-
-    def currency(symbol: str | None, cell: str | None) -> str | None:
-        if not (sign := CURRENCY.search(cell or "") or CURRENCY.search(heading)):
-            return None
-        with suppress(UsageError):
-            if sign[0] == "$" and (own := recognise(symbol or "", market).currency) in _DOLLARS:
-                return own
-        return _SIGNS.get(sign[0].upper(), sign[0].upper())
-
-    stated = pl.Series("currency", map(currency, rows["symbol"], cells.cast(pl.String)), pl.String)
-    if not stated.count():
-        return rows
-    return rows.with_columns(stated.fill_null(rows["currency"]) if "currency" in rows else stated)
-
-
-def check_whole_units(values: pl.Series, heading: str, remarks: Iterable[str]) -> None:
-    """Refuse values whose heading names no multiple, if their size or the file's `remarks` suggest one."""
-    remedy = f"Name it in the heading: '{heading} (billions)', or (millions), (thousands) or (units)."
-    if remark := next(filter(_SCALE_WORD.search, remarks), None):
-        raise InputError(f"It says {remark[:60]!r}, but not which columns have that multiple. {remedy}")
-    typical = pl.select(pl.lit(values.filter(values > 0)).median()).item()
-    if typical and typical < _SMALLEST_TYPICAL_VALUE:
-        raise InputError(
-            f"A typical {heading!r} in it is {typical:,.0f}, which is too little for a company unless it is "
-            f"in some multiple. {remedy}"
-        )
-
-
-def check_against_shares(per_share: pl.Series, prices: pl.Series | None) -> None:
-    """Refuse a file in which the market value of one share is mostly far from its price."""
-    if prices is None:
-        wrong = per_share > _SMALLEST_TYPICAL_VALUE  # no share costs that much
-    else:
-        wrong = ~(per_share / prices).is_between(1 / _FAR_APART, _FAR_APART)
-    if 2 * wrong.sum() > wrong.count():
-        raise InputError(
-            "Its market values are far from its shares times their price, so one of them is in thousands or "
-            "millions. Name the multiple in that heading, like 'Shares (millions)'."
-        )
-
 
 _ANY_DATE = "asof asofdate date tarih fecha datum"
 # Where a table has several, the earlier name wins.
@@ -98,7 +54,9 @@ HEADINGS = {
 }
 _EXCHANGE = {"exchange": PLACE_HEADINGS["exchange"]}
 _BESIDE = {"price": "price close last lastsale lastprice", "unit": "unit units scale"}
-_RANKED = {name: (rank, fact) for fact, names in HEADINGS.items() for rank, name in enumerate(names.split())}
+_RANKED = {
+    name: (rank, field) for field, names in HEADINGS.items() for rank, name in enumerate(names.split())
+}
 _QUALIFIER = re.compile(
     r"(?i)\s*[(\[](.*)[)\]]\s*$|[\s_,]+((?:in[ _])?[$€£]?(?:thousands?|[mb]illions?|mn|bn|[kmb]|ttm))$"
 )
@@ -119,12 +77,12 @@ _OF_HOLDINGS = re.compile(r"weight|quantity|costbasis|notionalvalue|ofnetassets|
 
 
 @dataclass(frozen=True)
-class FactFile:
-    rows: pl.DataFrame  # `symbol`, perhaps `known`, and the facts that the file has
-    ignored: list[str]  # the headings that mean nothing here
+class FundamentalsFile:
+    rows: pl.DataFrame  # `symbol`, perhaps `known`, and the fields that the file has
+    ignored: list[str]  # the headings that were not recognised
 
 
-def read_fundamentals(path: Path | pl.DataFrame, options: Options) -> FactFile:
+def read_fundamentals(path: Path | pl.DataFrame, options: Options) -> FundamentalsFile:
     try:
         for table in _tables(path, options.encoding):
             for at, row in enumerate(table.head):
@@ -145,24 +103,26 @@ def _tables(path: Path | pl.DataFrame, encoding: str | None) -> Iterable[Table]:
 
 
 def _headings(row: list[str]) -> dict[str, tuple[int, float | None]]:
-    """Find the position of each fact's column, and the multiple that its heading names, if any."""
+    """Find the position of each field's column, and the multiple that its heading names, if any."""
     ranked = []
     of_holdings = any(_OF_HOLDINGS.match(plain(cell)) for cell in row)
     for position, cell in enumerate(row):
         qualifier = _QUALIFIER.search(cell)
         said = (qualifier[1] or qualifier[2] or "") if qualifier else ""
         # "Market cap ($ m)" is read; "P/E (2019)" or "Market cap (crore)" would be read wrongly.
-        unit = plain(re.sub(r"(?i)\bin(\b|_)", "", CURRENCY.sub("", said)))
-        name = plain(CURRENCY.sub("", _QUALIFIER.sub("", cell)))
+        unit = plain(re.sub(r"(?i)\bin(\b|_)", "", _CURRENCY.sub("", said)))
+        name = plain(_CURRENCY.sub("", _QUALIFIER.sub("", cell)))
         found = _RANKED.get(name) or (role_of(cell) == "symbol" and (9, "symbol"))
         if of_holdings and name in ("marketvalue", "shares"):
             continue
         if found and "%" not in cell and (unit in _HARMLESS or unit in _SCALES):
             ranked.append((*found, position, _SCALES.get(unit)))
-    return {fact: (position, scale) for _, fact, position, scale in sorted(ranked, reverse=True)}
+    return {field: (position, scale) for _, field, position, scale in sorted(ranked, reverse=True)}
 
 
-def _read(table: Table, at: int, found: dict[str, tuple[int, float | None]], options: Options) -> FactFile:
+def _read(
+    table: Table, at: int, found: dict[str, tuple[int, float | None]], options: Options
+) -> FundamentalsFile:
     header, first_line = table.head[at], table.first_line(at + 1)
     cells = pl.concat(list(table.blocks(at + 1, len(header))) or [pl.DataFrame()])
     if cells.is_empty():
@@ -172,26 +132,26 @@ def _read(table: Table, at: int, found: dict[str, tuple[int, float | None]], opt
         raise InputError(
             f"{table.unit.capitalize()} {line} has more cells than the header. Quote those with commas."
         )
-    columns = {fact: cells[str(position)].alias(fact) for fact, (position, _) in found.items()}
-    mark = options.decimal or _decimal_mark([column for fact, column in columns.items() if fact in FIGURES])
+    columns = {field: cells[str(position)].alias(field) for field, (position, _) in found.items()}
+    mark = options.decimal or _decimal_mark([column for field, column in columns.items() if field in FIGURES])
     read = []
-    for fact, column in columns.items():
-        if fact in FIGURES:
-            values = _figures(column, mark, found[fact][1])
-        elif fact in ("known", *EVENTS):
+    for field, column in columns.items():
+        if field in FIGURES:
+            values = _figures(column, mark, found[field][1])
+        elif field in ("known", *EVENTS):
             values = parse_days(column, options.date_format)
         else:
             values = column.cast(pl.String).str.strip_chars()
-            if fact != "symbol":
+            if field != "symbol":
                 values = values.replace(list(filter(says_nothing, values.drop_nulls().unique())), None)
             read.append(values)
             continue
         if (bad := unreadable(column, values).arg_true()).len():
             raise InputError(
                 f"{table.unit.capitalize()} {first_line + bad[0]} has {column[bad[0]]!r} under "
-                f"{header[found[fact][0]]!r}, which cannot be read. Correct or clear it."
+                f"{header[found[field][0]]!r}, which cannot be read. Correct or clear it."
             )
-        read.append(values.alias(fact))
+        read.append(values.alias(field))
     rows = pl.DataFrame(read)
     placing = cells.select(rows["symbol"], **find_columns(header, cells, _EXCHANGE))
     rows = rows.with_columns(place_symbols(placing, options.market))
@@ -200,23 +160,18 @@ def _read(table: Table, at: int, found: dict[str, tuple[int, float | None]], opt
         beside = cells.select(**find_columns(header, cells, _BESIDE))
         if scale is None:
             remarks = chain(*table.head[:at], beside["unit"].drop_nulls() if "unit" in beside else [])
-            check_whole_units(rows["market_value"], _QUALIFIER.sub("", header[position]), remarks)
+            _check_whole_units(rows["market_value"], _QUALIFIER.sub("", header[position]), remarks)
         if "shares" in rows:
             prices = parse_numbers(beside["price"], mark) if "price" in beside else None
-            check_against_shares(rows["market_value"] / rows["shares"], prices)
-        rows = with_currency(rows, header[position], columns["market_value"], options.market)
+            _check_against_shares(rows["market_value"] / rows["shares"], prices)
+        rows = _with_currency(rows, header[position], columns["market_value"], options.market)
     rows = rows.filter(pl.col("symbol") != "")
     if "known" in found:
         _check_known(rows["known"], header[found["known"][0]])
     used = {position for position, _ in found.values()}
-    return FactFile(rows, [cell for position, cell in enumerate(header) if cell and position not in used])
-
-
-def _figures(cells: pl.Series, mark: str, scale: float | None) -> pl.Series:
-    """Read numbers in the multiple that their heading names, unless a cell such as 1.5B names its own."""
-    values = parse_numbers(cells, mark)
-    own = cells.cast(pl.String).str.contains(r"\d\s*[KkMBT]\b").fill_null(False)
-    return values.zip_with(own, values * (scale or 1.0))
+    return FundamentalsFile(
+        rows, [cell for position, cell in enumerate(header) if cell and position not in used]
+    )
 
 
 def _decimal_mark(columns: list[pl.Series]) -> str:
@@ -229,8 +184,58 @@ def _decimal_mark(columns: list[pl.Series]) -> str:
     return mark or "."
 
 
+def _figures(cells: pl.Series, mark: str, scale: float | None) -> pl.Series:
+    """Read numbers in the multiple that their heading names, unless a cell such as 1.5B names its own."""
+    values = parse_numbers(cells, mark)
+    own = cells.cast(pl.String).str.contains(r"\d\s*[KkMBT]\b").fill_null(False)
+    return values.zip_with(own, values * (scale or 1.0))
+
+
+def _check_whole_units(values: pl.Series, heading: str, remarks: Iterable[str]) -> None:
+    """Refuse values whose heading names no multiple, if their size or the file's `remarks` suggest one."""
+    remedy = f"Name it in the heading: '{heading} (billions)', or (millions), (thousands) or (units)."
+    if remark := next(filter(_SCALE_WORD.search, remarks), None):
+        raise InputError(f"It says {remark[:60]!r}, but not which columns have that multiple. {remedy}")
+    typical = pl.select(pl.lit(values.filter(values > 0)).median()).item()
+    if typical and typical < _SMALLEST_TYPICAL_VALUE:
+        raise InputError(
+            f"A typical {heading!r} in it is {typical:,.0f}, which is too little for a company unless it is "
+            f"in some multiple. {remedy}"
+        )
+
+
+def _check_against_shares(per_share: pl.Series, prices: pl.Series | None) -> None:
+    """Refuse a file in which the market value of one share is mostly far from its price."""
+    if prices is None:
+        wrong = per_share > _SMALLEST_TYPICAL_VALUE  # no share costs that much
+    else:
+        wrong = ~(per_share / prices).is_between(1 / _FAR_APART, _FAR_APART)
+    if 2 * wrong.sum() > wrong.count():
+        raise InputError(
+            "Its market values are far from its shares times their price, so one of them is in thousands or "
+            "millions. Name the multiple in that heading, like 'Shares (millions)'."
+        )
+
+
+def _with_currency(rows: pl.DataFrame, heading: str, cells: pl.Series, market: Market | None) -> pl.DataFrame:
+    """Take a market value's currency from its cell or its heading, before any currency column."""
+
+    def currency(symbol: str | None, cell: str | None) -> str | None:
+        if not (sign := _CURRENCY.search(cell or "") or _CURRENCY.search(heading)):
+            return None
+        with suppress(UsageError):
+            if sign[0] == "$" and (own := recognise(symbol or "", market).currency) in _DOLLARS:
+                return own
+        return _SIGNS.get(sign[0].upper(), sign[0].upper())
+
+    stated = pl.Series("currency", map(currency, rows["symbol"], cells.cast(pl.String)), pl.String)
+    if not stated.count():
+        return rows
+    return rows.with_columns(stated.fill_null(rows["currency"]) if "currency" in rows else stated)
+
+
 def _check_known(days: pl.Series, heading: str) -> None:
-    """Results come out weeks after their quarter, so taking its end for `known` would show them early."""
+    """Refuse quarter ends as `known` dates. Results come out weeks later, so they would show early."""
     quarter_ends = (days == days.dt.month_end()) & (days.dt.month() % 3 == 0)
     if plain(heading) in _ANY_DATE.split() and days.count() and quarter_ends.all():
         raise InputError(

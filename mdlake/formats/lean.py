@@ -1,4 +1,4 @@
-"""Lean's map and factor files. Each is named for a security, and not for the ticker of a day."""
+"""Reading Lean's map and factor files. Each is named after a security, whatever its ticker was on a day."""
 
 import re
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ _PRICE_ERROR, _SPLIT_ERROR = 1e-7, 1e-5
 class TickerHistory:
     name: str
     symbol: str
-    tenures: tuple[tuple[str, date, date | None], ...]  # a ticker with its first and last day
+    spans: tuple[tuple[str, date, date | None], ...]  # a ticker with its first and last day
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ SideFile = TickerHistory | Factors
 
 
 def read(table: Table) -> list[Reading | SideFile]:
-    """What a map or factor file holds; nothing for any other table."""
+    """Read a map or factor file. Return nothing for any other table."""
     if not isinstance(table, TextTable) or not table.head or not table.stem:
         return []
     shape = next((row for row in (_MAP_ROW, _FACTOR_ROW) if row.fullmatch(",".join(table.head[0]))), None)
@@ -67,8 +67,8 @@ def read(table: Table) -> list[Reading | SideFile]:
     symbol, days = table.stem.upper(), [day for day, _ in rows if day < _STILL_LISTED] or [rows[0][0]]
     found: SideFile
     if shape is _MAP_ROW:
-        found = TickerHistory(table.name, symbol, _tenures(rows))
-        shown = pl.DataFrame(found.tenures, ["ticker", "first", "last"], orient="row")
+        found = TickerHistory(table.name, symbol, _ticker_spans(rows))
+        shown = pl.DataFrame(found.spans, ["ticker", "first", "last"], orient="row")
     else:
         found = Factors(symbol, shown := _actions(rows))
     what = "a map file" if shape is _MAP_ROW else "a factor file"
@@ -94,21 +94,21 @@ def read(table: Table) -> list[Reading | SideFile]:
     return [reading, found]
 
 
-def _tenures(rows: list[tuple[date, list[str]]]) -> tuple[tuple[str, date, date | None], ...]:
-    """The first row has the first day; each later one has the last day under its ticker."""
-    tenures: list[tuple[str, date, date | None]] = []
+def _ticker_spans(rows: list[tuple[date, list[str]]]) -> tuple[tuple[str, date, date | None], ...]:
+    """Read a map file's rows. The first has the first day, and each later one a ticker's last day."""
+    spans: list[tuple[str, date, date | None]] = []
     first = rows[0][0]
     for last, (ticker, *_) in rows[1:]:
-        if tenures and tenures[-1][0] == ticker.upper():
-            first = tenures.pop()[1]
+        if spans and spans[-1][0] == ticker.upper():
+            first = spans.pop()[1]
         if first <= last:
-            tenures.append((ticker.upper(), first, last if last < _STILL_LISTED else None))
+            spans.append((ticker.upper(), first, last if last < _STILL_LISTED else None))
         first = last + timedelta(days=1)
-    return tuple(tenures)
+    return tuple(spans)
 
 
 def _actions(rows: list[tuple[date, list[str]]]) -> pl.DataFrame:
-    """A row's factors hold through its date, so each change is an action on the next trading day."""
+    """Turn each change of factor into an action on the next trading day, since a row includes its date."""
     sessions, actions = calendars.days(MARKET).filter("trading")["date"], []
     try:
         numbers = [(day, [*map(float, cells), 0.0]) for day, cells in rows]

@@ -1,4 +1,8 @@
-"""Lists of symbols as people save them: typed, exported from a screener, or a TradingView watchlist."""
+"""Reading lists of symbols.
+
+A watchlist may be typed, or exported from a screener or from TradingView. A universe's memberships may be a
+plain list, rows with dates, a log of changes, or dated lists.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -27,6 +31,22 @@ _KNOWN = {name for names in _HEADINGS.values() for name in names.split()} | {"we
 # A fund's holdings list its cash under the ticker USD, which is also a fund's.
 _NO_SECURITY = r"(?i)^(cash|money market|futures|forwards|fx|swaps)\b"
 
+_MEMBERSHIP_HEADINGS = {
+    "symbol": "symbol symbols ticker tickers code constituent constituents member members",
+    "date": "date day effectivedate asof asofdate",
+    "from": "from start first since startdate fromdate datefrom dateadded datefirstadded addeddate joined",
+    "to": "to end last until thru through enddate todate dateto",
+    "left": "dateremoved removeddate left",
+    "added": "added add additions addedticker addedsymbol tickeradded",
+    "removed": "removed remove removals deleted deletions removedticker removedsymbol tickerremoved",
+    "action": "action event change type",
+}
+_ROLES = {name: role for role, names in _MEMBERSHIP_HEADINGS.items() for name in names.split()}
+_JOINS = dict.fromkeys("add added addition in join joined inclusion +".split(), True) | dict.fromkeys(
+    "remove removed removal delete deleted deletion out drop dropped leave left exclusion -".split(), False
+)
+_BLANK = ["", "-", "none", "present", "current"]
+
 
 def read_symbols(path: str | Path, encoding: str | None = None, market: Market | None = None) -> list[str]:
     """Read the symbols in a file, or in standard input for "-", in order and each once."""
@@ -41,7 +61,7 @@ def read_watchlist(
     `market` is the one that the user chose for bare tickers.
     """
     Options(encoding=encoding)
-    lists = [_listing([])]
+    lists = [_symbol_frame([])]
     try:
         for tables in tables_by_file(Path(path), encoding):
             for rows in _lists(tables):
@@ -55,12 +75,7 @@ def read_watchlist(
     return found.unique("symbol", keep="first", maintain_order=True)
 
 
-def _canonical(symbol: str) -> str:
-    found = re.fullmatch(r"(?:(\w+):)?([^/:]+)", symbol.upper())
-    return (tradingview.recognise(found[1] or "", found[2]) if found else None) or symbol
-
-
-def _listing(symbols: Iterable[str]) -> pl.DataFrame:
+def _symbol_frame(symbols: Iterable[str]) -> pl.DataFrame:
     return pl.Series("symbol", symbols, pl.String).to_frame()
 
 
@@ -68,10 +83,10 @@ def _lists(tables: list[Table]) -> list[pl.DataFrame]:
     if headed := [found for table in tables if (found := _under_header(table)) is not None]:
         return headed
     if isinstance(tables[0], TextTable):
-        return [_listing(_typed(b"".join(tables[0].texts(0)).decode("utf-8")))]
+        return [_symbol_frame(_split_symbols(b"".join(tables[0].texts(0)).decode("utf-8")))]
     rows = (row for table in tables for block in table.blocks(0, 0) for row in block.rows())
     lines = (",".join(str(cell) for cell in row if cell is not None) for row in rows)
-    return [_listing(_typed("\n".join(lines)))]
+    return [_symbol_frame(_split_symbols("\n".join(lines)))]
 
 
 def _under_header(table: Table) -> pl.DataFrame | None:
@@ -80,9 +95,9 @@ def _under_header(table: Table) -> pl.DataFrame | None:
         if (column := _symbol_column(table, at)) is None:
             continue
         if sum(map(bool, header)) == 1 and isinstance(table, TextTable):
-            return _listing(_typed(b"".join(table.texts(at + 1)).decode("utf-8")))
+            return _symbol_frame(_split_symbols(b"".join(table.texts(at + 1)).decode("utf-8")))
         if not (blocks := list(table.blocks(at + 1, len(header)))):
-            return _listing([])
+            return _symbol_frame([])
         cells = pl.concat(blocks).select(pl.all().cast(pl.String).str.strip_chars().replace("", None))
         symbol = pl.col(str(column)).str.strip_prefix("=").str.strip_chars("\"'")
         remark = symbol.str.contains(" ") & (pl.sum_horizontal(pl.all().is_not_null()) == 1)
@@ -120,7 +135,7 @@ def _is_ticker(word: str, table: Table, at: int) -> bool:
     return word.islower() and " ".join(rows[:at] + beside + rows[at + 1 :]).islower()
 
 
-def _typed(text: str) -> Iterator[str]:
+def _split_symbols(text: str) -> Iterator[str]:
     for number, line in enumerate(text.splitlines(), 1):
         bare = re.sub(r"^\s*([-*\N{BULLET}]|\d+[.)])\s+", "", _COMMENT.sub("", line))
         words = [word for word in re.split(r"""=?"|[\s,;|'\[\]]""", bare) if word]
@@ -134,38 +149,23 @@ def _typed(text: str) -> Iterator[str]:
         yield from words
 
 
-# A universe's members as people have them: a list, rows with dates, changes, or dated lists.
-
-
-_MEMBERSHIP_HEADINGS = {
-    "symbol": "symbol symbols ticker tickers code constituent constituents member members",
-    "date": "date day effectivedate asof asofdate",
-    "from": "from start first since startdate fromdate datefrom dateadded datefirstadded addeddate joined",
-    "to": "to end last until thru through enddate todate dateto",
-    "left": "dateremoved removeddate left",
-    "added": "added add additions addedticker addedsymbol tickeradded",
-    "removed": "removed remove removals deleted deletions removedticker removedsymbol tickerremoved",
-    "action": "action event change type",
-}
-_ROLES = {name: role for role, names in _MEMBERSHIP_HEADINGS.items() for name in names.split()}
-_JOINS = dict.fromkeys("add added addition in join joined inclusion +".split(), True) | dict.fromkeys(
-    "remove removed removal delete deleted deletion out drop dropped leave left exclusion -".split(), False
-)
-_BLANK = ["", "-", "none", "present", "current"]
+def _canonical(symbol: str) -> str:
+    found = re.fullmatch(r"(?:(\w+):)?([^/:]+)", symbol.upper())
+    return (tradingview.recognise(found[1] or "", found[2]) if found else None) or symbol
 
 
 @dataclass(frozen=True)
 class Memberships:
-    """`rows` has `symbol`, and for each `form` other columns.
+    """A universe's members. `rows` has `symbol`, and other columns that depend on the `form`.
 
-    list: none. spans: `first, last`. events: `date, joins`. snapshots: `date`.
+    A list has no others, spans have `first, last`, events have `date, joins`, and snapshots have `date`.
     """
 
     form: str
     rows: pl.DataFrame
 
     def members_on(self, day: date) -> pl.DataFrame:
-        """A list of current members, with or without the days that they joined, as a snapshot."""
+        """Turn a list of current members, with or without their joining dates, into a snapshot."""
         if self.form != "list" and not (self.form == "spans" and self.rows["last"].is_null().all()):
             raise UsageError("The file has dates of its own, so leave out --on.")
         return self.rows.select("symbol", date=day)
@@ -177,20 +177,21 @@ def read_memberships(
     date_format: str | None = None,
     market: Market | None = None,
 ) -> Memberships:
+    """Read a table of dated memberships or, failing that, a plain list of symbols."""
     Options(encoding=encoding, date_format=date_format)
     file = Path(path).expanduser()
     try:
         # Standard input can be read only once, and is taken for a list.
         for table in chain.from_iterable(tables_by_file(file, encoding) if file.is_file() else []):
             if (cells := _dated_cells(table, market)) is not None:
-                return _understood(cells, date_format)
+                return _as_memberships(cells, date_format)
     except InputError as error:
         raise UsageError(f"{path}: {error}") from None
     return Memberships("list", pl.DataFrame({"symbol": read_symbols(path, encoding, market)}))
 
 
 def _dated_cells(table: Table, market: Market | None) -> pl.DataFrame | None:
-    """The columns by role, with blanks as null, if a header names symbols and dates."""
+    """Select the columns by role, with blanks as null, if a header names symbols and dates."""
     for at, row in enumerate(table.head):
         roles = {
             _ROLES[plain(cell)]: str(n) for n, cell in reversed(list(enumerate(row))) if plain(cell) in _ROLES
@@ -219,7 +220,7 @@ def _dated_cells(table: Table, market: Market | None) -> pl.DataFrame | None:
     return None
 
 
-def _understood(cells: pl.DataFrame, date_format: str | None) -> Memberships:
+def _as_memberships(cells: pl.DataFrame, date_format: str | None) -> Memberships:
     dated = [role for role in ("date", "from", "to", "left") if role in cells.columns]
     days = _days(
         pl.concat(cells[role] for role in dated).drop_nulls().unique(maintain_order=True), date_format
@@ -230,7 +231,7 @@ def _understood(cells: pl.DataFrame, date_format: str | None) -> Memberships:
             role: pl.col(role) if role in dated else pl.lit(None, pl.Date) for role in ("from", "to", "left")
         }
         last = pl.coalesce(column["to"], column["left"] - pl.duration(days=1))
-        spans = _one_a_row(cells.select("symbol", first=column["from"], last=last))
+        spans = _one_symbol_per_row(cells.select("symbol", first=column["from"], last=last))
         for symbol, first, end in spans.filter(pl.col("first") > pl.col("last")).iter_rows():
             raise InputError(f"{symbol} would leave on {end}, before it joins on {first}.")
         return Memberships("spans", spans)
@@ -238,16 +239,16 @@ def _understood(cells: pl.DataFrame, date_format: str | None) -> Memberships:
         raise InputError("Every change or list in it needs a date, in a column named date.")
     if changes := [role for role in ("added", "removed") if role in cells.columns]:
         events = pl.concat(cells.select("date", symbol=role, joins=role == "added") for role in changes)
-        return Memberships("events", _one_a_row(events))
+        return Memberships("events", _one_symbol_per_row(events))
     words = set(
         cells.get_column("action", default=pl.Series(dtype=pl.String)).fill_null("").str.to_lowercase()
     )
     if not words & _JOINS.keys():
-        return Memberships("snapshots", _one_a_row(cells.select("date", "symbol")))
+        return Memberships("snapshots", _one_symbol_per_row(cells.select("date", "symbol")))
     if unknown := words - _JOINS.keys():
         raise InputError(f"{unknown.pop()!r} is no change of membership. Write added or removed.")
     joins = pl.col("action").str.to_lowercase().replace_strict(_JOINS)
-    return Memberships("events", _one_a_row(cells.select("date", "symbol", joins=joins)))
+    return Memberships("events", _one_symbol_per_row(cells.select("date", "symbol", joins=joins)))
 
 
 def _days(texts: pl.Series, date_format: str | None) -> dict[str, date]:
@@ -257,7 +258,7 @@ def _days(texts: pl.Series, date_format: str | None) -> dict[str, date]:
     return days
 
 
-def _one_a_row(rows: pl.DataFrame) -> pl.DataFrame:
-    """A cell may join several symbols."""
+def _one_symbol_per_row(rows: pl.DataFrame) -> pl.DataFrame:
+    """Split the cells that hold several symbols."""
     symbols = pl.col("symbol").str.extract_all(r"""[^\s,;|'"\[\]]+""")
     return rows.with_columns(symbols).explode("symbol").drop_nulls("symbol")

@@ -1,4 +1,4 @@
-"""What the user says about files, where they do not say it themselves."""
+"""The options of `import`, with which the user says what a file does not."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
@@ -28,7 +28,7 @@ class Options:
 
     @classmethod
     def parse(cls, typed: Mapping[str, str | None]) -> "Options":
-        """From the words that a user types."""
+        """Make options from the text that a user typed for each."""
         readers: dict[str, Callable[[str], Any]] = {field.name: str for field in fields(cls)}
         readers |= {"market": find_market, "asset_class": AssetClass, "basis": Basis, "timeframe": Timeframe}
         if unknown := next((name for name in typed if name not in readers), None):
@@ -36,7 +36,7 @@ class Options:
         return cls(**{name: readers[name](text) for name, text in typed.items() if text is not None})
 
     def typed(self) -> dict[str, str]:
-        """Give the words from which `parse` makes these options."""
+        """Return the text from which `parse` makes these options."""
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         return {
             name: str(getattr(value, "code", value)) for name, value in given.items() if value is not None

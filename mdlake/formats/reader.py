@@ -1,17 +1,19 @@
-"""From paths to `Rows`.
+"""Reading files, from their paths to `Rows`.
 
-1. `sources` opens folders and archives, and `formats` finds the tables in each file.
-2. `parts` looks at a table's first rows for its layout, symbol and spelling.
-3. `conversion` reads small tables of one layout together, and a large one in chunks. If a group fails,
-   its halves are tried, until the fault is one file's own.
-4. `fit` tests the reading against the bars. If only one other reading fits, the table is read again.
-5. Only then are the rows handed on, so nothing is taken from a file that is refused.
-6. `hints` adds to each refusal the command that will read the file.
+1. `sources.py` opens folders and archives, and `tables.py` finds the tables in each file.
+2. `lean.py` and `trades.py` take the tables that are not bars.
+3. `bars/layout.py` works out each other table's columns, symbol and notation from its first rows.
+4. `bars/conversion.py` parses small tables of one layout together, and a large one in chunks. If a group
+   fails, its halves are tried until the file at fault is found.
+5. `fit.py` tests the market and time zone against the bars. If only another choice fits, the table is read
+   again with it.
+6. Only then are the rows yielded, so nothing is taken from a file that is refused.
+7. Each refusal gets the command that will read its file.
 """
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,159 +45,68 @@ from mdlake.model.errors import InputError, UsageError
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.yahoo import fx
 
-# Complete a refusal with the whole command that will read the file.
-
-
 Findings = list[Reading | Refusal]
-Attempt = Callable[[Path, Options], Findings]
 # While the other options are looked for, these stand in for the values that only the user knows.
 _STAND_INS = {SYMBOL: SYMBOL, MARKET: "US", ZONE: "UTC", ENCODING: "utf-8"}
 _ENCODINGS = ["cp1252", "cp1254", "cp1251", "cp1250", "gbk", "cp932", "cp949", "big5"]
 
-
-def with_commands(
-    findings: Findings, paths: Sequence[Path], options: Options, attempt: Attempt
-) -> Iterator[Refusal]:
-    """Yield the refusals among `findings`. `attempt` reads one of `paths` again, with other options."""
-    if not any(isinstance(finding, Refusal) for finding in findings):
-        return
-    named = {STDIN_NAME if str(path) == STDIN else str(path): path for path in paths}
-    by_path = defaultdict(list)
-    for finding in findings:
-        name = finding.name
-        while name not in named and ": " in name:  # a sheet, or a member of an archive
-            name = name.rpartition(": ")[0]
-        by_path[named.get(name)].append(finding)
-    for path, own in by_path.items():
-        needed, reasons = _shared_options(own), list[str]()
-        # A pipe cannot be read again, and a large file would take long.
-        if path and needed and path.is_file() and path.stat().st_size <= sources.CHUNK_BYTES:
-            needed, reasons = _completed(path, options, needed, attempt)
-        for refusal in own:
-            if not isinstance(refusal, Refusal):
-                continue
-            if path and needed:
-                yield _with_command(
-                    replace(refusal, reason=" ".join([refusal.reason, *reasons])), path, options, needed
-                )
-            elif refusal.options:
-                words = spelled(refusal.options)
-                yield replace(
-                    refusal, reason=f"{refusal.reason} Save it as a file of its own, and pass {words}."
-                )
-            else:
-                yield refusal
-
-
-def _shared_options(findings: Findings) -> dict[str, str]:
-    """Options apply to every table in a file, so they are a remedy only if all its tables need them."""
-    wanted = [finding.options if isinstance(finding, Refusal) else {} for finding in findings]
-    if not wanted or any(options != wanted[0] for options in wanted):
-        return {}
-    return {} if "symbol" in wanted[0] and len(wanted) > 1 else wanted[0]
-
-
-def _completed(
-    path: Path, options: Options, needed: dict[str, str], attempt: Attempt
-) -> tuple[dict[str, str], list[str]]:
-    """Add the options that the file would ask for next, and list its reasons for them."""
-    if needed.get("encoding") == ENCODING:
-        needed = needed | {"encoding": _legible_encoding(path, options, attempt)}
-    reasons: list[str] = []
-    while True:
-        findings = attempt(
-            path, options.updated({name: _STAND_INS.get(text, text) for name, text in needed.items()})
-        )
-        more = _shared_options(findings)
-        names_its_market = needed.get("symbol") == SYMBOL and more.get("market") == MARKET
-        if more.keys() <= needed.keys() or names_its_market:
-            return needed, reasons
-        needed = needed | {name: text for name, text in more.items() if name not in needed}
-        reasons += [finding.reason for finding in findings[:1] if isinstance(finding, Refusal)]
-
-
-def _legible_encoding(path: Path, options: Options, attempt: Attempt) -> str:
-    """Suggest an encoding in which the file's columns are understood."""
-    for encoding in _ENCODINGS:
-        findings = attempt(path, options.updated({"encoding": encoding}))
-        refusals = [finding for finding in findings if isinstance(finding, Refusal)]
-        if all(each.options and not each.options.keys() & {"encoding", "columns"} for each in refusals):
-            return encoding
-    return ENCODING
-
-
-def _with_command(refusal: Refusal, path: Path, options: Options, needed: dict[str, str]) -> Refusal:
-    name = f"./{path}" if str(path).startswith("-") and str(path) != STDIN else str(path)
-    command = f"mdlake import {shlex.quote(name)} {spelled(options.typed() | needed)}"
-    blanks = [value for value in needed.values() if value in _STAND_INS]
-    fill = f"Fill in {' and '.join(blanks)}, and run" if blanks else "Run"
-    return replace(refusal, reason=f"{refusal.reason} {fill} `{command}`.", options=needed, command=command)
-
-
-def spelled(options: dict[str, str]) -> str:
-    """Write options as they are typed in a shell."""
-    return " ".join(f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in options.items())
-
-
 Finding = Reading | Refusal | Ignored
 Item = Finding | Rows | lean.SideFile | TickFile
-_PACKING = 10  # how much larger than its file a columnar table may be
+_COMPRESSION = 10  # how much larger than its file a columnar table may be
 
 
 def read(paths: Iterable[str | Path], options: Options) -> Iterator[Item]:
-    """A finding for every table, and the rows of those that could be read. No match is an error at once."""
+    """Yield a finding for every table, and the rows of those that can be read. Raise at once for no files."""
     files = find_files(paths)
     if not any(isinstance(file, Path) for file in files):
         raise UsageError(
             f"There is nothing to import. A folder's files must end in {', '.join(sorted(SUFFIXES))}."
         )
-    # Map files come first, since they say whose the bars are.
+    # Map files come first, since they say which instrument each ticker's bars belong to.
     return _with_hints(sorted(files, key=lambda file: lean.MAP_FOLDER not in str(file)), options)
 
 
 def _with_hints(files: list[Path | Ignored], options: Options) -> Iterator[Item]:
-    """Hold the refusals back until the end, when all the tables of their files have been tried."""
+    """Yield the refusals last, when all the tables of their files have been tried."""
     findings: Findings = []
     for item in _read(files, options):
         if isinstance(item, Reading | Refusal):
             findings.append(item)
         if not isinstance(item, Refusal):
             yield item
-    yield from with_commands(findings, [file for file in files if isinstance(file, Path)], options, _try)
-
-
-def _try(path: Path, options: Options) -> Findings:
-    return [item for item in _read([path], options) if isinstance(item, Reading | Refusal)]
+    yield from _with_commands(findings, [file for file in files if isinstance(file, Path)], options)
 
 
 def _read(files: list[Path | Ignored], options: Options) -> Iterator[Item]:
+    """Collect small tables of one layout until they fill a chunk, and convert them together."""
     waiting: dict[object, list[Part]] = defaultdict(list)
     size = 0
     for found in _parts(files, options):
         if not isinstance(found, Part):
             yield found
             continue
-        weight = found.table.size * (1 if isinstance(found.table, TextTable) else _PACKING)
+        weight = found.table.size * (1 if isinstance(found.table, TextTable) else _COMPRESSION)
         if size + weight > sources.CHUNK_BYTES:
             for parts in waiting.values():
-                yield from _together(parts, options)
+                yield from _convert_together(parts, options)
             waiting, size = defaultdict(list), 0
         if weight > sources.CHUNK_BYTES:
-            yield from _together([found], options)
+            yield from _convert_together([found], options)
         else:
             waiting[found.key].append(found)
             size += weight
     for parts in waiting.values():
-        yield from _together(parts, options)
+        yield from _convert_together(parts, options)
 
 
 def _parts(files: list[Path | Ignored], options: Options) -> Iterator[Part | Item]:
     for file in files:
         for source in open_sources(file) if isinstance(file, Path) else [file]:
-            yield from _prepared(source, options) if isinstance(source, Source) else [source]
+            yield from _prepare_source(source, options) if isinstance(source, Source) else [source]
 
 
-def _prepared(source: Source, options: Options) -> Iterable[Part | Item]:
+def _prepare_source(source: Source, options: Options) -> Iterable[Part | Item]:
+    """Read a file of trades or a Lean side file, or prepare each table of bars for conversion."""
     try:
         tables = open_tables(source, options.encoding)
         if len(tables) == 1 and not options.columns and (side_file := lean.read(tables[0])):
@@ -230,30 +141,31 @@ def _prepared(source: Source, options: Options) -> Iterable[Part | Item]:
     return [*found, *(Ignored(other.name) if found else other for other in others)]
 
 
-def _together(
+def _convert_together(
     parts: Sequence[Part], options: Options, notes: tuple[str, ...] = ()
 ) -> Iterator[Finding | Rows]:
+    """Convert tables of one layout. On a failure, halve the group or retry with better options."""
     with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as scratch:
         try:
             conversions = convert(parts, options, Path(scratch))
         except (InputError, *UNREADABLE) as error:
             if len(parts) > 1:
-                yield from _together(parts[: len(parts) // 2], options)
-                yield from _together(parts[len(parts) // 2 :], options)
+                yield from _convert_together(parts[: len(parts) // 2], options)
+                yield from _convert_together(parts[len(parts) // 2 :], options)
             elif (
                 isinstance(error, NeedsOptions)
                 and error.certain
                 and options.updated(error.options) != options
             ):
-                note = f"{error} It was read with {spelled(error.options)}."
-                yield from _together(parts, options.updated(error.options), (*notes, note))
+                note = f"{error} It was read with {_as_typed(error.options)}."
+                yield from _convert_together(parts, options.updated(error.options), (*notes, note))
             elif isinstance(error, NeedsOptions) and _is_among_us_sheets(parts[0], error, options):
                 problem = str(error).partition(". ")[0]
                 note = (
                     f"{problem}. It was read as a US share, like the other sheets, and its prices stay in "
                     "doubt until you confirm them."
                 )
-                for item in _together(parts, options.updated({"market": "US"}), (*notes, note)):
+                for item in _convert_together(parts, options.updated({"market": "US"}), (*notes, note)):
                     yield replace(item, market_in_doubt=True) if isinstance(item, Rows) else item
             else:
                 yield Refusal.of(parts[0].table.name, error)
@@ -261,12 +173,17 @@ def _together(
         for conversion in conversions:
             for reading in conversion.readings.values():
                 yield replace(reading, notes=(*notes, *reading.notes)) if notes else reading
-            for members in _loads(conversion):
+            for members in _load_groups(conversion):
                 yield from _rows(conversion, members, options)
 
 
+def _as_typed(options: dict[str, str]) -> str:
+    """Write options as they are typed in a shell."""
+    return " ".join(f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in options.items())
+
+
 def _is_among_us_sheets(part: Part, error: NeedsOptions, options: Options) -> bool:
-    """Test for a workbook's one doubtful sheet, which no option could place without moving the others."""
+    """Test for a workbook's one doubtful sheet. `--market` would move its US sheets as well."""
     if not part.other_sheets or error.options.keys() != {"market"} or options.market:
         return False
     if "US market was closed" not in str(error) or part.layout.currency or "currency" in part.layout.roles:
@@ -281,11 +198,11 @@ def _is_among_us_sheets(part: Part, error: NeedsOptions, options: Options) -> bo
     return all(each.placing.is_bare(other.symbol or "") for each in others for other in part.other_sheets)
 
 
-def _loads(conversion: Conversion) -> Iterable[list[int]]:
-    """The parts that can be loaded as one.
+def _load_groups(conversion: Conversion) -> Iterable[list[int]]:
+    """Group the parts that can be loaded as one.
 
-    Two files of one symbol stay apart if they are adjusted, each to its own day, or if they list actions,
-    which says nothing about the days between them.
+    Two files of one symbol stay apart if they are adjusted, since each is adjusted to its own last day. They
+    also do if they list actions, since neither list covers the days between the files.
     """
     loads: dict[tuple[Basis, frozenset[str], int], list[int]] = defaultdict(list)
     seen: Counter[str] = Counter()
@@ -308,7 +225,7 @@ def _rows(conversion: Conversion, members: list[int], options: Options) -> Itera
         bars = scan.filter(mine).drop("part", "adj_close", strict=False).collect()
         if reading.vendor == "yahoo" and reading.timeframe is Timeframe.D1:
             bars = _with_true_fx_closes(bars, conversion)
-        # A chunk is complete for its days only with its symbols' actions; the last takes what is left too.
+        # Each chunk takes its own symbols' actions. The last one also takes those of symbols with no bars.
         unseen = unseen.join(bars, "symbol", "anti") if unseen.height else unseen
         own = actions.join(bars, "symbol", "semi") if actions.height else actions
         rows = Rows(
@@ -342,4 +259,82 @@ def _with_true_fx_closes(bars: pl.DataFrame, conversion: Conversion) -> pl.DataF
     return pl.concat([bars.filter(~is_pair), fx.correct_closes(bars.filter(is_pair))], how="diagonal")
 
 
-# The files that people have, read as `Rows`: right, or refused with the option that settles it.
+def _with_commands(findings: Findings, paths: Sequence[Path], options: Options) -> Iterator[Refusal]:
+    """Yield the refusals among `findings`, each with the whole command that will read its file."""
+    if not any(isinstance(finding, Refusal) for finding in findings):
+        return
+    named = {STDIN_NAME if str(path) == STDIN else str(path): path for path in paths}
+    by_path = defaultdict(list)
+    for finding in findings:
+        name = finding.name
+        while name not in named and ": " in name:  # a sheet, or a member of an archive
+            name = name.rpartition(": ")[0]
+        by_path[named.get(name)].append(finding)
+    for path, own in by_path.items():
+        needed, reasons = _shared_options(own), list[str]()
+        # A pipe cannot be read again, and a large file would take long.
+        if path and needed and path.is_file() and path.stat().st_size <= sources.CHUNK_BYTES:
+            needed, reasons = _complete_options(path, options, needed)
+        for refusal in own:
+            if not isinstance(refusal, Refusal):
+                continue
+            if path and needed:
+                yield _with_command(
+                    replace(refusal, reason=" ".join([refusal.reason, *reasons])), path, options, needed
+                )
+            elif refusal.options:
+                words = _as_typed(refusal.options)
+                yield replace(
+                    refusal, reason=f"{refusal.reason} Save it as a file of its own, and pass {words}."
+                )
+            else:
+                yield refusal
+
+
+def _shared_options(findings: Findings) -> dict[str, str]:
+    """Return the options that all of a file's tables need, since an option applies to every one."""
+    wanted = [finding.options if isinstance(finding, Refusal) else {} for finding in findings]
+    if not wanted or any(options != wanted[0] for options in wanted):
+        return {}
+    return {} if "symbol" in wanted[0] and len(wanted) > 1 else wanted[0]
+
+
+def _complete_options(
+    path: Path, options: Options, needed: dict[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """Add the options that the file would ask for next, and list its reasons for them."""
+    if needed.get("encoding") == ENCODING:
+        needed = needed | {"encoding": _find_encoding(path, options)}
+    reasons: list[str] = []
+    while True:
+        findings = _read_again(
+            path, options.updated({name: _STAND_INS.get(text, text) for name, text in needed.items()})
+        )
+        more = _shared_options(findings)
+        names_its_market = needed.get("symbol") == SYMBOL and more.get("market") == MARKET
+        if more.keys() <= needed.keys() or names_its_market:
+            return needed, reasons
+        needed = needed | {name: text for name, text in more.items() if name not in needed}
+        reasons += [finding.reason for finding in findings[:1] if isinstance(finding, Refusal)]
+
+
+def _find_encoding(path: Path, options: Options) -> str:
+    """Suggest an encoding in which the file's columns are understood."""
+    for encoding in _ENCODINGS:
+        findings = _read_again(path, options.updated({"encoding": encoding}))
+        refusals = [finding for finding in findings if isinstance(finding, Refusal)]
+        if all(each.options and not each.options.keys() & {"encoding", "columns"} for each in refusals):
+            return encoding
+    return ENCODING
+
+
+def _read_again(path: Path, options: Options) -> Findings:
+    return [item for item in _read([path], options) if isinstance(item, Reading | Refusal)]
+
+
+def _with_command(refusal: Refusal, path: Path, options: Options, needed: dict[str, str]) -> Refusal:
+    name = f"./{path}" if str(path).startswith("-") and str(path) != STDIN else str(path)
+    command = f"mdlake import {shlex.quote(name)} {_as_typed(options.typed() | needed)}"
+    blanks = [value for value in needed.values() if value in _STAND_INS]
+    fill = f"Fill in {' and '.join(blanks)}, and run" if blanks else "Run"
+    return replace(refusal, reason=f"{refusal.reason} {fill} `{command}`.", options=needed, command=command)

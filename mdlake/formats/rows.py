@@ -1,4 +1,4 @@
-"""What a file or a user's frame hands to the lake."""
+"""What the readers return: `Rows` to store, and a `Reading`, `Refusal` or `Ignored` for each table."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +10,18 @@ from mdlake.model.enums import AssetClass, Basis
 from mdlake.model.errors import InputError
 from mdlake.model.markets import Market
 from mdlake.model.timeframes import Timeframe
+
+TRADES, TICKER_HISTORY = "trades", "ticker history"
+# What a damaged table can raise. Polars panics on some, and Python's dates end before Arrow's do.
+UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OverflowError)
+
+PREVIEW_ROWS = 5
+
+# In a suggested command, these stand for a value that only the user knows.
+SYMBOL, MARKET, ZONE, ENCODING = "SYMBOL", "MARKET", "ZONE", "ENCODING"
+
+# A reading's `zone` if its times carry an offset, and if they are taken as the exchange's local time.
+STATED_ZONE, EXCHANGE_ZONE = "as stamped", "the exchange's"
 
 
 @dataclass(frozen=True)
@@ -36,27 +48,6 @@ class Rows:
     market_in_doubt: bool = False  # the dates do not fit the market that the rows were put in
 
 
-def with_unknown_opens(flags: pl.Series) -> pl.Expr:
-    """Give an open of 0 to bars that a lake flagged `no_open`, so that the gate keeps them again."""
-    return pl.col("open").fill_null(pl.when(flags.str.contains("no_open")).then(0.0))
-
-
-# What the reader has to say about each file.
-
-
-TRADES, TICKER_HISTORY = "trades", "ticker history"
-# What a damaged table can raise. Polars panics on some, and Python's dates end before Arrow's do.
-UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OverflowError)
-
-
-class NeedsOptions(InputError):
-    """A table can be read with more `options`. If they are `certain`, the reader takes them itself."""
-
-    def __init__(self, reason: str, options: dict[str, str], certain: bool = False) -> None:
-        super().__init__(reason)
-        self.options, self.certain = options, certain
-
-
 @dataclass(frozen=True)
 class Reading:
     """How one table was understood."""
@@ -64,7 +55,7 @@ class Reading:
     name: str
     vendor: str
     symbols: tuple[str, ...]
-    timeframe: Timeframe | None  # none for trades
+    timeframe: Timeframe | None  # None for trades
     zone: str
     basis: Basis
     basis_reason: str
@@ -72,17 +63,17 @@ class Reading:
     first: date
     last: date
     columns: dict[str, str]  # what each column was taken for, and its name in the file
-    left_out: dict[str, int]  # rows that are no bars of this instrument, by reason
+    left_out: dict[str, int]  # rows that are not bars of this instrument, by reason
     notes: tuple[str, ...]
     market: Market | None
     asset_class: AssetClass | None
     preview: pl.DataFrame = field(repr=False, compare=False)
-    holds: str | None = None  # if it is neither bars nor actions
+    holds: str | None = None  # what the table holds, if it is neither bars nor actions
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """A file or sheet of which nothing was taken."""
+    """A file or sheet from which nothing was taken."""
 
     name: str
     reason: str
@@ -99,17 +90,19 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Ignored:
-    """Something that came along in a folder, archive or workbook and is no table of prices."""
+    """A file or sheet in a folder, archive or workbook that is not a table of prices."""
 
     name: str
 
 
-PREVIEW_ROWS = 5
+class NeedsOptions(InputError):
+    """A table can be read with more `options`. If they are `certain`, the reader applies them itself."""
+
+    def __init__(self, reason: str, options: dict[str, str], certain: bool = False) -> None:
+        super().__init__(reason)
+        self.options, self.certain = options, certain
 
 
-# In a suggested command, these stand for a value that only the user knows.
-SYMBOL, MARKET, ZONE, ENCODING = "SYMBOL", "MARKET", "ZONE", "ENCODING"
-
-
-# A reading's `zone` if its times carry an offset, and if they are taken as the exchange's local time.
-STATED_ZONE, EXCHANGE_ZONE = "as stamped", "the exchange's"
+def with_unknown_opens(flags: pl.Series) -> pl.Expr:
+    """Give an open of 0 to bars that a lake flagged `no_open`, so that the gate keeps them again."""
+    return pl.col("open").fill_null(pl.when(flags.str.contains("no_open")).then(0.0))

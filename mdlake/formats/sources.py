@@ -1,4 +1,7 @@
-"""From paths, globs, folders, archives and standard input to the plain files inside them."""
+"""Opening paths, globs, folders, archives and standard input, down to the plain files inside them.
+
+The `check_` functions refuse a file that would use up the machine's memory or disk.
+"""
 
 import glob
 import gzip
@@ -18,44 +21,17 @@ from typing import IO
 from mdlake.formats.rows import ENCODING, Ignored, NeedsOptions, Refusal
 from mdlake.model.errors import InputError, UsageError
 
-# How much a file may ask of the machine.
-
-
 MB = 2**20
 GB = 2**30
 
 FILE_BYTES = 256 * GB
 WHOLE_BYTES = 1 * GB  # a JSON document or a workbook, which cannot be read a piece at a time
-EXPANSION = 200  # prices pack about 5 to 1, and flat ones 30 to 1
+EXPANSION = 200  # prices compress about 5 to 1, and flat ones 30 to 1
 ARCHIVE_DEPTH = 2
 COLUMNS = 50_000
 LINE_CHARS = 4 * MB
 CHUNK_BYTES = 64 * MB  # this much is read at a time, of one large file or of many small ones
 CHUNK_ROWS = 3_000_000
-
-
-def check_size(size: int, limit: int, what: str, advice: str = "Split it into smaller files.") -> None:
-    if size > limit:
-        raise InputError(f"It is larger than {limit // GB} GB, the limit for {what}. {advice}")
-
-
-def check_whole(size: int) -> None:
-    check_size(size, WHOLE_BYTES, "a workbook or JSON document", "Save it as CSV, JSON Lines or Parquet.")
-
-
-def check_expansion(unpacked: int, packed: int) -> None:
-    check_size(unpacked, FILE_BYTES, "a file")
-    if unpacked > max(packed * EXPANSION, CHUNK_BYTES):
-        raise InputError(
-            f"It unpacks to more than {EXPANSION} times its size, which price files do not. "
-            "If you trust it, unpack it yourself and import the result."
-        )
-
-
-def check_columns(count: int) -> None:
-    if count > COLUMNS:
-        raise InputError(f"It has {count:,} columns and the limit is {COLUMNS:,}. Save one bar a row.")
-
 
 STDIN, STDIN_NAME = "-", "standard input"
 SUFFIXES = frozenset(
@@ -64,6 +40,17 @@ SUFFIXES = frozenset(
 )
 _DAMAGE = (EOFError, ValueError, RuntimeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
 _WORKBOOK_MEMBERS = {"xl/workbook.xml", "content.xml"}
+
+_ALWAYS_READ = 5_000_000  # cells in the rectangle
+
+_EMPTIEST = 50  # beyond that, at least one cell in this many must be filled
+
+# A tag that closes itself is a cell with a style and no value.
+_EXCEL_CELL = re.compile(rb"""<(?:\w+:)?c\s[^>]*?\br=["']([A-Za-z]+)(\d+)[^>]*(?<!/)>""")
+
+_OPEN_DOCUMENT_TAG = re.compile(rb"<table:(table|table-row|table-cell|covered-table-cell)(?=[\s/>])([^>]*)>")
+
+_REPEATS = re.compile(rb"""number-(?:rows|columns)-repeated=["'](\d+)""")
 
 
 @dataclass(frozen=True)
@@ -99,7 +86,7 @@ class Source:
 
 
 def find_files(paths: Iterable[str | Path]) -> list[Path | Ignored]:
-    """The files that the user means, each once. A name that exists is never read as a pattern."""
+    """List the files that the user means, each once. A name that exists is never read as a pattern."""
     found: list[Path | Ignored] = []
     for given in paths:
         path = Path(given).expanduser()
@@ -117,18 +104,22 @@ def find_files(paths: Iterable[str | Path]) -> list[Path | Ignored]:
     return list(dict.fromkeys(found))
 
 
+def _hidden(path: PurePath) -> bool:
+    return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts if part != "..")
+
+
 def open_sources(path: Path) -> Iterator[Source | Refusal | Ignored]:
-    """What a file holds. A large source that was unpacked lasts only until the next is asked for."""
+    """Yield the plain files in a path. A large unpacked one is deleted when the next is requested."""
     name = STDIN_NAME if str(path) == STDIN else str(path)
     try:
         if str(path) == STDIN:
-            with _held(sys.stdin.buffer, FILE_BYTES) as content:
+            with _rereadable(sys.stdin.buffer, FILE_BYTES) as content:
                 yield from _unpack(Source(name, "", content), 0)
         elif path.is_file() and (size := path.stat().st_size) > CHUNK_BYTES:
             check_size(size, FILE_BYTES, "a file")
             yield from _unpack(Source(name, stem_of(path.name), path), 0)
         else:
-            with path.open("rb") as stream, _held(stream, FILE_BYTES) as content:
+            with path.open("rb") as stream, _rereadable(stream, FILE_BYTES) as content:
                 yield from _unpack(Source(name, stem_of(path.name), content), 0)
     except (OSError, InputError) as error:
         yield Refusal(
@@ -136,13 +127,26 @@ def open_sources(path: Path) -> Iterator[Source | Refusal | Ignored]:
         )
 
 
-def stem_of(name: str) -> str:
-    path = PurePath(name)
-    return stem_of(path.stem) if path.suffix.lower() in SUFFIXES else path.name
-
-
-def _hidden(path: PurePath) -> bool:
-    return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts if part != "..")
+@contextmanager
+def _rereadable(stream: IO[bytes] | gzip.GzipFile, packed: int) -> Iterator[bytes | Path]:
+    """Copy a stream to memory or to a temporary file, so that it can be read more than once."""
+    pieces, size = [], 0
+    while size <= CHUNK_BYTES and (piece := stream.read(MB // 4)):
+        pieces.append(piece)
+        size += len(piece)
+    check_expansion(size, packed)
+    if size <= CHUNK_BYTES:
+        yield b"".join(pieces)
+        return
+    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "content")
+        with path.open("wb") as copy:
+            copy.writelines(pieces)
+            pieces.clear()
+            while piece := stream.read(MB):
+                copy.write(piece)
+                check_expansion(copy.tell(), packed)
+        yield path
 
 
 def _unpack(source: Source, depth: int) -> Iterator[Source | Refusal | Ignored]:
@@ -154,7 +158,7 @@ def _unpack(source: Source, depth: int) -> Iterator[Source | Refusal | Ignored]:
         elif source.starts_with(b"PK"):
             yield from _unzip(source, depth)
         else:
-            with source.open() as packed, _held(gzip.GzipFile(fileobj=packed), source.size) as content:
+            with source.open() as packed, _rereadable(gzip.GzipFile(fileobj=packed), source.size) as content:
                 yield from _unpack(Source(source.name, source.stem, content), depth + 1)
     except InputError as error:
         yield Refusal(source.name, str(error))
@@ -178,50 +182,44 @@ def _unzip(source: Source, depth: int) -> Iterator[Source | Refusal | Ignored]:
             if len(members) > 1 and PurePath(member).suffix.lower() not in SUFFIXES:
                 yield Ignored(name)
                 continue
-            with archive.open(member) as stream, _held(stream, source.size) as content:
+            with archive.open(member) as stream, _rereadable(stream, source.size) as content:
                 yield from _unpack(Source(name, stem_of(member), content), depth + 1)
 
 
-@contextmanager
-def _held(stream: IO[bytes] | gzip.GzipFile, packed: int) -> Iterator[bytes | Path]:
-    """A stream's bytes, where they can be read more than once."""
-    pieces, size = [], 0
-    while size <= CHUNK_BYTES and (piece := stream.read(MB // 4)):
-        pieces.append(piece)
-        size += len(piece)
-    check_expansion(size, packed)
-    if size <= CHUNK_BYTES:
-        yield b"".join(pieces)
-        return
-    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "content")
-        with path.open("wb") as copy:
-            copy.writelines(pieces)
-            pieces.clear()
-            while piece := stream.read(MB):
-                copy.write(piece)
-                check_expansion(copy.tell(), packed)
-        yield path
+def stem_of(name: str) -> str:
+    path = PurePath(name)
+    return stem_of(path.stem) if path.suffix.lower() in SUFFIXES else path.name
 
 
-_ALWAYS_READ = 5_000_000  # cells in the rectangle
+def check_size(size: int, limit: int, what: str, advice: str = "Split it into smaller files.") -> None:
+    if size > limit:
+        raise InputError(f"It is larger than {limit // GB} GB, the limit for {what}. {advice}")
 
 
-_EMPTIEST = 50  # beyond that, at least one cell in this many must be filled
+def check_whole(size: int) -> None:
+    check_size(size, WHOLE_BYTES, "a workbook or JSON document", "Save it as CSV, JSON Lines or Parquet.")
 
 
-# A tag that closes itself is a cell with a style and no value.
-_EXCEL_CELL = re.compile(rb"""<(?:\w+:)?c\s[^>]*?\br=["']([A-Za-z]+)(\d+)[^>]*(?<!/)>""")
+def check_expansion(unpacked: int, packed: int) -> None:
+    check_size(unpacked, FILE_BYTES, "a file")
+    if unpacked > max(packed * EXPANSION, CHUNK_BYTES):
+        raise InputError(
+            f"It unpacks to more than {EXPANSION} times its size, which price files do not. "
+            "If you trust it, unpack it yourself and import the result."
+        )
 
 
-_OPEN_DOCUMENT_TAG = re.compile(rb"<table:(table|table-row|table-cell|covered-table-cell)(?=[\s/>])([^>]*)>")
-
-
-_REPEATS = re.compile(rb"""number-(?:rows|columns)-repeated=["'](\d+)""")
+def check_columns(count: int) -> None:
+    if count > COLUMNS:
+        raise InputError(f"It has {count:,} columns and the limit is {COLUMNS:,}. Save one bar a row.")
 
 
 def check_extent(workbook: bytes) -> None:
-    """Refuse a workbook with a sheet that is huge and nearly empty."""
+    """Refuse a workbook with a sheet that is huge and nearly empty.
+
+    The workbook library allocates the whole rectangle around a sheet's cells, and aborts the process if it
+    cannot. So a stray cell in a far corner has to be found first.
+    """
     if not workbook.startswith(b"PK"):  # the old .xls format is too small for that
         return
     with zipfile.ZipFile(io.BytesIO(workbook)) as archive:
@@ -230,16 +228,6 @@ def check_extent(workbook: bytes) -> None:
                 _check_open_document(_xml_chunks(archive, name))
             elif name.lower().startswith("xl/") and name.lower().endswith(".xml"):
                 _check_excel_sheet(_xml_chunks(archive, name))
-
-
-def _check_excel_sheet(chunks: Iterable[bytes]) -> None:
-    rows = columns = filled = 0
-    for chunk in chunks:
-        if cells := _EXCEL_CELL.findall(chunk):
-            letters, numbers = map(set, zip(*cells, strict=True))
-            columns = max(columns, *map(_column_number, letters))
-            rows, filled = max(rows, *map(int, numbers)), filled + len(cells)
-    _check_density(rows, columns, filled)
 
 
 def _check_open_document(chunks: Iterable[bytes]) -> None:
@@ -266,6 +254,11 @@ def _check_density(rows: int, columns: int, filled: int) -> None:
         )
 
 
+def _column_name(number: int) -> str:
+    before, last = divmod(number - 1, 26)
+    return (_column_name(before) if before else "") + ascii_uppercase[last]
+
+
 def _xml_chunks(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:
     """Yield a member's text in pieces that split no tag."""
     rest = b""
@@ -275,10 +268,15 @@ def _xml_chunks(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:
             yield whole + bracket
 
 
+def _check_excel_sheet(chunks: Iterable[bytes]) -> None:
+    rows = columns = filled = 0
+    for chunk in chunks:
+        if cells := _EXCEL_CELL.findall(chunk):
+            letters, numbers = map(set, zip(*cells, strict=True))
+            columns = max(columns, *map(_column_number, letters))
+            rows, filled = max(rows, *map(int, numbers)), filled + len(cells)
+    _check_density(rows, columns, filled)
+
+
 def _column_number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters.upper()[::-1]))
-
-
-def _column_name(number: int) -> str:
-    before, last = divmod(number - 1, 26)
-    return (_column_name(before) if before else "") + ascii_uppercase[last]

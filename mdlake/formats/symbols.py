@@ -1,4 +1,10 @@
-"""Whose rows these are: the symbols of a table, and the market that places its bare tickers."""
+"""Symbols and exchanges as files write them.
+
+- `symbol_in` finds the symbol in the name of a file or sheet.
+- `canonical_spelling` translates vendors' spellings, and `market_named` their names for exchanges.
+- `Placing` and `place_symbols` choose the market of a bare ticker, which is one that names no market. SAN,
+  for example, is three different companies.
+"""
 
 import re
 import unicodedata
@@ -19,9 +25,6 @@ from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.markets import ALIASES, MARKETS, Market
 from mdlake.model.symbols import CRYPTO_QUOTES, FIAT, Listing, as_pair
 from mdlake.providers.registry import recognise
-
-# What the name of a file, sheet or column says: a symbol, a timeframe or a zone.
-
 
 _VENDORS = (
     "wiki eod quandl yahoo yahoofinance yf tiingo binance bitstamp coinbase kraken okx bybit fx oanda fxcm"
@@ -46,96 +49,6 @@ _BLOOMBERG_MARKETS = dict(
     "SS=XSTO TI=XIST CN=XTSE JP=XTKS JT=XTKS HK=XHKG AU=XASX".split()
 )
 _PRICED_IN_DOLLARS = ("EUR", "GBP", "AUD", "NZD", "XAU", "XAG", "XPT", "XPD")
-
-
-def symbol_in(name: str, vendor: Vendor) -> str | None:
-    """The symbol in a name such as daily_adjusted_AAPL or IBE-MC-1d. A company's name is not one."""
-    if (
-        vendor.stem
-        and (found := re.fullmatch(vendor.stem, name, re.IGNORECASE))
-        and "symbol" in found.groupdict()
-    ):
-        *ticker, country = found["symbol"].split("_")
-        if vendor.name == "stooq":
-            return f"{'.'.join(ticker)}.{_STOOQ_MARKETS[country.lower()]}".upper().removesuffix(".US")
-        return found["symbol"].upper()
-    if symbol := from_terminal(name):
-        return symbol
-    name = _INVESTING.sub("", re.sub(r" ?\(\d+\)$|, \w+$", "", name))
-    words = _lead(re.findall(r"[^\s_,()-]+", name))
-    if len(words) > 1 and (listed := tradingview.recognise(words[0], ".".join(words[1:]))):
-        return listed
-    if len(words) > 1 and words[1].upper() in CRYPTO_QUOTES | FIAT:
-        return f"{words[0]}-{words[1]}".upper()
-    if len(words) > 1 and (words[-1] in ("D", "W", "M", "H") or (words[-1].isdigit() and as_pair(words[0]))):
-        words.pop()  # the timeframe, as a letter or in minutes
-    if len(words) > 1 and re.fullmatch(r"[A-Z]{1,2}", words[1]) and not words[0].islower():
-        words = [f"{words[0]}.{words[1]}", *words[2:]]
-        if not _is_symbol(words[0]):
-            return None
-    if not words or (words[1:] and not (words[0].isupper() and all(word.islower() for word in words[1:]))):
-        return None
-    word = words[0]
-    if chinese := with_chinese_market(word.upper()):
-        return chinese
-    if pair := as_pair(word.upper().rstrip("0123456789")):
-        return pair
-    ticker = re.split(r"[.=]", word.lstrip("^"))[0]
-    spelt_as_one = word == word.upper() or (word.islower() and len(ticker) <= 5)
-    return word.upper() if spelt_as_one and re.fullmatch(r"(?a)\^?[\w.=&]{1,20}", word) else None
-
-
-def from_terminal(name: str) -> str | None:
-    """Translate Bloomberg's spelling (SPX Index) or Refinitiv's (AAPL.O, .SPX, EUR=), and no other."""
-    if found := re.fullmatch(r"(?:\.([A-Z][A-Z\d]+)|([A-Z][A-Z\d]+) Index)", name):
-        return f"^{found[1] or found[2]}"
-    if found := re.fullmatch(r"([A-Z]{3})([A-Z]{3})?(=| Curncy)", name):
-        base, quote = found[1], found[2]
-        return f"{base}-{quote or 'USD'}" if quote or base in _PRICED_IN_DOLLARS else f"USD-{base}"
-    if found := re.fullmatch(r"([A-Z]+)\.(O|OQ|N)", name):
-        return found[1]
-    if (found := re.fullmatch(r"([A-Z\d/]+) ([A-Z]{2}) Equity", name)) and found[2] in _BLOOMBERG_MARKETS:
-        return f"{found[1].strip('/').replace('/', '.')}.{_BLOOMBERG_MARKETS[found[2]]}".removesuffix(".US")
-    return None
-
-
-def with_chinese_market(symbol: str) -> str | None:
-    """Translate SH600519, SH.600519 and 600519.SH, as Chinese vendors write them."""
-    found = re.fullmatch(r"(SH|SZ|BJ)[.#]?(\d{6})", symbol) or re.fullmatch(
-        r"(?=.*(SH|BJ))(\d{6})\...", symbol
-    )
-    return found and f"{found[2]}.{_CHINESE_MARKETS[found[1]]}"
-
-
-def _is_symbol(text: str) -> bool:
-    try:
-        return bool(with_chinese_market(text) or recognise(text))
-    except UsageError:
-        return False
-
-
-def _lead(words: list[str]) -> list[str]:
-    """The first run of words that are not about the file. A first word in capitals, even DAY, is not."""
-    lead: list[str] = []
-    for at, word in enumerate(words):
-        lower = word.lower()
-        vendor = lower in _VENDORS.split() and len(words) > at + 1 and not _about_file(words[at + 1], True)
-        if vendor or ((lead or not word.isupper()) and _about_file(word, bool(lead) or len(words) == 1)):
-            if lead:
-                break
-        else:
-            lead.append(word)
-    return lead
-
-
-def _about_file(word: str, years_too: bool) -> bool:
-    lower = word.lower()
-    dated = re.fullmatch(r"(19|20)\d{6}|\d{9,}" + (r"|(19|20)\d\d" if years_too else ""), word)
-    return bool(lower in _FILE_WORDS or _COUNTED.fullmatch(lower) or dated or word in ("d", "w"))
-
-
-# Exchanges as files name them: by code, by city, or in a vendor's own abbreviation.
-
 
 # Yahoo's codes and other short names. The single letters are those of Nasdaq's symbol directory.
 _SHORT_NAMES = {
@@ -187,6 +100,157 @@ _EXCHANGE_WORDS = {
 _EXCHANGE_WORDS |= {plain(each.name): code for code, each in MARKETS.items() if not each.round_the_clock}
 _AMERICAN = re.compile(r"(nyse|nasdaq|newyork|otc|cboe|bats)(?!.*(omx|nordic|baltic|euronext|first))")
 
+_ELSEWHERE = MARKETS["XLON"]  # any market but the US
+
+# Plain column names, as in `columns`. Of two columns for one role, the earlier name wins.
+PLACE_HEADINGS = {
+    "exchange": "exchange primaryexchange listingexchange stockexchange exchangeshortname exchangecode "
+    "exchangename exch mic borsa borse market",
+    "currency": "marketcurrency tradingcurrency pricecurrency currency ccy",
+}
+
+
+def symbol_in(name: str, vendor: Vendor) -> str | None:
+    """Find the symbol in a name such as daily_adjusted_AAPL or IBE-MC-1d. A company's name is not one."""
+    if (
+        vendor.stem
+        and (found := re.fullmatch(vendor.stem, name, re.IGNORECASE))
+        and "symbol" in found.groupdict()
+    ):
+        *ticker, country = found["symbol"].split("_")
+        if vendor.name == "stooq":
+            return f"{'.'.join(ticker)}.{_STOOQ_MARKETS[country.lower()]}".upper().removesuffix(".US")
+        return found["symbol"].upper()
+    if symbol := from_terminal(name):
+        return symbol
+    name = _INVESTING.sub("", re.sub(r" ?\(\d+\)$|, \w+$", "", name))
+    words = _leading_words(re.findall(r"[^\s_,()-]+", name))
+    if len(words) > 1 and (listed := tradingview.recognise(words[0], ".".join(words[1:]))):
+        return listed
+    if len(words) > 1 and words[1].upper() in CRYPTO_QUOTES | FIAT:
+        return f"{words[0]}-{words[1]}".upper()
+    if len(words) > 1 and (words[-1] in ("D", "W", "M", "H") or (words[-1].isdigit() and as_pair(words[0]))):
+        words.pop()  # the timeframe, as a letter or in minutes
+    if len(words) > 1 and re.fullmatch(r"[A-Z]{1,2}", words[1]) and not words[0].islower():
+        words = [f"{words[0]}.{words[1]}", *words[2:]]
+        if not _is_symbol(words[0]):
+            return None
+    if not words or (words[1:] and not (words[0].isupper() and all(word.islower() for word in words[1:]))):
+        return None
+    word = words[0]
+    if chinese := with_chinese_market(word.upper()):
+        return chinese
+    if pair := as_pair(word.upper().rstrip("0123456789")):
+        return pair
+    ticker = re.split(r"[.=]", word.lstrip("^"))[0]
+    like_a_ticker = word == word.upper() or (word.islower() and len(ticker) <= 5)
+    return word.upper() if like_a_ticker and re.fullmatch(r"(?a)\^?[\w.=&]{1,20}", word) else None
+
+
+def _leading_words(words: list[str]) -> list[str]:
+    """Take the first run of words that do not describe the file. A first word in capitals never does."""
+    lead: list[str] = []
+    for at, word in enumerate(words):
+        lower = word.lower()
+        vendor = lower in _VENDORS.split() and len(words) > at + 1 and not _about_file(words[at + 1], True)
+        if vendor or ((lead or not word.isupper()) and _about_file(word, bool(lead) or len(words) == 1)):
+            if lead:
+                break
+        else:
+            lead.append(word)
+    return lead
+
+
+def _about_file(word: str, years_too: bool) -> bool:
+    lower = word.lower()
+    dated = re.fullmatch(r"(19|20)\d{6}|\d{9,}" + (r"|(19|20)\d\d" if years_too else ""), word)
+    return bool(lower in _FILE_WORDS or _COUNTED.fullmatch(lower) or dated or word in ("d", "w"))
+
+
+def _is_symbol(text: str) -> bool:
+    try:
+        return bool(with_chinese_market(text) or recognise(text))
+    except UsageError:
+        return False
+
+
+@dataclass(frozen=True)
+class Placing:
+    """The market and asset class that the user or the vendor gives to a table's bare tickers."""
+
+    market: Market | None
+    asset_class: AssetClass | None
+
+    @classmethod
+    def of(cls, vendor: Vendor, options: Options) -> "Placing":
+        # A ticker with no market is a US one already, and saying so would make KMR.L one too.
+        market = MARKETS[vendor.market] if vendor.market not in (None, "US") and vendor.market else None
+        return cls(options.market or market, options.asset_class or vendor.asset_class)
+
+    def listing(self, symbol: str) -> Listing | None:
+        try:
+            return recognise(symbol, self.market, self.asset_class)
+        except UsageError:
+            return None  # the loader reports it, and goes on with the other symbols
+
+    def is_bare(self, symbol: str) -> bool:
+        """Test whether a symbol is in the US only because nothing names its market."""
+        listing = self.listing(symbol)
+        if self.market or (listing.market.code != "US" if listing else "." in symbol):
+            return False
+        moved = replace(self, market=_ELSEWHERE).listing(symbol)
+        return bool(moved and moved.market == _ELSEWHERE)
+
+    def zones(self, symbols: pl.Series) -> dict[str, list[str]]:
+        """Group symbols by the time zone of their market."""
+        found: dict[str, list[str]] = {}
+        for symbol in symbols.unique():
+            if listing := self.listing(symbol):
+                found.setdefault(listing.market.zone, []).append(symbol)
+        return found
+
+
+def canonical_spelling(symbol: str, placing: Placing, vendor: Vendor) -> str:
+    """Rewrite a symbol from a table's cell as the lake spells it."""
+    # Full-width letters, or the stop that ends a line, make no other company. But RR. is London's.
+    symbol = unicodedata.normalize("NFKC", symbol)
+    symbol = (symbol if vendor.name == "mdlake" else from_terminal(symbol) or symbol).upper()
+    symbol = symbol if len(symbol) == len("RR.") and placing.market is None else symbol.rstrip(".")
+    if vendor.name == "mdlake":  # a lake writes no market after a US ticker, whatever its form
+        return symbol if placing.listing(symbol) else f"{symbol}.US"
+    symbol = with_chinese_market(symbol) or symbol
+    symbol = pair_or_ticker(symbol, placing)
+    return re.sub(r"^([A-Z]+)[_/ ]([A-Z])$", r"\1.\2", symbol) + vendor.suffix  # BRK_A, BRK/A and BRK A
+
+
+def pair_or_ticker(symbol: str, placing: Placing) -> str:
+    """Write BTCUSDT as BTC-USDT, unless the symbol is known to be a share."""
+    if placing.market or placing.asset_class is AssetClass.EQUITY:
+        return symbol
+    return re.sub(r"^XBT-", "BTC-", as_pair(symbol.upper()) or symbol)  # Kraken's name for it
+
+
+def from_terminal(name: str) -> str | None:
+    """Translate Bloomberg's spelling (SPX Index) or Refinitiv's (AAPL.O, .SPX, EUR=), and no other."""
+    if found := re.fullmatch(r"(?:\.([A-Z][A-Z\d]+)|([A-Z][A-Z\d]+) Index)", name):
+        return f"^{found[1] or found[2]}"
+    if found := re.fullmatch(r"([A-Z]{3})([A-Z]{3})?(=| Curncy)", name):
+        base, quote = found[1], found[2]
+        return f"{base}-{quote or 'USD'}" if quote or base in _PRICED_IN_DOLLARS else f"USD-{base}"
+    if found := re.fullmatch(r"([A-Z]+)\.(O|OQ|N)", name):
+        return found[1]
+    if (found := re.fullmatch(r"([A-Z\d/]+) ([A-Z]{2}) Equity", name)) and found[2] in _BLOOMBERG_MARKETS:
+        return f"{found[1].strip('/').replace('/', '.')}.{_BLOOMBERG_MARKETS[found[2]]}".removesuffix(".US")
+    return None
+
+
+def with_chinese_market(symbol: str) -> str | None:
+    """Translate SH600519, SH.600519 and 600519.SH, as Chinese vendors write them."""
+    found = re.fullmatch(r"(SH|SZ|BJ)[.#]?(\d{6})", symbol) or re.fullmatch(
+        r"(?=.*(SH|BJ))(\d{6})\...", symbol
+    )
+    return found and f"{found[2]}.{_CHINESE_MARKETS[found[1]]}"
+
 
 @lru_cache(maxsize=256)
 def market_named(exchange: str) -> Market | None:
@@ -203,73 +267,8 @@ def market_named(exchange: str) -> Market | None:
     return MARKETS["US"] if _AMERICAN.match(letters) else None
 
 
-_ELSEWHERE = MARKETS["XLON"]  # any market but the US
-
-
-@dataclass(frozen=True)
-class Placing:
-    market: Market | None
-    asset_class: AssetClass | None
-
-    @classmethod
-    def of(cls, vendor: Vendor, options: Options) -> "Placing":
-        # A ticker with no market is a US one already, and saying so would make KMR.L one too.
-        market = MARKETS[vendor.market] if vendor.market not in (None, "US") and vendor.market else None
-        return cls(options.market or market, options.asset_class or vendor.asset_class)
-
-    def listing(self, symbol: str) -> Listing | None:
-        try:
-            return recognise(symbol, self.market, self.asset_class)
-        except UsageError:
-            return None  # whoever loads the rows reports it, and goes on with the other symbols
-
-    def is_bare(self, symbol: str) -> bool:
-        """Test whether a symbol is in the US only because nothing places it."""
-        listing = self.listing(symbol)
-        if self.market or (listing.market.code != "US" if listing else "." in symbol):
-            return False
-        moved = replace(self, market=_ELSEWHERE).listing(symbol)
-        return bool(moved and moved.market == _ELSEWHERE)
-
-    def zones(self, symbols: pl.Series) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for symbol in symbols.unique():
-            if listing := self.listing(symbol):
-                found.setdefault(listing.market.zone, []).append(symbol)
-        return found
-
-
-def pair_or_ticker(symbol: str, placing: Placing) -> str:
-    if placing.market or placing.asset_class is AssetClass.EQUITY:
-        return symbol
-    return re.sub(r"^XBT-", "BTC-", as_pair(symbol.upper()) or symbol)  # Kraken's name for it
-
-
-def canonical_spelling(symbol: str, placing: Placing, vendor: Vendor) -> str:
-    # Full-width letters, or the stop that ends a line, make no other company. But RR. is London's.
-    symbol = unicodedata.normalize("NFKC", symbol)
-    symbol = (symbol if vendor.name == "mdlake" else from_terminal(symbol) or symbol).upper()
-    symbol = symbol if len(symbol) == len("RR.") and placing.market is None else symbol.rstrip(".")
-    if vendor.name == "mdlake":  # a lake writes no market after a US ticker, whatever its form
-        return symbol if placing.listing(symbol) else f"{symbol}.US"
-    symbol = with_chinese_market(symbol) or symbol
-    symbol = pair_or_ticker(symbol, placing)
-    return re.sub(r"^([A-Z]+)[_/ ]([A-Z])$", r"\1.\2", symbol) + vendor.suffix  # BRK_A, BRK/A and BRK A
-
-
-# Placing a list's bare tickers by its exchange and currency columns. SAN is three companies.
-
-
-# Plain column names, as in `columns`. Of two columns for one role, the earlier name wins.
-PLACE_HEADINGS = {
-    "exchange": "exchange primaryexchange listingexchange stockexchange exchangeshortname exchangecode "
-    "exchangename exch mic borsa borse market",
-    "currency": "marketcurrency tradingcurrency pricecurrency currency ccy",
-}
-
-
 def place_symbols(rows: pl.DataFrame, market: Market | None) -> pl.Series:
-    """Give each row's `symbol`, with its market written in if its `exchange` names one.
+    """Return each row's `symbol`, with its market written in if its `exchange` names one.
 
     `market` is the user's choice for the other bare tickers. Their `currency` must not contradict it.
     """
@@ -277,27 +276,11 @@ def place_symbols(rows: pl.DataFrame, market: Market | None) -> pl.Series:
         return rows["symbol"]
     blank = rows["symbol"].clear(rows.height)
     cells = zip(*(rows.get_column(name, default=blank) for name in ("symbol", *PLACE_HEADINGS)), strict=True)
-    placed = cache(_placed)
+    placed = cache(_place_symbol)
     return pl.Series("symbol", [row[0] and placed(*row, market) for row in cells], pl.String)
 
 
-def find_columns(header: list[str], cells: pl.DataFrame, headings: Mapping[str, str]) -> dict[str, pl.Expr]:
-    """Select as text the column for each role in `headings` that the header has."""
-    positions = {plain(cell): str(at) for at, cell in reversed(list(enumerate(header)))}
-    # A column named Market may hold segments, such as Prime, instead of exchanges.
-    if "market" in positions:
-        named = cells[positions["market"]].cast(pl.String).drop_nulls().unique()
-        if not any(map(market_named, named)):
-            del positions["market"]
-    found = {role: [name for name in names.split() if name in positions] for role, names in headings.items()}
-    return {
-        role: pl.col(positions[names[0]]).cast(pl.String).str.strip_chars()
-        for role, names in found.items()
-        if names
-    }
-
-
-def _placed(symbol: str, exchange: str | None, currency: str | None, market: Market | None) -> str:
+def _place_symbol(symbol: str, exchange: str | None, currency: str | None, market: Market | None) -> str:
     exchange, currency = (None if says_nothing(cell or "") else cell for cell in (exchange, currency))
     if exchange and (home := market_named(exchange)):
         placed = _canonical(symbol, home)
@@ -314,8 +297,17 @@ def _placed(symbol: str, exchange: str | None, currency: str | None, market: Mar
             "market's code there, such as XLON, or pass --market for the rows that have no known exchange."
         )
     assumed = market or MARKETS["US"]
-    if not exchange and currency and assumed.currency and _whole(currency) != _whole(assumed.currency):
-        fitting = [code for code, each in MARKETS.items() if _whole(each.currency or "") == _whole(currency)]
+    if (
+        not exchange
+        and currency
+        and assumed.currency
+        and _major_currency(currency) != _major_currency(assumed.currency)
+    ):
+        fitting = [
+            code
+            for code, each in MARKETS.items()
+            if _major_currency(each.currency or "") == _major_currency(currency)
+        ]
         raise InputError(
             f"It prices {symbol} in {currency}, and {assumed.code} trades in {assumed.currency}. Pass the "
             f"right market, such as --market {fitting[0] if fitting else 'XLON'}, or add an Exchange column."
@@ -327,13 +319,29 @@ def _canonical(symbol: str, market: Market | None) -> str | None:
     try:
         return recognise(symbol, market).symbol
     except UsageError:
-        return None  # whoever takes the symbols reports it
+        return None  # the caller reports it when it resolves the symbol
 
 
 def _is_bare(symbol: str) -> bool:
-    """Test that a symbol names no market: then it reads differently on two."""
+    """Test whether a symbol names no market, by reading it on two different ones."""
     return _canonical(symbol, MARKETS["XMAD"]) != _canonical(symbol, MARKETS["XPAR"])
 
 
-def _whole(unit: str) -> str:
+def _major_currency(unit: str) -> str:
     return SUB_UNITS[unit][0] if unit in SUB_UNITS else unit.upper()
+
+
+def find_columns(header: list[str], cells: pl.DataFrame, headings: Mapping[str, str]) -> dict[str, pl.Expr]:
+    """Select as text the column for each role in `headings` that the header has."""
+    positions = {plain(cell): str(at) for at, cell in reversed(list(enumerate(header)))}
+    # A column named Market may hold segments, such as Prime, instead of exchanges.
+    if "market" in positions:
+        named = cells[positions["market"]].cast(pl.String).drop_nulls().unique()
+        if not any(map(market_named, named)):
+            del positions["market"]
+    found = {role: [name for name in names.split() if name in positions] for role, names in headings.items()}
+    return {
+        role: pl.col(positions[names[0]]).cast(pl.String).str.strip_chars()
+        for role, names in found.items()
+        if names
+    }

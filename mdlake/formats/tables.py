@@ -1,4 +1,4 @@
-"""Every format as one thing: a few first rows to look at, and the cells in blocks."""
+"""Opening CSV, Parquet, Feather, workbooks and JSON as tables, which all have one interface."""
 
 import csv
 import io
@@ -29,10 +29,18 @@ HEAD_ROWS = 60
 OVERFLOW = "overflow"  # whatever a row holds beyond the header's last column
 Head = list[list[str]]
 
+Record = dict[str, Any]
+_LINES_AT_ONCE = 200_000
+
+_JSON = re.compile(r"\s*(\{|\[\s*[\[{\]\"])")
+
 
 @dataclass(frozen=True)
 class Table(ABC):
-    """In a block, columns are named by position: "0", "1" and so on."""
+    """A table's first rows as text, in `head`, and all its cells in `blocks`.
+
+    In a block, columns are named by position: "0", "1" and so on.
+    """
 
     name: str
     stem: str
@@ -45,7 +53,7 @@ class Table(ABC):
 
     @abstractmethod
     def blocks(self, skip: int, width: int, floats: Sequence[int] = ()) -> Iterator[pl.DataFrame]:
-        """The rows after the first `skip` of the head. Columns in `floats` may come as numbers."""
+        """Yield the rows after the first `skip` of the head. Columns in `floats` may come as numbers."""
 
     def first_line(self, skip: int) -> int:
         return skip + 1
@@ -57,7 +65,7 @@ class Table(ABC):
     @property
     @abstractmethod
     def kind(self) -> object:
-        """Tables of one kind give blocks that stack."""
+        """Return a key that is equal for tables whose blocks can be concatenated."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +116,7 @@ class TextTable(Table):
         return self.separator
 
     def texts(self, skip: int) -> Iterator[bytes]:
-        """Whole rows as UTF-8, a chunk at a time."""
+        """Yield whole rows as UTF-8, a chunk at a time."""
         pieces, size = [], 0
         for piece in self._pieces(skip):
             pieces.append(piece)
@@ -120,7 +128,7 @@ class TextTable(Table):
             yield b"".join(pieces)
 
     def _pieces(self, skip: int) -> Iterator[bytes]:
-        """Small enough to stay in the processor's cache while they are decoded."""
+        """Yield whole rows in pieces that are small enough to stay in the processor's cache."""
         with self.source.text(self.encoding) as stream:
             for _ in range(self.ends[skip]):
                 stream.readline()
@@ -152,19 +160,39 @@ class TextTable(Table):
             raise InputError(f"It is not well-formed CSV; look for a stray quote ({cause!r}).") from None
 
 
-def frame_table(
-    source: Source,
-    chunks: Callable[[], Iterator[pl.DataFrame]],
-    top: pl.DataFrame,
-    named: bool,
-    sheet: str = "",
-) -> FrameTable:
-    """`top` is the first rows, or more. `sheet` is the table's name among several in the source."""
-    sources.check_columns(top.width)
-    head = [["" if cell is None else str(cell).strip() for cell in row] for row in top.head(HEAD_ROWS).rows()]
-    name = f"{source.name}: {sheet}" if sheet else source.name
-    head = [top.columns, *head] if named else head
-    return FrameTable(name, source.stem, sheet or None, head, source.size, None, top.schema, chunks, named)
+def _line(stream: IO[str]) -> str:
+    if len(line := stream.readline(sources.LINE_CHARS)) == sources.LINE_CHARS:
+        raise InputError(f"A line is longer than {sources.LINE_CHARS // sources.MB} MB. Save one bar a line.")
+    return line
+
+
+def open_tables(source: Source, encoding: str | None) -> list[Table]:
+    """Detect a file's format from its first bytes, and return its tables."""
+    if source.starts_with(b"PAR1"):
+        return [_parquet(source)]
+    if source.starts_with(b"ARROW1", b"FEA1"):
+        return [_feather(source)]
+    if source.starts_with(b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        return _sheets(source)
+    with source.text(encoding) as stream:
+        start = stream.read(1024)
+    if "\0" in start:
+        raise InputError(
+            "It has zero bytes, so it is damaged or in no format that mdlake reads. If it is UTF-16 text, "
+            "pass --encoding utf-16."
+        )
+    if re.match(r"(?i)\s*<(!doctype|html|\?xml)", start):
+        raise InputError("It is a web page or XML, not a table. If a download failed, fetch it again.")
+    return [json_table(source, encoding) if _JSON.match(start) else text_table(source, encoding)]
+
+
+def tables_by_file(path: Path, encoding: str | None) -> Iterator[list[Table]]:
+    """Yield the tables of each file in a path. Raise if any of the files cannot be opened."""
+    for source in open_sources(path.expanduser()):
+        if isinstance(source, Refusal):
+            raise InputError(source.reason)
+        if isinstance(source, Source):
+            yield open_tables(source, encoding)
 
 
 def text_table(source: Source, encoding: str | None) -> TextTable:
@@ -186,14 +214,8 @@ def text_table(source: Source, encoding: str | None) -> TextTable:
     )
 
 
-def _line(stream: IO[str]) -> str:
-    if len(line := stream.readline(sources.LINE_CHARS)) == sources.LINE_CHARS:
-        raise InputError(f"A line is longer than {sources.LINE_CHARS // sources.MB} MB. Save one bar a line.")
-    return line
-
-
 def _separator(lines: list[str]) -> str:
-    """The mark that splits the most lines. The comma comes last, because numbers have commas too."""
+    """Find the mark that splits the most lines. The comma comes last, because numbers have commas too."""
     bare = re.sub(r'"[^"]*"', "", "".join(lines))
     marks = [mark for mark in "\t;|," if mark in bare] or [" " if " " in bare else ","]
     if len(marks) == 1:
@@ -202,173 +224,19 @@ def _separator(lines: list[str]) -> str:
     return max(marks, key=lambda mark: sum(min(row.count(mark), 2) for row in rows))
 
 
-# JSON and JSON Lines as tables, in the shapes that pandas and the vendors' APIs write.
-
-
-Record = dict[str, Any]
-_LINES_AT_ONCE = 200_000
-
-
-def json_table(source: Source, encoding: str | None) -> Table:
-    def batches() -> Iterator[list[Record]]:
-        with source.text(encoding) as stream:
-            lines = ((number, line) for number, line in enumerate(stream) if line.strip())
-            while batch := list(islice(lines, _LINES_AT_ONCE)):
-                yield [_record(_load(line, number)) for number, line in batch]
-
-    if _is_lines(source, encoding):
-        keys = list({key: None for batch in batches() for record in batch for key in record})
-        top = _frame(next(batches()), keys)
-        return frame_table(source, lambda: (_frame(batch, keys) for batch in batches()), top, _named(keys))
-    sources.check_whole(source.size)
-    with source.text(encoding) as stream:
-        records = _records(_load(stream.read(), 0))
-    keys = list({key: None for record in records for key in record})
-    whole = _frame(records, keys)
-    return frame_table(source, lambda: iter([whole]), whole, _named(keys))
-
-
-def _is_lines(source: Source, encoding: str | None) -> bool:
-    with source.text(encoding) as stream:
-        lines = filter(str.strip, iter(lambda: stream.readline(sources.LINE_CHARS), ""))
-        first, second = next(lines), next(lines, None)
-    try:
-        return second is not None and json.loads(first) is not None
-    except (ValueError, RecursionError):
-        return False
-
-
-def _load(text: str, lines_before: int) -> Any:
-    try:
-        # Numbers stay as they were written, so that a ticker such as 1E3 does too.
-        return json.loads(text, parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=_object)
-    except json.JSONDecodeError as error:
-        line = lines_before + 1 if lines_before else error.lineno
-        raise InputError(f"Line {line} is not valid JSON ({error.msg}, column {error.colno}).") from None
-    except RecursionError:
-        raise InputError("It is nested too deeply to be a table of bars.") from None
-
-
-def _object(pairs: list[tuple[str, Any]]) -> Record:
-    record = dict(pairs)
-    if len(record) < len(pairs) and (key := next((k for k, v in pairs if record[k] != v), None)):
-        raise InputError(f"An object gives {key!r} twice, with different values. Remove one.")
-    return record
-
-
-def _records(node: Any) -> list[Record]:
-    if isinstance(node, list):
-        if node and all(isinstance(item, dict) and _wraps(item) for item in node):
-            return [record for item in node for record in _records(item)]
-        return [_record(item) for item in node]
-    if not isinstance(node, dict) or not node:
-        return []
-    if isinstance(node.get("columns"), list) and isinstance(node.get("data"), list):
-        index = node.get("index") or [None] * len(node["data"])
-        names = ["", *map(str, node["columns"])]
-        return [
-            dict(zip(names, [at, *row], strict=False)) for at, row in zip(index, node["data"], strict=False)
-        ]
-    nested = {key: value for key, value in node.items() if isinstance(value, list | dict)}
-    symbol = _symbol(node)
-    if {"open", "close"} <= set(map(role_of, nested)):
-        columns = {k: v if isinstance(v, dict) else dict(enumerate(v)) for k, v in nested.items()}
-        index = {at: None for column in columns.values() for at in column}
-        return [
-            symbol | {"": str(at)} | {key: cells.get(at) for key, cells in columns.items()} for at in index
-        ]
-    if all(re.match(r"\d[\d/.-]{7}", key) for key in node):
-        return [{"": key} | _record(value) for key, value in node.items()]
-    if "close" in map(role_of, node) and not _wraps(node):
-        return [_record(node)]
-    found = {key: records for key, value in nested.items() if _priced(records := _records(value))}
-    if len(found) > 1 or any(key.isupper() and key != "DATA" for key in found):
-        return [
-            record if _symbol(record) else {"symbol": key} | record for key in found for record in found[key]
-        ]
-    return [record if _symbol(record) else symbol | record for rows in found.values() for record in rows]
-
-
-def _wraps(node: Record) -> bool:
-    return any(isinstance(value, list) and value and isinstance(value[0], dict) for value in node.values())
-
-
-def _priced(records: list[Record]) -> bool:
-    roles = set(map(role_of, records[0])) if records else set()
-    return bool(roles & {"close", "dividend", "split", "value"} or (records and "4" in records[0]))
-
-
-def _symbol(node: Record) -> Record:
-    """The symbol that an object, or its block of metadata, gives for all that is in it."""
-    scopes = [
-        node,
-        *(value for key, value in node.items() if "meta" in key.lower() and isinstance(value, dict)),
-    ]
-    names = (v for scope in scopes for k, v in scope.items() if role_of(k) == "symbol" and isinstance(v, str))
-    return {"symbol": name} if (name := next(names, None)) else {}
-
-
-def _record(item: Any) -> Record:
-    if not isinstance(item, dict):
-        return {str(at): cell for at, cell in enumerate(item if isinstance(item, list) else [item])}
-    record: Record = {}
-    for key, value in item.items():
-        for name, cell in value.items() if isinstance(value, dict) else [(key, value)]:
-            record[f"{name} ({key})" if name in record else name] = cell
-    return record
-
-
-def _named(keys: list[str]) -> bool:
-    return not all(key.isdigit() for key in keys)
-
-
-def _frame(records: list[Record], keys: list[str]) -> pl.DataFrame:
-    sources.check_columns(len(keys))
-    cells = {key: [None if (v := record.get(key)) is None else str(v) for record in records] for key in keys}
-    try:
-        return pl.DataFrame([pl.Series(key or " ", values, pl.String) for key, values in cells.items()])
-    except UnicodeEncodeError as error:
-        raise InputError(f"The text {error.object!a:.60} has half of a character. Mend its escape.") from None
-
-
-# Which format a source is in, and the tables that it holds.
-
-
-# How far a workbook's cells reach.
-#
-# The workbook reader allocates the whole rectangle around a sheet's cells, and aborts if it cannot.
-# So one stray cell in a far corner has to be found first.
-
-
-_JSON = re.compile(r"\s*(\{|\[\s*[\[{\]\"])")
-
-
-def tables_by_file(path: Path, encoding: str | None) -> Iterator[list[Table]]:
-    """For readers that take all of a path or nothing: a file in it that cannot be opened is an error."""
-    for source in open_sources(path.expanduser()):
-        if isinstance(source, Refusal):
-            raise InputError(source.reason)
-        if isinstance(source, Source):
-            yield open_tables(source, encoding)
-
-
-def open_tables(source: Source, encoding: str | None) -> list[Table]:
-    if source.starts_with(b"PAR1"):
-        return [_parquet(source)]
-    if source.starts_with(b"ARROW1", b"FEA1"):
-        return [_feather(source)]
-    if source.starts_with(b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        return _sheets(source)
-    with source.text(encoding) as stream:
-        start = stream.read(1024)
-    if "\0" in start:
-        raise InputError(
-            "It has zero bytes, so it is damaged or in no format that mdlake reads. If it is UTF-16 text, "
-            "pass --encoding utf-16."
-        )
-    if re.match(r"(?i)\s*<(!doctype|html|\?xml)", start):
-        raise InputError("It is a web page or XML, not a table. If a download failed, fetch it again.")
-    return [json_table(source, encoding) if _JSON.match(start) else text_table(source, encoding)]
+def frame_table(
+    source: Source,
+    chunks: Callable[[], Iterator[pl.DataFrame]],
+    top: pl.DataFrame,
+    named: bool,
+    sheet: str = "",
+) -> FrameTable:
+    """Wrap frames as a table. `top` has at least the first rows, and `sheet` names one of several."""
+    sources.check_columns(top.width)
+    head = [["" if cell is None else str(cell).strip() for cell in row] for row in top.head(HEAD_ROWS).rows()]
+    name = f"{source.name}: {sheet}" if sheet else source.name
+    head = [top.columns, *head] if named else head
+    return FrameTable(name, source.stem, sheet or None, head, source.size, None, top.schema, chunks, named)
 
 
 def _parquet(source: Source) -> Table:
@@ -388,6 +256,17 @@ def _parquet(source: Source) -> Table:
         return frame_table(source, lambda: chunks(sources.CHUNK_ROWS), next(chunks(HEAD_ROWS)), named=True)
 
 
+@contextmanager
+def _refusing_damage(*more: type[Exception]) -> Iterator[None]:
+    signs: tuple[type[BaseException], ...] = (*UNREADABLE, OSError, ValueError, *more)
+    try:
+        yield
+    except InputError:
+        raise
+    except signs as error:
+        raise InputError(f"It is damaged or cut short ({error}). Save or download it again.") from None
+
+
 def _feather(source: Source) -> Table:
     def scan() -> pl.LazyFrame:
         content = io.BytesIO(source.content) if isinstance(source.content, bytes) else source.content
@@ -399,17 +278,6 @@ def _feather(source: Source) -> Table:
 
     with _refusing_damage():
         return frame_table(source, chunks, scan().head(HEAD_ROWS).collect(), named=True)
-
-
-@contextmanager
-def _refusing_damage(*more: type[Exception]) -> Iterator[None]:
-    signs: tuple[type[BaseException], ...] = (*UNREADABLE, OSError, ValueError, *more)
-    try:
-        yield
-    except InputError:
-        raise
-    except signs as error:
-        raise InputError(f"It is damaged or cut short ({error}). Save or download it again.") from None
 
 
 def _sheets(source: Source) -> list[Table]:
@@ -442,3 +310,130 @@ def _sheet(source: Source, book: "ExcelReader", name: str) -> Table:
         for column in exact
     )
     return frame_table(source, lambda: iter([cells]), cells, named=False, sheet=name)
+
+
+def json_table(source: Source, encoding: str | None) -> Table:
+    """Read JSON or JSON Lines, in the shapes that pandas and the vendors' APIs write."""
+
+    def batches() -> Iterator[list[Record]]:
+        with source.text(encoding) as stream:
+            lines = ((number, line) for number, line in enumerate(stream) if line.strip())
+            while batch := list(islice(lines, _LINES_AT_ONCE)):
+                yield [_record(_load(line, number)) for number, line in batch]
+
+    if _is_lines(source, encoding):
+        keys = list({key: None for batch in batches() for record in batch for key in record})
+        top = _frame(next(batches()), keys)
+        return frame_table(
+            source, lambda: (_frame(batch, keys) for batch in batches()), top, _has_names(keys)
+        )
+    sources.check_whole(source.size)
+    with source.text(encoding) as stream:
+        records = _records(_load(stream.read(), 0))
+    keys = list({key: None for record in records for key in record})
+    whole = _frame(records, keys)
+    return frame_table(source, lambda: iter([whole]), whole, _has_names(keys))
+
+
+def _record(item: Any) -> Record:
+    if not isinstance(item, dict):
+        return {str(at): cell for at, cell in enumerate(item if isinstance(item, list) else [item])}
+    record: Record = {}
+    for key, value in item.items():
+        for name, cell in value.items() if isinstance(value, dict) else [(key, value)]:
+            record[f"{name} ({key})" if name in record else name] = cell
+    return record
+
+
+def _load(text: str, lines_before: int) -> Any:
+    try:
+        # Numbers stay as they were written, so that a ticker such as 1E3 does too.
+        return json.loads(text, parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=_object)
+    except json.JSONDecodeError as error:
+        line = lines_before + 1 if lines_before else error.lineno
+        raise InputError(f"Line {line} is not valid JSON ({error.msg}, column {error.colno}).") from None
+    except RecursionError:
+        raise InputError("It is nested too deeply to be a table of bars.") from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Record:
+    record = dict(pairs)
+    if len(record) < len(pairs) and (key := next((k for k, v in pairs if record[k] != v), None)):
+        raise InputError(f"An object gives {key!r} twice, with different values. Remove one.")
+    return record
+
+
+def _is_lines(source: Source, encoding: str | None) -> bool:
+    with source.text(encoding) as stream:
+        lines = filter(str.strip, iter(lambda: stream.readline(sources.LINE_CHARS), ""))
+        first, second = next(lines), next(lines, None)
+    try:
+        return second is not None and json.loads(first) is not None
+    except (ValueError, RecursionError):
+        return False
+
+
+def _frame(records: list[Record], keys: list[str]) -> pl.DataFrame:
+    sources.check_columns(len(keys))
+    cells = {key: [None if (v := record.get(key)) is None else str(v) for record in records] for key in keys}
+    try:
+        return pl.DataFrame([pl.Series(key or " ", values, pl.String) for key, values in cells.items()])
+    except UnicodeEncodeError as error:
+        raise InputError(f"The text {error.object!a:.60} has half of a character. Fix its escape.") from None
+
+
+def _has_names(keys: list[str]) -> bool:
+    return not all(key.isdigit() for key in keys)
+
+
+def _records(node: Any) -> list[Record]:
+    """Find the rows in a JSON document, however it nests them."""
+    if isinstance(node, list):
+        if node and all(isinstance(item, dict) and _wraps_records(item) for item in node):
+            return [record for item in node for record in _records(item)]
+        return [_record(item) for item in node]
+    if not isinstance(node, dict) or not node:
+        return []
+    if isinstance(node.get("columns"), list) and isinstance(node.get("data"), list):
+        index = node.get("index") or [None] * len(node["data"])
+        names = ["", *map(str, node["columns"])]
+        return [
+            dict(zip(names, [at, *row], strict=False)) for at, row in zip(index, node["data"], strict=False)
+        ]
+    nested = {key: value for key, value in node.items() if isinstance(value, list | dict)}
+    symbol = _symbol(node)
+    if {"open", "close"} <= set(map(role_of, nested)):
+        columns = {k: v if isinstance(v, dict) else dict(enumerate(v)) for k, v in nested.items()}
+        index = {at: None for column in columns.values() for at in column}
+        return [
+            symbol | {"": str(at)} | {key: cells.get(at) for key, cells in columns.items()} for at in index
+        ]
+    if all(re.match(r"\d[\d/.-]{7}", key) for key in node):
+        return [{"": key} | _record(value) for key, value in node.items()]
+    if "close" in map(role_of, node) and not _wraps_records(node):
+        return [_record(node)]
+    found = {key: records for key, value in nested.items() if _has_prices(records := _records(value))}
+    if len(found) > 1 or any(key.isupper() and key != "DATA" for key in found):
+        return [
+            record if _symbol(record) else {"symbol": key} | record for key in found for record in found[key]
+        ]
+    return [record if _symbol(record) else symbol | record for rows in found.values() for record in rows]
+
+
+def _wraps_records(node: Record) -> bool:
+    return any(isinstance(value, list) and value and isinstance(value[0], dict) for value in node.values())
+
+
+def _symbol(node: Record) -> Record:
+    """Find the symbol that an object, or its metadata, gives for everything in it."""
+    scopes = [
+        node,
+        *(value for key, value in node.items() if "meta" in key.lower() and isinstance(value, dict)),
+    ]
+    names = (v for scope in scopes for k, v in scope.items() if role_of(k) == "symbol" and isinstance(v, str))
+    return {"symbol": name} if (name := next(names, None)) else {}
+
+
+def _has_prices(records: list[Record]) -> bool:
+    roles = set(map(role_of, records[0])) if records else set()
+    return bool(roles & {"close", "dividend", "split", "value"} or (records and "4" in records[0]))

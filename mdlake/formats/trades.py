@@ -1,4 +1,9 @@
-"""A file of trades, read through before any of it is handed on."""
+"""Reading files of trades.
+
+`find_tick_layout` recognises one by its columns. `read_trades` parses all of it to temporary files before it
+yields any ticks, so nothing is taken from a file that is refused. A user's own fills have much the same
+columns as a market's trades, and are refused.
+"""
 
 import re
 from collections import Counter
@@ -22,66 +27,22 @@ from mdlake.formats.values import (
     in_utc,
     is_time_of_day,
     parse_day,
-    parse_stamps,
+    parse_timestamps,
     unreadable,
     with_time,
 )
-from mdlake.formats.vendors import ANYONE, archive_section, binance_note
+from mdlake.formats.vendors import UNKNOWN_VENDOR, archive_section, binance_note
 from mdlake.model.enums import AssetClass, Basis
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import INSTANT
 from mdlake.model.symbols import as_pair
 
-# Telling a user's own fills from a market's trades. They have much the same columns.
-
-
 # Plain column names, as in `columns`.
 _SIDES = {"side", "action", "buysell", "bs", "direction", "transactiontype", "transcode", "type", "tradetype"}
 _SIZES = {"quantity", "qty", "size", "amount", "shares", "units", "executed", "filled", "vol"}
 _OF_AN_ACCOUNT = re.compile(r"(ib)?commission|commfee|fee(?!d)|account|pnl|reali[sz]ed|proceeds|costbasis")
-# Even a thin market has more trades in a day, or else the file is a glimpse of a few minutes.
-_FEWEST_A_DAY, _GLIMPSE = 100, timedelta(minutes=10)
-
-
-def refuse_by_header(names: list[str]) -> None:
-    """Refuse a table of prices and sizes that has a column which only an account's records have."""
-    written = {plain(name): name for name in names}
-    if not (_SIZES & written.keys() and any("price" in name for name in written)):
-        return
-    if own := [name for key, name in written.items() if _OF_AN_ACCOUNT.match(key)]:
-        raise _refusal(f"it has a column {own[0]!r}", "remove that column")
-    if (side := _side(names)) and written.keys() & {"shares", "units"}:
-        raise _refusal(f"it lists shares by {side!r}", "name its columns time, taker_side, size and price")
-
-
-def refuse_by_rows(names: list[str], ticks: pl.LazyFrame, has_times: bool, signed: bool) -> None:
-    """Refuse buys and sells that are too sparse for a market. `signed` sizes mark sales by a minus."""
-    side, ts = _side(names), pl.col("ts")
-    if not side and not signed:
-        return
-    days = pl.struct("symbol", ts.dt.date()).n_unique()
-    sparse = (pl.len() < _FEWEST_A_DAY * days) & (ts.max() - ts.min() > _GLIMPSE)
-    remedy = f"rename the column {side!r} to taker_side" if side else "remove the rows with a negative size"
-    if not has_times:
-        raise _refusal("its buys and sells have no exact times", "give each trade its time")
-    if ticks.select(sparse).collect().item():
-        raise _refusal("it has only a few buys and sells a day", remedy)
-
-
-def _side(names: list[str]) -> str | None:
-    return next((name for name in names if plain(name) in _SIDES), None)
-
-
-def _refusal(reason: str, remedy: str) -> InputError:
-    return InputError(
-        f"It looks like your own fills, since {reason}, and those would pass for the market's prices. Record "
-        f"fills from Python, with `lake.publish(FillEvent(...))`. "
-        f"If these are all of a market's trades, {remedy}."
-    )
-
-
-# Whether a table holds trades, and which column holds what.
-
+# Even a thin market has more trades in a day, or else the file is a sample of a few minutes.
+_FEWEST_A_DAY, _SHORT_SAMPLE = 100, timedelta(minutes=10)
 
 # Plain names, as in `columns`. Of two columns for one role, the earlier name wins.
 _NAMES = {
@@ -95,13 +56,20 @@ _NAMES = {
     "received": "received localtimestamp",
     "symbol": "symbol ticker pair",
 }
-QUOTES = ["bid", "bid_size", "ask", "ask_size"]
-_EXPORTED = ["venue", "snapshot", "depth", *QUOTES]
+_QUOTES = ["bid", "bid_size", "ask", "ask_size"]
+_EXPORTED = ["venue", "snapshot", "depth", *_QUOTES]
 _LEAN = re.compile(r"(?i)(\d{8})_(.+)_trade_tick")
 _TRADES = "id price qty quote_qty time is_buyer_maker"
 _AGGREGATES = "agg_trade_id price quantity first_trade_id last_trade_id transact_time is_buyer_maker"
 _FUTURES_HEADERS = [_TRADES.split(), _AGGREGATES.split()]
 _NUMBER, _FLAG = r"[\d.]+(?:e-\d+)?", "(?:true|false)"
+
+_NEGATIVE_SIZE = "a size that is negative or no number"
+_TAKER_SIDES = {"buy": "buy", "b": "buy", "sell": "sell", "s": "sell"}
+_TAKERS = {"true": "sell", "1": "sell", "false": "buy", "0": "buy"}  # by whether the buyer was the maker
+_DERIVATIVES = r"^(bitmex|deribit|bybit|cryptofacilities|.*-(futures|swap|delivery|derivatives|dm).*)$"
+
+_TS = pl.col("ts")
 
 
 @dataclass(frozen=True)
@@ -121,7 +89,26 @@ class TickLayout:
         return AssetClass.CRYPTO if self.vendor in ("binance", "freqtrade", "tardis") else None
 
 
+@dataclass(frozen=True)
+class TickFile:
+    """A file's parsed ticks. They can be read only until the next item is requested from the reader."""
+
+    reading: Reading
+    ticks: pl.LazyFrame  # `symbol`, and columns of `model.ticks.TICKS`
+    unbroken: bool  # it has every trade from its first to its last
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """Yield whole hours in time order, so that identical ticks stay in one batch."""
+        hour = _TS.dt.truncate("1h")
+        hours = self.ticks.group_by(hour).len().sort("ts").collect()
+        batches = hours.group_by(pl.col("len").cum_sum() // sources.CHUNK_ROWS, maintain_order=True)
+        for _, start, end in batches.agg(start=_TS.min(), end=_TS.max() + pl.duration(hours=1)).rows():
+            batch = self.ticks.filter(_TS.is_between(start, end, "left")).collect()
+            yield batch.reverse() if batch["ts"][0] > batch["ts"][-1] else batch
+
+
 def find_tick_layout(table: Table) -> TickLayout | None:
+    """Find which column holds what. Return None if the table does not hold trades."""
     if not table.head or not (first := table.head[0]):
         return None
     if (lean := _LEAN.fullmatch(table.stem)) and first[0].isdigit() and len(first) >= 3:
@@ -135,20 +122,9 @@ def find_tick_layout(table: Table) -> TickLayout | None:
         )
     # A table whose columns have no names may still have a row of made-up ones.
     for skip, row in enumerate([] if _roles(first) else table.head[:2]):
-        if unnamed := _names_of(row):
-            return _named(table, unnamed, skip)
-    return _named(table, first, 1)
-
-
-def _names_of(row: list[str]) -> list[str] | None:
-    """The header that a vendor leaves out."""
-    known = {
-        rf"\d+(;{_NUMBER}){{3}};\d{{13,16}}(;{_FLAG}){{1,2}}": _TRADES,
-        rf"\d+(;{_NUMBER}){{2}};\d+;\d+;\d{{13,16}}(;{_FLAG}){{1,2}}": _AGGREGATES,
-        rf"\d{{13}};[^;]*;\w*;(buy|sell)(;{_NUMBER}){{3}}": "timestamp id type side price amount cost",
-    }
-    names = next((names for shape, names in known.items() if re.fullmatch(shape, ";".join(row).lower())), "")
-    return [*names.split(), "is_best_match"][: len(row)] if names else None
+        if unnamed := _omitted_header(row):
+            return _layout_from_names(table, unnamed, skip)
+    return _layout_from_names(table, first, 1)
 
 
 def _roles(names: list[str]) -> dict[str, int]:
@@ -159,13 +135,24 @@ def _roles(names: list[str]) -> dict[str, int]:
     return {role: found[0] for role, found in ranked.items() if found}
 
 
-def _named(table: Table, names: list[str], skip: int) -> TickLayout | None:
+def _omitted_header(row: list[str]) -> list[str] | None:
+    """Return the column names for a row of a vendor that writes no header."""
+    known = {
+        rf"\d+(;{_NUMBER}){{3}};\d{{13,16}}(;{_FLAG}){{1,2}}": _TRADES,
+        rf"\d+(;{_NUMBER}){{2}};\d+;\d+;\d{{13,16}}(;{_FLAG}){{1,2}}": _AGGREGATES,
+        rf"\d{{13}};[^;]*;\w*;(buy|sell)(;{_NUMBER}){{3}}": "timestamp id type side price amount cost",
+    }
+    names = next((names for shape, names in known.items() if re.fullmatch(shape, ";".join(row).lower())), "")
+    return [*names.split(), "is_best_match"][: len(row)] if names else None
+
+
+def _layout_from_names(table: Table, names: list[str], skip: int) -> TickLayout | None:
     roles, written = _roles(names), {plain(name) for name in names}
     if "ts" not in roles and "day" in roles:
         roles["ts"] = roles.pop("day")
     if {"open", "high", "low"} & set(map(role_of, names)):
         return None
-    refuse_by_header(names)
+    _refuse_fills_by_header(names)
     if not {"ts", "price", "quantity"} <= roles.keys():
         return None
     # A price and a volume are as likely a series of closes.
@@ -190,22 +177,35 @@ def _named(table: Table, names: list[str], skip: int) -> TickLayout | None:
 
 
 def _binance_venue(written: set[str]) -> str:
-    """Each way of numbering trades is a tape of its own. The stream's is that of spot aggregates."""
+    """Name a venue for each of Binance's ways of numbering trades. The stream has spot aggregates."""
     if "aggtradeid" not in written:
         return "binance-raw"
     return "binance" if "isbestmatch" in written else "binance-agg"  # futures files lack that column
 
 
-# A block of a trade file's cells as ticks, under their symbols.
+def read_trades(table: Table, layout: TickLayout, options: Options) -> Iterator[Reading | Refusal | TickFile]:
+    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as scratch:
+        try:
+            if options.basis not in (None, Basis.TRADED):
+                raise InputError("Ticks are stored as traded only. Import prices that were not adjusted.")
+            parser, paths = _TickParser(table, layout, options), list[Path]()
+            for block in parser.blocks():
+                paths.append(Path(scratch, f"{len(paths)}.parquet"))
+                block.write_parquet(paths[-1], compression="lz4")
+            if not paths:
+                raise InputError("It has a header and no rows.")
+            ticks = pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+            reading = _reading(table, layout, options, parser, ticks)
+        except (InputError, *UNREADABLE) as error:
+            yield Refusal.of(table.name, error)
+        else:
+            yield reading
+            yield TickFile(reading, ticks, unbroken=layout.vendor != "mdlake")
 
 
-NEGATIVE_SIZE = "a size that is negative or no number"
-_TAKER_SIDES = {"buy": "buy", "b": "buy", "sell": "sell", "s": "sell"}
-_TAKERS = {"true": "sell", "1": "sell", "false": "buy", "0": "buy"}  # by whether the buyer was the maker
-_DERIVATIVES = r"^(bitmex|deribit|bybit|cryptofacilities|.*-(futures|swap|delivery|derivatives|dm).*)$"
+class _TickParser:
+    """Parses a table's blocks to ticks, and counts the rows that it leaves out."""
 
-
-class TickCells:
     def __init__(self, table: Table, layout: TickLayout, options: Options) -> None:
         self._table, self._layout, self._options = table, layout, options
         self.placing = Placing(options.market, options.asset_class or layout.asset_class)
@@ -245,7 +245,7 @@ class TickCells:
             {
                 "symbol": symbol,
                 "ts": self._instants(times, symbol),
-                "received": self._instants(parse_stamps(cells["received"], None, None), symbol)
+                "received": self._instants(parse_timestamps(cells["received"], None, None), symbol)
                 if "received" in cells and cells["received"].count()
                 else pl.Series(dtype=INSTANT).clear(cells.height),
                 # Not rounded as bars are, since the price identifies a stored tick that has no id.
@@ -256,7 +256,7 @@ class TickCells:
                 # Tardis names the exchange, but its ids need not be those of the stream's feed.
                 "venue": "tardis-" + venue if self._layout.vendor == "tardis" else venue,
                 "snapshot": text("snapshot").str.to_lowercase().eq_missing("true"),
-                **{name: self._numbers(cells[name]) for name in QUOTES if name in cells},
+                **{name: self._numbers(cells[name]) for name in _QUOTES if name in cells},
                 "depth": text("depth").replace("", None),
             }
         )
@@ -270,7 +270,7 @@ class TickCells:
             .when(~price.is_finite().fill_null(False) | (price == 0))
             .then(pl.lit("no price"))
             .when(~quantity.is_finite() | (quantity < 0))
-            .then(pl.lit(NEGATIVE_SIZE))
+            .then(pl.lit(_NEGATIVE_SIZE))
             .when(pl.lit(doubted))
             .then(pl.lit("marked as suspicious"))
         )
@@ -284,15 +284,15 @@ class TickCells:
             raise InputError("--symbol names one instrument, and this holds several. Leave it out.")
         if given or "symbol" not in layout.roles:
             stem = re.sub(r"(?i)[-_ ](agg)?(trades?|ticks?)\b.*", "", self._table.stem)
-            if not (named := given or layout.symbol or symbol_in(stem, ANYONE)):
+            if not (named := given or layout.symbol or symbol_in(stem, UNKNOWN_VENDOR)):
                 raise InputError("Neither a column nor its name gives its symbol. Pass --symbol.")
             written = written.clear(len(written)).fill_null(named)
         if given or layout.vendor == "mdlake":
             return written
-        spelt = {each: as_pair(each.upper()) or each.upper() for each in written.drop_nulls().unique()}
+        canonical = {each: as_pair(each.upper()) or each.upper() for each in written.drop_nulls().unique()}
         perpetual = venue.str.contains(_DERIVATIVES) | layout.futures
         suffix = perpetual.replace_strict({True: ".PERP", False: ""}, return_dtype=pl.String)
-        return written.replace(spelt).str.replace(r"-(SWAP|PERP)$", "") + suffix
+        return written.replace(canonical).str.replace(r"-(SWAP|PERP)$", "") + suffix
 
     def _timestamps(self, cells: pl.DataFrame) -> pl.DataFrame:
         written, day = cells["ts"], self._layout.day
@@ -322,49 +322,8 @@ class TickCells:
             raise InputError(f"{cells[at]!r} in {self._table.unit} {self._line + at} is not {wanted}.")
 
 
-_TS = pl.col("ts")
-
-
-@dataclass(frozen=True)
-class TickFile:
-    """Valid until the reader is asked for its next item."""
-
-    reading: Reading
-    ticks: pl.LazyFrame  # `symbol`, and columns of `model.ticks.TICKS`
-    unbroken: bool  # it has every trade from its first to its last
-
-    def batches(self) -> Iterator[pl.DataFrame]:
-        """Whole hours in time order, so that ticks which look alike stay together."""
-        hour = _TS.dt.truncate("1h")
-        hours = self.ticks.group_by(hour).len().sort("ts").collect()
-        batches = hours.group_by(pl.col("len").cum_sum() // sources.CHUNK_ROWS, maintain_order=True)
-        for _, start, end in batches.agg(start=_TS.min(), end=_TS.max() + pl.duration(hours=1)).rows():
-            batch = self.ticks.filter(_TS.is_between(start, end, "left")).collect()
-            yield batch.reverse() if batch["ts"][0] > batch["ts"][-1] else batch
-
-
-def read_trades(table: Table, layout: TickLayout, options: Options) -> Iterator[Reading | Refusal | TickFile]:
-    with TemporaryDirectory(prefix="mdlake-", ignore_cleanup_errors=True) as scratch:
-        try:
-            if options.basis not in (None, Basis.TRADED):
-                raise InputError("Ticks are stored as traded only. Import prices that were not adjusted.")
-            cells, paths = TickCells(table, layout, options), list[Path]()
-            for block in cells.blocks():
-                paths.append(Path(scratch, f"{len(paths)}.parquet"))
-                block.write_parquet(paths[-1], compression="lz4")
-            if not paths:
-                raise InputError("It has a header and no rows.")
-            ticks = pl.scan_parquet(paths, glob=False, hive_partitioning=False)
-            reading = _reading(table, layout, options, cells, ticks)
-        except (InputError, *UNREADABLE) as error:
-            yield Refusal.of(table.name, error)
-        else:
-            yield reading
-            yield TickFile(reading, ticks, unbroken=layout.vendor != "mdlake")
-
-
 def _reading(
-    table: Table, layout: TickLayout, options: Options, cells: TickCells, ticks: pl.LazyFrame
+    table: Table, layout: TickLayout, options: Options, parser: _TickParser, ticks: pl.LazyFrame
 ) -> Reading:
     timed = _TS.dt.truncate("15m") != _TS
     summary = ticks.select(
@@ -378,7 +337,7 @@ def _reading(
     if not rows:
         raise InputError("No row has a time and a price that can be read. Check --symbol and --date-format.")
     if layout.vendor == "import":
-        refuse_by_rows(layout.names, ticks, has_times, signed=NEGATIVE_SIZE in cells.left_out)
+        _refuse_fills_by_rows(layout.names, ticks, has_times, signed=_NEGATIVE_SIZE in parser.left_out)
     if not has_times and not layout.roles.keys() & {"trade_id", "side"} and not layout.day:
         raise InputError("Its times are too round for trades, and for bars it lacks open, high and low.")
     notes = {
@@ -391,19 +350,58 @@ def _reading(
         vendor=layout.vendor,
         symbols=tuple(symbols),
         timeframe=None,
-        zone=STATED_ZONE if cells.zoned else cells.zone or EXCHANGE_ZONE,
+        zone=STATED_ZONE if parser.zoned else parser.zone or EXCHANGE_ZONE,
         basis=Basis.TRADED,
         basis_reason="they are trades",
         rows=rows,
         first=first,
         last=last,
         columns={role: layout.names[at] for role, at in layout.roles.items()},
-        left_out=dict(cells.left_out),
+        left_out=dict(parser.left_out),
         notes=tuple(filter(None, [notes.get(layout.vendor)])),
-        market=cells.placing.market,
-        asset_class=cells.placing.asset_class,
+        market=parser.placing.market,
+        asset_class=parser.placing.asset_class,
         preview=ticks.select("symbol", "ts", "price", "quantity", "side", "trade_id", "venue")
         .head(PREVIEW_ROWS)
         .collect(),
         holds=TRADES,
+    )
+
+
+def _refuse_fills_by_header(names: list[str]) -> None:
+    """Refuse a table of prices and sizes that has a column which only an account's records have."""
+    written = {plain(name): name for name in names}
+    if not (_SIZES & written.keys() and any("price" in name for name in written)):
+        return
+    if own := [name for key, name in written.items() if _OF_AN_ACCOUNT.match(key)]:
+        raise _fills_error(f"it has a column {own[0]!r}", "remove that column")
+    if (side := _side(names)) and written.keys() & {"shares", "units"}:
+        raise _fills_error(
+            f"it lists shares by {side!r}", "name its columns time, taker_side, size and price"
+        )
+
+
+def _refuse_fills_by_rows(names: list[str], ticks: pl.LazyFrame, has_times: bool, signed: bool) -> None:
+    """Refuse buys and sells that are too sparse for a market. `signed` sizes mark sales by a minus."""
+    side, ts = _side(names), pl.col("ts")
+    if not side and not signed:
+        return
+    days = pl.struct("symbol", ts.dt.date()).n_unique()
+    sparse = (pl.len() < _FEWEST_A_DAY * days) & (ts.max() - ts.min() > _SHORT_SAMPLE)
+    remedy = f"rename the column {side!r} to taker_side" if side else "remove the rows with a negative size"
+    if not has_times:
+        raise _fills_error("its buys and sells have no exact times", "give each trade its time")
+    if ticks.select(sparse).collect().item():
+        raise _fills_error("it has only a few buys and sells a day", remedy)
+
+
+def _side(names: list[str]) -> str | None:
+    return next((name for name in names if plain(name) in _SIDES), None)
+
+
+def _fills_error(reason: str, remedy: str) -> InputError:
+    return InputError(
+        f"It looks like your own fills, since {reason}, and those would pass for the market's prices. Record "
+        f"fills from Python, with `lake.publish(FillEvent(...))`. "
+        f"If these are all of a market's trades, {remedy}."
     )

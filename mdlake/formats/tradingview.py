@@ -51,6 +51,7 @@ _FX = {"FX", "FX_IDC", "OANDA", "FOREXCOM", "SAXO", "PEPPERSTONE"}
 
 
 def recognise(prefix: str, ticker: str) -> str | None:
+    """Translate a TradingView symbol to a canonical one. Return None if its prefix is unknown."""
     if known := _SERIES_SYMBOLS.get(f"{prefix}:{ticker}"):
         return known
     if ticker.endswith("1!"):
@@ -66,7 +67,7 @@ def recognise(prefix: str, ticker: str) -> str | None:
 
 
 def spell(listing: Listing) -> str:
-    """With no prefix where the venue is not known: TradingView then takes its main listing."""
+    """Spell a listing for TradingView. If the venue is unknown, omit it, so that the main listing is used."""
     ticker, code = listing.ticker, listing.market.code
     match listing.asset_class:
         case AssetClass.MACRO:

@@ -1,4 +1,11 @@
-"""Numbers as people write them: 1,234.5 and 1.234,5, $12, (3.5), 247.95K, and splits such as 4:1."""
+"""Parsing the numbers and times in cells, for bars, trades and fundamentals alike.
+
+`find_notation` works out a table's decimal mark and its order of day and month. It never guesses the order.
+
+- Numbers are read as people write them: 1,234.5 or 1.234,5, $12, (3.5), 247.95K, and splits such as 4:1.
+- Dates, times and epochs become `at`, the time as written, and `offset`, its distance from UTC.
+- The `looks_`, `is_` and `rough_` functions judge single cells, before the notation is known.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,124 +32,7 @@ _EXPONENTS = {"K": "e3", "k": "e3", "M": "e6", "B": "e9", "T": "e12"}
 _DIGITS = re.compile(r"[\d.,]*\d")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
-
-def _grammar(mark: str) -> str:
-    point, group = (r"\.", ",") if mark == "." else (",", r"\.")
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}"  # India groups by two
-    return rf"(?:(?:{whole})(?:{point}\d*)?|{point}\d+)"
-
-
-_GRAMMARS = {mark: re.compile(_grammar(mark)) for mark in ".,"}
-
-
-def decimal_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
-    """The mark that the first telling cell shows. Failing that, a cell such as 1.234 that needs one."""
-    doubtful = None
-    for cell in cells:
-        if cell.isdigit() or not (found := _DIGITS.search(re.sub(r"[\s']", "", cell))):
-            continue
-        marks = [mark for mark, grammar in _GRAMMARS.items() if grammar.fullmatch(found[0])]
-        if len(marks) == 1:
-            return marks[0], None
-        if _EITHER.fullmatch(found[0]):
-            doubtful = doubtful or cell
-    return None, doubtful
-
-
-def looks_numeric(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+(]?[\d.,]*\d([eE][-+]?\d+|[KkMBT)])?", re.sub(_DECORATION, "", cell)))
-
-
-def says_nothing(text: str) -> bool:
-    """Test for a way of writing "none" in a cell of text, where USD is a value and not decoration."""
-    return bool(re.fullmatch(_MISSING, text.strip().lower()))
-
-
-def is_missing(cell: str) -> bool:
-    return says_nothing(re.sub(_DECORATION, "", cell))
-
-
-def currency_of(cell: str) -> str | None:
-    """Name the currency that is written beside a number, unless several share its sign."""
-    found = re.search(_CURRENCY, cell)
-    return found and (found[0] if len(found[0]) == 3 and found[0].isalpha() else _SIGNS.get(found[0]))
-
-
-def rough_number(cell: str) -> float:
-    """Good enough to compare the cells of one row before the file's spelling is known; 0 if there is none."""
-    try:
-        return float(re.sub(r"[.,](?=.*[.,])", "", re.sub(_DECORATION, "", cell)).replace(",", "."))
-    except ValueError:
-        return 0.0
-
-
-def parse_numbers(cells: pl.Series, mark: str) -> pl.Series:
-    """Doubles, with null for a cell that is empty or unreadable."""
-    if cells.dtype == pl.Float32:  # through text, so that 5.1 does not become 5.099999904
-        cells = cells.cast(pl.String)
-    elif cells.dtype.is_numeric():
-        return cells.cast(pl.Float64)
-    elif mark != ".":
-        return _parse_formatted(cells.cast(pl.String), mark)
-    quick = cells.cast(pl.String).cast(pl.Float64, strict=False)
-    return (
-        quick if quick.null_count() == cells.null_count() else _parse_formatted(cells.cast(pl.String), mark)
-    )
-
-
-def parse_ratios(cells: pl.Series, mark: str) -> pl.Series:
-    """New shares per old, from 4, 4:1, 1/10 or 3-for-2."""
-    if cells.dtype != pl.String:
-        return parse_numbers(cells, mark)
-    sides = cells.str.replace(r"(?i)\s*(/|-?for-?)\s*", ":").str.splitn(":", 2).struct.unnest()
-    new, old = sides.to_series(0), sides.to_series(1).fill_null("1")
-    return (parse_numbers(new, mark) / parse_numbers(old, mark)).alias(cells.name)
-
-
-def unreadable(cells: pl.Series, numbers: pl.Series) -> pl.Series:
-    """Where a cell has something in it that is neither a number nor a way of writing "none"."""
-    if cells.null_count() == numbers.null_count():
-        return pl.repeat(False, len(cells), eager=True)
-    text = cells.cast(pl.String).str.replace_all(_DECORATION, "").str.to_lowercase()
-    return (numbers.is_null() & ~text.str.contains(_MISSING)).fill_null(False)
-
-
-def _parse_formatted(cells: pl.Series, mark: str) -> pl.Series:
-    text = (
-        pl.col(cells.name)
-        .str.replace_all(_DECORATION, "")
-        .str.replace("\N{MINUS SIGN}", "-", literal=True)
-        .str.replace(r"^\((.*)\)$", "-$1")
-    )
-    valid = text.str.contains(rf"^[-+]?{_grammar(mark)}(?:[eE][-+]?\d+|[KkMBT])?$")
-    swaps = _EXPONENTS | ({",": ""} if mark == "." else {".": "", ",": "."})
-    number = text.str.replace_many(swaps).cast(pl.Float64, strict=False)
-    return cells.to_frame().select(pl.when(valid).then(number)).to_series()
-
-
 _MINOR_UNITS = {"GBX": "GBp", "ZAC": "ZAc", "ILA": "ILA", "KWF": "KWF"}
-
-
-def currency_code(text: str) -> str | None:
-    """Spell a currency or a quote unit as the catalog does. Return None for any other text."""
-    if text in _MINOR_UNITS.values():
-        return text
-    return _MINOR_UNITS.get(text.upper(), text.upper() if text.upper() in FIAT else None)
-
-
-def bare_text(cells: pl.Series) -> pl.Series:
-    """Trimmed, and without the wrapping that keeps text as text in a spreadsheet: ="0700"."""
-    cells = cells.cast(pl.String)
-    distinct = cells.unique()
-    bare = distinct.str.strip_chars().str.replace(r'^=?"(.*)"$', "$1").str.strip_prefix("'").replace("", None)
-    return cells if bare.equals(distinct) else cells.replace(distinct, bare)
-
-
-# A column of dates, times or epochs as `at`, the clock as written, and `offset`, its distance from UTC.
-
-
-# Calendar days as people write them. The order of day and month is never guessed.
-
 
 _MONTH_NAMES = [
     "jan january januar janv janvier ene enero janeiro gen gennaio oca ocak",
@@ -165,88 +55,6 @@ _NUMERIC = re.compile(r"(\d\d?)\D{1,2}(\d\d?)\D{1,2}(\d\d|\d{4})")
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "dmy", "mdy", "ymd"
 
-
-def parse_day(text: str, order: str | None) -> date | None:
-    """`order` is needed only where the text does not show it: by a month's name or a leading year."""
-    fields = [field for field in _FIELDS.split(_FILLERS.sub(" ", text)) if field]
-    if len(fields) == 1 and len(fields[0]) == 8 and fields[0].isdigit():
-        fields = [fields[0][:4], fields[0][4:6], fields[0][6:]]
-    elif len(fields) == 1:
-        fields = re.findall(r"\d+|\D+", fields[0])
-    if len(fields) != 3:
-        return None
-    if len(fields[0]) == 4 and fields[0].isdigit():
-        order = YEAR_FIRST
-    elif not (fields[0] + fields[1]).isdigit():
-        order = DAY_FIRST if fields[0].isdigit() else MONTH_FIRST
-    if order is None:
-        return None
-    year, month, day = (fields[order.index(part)] for part in "ymd")
-    try:
-        return date(_full_year(year), _MONTHS.get(plain(month)) or int(month), int(day))
-    except ValueError:
-        return None
-
-
-def _fitting_day_order(days: Iterable[str]) -> tuple[str | None, str | None]:
-    """The one order that fits the days. Failing that, a day that needs one."""
-    numeric = [found for day in days if (found := _NUMERIC.fullmatch(day.strip()))]
-    if not numeric:
-        return None, None
-    orders = [DAY_FIRST, MONTH_FIRST]
-    if all(len(found[0]) == len("yy-mm-dd") and len(found[3]) == 2 for found in numeric):
-        # In a series of bars the day changes more often than the year.
-        first, last = (sum(a[field] != b[field] for a, b in pairwise(numeric)) for field in (1, 3))
-        second = sum(a[2] != b[2] for a, b in pairwise(numeric))
-        if last > max(first, second):
-            orders = [YEAR_FIRST]
-        elif last == max(first, second):
-            orders.append(YEAR_FIRST)
-    for found in numeric:
-        orders = [order for order in orders if parse_day(found[0], order)] or orders
-        if len(orders) == 1:
-            return orders[0], None
-    return None, numeric[0][0]
-
-
-def _require_day_order(days: Iterable[str]) -> str | None:
-    """As `day_order`, but days that fit several are refused."""
-    days = list(days)
-    order, doubtful = _fitting_day_order(days)
-    if not doubtful:
-        return order
-    mark = re.sub(r"\d", "", doubtful)[0]
-    year = "%Y" if doubtful[-4:].isdigit() else "%y"
-    numeric = [day.strip() for day in days if _NUMERIC.fullmatch(day.strip())]
-    raise _ask_for_format(numeric, [f"%d{mark}%m{mark}{year}", f"%m{mark}%d{mark}{year}"])
-
-
-def _ask_for_format(days: list[str], formats: list[str]) -> NeedsOptions:
-    """Ask which format the days have. Suggest one if it alone makes them a close run of weekdays."""
-    spans = {}
-    for spelling in formats:
-        with suppress(ValueError):
-            dates = [datetime.strptime(day, spelling).date() for day in days]  # noqa: DTZ007
-            spans[spelling] = (max(dates) - min(dates), any(day.weekday() > 4 for day in dates))
-    best = min(spans, key=lambda spelling: spans[spelling], default="")
-    alone = best and not spans[best][1] and list(spans.values()).count(spans[best]) == 1
-    choices = " or ".join(f"--date-format {spelling}" for spelling in spans or formats)
-    return NeedsOptions(
-        f"Its dates, such as {days[0]}, do not show the order of day and month. Pass {choices}, where %d is "
-        "the day and %m the month.",
-        {"date_format": best} if alone else {},
-    )
-
-
-def _full_year(digits: str) -> int:
-    if len(digits) == 4:
-        return int(digits)
-    if len(digits) != 2:
-        raise ValueError(digits)
-    year = 2000 + int(digits)
-    return year if year <= datetime.now(UTC).year + 1 else year - 100
-
-
 CLOCK = pl.Datetime("us")
 OFFSET = pl.Duration("us")
 
@@ -264,145 +72,6 @@ _EXCEL_EPOCH = 25_569
 _SECOND = 1_000_000
 
 
-def _day_part(cell: str) -> str:
-    return found[1] if (found := re.match(_DAY_AND_TIME, cell)) else cell
-
-
-def is_time_of_day(cell: str) -> bool:
-    return bool(re.fullmatch(r"(?i)\d\d?:\d\d(:\d\d(\.\d+)?)?\s*([AP]M)?\s*([A-Z]{1,4}|[-+][\d:]+)?", cell))
-
-
-def looks_like_stamp(cell: str) -> bool:
-    day = _day_part(cell)
-    return bool(
-        parse_day(day, DAY_FIRST) or parse_day(day, MONTH_FIRST) or re.fullmatch(r"\d{9,19}(\.\d+)?", cell)
-    )
-
-
-def parse_stamps(cells: pl.Series, order: str | None, date_format: str | None) -> pl.DataFrame:
-    """`at` is null where a cell cannot be read, and `offset` where it names no zone."""
-    if cells.dtype in (pl.Date, pl.Datetime):
-        return _from_datetimes(cells)
-    cells = cells.cast(pl.String)
-    if date_format and re.search(r"%[HITR]", date_format):
-        return _from_datetimes(
-            cells.str.strip_chars().str.to_datetime(date_format, time_unit="us", strict=False)
-        )
-    if not date_format:
-        first = cells.head(100).drop_nulls().first()
-        if (quick := _from_iso(cells, str(first))) is not None:
-            return quick
-        if (counted := _from_numbers(cells)) is not None:
-            return counted
-
-    def read_day(text: str) -> date | None:
-        try:
-            return datetime.strptime(text, date_format).date() if date_format else parse_day(text, order)  # noqa: DTZ007
-        except ValueError:
-            return None
-
-    # However long the file, it has few distinct days and few distinct times of day.
-    day, time = cells.str.extract_groups(_DAY_AND_TIME).struct.unnest()
-    time = time.fill_null("00:00")
-    since_midnight = _map_distinct(time, lambda text: _time_of_day(text)[0], pl.Int64()).cast(OFFSET)
-    offset = _map_distinct(time, lambda text: _time_of_day(text)[1], pl.Int64()).cast(OFFSET)
-    return pl.DataFrame(
-        {"at": _map_distinct(day, read_day, pl.Date()).cast(CLOCK) + since_midnight, "offset": offset}
-    )
-
-
-def parse_days(cells: pl.Series, date_format: str | None) -> pl.Series:
-    """A whole column as dates, which must show the order of day and month. Null where it cannot be read."""
-    if not cells.count():
-        return cells.cast(pl.String).cast(pl.Date)
-    texts = _distinct_days(cells.cast(pl.String))
-    return parse_stamps(cells, None if date_format else _require_day_order(texts), date_format)[
-        "at"
-    ].dt.date()
-
-
-def with_time(days: pl.Series, times: pl.Series) -> pl.Series:
-    """One column from a date column and a time column, which may be written 930, 093000 or 09:30."""
-    time = times.cast(pl.String).str.strip_chars().str.replace(r"^1899-12-3[01] ", "")
-    digits = time.str.contains(r"^\d+$")
-    width = 6 if (time.filter(digits).str.len_chars() > 4).any() else 4
-    time = time.str.zfill(width).str.pad_end(6, "0").zip_with(digits.fill_null(False), time)
-    day = days.cast(pl.String).str.replace(r"[ T]00:00:00(\.0+)?$", "")
-    return (day + " " + time.fill_null("")).str.strip_chars()
-
-
-def _from_datetimes(cells: pl.Series) -> pl.DataFrame:
-    column = pl.col(cells.name)
-    if getattr(cells.dtype, "time_zone", None):
-        offset = (column.dt.base_utc_offset() + column.dt.dst_offset()).cast(OFFSET)
-        return cells.to_frame().select(at=column.dt.replace_time_zone(None).cast(CLOCK), offset=offset)
-    return cells.to_frame().select(at=column.cast(CLOCK), offset=pl.lit(None, OFFSET))
-
-
-def _from_iso(cells: pl.Series, first: str) -> pl.DataFrame | None:
-    """The commonest spellings, at the speed of Polars' own parser, if every cell is written so."""
-    found = re.fullmatch(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d:\d\d(Z|\+00:00)?)?", first)
-    if not found or (cells.str.len_bytes() != len(first)).any():
-        return None
-    if found[1]:
-        spelling = f"%Y-%m-%d{found[1]}%H:%M:%S{found[2] or ''}"
-        at = cells.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
-    else:
-        at = cells.str.to_date("%Y-%m-%d", strict=False, cache=False)
-    if at.null_count() > cells.null_count():
-        return None
-    return _from_datetimes(at.dt.replace_time_zone("UTC") if found[2] else at)
-
-
-def _from_numbers(cells: pl.Series) -> pl.DataFrame | None:
-    """Stamps that are numbers: 20240131093000, a spreadsheet's days, or epochs in any unit."""
-    text = cells.str.strip_chars().str.strip_suffix(".0")
-    # An exponent is refused: it is what a spreadsheet leaves of an epoch once it has dropped the last digits.
-    number = text.cast(pl.Float64, strict=False).set(text.str.contains_any(["e", "E"]).fill_null(False), None)
-    middle = number.abs().median()
-    if not isinstance(middle, float) or number.count() * 2 < cells.count():
-        return None
-    for digits, spelling in [(8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")]:
-        if 1900 <= middle / 10 ** (digits - 4) < 2100:
-            return _from_datetimes(text.str.to_datetime(spelling, time_unit="us", strict=False))
-    n = pl.lit(number)
-    if _EXCEL_DAYS[0] < middle < _EXCEL_DAYS[1]:
-        seconds = pl.when(n.is_between(*_EXCEL_DAYS)).then(((n - _EXCEL_EPOCH) * 86_400).round())
-        return _from_datetimes(pl.select((seconds.cast(pl.Int64) * _SECOND).cast(CLOCK)).to_series())
-    if middle < 1e8:
-        return None
-    # Milliseconds before March 1973 are as small as seconds; only the rest of the column tells them apart.
-    small = 1e3 if (number.abs().is_between(1e10, 1e11)).any() else 1e6
-    scale = pl.when(n.abs() < 1e11).then(small).when(n.abs() < 1e14).then(1e3).when(n.abs() < 1e17).then(1.0)
-    micros = (n * scale.otherwise(1e-3)).round().cast(pl.Int64, strict=False)
-    return _from_datetimes(
-        pl.select(pl.when(micros.abs() < 1e16).then(micros).cast(pl.Datetime("us", "UTC"))).to_series()
-    )
-
-
-def _map_distinct(cells: pl.Series, read: Callable[[str], object], dtype: pl.DataType) -> pl.Series:
-    distinct = cells.drop_nulls().unique()
-    return cells.replace_strict(distinct, pl.Series(map(read, distinct), dtype=dtype), default=None).cast(
-        dtype
-    )
-
-
-def _time_of_day(text: str) -> tuple[int | None, int | None]:
-    """Microseconds since midnight, and the offset from UTC in microseconds."""
-    if not (found := _TIME.fullmatch(text)):
-        return None, None
-    hour, minute, second = (int(field or 0) for field in found.group(1, 2, 3))
-    fraction, half, zone, sign, hours, minutes = found.group(4, 5, 6, 7, 8, 9)
-    if hour > (12 if half else 23) or max(minute, second) > 59 or (zone and zone.upper() not in _ZONES):
-        return None, None
-    if half:
-        hour = hour % 12 + 12 * (half.upper() == "P")
-    micros = (hour * 3600 + minute * 60 + second) * _SECOND + int((fraction or "").ljust(6, "0")[:6])
-    if sign:
-        return micros, int(f"{sign}1") * (int(hours) * 3600 + int(minutes or 0) * 60) * _SECOND
-    return micros, _ZONES[zone.upper()] * 3600 * _SECOND if zone else None
-
-
 @dataclass(frozen=True)
 class Notation:
     """How one table writes its numbers and dates."""
@@ -417,9 +86,17 @@ class Notation:
     def timestamps(self, cells: pl.Series, days: pl.Series | None = None) -> pl.DataFrame:
         """Parse cells to `at` and `offset`. With `days`, the cells are milliseconds since midnight."""
         if days is None:
-            return parse_stamps(cells, self.day_order, self.date_format)
+            return parse_timestamps(cells, self.day_order, self.date_format)
         since = (self.numbers(cells) * 1000).round().cast(pl.Int64, strict=False).cast(OFFSET)
         return _from_datetimes(days.cast(CLOCK) + since)
+
+
+def _from_datetimes(cells: pl.Series) -> pl.DataFrame:
+    column = pl.col(cells.name)
+    if getattr(cells.dtype, "time_zone", None):
+        offset = (column.dt.base_utc_offset() + column.dt.dst_offset()).cast(OFFSET)
+        return cells.to_frame().select(at=column.dt.replace_time_zone(None).cast(CLOCK), offset=offset)
+    return cells.to_frame().select(at=column.cast(CLOCK), offset=pl.lit(None, OFFSET))
 
 
 def find_notation(
@@ -479,9 +156,285 @@ def _find_day_order(head: list[str], rest: Iterable[pl.Series]) -> str | None:
     return _require_day_order(day for column in rest for day in _distinct_days(column))
 
 
+def _day_part(cell: str) -> str:
+    return found[1] if (found := re.match(_DAY_AND_TIME, cell)) else cell
+
+
+def _ask_for_format(days: list[str], formats: list[str]) -> NeedsOptions:
+    """Ask which format the days have. Suggest one if it alone makes them a close run of weekdays."""
+    spans = {}
+    for spelling in formats:
+        with suppress(ValueError):
+            dates = [datetime.strptime(day, spelling).date() for day in days]  # noqa: DTZ007
+            spans[spelling] = (max(dates) - min(dates), any(day.weekday() > 4 for day in dates))
+    best = min(spans, key=lambda spelling: spans[spelling], default="")
+    alone = best and not spans[best][1] and list(spans.values()).count(spans[best]) == 1
+    choices = " or ".join(f"--date-format {spelling}" for spelling in spans or formats)
+    return NeedsOptions(
+        f"Its dates, such as {days[0]}, do not show the order of day and month. Pass {choices}, where %d is "
+        "the day and %m the month.",
+        {"date_format": best} if alone else {},
+    )
+
+
+def _fitting_day_order(days: Iterable[str]) -> tuple[str | None, str | None]:
+    """Return the one order that fits the dates, or else a date that is ambiguous."""
+    numeric = [found for day in days if (found := _NUMERIC.fullmatch(day.strip()))]
+    if not numeric:
+        return None, None
+    orders = [DAY_FIRST, MONTH_FIRST]
+    if all(len(found[0]) == len("yy-mm-dd") and len(found[3]) == 2 for found in numeric):
+        # In a series of bars the day changes more often than the year.
+        first, last = (sum(a[field] != b[field] for a, b in pairwise(numeric)) for field in (1, 3))
+        second = sum(a[2] != b[2] for a, b in pairwise(numeric))
+        if last > max(first, second):
+            orders = [YEAR_FIRST]
+        elif last == max(first, second):
+            orders.append(YEAR_FIRST)
+    for found in numeric:
+        orders = [order for order in orders if parse_day(found[0], order)] or orders
+        if len(orders) == 1:
+            return orders[0], None
+    return None, numeric[0][0]
+
+
+def _require_day_order(days: Iterable[str]) -> str | None:
+    """Return the one order that fits the dates, and refuse them if several do."""
+    days = list(days)
+    order, doubtful = _fitting_day_order(days)
+    if not doubtful:
+        return order
+    mark = re.sub(r"\d", "", doubtful)[0]
+    year = "%Y" if doubtful[-4:].isdigit() else "%y"
+    numeric = [day.strip() for day in days if _NUMERIC.fullmatch(day.strip())]
+    raise _ask_for_format(numeric, [f"%d{mark}%m{mark}{year}", f"%m{mark}%d{mark}{year}"])
+
+
 def _distinct_days(cells: pl.Series) -> pl.Series:
     days = cells.unique(maintain_order=True).str.extract(_DAY_AND_TIME, 1)
     return days.drop_nulls().unique(maintain_order=True)
+
+
+def decimal_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
+    """Return the mark that the first clear cell shows, or else an ambiguous cell such as 1.234."""
+    doubtful = None
+    for cell in cells:
+        if cell.isdigit() or not (found := _DIGITS.search(re.sub(r"[\s']", "", cell))):
+            continue
+        marks = [mark for mark, grammar in _GRAMMARS.items() if grammar.fullmatch(found[0])]
+        if len(marks) == 1:
+            return marks[0], None
+        if _EITHER.fullmatch(found[0]):
+            doubtful = doubtful or cell
+    return None, doubtful
+
+
+def _grammar(mark: str) -> str:
+    point, group = (r"\.", ",") if mark == "." else (",", r"\.")
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}"  # India groups by two
+    return rf"(?:(?:{whole})(?:{point}\d*)?|{point}\d+)"
+
+
+_GRAMMARS = {mark: re.compile(_grammar(mark)) for mark in ".,"}
+
+
+def parse_numbers(cells: pl.Series, mark: str) -> pl.Series:
+    """Parse cells to doubles, with null for one that is empty or unreadable."""
+    if cells.dtype == pl.Float32:  # through text, so that 5.1 does not become 5.099999904
+        cells = cells.cast(pl.String)
+    elif cells.dtype.is_numeric():
+        return cells.cast(pl.Float64)
+    elif mark != ".":
+        return _parse_formatted(cells.cast(pl.String), mark)
+    quick = cells.cast(pl.String).cast(pl.Float64, strict=False)
+    return (
+        quick if quick.null_count() == cells.null_count() else _parse_formatted(cells.cast(pl.String), mark)
+    )
+
+
+def _parse_formatted(cells: pl.Series, mark: str) -> pl.Series:
+    text = (
+        pl.col(cells.name)
+        .str.replace_all(_DECORATION, "")
+        .str.replace("\N{MINUS SIGN}", "-", literal=True)
+        .str.replace(r"^\((.*)\)$", "-$1")
+    )
+    valid = text.str.contains(rf"^[-+]?{_grammar(mark)}(?:[eE][-+]?\d+|[KkMBT])?$")
+    swaps = _EXPONENTS | ({",": ""} if mark == "." else {".": "", ",": "."})
+    number = text.str.replace_many(swaps).cast(pl.Float64, strict=False)
+    return cells.to_frame().select(pl.when(valid).then(number)).to_series()
+
+
+def parse_ratios(cells: pl.Series, mark: str) -> pl.Series:
+    """Parse 4, 4:1, 1/10 or 3-for-2 to new shares per old share."""
+    if cells.dtype != pl.String:
+        return parse_numbers(cells, mark)
+    sides = cells.str.replace(r"(?i)\s*(/|-?for-?)\s*", ":").str.splitn(":", 2).struct.unnest()
+    new, old = sides.to_series(0), sides.to_series(1).fill_null("1")
+    return (parse_numbers(new, mark) / parse_numbers(old, mark)).alias(cells.name)
+
+
+def unreadable(cells: pl.Series, numbers: pl.Series) -> pl.Series:
+    """Mark the cells that were parsed to null, though they are neither empty nor a word for "none"."""
+    if cells.null_count() == numbers.null_count():
+        return pl.repeat(False, len(cells), eager=True)
+    text = cells.cast(pl.String).str.replace_all(_DECORATION, "").str.to_lowercase()
+    return (numbers.is_null() & ~text.str.contains(_MISSING)).fill_null(False)
+
+
+def bare_text(cells: pl.Series) -> pl.Series:
+    """Trim cells, and remove the wrapping that keeps text as text in a spreadsheet: ="0700"."""
+    cells = cells.cast(pl.String)
+    distinct = cells.unique()
+    bare = distinct.str.strip_chars().str.replace(r'^=?"(.*)"$', "$1").str.strip_prefix("'").replace("", None)
+    return cells if bare.equals(distinct) else cells.replace(distinct, bare)
+
+
+def parse_timestamps(cells: pl.Series, order: str | None, date_format: str | None) -> pl.DataFrame:
+    """Parse cells to `at`, which is null if one is unreadable, and `offset`, null if it has no zone."""
+    if cells.dtype in (pl.Date, pl.Datetime):
+        return _from_datetimes(cells)
+    cells = cells.cast(pl.String)
+    if date_format and re.search(r"%[HITR]", date_format):
+        return _from_datetimes(
+            cells.str.strip_chars().str.to_datetime(date_format, time_unit="us", strict=False)
+        )
+    if not date_format:
+        first = cells.head(100).drop_nulls().first()
+        if (quick := _from_iso(cells, str(first))) is not None:
+            return quick
+        if (counted := _from_numbers(cells)) is not None:
+            return counted
+
+    def read_day(text: str) -> date | None:
+        try:
+            return datetime.strptime(text, date_format).date() if date_format else parse_day(text, order)  # noqa: DTZ007
+        except ValueError:
+            return None
+
+    # However long the file, it has few distinct days and few distinct times of day.
+    day, time = cells.str.extract_groups(_DAY_AND_TIME).struct.unnest()
+    time = time.fill_null("00:00")
+    since_midnight = _map_distinct(time, lambda text: _time_of_day(text)[0], pl.Int64()).cast(OFFSET)
+    offset = _map_distinct(time, lambda text: _time_of_day(text)[1], pl.Int64()).cast(OFFSET)
+    return pl.DataFrame(
+        {"at": _map_distinct(day, read_day, pl.Date()).cast(CLOCK) + since_midnight, "offset": offset}
+    )
+
+
+def _from_iso(cells: pl.Series, first: str) -> pl.DataFrame | None:
+    """Parse ISO 8601 with Polars' own fast parser, if every cell is written in the same way."""
+    found = re.fullmatch(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d:\d\d(Z|\+00:00)?)?", first)
+    if not found or (cells.str.len_bytes() != len(first)).any():
+        return None
+    if found[1]:
+        spelling = f"%Y-%m-%d{found[1]}%H:%M:%S{found[2] or ''}"
+        at = cells.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
+    else:
+        at = cells.str.to_date("%Y-%m-%d", strict=False, cache=False)
+    if at.null_count() > cells.null_count():
+        return None
+    return _from_datetimes(at.dt.replace_time_zone("UTC") if found[2] else at)
+
+
+def _from_numbers(cells: pl.Series) -> pl.DataFrame | None:
+    """Parse times that are numbers: 20240131093000, a spreadsheet's days, or epochs in any unit."""
+    text = cells.str.strip_chars().str.strip_suffix(".0")
+    # An exponent is refused: it is what a spreadsheet leaves of an epoch once it has dropped the last digits.
+    number = text.cast(pl.Float64, strict=False).set(text.str.contains_any(["e", "E"]).fill_null(False), None)
+    middle = number.abs().median()
+    if not isinstance(middle, float) or number.count() * 2 < cells.count():
+        return None
+    for digits, spelling in [(8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")]:
+        if 1900 <= middle / 10 ** (digits - 4) < 2100:
+            return _from_datetimes(text.str.to_datetime(spelling, time_unit="us", strict=False))
+    n = pl.lit(number)
+    if _EXCEL_DAYS[0] < middle < _EXCEL_DAYS[1]:
+        seconds = pl.when(n.is_between(*_EXCEL_DAYS)).then(((n - _EXCEL_EPOCH) * 86_400).round())
+        return _from_datetimes(pl.select((seconds.cast(pl.Int64) * _SECOND).cast(CLOCK)).to_series())
+    if middle < 1e8:
+        return None
+    # Milliseconds before March 1973 are as small as seconds; only the rest of the column tells them apart.
+    small = 1e3 if (number.abs().is_between(1e10, 1e11)).any() else 1e6
+    scale = pl.when(n.abs() < 1e11).then(small).when(n.abs() < 1e14).then(1e3).when(n.abs() < 1e17).then(1.0)
+    micros = (n * scale.otherwise(1e-3)).round().cast(pl.Int64, strict=False)
+    return _from_datetimes(
+        pl.select(pl.when(micros.abs() < 1e16).then(micros).cast(pl.Datetime("us", "UTC"))).to_series()
+    )
+
+
+def _map_distinct(cells: pl.Series, read: Callable[[str], object], dtype: pl.DataType) -> pl.Series:
+    distinct = cells.drop_nulls().unique()
+    return cells.replace_strict(distinct, pl.Series(map(read, distinct), dtype=dtype), default=None).cast(
+        dtype
+    )
+
+
+def _time_of_day(text: str) -> tuple[int | None, int | None]:
+    """Return the microseconds since midnight, and the offset from UTC in microseconds."""
+    if not (found := _TIME.fullmatch(text)):
+        return None, None
+    hour, minute, second = (int(field or 0) for field in found.group(1, 2, 3))
+    fraction, half, zone, sign, hours, minutes = found.group(4, 5, 6, 7, 8, 9)
+    if hour > (12 if half else 23) or max(minute, second) > 59 or (zone and zone.upper() not in _ZONES):
+        return None, None
+    if half:
+        hour = hour % 12 + 12 * (half.upper() == "P")
+    micros = (hour * 3600 + minute * 60 + second) * _SECOND + int((fraction or "").ljust(6, "0")[:6])
+    if sign:
+        return micros, int(f"{sign}1") * (int(hours) * 3600 + int(minutes or 0) * 60) * _SECOND
+    return micros, _ZONES[zone.upper()] * 3600 * _SECOND if zone else None
+
+
+def parse_days(cells: pl.Series, date_format: str | None) -> pl.Series:
+    """Parse a whole column to dates, with null for an unreadable cell."""
+    if not cells.count():
+        return cells.cast(pl.String).cast(pl.Date)
+    texts = _distinct_days(cells.cast(pl.String))
+    return parse_timestamps(cells, None if date_format else _require_day_order(texts), date_format)[
+        "at"
+    ].dt.date()
+
+
+def parse_day(text: str, order: str | None) -> date | None:
+    """Parse one date. `order` is needed only if neither a month's name nor a leading year shows it."""
+    fields = [field for field in _FIELDS.split(_FILLERS.sub(" ", text)) if field]
+    if len(fields) == 1 and len(fields[0]) == 8 and fields[0].isdigit():
+        fields = [fields[0][:4], fields[0][4:6], fields[0][6:]]
+    elif len(fields) == 1:
+        fields = re.findall(r"\d+|\D+", fields[0])
+    if len(fields) != 3:
+        return None
+    if len(fields[0]) == 4 and fields[0].isdigit():
+        order = YEAR_FIRST
+    elif not (fields[0] + fields[1]).isdigit():
+        order = DAY_FIRST if fields[0].isdigit() else MONTH_FIRST
+    if order is None:
+        return None
+    year, month, day = (fields[order.index(part)] for part in "ymd")
+    try:
+        return date(_full_year(year), _MONTHS.get(plain(month)) or int(month), int(day))
+    except ValueError:
+        return None
+
+
+def _full_year(digits: str) -> int:
+    if len(digits) == 4:
+        return int(digits)
+    if len(digits) != 2:
+        raise ValueError(digits)
+    year = 2000 + int(digits)
+    return year if year <= datetime.now(UTC).year + 1 else year - 100
+
+
+def with_time(days: pl.Series, times: pl.Series) -> pl.Series:
+    """Join a date column and a time column, which may be written 930, 093000 or 09:30."""
+    time = times.cast(pl.String).str.strip_chars().str.replace(r"^1899-12-3[01] ", "")
+    digits = time.str.contains(r"^\d+$")
+    width = 6 if (time.filter(digits).str.len_chars() > 4).any() else 4
+    time = time.str.zfill(width).str.pad_end(6, "0").zip_with(digits.fill_null(False), time)
+    day = days.cast(pl.String).str.replace(r"[ T]00:00:00(\.0+)?$", "")
+    return (day + " " + time.fill_null("")).str.strip_chars()
 
 
 def in_utc(zone: str | None = None) -> pl.Expr:
@@ -490,3 +443,48 @@ def in_utc(zone: str | None = None) -> pl.Expr:
     if zone is None:
         return (at - pl.col("offset")).dt.replace_time_zone("UTC")
     return at.dt.replace_time_zone(zone, ambiguous="null", non_existent="null").dt.convert_time_zone("UTC")
+
+
+def looks_numeric(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+(]?[\d.,]*\d([eE][-+]?\d+|[KkMBT)])?", re.sub(_DECORATION, "", cell)))
+
+
+def says_nothing(text: str) -> bool:
+    """Test a cell of text for a way of writing "none". Unlike `is_missing`, this takes USD as a value."""
+    return bool(re.fullmatch(_MISSING, text.strip().lower()))
+
+
+def is_missing(cell: str) -> bool:
+    return says_nothing(re.sub(_DECORATION, "", cell))
+
+
+def currency_of(cell: str) -> str | None:
+    """Name the currency that is written beside a number, unless several share its sign."""
+    found = re.search(_CURRENCY, cell)
+    return found and (found[0] if len(found[0]) == 3 and found[0].isalpha() else _SIGNS.get(found[0]))
+
+
+def rough_number(cell: str) -> float:
+    """Read a number well enough to compare it with its neighbours. Return 0 if there is none."""
+    try:
+        return float(re.sub(r"[.,](?=.*[.,])", "", re.sub(_DECORATION, "", cell)).replace(",", "."))
+    except ValueError:
+        return 0.0
+
+
+def currency_code(text: str) -> str | None:
+    """Spell a currency or a quote unit as the catalog does. Return None for any other text."""
+    if text in _MINOR_UNITS.values():
+        return text
+    return _MINOR_UNITS.get(text.upper(), text.upper() if text.upper() in FIAT else None)
+
+
+def is_time_of_day(cell: str) -> bool:
+    return bool(re.fullmatch(r"(?i)\d\d?:\d\d(:\d\d(\.\d+)?)?\s*([AP]M)?\s*([A-Z]{1,4}|[-+][\d:]+)?", cell))
+
+
+def looks_like_timestamp(cell: str) -> bool:
+    day = _day_part(cell)
+    return bool(
+        parse_day(day, DAY_FIRST) or parse_day(day, MONTH_FIRST) or re.fullmatch(r"\d{9,19}(\.\d+)?", cell)
+    )

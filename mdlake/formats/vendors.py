@@ -1,4 +1,4 @@
-"""What vendors' files do not say about themselves, and how to tell whose a file is. The first match wins."""
+"""Recognising a vendor's files, and what is known about them that they do not state. The first match wins."""
 
 import re
 from dataclasses import dataclass, replace
@@ -20,12 +20,12 @@ class Vendor:
     # What follows from that.
     zone: str | None = None  # of times that name none; otherwise they are the exchange's
     local_clock: bool = False  # times are in a zone that the user or a broker chose
-    end_stamps: bool = False
+    marks_bar_end: bool = False
     scale: int = 1
     market: str | None = None
     asset_class: AssetClass | None = None
     suffix: str = ""
-    guessed: bool = False  # nothing settles whether it is of the spot pair or of the perpetual
+    guessed: bool = False  # nothing shows whether it is the spot pair or the perpetual
     until: date | None = None  # after this day the same columns came split-adjusted
     not_bars: str = ""
     name_is_an_id: bool = False  # its column called name does not tell instruments apart
@@ -87,14 +87,14 @@ VENDORS = [
     Vendor("lean", _TRADED, row=r"\d+(;\d+){5}", stem=_LEAN_DAY, scale=10_000, market="US"),
     Vendor("lean", _TRADED, row=r"\d{8} \d\d:\d\d(;\d+){5}", scale=10_000, market="US"),
     Vendor("histdata", row=r"\d{8} \d{6};.*", stem=r"DAT_ASCII_(?P<symbol>[A-Z]+)_M1_\d+", zone="Etc/GMT+5"),
-    Vendor("ninjatrader", _TRADED, row=r"\d{8} \d{6}(;[\d.]+){5}", zone="UTC", end_stamps=True),
+    Vendor("ninjatrader", _TRADED, row=r"\d{8} \d{6}(;[\d.]+){5}", zone="UTC", marks_bar_end=True),
 ]
-ANYONE = Vendor("import")
+UNKNOWN_VENDOR = Vendor("import")
 FRED = next(vendor for vendor in VENDORS if vendor.name == "fred")
 
 
 def find_vendor(names: list[str] | None, row: list[str], stem: str, path: str) -> Vendor:
-    vendor = next((vendor for vendor in VENDORS if vendor.matches(names, row, stem)), ANYONE)
+    vendor = next((vendor for vendor in VENDORS if vendor.matches(names, row, stem)), UNKNOWN_VENDOR)
     if vendor.name != "binance":
         return vendor
     # The archive gives only its futures files a header, and only since mid-2022.
@@ -105,7 +105,7 @@ def find_vendor(names: list[str] | None, row: list[str], stem: str, path: str) -
 
 
 def archive_section(path: str) -> str | None:
-    """Give "spot" or "futures" if a file lies in the folders of Binance's archive, such as futures/um."""
+    """Return "spot" or "futures" if a file is in the folders of Binance's archive, such as futures/um."""
     whole = Path(path).absolute().as_posix().lower().replace(": ", "/")
     sections = re.findall(r"/(spot(?=/(?:daily|monthly)/)|futures(?=/[uc]m/))", whole)
     return sections[-1] if sections else None

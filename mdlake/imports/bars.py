@@ -243,14 +243,14 @@ class Loader:
             placed(actions, ACTIONS, Timeframe.D1),
         )
         if resolver.dated:
-            of_the_day = rows.source == lean.SOURCE
+            dated_tickers = rows.source == lean.SOURCE
             priced = bars.filter(pl.col("symbol").is_in(resolver.dated), pl.col("close").is_not_nan())
             days = priced.select("date", ticker=pl.col("symbol").replace(tickers))
-            if timeframe is not Timeframe.W1 and (news := add_unknown_issuers(tx, days, of_the_day)):
+            if timeframe is not Timeframe.W1 and (news := add_unknown_issuers(tx, days, dated_tickers)):
                 self._notes += news
                 resolver = RowResolver(tx, tickers)
                 bars, actions = resolver.assign_latest(bars), resolver.assign_latest(actions)
-            if not of_the_day:
+            if not dated_tickers:
                 resolver.keep_repeated_bars(tx, bars, timeframe)
             self._notes += resolver.describe_reassigned(bars)
             bars, actions = resolver.assign_by_date(bars), resolver.assign_by_date(actions)

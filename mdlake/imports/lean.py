@@ -51,7 +51,7 @@ def move_bars(
             .filter(pl.col("date").is_between("since", "until"), source=SOURCE)
             .with_columns(former=ID)
         )
-        notes += add_unknown_issuers(tx, bars.select("date", ticker="symbol"), of_the_day=True)
+        notes += add_unknown_issuers(tx, bars.select("date", ticker="symbol"), dated_tickers=True)
         resolver = RowResolver(tx, {ticker: ticker for ticker in bars["symbol"].unique()})
         moved = resolver.assign_by_date(resolver.assign_latest(bars)).filter(pl.col(ID) != pl.col("former"))
         left = moved.with_columns(pl.col("former").alias(ID))
@@ -135,19 +135,19 @@ def take(tx: Transaction, histories: Sequence[TickerHistory], rules: GateSetting
 def _catch_up(tx: Transaction, histories: Sequence[TickerHistory]) -> list[str]:
     """Follow the companies whose file has a new name, after a rename or the reuse of their ticker."""
     known, notes = Tickers(tx), []
-    for history in sorted(histories, key=lambda each: each.tenures[-1][1]):
-        origin, born, _ = history.tenures[0]
-        ticker, since, last = history.tenures[-1]
+    for history in sorted(histories, key=lambda each: each.spans[-1][1]):
+        origin, born, _ = history.spans[0]
+        ticker, since, last = history.spans[-1]
         for holder in [
             each.instrument_id for each in known.under(origin) if known.life(each.instrument_id).first == born
         ]:
             had = known.newest(holder)
-            behind = any((had.ticker, had.span.first) == each[:2] for each in history.tenures)
+            behind = any((had.ticker, had.span.first) == each[:2] for each in history.spans)
             if not behind or history.symbol in known.ids or (had.ticker == ticker and not last):
                 continue
             notes.append(f"{known.symbols[holder]} is now {history.symbol}.")
             instruments.set_symbol(tx, instruments.row_of(tx, holder), history.symbol)
-            own = [TickerSpan(Span.of(*days), name, holder) for name, *days in history.tenures]
+            own = [TickerSpan(Span.of(*days), name, holder) for name, *days in history.spans]
             tickers.record(tx, {holder: own})
             if last:
                 instruments.overwrite(tx, holder, delisted=last + DAY)
@@ -162,7 +162,7 @@ def _subjects(
     tx: Transaction, histories: Sequence[TickerHistory], known: Tickers, outcome: Outcome
 ) -> tuple[dict[str, list[Claim]], dict[int, list[TickerSpan]]]:
     """The tenures of each history's instrument, by its symbol; and what is left to those that give way."""
-    texts = {text for each in histories for text in (each.symbol, *(ticker for ticker, *_ in each.tenures))}
+    texts = {text for each in histories for text in (each.symbol, *(ticker for ticker, *_ in each.spans))}
     listings, unreadable = listings_for(tx, texts, MARKET, None)
     subjects: dict[str, list[Claim]] = {}
     claimed: dict[str, list[tuple[Span, str]]] = {}
@@ -172,9 +172,9 @@ def _subjects(
     named = {listings[each.symbol].symbol for each in histories if each.symbol in listings}
     for history in histories:
         try:
-            for text in unreadable.keys() & {history.symbol, *(ticker for ticker, *_ in history.tenures)}:
+            for text in unreadable.keys() & {history.symbol, *(ticker for ticker, *_ in history.spans)}:
                 raise UsageError(unreadable[text])
-            claims = [(Span.of(*days), listings[ticker].symbol) for ticker, *days in history.tenures]
+            claims = [(Span.of(*days), listings[ticker].symbol) for ticker, *days in history.spans]
             holder = _holder(known, listings[history.symbol].symbol, claims[-1])
             symbol = listings[history.symbol].symbol if holder is None else known.symbols[holder]
             _check_rivals(known, symbol, claims, claimed, named)

@@ -1,1 +1,1 @@
-"""The steps that only tables of bars take: `layout`, then `conversion`, which calls the others."""
+"""The steps that only tables of bars take: `layout.py`, then `conversion.py`, which calls the others."""

@@ -1,4 +1,9 @@
-"""What has been done to a table's prices: measured where it can be, else known from whose file it is."""
+"""Finding a table's corporate actions, and how its prices have been adjusted.
+
+- `events_in` and `as_actions` read the dividend and split columns.
+- `implied_actions` recovers actions from an adjusted close.
+- `find_basis` goes by what the prices do at splits or, failing that, by the vendor.
+"""
 
 from datetime import date, timedelta
 from fractions import Fraction
@@ -12,9 +17,6 @@ from mdlake.model.errors import InputError
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.yahoo.actions import paid_besides
 
-# The real events in a table's dividend and split columns, and what the prices did on their ex-dates.
-
-
 KINDS = {
     "dividend": ActionKind.DIVIDEND,
     "capital_gain": ActionKind.DIVIDEND,
@@ -26,9 +28,18 @@ _KEY = ["part", "symbol", "date"]
 _VALUE, _ROLE = pl.col("value"), pl.col("role")
 _LOOK_BACK = timedelta(days=10)
 
+_SERIES = ["part", "symbol"]
+_FOLLOWS = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in _SERIES)
+_CLOSE, _ADJUSTED, _STEP = pl.col("close"), pl.col("adj_close"), pl.col("step")
+_FLOAT_ERROR = 1e-5  # Yahoo computes its adjusted close in single precision
+_SMALLEST_SPLIT = 1.2
+_ACTIONS = {"part": pl.UInt32, "symbol": pl.String, "date": pl.Date, "kind": pl.String, "value": pl.Float64}
+
+_SMALLEST_VISIBLE_SPLIT = 0.2  # as a logarithm; a smaller one is lost in a day's move
+
 
 def events_in(frame: pl.DataFrame) -> pl.DataFrame:
-    """`part, symbol, at, offset, role, value` for each cell that says that something happened."""
+    """Return `part, symbol, at, offset, role, value` for each cell that states an action."""
     index = ["part", "symbol", "at", "offset", *({"date"} & set(frame.columns))]
     if "kind" in frame.columns:
         roles = {"dividend": "dividend", "split": "split", "factor": "price_factor"}
@@ -46,11 +57,11 @@ def events_in(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_steps(events: pl.DataFrame, bars: pl.LazyFrame) -> pl.DataFrame:
-    """Adds `before` and `after`: the close on the last `day` before each ex-date, and on it."""
-    telling = events.filter(_ROLE.is_in(["split", "capital_gain"])).select(*_KEY).unique()
-    if telling.is_empty():
+    """Add `before` and `after`: the close on the last `day` before each ex-date, and on the ex-date."""
+    ex_dates = events.filter(_ROLE.is_in(["split", "capital_gain"])).select(*_KEY).unique()
+    if ex_dates.is_empty():
         return events.with_columns(before=pl.lit(None, pl.Float64), after=pl.lit(None, pl.Float64))
-    near = telling.with_columns(day=pl.date_ranges(pl.col("date") - _LOOK_BACK, "date")).explode("day")
+    near = ex_dates.with_columns(day=pl.date_ranges(pl.col("date") - _LOOK_BACK, "date")).explode("day")
     close = pl.col("close").sort_by("day")
     earlier = (pl.col("day") < pl.col("date")).sort_by("day")
     steps = (
@@ -69,7 +80,7 @@ def as_actions(events: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """Turn events into `part, symbol, date, kind, value`."""
     if layout.vendor.name == "yahoo" and "capital_gain" in layout.roles:
         events = _without_included_gains(events)
-    ratios = {ratio: _tidy(ratio) for ratio in events.filter(_ROLE == "split")["value"].unique()}
+    ratios = {ratio: _rounded_ratio(ratio) for ratio in events.filter(_ROLE == "split")["value"].unique()}
     value = pl.when(_ROLE == "split").then(_VALUE.replace(ratios)).otherwise(_VALUE) if ratios else _VALUE
     kind = _ROLE.replace({role: kind.value for role, kind in KINDS.items()} | {"bridge": SPLICE_KIND})
     # A day's dividends add up. Two different splits both go on, so that the merge quarantines them.
@@ -82,14 +93,14 @@ def as_actions(events: pl.DataFrame, layout: Layout) -> pl.DataFrame:
 
 
 def _without_included_gains(events: pl.DataFrame) -> pl.DataFrame:
-    """Yahoo's dividend may include the capital gain beside it. The fall in price tells whether it does."""
+    """Drop a capital gain if the fall in price shows that Yahoo's dividend includes it."""
     dividend = _VALUE.filter(_ROLE == "dividend").sum().over(_KEY)
     besides = paid_besides(dividend, _VALUE, pl.col("before"), pl.col("after"))
     return events.filter((_ROLE != "capital_gain") | besides)
 
 
-def _tidy(ratio: float) -> float:
-    """7.000007 as 7: some vendors keep the rounded inverse."""
+def _rounded_ratio(ratio: float) -> float:
+    """Read 7.000007 as 7, since some vendors derive the ratio from its rounded inverse."""
     if not 1e-3 < ratio < 1e4:
         return ratio
     simple = (
@@ -98,22 +109,13 @@ def _tidy(ratio: float) -> float:
     return float(simple) if abs(simple / Fraction(ratio) - 1) < 2e-5 else ratio
 
 
-# Recover dividends and splits from the ratio of a file's adjusted close to its close.
-#
-# The ratio is constant between ex-dates, apart from rounding. Each step in it becomes the action that gives
-# the same step in the lake's factor, so the lake's adjusted prices follow the file's.
-
-
-_SERIES = ["part", "symbol"]
-_FOLLOWS = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in _SERIES)
-_CLOSE, _ADJUSTED, _STEP = pl.col("close"), pl.col("adj_close"), pl.col("step")
-_FLOAT_ERROR = 1e-5  # Yahoo computes its adjusted close in single precision
-_SMALLEST_SPLIT = 1.2
-_ACTIONS = {"part": pl.UInt32, "symbol": pl.String, "date": pl.Date, "kind": pl.String, "value": pl.Float64}
-
-
 def implied_actions(bars: pl.DataFrame, as_traded: list[int], splits: pl.DataFrame) -> pl.DataFrame:
-    """Find `part, symbol, date, kind, value` in daily bars. Only the parts `as_traded` can show splits."""
+    """Recover `part, symbol, date, kind, value` from the ratio of a daily adjusted close to the close.
+
+    The ratio is constant between ex-dates, apart from rounding. Each step becomes the action that gives the
+    same step in the lake's factor, unless the listed `splits` explain it. Only the parts that are `as_traded`
+    can show other splits.
+    """
     priced = bars.select(*_SERIES, "date", "close", "adj_close").filter(
         _CLOSE > 0, _ADJUSTED > 0, (_ADJUSTED / _CLOSE).is_finite()
     )
@@ -157,7 +159,7 @@ def _steps(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _rounding(price: pl.Expr) -> pl.Expr:
-    """Give half a unit of the last decimal place that a series is written with."""
+    """Return half a unit of the last decimal place that a series is written with."""
     unit = pl.lit(0.0)
     for places in (6, 5, 4, 3, 2):
         unit = pl.when(((price - price.round(places)).abs() < 1e-9).all()).then(10.0**-places).otherwise(unit)
@@ -176,28 +178,26 @@ def _split_in(step: float, fall: float) -> float:
 
 
 def _shortest(value: float, tolerance: float) -> float:
+    """Round a value to the fewest decimals that keep it within `tolerance`."""
     return next(
         (short for places in range(9) if abs((short := round(value, places)) - value) <= tolerance), value
     )
 
 
-_TELLING = 0.2  # a split smaller than this, as a logarithm, is lost in a day's move
-
-
 def split_evidence(events: pl.DataFrame) -> dict[int, bool]:
-    """For each part whose splits agree on it, whether the prices step on their ex-dates."""
+    """Tell whether prices step on the ex-dates of splits, for each part whose splits agree on it."""
     if events.is_empty():
         return {}
     ratio, step = pl.col("value").log(), (pl.col("before") / pl.col("after")).log()
     steps = ((step - ratio).abs() < step.abs()).mean()
-    splits = events.filter(pl.col("role") == "split", ratio.abs() > _TELLING, step.is_finite())
+    splits = events.filter(pl.col("role") == "split", ratio.abs() > _SMALLEST_VISIBLE_SPLIT, step.is_finite())
     return {
         part: share > 0.5 for part, share in splits.group_by("part").agg(steps).iter_rows() if share != 0.5
     }
 
 
 def close_evidence(frame: pl.DataFrame) -> dict[int, bool]:
-    """The parts whose close steps by a split's ratio on a day when their adjusted close does not."""
+    """Find the parts whose close steps by a split's ratio while their adjusted close does not."""
     if "adj_close" not in frame.columns or "split" in frame.columns:
         return {}
     scale = pl.col("close") / pl.col("adj_close")
@@ -214,7 +214,7 @@ def close_evidence(frame: pl.DataFrame) -> dict[int, bool]:
 def find_basis(
     layout: Layout, timeframe: Timeframe, given: Basis | None, steps: bool | None, last: date
 ) -> tuple[Basis, str]:
-    """The basis and the reason for it. `steps` is whether the prices step at splits, if that was seen."""
+    """Return the basis and the reason for it. `steps` is whether prices step at splits, if known."""
     vendor = layout.vendor
     if "factor" in layout.roles and given is Basis.TRADED:
         raise InputError(

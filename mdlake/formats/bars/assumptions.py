@@ -1,4 +1,4 @@
-"""Tell `fit` how a table was read, and which parts of that reading were only assumed."""
+"""Describing how a table was read, and what was only assumed, so that `fit.py` can test it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from mdlake.formats.options import Options
 from mdlake.formats.rows import ZONE, NeedsOptions
 from mdlake.formats.symbols import Placing, market_named
 from mdlake.formats.tradingview import FUTURES
-from mdlake.formats.vendors import ANYONE
+from mdlake.formats.vendors import UNKNOWN_VENDOR
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import InputError
 from mdlake.model.markets import ALIASES, MARKETS, Market
@@ -37,12 +37,12 @@ _FOREIGN_MONEY = re.compile(r"[€£¥₺₹₩₽]|\b(Rs|[Pp]ence)\b|\(p\)")
 
 
 def can_be_tested(layout: Layout, clock: Clock, options: Options) -> bool:
-    """A lake's own export is taken as it is, and so are daily bars whose market is given."""
+    """Test all bars except a lake's own export, and daily bars whose market is given."""
     placed = options.market or layout.vendor.market
     return layout.has_bars and layout.vendor.name != "mdlake" and (clock.timeframe.intraday or not placed)
 
 
-def of(
+def describe(
     parts: Sequence[Part],
     clock: Clock,
     options: Options,
@@ -76,7 +76,7 @@ def of(
         market_given=placed,
         symbol_given=bool(options.symbol),
         # After some outages, Binance's own bars started off the grid for days.
-        stamp_given=bool(options.stamp) or clock.end_stamps or layout.vendor.name == "binance",
+        stamp_given=bool(options.stamp) or clock.marks_bar_end or layout.vendor.name == "binance",
         clues={
             at: _clues(parts[at], bare.intersection(own), currencies, options) for at, own in symbols.items()
         },
@@ -157,5 +157,5 @@ def _doubts(part: Part, shares: list[str], currencies: dict[str, str]) -> Iterat
         yield "Its header is not in English", None
     if "exchange" in layout.roles:
         yield "Its exchange column names no market that mdlake knows", None
-    if layout.vendor is ANYONE and "<" in layout.names[0]:
+    if layout.vendor is UNKNOWN_VENDOR and "<" in layout.names[0]:
         yield "Its MetaStock layout is used in many countries", None

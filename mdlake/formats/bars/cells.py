@@ -1,4 +1,7 @@
-"""Cells to typed records. A cell that cannot be read refuses its file; a row that is no bar is counted."""
+"""Parsing the cells of bar tables, and giving each row its symbol.
+
+An unreadable cell refuses its file. A row that is not a bar, such as a footer, is left out and counted.
+"""
 
 import re
 from collections import Counter
@@ -30,16 +33,19 @@ LeftOut = Counter[tuple[int, str]]  # rows by part and reason
 _TEXT_ROLES = "symbol series exchange currency kind timeframe source basis adjusted_to flags".split()
 _LONGEST_FOOTER = 50
 
+# Ordinary shares on India's exchange move between these. The rest are bonds, warrants and block deals.
+_SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST", "SZ"]
+
 
 def records(parts: Sequence[Part], left_out: LeftOut) -> Iterator[pl.DataFrame]:
-    """Frames with `part`, `symbol`, `at`, `offset` and a column for each other role."""
+    """Yield frames with `part`, `symbol`, `at`, `offset` and a column for each other role."""
     for block in _blocks(parts):
         groups = parts[0].layout.groups
         yield pl.concat(_convert(block, parts, name, dict(roles), left_out) for name, roles in groups)
 
 
 def _blocks(parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
-    """Cells with the `part` and `row` that they came from. Small tables make one block."""
+    """Yield cells with the `part` and `row` that they came from. Small tables make one block."""
     first, layout = parts[0], parts[0].layout
     width = len(layout.names)
     floats = layout.numeric if first.notation.decimal == "." else []
@@ -128,7 +134,7 @@ def _convert(
 def _account_for_undated(
     block: pl.DataFrame, frame: pl.DataFrame, cells: dict[str, pl.Series], part: Part, left_out: LeftOut
 ) -> None:
-    """Blank rows are nothing; live quotes, footers and repeated headers are counted; all else is a fault."""
+    """Count live quotes, footers and repeated headers. Refuse any other row that has no date."""
     numeric = [role for role in cells if role in NUMBER_ROLES]
     row, dated = pl.col("row"), pl.col("at").is_not_null()
     undated = (
@@ -144,44 +150,42 @@ def _account_for_undated(
         .filter(~dated, pl.any_horizontal(pl.col("^.* cell$").is_not_null()))
     )
     for found in undated.iter_rows(named=True):
-        stamp, place = found["date cell"] or "", part.place(found["row"])
+        written_date, place = found["date cell"] or "", part.place(found["row"])
         named = {role: role_of(found[f"{role} cell"] or "") for role in numeric}
         full = found["numbers"] >= min(len(PRICES), len(numeric))
         if sum(map(bool, named.values())) > 1 and not part.layout.adjusted_only:
             if any(role != other for role, other in named.items()):
                 raise InputError(f"On {place}, a second header has other columns. Split the file there.")
             reason = "repeated header"
-        elif found["leading"] and is_time_of_day(stamp):
+        elif found["leading"] and is_time_of_day(written_date):
             reason = "live quote"
         elif not found["numbers"]:
             reason = "footer" if found["trailing"] else "text between bars"
         elif (
             found["trailing"]
-            and _is_label(stamp or found.get("symbol cell") or "", full, bool(stamp))
+            and _is_label(written_date or found.get("symbol cell") or "", full, bool(written_date))
             and left_out[found["part"], "footer"] < _LONGEST_FOOTER
         ):
             reason = "footer"
         else:
-            problem = f"{stamp!r} is not a date like the others" if stamp else "the date is empty"
+            problem = (
+                f"{written_date!r} is not a date like the others" if written_date else "the date is empty"
+            )
             raise InputError(f"On {place}, {problem}. Correct it, or pass --date-format, like %d/%m/%Y.")
         left_out[found["part"], reason] += 1
 
 
 def _is_label(text: str, full: bool, in_date_column: bool) -> bool:
-    """Such as Total or Average. A last bar with a mistyped or missing date has none."""
+    """Test for a label such as Total, as opposed to a last bar with a mistyped or missing date."""
     if full and not in_date_column:
         return bool(re.match(r"(?i)(grand )?(total|sum|average|avg|mean|toplam|gesamt)", text))
     return not any(map(str.isdigit, text)) if full else not text[:1].isdigit()
 
 
-# Ordinary shares on India's exchange move between these. The rest are bonds, warrants and block deals.
-_SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST", "SZ"]
-
-
 def name_rows(
     frame: pl.DataFrame, parts: Sequence[Part], options: Options, left_out: LeftOut
 ) -> pl.DataFrame:
-    """The rows that belong to an instrument, each under the symbol to store it by."""
+    """Keep the rows that belong to an instrument, each with the symbol to store it under."""
     layout = parts[0].layout
     if "series" in frame.columns and layout.vendor.market == "XNSE":
         shares = pl.col("series").str.to_uppercase().is_in(_SHARE_SERIES).fill_null(False)
@@ -190,15 +194,15 @@ def name_rows(
         frame = frame.filter(shares)
     placing = Placing.of(layout.vendor, options)
     written = frame["symbol"].unique(maintain_order=True)
-    spelt = {symbol: canonical_spelling(symbol, placing, layout.vendor) for symbol in written}
+    canonical = {symbol: canonical_spelling(symbol, placing, layout.vendor) for symbol in written}
     if options.symbol:
-        if len(names := dict.fromkeys(spelt.values())) > 1:
+        if len(names := dict.fromkeys(canonical.values())) > 1:
             raise InputError(
                 f"--symbol names one instrument, and this holds {name_some([*map(repr, names)], 3)}. "
                 "Leave it out; --market places bare tickers."
             )
         frame = frame.with_columns(symbol=pl.lit(pair_or_ticker(options.symbol, placing)))
-    elif changed := {old: new for old, new in spelt.items() if old != new}:
+    elif changed := {old: new for old, new in canonical.items() if old != new}:
         frame = frame.with_columns(pl.col("symbol").replace(changed))
     return _on_their_exchanges(frame, placing) if "exchange" in frame.columns else frame
 

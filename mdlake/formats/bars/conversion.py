@@ -1,4 +1,8 @@
-"""Tables of one layout, read through once: their bars, actions and what was inferred."""
+"""Converting tables of one layout in a single pass, to their bars, actions and readings.
+
+`convert` parses each block, and a `Conversion` collects the results until the whole file is known to be
+valid. In mdlake's own exports each bar states its source and basis, and `by_origin` separates them again.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,14 +29,17 @@ from mdlake.model.schemas import OHLCV, PRICES
 from mdlake.model.text import name_some
 from mdlake.model.timeframes import Timeframe
 
-# Converted rows waiting until their whole file is known to be sound.
+# The columns that say where an exported bar came from.
+_ORIGIN = ["source", "basis", "adjusted_to", "dividends_known", "splits_known"]
+
+_SHOWN = [*OHLCV, "dividend", "split"]
 
 
-class Spool:
-    """One frame stays in memory. Several go to disk, and come back regrouped by symbol.
+class _Spool:
+    """Converted rows that wait until their whole file is known to be valid.
 
-    Storing a symbol's history at once is much cheaper than joining it up a few days at a time, which is
-    what a file in date order would ask for.
+    One frame stays in memory. Several go to disk and come back grouped by symbol, because storing a symbol's
+    history at once is much cheaper than storing a few days at a time.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -50,7 +57,7 @@ class Spool:
         self._write(frame)
 
     def scans(self) -> list[pl.LazyFrame]:
-        """At least one. Each symbol's rows keep the order in which they were added."""
+        """Return at least one scan. Each symbol's rows keep the order in which they were added."""
         if self._only is not None:
             return [self._only.lazy()]
         rows = pl.col("len").cast(pl.Int64)
@@ -85,79 +92,14 @@ class Spool:
         return rows.with_columns(pl.col("symbol").map_batches(symbols.gather, pl.String, is_elementwise=True))
 
 
-# Reading back what `mdlake export bars` wrote, in which each bar says where it came from.
-
-
-FACTS = ["source", "basis", "adjusted_to", "dividends_known", "splits_known"]
-
-
-def with_facts(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
-    """Adds `FACTS`, and puts bars that the lake had restated back as their source had them."""
-
-    def given(name: str, default: object) -> pl.Expr:
-        return pl.col(name).fill_null(default) if name in frame.columns else pl.lit(default)
-
-    def known(name: str) -> pl.Expr:
-        return pl.col(name).is_not_null() if name in frame.columns else pl.lit(False)
-
-    frame = frame.filter(pl.any_horizontal(pl.col(OHLCV).is_not_null()))  # the others carry only an action
-    if unknown := set(frame["basis"].drop_nulls().unique()) - set(Basis):
-        raise InputError(f"Its basis column holds {unknown.pop()!r}. The bases are {', '.join(Basis)}.")
-    if "flags" in frame.columns:
-        frame = frame.with_columns(with_unknown_opens(frame["flags"]))
-    return frame.with_columns(
-        pl.col(PRICES) * given("source_price_scale", 1.0),
-        pl.col("volume") * given("source_volume_scale", 1.0),
-        source=given("source", "import"),
-        basis=pl.lit(Basis.TOTAL.value) if "factor" in layout.roles else given("basis", Basis.UNKNOWN.value),
-        adjusted_to=given("adjusted_to", "").str.head(10).str.to_date("%Y-%m-%d", strict=False),
-        dividends_known=known("dividend"),
-        splits_known=known("split"),
-    )
-
-
-def by_origin(rows: Rows) -> Iterator[Rows]:
-    """One `Rows` for each origin. The actions are as traded, so they go with bars that are."""
-    traded = pl.col("basis") == Basis.TRADED.value
-    last = pl.col(rows.timeframe.key).max().over("symbol", *FACTS).cast(pl.Date)
-    bars = rows.bars.with_columns(pl.when(traded).then(pl.col("^.*_known$")).otherwise(False).name.keep())
-    # A symbol's own last day goes without saying, so symbols that end on different days stay together.
-    one_file = pl.col("adjusted_to").drop_nulls().n_unique().over("symbol") == 1
-    bars = bars.with_columns(
-        adjusted_to=pl.when(~one_file | (pl.col("adjusted_to") != last)).then("adjusted_to")
-    )
-    waiting = rows.actions
-    groups = bars.partition_by(FACTS, as_dict=True, include_key=False)
-    for (source, basis, adjusted_to, dividends, splits), group in groups.items():
-        actions = None
-        if basis == Basis.TRADED and rows.actions is not None and waiting is not None:
-            actions = rows.actions.join(group, "symbol", "semi")
-            waiting = waiting.join(actions, "symbol", "anti")
-        yield replace(
-            rows,
-            bars=group,
-            source=source,
-            basis=Basis(basis),
-            adjusted_to=adjusted_to,
-            actions=actions,
-            action_kinds=frozenset(["dividend"] * dividends + ["split"] * splits),
-        )
-    if waiting is not None and waiting.height:
-        empty = bars.drop(FACTS).clear()
-        yield replace(rows, bars=empty, basis=Basis.TRADED, actions=waiting, action_kinds=frozenset())
-
-
-_SHOWN = [*OHLCV, "dividend", "split"]
-
-
 @dataclass
 class Conversion:
-    """The parts that share a clock. Everything in it tells them apart by `part`."""
+    """The converted rows of the parts that share a `Clock`. A `part` column tells them apart."""
 
     parts: Sequence[Part]
     clock: Clock
     placing: Placing
-    spool: Spool
+    spool: _Spool
     exported: bool  # each bar says its own basis
     readings: dict[int, Reading] = field(default_factory=dict)
     actions: pl.DataFrame = field(default_factory=pl.DataFrame)
@@ -165,10 +107,11 @@ class Conversion:
     _with_dividends: set[int] = field(default_factory=set)  # the parts whose adjusted close shows some
     _events: list[pl.DataFrame] = field(default_factory=list)
     _spans: list[pl.DataFrame] = field(default_factory=list)
-    _steps: dict[int, bool] = field(default_factory=dict)
+    _steps: dict[int, bool] = field(default_factory=dict)  # by part, whether prices step at splits
     _first: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     def add(self, frame: pl.DataFrame, left_out: LeftOut) -> None:
+        """Take one block of parsed rows."""
         key = self.clock.timeframe.key
         frame = self.clock.apply(frame, self.placing)
         if frame[key].has_nulls():
@@ -197,8 +140,8 @@ class Conversion:
         absent = [pl.lit(None, pl.Float64).alias(name) for name in OHLCV if name not in frame.columns]
         bars = frame.with_columns(absent)
         if self.exported:
-            bars = with_facts(bars, self.parts[0].layout)
-        more = FACTS if self.exported else ["adj_close"] * self._adjusts_by_its_close
+            bars = _with_origin(bars, self.parts[0].layout)
+        more = _ORIGIN if self.exported else ["adj_close"] * self._adjusts_by_its_close
         bars = bars.select("part", "symbol", key, *OHLCV, *more)
         if self._first.is_empty():
             first = frame.select(name for name in ["part", "symbol", key, *_SHOWN] if name in frame.columns)
@@ -206,6 +149,7 @@ class Conversion:
         self.spool.add(_oldest_first(bars, key) if self.parts[0].layout.has_bars else bars.clear())
 
     def finish(self, options: Options, left_out: LeftOut) -> None:
+        """Work out the actions and each part's basis, test the fit, and fill in `readings`."""
         layout = self.parts[0].layout
         closes = pl.concat(self.spool.scans()).with_columns(
             day=pl.col(self.clock.timeframe.key).cast(pl.Date)
@@ -229,7 +173,7 @@ class Conversion:
             self.currencies = dict.fromkeys(summary["symbol"].explode(), layout.currency) | self.currencies
         if assumptions.can_be_tested(layout, self.clock, options):
             symbols_by_part = dict(summary.select("part", "symbol").iter_rows())
-            assumed = assumptions.of(self.parts, self.clock, options, symbols_by_part, self.currencies)
+            assumed = assumptions.describe(self.parts, self.clock, options, symbols_by_part, self.currencies)
             assumptions.check(self.spool.scans(), assumed, self.clock)
         for part, symbols, rows, first, last in summary.iter_rows():
             found, reason = adjustments.find_basis(
@@ -257,7 +201,7 @@ class Conversion:
             self._add_implied_actions(events)
 
     def action_kinds(self, part: int) -> frozenset[str]:
-        """List the kinds of action of which a part has every one."""
+        """Return the kinds of action for which a part's list is complete."""
         roles = self.parts[0].layout.roles
         kinds = {kind for role, kind in adjustments.KINDS.items() if role in roles} - {ActionKind.FACTOR}
         if part in self._with_dividends:
@@ -319,7 +263,43 @@ class Conversion:
         return notes
 
 
+def _with_origin(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Add the `_ORIGIN` columns, and restore rescaled bars to what their source had."""
+
+    def given(name: str, default: object) -> pl.Expr:
+        return pl.col(name).fill_null(default) if name in frame.columns else pl.lit(default)
+
+    def known(name: str) -> pl.Expr:
+        return pl.col(name).is_not_null() if name in frame.columns else pl.lit(False)
+
+    frame = frame.filter(pl.any_horizontal(pl.col(OHLCV).is_not_null()))  # the others carry only an action
+    if unknown := set(frame["basis"].drop_nulls().unique()) - set(Basis):
+        raise InputError(f"Its basis column holds {unknown.pop()!r}. The bases are {', '.join(Basis)}.")
+    if "flags" in frame.columns:
+        frame = frame.with_columns(with_unknown_opens(frame["flags"]))
+    return frame.with_columns(
+        pl.col(PRICES) * given("source_price_scale", 1.0),
+        pl.col("volume") * given("source_volume_scale", 1.0),
+        source=given("source", "import"),
+        basis=pl.lit(Basis.TOTAL.value) if "factor" in layout.roles else given("basis", Basis.UNKNOWN.value),
+        adjusted_to=given("adjusted_to", "").str.head(10).str.to_date("%Y-%m-%d", strict=False),
+        dividends_known=known("dividend"),
+        splits_known=known("split"),
+    )
+
+
+def _oldest_first(bars: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Reverse a file that runs newest first, so that of two repeated rows the upper one wins."""
+    direction = pl.col(key).to_physical().diff().sign()
+    drift = bars.select("part", direction).group_by("part").agg(pl.col(key).sum()).filter(pl.col(key) < 0)
+    if drift.is_empty():
+        return bars
+    row = pl.int_range(pl.len())
+    return bars.sort("part", pl.when(pl.col("part").is_in(drift["part"].implode())).then(-row).otherwise(row))
+
+
 def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conversion]:
+    """Convert tables together. Return one conversion for each timeframe and time zone among them."""
     layout, left_out = parts[0].layout, LeftOut()
     placing = Placing.of(layout.vendor, options)
     exported = "basis" in layout.roles and options.basis is None
@@ -331,7 +311,7 @@ def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conv
             for part, clock in enumerate(_clocks(frame, parts, options)):
                 members[clock].append(part)
             conversions = {
-                clock: Conversion(parts, clock, placing, Spool(scratch), exported) for clock in members
+                clock: Conversion(parts, clock, placing, _Spool(scratch), exported) for clock in members
             }
         for clock, conversion in conversions.items():
             conversion.add(
@@ -344,16 +324,6 @@ def convert(parts: Sequence[Part], options: Options, scratch: Path) -> list[Conv
     for conversion in conversions.values():
         conversion.finish(options, left_out)
     return list(conversions.values())
-
-
-def _oldest_first(bars: pl.DataFrame, key: str) -> pl.DataFrame:
-    """Of repeated rows the later one wins, and in a file that runs newest first that is the upper one."""
-    direction = pl.col(key).to_physical().diff().sign()
-    drift = bars.select("part", direction).group_by("part").agg(pl.col(key).sum()).filter(pl.col(key) < 0)
-    if drift.is_empty():
-        return bars
-    row = pl.int_range(pl.len())
-    return bars.sort("part", pl.when(pl.col("part").is_in(drift["part"].implode())).then(-row).otherwise(row))
 
 
 def _clocks(frame: pl.DataFrame, parts: Sequence[Part], options: Options) -> list[Clock]:
@@ -376,3 +346,35 @@ def _clocks(frame: pl.DataFrame, parts: Sequence[Part], options: Options) -> lis
     return [
         Clock.of(layout, timeframe, not unzoned and timeframe.intraday, options) for timeframe in timeframes
     ]
+
+
+def by_origin(rows: Rows) -> Iterator[Rows]:
+    """Split an export's rows by origin. The actions are as traded, so they go with the bars that are."""
+    traded = pl.col("basis") == Basis.TRADED.value
+    last = pl.col(rows.timeframe.key).max().over("symbol", *_ORIGIN).cast(pl.Date)
+    bars = rows.bars.with_columns(pl.when(traded).then(pl.col("^.*_known$")).otherwise(False).name.keep())
+    # The default is a symbol's own last day. Leaving it null lets
+    # symbols that end on different days stay together.
+    one_file = pl.col("adjusted_to").drop_nulls().n_unique().over("symbol") == 1
+    bars = bars.with_columns(
+        adjusted_to=pl.when(~one_file | (pl.col("adjusted_to") != last)).then("adjusted_to")
+    )
+    waiting = rows.actions
+    groups = bars.partition_by(_ORIGIN, as_dict=True, include_key=False)
+    for (source, basis, adjusted_to, dividends, splits), group in groups.items():
+        actions = None
+        if basis == Basis.TRADED and rows.actions is not None and waiting is not None:
+            actions = rows.actions.join(group, "symbol", "semi")
+            waiting = waiting.join(actions, "symbol", "anti")
+        yield replace(
+            rows,
+            bars=group,
+            source=source,
+            basis=Basis(basis),
+            adjusted_to=adjusted_to,
+            actions=actions,
+            action_kinds=frozenset(["dividend"] * dividends + ["split"] * splits),
+        )
+    if waiting is not None and waiting.height:
+        empty = bars.drop(_ORIGIN).clear()
+        yield replace(rows, bars=empty, basis=Basis.TRADED, actions=waiting, action_kinds=frozenset())

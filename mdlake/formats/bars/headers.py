@@ -1,4 +1,8 @@
-"""Finding the header among titles and blank rows, and matching its names to roles."""
+"""Finding a table's header among titles and blank rows, and giving each column its role.
+
+`assign` goes by the names, and `by_position` by the numbers if there is no header. `require_prices` then
+checks that the table has the prices that bars need, and suggests `--columns` if it does not.
+"""
 
 import math
 import re
@@ -11,7 +15,13 @@ from mdlake.formats.options import Options
 from mdlake.formats.rows import NeedsOptions
 from mdlake.formats.symbols import from_terminal
 from mdlake.formats.tables import Head, Table
-from mdlake.formats.values import is_missing, is_time_of_day, looks_like_stamp, looks_numeric, rough_number
+from mdlake.formats.values import (
+    is_missing,
+    is_time_of_day,
+    looks_like_timestamp,
+    looks_numeric,
+    rough_number,
+)
 from mdlake.formats.vendors import Vendor
 from mdlake.model.errors import InputError, suggest
 from mdlake.model.schemas import OHLCV, PRICES
@@ -22,9 +32,13 @@ Roles = dict[str, int]
 _FLATTENED = re.compile(r"\('([^']*)', '([^']*)'\)")  # how pandas writes two header rows as one
 _TICKER = re.compile(r"\^?[\dA-Z][\dA-Z.=/-]*")
 
-
-class NotBars(InputError):
-    """The table is about something else. Beside other sheets of a workbook, that is no fault."""
+_NAME_THEM = "name the columns, like --columns date=1,open=2,high=3,low=4,close=5,volume=6"
+_OTHER_WORDS = frozenset(
+    "shares units action buysell commission fee fees proceeds strike expiry expiration".split()
+)
+_SIDES = {"buy", "sell", "bought", "sold", "bot", "sld"}
+_RANGE = ["open", "high", "low"]
+_TICK_WORDS = {"side", "quantity", "qty", "amount", "size", "tradeid", "bid", "ask", "bidprice", "askprice"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +47,10 @@ class Header:
     tickers: list[str]  # a second row that puts each column under a symbol
     skip: int  # rows before the data
     symbol: str | None = None  # if it or a title above it names one
+
+
+class NotBars(InputError):
+    """The table holds something other than bars. Such a sheet is ignored if its workbook has others."""
 
 
 def find_header(table: Table, columns: str | None) -> Header:
@@ -53,7 +71,7 @@ def find_header(table: Table, columns: str | None) -> Header:
             first_data = at
             break
     if best is None:
-        above = [row for row in head[:first_data] if any(row) and not looks_like_stamp(row[0])]
+        above = [row for row in head[:first_data] if any(row) and not looks_like_timestamp(row[0])]
         if above and (first_data == len(head) or _could_name(above[-1], head[first_data])):
             if first_data == len(head) and not any(looks_numeric(cell) for row in above for cell in row):
                 raise NotBars("It has no header such as Date,Open,High,Low,Close and no rows of numbers.")
@@ -63,31 +81,19 @@ def find_header(table: Table, columns: str | None) -> Header:
     return _with_levels(head, best)
 
 
-def assign(header: Header, ticker: str, rows: Head, columns: str | None) -> Roles:
-    """Columns by role: those that the user named, then the best-named of the rest."""
-    width = len(rows[0])
-    given = parse_columns(columns)
-    chosen = {role: position(name, header.names, width) for role, name in given.items() if name != IGNORED}
-    candidates: dict[str, list[tuple[int, int]]] = {}
-    for at, name in enumerate(header.names):
-        mine = not ticker or header.tickers[at] in ("", ticker)
-        if mine and at not in chosen.values() and (found := ranked_role(name)) and found[0] not in given:
-            candidates.setdefault(found[0], []).append((found[1], at))
-    for role, ranked in candidates.items():
-        (rank, at), *others = sorted(ranked)
-        for other_rank, other in others:
-            a, b = ([row[column] for row in rows] for column in (at, other))
-            # "Volume BTC" comes before "Volume USDT"; any other tie is not ours to break.
-            units = role == "volume" and plain(header.names[at]) != plain(header.names[other])
-            if other_rank == rank and a != b and not units:
-                raise InputError(
-                    f"Columns {at + 1} ({header.names[at]}) and {other + 1} ({header.names[other]}) could "
-                    f"both be the {role}. Choose with --columns {role}={at + 1}."
-                )
-            if role == "date" and "time" not in candidates and plain(header.names[other]) == "timestamp":
-                chosen.setdefault("time", other)
-        chosen[role] = at
-    return chosen
+def _levels(row: list[str]) -> list[tuple[str, str]]:
+    """Split each cell into its name and, if it has one, its ticker."""
+    pairs = [(found[1], found[2]) if (found := _FLATTENED.fullmatch(cell)) else (cell, "") for cell in row]
+    if any(role_of(second) == "high" and len(second) > 1 for _, second in pairs):
+        return [(second, first) if second else (first, "") for first, second in pairs]
+    return pairs
+
+
+def _is_data(row: list[str]) -> bool:
+    numbers = sum(map(looks_numeric, row))
+    return numbers >= len(PRICES) or (
+        len(row) > 1 and looks_like_timestamp(row[0]) and len(row[1]) > 0 and numbers > 0
+    )
 
 
 def _could_name(row: list[str], data: list[str]) -> bool:
@@ -96,15 +102,8 @@ def _could_name(row: list[str], data: list[str]) -> bool:
     return names_each or sum(map(bool, row)) >= len(PRICES)
 
 
-def _is_data(row: list[str]) -> bool:
-    numbers = sum(map(looks_numeric, row))
-    return numbers >= len(PRICES) or (
-        len(row) > 1 and looks_like_stamp(row[0]) and len(row[1]) > 0 and numbers > 0
-    )
-
-
 def _with_levels(head: Head, at: int) -> Header:
-    """yfinance writes a row of tickers above or below the names, and then a row that names the index."""
+    """Read a header with yfinance's row of tickers above or below it, and its row naming the index."""
     names, tickers = (list(level) for level in zip(*_levels(head[at]), strict=True))
     skip = at + 1
     if any(tickers):
@@ -124,25 +123,19 @@ def _with_levels(head: Head, at: int) -> Header:
     return Header(names, tickers, skip, next(filter(None, tickers)))
 
 
-def _levels(row: list[str]) -> list[tuple[str, str]]:
-    """Each cell's name, and its ticker if it holds both."""
-    pairs = [(found[1], found[2]) if (found := _FLATTENED.fullmatch(cell)) else (cell, "") for cell in row]
-    if any(role_of(second) == "high" and len(second) > 1 for _, second in pairs):
-        return [(second, first) if second else (first, "") for first, second in pairs]
-    return pairs
-
-
 def _label_of_tickers(row: list[str], names: list[str], labels: set[str]) -> int | None:
-    """If the row puts columns under tickers, which of its cells is the row's own label."""
+    """Find the cell that labels a row of tickers. Return None if it is no such row."""
     label = next((at for at, cell in enumerate(row) if plain(cell) in labels), None)
     if label is None or len(row) != len(names):
         return None
     cells = [cell for at, cell in enumerate(row) if cell and at != label]
     # With no label, the row could as well give each column's unit.
-    spelt = all(_TICKER.fullmatch(cell) and cell not in FIAT and not looks_numeric(cell) for cell in cells)
+    like_tickers = all(
+        _TICKER.fullmatch(cell) and cell not in FIAT and not looks_numeric(cell) for cell in cells
+    )
     closes_only = bool(row[label]) and {role_of(name) for name in names} <= {"close", "adj_close", "volume"}
     enough = len(cells) >= (1 if closes_only else len(PRICES)) * len(set(cells)) > 0
-    return label if enough and (row[label] or spelt) else None
+    return label if enough and (row[label] or like_tickers) else None
 
 
 def _titled_symbol(titles: Head) -> str | None:
@@ -155,26 +148,92 @@ def _titled_symbol(titles: Head) -> str | None:
     return None
 
 
+def assign(header: Header, ticker: str, rows: Head, columns: str | None) -> Roles:
+    """Give columns their roles: first those that the user named, then the best-named of the rest."""
+    width = len(rows[0])
+    given = parse_columns(columns)
+    chosen = {role: position(name, header.names, width) for role, name in given.items() if name != IGNORED}
+    candidates: dict[str, list[tuple[int, int]]] = {}
+    for at, name in enumerate(header.names):
+        mine = not ticker or header.tickers[at] in ("", ticker)
+        if mine and at not in chosen.values() and (found := ranked_role(name)) and found[0] not in given:
+            candidates.setdefault(found[0], []).append((found[1], at))
+    for role, ranked in candidates.items():
+        (rank, at), *others = sorted(ranked)
+        for other_rank, other in others:
+            a, b = ([row[column] for row in rows] for column in (at, other))
+            # "Volume BTC" comes before "Volume USDT"; the user must break any other tie.
+            units = role == "volume" and plain(header.names[at]) != plain(header.names[other])
+            if other_rank == rank and a != b and not units:
+                raise InputError(
+                    f"Columns {at + 1} ({header.names[at]}) and {other + 1} ({header.names[other]}) could "
+                    f"both be the {role}. Choose with --columns {role}={at + 1}."
+                )
+            if role == "date" and "time" not in candidates and plain(header.names[other]) == "timestamp":
+                chosen.setdefault("time", other)
+        chosen[role] = at
+    return chosen
+
+
 def position(column: str, names: list[str], width: int) -> int:
+    """Find a column that `--columns` gives by name or number."""
     if column.isdigit() and 1 <= int(column) <= width:
         return int(column) - 1
     for spelling in (str, plain):
-        if spelling(column) in (spelt := list(map(spelling, names))):
-            return spelt.index(spelling(column))
+        if spelling(column) in (written := list(map(spelling, names))):
+            return written.index(spelling(column))
     has = f"Its columns are {', '.join(names[:30])}." if names else f"It has {width} columns and no header."
     raise InputError(f"It has no column {column!r}, which --columns names.{suggest(column, names)} {has}")
 
 
-# Check that a table has the prices that bars need, and find those that no name gives by their numbers.
+def by_position(rows: Head, vendor: Vendor) -> Roles:
+    """Give a table with no header the usual order of columns, if its highs and lows agree with it."""
+    first = rows[0]
+    start = 0 if vendor.scale > 1 or looks_like_timestamp(first[0]) else 1
+    roles = {"symbol": 0, "date": 1} if start else {"date": 0}
+    if len(first) > start + 5 and (
+        is_time_of_day(first[start + 1]) or re.fullmatch(r"0\d{3,5}", first[start + 1])
+    ):
+        roles["time"] = start + 1
+    numbers = range(len(roles), len(first))
+    roles |= dict(zip(OHLCV, numbers, strict=False))
+    if vendor.row and "close" in roles:
+        return roles
+    if "close" in roles and len(numbers) <= len(OHLCV) + 1:
+        ordered = _share_in_order(rows, roles) >= 0.9
+        numeric = all(looks_numeric(first[roles[role]]) or is_missing(first[roles[role]]) for role in PRICES)
+        if ordered and numeric:
+            if len(numbers) <= len(OHLCV) or _volume_comes_first(rows[:10], roles):
+                return roles
+            prices = ",".join(f"{role}={at + 1}" for role, at in roles.items() if role != "volume")
+            raise NeedsOptions(
+                "It has no header, and its rows do not show which of the last two columns is the volume. "
+                "Add volume=NUMBER to --columns to keep it.",
+                {"columns": prices},
+            )
+    raise (InputError if "close" in roles else NotBars)(
+        f"It has no header that mdlake knows, and its rows do not show the order: {_NAME_THEM}."
+    )
 
 
-_NAME_THEM = "name the columns, like --columns date=1,open=2,high=3,low=4,close=5,volume=6"
-_OTHER_WORDS = frozenset(
-    "shares units action buysell commission fee fees proceeds strike expiry expiration".split()
-)
-_SIDES = {"buy", "sell", "bought", "sold", "bot", "sld"}
-_RANGE = ["open", "high", "low"]
-_TICK_WORDS = {"side", "quantity", "qty", "amount", "size", "tradeid", "bid", "ask", "bidprice", "askprice"}
+def _share_in_order(rows: Head, roles: Roles) -> float:
+    """Measure how often the high is the greatest of the four prices, and the low the least."""
+    cells = ([row[roles[role]] for role in PRICES] for row in rows)
+    bars = [list(map(rough_number, bar)) for bar in cells if all(map(looks_numeric, bar))]
+    return sum(bar[1] == max(bar) and bar[2] == min(bar) for bar in bars) / max(len(bars), 1)
+
+
+def _volume_comes_first(rows: Head, roles: Roles) -> bool:
+    """Tell a volume before a count of trades or a turnover from an adjusted close before a volume."""
+    at = roles["volume"]
+    priced = [(row, close) for row in rows if (close := rough_number(row[roles["close"]]))]
+    if all(0.01 < rough_number(row[at]) / close <= 1.2 for row, close in priced):
+        return False
+    return all(
+        row[at + 1].isdigit()
+        or math.isclose(rough_number(row[at + 1]), rough_number(row[at]) * close, rel_tol=0.3)
+        for row, close in priced
+    )
 
 
 def require_prices(roles: Roles, names: list[str], rows: Head, options: Options) -> None:
@@ -241,29 +300,9 @@ def require_prices(roles: Roles, names: list[str], rows: Head, options: Options)
     )
 
 
-def _sign_of_transactions(names: list[str], rows: Head) -> str | None:
-    for at, name in enumerate(names):
-        if plain(name) in _OTHER_WORDS or sum(plain(row[at]) in _SIDES for row in rows) * 2 > len(rows):
-            return name
-    return None
-
-
 def _column_of_strikes(names: list[str], rows: Head) -> str | None:
     strikes = (at for at, name in enumerate(names) if plain(name).startswith("strike"))
     return next((names[at] for at in strikes if any(rough_number(row[at]) for row in rows)), None)
-
-
-def _blanks(roles: list[str]) -> str:
-    return ",".join(f"{role}=NAME" for role in roles)
-
-
-def _columns_option(columns: dict[str, str]) -> dict[str, str]:
-    return {"columns": ",".join(f"{role}={name}" for role, name in columns.items())}
-
-
-def _unused_numbers(roles: Roles, rows: Head) -> list[int]:
-    unused = (at for at in range(len(rows[0])) if at not in roles.values())
-    return [at for at in unused if sum(looks_numeric(row[at]) for row in rows) * 2 > len(rows)]
 
 
 def _likely_prices(roles: Roles, rows: Head) -> Roles | None:
@@ -280,13 +319,9 @@ def _likely_prices(roles: Roles, rows: Head) -> Roles | None:
     return None
 
 
-def behave_like_bars(columns: list[int], rows: Head) -> bool:
-    """Test whether four columns, in some order, are an open, a high, a low and a close."""
-    orders = (dict(zip(PRICES, order, strict=True)) for order in permutations(columns, len(PRICES)))
-    return len(rows) >= 5 and any(
-        _share_in_order(rows[:20], prices) >= 0.9 and _opens_follow_closes(rows[:20], prices)
-        for prices in orders
-    )
+def _unused_numbers(roles: Roles, rows: Head) -> list[int]:
+    unused = (at for at in range(len(rows[0])) if at not in roles.values())
+    return [at for at in unused if sum(looks_numeric(row[at]) for row in rows) * 2 > len(rows)]
 
 
 def _opens_follow_closes(rows: Head, prices: Roles) -> bool:
@@ -300,51 +335,25 @@ def _opens_follow_closes(rows: Head, prices: Roles) -> bool:
     return min(gaps) <= 0.8 * median(abs(close - opened) for opened, close in bars)
 
 
-def by_position(rows: Head, vendor: Vendor) -> Roles:
-    """With no header, the usual order is taken only if the highs and lows bear it out."""
-    first = rows[0]
-    start = 0 if vendor.scale > 1 or looks_like_stamp(first[0]) else 1
-    roles = {"symbol": 0, "date": 1} if start else {"date": 0}
-    if len(first) > start + 5 and (
-        is_time_of_day(first[start + 1]) or re.fullmatch(r"0\d{3,5}", first[start + 1])
-    ):
-        roles["time"] = start + 1
-    numbers = range(len(roles), len(first))
-    roles |= dict(zip(OHLCV, numbers, strict=False))
-    if vendor.row and "close" in roles:
-        return roles
-    if "close" in roles and len(numbers) <= len(OHLCV) + 1:
-        ordered = _share_in_order(rows, roles) >= 0.9
-        numeric = all(looks_numeric(first[roles[role]]) or is_missing(first[roles[role]]) for role in PRICES)
-        if ordered and numeric:
-            if len(numbers) <= len(OHLCV) or _volume_comes_first(rows[:10], roles):
-                return roles
-            prices = ",".join(f"{role}={at + 1}" for role, at in roles.items() if role != "volume")
-            raise NeedsOptions(
-                "It has no header, and its rows do not show which of the last two columns is the volume. "
-                "Add volume=NUMBER to --columns to keep it.",
-                {"columns": prices},
-            )
-    raise (InputError if "close" in roles else NotBars)(
-        f"It has no header that mdlake knows, and its rows do not show the order: {_NAME_THEM}."
-    )
+def _sign_of_transactions(names: list[str], rows: Head) -> str | None:
+    for at, name in enumerate(names):
+        if plain(name) in _OTHER_WORDS or sum(plain(row[at]) in _SIDES for row in rows) * 2 > len(rows):
+            return name
+    return None
 
 
-def _share_in_order(rows: Head, roles: Roles) -> float:
-    """Measure how often the high is the greatest of the four prices, and the low the least."""
-    cells = ([row[roles[role]] for role in PRICES] for row in rows)
-    bars = [list(map(rough_number, bar)) for bar in cells if all(map(looks_numeric, bar))]
-    return sum(bar[1] == max(bar) and bar[2] == min(bar) for bar in bars) / max(len(bars), 1)
+def _columns_option(columns: dict[str, str]) -> dict[str, str]:
+    return {"columns": ",".join(f"{role}={name}" for role, name in columns.items())}
 
 
-def _volume_comes_first(rows: Head, roles: Roles) -> bool:
-    """Tell a volume before a count of trades or a turnover from an adjusted close before a volume."""
-    at = roles["volume"]
-    priced = [(row, close) for row in rows if (close := rough_number(row[roles["close"]]))]
-    if all(0.01 < rough_number(row[at]) / close <= 1.2 for row, close in priced):
-        return False
-    return all(
-        row[at + 1].isdigit()
-        or math.isclose(rough_number(row[at + 1]), rough_number(row[at]) * close, rel_tol=0.3)
-        for row, close in priced
+def _blanks(roles: list[str]) -> str:
+    return ",".join(f"{role}=NAME" for role in roles)
+
+
+def behave_like_bars(columns: list[int], rows: Head) -> bool:
+    """Test whether four columns, in some order, are an open, a high, a low and a close."""
+    orders = (dict(zip(PRICES, order, strict=True)) for order in permutations(columns, len(PRICES)))
+    return len(rows) >= 5 and any(
+        _share_in_order(rows[:20], prices) >= 0.9 and _opens_follow_closes(rows[:20], prices)
+        for prices in orders
     )

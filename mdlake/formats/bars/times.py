@@ -1,4 +1,4 @@
-"""Stamps as the lake wants them: a trading date, or the moment at which an intraday bar opens."""
+"""Finding the timeframe of bars, and turning their times into trading dates or opening instants."""
 
 import re
 from collections.abc import Sequence
@@ -19,40 +19,61 @@ from mdlake.model.timeframes import Timeframe
 _AT = pl.col("at")
 _FRIDAY, _SUNDAY = 5, 7
 
+_DAY = timedelta(days=1)
+_OVERNIGHT = timedelta(hours=20)
+_BY_LENGTH = {timeframe.length: timeframe for timeframe in Timeframe}
+_ENOUGH = 5  # fewer steps than this prove little
+Steps = dict[timedelta, int]
+
+_TIMEFRAMES = {
+    name: timeframe
+    for timeframe, names in {
+        Timeframe.M1: "1m 1min m1 minute",
+        Timeframe.M5: "5m 5min m5",
+        Timeframe.M15: "15m 15min m15",
+        Timeframe.M30: "30m 30min m30",
+        Timeframe.H1: "1h 60m 60min h1 hourly hour",
+        Timeframe.H4: "4h h4",
+        Timeframe.D1: "1d d1 daily",
+        Timeframe.W1: "1w 1wk w1 weekly",
+    }.items()
+    for name in names.split()
+}
+
 
 @dataclass(frozen=True)
 class Clock:
-    """How a table's stamps are to be read."""
+    """How a table's timestamps are to be read."""
 
     timeframe: Timeframe
     zoned: bool  # they carry an offset
     zone: str | None  # the one that they are in otherwise, if not the exchange's
-    end_stamps: bool
+    marks_bar_end: bool
 
     @classmethod
     def of(cls, layout: Layout, timeframe: Timeframe, zoned: bool, options: Options) -> "Clock":
-        end_stamps = options.stamp == "end" if options.stamp else layout.vendor.end_stamps
-        return cls(timeframe, zoned, options.tz or layout.zone, end_stamps)
+        marks_bar_end = options.stamp == "end" if options.stamp else layout.vendor.marks_bar_end
+        return cls(timeframe, zoned, options.tz or layout.zone, marks_bar_end)
 
     @property
     def at_the_exchange(self) -> bool:
-        """Whether it has times of day that nothing puts in a zone."""
+        """Tell whether it has times of day with no zone, which are then the exchange's."""
         return self.timeframe.intraday and not self.zoned and not self.zone
 
     def __str__(self) -> str:
         if not self.timeframe.intraday:
             return "trading dates"
         zone = STATED_ZONE if self.zoned else self.zone or EXCHANGE_ZONE
-        return f"{zone}, bar end" if self.end_stamps else zone
+        return f"{zone}, bar end" if self.marks_bar_end else zone
 
     def apply(self, frame: pl.DataFrame, placing: Placing) -> pl.DataFrame:
-        """Adds `date`, or `ts`, which is null for a time that a clock change repeats or skips."""
+        """Add `date`, or `ts`, which is null for a time that a clock change repeats or skips."""
         if not self.timeframe.intraday:
             return frame.with_columns(date=trading_dates(frame, placing))
         if frame["offset"].null_count() != (0 if self.zoned else frame.height):
             raise InputError("Some of its times name a zone and others do not. Write them all one way.")
         frame = frame.with_columns(ts=in_utc() if self.zoned else in_utc(self.zone) if self.zone else _AT)
-        return frame.with_columns(ts=self._starts()) if self.end_stamps else frame
+        return frame.with_columns(ts=self._starts()) if self.marks_bar_end else frame
 
     def _starts(self) -> pl.Expr:
         """Turn end times, even 09:34:59.999, into start times. A session's last bar may be short."""
@@ -69,13 +90,13 @@ class Clock:
 
 
 def trading_dates(frame: pl.DataFrame, placing: Placing) -> pl.Series:
-    """Midnight is a date, whatever offset follows it. Any other instant is dated at the exchange."""
+    """Date each row. Midnight keeps its date, whatever its offset. Other times use the exchange's."""
     days = frame["at"].dt.date()
     if (frame["at"] == days.cast(frame["at"].dtype)).all():
         return days
     local = pl.when(_AT.dt.time() == time(0)).then(_AT).otherwise(exchange_clock(frame, placing))
-    # Evening stamps from Sunday to Thursday open the next day's session, as in FX and futures. Some brokers
-    # add a stub for the first minutes of the week, which is stamped on Saturday.
+    # Evening times from Sunday to Thursday open the next day's session, as in FX and futures. Some brokers
+    # add a stub for the first minutes of the week, which is dated Saturday.
     clock = pl.col("local")
     late, weekday = clock.dt.hour() >= 12, clock.dt.weekday()
     eve = ((late & (weekday == _SUNDAY)).sum() > 4 * (late & (weekday == _FRIDAY)).sum()).over("symbol")
@@ -86,6 +107,7 @@ def trading_dates(frame: pl.DataFrame, placing: Placing) -> pl.Series:
 
 
 def exchange_clock(frame: pl.DataFrame, placing: Placing) -> pl.Expr:
+    """Convert each time that has an offset to its exchange's local time."""
     at_exchanges = (
         pl.when(pl.col("symbol").is_in(symbols)).then(
             in_utc().dt.convert_time_zone(zone).dt.replace_time_zone(None)
@@ -95,17 +117,8 @@ def exchange_clock(frame: pl.DataFrame, placing: Placing) -> pl.Expr:
     return pl.coalesce(*at_exchanges, _AT)
 
 
-# The timeframe, from the steps between each symbol's stamps.
-
-
-_DAY = timedelta(days=1)
-_OVERNIGHT = timedelta(hours=20)
-_BY_LENGTH = {timeframe.length: timeframe for timeframe in Timeframe}
-_ENOUGH = 5  # fewer steps than this prove little
-Steps = dict[timedelta, int]
-
-
 def find_timeframes(frame: pl.DataFrame, parts: Sequence[Part], given: Timeframe | None) -> list[Timeframe]:
+    """Measure each part's timeframe from the steps between each symbol's timestamps."""
     step = pl.col("at").diff()
     series = ["part", "symbol"]
     follows = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in series)
@@ -139,7 +152,7 @@ def find_timeframes(frame: pl.DataFrame, parts: Sequence[Part], given: Timeframe
 
 
 def _in_order(frame: pl.DataFrame, follows: pl.Expr) -> bool:
-    """Whether each symbol's rows stand together, oldest or newest first, as they nearly always do."""
+    """Test whether each symbol's rows are together and in order, oldest or newest first."""
     step = pl.col("at").to_physical().diff().filter(follows)
     starts = pl.struct("part", "symbol").filter(~follows.fill_null(False))
     return bool(frame.select(((step >= 0).all() | (step <= 0).all()) & starts.is_unique().all()).item())
@@ -167,34 +180,18 @@ def _timeframe(steps: Steps, midnight: bool, given: Timeframe | None, named: Tim
         return Timeframe.D1
     if named and named.length in steps:
         return named
-    spacing = f"Its bars are mostly {_spoken(usual)} apart" if usual else "One bar does not show its length"
+    spacing = f"Its bars are mostly {_in_words(usual)} apart" if usual else "One bar does not show its length"
     raise InputError(
         f"{spacing}, and the timeframes are {', '.join(Timeframe)}. If it is one of those with gaps, "
         "pass --timeframe."
     )
 
 
-def _spoken(step: timedelta) -> str:
+def _in_words(step: timedelta) -> str:
     units = {"days": _DAY, "hours": timedelta(hours=1), "minutes": timedelta(minutes=1)}
     return next(
         (f"{step // unit} {name}" for name, unit in units.items() if not step % unit), f"{step.seconds} s"
     )
-
-
-_TIMEFRAMES = {
-    name: timeframe
-    for timeframe, names in {
-        Timeframe.M1: "1m 1min m1 minute",
-        Timeframe.M5: "5m 5min m5",
-        Timeframe.M15: "15m 15min m15",
-        Timeframe.M30: "30m 30min m30",
-        Timeframe.H1: "1h 60m 60min h1 hourly hour",
-        Timeframe.H4: "4h h4",
-        Timeframe.D1: "1d d1 daily",
-        Timeframe.W1: "1w 1wk w1 weekly",
-    }.items()
-    for name in names.split()
-}
 
 
 def timeframe_in(name: str) -> Timeframe | None:
