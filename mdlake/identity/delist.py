@@ -84,7 +84,7 @@ def _split(commit: Commit, holder: int, day: date) -> str:
     revisions.hand_over(tx, moved.with_columns(to_heir.alias("heir")), commit.run)
     clear_first_moves(tx, [heir], commit.settings.gate, commit.run)
     _divide_records(tx, holder, heir, day)
-    derived_timeframes.adopt(tx, tx.read(DERIVED_TIMEFRAMES, [holder]).with_columns(to_heir))
+    derived_timeframes.register(tx, tx.read(DERIVED_TIMEFRAMES, [holder]).with_columns(to_heir))
     return news
 
 

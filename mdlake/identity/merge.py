@@ -98,7 +98,7 @@ def _merge(commit: Commit, old: int, into: int) -> list[str]:
     # Built timeframes start afresh, so that they cover both instruments' days.
     recipes = tx.read(DERIVED_TIMEFRAMES, [into])
     tx.delete(DERIVED_TIMEFRAMES, recipes.select(ID))
-    derived_timeframes.adopt(tx, recipes)
+    derived_timeframes.register(tx, recipes)
 
     last = max(tenure.span.last for tenure in tenures)
     fetcher = ours if ours["provider"] or not theirs["provider"] else theirs

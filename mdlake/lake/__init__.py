@@ -38,7 +38,7 @@ class Lake(Data, Research, Catalog, Quality, Live):
         """Create a lake with a commented `lake.toml`. It gets a few starter instruments, unless `empty`."""
         from mdlake.pipeline import create
 
-        create.found(root_of(path), empty=empty)
+        create.create_lake(root_of(path), empty=empty)
         return cls(path, clock=clock, events=events)
 
     @staticmethod

@@ -1,6 +1,6 @@
-"""The record of evidence that an instrument's prices may be wrong, and of how it was settled.
+"""Doubts, which record evidence that an instrument's prices may be wrong, and the notices about them.
 
-`evidence` and `corrections` raise the doubts. Each open one has the provider's whole history read again.
+`pipeline.evidence` and `ingest.corrections` raise them. While one is open, its instrument is audited.
 """
 
 from collections.abc import Iterable
@@ -16,19 +16,23 @@ from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 
-# A serious doubt makes the lake untrusted, a listed one is shown, and a watched one is only read again.
+# A serious doubt makes the lake untrusted, a listed one is shown, and a watched one is only audited.
 SERIOUS, LISTED, WATCHED = "serious", "listed", "watched"
 # Two reads that lie at least this far apart were made on different nights.
 NIGHT = timedelta(hours=12)
 IS_OPEN = pl.col("settled_by").is_null()
 CONFIRM = pl.format("mdlake fix SYMBOL --on {} --confirm", "date")
 _KEY = list(tables.DOUBTS.key)
+_MOST_EXPLAINED = 3
+_YEAR_DAYS = 365  # about as far as the longest usual indicators look back
+_ALL = '`mdlake sql "from doubts"` gives each cause and the command that settles it.'
 
 
 class Cause(Enum):
     """Each cause has a stored name, and an age in days from which the provider can settle it.
 
-    It does so by agreeing with the lake on a later night. With no age, the evidence itself must go.
+    The provider settles it by agreeing with the lake on a later night. A cause without an age stays open
+    until its evidence is gone.
     """
 
     LARGE_MOVE = "large move", 0
@@ -48,8 +52,8 @@ class Cause(Enum):
     QUARANTINED_BARS = "quarantined bars", None
     QUARANTINED_ACTION = "quarantined action", None
 
-    def __init__(self, label: str, patience: int | None) -> None:
-        self.label, self.patience = label, patience
+    def __init__(self, label: str, settles_after: int | None) -> None:
+        self.label, self.settles_after = label, settles_after
 
 
 def open_doubts(snapshot: Snapshot, ids: Iterable[int] | None = None) -> pl.DataFrame:
@@ -115,51 +119,28 @@ def replace(tx: Transaction, outdated: pl.DataFrame, found: pl.DataFrame, now: d
 
 
 def settle(tx: Transaction, doubts: pl.DataFrame, run: int | None) -> None:
-    """Mark stored doubts as settled by `run`, or with None as open again."""
+    """Mark stored doubts as settled by `run`, or reopen them if it is None."""
     tx.put(tables.DOUBTS, doubts.with_columns(settled_by=pl.lit(run)))
 
 
 def settle_confirmed(
     tx: Transaction, confirmed: pl.DataFrame, excepted: pl.DataFrame, run: int, now: datetime
 ) -> None:
-    """Settle the doubts of earlier nights where the provider now agrees with the lake from `first` on.
+    """Settle earlier nights' doubts for the instruments whose provider agrees with the lake since `first`.
 
-    It does not agree about the `excepted` days.
+    Doubts about the `excepted` days stay open.
     """
-    patience = pl.col("cause").replace_strict(
-        {cause.label: cause.patience for cause in Cause}, return_dtype=pl.Int32
+    settles_after = pl.col("cause").replace_strict(
+        {cause.label: cause.settles_after for cause in Cause}, return_dtype=pl.Int32
     )
     doubts = tx.read(tables.DOUBTS, confirmed[ID]).join(confirmed.select(ID, "first"), ID)
     settled = doubts.join(excepted, [ID, "date"], "anti").filter(
         IS_OPEN,
         pl.col("since") <= now - NIGHT,
         (pl.col("date") >= pl.col("first")).fill_null(True),
-        (pl.lit(now.date()) - pl.col("date")).dt.total_days() >= patience,
+        (pl.lit(now.date()) - pl.col("date")).dt.total_days() >= settles_after,
     )
     settle(tx, settled, run)
-
-
-# How doubts are put into words, the same for `status`, the terminal UI and every notice.
-
-
-_MOST_EXPLAINED = 3
-_YEAR_DAYS = 365  # about as far as the longest usual indicators look back
-_ALL = '`mdlake sql "from doubts"` gives each cause and the command that settles it.'
-
-
-def cause_of(doubt: dict[str, Any]) -> str:
-    """Name the instrument and the evidence, from a row of `open_doubts`."""
-    return f"{doubt['symbol']}: {doubt['reason']}."
-
-
-def explained(doubt: dict[str, Any]) -> str:
-    return f"{cause_of(doubt)} Settle it with `{doubt['command']}`."
-
-
-def is_old(start: date | None) -> pl.Expr:
-    """Find the doubts that are only listed, and lie over a year before the first day of a result."""
-    before = (pl.lit(start, pl.Date) - pl.col("date")).dt.total_days() > _YEAR_DAYS
-    return ~pl.col("serious") & before.fill_null(False)
 
 
 def notice(shown: pl.DataFrame, others: pl.DataFrame, noun: str, start: date | None) -> str:
@@ -191,8 +172,23 @@ def notice(shown: pl.DataFrame, others: pl.DataFrame, noun: str, start: date | N
     return "\n".join(lines)
 
 
+def cause_of(doubt: dict[str, Any]) -> str:
+    """Name the instrument and the evidence, from a row of `open_doubts`."""
+    return f"{doubt['symbol']}: {doubt['reason']}."
+
+
+def explained(doubt: dict[str, Any]) -> str:
+    return f"{cause_of(doubt)} Settle it with `{doubt['command']}`."
+
+
+def is_old(start: date | None) -> pl.Expr:
+    """Find the doubts that are only listed, and lie over a year before the first day of a result."""
+    before = (pl.lit(start, pl.Date) - pl.col("date")).dt.total_days() > _YEAR_DAYS
+    return ~pl.col("serious") & before.fill_null(False)
+
+
 def by_priority(doubts: pl.DataFrame) -> pl.DataFrame:
-    """Put serious and recent doubts first, and let no instrument with many doubts crowd out the others."""
+    """Sort serious and recent doubts first, without letting one instrument crowd out the others."""
     ranked = doubts.sort("serious", "date", descending=True, maintain_order=True)
     return ranked.sort(~pl.col("serious"), pl.int_range(pl.len()).over("symbol"), maintain_order=True)
 

@@ -17,11 +17,12 @@ from mdlake.store.tables.ledger import EVENTS
 from mdlake.store.transaction import Transaction
 
 _SENT = f"{HIDDEN}/events.sent"  # the number of the last event that Redis took
-_WORTH_SENDING = timedelta(days=7)
+_OLDEST_SENT = timedelta(days=7)
 _AT_ONCE = 500
 
 
 def log(tx: Transaction, events: Sequence[Shared], origin: str, now: datetime) -> None:
+    """Number the events and store them in this transaction."""
     if events:
         numbered = enumerate(events, tx.serial("event", len(events)))
         labels = {"lake": tx.manifest.lake_id, "origin": origin, "raised": now}
@@ -38,7 +39,7 @@ def logged_after(snapshot: Snapshot, number: int) -> pl.DataFrame:
 
 
 def send(store: Store, settings: Settings, now: datetime, fresh: int = 0) -> None:
-    """Publish what Redis has not had. One that is new to this lake gets only the last `fresh` events."""
+    """Publish the events that Redis has not had. A newly configured Redis gets only the last `fresh`."""
     if not settings.redis.url:
         return
     mark = store.root / _SENT
@@ -48,7 +49,7 @@ def send(store: Store, settings: Settings, now: datetime, fresh: int = 0) -> Non
             replace_file(mark, b"%d" % (newest(snapshot) - fresh))
         waiting = logged_after(snapshot, int(mark.read_bytes()))
         with reaching_redis(), closing(connect(settings.redis)) as client:
-            for batch in waiting.filter(pl.col("raised") > now - _WORTH_SENDING).iter_slices(_AT_ONCE):
+            for batch in waiting.filter(pl.col("raised") > now - _OLDEST_SENT).iter_slices(_AT_ONCE):
                 pipeline = client.pipeline(transaction=False)
                 for kind, text in batch.select("kind", "json").iter_rows():
                     pipeline.publish(kind, text)

@@ -1,4 +1,4 @@
-"""A broker's fills: each recorded once, whether or not the lake knows its symbol yet."""
+"""A broker's fills. Each is recorded once, even if the lake does not know its symbol yet."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -20,15 +20,17 @@ _SHOWN = "symbol date ts side quantity price fee broker fill_id order_id".split(
 
 
 def record_fill(tx: Transaction, fill: FillEvent, now: datetime) -> bool:
-    """False for a repeat. Another fill under the same id is refused."""
-    owner, ts = _owner(tx, fill.symbol, fill.ts), fill.ts.astimezone(UTC)
-    row = FILLS.conform(pl.DataFrame([{**vars(fill), "ts": ts, "received": now, ID: owner}]))
-    held = tx.scan(FILLS).filter(broker=fill.broker, fill_id=fill.fill_id).collect()
-    if held.is_empty():
+    """Record a fill, or return False for a duplicate. A different fill with the same id is refused."""
+    instrument_id, ts = _resolve(tx, fill.symbol, fill.ts), fill.ts.astimezone(UTC)
+    row = FILLS.conform(pl.DataFrame([{**vars(fill), "ts": ts, "received": now, ID: instrument_id}]))
+    stored = tx.scan(FILLS).filter(broker=fill.broker, fill_id=fill.fill_id).collect()
+    if stored.is_empty():
         tx.append(FILLS, row.with_columns(fill=tx.serial("fill")))
         return True
-    same_symbol = held["symbol"][0] == fill.symbol or (owner and _placed(tx, held)[ID][0] == owner)
-    if same_symbol and held[_TERMS].equals(row[_TERMS]):
+    same_symbol = stored["symbol"][0] == fill.symbol or (
+        instrument_id and _with_current_ids(tx, stored)[ID][0] == instrument_id
+    )
+    if same_symbol and stored[_TERMS].equals(row[_TERMS]):
         return False
     raise UsageError(
         f"Fill {fill.fill_id!r} is already recorded with other values, which stay. "
@@ -37,7 +39,7 @@ def record_fill(tx: Transaction, fill: FillEvent, now: datetime) -> bool:
 
 
 def read_fills(snapshot: Snapshot, ids: list[int] | None) -> pl.DataFrame:
-    fills = _placed(snapshot, snapshot.read(FILLS))
+    fills = _with_current_ids(snapshot, snapshot.read(FILLS))
     catalog = snapshot.read(tables.INSTRUMENTS, ids).select(ID, "market", newest="symbol")
     fills = fills.join(catalog, ID, "left" if ids is None else "inner")
     days = [
@@ -50,16 +52,16 @@ def read_fills(snapshot: Snapshot, ids: list[int] | None) -> pl.DataFrame:
     return named.sort("ts", "fill").select(*_SHOWN, ID)
 
 
-def _placed(snapshot: Snapshot, fills: pl.DataFrame) -> pl.DataFrame:
-    """Look again for the instruments that were added, or merged into others, since the fill."""
+def _with_current_ids(snapshot: Snapshot, fills: pl.DataFrame) -> pl.DataFrame:
+    """Resolve again the symbols whose instruments were added or merged after the fill."""
     known = pl.col(ID).is_in(snapshot.read(tables.INSTRUMENTS, columns=[ID])[ID].implode()).fill_null(False)
-    strays = fills.filter(~known).group_by("symbol").agg(pl.col("ts").max())
-    owners = {symbol: _owner(snapshot, symbol, ts) for symbol, ts in strays.iter_rows()}
-    found = pl.col("symbol").replace_strict(owners, default=None, return_dtype=pl.Int32)
-    return fills.with_columns(pl.when(known).then(ID).otherwise(found)) if owners else fills
+    unresolved = fills.filter(~known).group_by("symbol").agg(pl.col("ts").max())
+    ids = {symbol: _resolve(snapshot, symbol, ts) for symbol, ts in unresolved.iter_rows()}
+    found = pl.col("symbol").replace_strict(ids, default=None, return_dtype=pl.Int32)
+    return fills.with_columns(pl.when(known).then(ID).otherwise(found)) if ids else fills
 
 
-def _owner(snapshot: Snapshot, symbol: str, ts: datetime) -> int | None:
+def _resolve(snapshot: Snapshot, symbol: str, ts: datetime) -> int | None:
     with suppress(UsageError):
         return resolver.resolve(snapshot, [symbol], ts.date(), ts.date())[0]
     return None

@@ -44,7 +44,7 @@ class Report:
     checks: pl.DataFrame = field(repr=False)
     actions: pl.DataFrame = field(repr=False)
     alerts: pl.DataFrame = field(repr=False)
-    doubts: pl.DataFrame = field(repr=False)  # those about the run's symbols that it left, and are still open
+    doubts: pl.DataFrame = field(repr=False)  # raised about the run's symbols by its end, and still open
     scans: dict[str, int] = field(default_factory=dict)  # hits by saved scan, for a run that has just ended
 
     @property
@@ -53,7 +53,7 @@ class Report:
 
     @property
     def corrections(self) -> pl.DataFrame:
-        """How many old bars and actions of each kind were changed, now that two nights agree on them."""
+        """Count the old bars and actions that were changed because two nights agreed on them."""
         return self.checks.filter(outcome=CORRECTED).select("symbol", kind="reason", rows="rows")
 
     @property
@@ -61,7 +61,7 @@ class Report:
         return {DONE: 0, PARTIAL: 3}.get(self.status, 1)
 
     def summary(self) -> dict[str, Any]:
-        """The report in plain values, without its longer lists."""
+        """Return the report as plain values, with its lists cut short."""
         plain = {name: value for name, value in vars(self).items() if not isinstance(value, pl.DataFrame)}
         lists = {
             "failures": self.failures,

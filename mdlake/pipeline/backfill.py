@@ -1,4 +1,4 @@
-"""Serving fill requests: each gap's window is asked of the instrument's provider, then of its fallback."""
+"""Filling gaps. Each one is requested from the instrument's provider, and then from its fallback."""
 
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
@@ -21,7 +21,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context
 from mdlake.pipeline.fetch import collect
-from mdlake.pipeline.plan import FetchTask, Row, by_mapping, mappings_by_provider
+from mdlake.pipeline.plan import FetchTask, Row, mappings_by_provider, split_by_symbol
 from mdlake.pipeline.priority import spare_requests
 from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.providers.contract import Request
@@ -29,10 +29,10 @@ from mdlake.providers.registry import provider_class
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
-# Windows for each of provider and fallback.
-WINDOWS_A_REFRESH, WINDOWS_A_FILL = 200, 2_000
+# The most windows that one run requests from the providers, and again from the fallbacks.
+WINDOWS_PER_REFRESH, WINDOWS_PER_FILL = 200, 2_000
 _NEAR_DAILY, _NEAR_INTRADAY = timedelta(days=14), timedelta(days=4)
-# Stored bars on either side are fetched too: they show that it is the same security on the same scale.
+# Stored bars on both sides are fetched too, to check that it is the same security on the same scale.
 _OVERLAP_BARS, _OVERLAP_WITHIN = 3, timedelta(days=14)
 _FAILED = pl.col("state") == GapState.FAILED.value
 
@@ -45,7 +45,7 @@ def fill_gaps(context: Context, ids: list[int] | None, timeframe: Timeframe | No
             follow_routes(commit.tx, settings)
             commit.events += update_gaps(commit.tx, settings, Review(clock(), run.number), ids)
             if again:
-                reopen(commit.tx, settings, clock(), ids, _of(timeframe))
+                reopen(commit.tx, settings, clock(), ids, _in_timeframe(timeframe))
         fill(run, ids, timeframe, urgent=True)
         with run.last_commit() as commit:
             failed = named(commit.tx, commit.tx.read(tables.GAPS, ids).filter(_FAILED, run=run.number))
@@ -63,12 +63,16 @@ def fill(
     urgent: bool = False,
     halted: Collection[str] = (),
 ) -> None:
-    most = WINDOWS_A_FILL if urgent else WINDOWS_A_REFRESH
+    """Fetch the requested gaps, without calling the `halted` providers.
+
+    Unless it is `urgent`, this waits for retry times and uses only the spare part of a quota.
+    """
+    most = WINDOWS_PER_FILL if urgent else WINDOWS_PER_REFRESH
     for role, rank in (("provider", Rank.PROVIDER), ("fallback", Rank.FALLBACK)):
         snapshot, now = run.store.snapshot(), run.clock()
-        waiting = snapshot.read(tables.GAPS, ids).drop_nulls("requested").filter(_of(timeframe))
+        waiting = snapshot.read(tables.GAPS, ids).drop_nulls("requested").filter(_in_timeframe(timeframe))
         if rank is Rank.PROVIDER:
-            waiting = pl.concat([waiting, _spoiled_before_correction(snapshot, run.number)])
+            waiting = pl.concat([waiting, _corrupted_before_correction(snapshot, run.number)])
         if waiting.is_empty():
             return
         series = (
@@ -86,7 +90,7 @@ def fill(
             )
         else:
             due = due.filter(~unasked("provider") | _FAILED | pl.col("provider").is_in(list(halted)))
-        windows = _windows(due.with_columns(source=role), now)
+        windows = _join_into_windows(due.with_columns(source=role), now)
         if not urgent:
             spare = {name: float(spare_requests(run, name)) for name in set(windows["source"])}
             allowed = pl.col("source").replace_strict(spare, default=0, return_dtype=pl.Float64)
@@ -94,35 +98,35 @@ def fill(
         if windows.height > most:
             left = f"{windows.height - most:,} more windows of gaps wait for the next run"
             run.store.bus.publish(Notice(f"{left}, or for `mdlake gaps --fill`."))
-        orders = list(_orders(snapshot, windows.head(most), rank, now))
-        if not (unmapped := _unmapped(windows.head(most), orders)).is_empty():
+        tasks = list(_tasks(snapshot, windows.head(most), rank, now))
+        if not (unmapped := _unmapped_answers(windows.head(most), tasks)).is_empty():
             with run.commit() as commit:
                 commit.answers = unmapped
-        if placed := [order for order in orders if order.requests]:
-            halted = {*halted, *collect(run, placed, False, "Filling gaps").halted}
+        if mapped := [task for task in tasks if task.requests]:
+            halted = {*halted, *collect(run, mapped, False, "Filling gaps").halted}
 
 
-def _spoiled_before_correction(snapshot: Snapshot, run: int) -> pl.DataFrame:
+def _corrupted_before_correction(snapshot: Snapshot, run: int) -> pl.DataFrame:
     """List as gaps the quarantined intraday bars of the instruments whose history `run` has corrected.
 
-    The provider's mistake has probably spoiled them too, and no audit reads them again.
+    The provider's mistake has probably corrupted them too, and no audit reads them again.
     """
     corrected = snapshot.read(tables.RUN_CHECKS, [run]).filter(outcome=counts.CORRECTED)[ID].unique()
-    held = snapshot.read(tables.QUARANTINE, corrected).filter(
+    quarantined = snapshot.read(tables.QUARANTINE, corrected).filter(
         state=quarantine.IN_QUARANTINE, rank=Rank.PROVIDER.value
     )
-    bars = held.drop_nulls("ts").select(
+    bars = quarantined.drop_nulls("ts").select(
         *SERIES, first="ts", last="ts", first_date="date", last_date="date", asked=pl.lit("")
     )
     return tables.GAPS.conform(bars)
 
 
-def _of(timeframe: Timeframe | None) -> pl.Expr:
+def _in_timeframe(timeframe: Timeframe | None) -> pl.Expr:
     return pl.col("timeframe") == timeframe.value if timeframe else pl.col("timeframe").is_not_null()
 
 
-def _windows(gaps: pl.DataFrame, now: datetime) -> pl.DataFrame:
-    """Gaps that lie near each other joined, the newest first: providers drop those soonest."""
+def _join_into_windows(gaps: pl.DataFrame, now: datetime) -> pl.DataFrame:
+    """Join nearby gaps into windows. The newest come first, while the providers still have them."""
     depths = {
         f"{name} {timeframe}": depth
         for name in gaps["source"].unique()
@@ -135,7 +139,7 @@ def _windows(gaps: pl.DataFrame, now: datetime) -> pl.DataFrame:
     near = pl.col("first") - pl.col("last").shift() <= pl.when(daily).then(_NEAR_DAILY).otherwise(
         _NEAR_INTRADAY
     )
-    # All that is too old makes one window, which costs no call.
+    # Gaps that are too old for the provider form one window, which needs no request.
     joins = (near | (pl.col("last") < now - depth)).fill_null(False)
     return (
         gaps.sort(tables.GAPS.key)
@@ -148,7 +152,7 @@ def _windows(gaps: pl.DataFrame, now: datetime) -> pl.DataFrame:
     )
 
 
-def _orders(snapshot: Snapshot, windows: pl.DataFrame, rank: Rank, now: datetime) -> Iterator[FetchTask]:
+def _tasks(snapshot: Snapshot, windows: pl.DataFrame, rank: Rank, now: datetime) -> Iterator[FetchTask]:
     mappings = mappings_by_provider(snapshot) if windows.height else {}
     taken = {(row["provider"], row["provider_symbol"]) for rows in mappings.values() for row in rows}
     for window in windows.iter_rows(named=True):
@@ -166,12 +170,13 @@ def _orders(snapshot: Snapshot, windows: pl.DataFrame, rank: Rank, now: datetime
             start, end = (calendars.day_start(listing.market, day) for day in days)
         requests = [
             Request(listing, symbol, timeframe, since, until, now)
-            for symbol, since, until in by_mapping(known, listing.market, start, min(end, now))
+            for symbol, since, until in split_by_symbol(known, listing.market, start, min(end, now))
         ]
         yield FetchTask(window[ID], listing.symbol, name, timeframe, requests, rank, fills=True)
 
 
 def _with_overlap(snapshot: Snapshot, window: Row, timeframe: Timeframe) -> tuple[datetime, datetime]:
+    """Widen a window's first and last times to take in a few stored bars."""
     days = window["first_date"] - _OVERLAP_WITHIN, window["last_date"] + _OVERLAP_WITHIN
     stored = snapshot.scan(tables.bars(timeframe), [window[ID]], *days).select(place(timeframe)).collect()
     at = stored.to_series()
@@ -181,8 +186,9 @@ def _with_overlap(snapshot: Snapshot, window: Row, timeframe: Timeframe) -> tupl
     )
 
 
-def _unmapped(windows: pl.DataFrame, orders: list[FetchTask]) -> pl.DataFrame:
-    return windows.filter(pl.Series([not order.requests for order in orders], dtype=pl.Boolean)).select(
+def _unmapped_answers(windows: pl.DataFrame, tasks: list[FetchTask]) -> pl.DataFrame:
+    """Make a failed answer for each window that its provider has no symbol for."""
+    return windows.filter(pl.Series([not task.requests for task in tasks], dtype=pl.Boolean)).select(
         *SERIES,
         start="first",
         end=pl.col("last") + timedelta.resolution,

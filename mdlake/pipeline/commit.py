@@ -121,7 +121,7 @@ def _fail_blocked(items: pl.DataFrame, blocked: pl.DataFrame) -> pl.DataFrame:
     if blocked.is_empty():
         return items
     reasons = {
-        fault.name: f"New bars are held: {fault.reason}. See them with `mdlake quarantine SYMBOL`. "
+        fault.name: f"New bars are quarantined: {fault.reason}. See them with `mdlake quarantine SYMBOL`. "
         f"{fault.advice}"
         for fault in Fault
         if fault.blocks_series

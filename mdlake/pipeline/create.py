@@ -1,4 +1,4 @@
-"""Making a new lake."""
+"""Creating a lake, either an ordinary one or a demo on a simulated market."""
 
 import json
 from collections.abc import Mapping
@@ -22,8 +22,14 @@ from mdlake.store import tables
 from mdlake.store.store import Store, is_lake
 from mdlake.store.tree import VIEWS
 
+_SIMULATED = "simulated"
+_DEMO_SETTINGS = "# A demo lake: every price in it is simulated.\n\n[routes]\n" + "".join(
+    f'{asset_class.lower()} = "{_SIMULATED}"\n' for asset_class in AssetClass
+)
+_DEMO_DELAY = timedelta(days=7)
 
-def found(root: Path, *, empty: bool) -> None:
+
+def create_lake(root: Path, *, empty: bool) -> None:
     """Make a lake in `root`. Settings that are already there are kept and used."""
     if root.is_file():
         raise UsageError(f"{root} is a file. A lake is a folder: name another with --lake.")
@@ -37,13 +43,13 @@ def found(root: Path, *, empty: bool) -> None:
     check_definitions(settings)
     with Store(root, Bus()).creation() as tx:
         if not (root / FILE_NAME).exists():
-            (root / FILE_NAME).write_text(commented_settings(), encoding="utf-8")
+            (root / FILE_NAME).write_text(_commented_settings(), encoding="utf-8")
         for timeframes, symbols in () if empty else STARTER.items():
             resolver.add(tx, settings, symbols, timeframes=timeframes)
         update_features(tx, settings)
 
 
-def commented_settings() -> str:
+def _commented_settings() -> str:
     def lines(definitions: Mapping[str, str]) -> str:
         return "\n".join(f"# {name} = {json.dumps(expression)}" for name, expression in definitions.items())
 
@@ -51,29 +57,19 @@ def commented_settings() -> str:
     return template.substitute(features=lines(DEFAULT_FEATURES), scans=lines(DEFAULT_SCANS))
 
 
-# The whole refresh on a simulated market, in a lake of its own.
-
-
-_SIMULATED = "simulated"
-_SETTINGS = "# A demo lake: every price in it is simulated.\n\n[routes]\n" + "".join(
-    f'{asset_class.lower()} = "{_SIMULATED}"\n' for asset_class in AssetClass
-)
-_DAYS_AWAY = timedelta(days=7)
-
-
 def demo(root: Path, bus: Bus, clock: Clock) -> list[Report]:
-    """Load history as of a week ago, unless that is done, and then refresh as of now."""
+    """Load simulated history as of a week ago if the lake is new, and then refresh it as of now."""
     is_new = not is_lake(root)
     if is_new and not (root / FILE_NAME).exists():
         root.mkdir(parents=True, exist_ok=True)
-        (root / FILE_NAME).write_text(_SETTINGS, encoding="utf-8")
+        (root / FILE_NAME).write_text(_DEMO_SETTINGS, encoding="utf-8")
     settings = load_settings(root)
     if any(settings.routes.provider(asset_class) != _SIMULATED for asset_class in AssetClass):
         raise UsageError(
             f"{root} is not a demo lake, and simulated prices must not get into it. Name a new folder."
         )
     if is_new:
-        found(root, empty=False)
+        create_lake(root, empty=False)
     store = Store.open(root, bus)
-    history = [refresh(Context(store, settings, lambda: clock() - _DAYS_AWAY))] if is_new else []
+    history = [refresh(Context(store, settings, lambda: clock() - _DEMO_DELAY))] if is_new else []
     return [*history, refresh(Context(store, settings, clock))]

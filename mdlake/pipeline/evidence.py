@@ -36,10 +36,8 @@ _OF_BARS = [
         Cause.WRONG_SCALE,
     )
 ]
-_OF_LEDGERS = [Cause.QUARANTINED_BARS.label, Cause.QUARANTINED_ACTION.label, Cause.MISSING_BARS.label]
-_SCALE_FAULTS = [
-    fault.reason for fault in (Fault.UNIT_FLIP, Fault.SPLIT_MISMATCH, Fault.RESCALED, Fault.UNRELATED)
-]
+_OF_TABLES = [Cause.QUARANTINED_BARS.label, Cause.QUARANTINED_ACTION.label, Cause.MISSING_BARS.label]
+_SCALE_FAULTS = [fault.reason for fault in Fault if fault.blocks_series]
 # Tonight's scans look about a year back. Older evidence is listed, but raises no alarm.
 WEEK, _QUARTER, YEAR = timedelta(days=7), timedelta(days=90), timedelta(days=365)
 _COMMON_SPLITS = [1.5, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50]
@@ -51,28 +49,28 @@ def review(tx: Transaction, changed: pl.DataFrame, now: datetime) -> None:
     """Bring the doubts up to date, given the rows of `series` whose bars have `changed`."""
     since = changed.filter(timeframe=Timeframe.D1.value).select(ID, "changed_from")
     stored = tx.read(tables.DOUBTS)
-    # A stretch on a wrong scale is described as a whole, so it is read as a whole.
+    # One doubt describes a whole range on a wrong scale, so read all of it.
     whole = pl.col(ID).is_in(stored.filter(cause=Cause.WRONG_SCALE.label)[ID].implode())
     since = since.with_columns(changed_from=pl.when(whole).then(date.min).otherwise("changed_from"))
     outdated = stored.join(since, ID, "left").filter(
-        pl.col("cause").is_in(_OF_LEDGERS)
+        pl.col("cause").is_in(_OF_TABLES)
         | (pl.col("cause").is_in(_OF_BARS) & (pl.col("changed_from") <= _DAY))
     )
-    standing = stored.filter(doubts.IS_OPEN, level=SERIOUS).join(outdated, tables.DOUBTS.key, "anti")
-    found = pl.concat([_in_bars(tx, since), _in_quarantine(tx), _in_gaps(tx), standing])
-    doubts.replace(tx, outdated, _aged(tx, found), now)
-    _drop_overtaken(tx, stored.filter(cause=Cause.CHANGED_HISTORY.label).join(since, ID, "semi"), now)
+    still_serious = stored.filter(doubts.IS_OPEN, level=SERIOUS).join(outdated, tables.DOUBTS.key, "anti")
+    found = pl.concat([_in_bars(tx, since), _in_quarantine(tx), _in_gaps(tx), still_serious])
+    doubts.replace(tx, outdated, _downgrade_old(tx, found), now)
+    _close_superseded(tx, stored.filter(cause=Cause.CHANGED_HISTORY.label).join(since, ID, "semi"), now)
 
 
 def review_history(tx: Transaction, ids: pl.Series, now: datetime) -> None:
-    """Raise the lasting or serious doubts about these instruments' bars, whenever those were stored."""
-    found = _aged(tx, _in_bars(tx, ids.to_frame(ID).with_columns(changed_from=date.min)))
+    """Raise the lasting or serious doubts about all of these instruments' bars, however old."""
+    found = _downgrade_old(tx, _in_bars(tx, ids.to_frame(ID).with_columns(changed_from=date.min)))
     lasting = pl.col("cause").is_in([Cause.WRONG_SCALE.label, Cause.STRAY_FIX.label])
     doubts.replace(tx, found.clear(), found.filter(lasting | (pl.col("level") == SERIOUS)), now)
 
 
-def _drop_overtaken(tx: Transaction, waiting: pl.DataFrame, now: datetime) -> None:
-    """Close the `waiting` doubts whose pending corrections have all been made or overruled in another way."""
+def _close_superseded(tx: Transaction, waiting: pl.DataFrame, now: datetime) -> None:
+    """Close the `waiting` doubts whose pending corrections were all made or overruled in another way."""
     if waiting.is_empty() or (pending := tx.read(tables.PENDING_CORRECTIONS, waiting[ID])).is_empty():
         return
     key, values, ids = tables.PENDING_CORRECTIONS.key, [*OHLCV, "value"], pending[ID].unique()
@@ -87,8 +85,8 @@ def _drop_overtaken(tx: Transaction, waiting: pl.DataFrame, now: datetime) -> No
         doubts.replace(tx, waiting.join(done, ID, "semi"), waiting.clear(), now)
 
 
-def _aged(snapshot: Snapshot, found: pl.DataFrame) -> pl.DataFrame:
-    """Make the serious doubts listed ones once their evidence lies far enough behind the newest bar."""
+def _downgrade_old(snapshot: Snapshot, found: pl.DataFrame) -> pl.DataFrame:
+    """Downgrade serious doubts to listed ones once their evidence is far enough behind the newest bar."""
     serious, cause = pl.col("level") == SERIOUS, pl.col("cause")
     if (ids := found.filter(serious)[ID]).is_empty():
         return found
@@ -132,7 +130,7 @@ def _in_bars(snapshot: Snapshot, since: pl.DataFrame) -> pl.DataFrame:
                 doubts.CONFIRM,
             ),
             describe(
-                # One stale bar of long ago changes no result much, so its flag is enough.
+                # One stale bar from long ago hardly changes any result, so its flag is enough.
                 flagged.filter(Flag.REPEATED_BAR.is_set, age <= _QUARTER),
                 Cause.REPEATED_BAR,
                 SERIOUS,
@@ -151,7 +149,7 @@ def _in_bars(snapshot: Snapshot, since: pl.DataFrame) -> pl.DataFrame:
 
 
 def _moves(snapshot: Snapshot, flagged: pl.DataFrame) -> pl.DataFrame:
-    """Tell the large moves that look like a split, or like a fix on an old scale, from the others."""
+    """Describe large moves, picking out those that look like a split or like a fix on an old scale."""
     if flagged.is_empty():
         return tables.DOUBTS.empty()
     columns = ["open", "close", "volume", "forward", "rank"]
@@ -165,7 +163,7 @@ def _moves(snapshot: Snapshot, flagged: pl.DataFrame) -> pl.DataFrame:
             heavy=(turnover > _HEAVY_TRADING * turnover.shift()).fill_null(False),
             undone=Flag.LARGE_MOVE.is_set.shift(-1) & (pl.col(ID) == pl.col(ID).shift(-1)),
         )
-        .with_columns(returns=_is_a_return(pl.col("move").log(), Flag.LARGE_MOVE.is_set))
+        .with_columns(returns=_is_reversal(pl.col("move").log(), Flag.LARGE_MOVE.is_set))
         .join(flagged.drop("flags"), [ID, "date"])
         .with_columns(size=pl.col("opening").log().abs())
     )
@@ -202,7 +200,7 @@ def _moves(snapshot: Snapshot, flagged: pl.DataFrame) -> pl.DataFrame:
                 ),
                 pl.format("mdlake fix SYMBOL --on {} --split {}", "date", ratio),
             ),
-            # Nobody can be asked about an imported move, so it is only flagged.
+            # No provider can confirm an imported move, so it is only flagged.
             describe(
                 others.filter(pl.col("split").is_null(), fetched),
                 Cause.LARGE_MOVE,
@@ -214,16 +212,16 @@ def _moves(snapshot: Snapshot, flagged: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _is_a_return(move: pl.Expr, is_large: pl.Expr) -> pl.Expr:
-    """Test whether a move only takes back the large one of the bar before, as after a spike."""
+def _is_reversal(move: pl.Expr, is_large: pl.Expr) -> pl.Expr:
+    """Test whether a move only reverses the previous bar's large move, as after a spike."""
     return (is_large.shift() & ((move + move.shift()).abs() < move.abs() / 4)).fill_null(False)
 
 
 def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
-    held = snapshot.scan(tables.QUARANTINE).filter(state=quarantine.IN_QUARANTINE).collect()
-    if held.is_empty():
+    quarantined = snapshot.scan(tables.QUARANTINE).filter(state=quarantine.IN_QUARANTINE).collect()
+    if quarantined.is_empty():
         return tables.DOUBTS.empty()
-    bars = held.filter(timeframe=Timeframe.D1.value).join(_daily_series(snapshot, held[ID]), ID)
+    bars = quarantined.filter(timeframe=Timeframe.D1.value).join(_daily_series(snapshot, quarantined[ID]), ID)
     # Either side may have the wrong scale. Any other bad row only leaves a hole.
     on_scale = pl.col("reason").is_in(_SCALE_FAULTS)
     stretches = (

@@ -1,4 +1,4 @@
-"""Publishing events, and hearing those of others: through Redis, or else from the lake's own log."""
+"""Publishing events, and receiving those of other programs from Redis or from the lake's own log."""
 
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -24,17 +24,17 @@ from mdlake.store.transaction import Transaction
 if TYPE_CHECKING:
     from redis.client import PubSub
 
-# A connection that sleep or a router has cut gives no sign, so a quiet one is tried this often.
+# A connection that is cut by sleep or by a router raises no error, so an idle one is pinged this often.
 _PING_SECONDS = 30
 
-Arrived = list[tuple[str, str | bytes]]  # each event's kind and JSON
+Messages = list[tuple[str, str | bytes]]  # each event's kind and JSON
 
 
 def publish(store: Store, settings: Settings, clock: Clock, event: Shared) -> bool:
-    """Act on an event, log it and send it. False for a fill that is already recorded."""
+    """Act on an event, log it and send it. Return False for a fill that is already recorded."""
     event = wire.accepted(event)
     with store.transaction() as tx:
-        if new := _take(tx, settings, clock, event):
+        if new := _act_on(tx, settings, clock, event):
             event_log.log(tx, [event], store.bus.origin, clock())
     if new:
         store.bus.publish(event)
@@ -50,14 +50,15 @@ def past_events(snapshot: Snapshot, kinds: Collection[type[Shared]], last: int) 
     return snapshot.scan(EVENTS).filter(pl.col("kind").is_in(names)).tail(min(last, MOST_ROWS)).collect()
 
 
-def _take(tx: Transaction, settings: Settings, clock: Clock, event: Shared) -> bool:
+def _act_on(tx: Transaction, settings: Settings, clock: Clock, event: Shared) -> bool:
+    """Record a fill or reopen gaps. Return False for a duplicate fill."""
     if isinstance(event, GapFillRequest):
         take_request(tx, settings, clock(), event)
     return record_fill(tx, event, clock()) if isinstance(event, FillEvent) else True
 
 
 class Listener:
-    """Others' events from now on. Each also goes to the bus, after the lake has acted on it."""
+    """The events that others publish from now on. The lake acts on each, and passes it to the bus."""
 
     def __init__(
         self, store: Store, settings: Settings, clock: Clock, kinds: Collection[type[Shared]] = ()
@@ -68,9 +69,9 @@ class Listener:
         self._client = connect(settings.redis) if settings.redis.url else None
         self._fills: set[tuple[str, str]] = set()
         self._channels: PubSub | None = None
-        self._away, self._pinged, self._heard = False, False, time.monotonic()
+        self._redis_is_down, self._pinged, self._last_heard = False, False, time.monotonic()
         if self._client:
-            self._attend(self._subscribe, 0)
+            self._guarded(self._subscribe, 0)
 
     def __enter__(self) -> Self:
         return self
@@ -84,9 +85,9 @@ class Listener:
                 yield from self.poll()
 
     def poll(self, seconds: float = 0.5) -> list[Shared]:
-        """What has come, having waited at most so long for it. A malformed event is a notice."""
-        arrived = self._attend(self._from_redis, seconds) if self._client else self._from_log(seconds)
-        events = [event for kind, text in arrived if (event := self._receive(kind, text))]
+        """Return the events that have arrived, waiting at most `seconds`. A malformed one gives a notice."""
+        messages = self._guarded(self._from_redis, seconds) if self._client else self._from_log(seconds)
+        events = [event for kind, text in messages if (event := self._receive(kind, text))]
         for event in events:
             self._store.bus.publish(event)
         return [event for event in events if isinstance(event, self._kinds)]
@@ -100,62 +101,62 @@ class Listener:
     def _receive(self, kind: str, text: str | bytes) -> Shared | None:
         try:
             found = wire.decode(text, kind)
-            # One that names a lake has been dealt with there.
+            # An event that names a lake was already recorded by that lake.
             if not found.lake and isinstance(found.event, FillEvent | GapFillRequest):
                 with self._store.transaction() as tx:
-                    _take(tx, self._settings, self._clock, found.event)
+                    _act_on(tx, self._settings, self._clock, found.event)
         except MdlakeError as error:
             self._store.bus.publish(Notice(f"Skipped an event on {kind}. {error}"))
             return None
         if isinstance(found.event, FillEvent):
-            # Another listener may have recorded it first, so the table cannot tell a repeat.
+            # Another listener may have recorded it first, so the table cannot show a duplicate.
             if (fill := (found.event.broker, found.event.fill_id)) in self._fills:
                 return None
             self._fills.add(fill)
         return None if found.origin == self._store.bus.origin else found.event
 
-    def _from_log(self, seconds: float) -> Arrived:
+    def _from_log(self, seconds: float) -> Messages:
         if event_log.newest(self._store.snapshot()) == self._seen:
             time.sleep(seconds)
         snapshot = self._store.snapshot()
         rows, self._seen = event_log.logged_after(snapshot, self._seen), event_log.newest(snapshot)
         return rows.select("kind", "json").rows()
 
-    def _attend(self, step: Callable[[float], Arrived], seconds: float) -> Arrived:
-        """Tell of an outage once, and of its end."""
+    def _guarded(self, step: Callable[[float], Messages], seconds: float) -> Messages:
+        """Call Redis, and give one notice when an outage begins and one when it ends."""
         try:
             with reaching_redis():
-                arrived = step(seconds)
+                messages = step(seconds)
         except RedisError as error:
             self.close()
-            if not self._away:
+            if not self._redis_is_down:
                 self._store.bus.publish(Notice(f"{error} Events are missed until it is back."))
-            self._away = True
+            self._redis_is_down = True
             time.sleep(seconds)
             return []
-        if self._away:
+        if self._redis_is_down:
             self._store.bus.publish(Notice("Redis is back."))
-        self._away = False
-        return arrived
+        self._redis_is_down = False
+        return messages
 
-    def _subscribe(self, _: float) -> Arrived:
+    def _subscribe(self, _: float) -> Messages:
         assert self._client
         self._channels = self._client.pubsub()
         self._channels.subscribe(*KINDS)
         if not all(self._channels.get_message(timeout=TIMEOUT_SECONDS) for _ in KINDS):
             raise RedisError("Redis did not answer in time.")
-        self._pinged, self._heard = False, time.monotonic()
+        self._pinged, self._last_heard = False, time.monotonic()
         return []
 
-    def _from_redis(self, seconds: float) -> Arrived:
+    def _from_redis(self, seconds: float) -> Messages:
         if not self._channels:
             return self._subscribe(seconds)
         if message := self._channels.get_message(timeout=seconds):
-            self._pinged, self._heard = False, time.monotonic()
+            self._pinged, self._last_heard = False, time.monotonic()
             return [(message["channel"].decode(), message["data"])] if message["type"] == "message" else []
-        if time.monotonic() - self._heard > _PING_SECONDS:
+        if time.monotonic() - self._last_heard > _PING_SECONDS:
             if self._pinged:
                 raise RedisError("Redis has stopped answering.")
             self._channels.ping()
-            self._pinged, self._heard = True, time.monotonic()
+            self._pinged, self._last_heard = True, time.monotonic()
         return []

@@ -1,4 +1,4 @@
-"""What to ask the providers for: from a little before where each series stopped, up to now."""
+"""What to ask the providers for. Each series is fetched from a little before its last bar until now."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,10 +35,10 @@ class FetchTask:
     timeframe: Timeframe
     requests: list[Request]
     rank: Rank = Rank.PROVIDER
-    fills: bool = False  # it asks for a gap, and says nothing of how far the series has come
-    complete: bool = False  # it asks for daily bars, from the first stored day or before until now
-    audit: bool = False  # it does so only to check them
-    in_place_of: "FetchTask | None" = None  # the order for the last few days, should the audit fail
+    fills: bool = False  # it fills a gap, so it does not advance the series
+    complete: bool = False  # it asks for all daily bars, from the first stored day or earlier
+    audit: bool = False  # it asks for them only to check the stored ones
+    in_place_of: "FetchTask | None" = None  # the task for the last few days, in case the audit fails
 
 
 def plan(
@@ -49,44 +49,104 @@ def plan(
     settings: RefreshSettings,
     now: datetime,
 ) -> list[FetchTask]:
-    """Orders for `timeframe`, or else for each instrument's own, or for the finer ones that those need."""
+    """Make the tasks for `timeframe`, or for each instrument's own timeframes.
+
+    Where a provider lacks a timeframe, the task is for the finer one that it is derived from.
+    """
     ids = [instrument[ID] for instrument in instruments]
     series = {(row[ID], row["timeframe"]): row for row in snapshot.read(tables.SERIES, ids).to_dicts()}
-    mappings, orders = mappings_by_provider(snapshot, ids), []
+    mappings, tasks = mappings_by_provider(snapshot, ids), []
     for instrument in instruments:
         listing, provider = listing_of(instrument), instrument["provider"]
         wanted = [timeframe] if timeframe else reversed(timeframes_of(instrument))
         delisted = instrument["delisted"]
         end = min(now, calendars.day_start(listing.market, delisted)) if delisted else now
-        # Daily bars first: they bring the actions and the closes that the others are adjusted by.
+        # Daily bars come first, since the others are adjusted by their actions and closes.
         for each in dict.fromkeys(fetched_as(provider, each) for each in wanted):
             depth = provider_class(provider).depth.get(each)
-            since = _start(
+            since = _fetch_start(
                 series.get((instrument[ID], each)), listing.market, each, start, depth, settings, now
             )
             actions_from = since and min(since.date(), now.date() - timedelta(days=settings.action_days))
             requests = [
                 Request(listing, symbol, each, first, last, now, actions_from)
-                for symbol, first, last in by_mapping(
+                for symbol, first, last in split_by_symbol(
                     mappings[instrument[ID], provider], listing.market, since, end
                 )
             ]
             first = series.get((instrument[ID], each), {}).get("first")
             reaches_back = not (since and first) or since <= calendars.day_start(listing.market, first)
-            # The overlap of a new listing reaches its first day too, but is no read of its history.
+            # The overlap of a new listing reaches its first day too, but does not count as an audit.
             complete = (
                 each is Timeframe.D1 and len(requests) == 1 and reaches_back and bool(start or not since)
             )
-            orders.append(
+            tasks.append(
                 FetchTask(instrument[ID], listing.symbol, provider, each, requests, complete=complete)
             )
-    return orders
+    return tasks
+
+
+def _fetch_start(
+    series: Row | None,
+    market: Market,
+    timeframe: Timeframe,
+    asked: date | None,
+    depth: timedelta | None,
+    settings: RefreshSettings,
+    now: datetime,
+) -> datetime | None:
+    """Return where a fetch begins, or None for all that the provider has."""
+    starts = [calendars.day_start(market, asked)] if asked else []
+    if series and (reached := series["fetched_to"]):
+        if timeframe.intraday:
+            return min([*starts, reached - timedelta(days=settings.intraday_overlap_days)])
+        overlap = sessions_back(market, reached.date(), settings.overlap_days)
+        return min([*starts, calendars.day_start(market, overlap)])
+    if not asked and not timeframe.intraday:
+        return None
+    if series and series["bars"]:
+        # The stored bars were imported. Replace them if they came adjusted, or else overlap their end.
+        overlap_from = (
+            series["first"]
+            if series["adjusted_to"]
+            else sessions_back(market, series["last"], settings.overlap_days)
+        )
+        starts.append(calendars.day_start(market, overlap_from))
+    if asked:
+        return min(starts)
+    first = min([*starts, now - timedelta(days=settings.intraday_first_days)])
+    return None if depth and first <= now - depth else first
+
+
+def mappings_by_provider(
+    snapshot: Snapshot, ids: list[int] | None = None
+) -> dict[tuple[int, str], list[Row]]:
+    """Group the provider symbols by instrument and provider."""
+    mappings: dict[tuple[int, str], list[Row]] = defaultdict(list)
+    for row in snapshot.read(tables.PROVIDER_SYMBOLS, ids).iter_rows(named=True):
+        mappings[row[ID], row["provider"]].append(row)
+    return mappings
+
+
+def split_by_symbol(
+    mappings: Sequence[Row], market: Market, start: datetime | None, end: datetime
+) -> Iterator[tuple[str, datetime | None, datetime]]:
+    """Split a range into the part that each provider symbol covers."""
+    for mapping in mappings:
+        first, last = start, end
+        if mapping["first"]:
+            opens = calendars.day_start(market, mapping["first"])
+            first = max(first or opens, opens)
+        if mapping["last"]:
+            last = min(last, calendars.day_start(market, mapping["last"] + timedelta(days=1)))
+        if first is None or first < last:
+            yield mapping["provider_symbol"], first, last
 
 
 def settled_history(
     snapshot: Snapshot, ids: pl.Series, settings: RefreshSettings, now: datetime
 ) -> pl.DataFrame:
-    """Work out where the days that each refresh reads again begin, in `delivery.SETTLED`."""
+    """Work out the first days that each refresh reads again, in the columns of `SETTLED`."""
     daily = pl.col("timeframe") == Timeframe.D1.value
     reached = (
         snapshot.read(tables.SERIES, ids)
@@ -113,64 +173,9 @@ def settled_history(
     )
 
 
-def mappings_by_provider(
-    snapshot: Snapshot, ids: list[int] | None = None
-) -> dict[tuple[int, str], list[Row]]:
-    mappings: dict[tuple[int, str], list[Row]] = defaultdict(list)
-    for row in snapshot.read(tables.PROVIDER_SYMBOLS, ids).iter_rows(named=True):
-        mappings[row[ID], row["provider"]].append(row)
-    return mappings
-
-
 @lru_cache(maxsize=4096)
 def sessions_back(market: Market, day: date, count: int) -> date:
-    """The first of the last `count` trading days up to `day`."""
+    """Return the first of the last `count` trading days up to `day`."""
     found = calendars.sessions(market, day - timedelta(days=2 * count + 30), day)["date"].tail(count)
     first: date = found[0] if len(found) else day
     return first
-
-
-def _start(
-    series: Row | None,
-    market: Market,
-    timeframe: Timeframe,
-    asked: date | None,
-    depth: timedelta | None,
-    settings: RefreshSettings,
-    now: datetime,
-) -> datetime | None:
-    """None stands for all that the provider has."""
-    starts = [calendars.day_start(market, asked)] if asked else []
-    if series and (reached := series["fetched_to"]):
-        if timeframe.intraday:
-            return min([*starts, reached - timedelta(days=settings.intraday_overlap_days)])
-        overlap = sessions_back(market, reached.date(), settings.overlap_days)
-        return min([*starts, calendars.day_start(market, overlap)])
-    if not asked and not timeframe.intraday:
-        return None
-    if series and series["bars"]:
-        # Taking over from files: replace what came in adjusted, and in any case meet the stored bars.
-        meets = (
-            series["first"]
-            if series["adjusted_to"]
-            else sessions_back(market, series["last"], settings.overlap_days)
-        )
-        starts.append(calendars.day_start(market, meets))
-    if asked:
-        return min(starts)
-    first = min([*starts, now - timedelta(days=settings.intraday_first_days)])
-    return None if depth and first <= now - depth else first
-
-
-def by_mapping(
-    mappings: Sequence[Row], market: Market, start: datetime | None, end: datetime
-) -> Iterator[tuple[str, datetime | None, datetime]]:
-    for mapping in mappings:
-        first, last = start, end
-        if mapping["first"]:
-            opens = calendars.day_start(market, mapping["first"])
-            first = max(first or opens, opens)
-        if mapping["last"]:
-            last = min(last, calendars.day_start(market, mapping["last"] + timedelta(days=1)))
-        if first is None or first < last:
-            yield mapping["provider_symbol"], first, last

@@ -1,4 +1,4 @@
-"""Which series a refresh asks for first, and which it leaves out, so that a quota reaches all in turn."""
+"""The order in which a refresh fetches series, so that a limited quota reaches all of them in turn."""
 
 import math
 from collections.abc import Iterator
@@ -23,50 +23,50 @@ from mdlake.providers.quota import WINDOW
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
-_RUNS_READ = 40  # of the latest refreshes, to learn whose turn it is
+_RUNS_READ = 40  # this many recent refreshes show which series have waited longest
 _LONGEST_CLOSURE = timedelta(days=40)
 _NEVER = datetime.min.replace(tzinfo=UTC)
 _RATE_LIMITED = pl.col("cause").eq_missing(Cause.RATE_LIMITED.value)
 _UNANSWERED = [cause.value for cause in Cause if cause.transient or cause is Cause.REFUSED]
 
 
-def prioritize(run: Run, orders: list[FetchTask], ask_all: bool) -> list[FetchTask]:
-    """Put the stalest instruments first. Unless `ask_all`, leave out what a scarce quota need not pay for.
+def prioritize(run: Run, tasks: list[FetchTask], ask_all: bool) -> list[FetchTask]:
+    """Put the stalest instruments first. Unless `ask_all`, skip up-to-date series where a quota is scarce.
 
-    A series is as stale as its provider's last answer about it. Going by its last bar alone would put
-    halted and unknown symbols at the head of every run, where enough of them would use up the quota.
+    Staleness is measured from the provider's last answer. Measuring from the last bar would put halted and
+    unknown symbols first in every run, and enough of them would use up the quota.
     """
     snapshot, now = run.store.snapshot(), run.clock()
-    history = _history(snapshot)
+    history = _past_attempts(snapshot)
     last_session = cache(lambda market: _last_session(market, run.settings, now))
     last_bars = {
         (row[0], row[1]): row[2] for row in snapshot.read(tables.SERIES).select(*SERIES, "last").iter_rows()
     }
-    turns = {(row[ID], row["timeframe"], row["source"]): row for row in history.iter_rows(named=True)}
+    attempts = {(row[ID], row["timeframe"], row["source"]): row for row in history.iter_rows(named=True)}
 
-    def turn(order: FetchTask) -> Row:
-        return turns.get((order.instrument_id, order.timeframe.value, order.provider), {})
+    def last_attempt(task: FetchTask) -> Row:
+        return attempts.get((task.instrument_id, task.timeframe.value, task.provider), {})
 
-    cut_short = {order.provider for order in orders if turn(order).get("rate_limited")}
-    scarce = {name for name in {order.provider for order in orders} if quota_is_scarce(run, name)}
+    cut_short = {task.provider for task in tasks if last_attempt(task).get("rate_limited")}
+    scarce = {name for name in {task.provider for task in tasks} if quota_is_scarce(run, name)}
 
-    def is_done(order: FetchTask) -> bool:
-        if ask_all or order.provider not in cut_short | scarce or not order.requests:
+    def is_done(task: FetchTask) -> bool:
+        if ask_all or task.provider not in cut_short | scarce or not task.requests:
             return False
-        day, settled, trading = last_session(order.requests[0].listing.market)
-        if turn(order).get("unanswered", True) or turn(order)["answered"] < settled:
+        day, settled, trading = last_session(task.requests[0].listing.market)
+        if last_attempt(task).get("unanswered", True) or last_attempt(task)["answered"] < settled:
             return False
-        # A run that continues another must come to an end, so it does not repeat what brought no bar.
-        if order.provider in cut_short:
+        # Skip even a series that got no bar, or the runs that continue a cut-off one would never end.
+        if task.provider in cut_short:
             return True
-        last = last_bars.get((order.instrument_id, order.timeframe.value))
-        return bool(last and last >= day) and not (trading and order.timeframe.intraday)
+        last = last_bars.get((task.instrument_id, task.timeframe.value))
+        return bool(last and last >= day) and not (trading and task.timeframe.intraday)
 
-    due = stalest_first(snapshot, [order for order in orders if not is_done(order)])
-    return _by_instrument(due, [turn(order).get("answered") or _NEVER for order in due])
+    due = stalest_first(snapshot, [task for task in tasks if not is_done(task)])
+    return _by_instrument(due, [last_attempt(task).get("answered") or _NEVER for task in due])
 
 
-def stalest_first(snapshot: Snapshot, orders: list[FetchTask]) -> list[FetchTask]:
+def stalest_first(snapshot: Snapshot, tasks: list[FetchTask]) -> list[FetchTask]:
     """Sort by the newest bar that a provider has given, with the series that have none first."""
     reached = {
         (instrument_id, timeframe): fetched_to
@@ -74,8 +74,43 @@ def stalest_first(snapshot: Snapshot, orders: list[FetchTask]) -> list[FetchTask
         .select(*SERIES, "fetched_to")
         .iter_rows()
     }
-    times = [reached.get((order.instrument_id, order.timeframe.value)) or _NEVER for order in orders]
-    return _by_instrument(orders, times)
+    times = [reached.get((task.instrument_id, task.timeframe.value)) or _NEVER for task in tasks]
+    return _by_instrument(tasks, times)
+
+
+def _by_instrument(tasks: list[FetchTask], times: list[datetime]) -> list[FetchTask]:
+    """Sort by each instrument's earliest time. Its own tasks keep their order, with daily bars first."""
+    earliest: dict[int, datetime] = {}
+    for task, time in zip(tasks, times, strict=True):
+        earliest[task.instrument_id] = min(time, earliest.get(task.instrument_id, time))
+    return sorted(tasks, key=lambda task: earliest[task.instrument_id])
+
+
+def _past_attempts(snapshot: Snapshot) -> pl.DataFrame:
+    """Find when each series was last `answered` by each source, and how its latest request ended."""
+    runs = snapshot.read(tables.RUNS).filter(pl.col("command").str.starts_with(REFRESH)).tail(_RUNS_READ)
+    unanswered = pl.col("cause").is_in(_UNANSWERED).fill_null(False)
+    return (
+        snapshot.read(tables.RUN_ITEMS, runs["run"], columns=["run", *SERIES, "source", "cause"])
+        .join(runs.select("run", "started"), "run", maintain_order="left")
+        .with_columns(
+            answered=pl.when(~unanswered).then("started"), unanswered=unanswered, rate_limited=_RATE_LIMITED
+        )
+        .group_by(*SERIES, "source")
+        .agg(pl.max("answered"), pl.last("unanswered", "rate_limited"))
+    )
+
+
+def _last_session(market: Market, settings: Settings, now: datetime) -> tuple[date, datetime, bool]:
+    """Return the last session with final bars, when they became final, and whether a later one has opened."""
+    wait = settling(market, settings.gate)
+    opened = calendars.sessions(
+        market, (now - _LONGEST_CLOSURE).date(), now.date() + timedelta(days=1)
+    ).filter(pl.col("open") <= now)
+    closed = opened.filter(pl.col("close") <= now - wait)
+    if closed.is_empty():
+        return now.date(), now, True
+    return closed["date"][-1], closed["close"][-1] + wait, opened.height > closed.height
 
 
 def quota_is_scarce(run: Run, provider: str) -> bool:
@@ -102,15 +137,15 @@ def resume_time(context: Context, run: int) -> datetime | None:
 
 def note_progress(run: Run, commit: Commit, planned: list[FetchTask], due: list[FetchTask]) -> None:
     """Say in the run's message how far it came, if a quota made it stop or leave series out."""
-    commit.log.add_message(*_progress(run, planned, due, commit.log.items().filter(_RATE_LIMITED)))
+    commit.log.add_message(*_progress_notes(run, planned, due, commit.log.items().filter(_RATE_LIMITED)))
 
 
-def _progress(
+def _progress_notes(
     run: Run, planned: list[FetchTask], due: list[FetchTask], waiting: pl.DataFrame
 ) -> Iterator[str]:
-    for name in sorted({order.provider for order in planned}):
-        total = sum(order.provider == name for order in planned)
-        earlier = total - sum(order.provider == name for order in due)
+    for name in sorted({task.provider for task in planned}):
+        total = sum(task.provider == name for task in planned)
+        earlier = total - sum(task.provider == name for task in due)
         if left := waiting.filter(source=name).height:
             quota = run.providers.quota(name, run.settings.provider(name))
             when = f"after {quota.resumes:%Y-%m-%d %H:%M} UTC" if quota.resumes else "later"
@@ -125,38 +160,3 @@ def _progress(
                 f"{earlier:,} of {total:,} series from {name} were fetched by an earlier run, and were "
                 "left out to save its quota. To ask again for a symbol, name it."
             )
-
-
-def _by_instrument(orders: list[FetchTask], times: list[datetime]) -> list[FetchTask]:
-    """Sort by each instrument's earliest time. Its own orders keep their sequence, with daily bars first."""
-    earliest: dict[int, datetime] = {}
-    for order, time in zip(orders, times, strict=True):
-        earliest[order.instrument_id] = min(time, earliest.get(order.instrument_id, time))
-    return sorted(orders, key=lambda order: earliest[order.instrument_id])
-
-
-def _history(snapshot: Snapshot) -> pl.DataFrame:
-    """For each series and source: when it last `answered`, and what became of the latest request."""
-    runs = snapshot.read(tables.RUNS).filter(pl.col("command").str.starts_with(REFRESH)).tail(_RUNS_READ)
-    unanswered = pl.col("cause").is_in(_UNANSWERED).fill_null(False)
-    return (
-        snapshot.read(tables.RUN_ITEMS, runs["run"], columns=["run", *SERIES, "source", "cause"])
-        .join(runs.select("run", "started"), "run", maintain_order="left")
-        .with_columns(
-            answered=pl.when(~unanswered).then("started"), unanswered=unanswered, rate_limited=_RATE_LIMITED
-        )
-        .group_by(*SERIES, "source")
-        .agg(pl.max("answered"), pl.last("unanswered", "rate_limited"))
-    )
-
-
-def _last_session(market: Market, settings: Settings, now: datetime) -> tuple[date, datetime, bool]:
-    """Return the last session with final bars, when they became final, and whether a later one has opened."""
-    wait = settling(market, settings.gate)
-    opened = calendars.sessions(
-        market, (now - _LONGEST_CLOSURE).date(), now.date() + timedelta(days=1)
-    ).filter(pl.col("open") <= now)
-    closed = opened.filter(pl.col("close") <= now - wait)
-    if closed.is_empty():
-        return now.date(), now, True
-    return closed["date"][-1], closed["close"][-1] + wait, opened.height > closed.height

@@ -1,4 +1,4 @@
-"""The nightly job: plan, fetch, merge in batches, fill gaps, fundamentals, saved scans, then the servers."""
+"""The nightly refresh, which plans, fetches, fills gaps and updates fundamentals, and the `build` run."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context, derived_timeframes, priority
 from mdlake.pipeline.backfill import fill
 from mdlake.pipeline.commit import Commit
-from mdlake.pipeline.derived_timeframes import BUILD, adopt, recipes_for
+from mdlake.pipeline.derived_timeframes import BUILD, register, sources_for
 from mdlake.pipeline.evidence import YEAR
 from mdlake.pipeline.fetch import collect_and_audit
 from mdlake.pipeline.fundamentals import refresh_fundamentals
@@ -32,40 +32,130 @@ from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.store import tables
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 
-# What a refresh says of symbols whose fetch went well, and whose prices are still not right.
+
+def refresh(
+    context: Context,
+    symbols: Sequence[str] | None = None,
+    timeframe: Timeframe | None = None,
+    start: date | None = None,
+    market: str | None = None,
+) -> Report:
+    """Bring these symbols, one market or the whole lake up to date. With `start`, fetch from that day."""
+    store, clock = context.store, context.clock
+    if start and not calendars.FIRST_DAY <= start <= clock().date():
+        raise UsageError(f"The start {start} must lie between {calendars.FIRST_DAY} and today.")
+    ids = None if symbols is None else resolver.resolve(store.snapshot(), symbols)
+    if market:
+        catalog = store.snapshot().read(tables.INSTRUMENTS)
+        ids = catalog.filter(is_fetched(clock().date()), market=market)[ID].to_list()
+    with start_run(context, f"{REFRESH} {market}" if market else REFRESH, Kind.REFRESH) as run:
+        with run.commit(catch_up=False) as commit:
+            routing.follow_routes(commit.tx, run.settings)
+            planned, derived = _plan_tasks(commit, ids, timeframe, start)
+        tasks = priority.prioritize(run, planned, ask_all=bool(symbols or start))
+        halted = collect_and_audit(run, tasks, start is not None)
+        if moved := move_blocked_pairs(run):
+            with run.commit(catch_up=False) as commit:
+                moved_tasks, also_derived = _plan_tasks(commit, moved, timeframe, start)
+            halted |= collect_and_audit(run, moved_tasks, start is not None)
+            derived = pl.concat([derived.remove(pl.col(ID).is_in(moved)), also_derived])
+        _start_building(run, derived)
+        fill(run, ids, timeframe, halted=halted)
+        refresh_fundamentals(run, ids)
+        store.bus.publish(Progress("Running saved scans", 0, None))
+        with run.last_commit() as commit:
+            _mark_stale(commit, tasks)
+            _mark_unadjusted(commit)
+            priority.note_progress(run, commit, planned, tasks)
+        store.scrub(clock().date())
+    return run.report
 
 
-def mark_unadjusted(commit: Commit) -> None:
-    """Fail the symbols whose adjusted prices of the last year lack an action that is in quarantine."""
-    recent = quarantine.unapplied_actions(commit.tx).filter(pl.col("last") - pl.col("date") <= YEAR)
-    held = recent.unique(ID, keep="last", maintain_order=True)
-    if held.is_empty():
-        return
-    items = commit.log.items().filter(timeframe=Timeframe.D1.value).join(held, ID)
-    reason = pl.format(
-        "Adjusted prices before {} lack a {} of {}, which is held. Give the true one with `mdlake fix {} "
-        "--on {} --{} X`. If it is right, or there was none, `mdlake quarantine {} --on {}` takes "
-        "--release or --discard.",
-        *("date", "kind", pl.col("value").fill_null(math.nan), "symbol", "date", "kind", "symbol", "date"),
-    )
-    failed = items.select(
-        *SERIES, "symbol", status=pl.lit(FAILED), cause=pl.lit("held action"), reason=reason
-    )
-    if not failed.is_empty():
-        commit.log.record(failed)
+def build(context: Context, timeframe: Timeframe, ids: list[int] | None) -> Report:
+    """Build `timeframe` from the finer bars that are stored, as a run that fetches nothing."""
+    with start_run(context, BUILD, Kind.EDIT) as run, run.last_commit() as commit:
+        commit.bus.publish(Progress(f"Building {timeframe} bars", 0, None))
+        derived_timeframes.start(commit.tx, timeframe, ids)
+    return run.report
 
 
-def mark_stale(commit: Commit, orders: list[FetchTask]) -> None:
-    ordered = pl.DataFrame(
+def _plan_tasks(
+    commit: Commit,
+    ids: list[int] | None,
+    timeframe: Timeframe | None,
+    start: date | None,
+) -> tuple[list[FetchTask], pl.DataFrame]:
+    """Plan what to fetch and what to derive. Record as failed what was asked for and cannot be fetched."""
+    tx, now = commit.tx, commit.clock()
+    chosen = tx.read(tables.INSTRUMENTS, ids)
+    fetchable = pl.col("active") & pl.col("provider").is_not_null()
+    if ids is None:
+        fetchable &= is_listed(now.date())
+    derived = _timeframes_to_derive(chosen.filter(fetchable), timeframe)
+    if timeframe:
+        imported = sources_for(tx, timeframe, ids).join(chosen.filter("active", ~fetchable), ID, "semi")
+        derived = pl.concat([derived, DERIVED_TIMEFRAMES.conform(imported)])
+        chosen = chosen.join(imported, ID, "anti")
+    tasks = plan(tx, chosen.filter(fetchable).to_dicts(), timeframe, start, commit.settings.refresh, now)
+    problems = [
+        (
+            task.instrument_id,
+            task.symbol,
+            f"{task.provider} has no symbol for it today. Give one with `mdlake map`.",
+        )
+        for task in tasks
+        if not task.requests
+    ]
+    if ids is not None:
+        problems += [
+            (instrument_id, symbol, f"It is not being fetched. Start with `mdlake add {symbol}`.")
+            for instrument_id, symbol in chosen.filter(~fetchable).select(ID, "symbol").iter_rows()
+        ]
+    elif not tasks:
+        commit.bus.publish(Notice("No instrument has a provider, so nothing is fetched. Use `mdlake add`."))
+    if problems:
+        failures = pl.DataFrame(problems, [ID, "symbol", "reason"], orient="row")
+        commit.log.record(failures.with_columns(status=pl.lit(FAILED), cause=pl.lit("no provider")))
+    _warn_of_calendars(commit, set(chosen.filter(fetchable)["market"]))
+    return tasks, derived
+
+
+def _timeframes_to_derive(fetched: pl.DataFrame, timeframe: Timeframe | None) -> pl.DataFrame:
+    """List the timeframes that must be derived, because an instrument's provider lacks them."""
+    derived = [
+        (row[ID], each.value, finer.value)
+        for row in fetched.iter_rows(named=True)
+        for each in ([timeframe] if timeframe else timeframes_of(row))
+        if (finer := fetched_as(row["provider"], each)) is not each
+    ]
+    return pl.DataFrame(derived, DERIVED_TIMEFRAMES.columns, orient="row")
+
+
+def _warn_of_calendars(commit: Commit, markets: set[str]) -> None:
+    for market in (MARKETS[code] for code in sorted(markets)):
+        if warning := calendars.expiry_warning(market, calendars.local_date(market, commit.clock())):
+            commit.bus.publish(Notice(warning))
+
+
+def _start_building(run: Run, derived: pl.DataFrame) -> None:
+    """Register and build new derived timeframes in one commit, so that features are never missing."""
+    if not derived.join(run.store.snapshot().read(DERIVED_TIMEFRAMES), derived.columns, "anti").is_empty():
+        with run.commit() as commit:
+            register(commit.tx, derived)
+
+
+def _mark_stale(commit: Commit, tasks: list[FetchTask]) -> None:
+    """Note the series that were fetched without an error and are still behind their market."""
+    requested = pl.DataFrame(
         {
-            ID: [order.instrument_id for order in orders],
-            "timeframe": [order.timeframe.value for order in orders],
+            ID: [task.instrument_id for task in tasks],
+            "timeframe": [task.timeframe.value for task in tasks],
         },
         {ID: pl.Int32, "timeframe": pl.String},
     )
     tx, now, succeeded = commit.tx, commit.clock(), commit.log.items().filter(status=SUCCEEDED)
     fetched = (
-        ordered.join(succeeded, SERIES, "semi")
+        requested.join(succeeded, SERIES, "semi")
         .join(tx.read(tables.SERIES), SERIES, "left")
         .join(tx.read(tables.INSTRUMENTS).filter(is_listed(now.date())), ID)
     )
@@ -81,111 +171,21 @@ def mark_stale(commit: Commit, orders: list[FetchTask]) -> None:
         commit.log.record(stale)
 
 
-def refresh(
-    context: Context,
-    symbols: Sequence[str] | None = None,
-    timeframe: Timeframe | None = None,
-    start: date | None = None,
-    market: str | None = None,
-) -> Report:
-    store, clock = context.store, context.clock
-    if start and not calendars.FIRST_DAY <= start <= clock().date():
-        raise UsageError(f"The start {start} must lie between {calendars.FIRST_DAY} and today.")
-    ids = None if symbols is None else resolver.resolve(store.snapshot(), symbols)
-    if market:
-        catalog = store.snapshot().read(tables.INSTRUMENTS)
-        ids = catalog.filter(is_fetched(clock().date()), market=market)[ID].to_list()
-    with start_run(context, f"{REFRESH} {market}" if market else REFRESH, Kind.REFRESH) as run:
-        with run.commit(catch_up=False) as commit:
-            routing.follow_routes(commit.tx, run.settings)
-            planned, recipes = _orders(commit, ids, timeframe, start)
-        orders = priority.prioritize(run, planned, ask_all=bool(symbols or start))
-        halted = collect_and_audit(run, orders, start is not None)
-        if moved := move_blocked_pairs(run):
-            with run.commit(catch_up=False) as commit:
-                elsewhere, more = _orders(commit, moved, timeframe, start)
-            halted |= collect_and_audit(run, elsewhere, start is not None)
-            recipes = pl.concat([recipes.remove(pl.col(ID).is_in(moved)), more])
-        _start_building(run, recipes)
-        fill(run, ids, timeframe, halted=halted)
-        refresh_fundamentals(run, ids)
-        store.bus.publish(Progress("Running saved scans", 0, None))
-        with run.last_commit() as commit:
-            mark_stale(commit, orders)
-            mark_unadjusted(commit)
-            priority.note_progress(run, commit, planned, orders)
-        store.scrub(clock().date())
-    return run.report
-
-
-def build(context: Context, timeframe: Timeframe, ids: list[int] | None) -> Report:
-    """Build `timeframe` from the finer bars that are stored, as a run that fetches nothing."""
-    with start_run(context, BUILD, Kind.EDIT) as run, run.last_commit() as commit:
-        commit.bus.publish(Progress(f"Building {timeframe} bars", 0, None))
-        derived_timeframes.start(commit.tx, timeframe, ids)
-    return run.report
-
-
-def _orders(
-    commit: Commit,
-    ids: list[int] | None,
-    timeframe: Timeframe | None,
-    start: date | None,
-) -> tuple[list[FetchTask], pl.DataFrame]:
-    """Plan what to fetch and what to build, and record as failed what was asked for but cannot be fetched."""
-    tx, now = commit.tx, commit.clock()
-    chosen = tx.read(tables.INSTRUMENTS, ids)
-    fetchable = pl.col("active") & pl.col("provider").is_not_null()
-    if ids is None:
-        fetchable &= is_listed(now.date())
-    recipes = _needed_recipes(chosen.filter(fetchable), timeframe)
-    if timeframe:
-        imported = recipes_for(tx, timeframe, ids).join(chosen.filter("active", ~fetchable), ID, "semi")
-        recipes = pl.concat([recipes, DERIVED_TIMEFRAMES.conform(imported)])
-        chosen = chosen.join(imported, ID, "anti")
-    orders = plan(tx, chosen.filter(fetchable).to_dicts(), timeframe, start, commit.settings.refresh, now)
-    problems = [
-        (
-            order.instrument_id,
-            order.symbol,
-            f"{order.provider} has no symbol for it today. Give one with `mdlake map`.",
-        )
-        for order in orders
-        if not order.requests
-    ]
-    if ids is not None:
-        problems += [
-            (instrument_id, symbol, f"It is not being fetched. Start with `mdlake add {symbol}`.")
-            for instrument_id, symbol in chosen.filter(~fetchable).select(ID, "symbol").iter_rows()
-        ]
-    elif not orders:
-        commit.bus.publish(Notice("No instrument has a provider, so nothing is fetched. Use `mdlake add`."))
-    if problems:
-        failures = pl.DataFrame(problems, [ID, "symbol", "reason"], orient="row")
-        commit.log.record(failures.with_columns(status=pl.lit(FAILED), cause=pl.lit("no provider")))
-    _warn_of_calendars(commit, set(chosen.filter(fetchable)["market"]))
-    return orders, recipes
-
-
-def _warn_of_calendars(commit: Commit, markets: set[str]) -> None:
-    for market in (MARKETS[code] for code in sorted(markets)):
-        if warning := calendars.expiry_warning(market, calendars.local_date(market, commit.clock())):
-            commit.bus.publish(Notice(warning))
-
-
-def _needed_recipes(fetched: pl.DataFrame, timeframe: Timeframe | None) -> pl.DataFrame:
-    """List the timeframes that must be built, since an instrument's provider lacks them."""
-    recipes = [
-        (row[ID], each.value, finer.value)
-        for row in fetched.iter_rows(named=True)
-        for each in ([timeframe] if timeframe else timeframes_of(row))
-        if (finer := fetched_as(row["provider"], each)) is not each
-    ]
-    return pl.DataFrame(recipes, DERIVED_TIMEFRAMES.columns, orient="row")
-
-
-def _start_building(run: Run, recipes: pl.DataFrame) -> None:
-    """Adopt and build new timeframes in one commit, since adopting one hides its finer bars' features."""
-    if not recipes.join(run.store.snapshot().read(DERIVED_TIMEFRAMES), recipes.columns, "anti").is_empty():
-        with run.commit() as commit:
-            adopt(commit.tx, recipes)
+def _mark_unadjusted(commit: Commit) -> None:
+    """Fail the symbols whose adjusted prices of the last year lack an action that is in quarantine."""
+    recent = quarantine.unapplied_actions(commit.tx).filter(pl.col("last") - pl.col("date") <= YEAR)
+    unapplied = recent.unique(ID, keep="last", maintain_order=True)
+    if unapplied.is_empty():
+        return
+    items = commit.log.items().filter(timeframe=Timeframe.D1.value).join(unapplied, ID)
+    reason = pl.format(
+        "Adjusted prices before {} lack a {} of {}, which is quarantined. Give the true one with "
+        "`mdlake fix {} --on {} --{} X`. If it is right, or there was none, run `mdlake quarantine {} "
+        "--on {}` with --release or --discard.",
+        *("date", "kind", pl.col("value").fill_null(math.nan), "symbol", "date", "kind", "symbol", "date"),
+    )
+    failed = items.select(
+        *SERIES, "symbol", status=pl.lit(FAILED), cause=pl.lit("held action"), reason=reason
+    )
+    if not failed.is_empty():
+        commit.log.record(failed)

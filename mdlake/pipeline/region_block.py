@@ -1,4 +1,4 @@
-"""Move the starter pairs to another exchange where Binance does not serve the user's region."""
+"""Moving the starter pairs to another exchange if Binance does not serve the user's region."""
 
 from contextlib import closing
 from datetime import datetime, timedelta
@@ -22,7 +22,7 @@ from mdlake.store import tables
 _DEFAULT = "binance"
 # OKX has whole histories. Kraken keeps only 720 bars, and Coinbase's USDT pairs trade thinly.
 _SUBSTITUTES = ["okx", "kraken", "coinbase"]
-_BLOCKED = r"\(HTTP (451|403)\)"  # other refusals, such as a ban, pass
+_BLOCKED = r"\(HTTP (451|403)\)"  # other refusals, such as a ban, are temporary
 _RECENT = timedelta(days=3)
 
 
@@ -47,13 +47,17 @@ def move_blocked_pairs(run: Run) -> list[int]:
     waiting = {row[ID]: instruments.listing_of(row) for row in pairs.iter_rows(named=True)}
     moved = []
     for name in dict.fromkeys(filter(None, [settings.fallbacks.provider(AssetClass.CRYPTO), *_SUBSTITUTES])):
-        if waiting and name != _DEFAULT and (served := _served(name, waiting, settings, run.clock())):
+        if (
+            waiting
+            and name != _DEFAULT
+            and (served := _pairs_served_by(name, waiting, settings, run.clock()))
+        ):
             _move(run, served, name, [waiting.pop(each).symbol for each in served])
             moved += served
     return moved
 
 
-def _served(name: str, pairs: dict[int, Listing], settings: Settings, now: datetime) -> list[int]:
+def _pairs_served_by(name: str, pairs: dict[int, Listing], settings: Settings, now: datetime) -> list[int]:
     """Find the pairs for which a provider has recent bars. BTC-USD never stands in for BTC-USDT."""
     with closing(open_provider(name, settings)) as provider:
         jobs = [

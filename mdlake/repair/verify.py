@@ -202,7 +202,7 @@ def audit(
     with closing(pool), closing(fetch(pool, settings, orders)) as arrivals:
         for done, arrival in enumerate(arrivals, 1):
             bus.publish(Progress("Comparing history", done, len(orders)))
-            order, fetched = arrival.order, arrival.fetched
+            order, fetched = arrival.task, arrival.fetched
             if fetched.error:
                 problems.append(
                     Problem(_CHECK, order.symbol, f"not compared: {fetched.error}", "try again later")
