@@ -20,7 +20,7 @@ from mdlake.ingest import quarantine, revisions
 from mdlake.ingest.checks import overlap
 from mdlake.ingest.edit import Edit
 from mdlake.ingest.precedence import same_values
-from mdlake.ingest.weave import restated
+from mdlake.ingest.restate import restated
 from mdlake.ingest.write import ABSENT
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID

@@ -1,1 +1,1 @@
-"""The one path into the lake: plan, gate, merge, and the ledger that accounts for every row."""
+"""How bars and actions get into the lake. Start with `merge.py`, which runs the steps in order."""

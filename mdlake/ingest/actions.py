@@ -1,14 +1,18 @@
-"""Deciding an instrument's actions. For any day and kind they come from one source only."""
+"""Reconcile a source's splits and dividends with the stored ones.
+
+For any day and kind, an instrument's actions come from one source only. `action_coverage` records the days
+for which each source has given a complete list.
+"""
 
 import operator
-from dataclasses import dataclass
 from datetime import date, timedelta
 
 import polars as pl
 
 from mdlake.ingest.batch import Batch
+from mdlake.ingest.checks.actions import validate_actions
+from mdlake.ingest.plan import Plan
 from mdlake.model.enums import SPLICE_KIND, ActionKind, Rank
-from mdlake.model.faults import Fault, first_fault, set_aside
 from mdlake.model.schemas import ID
 from mdlake.prices import factors, unadjust
 from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
@@ -24,54 +28,40 @@ MOVED_WITHIN = timedelta(days=7)
 _LONG_WEEKEND = timedelta(days=4)
 
 
-@dataclass(frozen=True)
-class Proposal:
-    actions: pl.DataFrame  # the whole new list
-    doubted: pl.DataFrame  # known splits that the source no longer lists: prices decide on them
-    rejected: pl.DataFrame  # with their `fault`
-    changed: pl.DataFrame  # the keys of those that are added, dropped or given another value
-
-
-def propose(
-    stored: pl.DataFrame, covered: pl.DataFrame, removed: pl.DataFrame, delivery: Batch, run: int
-) -> Proposal:
-    """The actions that the delivery's instruments would have, before any price is consulted."""
-    older, stored = _parted(stored, delivery)
-    rank = delivery.action_rank.value
-    bridge = pl.col("kind") == SPLICE_KIND
+def reconcile(plan: Plan) -> None:
+    """Work out the actions that the batch's instruments would have, before any price is consulted."""
+    batch, covered, removed, run = plan.batch, plan.old_coverage, plan.removals, plan.run
+    older, stored = _split_by_age(plan.old_actions, batch)
+    rank = batch.action_rank.value
+    is_splice = pl.col("kind") == SPLICE_KIND
     stated = tables.ACTIONS.conform(
-        delivery.actions.with_columns(
+        batch.actions.with_columns(
             pl.col("kind").replace(SPLICE_KIND, ActionKind.FACTOR.value),
-            source=pl.when(bridge).then(pl.lit(unadjust.SPLICE)).otherwise(pl.lit(delivery.source)),
+            source=pl.when(is_splice).then(pl.lit(unadjust.SPLICE)).otherwise(pl.lit(batch.source)),
             rank=rank,
             run=run,
         )
     )
-    positive = (pl.col("value").is_finite() & (pl.col("value") > 0)).fill_null(False)
-    ratios = pl.col("value").filter(positive)
-    conflicting = ~IS_DIVIDEND & (ratios.max() > ratios.min() * 1.001).over(KEY)
-    stated, rejected = set_aside(
-        stated, first_fault((Fault.BAD_ACTION, ~positive), (Fault.CONFLICTING_RATIOS, conflicting))
-    )
+    stated, rejected = validate_actions(stated)
 
     preferred = covered.filter(pl.col("rank") < rank)
     stated = factors.with_known_steps(_one_per_day(stated))
     stated = stated.join(_within(stated, preferred), KEY, "anti").join(
-        pl.concat([stored.filter(pl.col("rank") < rank)[KEY], removed[KEY], delivery.frozen]), KEY, "anti"
+        pl.concat([stored.filter(pl.col("rank") < rank)[KEY], removed[KEY], batch.frozen]), KEY, "anti"
     )
-    unlisted_fixes = stored.filter(rank=Rank.FIX.value).join(delivery.actions, KEY, "anti")
+    unlisted_fixes = stored.filter(rank=Rank.FIX.value).join(batch.actions, KEY, "anti")
     stated = stated.join(twins(stated, unlisted_fixes), KEY, "anti")
     # An unreadable value does not delete the stored one.
-    absent = _within(stored.filter(pl.col("rank") >= rank, ~unadjust.IS_SPLICE), delivery.coverage)
+    absent = _within(stored.filter(pl.col("rank") >= rank, ~unadjust.IS_SPLICE), batch.coverage)
     absent = absent.join(
-        pl.concat([stated[KEY], rejected[KEY], delivery.frozen, _within(absent, preferred)[KEY]]), KEY, "anti"
+        pl.concat([stated[KEY], rejected[KEY], batch.frozen, _within(absent, preferred)[KEY]]), KEY, "anti"
     )
-    doubted = _doubted(absent, stated.join(stored, KEY, "anti"), delivery.source)
-    kept = stored.join(absent.join(doubted, KEY, "anti"), KEY, "anti").join(stated, KEY, "anti")
+    unlisted = _unlisted_splits(absent, stated.join(stored, KEY, "anti"), batch.source)
+    kept = stored.join(absent.join(unlisted, KEY, "anti"), KEY, "anti").join(stated, KEY, "anti")
 
     listed = pl.concat([kept, stated])
     stated = unadjust.dividends_as_traded(stated, stored.clear(), listed)
-    slack = pl.when(IS_DIVIDEND, delivery.fetched).then("price_slack").fill_null(0.0)
+    slack = pl.when(IS_DIVIDEND, batch.fetched).then("price_slack").fill_null(0.0)
     confirmed = (
         stated.join(stored, KEY, suffix="_old")
         .join(rounding_slack(listed), ID, "left")
@@ -85,23 +75,24 @@ def propose(
             confirmed.select(stored.columns),
         ]
     )
-    whole = in_order(pl.concat([older, actions.sort(KEY)]), KEY)
-    return Proposal(whole, doubted.sort(KEY), rejected, differences(stored, actions, "value"))
+    plan.actions = in_order(pl.concat([older, actions.sort(KEY)]), KEY)
+    plan.changed_actions = differences(stored, actions, "value")
+    plan.unlisted_splits, plan.rejected_actions = unlisted.sort(KEY), rejected
 
 
-def _parted(stored: pl.DataFrame, delivery: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The actions too old for the delivery to bear on, which on most nights is nearly all; and the rest."""
-    spoken_of = pl.concat([delivery.actions["date"], delivery.coverage["first"]]).min()
-    if not isinstance(spoken_of, date):
+def _split_by_age(stored: pl.DataFrame, batch: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Separate the actions that are too old for the batch to affect, which is mostly all, from the rest."""
+    earliest = pl.concat([batch.actions["date"], batch.coverage["first"]]).min()
+    if not isinstance(earliest, date):
         return stored, stored.clear()
-    day, since = pl.col("date"), pl.lit(spoken_of) - MOVED_WITHIN
+    day, since = pl.col("date"), pl.lit(earliest) - MOVED_WITHIN
     # A dividend from an adjusted file follows every split up to that file's day.
     older = stored.select(day < pl.min_horizontal(since, day.filter(pl.col("adjusted_to") >= since).min()))
     return stored.filter(older.to_series()), stored.filter(~older.to_series())
 
 
 def of_changed_instruments(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Both lists, in key order, without the instruments on which they agree in every column."""
+    """Return both lists, without the instruments whose actions are identical. Both are in key order."""
     counts = [each[ID].rle().struct.unnest() for each in (old, new)]
     alike = pl.col(ID).is_in(counts[0].join(counts[1], ["value", "len"])["value"].implode())
     left, right = old.filter(alike), new.filter(alike)
@@ -111,17 +102,17 @@ def of_changed_instruments(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.Dat
 
 
 def differences(old: pl.DataFrame, new: pl.DataFrame, column: str) -> pl.DataFrame:
-    """The keys of the actions that were added or dropped, or whose `column` differs."""
+    """List the keys of the actions that were added or dropped, or whose `column` differs."""
     both = old.select(*KEY, column).join(new.select(*KEY, column), KEY, "full", coalesce=True)
     return both.filter(pl.col(column).ne_missing(pl.col(f"{column}_right"))).select(KEY)
 
 
-def extend_coverage(covered: pl.DataFrame, spans: pl.DataFrame, delivery: Batch) -> pl.DataFrame:
-    """`covered` with the delivery's `spans`, joined up where they touch."""
-    added = spans.with_columns(source=pl.lit(delivery.source), rank=delivery.action_rank.value)
+def extend_coverage(covered: pl.DataFrame, spans: pl.DataFrame, batch: Batch) -> pl.DataFrame:
+    """Add the batch's `spans` to the `covered` days, joining those that touch."""
+    added = spans.with_columns(source=pl.lit(batch.source), rank=batch.action_rank.value)
     owner = [ID, "kind", "source", "rank"]
     ordered = pl.concat([covered, tables.ACTION_COVERAGE.conform(added)]).sort(*owner, "first")
-    # Each owner's days lie far beyond those of the one before, so that one running maximum serves all.
+    # Offset each group's days far beyond the last group's, so that one running maximum serves them all.
     first, last = (
         pl.struct(owner).rle_id().cast(pl.Int64) * 2**32 + pl.col(name).to_physical()
         for name in ("first", "last")
@@ -147,7 +138,7 @@ def rounding_slack(actions: pl.DataFrame) -> pl.DataFrame:
 
 
 def _one_per_day(actions: pl.DataFrame) -> pl.DataFrame:
-    """A repeated row counts once; a regular and a special dividend on one day add up."""
+    """Count a repeated row once, and add up a regular and a special dividend on one day."""
     distinct = actions.unique([*KEY, "value"], maintain_order=True)
     if not distinct.select(KEY).is_duplicated().any():
         return distinct
@@ -156,7 +147,7 @@ def _one_per_day(actions: pl.DataFrame) -> pl.DataFrame:
 
 
 def _within(actions: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    """The actions on days that `spans` cover for their kind. Factors go with splits."""
+    """Select the actions on days that `spans` cover for their kind. Factors count as splits."""
     family = pl.when(IS_DIVIDEND).then("kind").otherwise(pl.lit(ActionKind.SPLIT.value))
     inside = (
         actions.select(*KEY, family=family)
@@ -166,8 +157,11 @@ def _within(actions: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     return actions.join(inside, KEY, "semi")
 
 
-def _doubted(absent: pl.DataFrame, new: pl.DataFrame, source: str) -> pl.DataFrame:
-    """The absent splits, less those now booked as another kind, with the date of any that is `moved_to`."""
+def _unlisted_splits(absent: pl.DataFrame, new: pl.DataFrame, source: str) -> pl.DataFrame:
+    """Select the `absent` splits, with the date of any `new` one that each may have `moved_to`.
+
+    A split that is now listed as another kind of action is left out.
+    """
     own, cash = pl.col("source") == source, pl.col("cash")
     splits = absent.filter(IS_SPLIT | (~IS_DIVIDEND & own))
     near = splits.join(new.select(ID, moved_to="date", cash=IS_DIVIDEND), ID)
@@ -178,7 +172,7 @@ def _doubted(absent: pl.DataFrame, new: pl.DataFrame, source: str) -> pl.DataFra
 
 
 def twins(actions: pl.DataFrame, others: pl.DataFrame, within: timedelta = _LONG_WEEKEND) -> pl.DataFrame:
-    """The `actions` that are one of `others` again, dated a few days apart."""
+    """Select the `actions` that match one of `others` in kind and size, dated a few days apart at most."""
     alike = actions.join(
         others.select(ID, "kind", other_date="date", other_value="value"), [ID, "kind"]
     ).filter(

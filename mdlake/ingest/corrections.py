@@ -1,24 +1,25 @@
-"""Which changes a provider may make to the lake's history, and when.
+"""Decide which changes a provider may make to the lake's history, and when.
 
 A provider can be wrong for a while, about the past too. So a reply is first planned as if it were right,
 and the plan is then examined:
 
-1. A reply that would replace good bars by ones on a wrong scale is not believed about those days.
+1. Bars on a wrong scale never replace good ones, so the reply is ignored for those days.
 2. New bars, bars that fill a gap, revisions inside the overlap and recent new actions are taken at once.
 3. Any other change is a correction. It needs the provider's whole history, and the same change in a whole
    history of an earlier night. Until then it is pending, and the rest of the reply is planned without it.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 
 import polars as pl
 
 from mdlake.gaps.states import UNFILLED
 from mdlake.ingest.actions import KEY, MOVED_WITHIN, of_changed_instruments
-from mdlake.ingest.batch import Batch, Occasion
+from mdlake.ingest.batch import Batch
 from mdlake.ingest.checks.overlap import SLIGHT
-from mdlake.ingest.deciding import Decision, decide
+from mdlake.ingest.plan import Plan
 from mdlake.ingest.precedence import same_values
 from mdlake.ledger import doubts
 from mdlake.ledger.doubts import LISTED, NIGHT, WATCHED, Cause, describe, serious_if
@@ -42,132 +43,120 @@ _CHANGES = {
 }
 
 
-@dataclass(frozen=True)
-class Examined:
-    """A plan that holds only what the provider may change tonight. The frames are in `_CHANGES`."""
-
-    decision: Decision
-    changes: pl.DataFrame  # all that the reply would change; `seen` is when a whole history first did so
-    withheld: pl.DataFrame  # the corrections that must wait
-    damaged: pl.DataFrame  # `instrument_id, date, on_scale` of stored history that now fails the gate
-
-    @property
-    def taken(self) -> pl.DataFrame:
-        """The changes that are made."""
-        return self.changes.join(self.withheld, KEY, "anti", nulls_equal=True)
-
-
-def examine(snapshot: Snapshot, delivery: Batch, occasion: Occasion) -> Examined:
-    """Plan a merge, leaving out the corrections that are not confirmed."""
-    decision, no_changes = decide(snapshot, delivery, occasion), pl.DataFrame(schema=_CHANGES)
-    damaged = _off_scale(decision)
-    if delivery.settled.is_empty():
-        return Examined(decision, no_changes, no_changes, damaged)
+def plan_confirmed(snapshot: Snapshot, batch: Batch, plan_for: Callable[[Batch], Plan]) -> Plan:
+    """Plan a merge, and plan it again without any corrections that are not confirmed yet."""
+    plan, no_changes = plan_for(batch), pl.DataFrame(schema=_CHANGES)
+    damaged = _off_scale(plan)
+    if batch.settled.is_empty():
+        plan.changes, plan.withheld, plan.damaged = no_changes, no_changes, damaged
+        return plan
 
     skipped = []
     if damaged.height:
-        spoiled = _all_rows_within(decision, damaged)
-        delivery, rows = _without(delivery, spoiled, demoted=damaged[ID].clear())
-        decision = decision.updated(decide(snapshot, delivery.only(damaged[ID]), occasion))
+        batch, rows = _without(batch, _all_rows_within(plan, damaged), demoted=damaged[ID].clear())
+        plan = plan.updated(plan_for(batch.only(damaged[ID])))
         skipped.append(rows.with_columns(fault=Fault.SPOILED.mark))
 
-    changes = _changes(snapshot, decision, delivery, occasion.now)
-    waiting, withheld = _unconfirmed(changes, delivery, occasion.now), [no_changes]
-    # Leaving one change out can bring another about, as when a dividend follows a split.
+    changes = _changes(snapshot, plan, batch)
+    waiting, withheld = _unconfirmed(changes, batch, plan.now), [no_changes]
+    # Leaving one change out can cause another, as when a dividend follows a split.
     while waiting.height:
         withheld.append(waiting)
         # A rescaled overlap stays in, since it shows the gate that the new bars are on that scale too.
-        keys, demoted = waiting.remove("overlap"), waiting.remove("minor")[ID]
-        delivery, rows = _without(delivery, keys, demoted)
+        batch, rows = _without(batch, waiting.remove("overlap"), demoted=waiting.remove("minor")[ID])
         skipped.append(rows.with_columns(fault=Fault.UNCONFIRMED.mark))
-        again = decide(snapshot, delivery.only(waiting[ID]), occasion)
-        decision = decision.updated(again)
-        left = _changes(snapshot, again, delivery, occasion.now)
-        waiting = _unconfirmed(left, delivery, occasion.now)
+        again = plan_for(batch.only(waiting[ID]))
+        plan = plan.updated(again)
+        waiting = _unconfirmed(_changes(snapshot, again, batch), batch, plan.now)
 
-    faulty, failing = _spare_quarantine(decision, delivery)
-    decision = replace(decision, faulty=pl.concat([faulty, *skipped], how="diagonal"))
-    return Examined(decision, changes, pl.concat(withheld), pl.concat([damaged, failing]))
+    faulty, failing = _spare_quarantine(plan, batch)
+    plan.faulty = pl.concat([faulty, *skipped], how="diagonal")
+    plan.changes, plan.withheld, plan.damaged = changes, pl.concat(withheld), pl.concat([damaged, failing])
+    return plan
 
 
-def record(
-    tx: Transaction, examined: Examined, withdrawn: pl.DataFrame, delivery: Batch, occasion: Occasion
-) -> None:
+def accepted(plan: Plan) -> pl.DataFrame:
+    """Select the changes that are made tonight."""
+    return plan.changes.join(plan.withheld, KEY, "anti", nulls_equal=True)
+
+
+def record(tx: Transaction, plan: Plan, withdrawn: pl.DataFrame) -> None:
     """Store the pending corrections, and raise or drop the doubts that follow from them.
 
     `withdrawn` are the quarantined rows that this reply has closed.
     """
-    complete = pl.col(ID).is_in(delivery.complete.implode())
-    changes, withheld, taken = examined.changes, examined.withheld, examined.taken
+    batch, complete = plan.batch, plan.batch.is_complete
+    changes, withheld, taken = plan.changes, plan.withheld, accepted(plan)
     pending = changes.filter(complete).join(withheld, ID, "semi")
-    if (outdated := tx.read(tables.PENDING_CORRECTIONS, delivery.complete)).height or pending.height:
+    if (outdated := tx.read(tables.PENDING_CORRECTIONS, batch.complete)).height or pending.height:
         tx.swap(tables.PENDING_CORRECTIONS, outdated.select(ID).unique(), pending)
 
     known = tx.read(tables.DOUBTS)
     of_reads = pl.col("cause").is_in([Cause.CHANGED_HISTORY.label, Cause.DAMAGED_HISTORY.label])
-    # A whole history has told more than a few days of it can.
-    told = known.filter(~complete, cause=Cause.CHANGED_HISTORY.label)
-    # A second change of scale mostly takes the first one back.
+    # A doubt from a whole history says more than a few days of it can, so it stays.
+    from_history = known.filter(~complete, cause=Cause.CHANGED_HISTORY.label)
+    # A second change of scale usually reverses the first.
     rescaled_before = known.filter(doubts.IS_OPEN, cause=Cause.UNEXPLAINED_RESCALE.label)
-    ratios = examined.decision.ratios
-    new_scales = _unexplained(ratios.join(rescaled_before, ID, "anti"), examined.decision.actions)
-    news = pl.concat(
+    ratios = plan.ratios
+    new_scales = _unexplained(ratios.join(rescaled_before, ID, "anti"), plan.actions)
+    raised = pl.concat(
         [
-            _of_new_actions(
-                taken.filter(~complete, ~_IS_BAR).join(delivery.settled.drop_nulls(), ID, "semi")
+            _doubts_from_new_actions(
+                taken.filter(~complete, ~_IS_BAR).join(batch.settled.drop_nulls(), ID, "semi")
             ),
-            _of_corrections(taken.filter("correction"), new_scales, delivery, occasion.now),
+            _doubts_from_corrections(taken.filter("correction"), new_scales, batch, plan.now),
             # One reply may only have lost a quarantined action, so the history is read again.
-            describe(withdrawn.filter(~_IS_BAR).select(ID, date=occasion.now.date()), Cause.CORRECTED),
+            describe(withdrawn.filter(~_IS_BAR).select(ID, date=plan.now.date()), Cause.CORRECTED),
         ]
     )
     found = [
-        _of_withheld(tx, withheld.join(told, ID, "anti"), delivery.source),
-        _of_damage(examined.damaged.filter(complete), delivery.source),
-        news,
+        _doubts_from_withheld(tx, withheld.join(from_history, ID, "anti"), batch.source),
+        _doubts_from_damage(plan.damaged.filter(complete), batch.source),
+        raised,
     ]
     superseded = [
         known.filter(complete, of_reads),
-        known.join(news, [ID, "cause"], "semi"),
+        known.join(raised, [ID, "cause"], "semi"),
         rescaled_before.join(ratios, ID, "semi"),
     ]
-    doubts.replace(tx, pl.concat(superseded), pl.concat(found), occasion.now)
+    doubts.replace(tx, pl.concat(superseded), pl.concat(found), plan.now)
 
 
-def _off_scale(decision: Decision) -> pl.DataFrame:
-    """Find the whole histories whose old bars would go from a sound scale to a wrong or doubtful one."""
-    delivery = decision.delivery
+def _off_scale(plan: Plan) -> pl.DataFrame:
+    """Find the whole histories whose old bars would go from a valid scale to a wrong or doubtful one."""
+    batch = plan.batch
     wrong = pl.col("fault").is_in([Fault.UNIT_FLIP.name, Fault.SPLIT_MISMATCH.name])
-    rows = decision.judged.filter(
-        pl.col("outcome") == "updated", pl.col(ID).is_in(delivery.complete.implode())
-    ).filter(wrong | Flag.SCALE_IN_DOUBT.is_set)
+    rows = plan.judged.filter(pl.col("outcome") == "updated", batch.is_complete).filter(
+        wrong | Flag.SCALE_IN_DOUBT.is_set
+    )
     if rows.height:
         rows = (
-            rows.join(decision.stored.filter(~Flag.SCALE_IN_DOUBT.is_set), [ID, "date"], "semi")
-            .join(delivery.settled, ID)
+            rows.join(plan.stored.filter(~Flag.SCALE_IN_DOUBT.is_set), [ID, "date"], "semi")
+            .join(batch.settled, ID)
             .filter(_IS_OLD.any().over(ID))
         )
     return rows.select(ID, "date", on_scale=pl.Series([True] * rows.height, dtype=pl.Boolean))
 
 
-def _all_rows_within(decision: Decision, days: pl.DataFrame) -> pl.DataFrame:
+def _all_rows_within(plan: Plan, days: pl.DataFrame) -> pl.DataFrame:
     """List the keys of the bars and actions from each instrument's first to its last of `days`."""
     spans = days.group_by(ID).agg(first=_DAY.min(), last=_DAY.max())
-    sources = [decision.incoming[[ID, "date"]], decision.old_actions[KEY], decision.delivery.actions[KEY]]
+    sources = [plan.incoming[[ID, "date"]], plan.old_actions[KEY], plan.batch.actions[KEY]]
     rows = pl.concat(sources, how="diagonal").join(spans, ID)
     return rows.filter(_DAY.is_between("first", "last")).select(KEY)
 
 
-def _changes(snapshot: Snapshot, decision: Decision, delivery: Batch, now: datetime) -> pl.DataFrame:
-    found = [pl.DataFrame(schema=_CHANGES), _changed_actions(decision, delivery)]
-    if delivery.timeframe is Timeframe.D1:
-        found.append(_changed_bars(decision, delivery))
+def _changes(snapshot: Snapshot, plan: Plan, batch: Batch) -> pl.DataFrame:
+    """List what a plan changes in the stored daily bars and actions, in the columns of `_CHANGES`."""
+    found = [pl.DataFrame(schema=_CHANGES), _changed_actions(plan, batch)]
+    if batch.timeframe is Timeframe.D1:
+        found.append(_changed_bars(plan, batch))
     changes = pl.concat(found, how="diagonal").select(*_CHANGES)
-    return _with_first_sightings(snapshot, _allowing_fills(snapshot, changes), now)
+    return _with_first_sightings(snapshot, _allowing_fills(snapshot, changes), plan.now)
 
 
 def _allowing_fills(snapshot: Snapshot, changes: pl.DataFrame) -> pl.DataFrame:
-    """Take a bar that fills a gap for no correction, unless it is part of a history that has changed."""
+    """Do not count a bar that fills a gap as a correction, unless the rest of its history changed too."""
     bars = changes.filter("correction", _IS_BAR).select(ID, "date")
     if bars.is_empty():
         return changes
@@ -178,24 +167,24 @@ def _allowing_fills(snapshot: Snapshot, changes: pl.DataFrame) -> pl.DataFrame:
     return changes.with_columns(pl.col("correction") & (~fills | otherwise_changed))
 
 
-def _changed_bars(decision: Decision, delivery: Batch) -> pl.DataFrame:
-    complete = pl.col(ID).is_in(delivery.complete.implode())
+def _changed_bars(plan: Plan, batch: Batch) -> pl.DataFrame:
+    complete = batch.is_complete
     bars = (
-        decision.judged.filter("new", (pl.col("outcome") == "updated") | complete)
+        plan.judged.filter("new", (pl.col("outcome") == "updated") | complete)
         .filter(pl.col("outcome") != "unchanged")
-        .join(delivery.settled.select(ID, "bars_before").drop_nulls(), ID)
+        .join(batch.settled.select(ID, "bars_before").drop_nulls(), ID)
     )
     if bars.is_empty():
         return pl.DataFrame(schema=_CHANGES)
-    old = decision.stored.filter(pl.col(ID).is_in(bars[ID].unique().implode())).select(ID, "date", *PRICES)
+    old = plan.stored.filter(pl.col(ID).is_in(bars[ID].unique().implode())).select(ID, "date", *PRICES)
     bars = bars.join(old, [ID, "date"], "left", suffix="_old")
     gaps = [(pl.col(name) / pl.col(f"{name}_old")).log().abs().fill_nan(None) for name in PRICES]
     # However recent a bar is, a split that moves it means that one side has the wrong scale.
-    splits = delivery.actions.filter(~IS_DIVIDEND, pl.col("value") > 0).select(ID, "value", split="date")
+    splits = batch.actions.filter(~IS_DIVIDEND, pl.col("value") > 0).select(ID, "value", split="date")
     by_a_split = bars.join(splits, ID).filter(
         pl.col("split") > _DAY, gaps[-1] > pl.col("value").log().abs() / 2
     )
-    protected, rescaled = _IS_OLD | _is_among(by_a_split), _is_among(decision.ratios)
+    protected, rescaled = _IS_OLD | _is_among(by_a_split), _is_among(plan.ratios)
     return bars.select(
         ID,
         "date",
@@ -210,18 +199,17 @@ def _is_among(days: pl.DataFrame) -> pl.Expr:
     return pl.struct(ID, "date").is_in(days[[ID, "date"]].to_struct().implode())
 
 
-def _changed_actions(decision: Decision, delivery: Batch) -> pl.DataFrame:
+def _changed_actions(plan: Plan, batch: Batch) -> pl.DataFrame:
     old, new = (
-        rows.filter(~unadjust.IS_SPLICE)
-        for rows in of_changed_instruments(decision.old_actions, decision.actions)
+        rows.filter(~unadjust.IS_SPLICE) for rows in of_changed_instruments(plan.old_actions, plan.actions)
     )
     added, removed = pl.col("value_old").is_null(), pl.col("value").is_null()
     changes = (
         new.select(*KEY, "value", "step")
         .join(old.select(*KEY, value_old="value", source="source"), KEY, "full", coalesce=True)
         .filter(pl.col("value").ne_missing(pl.col("value_old")))
-        .join(delivery.frozen, KEY, "anti")
-        .join(delivery.settled, ID)
+        .join(batch.frozen, KEY, "anti")
+        .join(batch.settled, ID)
         .sort(KEY)
     )
     if changes.is_empty():
@@ -234,11 +222,11 @@ def _changed_actions(decision: Decision, delivery: Batch) -> pl.DataFrame:
 
     recent = (pl.col("overlap_from") <= _DAY).fill_null(True)
     in_window = (pl.col("actions_before") <= _DAY).fill_null(True)
-    own = pl.col("source") == delivery.source
+    own = pl.col("source") == batch.source
     # The same event with another date or kind, which is no removal.
     rebooked = near(changes.filter(added)) & (recent | ~own)
     # Bars that were stored after a split, but before it was listed, may have been scaled by it already.
-    changes = unadjust.shown_splits(changes, decision.stored)
+    changes = unadjust.shown_splits(changes, plan.stored)
     harmless = (
         IS_DIVIDEND | (pl.col("fetched") < _DAY).fill_null(True) | (pl.col("shown") & pl.col("measurable"))
     )
@@ -251,56 +239,57 @@ def _changed_actions(decision: Decision, delivery: Batch) -> pl.DataFrame:
 
 
 def _with_first_sightings(snapshot: Snapshot, changes: pl.DataFrame, now: datetime) -> pl.DataFrame:
+    """Add when each change was first `seen`, which is `now` unless it is already pending."""
     earlier = snapshot.read(tables.PENDING_CORRECTIONS, changes[ID].unique())
     both = changes.join(earlier, KEY, "left", suffix="_old", nulls_equal=True)
-    # A volume that wavers from night to night must not hold up the correction of a price.
+    # A volume that wavers from night to night must not delay the correction of a price.
     same = same_values([*PRICES, "value"]) & (~pl.col("minor") | same_values(["volume"]))
     return both.with_columns(seen=pl.when(same).then("seen_old").fill_null(now)).select(*_CHANGES)
 
 
-def _unconfirmed(changes: pl.DataFrame, delivery: Batch, now: datetime) -> pl.DataFrame:
+def _unconfirmed(changes: pl.DataFrame, batch: Batch, now: datetime) -> pl.DataFrame:
     """Pick the corrections that must wait. Prices and actions belong together, so they wait together."""
-    confirmed = pl.col(ID).is_in(delivery.complete.implode()) & (pl.col("seen") <= now - NIGHT)
+    confirmed = batch.is_complete & (pl.col("seen") <= now - NIGHT)
     return changes.filter("correction").filter(~confirmed | (~confirmed & ~pl.col("minor")).any().over(ID))
 
 
-def _without(delivery: Batch, keys: pl.DataFrame, demoted: pl.Series) -> tuple[Batch, pl.DataFrame]:
-    """Take the bars and actions with these `keys` out of a delivery. Returns it, and the bars taken out."""
+def _without(batch: Batch, keys: pl.DataFrame, demoted: pl.Series) -> tuple[Batch, pl.DataFrame]:
+    """Take the bars and actions with these `keys` out of a batch. Return it, and the bars taken out."""
     days = keys.filter(_IS_BAR)
     rest = replace(
-        delivery,
-        bars=delivery.bars.join(days, [ID, "date"], "anti", maintain_order="left"),
-        frozen=pl.concat([delivery.frozen, keys.filter(~_IS_BAR)[KEY]]),
-        complete=delivery.complete.filter(~delivery.complete.is_in(demoted.implode())),
+        batch,
+        bars=batch.bars.join(days, [ID, "date"], "anti", maintain_order="left"),
+        frozen=pl.concat([batch.frozen, keys.filter(~_IS_BAR)[KEY]]),
+        complete=batch.complete.filter(~batch.complete.is_in(demoted.implode())),
     )
-    return rest, delivery.bars.join(days, [ID, "date"], "semi").select(ID, *delivery.timeframe.time_columns)
+    return rest, batch.bars.join(days, [ID, "date"], "semi").select(ID, *batch.timeframe.time_columns)
 
 
-def _spare_quarantine(decision: Decision, delivery: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Skip the bad versions of old bars that the lake has, since nobody need decide on those."""
-    faulty = decision.faulty
+def _spare_quarantine(plan: Plan, batch: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Skip faulty versions of old bars that the lake already has, since the user need not review those."""
+    faulty = plan.faulty
     bad = pl.col("fault").is_in(FAULTS.filter(outcome=QUARANTINED)["fault"].implode())
-    old = faulty.filter(bad).join(delivery.settled, ID).filter(_IS_OLD, delivery.timeframe is Timeframe.D1)
+    old = faulty.filter(bad).join(batch.settled, ID).filter(_IS_OLD, batch.timeframe is Timeframe.D1)
     if old.height:
-        old = old.join(decision.stored, [ID, "date"], "semi")
+        old = old.join(plan.stored, [ID, "date"], "semi")
         spared = bad & _is_among(old)
         faulty = faulty.with_columns(fault=pl.when(spared).then(Fault.SPOILED.mark).otherwise("fault"))
     return faulty, old.select(ID, "date", on_scale=pl.Series([False] * old.height, dtype=pl.Boolean))
 
 
-def _of_withheld(snapshot: Snapshot, withheld: pl.DataFrame, source: str) -> pl.DataFrame:
+def _doubts_from_withheld(snapshot: Snapshot, withheld: pl.DataFrame, source: str) -> pl.DataFrame:
     if withheld.is_empty():
         return tables.DOUBTS.empty()
-    lives = (
+    spans = (
         snapshot.read(tables.SERIES, withheld[ID].unique()).group_by(ID).agg(pl.min("first"), pl.max("last"))
     )
-    weighty = ~pl.col("minor") | pl.col("minor").all().over(ID)
+    major = ~pl.col("minor") | pl.col("minor").all().over(ID)
     summary = (
-        withheld.filter(weighty)
+        withheld.filter(major)
         .sort("date")
         .group_by(ID)
         .agg(_DAY.max(), pl.col("minor").all(), pl.col("kind").drop_nulls().last(), bars=_IS_BAR.sum())
-        .join(lives, ID)
+        .join(spans, ID)
     )
     what = (
         pl.when(pl.col("bars") == 0)
@@ -322,7 +311,7 @@ def _of_withheld(snapshot: Snapshot, withheld: pl.DataFrame, source: str) -> pl.
     )
 
 
-def _of_damage(damaged: pl.DataFrame, source: str) -> pl.DataFrame:
+def _doubts_from_damage(damaged: pl.DataFrame, source: str) -> pl.DataFrame:
     return describe(
         damaged.group_by(ID).agg(_DAY.max(), pl.col("on_scale").any()),
         Cause.DAMAGED_HISTORY,
@@ -332,7 +321,7 @@ def _of_damage(damaged: pl.DataFrame, source: str) -> pl.DataFrame:
     )
 
 
-def _of_new_actions(actions: pl.DataFrame) -> pl.DataFrame:
+def _doubts_from_new_actions(actions: pl.DataFrame) -> pl.DataFrame:
     return describe(actions.group_by(ID).agg(_DAY.max()), Cause.NEW_ACTION)
 
 
@@ -347,23 +336,26 @@ def _unexplained(ratios: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
     return ends.join(splits, ID, "anti")
 
 
-def _of_corrections(
-    corrections: pl.DataFrame, new_scales: pl.DataFrame, delivery: Batch, now: datetime
+def _doubts_from_corrections(
+    corrections: pl.DataFrame, new_scales: pl.DataFrame, batch: Batch, now: datetime
 ) -> pl.DataFrame:
-    """Watch a corrected history, since two nights can be wrong too, and name a scale that has no reason."""
-    explained = pl.concat([corrections.filter(~IS_DIVIDEND)[[ID]], delivery.new_units[[ID]]])
+    """Raise a doubt on each corrected history, since two nights can both be wrong.
+
+    A new scale that no split explains gets a doubt of its own.
+    """
+    explained = pl.concat([corrections.filter(~IS_DIVIDEND)[[ID]], batch.new_units[[ID]]])
     rescaled = new_scales.join(corrections, ID, "semi").join(explained, ID, "anti")
-    weighty = corrections.filter(~pl.col("minor")).select(ID).unique()
+    major = corrections.filter(~pl.col("minor")).select(ID).unique()
     return pl.concat(
         [
-            describe(weighty.with_columns(date=now.date()), Cause.CORRECTED),
+            describe(major.with_columns(date=now.date()), Cause.CORRECTED),
             describe(
                 rescaled,
                 Cause.UNEXPLAINED_RESCALE,
                 LISTED,
                 pl.format(
                     "{} multiplied the prices up to {} by {} and lists no split for that",
-                    *(pl.lit(delivery.source), "date", "price"),
+                    *(pl.lit(batch.source), "date", "price"),
                 ),
                 doubts.CONFIRM,
             ),

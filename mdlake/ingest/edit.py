@@ -1,6 +1,6 @@
-"""Changing stored bars and actions on the user's word, with no contest and no continuity check.
+"""Change stored bars and actions as the user says, without precedence or continuity checks.
 
-Overwritten values are kept, and factors, series and scales follow, just as in a merge.
+As in a merge, overwritten values are kept, and factors and series state are updated.
 """
 
 from collections.abc import Iterator, Mapping
@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from mdlake.config import GateSettings
-from mdlake.ingest import bridges, write
+from mdlake.ingest import restate, splice, write
 from mdlake.ingest.actions import KEY, differences
-from mdlake.ingest.weave import settled
+from mdlake.ingest.checks.continuity import with_limits
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import FLAGS_AS_MASK, STEP_FLAGS
 from mdlake.model.schemas import ID
@@ -19,16 +19,17 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.prices import factors, unadjust
 from mdlake.prices.segments import in_order
 from mdlake.store import tables
-from mdlake.store.series import BARS_AT_ONCE, in_groups, recount_series, write_scales
+from mdlake.store.series import BARS_AT_ONCE, in_groups, recount_series, series_with_bars, write_scales
 from mdlake.store.transaction import Transaction
 from mdlake.store.window import dividends_due, read_window, spans_of
 
 
 @dataclass(frozen=True)
 class Edit:
-    """Rows to put have the stored columns, less what is derived; those to remove need only their place.
+    """Rows to put and rows to remove.
 
-    Bars that came in adjusted are put as they stand under the edited actions.
+    Rows to put have the stored columns, except those that are derived. Rows to remove need only their key and
+    date. Bars that came in adjusted must be given as they stand under the edited actions.
     """
 
     put_bars: Mapping[Timeframe, pl.DataFrame] = field(default_factory=dict)
@@ -40,19 +41,20 @@ class Edit:
 
 
 def apply(tx: Transaction, edit: Edit, rules: GateSettings, run: int) -> None:
+    """Make an edit, and update everything that is derived from the rows that it changes."""
     frames = [*edit.put_bars.values(), *edit.remove_bars.values(), edit.put_actions, edit.remove_actions]
     ids = pl.concat(rows[ID].cast(pl.Int32).unique() for rows in frames).unique()
     editor, before = _Editor(tx, ids, rules, run, edit.restoring), tx.so_far()
     due = [editor.change_bars(timeframe, rows, remove=True) for timeframe, rows in edit.remove_bars.items()]
 
-    old, put = editor.actions, editor.stamped(tables.ACTIONS.conform(edit.put_actions))
+    old, put = editor.actions, editor.with_run(tables.ACTIONS.conform(edit.put_actions))
     gone = pl.concat([put[KEY], tables.ACTIONS.conform(edit.remove_actions)[KEY]])
     kept, put = old.join(gone, KEY, "anti"), factors.with_known_steps(put)
     if edit.rescaling:
         kept = unadjust.dividends_as_traded(kept, old, pl.concat([kept, put]))
     listed = pl.concat([kept, put]).sort(KEY)
     changed = differences(old, listed, "value")
-    due.append(listed[KEY].join(write.adjusted_for(editor.series(), changed), ID, "semi"))
+    due.append(listed[KEY].join(restate.adjusted_for(editor.series(), changed), ID, "semi"))
     editor.change_actions(listed)
     due += [editor.change_bars(timeframe, rows, remove=False) for timeframe, rows in edit.put_bars.items()]
 
@@ -63,17 +65,17 @@ def apply(tx: Transaction, edit: Edit, rules: GateSettings, run: int) -> None:
     )
     editor.derive_steps(pl.concat([*due, beside[KEY], put[KEY]]))
     if not edit.restoring:
-        editor.actions = bridges.keep_true(tx, before, editor.actions, editor.instruments, run)
+        editor.actions = splice.update_splices(tx, before, editor.actions, editor.instruments, run)
     write_scales(tx, ids, editor.actions)
 
 
 def rederive(tx: Transaction, ids: pl.Series, rules: GateSettings) -> None:
-    """Work out again all that follows from these instruments' bars and actions."""
+    """Recompute everything that is derived from these instruments' bars and actions."""
     for timeframe in Timeframe:
         recount_series(tx, timeframe, ids)
     editor = _Editor(tx, ids, rules, run=0, restoring=False)
     editor.derive_steps(editor.actions)
-    editor.settle_all()
+    editor.rederive_factors()
     write_scales(tx, ids, editor.actions)
 
 
@@ -82,22 +84,22 @@ class _Editor:
         self, tx: Transaction, ids: pl.Series, rules: GateSettings, run: int, restoring: bool
     ) -> None:
         self._tx, self._ids, self._run, self._restoring = tx, ids, run, restoring
-        self.instruments = write.with_limits(tx.read(tables.INSTRUMENTS, ids), rules)
+        self.instruments = with_limits(tx.read(tables.INSTRUMENTS, ids), rules)
         self.actions = tx.read(tables.ACTIONS, ids)
 
-    def stamped(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def with_run(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows if self._restoring else rows.with_columns(run=pl.lit(self._run, pl.Int32))
 
     def change_bars(self, timeframe: Timeframe, rows: pl.DataFrame, *, remove: bool) -> pl.DataFrame:
-        """Returns the dividends whose previous close may have changed."""
+        """Put or remove bars, and return the dividends whose previous close may have changed."""
         table, due = tables.bars(timeframe), [self.actions[KEY].clear()]
-        for piece in self._batches(rows.cast({ID: pl.Int32}), timeframe):
-            batch = self.stamped(table.conform(piece))
-            spans = spans_of(batch)
+        for piece in self._groups(rows.cast({ID: pl.Int32}), timeframe):
+            group = self.with_run(table.conform(piece))
+            spans = spans_of(group)
             before = read_window(self._tx, timeframe, spans)
-            after = before.join(batch, table.key, "anti", maintain_order="left").with_columns(new=False)
+            after = before.join(group, table.key, "anti", maintain_order="left").with_columns(new=False)
             if not remove:
-                after = in_order(pl.concat([after, batch.with_columns(FLAGS_AS_MASK, new=True)]), table.key)
+                after = in_order(pl.concat([after, group.with_columns(FLAGS_AS_MASK, new=True)]), table.key)
             # A bar that has become its series' first has no step into it.
             inside = pl.col("date") >= pl.col(ID).replace_strict(
                 spans[ID], spans["first"], return_dtype=pl.Date
@@ -105,18 +107,18 @@ class _Editor:
             after = after.with_columns(
                 flags=pl.when(inside).then(pl.col("flags") & (~STEP_FLAGS).value).otherwise("flags")
             )
-            after = settled(after, self.actions, self.instruments)
+            after = restate.with_factors(after, self.actions, self.instruments)
             write.write_bars(self._tx, timeframe, before, after, self._run, self._restoring)
             due.append(dividends_due(self.actions, spans, before))
         return pl.concat(due)
 
     def change_actions(self, listed: pl.DataFrame) -> None:
         write.write_actions(self._tx, self.actions, listed, self._run)
-        write.spread(self._tx, self.series(), self.actions, listed, self.instruments, self._run)
+        restate.restate_series(self._tx, self.series(), self.actions, listed, self.instruments, self._run)
         self.actions = listed
 
     def derive_steps(self, due: pl.DataFrame) -> None:
-        listed = write.with_stored_steps(self._tx, self.actions, due, self.series())
+        listed = restate.with_stored_steps(self._tx, self.actions, due, self.series())
         for day, value, symbol in (
             listed.filter(step=0).join(self.instruments, ID).select("date", "value", "symbol").iter_rows()
         ):
@@ -126,17 +128,17 @@ class _Editor:
             )
         self.change_actions(listed)
 
-    def settle_all(self) -> None:
+    def rederive_factors(self) -> None:
         for timeframe, spans in in_groups(self.series()):
             before = read_window(self._tx, timeframe, spans.select(ID, "first", "last"))
-            after = settled(before, self.actions, self.instruments).with_columns(new=False)
+            after = restate.with_factors(before, self.actions, self.instruments).with_columns(new=False)
             write.write_bars(self._tx, timeframe, before, after, self._run)
 
     def series(self) -> pl.DataFrame:
-        return self._tx.read(tables.SERIES, self._ids).filter(pl.col("bars") > 0)
+        return series_with_bars(self._tx, self._ids)
 
-    def _batches(self, rows: pl.DataFrame, timeframe: Timeframe) -> Iterator[pl.DataFrame]:
-        """Whole instruments, few enough that their windows fit in memory."""
+    def _groups(self, rows: pl.DataFrame, timeframe: Timeframe) -> Iterator[pl.DataFrame]:
+        """Divide `rows` into groups of whole instruments, whose windows fit in memory."""
         first, last = pl.col("first"), pl.col("last")
         share = ((last - first).dt.total_days() + 1) / (
             (pl.col("last_all") - pl.col("first_all")).dt.total_days() + 1
@@ -146,6 +148,6 @@ class _Editor:
             .join(self.series().filter(timeframe=timeframe.value), ID, "left", suffix="_all")
             .sort(ID)
         )
-        batch = (pl.col("bars") * share.clip(0, 1)).fill_null(0).cum_sum() // BARS_AT_ONCE
-        for _, members in sizes.group_by(batch, maintain_order=True):
+        group = (pl.col("bars") * share.clip(0, 1)).fill_null(0).cum_sum() // BARS_AT_ONCE
+        for _, members in sizes.group_by(group, maintain_order=True):
             yield rows.filter(pl.col(ID).is_between(members[ID][0], members[ID][-1]))

@@ -1,4 +1,4 @@
-"""Which of two versions of a bar is kept."""
+"""Decide which version of a bar to keep: the stored one or the incoming one."""
 
 import polars as pl
 
@@ -16,7 +16,7 @@ _WORSE = (Flag.NO_VOLUME | Flag.ZERO_VOLUME | Flag.OUTSIDE_RANGE).value
 def same_values(
     columns: list[str] = OHLCV, volume_slack: pl.Expr | float = 0.0, price_slack: pl.Expr | float = 0.0
 ) -> pl.Expr:
-    """Whether each column equals its `_old` twin, within a source's precision."""
+    """Test whether each column equals its `_old` counterpart, within a source's precision."""
 
     def same(name: str) -> pl.Expr:
         new, old = pl.col(name), pl.col(f"{name}_old")
@@ -26,25 +26,25 @@ def same_values(
     return pl.all_horizontal(map(same, columns))
 
 
-def judge(incoming: pl.DataFrame, stored: pl.DataFrame, delivery: Batch, slack: pl.DataFrame) -> pl.DataFrame:
-    """`incoming` with each row's `outcome` or `fault`, and whether it `wins` the bar.
+def judge(incoming: pl.DataFrame, stored: pl.DataFrame, batch: Batch, slack: pl.DataFrame) -> pl.DataFrame:
+    """Give each incoming bar its `outcome` or `fault`, and say whether it `wins` against the stored one.
 
     `slack` has the `price_slack` and `volume_slack` of instruments whose scaled values were rounded.
     """
-    key, fetched = delivery.timeframe.key, delivery.fetched
+    key, fetched = batch.timeframe.key, batch.fetched
     if stored.is_empty():
         return incoming.with_columns(first_fault(), outcome=pl.lit("inserted", _OUTCOME), wins=True, new=True)
-    rival = stored.select(ID, key, *OHLCV, "rank", "flags", "basis")
-    paired = incoming.join(rival, [ID, key], "left", suffix="_old", maintain_order="left").join(
+    old_bars = stored.select(ID, key, *OHLCV, "rank", "flags", "basis")
+    paired = incoming.join(old_bars, [ID, key], "left", suffix="_old", maintain_order="left").join(
         slack, ID, "left", maintain_order="left"
     )
     rank, old_rank = pl.col("rank"), pl.col("rank_old")
     same = same_values(OHLCV, *(pl.col(name).fill_null(0.0) for name in ("volume_slack", "price_slack")))
-    spoiled = ((pl.col("flags") & _WORSE) != 0) & ((pl.col("flags_old") & _WORSE) == 0) & fetched
-    spoiled |= pl.col("open").is_null() & pl.col("open_old").is_not_null()
+    worse = ((pl.col("flags") & _WORSE) != 0) & ((pl.col("flags_old") & _WORSE) == 0) & fetched
+    worse |= pl.col("open").is_null() & pl.col("open_old").is_not_null()
     # Hourly bars are served for two years only, and the close that they gave is better than an inferred one.
-    spoiled |= Flag.INFERRED_CLOSE.is_set & ((pl.col("flags_old") & Flag.HOURLY_CLOSE.value) != 0)
-    fault = first_fault((Fault.OUTRANKED, ~same & (rank > old_rank)), (Fault.SPOILED, ~same & spoiled))
+    worse |= Flag.INFERRED_CLOSE.is_set & ((pl.col("flags_old") & Flag.HOURLY_CLOSE.value) != 0)
+    fault = first_fault((Fault.OUTRANKED, ~same & (rank > old_rank)), (Fault.SPOILED, ~same & worse))
     outcome = (
         pl.when(old_rank.is_null())
         .then(pl.lit("inserted", _OUTCOME))
@@ -53,15 +53,22 @@ def judge(incoming: pl.DataFrame, stored: pl.DataFrame, delivery: Batch, slack: 
         .otherwise(pl.lit("updated", _OUTCOME))
     )
     new = ~same & fault.is_null()
-    # The same prices from a better source change the bar's standing.
+    # The same prices from a better source change the bar's source and rank.
     confirms = same & ((rank < old_rank) | ((rank == old_rank) & (pl.col("basis") != pl.col("basis_old"))))
     return paired.select(*incoming.columns, fault, outcome=outcome, wins=new | confirms, new=new)
 
 
 def combine(judged: pl.DataFrame, stored: pl.DataFrame, key: str) -> pl.DataFrame:
-    """The series with the winners in place; `new` marks the bars whose values they brought."""
+    """Put the winners in place of the stored bars. The `new` column marks the bars with new values."""
     winners = judged.filter("wins").drop("fault", "outcome", "wins")
     if stored.is_empty():
         return winners
     kept = stored.select(pl.exclude("forward", "forward_split"), new=False).join(winners, [ID, key], "anti")
     return in_order(pl.concat([kept, winners.select(kept.columns)]), [ID, key])
+
+
+def disqualify(judged: pl.DataFrame, losers: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Give the `losers` among the `judged` bars their `fault`, so that they replace nothing."""
+    if losers.is_empty():
+        return judged
+    return judged.update(losers.with_columns(wins=False, new=False), on=[ID, key])

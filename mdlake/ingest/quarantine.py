@@ -1,4 +1,4 @@
-"""Rows that failed a check are kept, once each, with the check and the run."""
+"""The quarantine keeps each row that failed a check, once, with the check and the run."""
 
 import polars as pl
 
@@ -17,8 +17,8 @@ _PLACE = [ID, "timeframe", "date", "ts", "kind"]
 _VALUES = [*OHLCV, "value"]
 
 
-def hold(tx: Transaction, faulty: pl.DataFrame, run: int) -> pl.DataFrame:
-    """Store the rows whose `fault` quarantines them. Returns `faulty`, with old news marked as such."""
+def add(tx: Transaction, faulty: pl.DataFrame, run: int) -> pl.DataFrame:
+    """Store the rows whose `fault` quarantines them. Return `faulty`, marking those that were seen before."""
     faulty = faulty.with_row_index("row")
     bad = faulty.join(FAULTS.filter(outcome=QUARANTINED), "fault")
     if bad.is_empty():
@@ -27,7 +27,7 @@ def hold(tx: Transaction, faulty: pl.DataFrame, run: int) -> pl.DataFrame:
         bad["row"]
     )
     earlier = tx.read(tables.QUARANTINE, entries[ID])
-    # A row that the source once withdrew is news again.
+    # A row that the source once withdrew counts as new again.
     earlier = earlier.filter(pl.col("state") != WITHDRAWN).select(*_PLACE, *_VALUES)
     seen = entries.join(earlier, _PLACE, suffix="_old", nulls_equal=True).filter(same_values(_VALUES))
     is_old = pl.col("row").is_in(seen["row"].implode())
@@ -36,70 +36,76 @@ def hold(tx: Transaction, faulty: pl.DataFrame, run: int) -> pl.DataFrame:
 
 
 def supersede(tx: Transaction, accepted: pl.DataFrame, run: int) -> None:
-    """Close the held rows of earlier runs whose place a sound row has now taken."""
-    held = tx.read(tables.QUARANTINE, accepted[ID].unique()).filter(pl.col("run") != run, state=IN_QUARANTINE)
-    if held.is_empty():
+    """Close the quarantined rows of earlier runs that a valid row has now replaced."""
+    quarantined = tx.read(tables.QUARANTINE, accepted[ID].unique()).filter(
+        pl.col("run") != run, state=IN_QUARANTINE
+    )
+    if quarantined.is_empty():
         return
-    places = tables.QUARANTINE.conform(accepted.filter(pl.col(ID).is_in(held[ID].implode()))).select(_PLACE)
-    settle(tx, held.join(places, _PLACE, "semi", nulls_equal=True), REPLACED, run)
+    places = tables.QUARANTINE.conform(accepted.filter(pl.col(ID).is_in(quarantined[ID].implode()))).select(
+        _PLACE
+    )
+    settle(tx, quarantined.join(places, _PLACE, "semi", nulls_equal=True), REPLACED, run)
 
 
 def close_withdrawn(
-    tx: Transaction, delivery: Batch, sound: pl.DataFrame, faulty: pl.DataFrame, run: int
+    tx: Transaction, batch: Batch, valid: pl.DataFrame, faulty: pl.DataFrame, run: int
 ) -> pl.DataFrame:
     """Close and return a provider's quarantined rows that its reply covers, and no longer has."""
-    held = tx.scan(tables.QUARANTINE).filter(state=IN_QUARANTINE, source=delivery.source).collect()
-    if held.is_empty():
-        return held
-    concerned = pl.col(ID).is_in(held[ID].implode())
-    served, again = (tables.QUARANTINE.conform(rows.filter(concerned)) for rows in (sound, faulty))
+    quarantined = tx.scan(tables.QUARANTINE).filter(state=IN_QUARANTINE, source=batch.source).collect()
+    if quarantined.is_empty():
+        return quarantined
+    concerned = pl.col(ID).is_in(quarantined[ID].implode())
+    served, again = (tables.QUARANTINE.conform(rows.filter(concerned)) for rows in (valid, faulty))
     # A bar that waits for a second night has no values here, and has not replaced anything yet.
     waiting = faulty.filter(concerned, fault=Fault.UNCONFIRMED.name)
-    repeated = held.join(again, _PLACE, suffix="_old", nulls_equal=True).filter(same_values(_VALUES))
+    repeated = quarantined.join(again, _PLACE, suffix="_old", nulls_equal=True).filter(same_values(_VALUES))
     begins = pl.concat([served, again]).group_by(ID).agg(begins=pl.col("date").min())
-    in_history = held.join(begins.filter(pl.col(ID).is_in(delivery.complete.implode())), ID).filter(
+    in_history = quarantined.join(begins.filter(batch.is_complete), ID).filter(
         pl.col("date") >= pl.col("begins"),
-        pl.col("timeframe").fill_null(delivery.timeframe) == delivery.timeframe,
+        pl.col("timeframe").fill_null(batch.timeframe) == batch.timeframe,
     )
     covered = pl.concat(
         [
             in_history.drop("begins").join(
                 tables.QUARANTINE.conform(waiting), _PLACE, "anti", nulls_equal=True
             ),
-            held.join(served, _PLACE, "semi", nulls_equal=True),
+            quarantined.join(served, _PLACE, "semi", nulls_equal=True),
         ]
     )
-    gone = covered.unique().join(repeated, held.columns, "anti", nulls_equal=True)
+    gone = covered.unique().join(repeated, quarantined.columns, "anti", nulls_equal=True)
     if gone.height:
         settle(tx, gone, WITHDRAWN, run)
     return gone
 
 
-def close_overruled(tx: Transaction, delivery: Batch, sound: pl.DataFrame, run: int) -> None:
-    """Close the quarantined rows of a former provider or a fallback, where a whole history now speaks."""
-    if delivery.complete.is_empty():
+def close_overruled(tx: Transaction, batch: Batch, valid: pl.DataFrame, run: int) -> None:
+    """Close the quarantined rows of a former provider or a fallback that a whole history now covers."""
+    if batch.complete.is_empty():
         return
-    held = tx.read(tables.QUARANTINE, delivery.complete).filter(
-        pl.col("source") != delivery.source,
+    quarantined = tx.read(tables.QUARANTINE, batch.complete).filter(
+        pl.col("source") != batch.source,
         pl.col("rank").is_in([Rank.PROVIDER.value, Rank.FALLBACK.value]),
         state=IN_QUARANTINE,
     )
-    if held.is_empty():
+    if quarantined.is_empty():
         return
-    bars = held.filter(timeframe=delivery.timeframe.value).join(sound, [ID, "date"], "semi")
-    spans = delivery.coverage.group_by(ID).agg(pl.max("first"), pl.min("last"))
-    actions = held.drop_nulls("kind").join(spans, ID).filter(pl.col("date").is_between("first", "last"))
-    if (closed := pl.concat([bars, actions.select(held.columns)])).height:
+    bars = quarantined.filter(timeframe=batch.timeframe.value).join(valid, [ID, "date"], "semi")
+    spans = batch.coverage.group_by(ID).agg(pl.max("first"), pl.min("last"))
+    actions = (
+        quarantined.drop_nulls("kind").join(spans, ID).filter(pl.col("date").is_between("first", "last"))
+    )
+    if (closed := pl.concat([bars, actions.select(quarantined.columns)])).height:
         settle(tx, closed, WITHDRAWN, run)
 
 
 def unapplied_actions(snapshot: Snapshot) -> pl.DataFrame:
     """List the quarantined actions that adjusted prices now lack, with their instrument's `last` day."""
     nothing = (pl.col("kind") == ActionKind.DIVIDEND.value) & pl.col("value").eq_missing(0)
-    held = snapshot.scan(tables.QUARANTINE).filter(
+    quarantined = snapshot.scan(tables.QUARANTINE).filter(
         pl.col("kind").is_not_null(), ~nothing, state=IN_QUARANTINE
     )
-    actions = held.select(*tables.ACTIONS.key, "value").collect()
+    actions = quarantined.select(*tables.ACTIONS.key, "value").collect()
     if actions.is_empty():
         return actions.with_columns(last="date")
     from mdlake.ingest.actions import MOVED_WITHIN, twins  # which loads NumPy, and `status` must be quick

@@ -1,4 +1,4 @@
-"""Keeping all of an instrument's prices on one scale when a provider's scale is not the lake's.
+"""Keep all of an instrument's prices on one scale when a provider's scale is not the lake's.
 
 A provider's adapter undoes the splits that its reply lists. If the lake accepts other splits, the reply is
 moved to the lake's scale. If a correction moves the lake to the provider's, the rows that the provider no
@@ -10,18 +10,21 @@ from dataclasses import replace
 
 import polars as pl
 
-from mdlake.ingest.actions import KEY, twins
+from mdlake.ingest import precedence
+from mdlake.ingest.actions import KEY, rounding_slack, twins
 from mdlake.ingest.batch import Batch
 from mdlake.ingest.checks import overlap
+from mdlake.ingest.plan import Plan
 from mdlake.model.enums import Rank
-from mdlake.model.faults import REGULAR
+from mdlake.model.faults import REGULAR, Fault
 from mdlake.model.schemas import ID, Columns
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import factors
 from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
-from mdlake.prices.segments import in_order
+from mdlake.prices.segments import in_order, without
 from mdlake.prices.unadjust import IS_SPLICE, rescale
 from mdlake.store import tables
+from mdlake.store.series import series_with_bars
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.window import read_window, spans_of
 
@@ -35,15 +38,15 @@ _APPLY_TO_DIVIDENDS = pl.col("value") * pl.when(IS_DIVIDEND).then(_PRICE).fill_n
 
 
 def follow_known_splits(
-    snapshot: Snapshot, delivery: Batch, known: pl.DataFrame, removed: pl.DataFrame
+    snapshot: Snapshot, batch: Batch, known: pl.DataFrame, removed: pl.DataFrame
 ) -> Batch:
-    """Restate a reply's bars and dividends for the splits on which the lake overrules it."""
-    disputed = _disputed_splits(delivery, known, removed)
+    """Restate a reply's bars and dividends where the lake's splits differ from those that it lists."""
+    disputed = _disputed_splits(batch, known, removed)
     if disputed.is_empty():
-        return delivery
-    key, concerned = delivery.timeframe.key, pl.col(ID).is_in(disputed[ID].implode())
-    bars = with_later_growth(delivery.bars.filter(concerned), disputed)
-    stored = read_window(snapshot, delivery.timeframe, spans_of(bars), ["close"])
+        return batch
+    key, concerned = batch.timeframe.key, pl.col(ID).is_in(disputed[ID].implode())
+    bars = with_later_growth(batch.bars.filter(concerned), disputed)
+    stored = read_window(snapshot, batch.timeframe, spans_of(bars), ["close"])
     # The measured ratio is exact where the action's value was typed in with a few digits.
     stretches = (
         bars.join(stored.select(ID, key, old="close"), [ID, key])
@@ -55,23 +58,23 @@ def follow_known_splits(
     # Dividends are read further back than bars. There, the stored amount shows the scale.
     by_amount = pl.col("old") / pl.col("value")
     actions = (
-        with_later_growth(delivery.actions.filter(concerned), disputed)
+        with_later_growth(batch.actions.filter(concerned), disputed)
         .join(stretches.drop("shares"), [ID, "growth"], "left", maintain_order="left")
         .join(known.select(*KEY, old="value"), KEY, "left", maintain_order="left")
         .with_columns(price=pl.when(_is_the_growth(by_amount)).then(by_amount).otherwise(_PRICE))
     )
-    return _with_rows(delivery, concerned, bars, actions)
+    return _with_rows(batch, concerned, bars, actions)
 
 
-def follow_new_unit(delivery: Batch) -> Batch:
+def follow_new_unit(batch: Batch) -> Batch:
     """Put a whole reply in the unit of its new label, where its earlier rows are still in the old one."""
-    if delivery.new_units.is_empty():
-        return delivery
-    key, concerned = delivery.timeframe.key, pl.col(ID).is_in(delivery.new_units[ID].implode())
+    if batch.new_units.is_empty():
+        return batch
+    key, concerned = batch.timeframe.key, pl.col(ID).is_in(batch.new_units[ID].implode())
     step = (pl.col("close") / pl.col("close").shift()).over(ID)
     switches = (
-        in_order(delivery.bars.filter(concerned, pl.col("close") > 0), [ID, key])
-        .join(delivery.new_units, ID, maintain_order="left")
+        in_order(batch.bars.filter(concerned, pl.col("close") > 0), [ID, key])
+        .join(batch.new_units, ID, maintain_order="left")
         .filter((step / _PRICE).log().abs() < math.log(2))
         .group_by(ID)
         .agg(_PRICE.last(), switched=_DAY.last())
@@ -80,12 +83,35 @@ def follow_new_unit(delivery: Batch) -> Batch:
         rows.filter(concerned)
         .join(switches, ID, "left", maintain_order="left")
         .with_columns(price=pl.when(pl.col("switched") > _DAY).then(_PRICE), shares=1.0)
-        for rows in (delivery.bars, delivery.actions)
+        for rows in (batch.bars, batch.actions)
     )
-    return _with_rows(delivery, concerned, bars, actions)
+    return _with_rows(batch, concerned, bars, actions)
 
 
-def changes_of_scale(pairs: pl.DataFrame, stored: pl.DataFrame, source: str) -> pl.DataFrame:
+def follow_new_scale(plan: Plan, pairs: pl.DataFrame) -> None:
+    """Find the stored days that a whole history moves to a new scale, and rescale the bars that stay.
+
+    `pairs` are the bars that both sides have. A stored bar stays unless a bar at least as good replaces it.
+    """
+    days, chosen = [ID, "date"], pl.col(ID).is_in(pairs[ID].unique().implode())
+    no_slack = rounding_slack(tables.ACTIONS.empty())
+    judged = precedence.judge(plan.incoming.filter(chosen), plan.stored.filter(chosen), plan.batch, no_slack)
+    worse = judged.filter(fault=Fault.SPOILED.name).select(days)
+    plan.ratios = ratios = _changes_of_scale(without(pairs, worse, days), plan.stored, plan.batch.source)
+    staying = pl.concat([ratios.join(plan.incoming, days, "anti"), ratios.join(worse, days, "semi")])
+    if staying.is_empty():
+        return
+    bars = plan.stored.join(staying, days, "left", maintain_order="left").with_columns(_APPLY_RATIOS)
+    plan.rescaled = bars.select(plan.stored.columns)
+    # The dividends before the first incoming bar move too.
+    begins = plan.incoming.group_by(ID).agg(begins=_DAY.min())
+    earlier = staying.join(begins, ID).filter(pl.col("begins") > _DAY)
+    value = pl.when(rank=Rank.PROVIDER.value).then(_APPLY_TO_DIVIDENDS).otherwise("value")
+    actions = plan.actions.join(earlier, days, "left", maintain_order="left").with_columns(value=value)
+    plan.actions = actions.select(plan.actions.columns)
+
+
+def _changes_of_scale(pairs: pl.DataFrame, stored: pl.DataFrame, source: str) -> pl.DataFrame:
     """Find the stored days of `source` that its whole history moves to another scale, as `RATIOS`.
 
     A day that it no longer serves moves like the served days on either side, or like the first of them.
@@ -115,31 +141,22 @@ def changes_of_scale(pairs: pl.DataFrame, stored: pl.DataFrame, source: str) -> 
     )
 
 
-def rescale_unserved(
-    stored: pl.DataFrame,
-    actions: pl.DataFrame,
-    incoming: pl.DataFrame,
-    spoiled: pl.DataFrame,
-    ratios: pl.DataFrame,
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Apply `ratios` to the bars that stay, and to the dividends before the first `incoming` bar.
-
-    A stored bar stays if no bar of its day comes in, or a `spoiled` one.
-    """
-    days = [ID, "date"]
-    unserved = pl.concat([ratios.join(incoming, days, "anti"), ratios.join(spoiled, days, "semi")])
-    if unserved.is_empty():
-        return stored, actions
-    begins = incoming.group_by(ID).agg(begins=_DAY.min())
-    dropped = unserved.join(begins, ID).filter(pl.col("begins") > _DAY)
-    bars = stored.join(unserved, [ID, "date"], "left", maintain_order="left").with_columns(_APPLY_RATIOS)
-    paid = actions.join(dropped, [ID, "date"], "left", maintain_order="left").with_columns(
-        pl.when(rank=Rank.PROVIDER.value).then(_APPLY_TO_DIVIDENDS).otherwise("value").alias("value")
+def intraday_to_follow(
+    snapshot: Snapshot, plan: Plan, old: pl.DataFrame, new: pl.DataFrame
+) -> dict[Timeframe, pl.DataFrame]:
+    """Move intraday bars, which the provider may no longer serve, to the new scale of their daily bars."""
+    intraday = plan.series.filter(
+        pl.col("timeframe").is_in([each.value for each in Timeframe if each.intraday])
     )
-    return bars.select(stored.columns), paid.select(actions.columns)
+    if intraday.is_empty():
+        return {}
+    # A day whose daily bar has no ratio may still have been scaled by a split that has now changed.
+    days = plan.bars.join(pl.concat([old, new]).join(intraday, ID, "semi"), ID, "semi")
+    ratios = pl.concat([plan.ratios, _changes_of_splits(days, old, new)]).unique([ID, "date"], keep="first")
+    return rescale_intraday(snapshot, plan.bars, ratios)
 
 
-def changes_of_splits(days: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+def _changes_of_splits(days: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     """Work out the `RATIOS` of `days` whose prices were restored with `old` actions in place of `new`."""
     before, after = (
         with_later_growth(days.select(ID, "date"), actions.filter(_IS_CAPITAL, ~IS_SPLICE))
@@ -166,7 +183,7 @@ def rescale_intraday(
     range_tells = REGULAR & (in_range(close) != in_range(close * _PRICE))
     is_due = pl.when(range_tells).then(in_range(close * _PRICE)).otherwise(day_is_due)
     days = ratios.join(daily.select(ID, "date", true="close", lowest="low", highest="high"), [ID, "date"])
-    series = snapshot.read(tables.SERIES, days[ID].unique()).filter(pl.col("bars") > 0)
+    series = series_with_bars(snapshot, days[ID].unique())
     for timeframe in (each for each in Timeframe if each.intraday and each in series["timeframe"]):
         bars = snapshot.read(tables.bars(timeframe), days[ID].unique()).filter(
             pl.col("rank").is_in([Rank.PROVIDER.value, Rank.FALLBACK.value])
@@ -185,22 +202,22 @@ def with_later_growth(rows: pl.DataFrame, splits: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _disputed_splits(delivery: Batch, known: pl.DataFrame, removed: pl.DataFrame) -> pl.DataFrame:
+def _disputed_splits(batch: Batch, known: pl.DataFrame, removed: pl.DataFrame) -> pl.DataFrame:
     """List the splits and factors that the reply lacks, and the inverse of those that it should not have."""
     standing = known.filter(_IS_CAPITAL, ~IS_SPLICE)
-    listed = tables.ACTIONS.conform(delivery.actions.filter(_IS_CAPITAL)).unique(KEY)
+    listed = tables.ACTIONS.conform(batch.actions.filter(_IS_CAPITAL)).unique(KEY)
     fixes = standing.filter(rank=Rank.FIX.value)
     overruled = listed.join(pl.concat([fixes[KEY], removed[KEY], twins(listed, fixes)[KEY]]), KEY, "semi")
     lacking = standing.join(listed.join(overruled, KEY, "anti"), [ID, "date"], "anti")
     # In its whole history, a provider may take back a split of its own.
-    spoken_for = delivery.coverage.filter(pl.col(ID).is_in(delivery.complete.implode())).unique(ID)
-    lacking = lacking.join(spoken_for.select(ID, "first"), ID, "left").remove(
-        pl.col("first") <= _DAY, source=delivery.source
+    covered = batch.coverage.filter(batch.is_complete).unique(ID)
+    lacking = lacking.join(covered.select(ID, "first"), ID, "left").remove(
+        pl.col("first") <= _DAY, source=batch.source
     )
     both = pl.concat([lacking.drop("first"), overruled.with_columns(value=1 / pl.col("value"))])
     if both.is_empty():
         return both
-    dated = pl.concat([delivery.bars[[ID, "date"]], delivery.actions[[ID, "date"]]])
+    dated = pl.concat([batch.bars[[ID, "date"]], batch.actions[[ID, "date"]]])
     since = dated.group_by(ID).agg(since=_DAY.min())
     growth = pl.when(IS_SPLIT).then("value").otherwise(1 / pl.col("value")).product().over(ID, "date")
     both = both.join(since, ID).filter(pl.col("since") < _DAY, growth.log().abs() > overlap.SLIGHT)
@@ -211,12 +228,12 @@ def _is_the_growth(ratio: pl.Expr) -> pl.Expr:
     return (ratio / pl.col("growth")).log().abs() < pl.col("growth").log().abs() / 20
 
 
-def _with_rows(delivery: Batch, replaced: pl.Expr, bars: pl.DataFrame, actions: pl.DataFrame) -> Batch:
+def _with_rows(batch: Batch, replaced: pl.Expr, bars: pl.DataFrame, actions: pl.DataFrame) -> Batch:
     """Put `bars` and `actions`, multiplied by their `price`, in place of the `replaced` rows."""
-    bars = bars.with_columns(_APPLY_RATIOS).select(delivery.bars.columns)
-    actions = actions.with_columns(_APPLY_TO_DIVIDENDS).select(delivery.actions.columns)
+    bars = bars.with_columns(_APPLY_RATIOS).select(batch.bars.columns)
+    actions = actions.with_columns(_APPLY_TO_DIVIDENDS).select(batch.actions.columns)
     return replace(
-        delivery,
-        bars=pl.concat([delivery.bars.filter(~replaced), bars]),
-        actions=pl.concat([delivery.actions.filter(~replaced), actions]),
+        batch,
+        bars=pl.concat([batch.bars.filter(~replaced), bars]),
+        actions=pl.concat([batch.actions.filter(~replaced), actions]),
     )

@@ -1,4 +1,4 @@
-"""What the lake held before a run, worked out from each row's `run` and from `revisions`."""
+"""Work out what the lake held before a run, from each row's `run` and from the `revisions` table."""
 
 import polars as pl
 
@@ -18,12 +18,12 @@ _PLACE = [ID, "timeframe", "date", "ts", "kind"]
 
 
 def without_run(snapshot: Snapshot, run: int) -> tuple[Edit, int]:
-    """The edit that takes one run back, and how many of its rows later runs have changed, which stay."""
+    """Return the edit that undoes one run, and the number of its rows that later runs changed and so stay."""
     return _reverting(snapshot, run, None, only=True)
 
 
 def back_to_run(snapshot: Snapshot, run: int, ids: list[int] | None) -> Edit:
-    """The edit that takes back every run after `run`, for these instruments or for all."""
+    """Return the edit that undoes every run after `run`, for these instruments or for all."""
     return _reverting(snapshot, run + 1, ids, only=False)[0]
 
 
@@ -36,9 +36,9 @@ def revisions_of(snapshot: Snapshot, ids: list[int]) -> pl.DataFrame:
 
 
 def hand_over(tx: Transaction, moved: pl.DataFrame, run: int) -> None:
-    """Make it as if rows that `run` has moved had always been their `heir`'s, so that no undo returns them.
+    """Give the revisions of rows that `run` has moved to their new instrument, so that no undo returns them.
 
-    `moved` has the places that they left.
+    `moved` has the places that the rows left, and the id of the `heir` that took them.
     """
     moves = tables.REVISIONS.conform(moved).select(*_PLACE, heir=moved["heir"]).unique(_PLACE)
     before = revisions_of(tx, [*moves[ID].unique(), *moves["heir"].unique()])
@@ -52,7 +52,7 @@ def hand_over(tx: Transaction, moved: pl.DataFrame, run: int) -> None:
 
 
 def first_written(snapshot: Snapshot, rows: pl.DataFrame) -> pl.DataFrame:
-    """Stored `rows` as revisions, with the run that first filled each one's place as `written_by`."""
+    """Convert stored `rows` to revisions, with the run that first filled each place as `written_by`."""
     entries = tables.REVISIONS.conform(rows)
     firsts = revisions_of(snapshot, entries[ID].unique().to_list()).group_by(_PLACE).agg(pl.min("written_by"))
     found = entries.join(firsts, _PLACE, "left", nulls_equal=True, maintain_order="left")

@@ -1,16 +1,23 @@
-"""The checks that need only the bar itself: completeness, freshness, validity, consistency and volume."""
+"""The checks that need only the bar itself: completeness, freshness, validity, consistency and volume.
+
+To add a check, give it a `Fault` in `model/faults.py` and a line among the `tests` in `screen`.
+"""
 
 from datetime import date, datetime, timedelta
 
 import polars as pl
 
 from mdlake.config import GateSettings
+from mdlake.ingest.plan import Plan
 from mdlake.model import calendars
-from mdlake.model.enums import AssetClass
-from mdlake.model.faults import DOUBTS, Fault, Flag, first_fault, set_aside
-from mdlake.model.markets import Market
+from mdlake.model.enums import AssetClass, Basis, Rank
+from mdlake.model.faults import DOUBTS, Fault, Flag, first_fault, set_aside, set_aside_matching
+from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import CLOSE_SOURCE, HOURLY_BARS, ID, NEXT_OPEN, OHLCV, PRICES
 from mdlake.model.timeframes import Timeframe
+from mdlake.prices.segments import in_order
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.window import read_window, spans_of
 
 _OPEN, _HIGH, _LOW, _CLOSE, _VOLUME = map(pl.col, OHLCV)
 _CLOSE_IS_A_FIXING = {AssetClass.FX, AssetClass.FUTURE}
@@ -19,18 +26,62 @@ _VOLUME_MEANS_LITTLE = {AssetClass.FX, AssetClass.MACRO}
 _LAST_DAY = date(2200, 1, 1)
 _BESIDES_CLOSE = ["open", "high", "low"]
 _CLOSE_ONLY = pl.all_horizontal(pl.col(_BESIDES_CLOSE).is_null())
+_ANY_MARKET = ("CRYPTO", AssetClass.CRYPTO.value)  # its calendar needs no loading
 _PARTIAL = "partial"  # a column that is true where a bar may lack an open, a high or a low
 
 
-def incomplete(bars: pl.DataFrame) -> pl.DataFrame:
+def validate(snapshot: Snapshot, plan: Plan) -> None:
+    """Divide the batch's bars into valid and faulty ones.
+
+    The valid ones come out sorted, with one row for each bar, and in the stored columns.
+    """
+    batch, bars, timeframe = plan.batch, plan.batch.bars, plan.batch.timeframe
+    if batch.rank is Rank.BUILT:
+        bars = bars.with_columns(pl.lit(True).alias(_PARTIAL))
+    elif (lacking := _incomplete(bars)).height:
+        bars = allow_close_only(bars, read_window(snapshot, timeframe, spans_of(lacking)), timeframe.key)
+    traded = bars.select(pl.col(ID).filter(_VOLUME > 0).unique()).to_series()
+    with_volume = pl.concat([traded, plan.own_series.filter("has_volume")[ID]])
+    # An empty batch is screened too, so that it comes out in the right columns.
+    groups = plan.instruments.partition_by("market", "asset_class", as_dict=True)
+    screened = [
+        screen(
+            bars if len(groups) == 1 else bars.filter(pl.col(ID).is_in(members[ID].implode())),
+            timeframe,
+            MARKETS[market],
+            AssetClass(asset_class),
+            plan.rules,
+            plan.now,
+            with_volume,
+            provisional=batch.fetched,
+        )
+        for (market, asset_class), members in (groups or {_ANY_MARKET: plan.instruments}).items()
+    ]
+    valid = in_order(pl.concat(valid for valid, _ in screened), [ID, timeframe.key])
+    valid, repeats = _drop_repeats(valid, timeframe.key, plan.rules.strict)
+    origin = {
+        "source": pl.lit(batch.source),
+        "basis": pl.lit(batch.basis.value),
+        "adjusted_to": pl.lit(None, pl.Date) if batch.basis is Basis.TRADED else pl.col("adjusted_to"),
+        "rank": pl.lit(batch.rank.value, pl.Int8),
+        "run": pl.lit(plan.run, pl.Int32),
+    }
+    faulty = pl.concat([*(faulty for _, faulty in screened), repeats]).with_columns(**origin)
+    valid = valid.with_columns(**origin)
+    if batch.last_may_be_partial:
+        last = (pl.col(ID) == pl.col(ID).shift()) & pl.col(ID).ne_missing(pl.col(ID).shift(-1))
+        valid = valid.with_columns(
+            rank=pl.when(last).then(pl.lit(Rank.OTHER_IMPORT.value, pl.Int8)).otherwise("rank")
+        )
+    removals = plan.removals.filter(timeframe=timeframe.value)
+    plan.incoming, removed = set_aside_matching(valid, removals, [ID, timeframe.key], Fault.REMOVED)
+    plan.faulty = pl.concat([faulty, removed], how="diagonal")
+
+
+def _incomplete(bars: pl.DataFrame) -> pl.DataFrame:
     """Select the bars that have a close but lack another price."""
     lacking = pl.any_horizontal(pl.col(_BESIDES_CLOSE).fill_nan(None).is_null())
     return bars.filter(lacking, _CLOSE.is_finite(), pl.col("date").is_between(calendars.FIRST_DAY, _LAST_DAY))
-
-
-def allow_partial(bars: pl.DataFrame) -> pl.DataFrame:
-    """Let `screen` accept any of these bars with only a close."""
-    return bars.with_columns(pl.lit(True).alias(_PARTIAL))
 
 
 def allow_close_only(bars: pl.DataFrame, stored: pl.DataFrame, key: str) -> pl.DataFrame:
@@ -65,10 +116,10 @@ def screen(
     with_volume: pl.Series,
     provisional: bool,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Sound bars with their `flags`, and the others with their `fault`.
+    """Check one market's bars. Return the valid ones with their `flags`, and the others with their `fault`.
 
-    `with_volume` lists the instruments whose series has volume. `provisional` bars come from a live
-    source, whose daily bar still moves for a while after the closing bell.
+    `with_volume` lists the instruments whose series has volume. `provisional` bars come from a live source,
+    whose daily bar still moves for a while after the session closes.
     """
     bars = _with_sessions(bars, timeframe, market).with_columns(pl.col(OHLCV).fill_nan(None))
     bars = _without_zero_opens(bars)
@@ -110,20 +161,20 @@ def screen(
         (Fault.LOW_VOLUME, rules.rules(asset_class).min_volume > _VOLUME),
         *((fault, flag.is_set) for flag, fault in DOUBTS.items() if rules.strict),
     )
-    # Nearly every row is sound, so only the others are asked which test they fail.
+    # Nearly every row is valid, so the failing test is looked up for the others only.
     failing = pl.any_horizontal(holds for _, holds in tests).fill_null(False)
     marks, fails = bars.lazy().with_columns(flags=flags).select("flags", fails=failing).collect()
     bars = bars.with_columns(marks)
-    sound, faulty = (
+    valid, faulty = (
         bars.filter(~fails) if fails.any() else bars,
         bars.filter(fails).with_columns(first_fault(*tests)),
     )
     working = ["trading", "session_open", "session_close", _PARTIAL, CLOSE_SOURCE]
-    return sound.drop(working, strict=False), faulty.drop(working, strict=False)
+    return valid.drop(working, strict=False), faulty.drop(working, strict=False)
 
 
-def one_row_a_bar(bars: pl.DataFrame, key: str, strict: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Of several rows for one bar keep the last. `bars` is sorted, with ties in the order given."""
+def _drop_repeats(bars: pl.DataFrame, key: str, strict: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Keep only the last of several rows for one bar. `bars` is sorted, with ties in the order given."""
     repeated = (pl.col(ID) == pl.col(ID).shift(-1)) & (pl.col(key) == pl.col(key).shift(-1))
     if not bars.select(repeated.any()).item():
         return set_aside(bars, first_fault())
@@ -185,16 +236,16 @@ def _off_the_grid(bars: pl.DataFrame, timeframe: Timeframe) -> pl.Expr:
 def _time_tests(
     timeframe: Timeframe, market: Market, now: datetime, settling: timedelta
 ) -> list[tuple[Fault, pl.Expr]]:
-    day, bell = pl.col("date"), pl.col("session_close")
+    day, session_close = pl.col("date"), pl.col("session_close")
     ancient = (Fault.ANCIENT, day < calendars.FIRST_DAY)
     if not timeframe.intraday:
         opens_on = day - (timeframe.length - timedelta(days=1))
         future = opens_on > calendars.local_date(market, now)
-        return [ancient, (Fault.FUTURE, future), (Fault.UNFINISHED, bell > now - settling)]
+        return [ancient, (Fault.FUTURE, future), (Fault.UNFINISHED, session_close > now - settling)]
     start = pl.col("ts")
     end = start + timeframe.length
     if not market.round_the_clock:
-        end = pl.when(start < bell).then(pl.min_horizontal(end, bell)).otherwise(end)
+        end = pl.when(start < session_close).then(pl.min_horizontal(end, session_close)).otherwise(end)
     return [
         ancient,
         (Fault.AMBIGUOUS_TIME, start.is_null()),

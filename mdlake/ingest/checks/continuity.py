@@ -1,4 +1,4 @@
-"""Checks that compare a bar with its neighbours: prices on a wrong scale pass every other check."""
+"""The checks that compare a bar with its neighbours. Prices on a wrong scale pass every other check."""
 
 import math
 from dataclasses import dataclass
@@ -6,19 +6,20 @@ from datetime import timedelta
 
 import polars as pl
 
+from mdlake.config import GateSettings
+from mdlake.ingest.plan import Plan
 from mdlake.model.enums import AssetClass, Rank
-from mdlake.model.faults import MASK, STEP_FLAGS, Fault, Flag
+from mdlake.model.faults import DOUBTS, MASK, STEP_FLAGS, Fault, Flag, first_fault
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.prices import factors
 from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
+from mdlake.prices.segments import without
 
 _SAME_SCALE = _SMALLEST_SPLIT = 0.07
 _WEEK, _NEIGHBOURS, _NEAR, _YEAR = (timedelta(days=days) for days in (7, 10, 45, 365))
 _FOLLOWS = pl.col(ID) == pl.col(ID).shift()
 _MOVE, _JUMP, _RATIO, _LEVEL, _VOLUME = map(pl.col, ("move", "jump", "ratio", "level", "volume"))
-# As logs: a dividend that any market would show, and one that it would show on most days.
-_PLAIN_DIVIDEND, NOTICEABLE_DIVIDEND = 0.15, 0.04
 # Volume as a multiple of the bar before's: on news, and on a real move that is as large as a unit error.
 _NEWS_VOLUME, _CRASH_VOLUME = 3, 5
 _NEWS_MARGIN = 1.1  # how far beyond its limit a move on news may go
@@ -29,9 +30,13 @@ _PARTS = {name: parts for unit, (whole, parts) in SUB_UNITS.items() for name in 
 
 @dataclass(frozen=True)
 class Verdict:
-    held: pl.DataFrame  # new bars on a wrong scale, with their `fault`
+    """What `check_scale` found."""
+
+    quarantined: pl.DataFrame  # new bars on a wrong scale, with their `fault`
     doubtful: pl.DataFrame  # bars that may be, where a real move could explain it too
-    contradicted: pl.DataFrame  # splits that the stored bars on both sides do not show
+    unshown_splits: (
+        pl.DataFrame
+    )  # new splits that the stored bars on both sides do not show, with their `fault`
     judged_afresh: pl.Series  # instruments whose earlier doubts are replaced by these
 
     def flag(self, bars: pl.DataFrame) -> pl.DataFrame:
@@ -44,40 +49,21 @@ class Verdict:
         return bars.with_columns(flags)
 
 
-def read_in_full(incoming: pl.DataFrame, window: pl.DataFrame) -> pl.Series:
-    """List the instruments whose `incoming` bars span all their stored ones.
+def check_scale(plan: Plan, actions: pl.DataFrame) -> Verdict:
+    """Find the bars of the merged series that are on a wrong scale.
 
-    `window` has the stored bars of the same days, and one more on either side.
+    New bars must fit the stored ones. Where the batch spans all stored bars, the series is also judged as
+    a first load would judge it, and the stored bars that a first load would not trust are flagged.
     """
-    if window.is_empty():
-        return window[ID]
-    day = pl.col("date")
-    stored, given = (each.group_by(ID).agg(first=day.min(), last=day.max()) for each in (window, incoming))
-    covers = (pl.col("first_given") <= pl.col("first")) & (pl.col("last_given") >= pl.col("last"))
-    return stored.join(given, ID, suffix="_given").filter(covers)[ID]
-
-
-def off_scale(
-    bars: pl.DataFrame,
-    actions: pl.DataFrame,
-    key: str,
-    tolerance: float,
-    instruments: pl.DataFrame,
-    in_full: pl.Series,
-) -> Verdict:
-    """Find the bars that are on a wrong scale. `bars` is the series as it would be stored.
-
-    New bars must fit the stored ones. The instruments read `in_full` are also judged as a first load
-    would judge them, and their stored bars that it would not trust are flagged.
-    """
+    bars, key, in_full = plan.bars, plan.batch.timeframe.key, _read_in_full(plan.incoming, plan.rescaled)
     steps, splits = _steps(bars, actions, key), actions.filter(IS_SPLIT)
-    breaks = _split_breaks(steps, splits, math.log1p(tolerance))
+    breaks = _split_breaks(steps, splits, math.log1p(plan.rules.split_tolerance))
     sure = breaks.filter("sure")
-    flips = _unit_flips(steps.join(sure, [ID, key], "anti"), instruments)
-    held, doubtful = _judge(bars, breaks, flips.filter(~pl.col("stored_as_real")), key)
+    flips = _unit_flips(steps.join(sure, [ID, key], "anti"), plan.instruments)
+    quarantined, doubtful = _judge(bars, breaks, flips.filter(~pl.col("stored_as_real")), key)
 
     if in_full.len():
-        # What the user has released or fixed is settled.
+        # What the user has released or fixed is not judged again.
         in_full = in_full.filter(~in_full.is_in(bars.filter(Flag.RELEASED.is_set)[ID].implode()))
         broken = in_full.filter(in_full.is_in(pl.concat([breaks[ID], flips[ID]]).implode()))
         if broken.len():
@@ -93,33 +79,35 @@ def off_scale(
         pl.col("date").is_between(pl.col("seen") - pl.col("apart"), "seen", closed="right")
     )
     flagged = in_full.filter(in_full.is_in(bars.filter(Flag.SCALE_IN_DOUBT.is_set)[ID].implode()))
-    return Verdict(held, doubtful, contradicted.select(splits.columns), flagged)
+    # A split that was accepted earlier is not judged again.
+    unshown = without(contradicted.select(splits.columns), plan.old_actions, [ID, "date", "kind", "value"])
+    return Verdict(quarantined, doubtful, unshown.with_columns(fault=Fault.SPLIT_UNSHOWN.mark), flagged)
 
 
-def unpaid_dividends(dividends: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame) -> pl.DataFrame:
-    """Select the `dividends` by which the price did not fall, where that cannot be chance.
+def _read_in_full(incoming: pl.DataFrame, window: pl.DataFrame) -> pl.Series:
+    """List the instruments whose `incoming` bars span all their stored ones.
 
-    That is so for a very large one, as in the wrong unit, and for a sizeable one that comes with a split
-    and was not scaled by it.
+    `window` has the stored bars of the same days, and one more on either side.
     """
-    size = -pl.col("step").log()
-    sizeable = dividends.filter(
-        pl.col("step") > 0, size > NOTICEABLE_DIVIDEND, pl.col("rank") != Rank.FIX.value
-    )
-    if sizeable.is_empty():
-        return sizeable
-    own = bars.filter(pl.col(ID).is_in(sizeable[ID].implode()))
-    ex_days = own.group_by(ID, "date").agg(
-        lowest=pl.min_horizontal(pl.col("open").first(), pl.col("close").last())
-    )
-    unseen = (
-        factors.previous_closes(sizeable, own, actions)
-        .join(ex_days, [ID, "date"])
-        .filter((pl.col("previous") / pl.col("lowest")).log() < size / 2)
-    )
-    with_split = unseen.join(actions.filter(~IS_DIVIDEND), [ID, "date"], "semi")
-    return dividends.join(
-        pl.concat([unseen.filter(size > _PLAIN_DIVIDEND), with_split]), [ID, "date"], "semi"
+    if window.is_empty():
+        return window[ID]
+    day = pl.col("date")
+    stored, given = (each.group_by(ID).agg(first=day.min(), last=day.max()) for each in (window, incoming))
+    covers = (pl.col("first_given") <= pl.col("first")) & (pl.col("last_given") >= pl.col("last"))
+    return stored.join(given, ID, suffix="_given").filter(covers)[ID]
+
+
+def strict_faults(bars: pl.DataFrame, key: str) -> pl.DataFrame:
+    """List the new bars that a strict gate quarantines because of a flag, with their `fault`."""
+    fault = first_fault(*((fault, flag.is_set) for flag, fault in DOUBTS.items()))
+    return bars.filter("new").select(ID, key, fault).drop_nulls()
+
+
+def with_limits(instruments: pl.DataFrame, rules: GateSettings) -> pl.DataFrame:
+    """Add the `large_move` limit of each instrument's asset class, which `flag_steps` needs."""
+    limits = {asset_class.value: float(rules.rules(asset_class).large_move) for asset_class in AssetClass}
+    return instruments.with_columns(
+        large_move=pl.col("asset_class").replace_strict(limits, return_dtype=pl.Float64)
     )
 
 
@@ -182,9 +170,10 @@ def _step_flags(intraday: bool) -> pl.Expr:
 
 
 def _steps(bars: pl.DataFrame, actions: pl.DataFrame, key: str) -> pl.DataFrame:
-    """Select the bars that follow a split or a wide move, with both as logs. The move is net of the split.
+    """Select the bars that follow a split or a wide move, with the `jump` and the `move` as logs.
 
-    It is also net of the day's dividend where that fits better. `dividend_move` is what this took out.
+    The move is net of the split. It is also net of the day's dividend where that fits better, and
+    `dividend_move` is what this took out.
     """
     narrow = bars.select(*{ID, key, "date"}, "open", "close", "volume", "new")
     capital, shares = pl.col("forward_capital"), pl.col("forward_split")
@@ -225,7 +214,7 @@ def _whole_splits(move: pl.Expr, size: pl.Expr) -> pl.Expr:
 
 
 def _is_about(size: pl.Expr | float, tolerance: pl.Expr | float) -> pl.Expr:
-    """A real crash happens during the day too; a wrong scale moves the whole bar."""
+    """Test both the open and the close, since a wrong scale moves the whole bar and a crash does not."""
     return pl.all_horizontal((pl.col("move", "opening_move").abs() - size).abs() < tolerance)
 
 
@@ -315,22 +304,24 @@ def _judge(
     """Return the new bars to quarantine, with their `fault`, and those to flag."""
     # With nothing stored to go by: today's prices are always as traded, but a unit is what it began as.
     established = ((_LEVEL - _LEVEL.first()).abs() < _SAME_SCALE).mean() >= 0.02
-    flipped = _strays(bars, flips, key, pl.when(established).then(_LEVEL.first()).otherwise(_LEVEL.median()))
-    held = [
-        _strays(bars, breaks.filter("sure"), key, _LEVEL.last()).with_columns(
+    flipped = _off_scale(
+        bars, flips, key, pl.when(established).then(_LEVEL.first()).otherwise(_LEVEL.median())
+    )
+    quarantined = [
+        _off_scale(bars, breaks.filter("sure"), key, _LEVEL.last()).with_columns(
             fault=Fault.SPLIT_MISMATCH.mark
         ),
         flipped.with_columns(fault=Fault.UNIT_FLIP.mark),
     ]
     doubtful = [
-        _strays(bars, breaks.filter(~pl.col("sure")), key, _LEVEL.last()),
+        _off_scale(bars, breaks.filter(~pl.col("sure")), key, _LEVEL.last()),
         _outvoted(bars, flipped, key),
     ]
-    return pl.concat(held).unique([ID, key], keep="first"), pl.concat(doubtful)
+    return pl.concat(quarantined).unique([ID, key], keep="first"), pl.concat(doubtful)
 
 
-def _strays(bars: pl.DataFrame, breaks: pl.DataFrame, key: str, fallback: pl.Expr) -> pl.DataFrame:
-    """The new bars that `breaks` leave on another scale than the nearest stored bar."""
+def _off_scale(bars: pl.DataFrame, breaks: pl.DataFrame, key: str, fallback: pl.Expr) -> pl.DataFrame:
+    """Select the new bars that `breaks` leave on another scale than the nearest stored bar."""
     rows = bars.select(ID, key, "new")
     if breaks.is_empty():
         return rows.clear().select(ID, key)
@@ -346,7 +337,7 @@ def _strays(bars: pl.DataFrame, breaks: pl.DataFrame, key: str, fallback: pl.Exp
 
 
 def _outvoted(bars: pl.DataFrame, flipped: pl.DataFrame, key: str) -> pl.DataFrame:
-    """The bars whose unit was chosen with no stored bar to go by, and against many rows."""
+    """Select the bars whose unit was chosen with no stored bar to go by, and against many other rows."""
     if flipped.is_empty():
         return flipped
     rows = bars.select(ID, key, "new").join(flipped.group_by(ID).len("flips"), ID)

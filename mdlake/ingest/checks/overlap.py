@@ -1,26 +1,27 @@
-"""What the bars that both sides have say about the rest: is it the same security, on the same scale?"""
+"""The checks on the bars that both sides have: are they of the same security, and on the same scale?"""
 
 import math
 from datetime import timedelta
 
 import polars as pl
 
-from mdlake.ingest.batch import Batch
+from mdlake.ingest.actions import KEY
+from mdlake.ingest.plan import Plan
 from mdlake.model.enums import AssetClass, Basis, Rank
 from mdlake.model.faults import Fault, Flag, first_fault, set_aside
 from mdlake.model.schemas import ID
-from mdlake.model.timeframes import Timeframe
+from mdlake.prices.factors import IS_SPLIT
 from mdlake.prices.unadjust import CAME_ADJUSTED
 
 SLIGHT, _FAR = math.log(1.001), math.log(1.1)
 # Two feeds of one stock differ by a steady factor; two stocks drift apart by more than this every day.
-_OWN_WAY = 0.004
-_SILENCE = timedelta(days=30)
+_DAILY_DRIFT = 0.004
+_LONG_PAUSE = timedelta(days=30)
 _GAP = pl.col("gap")
 
 
 def pair(incoming: pl.DataFrame, stored: pl.DataFrame, key: str) -> pl.DataFrame:
-    """The shared bars, with `gap`: the log of the incoming close over the stored one."""
+    """Join the bars that both sides have, with `gap`: the log of the incoming close over the stored one."""
     columns = list(dict.fromkeys([ID, key, "date", "close", "volume", "basis", "adjusted_to", "rank"]))
     both = incoming.select(columns).join(
         stored.select(columns), [ID, key], suffix="_old", maintain_order="left"
@@ -30,12 +31,11 @@ def pair(incoming: pl.DataFrame, stored: pl.DataFrame, key: str) -> pl.DataFrame
     return both.with_columns(gap=gap).filter(_GAP.is_finite(), pl.col("rank_old") != Rank.FIX.value)
 
 
-def on_one_grid(
-    incoming: pl.DataFrame, stored: pl.DataFrame, timeframe: Timeframe
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Set aside bars that straddle another source's: hours from :00 beside hours from :30 count twice."""
-    if not timeframe.intraday or stored.is_empty():
-        return set_aside(incoming, first_fault())
+def set_aside_off_grid(plan: Plan) -> None:
+    """Set aside bars that straddle another source's, as hours from :00 do with hours from :30."""
+    incoming, stored, timeframe = plan.incoming, plan.stored, plan.batch.timeframe
+    if not timeframe.intraday:
+        return
     regular = ~Flag.EXTENDED_HOURS.is_set
     others = stored.filter(regular).select(ID, "ts", ts_old="ts", rank_old="rank", source_old="source")
     near = incoming.join_asof(others, on="ts", by=ID, strategy="nearest", check_sortedness=False)
@@ -48,22 +48,21 @@ def on_one_grid(
     fault = first_fault(
         (Fault.COVERED, straddles & (pl.col("rank") > pl.col("rank_old"))), (Fault.OFF_GRID, straddles)
     )
-    return set_aside(incoming, pl.lit(near.select(fault).to_series()))
+    _set_aside(plan, near.select(fault).to_series())
 
 
-def mismatches(
-    incoming: pl.DataFrame, pairs: pl.DataFrame, series: pl.DataFrame, delivery: Batch
-) -> pl.DataFrame:
-    """`instrument_id, fault, until` for deliveries that must not join the stored bars.
+def mismatches(plan: Plan, pairs: pl.DataFrame) -> pl.DataFrame:
+    """List `instrument_id, fault, until` where the incoming bars must not join the stored ones.
 
-    `pairs` are the `differing` ones. Bars before `until` are to be held, or all of them where it is null.
+    `pairs` are the `differing` ones. The fault applies to the bars before `until`, or to all if it is null.
     """
-    day = pl.col("date")
+    batch, incoming, day = plan.batch, plan.incoming, pl.col("date")
+    series = plan.own_series.join(plan.instruments.select(ID, "asset_class"), ID)
     given = incoming.group_by(ID).agg(start=day.min(), end=day.max(), rows=pl.len()).join(series, ID)
     as_traded = ~CAME_ADJUSTED & pl.col("adjusted_to_old").is_null()
     # A provider's whole history can move all its own bars to another scale, but not a better source's.
     # Where its own bars beside those stay as they are, the better source has only overruled some days.
-    complete, outranked = pl.col(ID).is_in(delivery.complete.implode()), pl.col("rank_old") < pl.col("rank")
+    complete, outranked = batch.is_complete, pl.col("rank_old") < pl.col("rank")
     own_moved = pl.when(~outranked).then(_GAP.abs() > SLIGHT)
     head, tail = (
         ~complete | (outranked & beside.fill_null(True))
@@ -78,7 +77,7 @@ def mismatches(
         & as_traded.first(),
         tail_off=_off_by_a_constant(_GAP.filter(tail).tail(3), close.filter(tail).tail(3)) & as_traded.last(),
         mostly_far=(_GAP.tail(60).abs() > _FAR).mean() > 0.5,
-        own_way=_GAP.tail(60).diff().abs().median() > _OWN_WAY,
+        drifts=_GAP.tail(60).diff().abs().median() > _DAILY_DRIFT,
         wins=(pl.col("rank") <= pl.col("rank_old")).first(),
         same_rank=(_source_rank("") == _source_rank("_old")).all(),
     )
@@ -86,15 +85,15 @@ def mismatches(
     starts_over = (
         (pl.col("start") <= pl.col("first")) & (pl.col("end") >= pl.col("last")) & pl.col("same_rank")
     )
-    a_correction = ~adds & (shared < 20) & (not delivery.fetched)
+    a_correction = ~adds & (shared < 20) & (not batch.fetched)
     unrelated = pl.col("mostly_far") & pl.when("comparable").then(
-        (shared >= 2) & (~complete | pl.col("own_way"))
-    ).otherwise((shared >= 5) & pl.col("own_way"))
+        (shared >= 2) & (~complete | pl.col("drifts"))
+    ).otherwise((shared >= 5) & pl.col("drifts"))
     rescaled = pl.col("head_off") | (pl.col("tail_off") & (pl.col("end") > pl.col("last")))
     only_the_head = ~pl.col("wins") & ~pl.col("tail_off") & ~unrelated
     judged = (
         given.join(seen, ID)
-        .filter(~(starts_over & delivery.deliberate), ~a_correction)
+        .filter(~(starts_over & batch.deliberate), ~a_correction)
         .select(
             ID,
             first_fault((Fault.RESCALED, rescaled), (Fault.UNRELATED, unrelated)),
@@ -102,17 +101,45 @@ def mismatches(
         )
         .drop_nulls("fault")
     )
-    # A provider that has forgotten a stock's last bars, and resumes long after, means another company.
-    reborn = given.filter(
-        pl.col("start") > pl.col("last") + _SILENCE,
+    # If a provider lacks a stock's last bars and resumes long after them, the ticker has been reused.
+    reused = given.filter(
+        pl.col("start") > pl.col("last") + _LONG_PAUSE,
         pl.col("asset_class") == AssetClass.EQUITY.value,
-        pl.lit(delivery.fetched and not delivery.timeframe.intraday),
+        pl.lit(batch.fetched and not batch.timeframe.intraday),
     )
-    return pl.concat([judged, reborn.select(ID, fault=Fault.UNRELATED.mark)], how="diagonal")
+    return pl.concat([judged, reused.select(ID, fault=Fault.UNRELATED.mark)], how="diagonal")
+
+
+def set_aside_mismatches(plan: Plan, mismatches: pl.DataFrame) -> pl.DataFrame:
+    """Set aside the mismatched bars. Where that is all of an instrument's, ignore its new actions too.
+
+    Return those instruments.
+    """
+    verdicts = plan.incoming.join(mismatches, ID, "left", maintain_order="left")
+    fault = pl.when(pl.col("until").is_null() | (pl.col("until") > pl.col("date"))).then("fault")
+    _set_aside(plan, verdicts.select(fault).to_series())
+
+    refused = mismatches.filter(pl.col("until").is_null())
+    rescaled = plan.series.join(refused.filter(fault=Fault.RESCALED.name), ID, "semi")
+    # A split after the last stored bar changes no price yet, so it is kept.
+    coming = (
+        plan.actions.join(rescaled.group_by(ID).agg(pl.max("last")), ID)
+        .filter(IS_SPLIT, pl.col("last") < pl.col("date"))
+        .drop("last")
+    )
+    old = plan.old_actions.join(refused, ID, "semi").join(coming, KEY, "anti")
+    plan.actions = pl.concat([plan.actions.join(refused, ID, "anti"), old, coming]).sort(KEY)
+    plan.unlisted_splits = plan.unlisted_splits.join(refused, ID, "anti")
+    return refused
+
+
+def _set_aside(plan: Plan, faults: pl.Series) -> None:
+    plan.incoming, faulty = set_aside(plan.incoming, pl.lit(faults))
+    plan.faulty = pl.concat([plan.faulty, faulty], how="diagonal")
 
 
 def differing(pairs: pl.DataFrame) -> pl.DataFrame:
-    """Most nights nothing differs, and nothing more need be worked out."""
+    """Keep the pairs of instruments whose closes differ somewhere. On most nights there are none."""
     return pairs.filter(pl.col(ID).is_in(pl.col(ID).filter(_GAP.abs() > SLIGHT).unique().implode()))
 
 
@@ -126,6 +153,6 @@ def _source_rank(suffix: str) -> pl.Expr:
 def _off_by_a_constant(gaps: pl.Expr, closes: pl.Expr) -> pl.Expr:
     size, spread = gaps.abs().min(), gaps.max() - gaps.min()
     far = (gaps.len() >= 2) & (size > _FAR)
-    # A slight ratio tells of an action only if different prices share it.
+    # A slight ratio points to an action only if different prices share it.
     slight = (size > SLIGHT) & (closes.n_unique() == 3)
     return (far | slight) & (spread < size / 50)

@@ -1,11 +1,12 @@
-"""Find actions that a source lists twice, a few days apart, and let the prices choose between them."""
+"""The checks on splits and dividends: is each value valid, and do the prices show the action?"""
 
 import polars as pl
 
-from mdlake.ingest.checks.continuity import NOTICEABLE_DIVIDEND
+from mdlake.ingest.plan import Plan
 from mdlake.model.enums import Rank
+from mdlake.model.faults import Fault, first_fault, set_aside
 from mdlake.model.schemas import ID
-from mdlake.prices import factors
+from mdlake.prices import factors, unadjust
 from mdlake.prices.factors import IS_DIVIDEND
 
 _KEY = [ID, "date", "kind"]
@@ -15,6 +16,78 @@ _LONG_WEEKEND = 4
 _SIMILAR_DIVIDEND, _SAME_DIVIDEND, _SAME_RATIO = 0.15, 0.02, 0.001
 # A fund that pays this often in the month either side of a day really does repeat its dividends.
 _FREQUENT, _MONTH = 5, 31
+# As logs: a dividend that any market would show, and one that it would show on most days.
+_PLAIN_DIVIDEND, _NOTICEABLE_DIVIDEND = 0.15, 0.04
+
+
+def validate_actions(actions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the actions that are valid in themselves, and the others with their `fault`."""
+    positive = (_VALUE.is_finite() & (_VALUE > 0)).fill_null(False)
+    ratios = _VALUE.filter(positive)
+    conflicting = ~IS_DIVIDEND & (ratios.max() > ratios.min() * 1.001).over(_KEY)
+    return set_aside(
+        actions, first_fault((Fault.BAD_ACTION, ~positive), (Fault.CONFLICTING_RATIOS, conflicting))
+    )
+
+
+def judge_unlisted_splits(plan: Plan) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Let the prices decide on the stored splits that the source no longer lists.
+
+    Return those to drop, and, with their `fault`, any new ones that would move a split to a wrong date.
+    """
+    actions, unlisted = plan.actions, plan.unlisted_splits
+    if unlisted.height:
+        unlisted = unlisted.join(actions, _KEY, "semi", maintain_order="left")
+    if unlisted.is_empty():
+        return actions.clear(), actions.clear()
+    # A provider's whole history takes back its own split, unless the prices leave no doubt about it.
+    final = plan.batch.is_complete & (pl.col("source") == plan.batch.source)
+    judged = unadjust.shown_splits(unlisted, plan.bars).with_columns(
+        shown=pl.when(final)
+        .then((pl.col("shown") & pl.col("measurable")).fill_null(False))
+        .otherwise(pl.col("shown").fill_null(pl.col("moved_to").is_null()))
+    )
+    wrong_dates = judged.filter("shown").select(ID, date="moved_to")
+    misdated = actions.filter(~IS_DIVIDEND).join(wrong_dates, [ID, "date"], "semi")
+    withdrawn = actions.join(judged.filter(~pl.col("shown")), _KEY, "semi")
+    return withdrawn, misdated.with_columns(fault=Fault.SPLIT_MISMATCH.mark)
+
+
+def unpaid_dividends(dividends: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame) -> pl.DataFrame:
+    """Select the dividends that cannot have been paid, with their `fault`.
+
+    These are any of `actions` at or above the price, and the `dividends` that the prices contradict.
+    """
+    huge = actions.filter(step=0).with_columns(fault=Fault.HUGE_DIVIDEND.mark)
+    unshown = _unshown_dividends(dividends, actions, bars).with_columns(fault=Fault.UNPAID_DIVIDEND.mark)
+    return pl.concat([huge, unshown])
+
+
+def _unshown_dividends(dividends: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame) -> pl.DataFrame:
+    """Select the `dividends` by which the price did not fall, where that cannot be chance.
+
+    That is so for a very large one, as in the wrong unit, and for a sizeable one that comes with a split
+    and was not scaled by it.
+    """
+    size = -pl.col("step").log()
+    sizeable = dividends.filter(
+        pl.col("step") > 0, size > _NOTICEABLE_DIVIDEND, pl.col("rank") != Rank.FIX.value
+    )
+    if sizeable.is_empty():
+        return sizeable
+    own = bars.filter(pl.col(ID).is_in(sizeable[ID].implode()))
+    ex_days = own.group_by(ID, "date").agg(
+        lowest=pl.min_horizontal(pl.col("open").first(), pl.col("close").last())
+    )
+    unseen = (
+        factors.previous_closes(sizeable, own, actions)
+        .join(ex_days, [ID, "date"])
+        .filter((pl.col("previous") / pl.col("lowest")).log() < size / 2)
+    )
+    with_split = unseen.join(actions.filter(~IS_DIVIDEND), [ID, "date"], "semi")
+    return dividends.join(
+        pl.concat([unseen.filter(size > _PLAIN_DIVIDEND), with_split]), [ID, "date"], "semi"
+    )
 
 
 def duplicate_actions(
@@ -31,7 +104,7 @@ def duplicate_actions(
     known = accepted.select(*_KEY, "value", known=True)
     judged = _with_fit(repeats, actions, daily_bars).join(known, [*_KEY, "value"], "left")
     # A day's noise hides a small dividend, so only its amount can show that it is a repeat.
-    noticeable = pl.max_horizontal("size", -pl.col("step").log()).max() > NOTICEABLE_DIVIDEND
+    noticeable = pl.max_horizontal("size", -pl.col("step").log()).max() > _NOTICEABLE_DIVIDEND
     same_amount = (_VALUE.max() / _VALUE.min()).log() < _SAME_DIVIDEND
     judged = judged.filter((noticeable | same_amount).over("group"))
     measured = ~pl.col("miss").has_nulls().over("group")
@@ -40,7 +113,7 @@ def duplicate_actions(
         miss=pl.when(measured).then("miss"),
     ).sort("group", ~pl.col("stays"), "miss", "date")
     surplus = ranked.filter(~pl.col("stays"), ~pl.col("group").is_first_distinct())
-    return actions.join(surplus, _KEY, "semi")
+    return actions.join(surplus, _KEY, "semi").with_columns(fault=Fault.DUPLICATE_ACTION.mark)
 
 
 def _repeats(actions: pl.DataFrame) -> pl.DataFrame:
@@ -79,7 +152,7 @@ def _with_fit(repeats: pl.DataFrame, actions: pl.DataFrame, bars: pl.DataFrame) 
         # Adjusted prices show any split that was taken back out of them.
         pl.when(~IS_DIVIDEND)
         .then((pl.max_horizontal(misses) < size / 2) & pl.col("undone").is_null())
-        .when(size > NOTICEABLE_DIVIDEND)
+        .when(size > _NOTICEABLE_DIVIDEND)
         .then(pl.min_horizontal(above) < size / 2)
         .otherwise(pl.max_horizontal(misses) < size / 4)
     )
