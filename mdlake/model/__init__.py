@@ -1,1 +1,1 @@
-"""The vocabulary that every other package shares."""
+"""The types that every other package shares: schemas, symbols, timeframes, calendars, flags and errors."""

@@ -1,4 +1,4 @@
-"""Arguments as users pass them."""
+"""Read dates, paths and lists in the forms in which users pass them."""
 
 import os
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ def as_date(day: Day) -> date | None:
 
 
 def as_stored_date(day: Day) -> date | None:
-    """Read a date that the lake is to keep. A date that only bounds a read may be any."""
+    """Read a date that the lake is to store, which must be in a plausible range."""
     found = as_date(day)
     if found and not _FIRST_YEAR <= found.year <= _LAST_YEAR:
         raise UsageError(f"{found} is out of range. Give a date in the years {_FIRST_YEAR} to {_LAST_YEAR}.")
@@ -59,7 +59,7 @@ def as_list(names: str | Iterable[str]) -> list[str]:
 
 
 def as_moment(when: date | str) -> date | datetime:
-    """A date, or a time of day with or without its zone."""
+    """Read a date, or a date and time with or without a zone."""
     if isinstance(when, date):
         return when
     try:

@@ -1,4 +1,4 @@
-"""When each market trades."""
+"""Trading calendars: the days and hours in which each market trades."""
 
 import os
 import threading
@@ -27,7 +27,7 @@ _building = threading.Lock()
 
 
 def days(market: Market) -> pl.DataFrame:
-    """One row for every day from FIRST_DAY to LAST_DAY.
+    """Return a frame with one row for every day from FIRST_DAY to LAST_DAY.
 
     `trading` says whether the market has a session, and `known` whether its holidays are known for
     that day; where they are not, every day outside its weekend trades. `open` and `close` are in UTC, and
@@ -39,13 +39,13 @@ def days(market: Market) -> pl.DataFrame:
 
 
 def sessions(market: Market, first: date, last: date) -> pl.DataFrame:
-    """The trading days from `first` to `last`, as rows of `days`."""
+    """Select the trading days from `first` to `last`, as rows of `days`."""
     return days(market).filter("trading", pl.col("date").is_between(first, last))
 
 
 @cache
 def hours(market: Market) -> pl.DataFrame:
-    """`date, open, close` of each unbroken stretch in which the market is sure to trade."""
+    """List the `date, open, close` of each unbroken period in which the market is sure to trade."""
     sure = days(market).filter("trading", "known", ~pl.col("thin"))
     if market.round_the_clock and market.calendar != "24/7":
         # Venues pause at different times around 17:00 in New York, and start the week at different times.
@@ -83,7 +83,7 @@ def _names(markets: Iterable[Market]) -> set[str]:
 
 
 def expiry_warning(market: Market, day: date) -> str | None:
-    """What to tell the user if `day` lies past the last holiday that the calendar knows."""
+    """Return a warning if `day` lies past the last holiday that the calendar knows."""
     if market.calendar is None:
         return None
     known_to: date = days(market).filter("known")["date"][-1]
@@ -104,7 +104,7 @@ def day_start(market: Market, day: date) -> datetime:
 
 
 def week_ending(market: Market, day: pl.Expr) -> pl.Expr:
-    """The date of the weekly bar that holds `day`: its Friday, or its Sunday where weekends trade.
+    """Give the date of the weekly bar that holds `day`: its Friday, or its Sunday where weekends trade.
 
     Dating a week by its end means that no join on `date` can see a close before it happened.
     """
@@ -164,7 +164,7 @@ def _cache_file(name: str) -> Path:
 
 
 def _schedule(name: str) -> pl.DataFrame:
-    """Building one takes half a second, most of it to load pandas, so it is kept in the user's cache."""
+    """Load a calendar's sessions from the user's cache, since building them takes half a second."""
     path = _cache_file(name)
     with suppress(OSError, pl.exceptions.PolarsError):
         return pl.read_parquet(path.read_bytes(), columns=["date", *_HOURS])

@@ -1,4 +1,4 @@
-"""Small closed sets of names."""
+"""The enumerations that several packages use."""
 
 from enum import IntEnum, StrEnum
 
@@ -20,7 +20,7 @@ class AssetClass(StrEnum):
 
 
 class Basis(StrEnum):
-    """What a source has already done to its prices."""
+    """How a source has already adjusted its prices."""
 
     TRADED = "traded"
     SPLITS = "splits"
@@ -42,12 +42,12 @@ class ActionKind(StrEnum):
         raise UsageError(f"There is no kind of action {value!r}. Use one of {', '.join(cls)}.")
 
 
-# In files, the kind of a factor that only joins two scales. The store tells it by its source.
+# The `kind` that a splice has in exported files. In the store it is a factor with a special source.
 SPLICE_KIND = "bridge"
 
 
 class Rank(IntEnum):
-    """Which source wins a bar: the lowest. Ranks are stored, so the numbers are part of the format."""
+    """The precedence of sources: the lowest rank wins a bar. The numbers are stored, so they are fixed."""
 
     FIX = 0
     TRADED_IMPORT = 1

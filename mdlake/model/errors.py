@@ -39,7 +39,7 @@ class DoubtWarning(UserWarning):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence naming the nearest known word, with a leading space; empty if none is near."""
+    """Return a sentence that names the nearest known word, after a space. It is empty if none is near."""
     by_lowercase = {name.lower(): name for name in known}
     nearest = get_close_matches(word.lower(), by_lowercase, n=1)
     return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""

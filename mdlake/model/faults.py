@@ -1,4 +1,4 @@
-"""Every reason for which a row is set aside or marked, and the check that it belongs to."""
+"""Every reason for which a row is skipped, quarantined or flagged, and the check that it belongs to."""
 
 from enum import Enum, IntFlag, auto
 
@@ -84,12 +84,12 @@ class Fault(Enum):
 
     @property
     def mark(self) -> pl.Expr:
-        """This fault as a value of the `fault` column."""
+        """Give this fault as a value of the `fault` column."""
         return pl.lit(self.name, FAULT)
 
 
 class Flag(IntFlag):
-    """Marks on a kept bar. The store has their names, joined by commas."""
+    """The marks that a stored bar can have. The store has their names, joined by commas."""
 
     NO_VOLUME = auto()
     CLOSED_DAY = auto()
@@ -112,7 +112,7 @@ class Flag(IntFlag):
 
     @property
     def is_absent(self) -> pl.Expr:
-        """From a stored bar, whose flags are text."""
+        """Test that a stored bar, whose flags are text, lacks this flag."""
         return ~pl.col("flags").str.contains(str(self.name).lower(), literal=True).fill_null(False)
 
     def where(self, condition: pl.Expr) -> pl.Expr:
@@ -153,7 +153,7 @@ FLAGS_AS_MASK = pl.col("flags").map_batches(_as_mask, MASK, is_elementwise=True)
 
 
 def first_fault(*tests: tuple[Fault, pl.Expr]) -> pl.Expr:
-    """The fault of the first test that holds, or null."""
+    """Give the fault of the first test that holds, or null."""
     verdict = pl.lit(None, FAULT)
     for fault, holds in reversed(tests):
         verdict = pl.when(holds).then(fault.mark).otherwise(verdict)
@@ -161,18 +161,18 @@ def first_fault(*tests: tuple[Fault, pl.Expr]) -> pl.Expr:
 
 
 def set_aside(rows: pl.DataFrame, fault: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The rows for which `fault` is null, and the others with their `fault`."""
+    """Return the rows for which `fault` is null, and the others with their `fault`."""
     verdicts = rows.with_columns(fault.alias("fault"))
     if verdicts["fault"].null_count() == rows.height:
         return rows, verdicts.clear()
-    sound = pl.col("fault").is_null()
-    return verdicts.filter(sound).select(rows.columns), verdicts.filter(~sound)
+    valid = pl.col("fault").is_null()
+    return verdicts.filter(valid).select(rows.columns), verdicts.filter(~valid)
 
 
 def set_aside_matching(
     rows: pl.DataFrame, others: pl.DataFrame, key: list[str], fault: Fault
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The rows whose `key` is not among `others`, and those whose key is, with `fault`."""
+    """Return the rows whose `key` is not among `others`, and those whose key is, with `fault`."""
     if others.is_empty():
         return set_aside(rows, first_fault())
     matching = rows.join(others, key, "semi").with_columns(fault=fault.mark)

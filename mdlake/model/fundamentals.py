@@ -1,4 +1,4 @@
-"""What is known of a company, apart from its prices."""
+"""A company's fundamentals, and the units in which prices are quoted."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -28,7 +28,7 @@ SUB_UNITS = {
 
 @dataclass(frozen=True)
 class Facts:
-    """`market_value` is in whole units of `currency`: pounds, even where the price is in pence."""
+    """A company's fundamentals. `market_value` is in whole `currency` units: pounds, never pence."""
 
     name: str | None = None
     sector: str | None = None

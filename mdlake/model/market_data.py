@@ -1,4 +1,4 @@
-"""One bar as a Python value. Bulk paths move frames instead."""
+"""One bar as a Python value, for users who pass bars one at a time. The lake itself uses frames."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Keeping the other cores busy through steps that each use one."""
+"""Run single-threaded steps on several threads, to keep the other cores busy."""
 
 import os
 from collections import deque
@@ -13,7 +13,7 @@ _WORKERS = min(os.cpu_count() or 1, 4)  # more would only wait for the GIL
 
 
 def ahead(items: Iterator[Item], after: Callable[[Item], bool] = lambda _: True) -> Iterator[Item]:
-    """Makes the next item while the caller works on this one, but only `after` those that stand alone."""
+    """Make the next item while the caller works on this one, unless `after` is false for this one."""
     with ThreadPoolExecutor(1) as worker:
         coming = worker.submit(next, items, None)
         while (item := coming.result()) is not None:
@@ -23,7 +23,7 @@ def ahead(items: Iterator[Item], after: Callable[[Item], bool] = lambda _: True)
 
 
 def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on several threads, which takes only a few items ahead of the caller."""
+    """Map `work` over `items` on several threads, running only a few items ahead of the caller."""
     items = iter(items)
     if len(first := list(islice(items, 2))) < 2:
         yield from map(work, first)

@@ -18,11 +18,11 @@ ACTIONS: Columns = {"date": pl.Date(), "kind": pl.String(), "value": pl.Float64(
 
 
 def time_schema(timeframe: Timeframe) -> Columns:
-    """`date` is the exchange's trading date and `ts` the opening instant of an intraday bar."""
+    """Give the time columns: `date` is the trading date, and `ts` is when an intraday bar opens."""
     return {"date": pl.Date(), "ts": INSTANT} if timeframe.intraday else {"date": pl.Date()}
 
 
 def bar_schema(timeframe: Timeframe) -> Columns:
-    """Bars as a provider hands them over: `ts` alone if intraday, else `date`."""
+    """Give the columns of a provider's bars, which have only `ts` if they are intraday, and else `date`."""
     key = timeframe.key
     return {key: time_schema(timeframe)[key], **dict.fromkeys(OHLCV, pl.Float64())}

@@ -1,4 +1,4 @@
-"""Keeping text as text where a spreadsheet would run it as a formula or turn it into a number."""
+"""Write CSV and Excel files in which text stays text, and never runs as a formula or becomes a number."""
 
 from collections.abc import Callable
 from datetime import date
@@ -89,7 +89,7 @@ def write_workbook(rows: pl.LazyFrame, path: Path) -> None:
 
 
 def _storable(column: pl.Series) -> pl.Series:
-    """As text, what a cell would spoil: a zone, a day before 1900, a whole number beyond 15 digits."""
+    """Convert to text what a cell would corrupt: a zone, a day before 1900, or an integer over 15 digits."""
     if column.dtype.is_integer():
         return column.cast(pl.String) if (column.cast(pl.Float64).abs() >= 10**15).any() else column
     if column.dtype in (pl.Date, pl.Datetime):

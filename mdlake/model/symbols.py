@@ -8,50 +8,6 @@ from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS, Market
 
-# What a symbol stands for, apart from any lake or provider.
-
-
-@dataclass(frozen=True)
-class Listing:
-    symbol: str
-    ticker: str  # the symbol without its market or kind: THYAO, BRK.B, IBEX, BTC-USDT
-    asset_class: AssetClass
-    market: Market
-    currency: str | None
-
-
-# The names of well-known lists of stocks, which people type where a ticker belongs.
-
-
-# Each name without its punctuation, and the symbol of its index.
-_LISTS = {
-    **dict.fromkeys(["SP500", "SNP500", "SANDP500"], "^GSPC"),
-    **dict.fromkeys(["NASDAQ100", "NDX100"], "^NDX"),
-    **dict.fromkeys(["DOW30", "DOWJONES"], "^DJI"),
-    "RUSSELL1000": "^RUI",
-    "RUSSELL2000": "^RUT",
-    "RUSSELL3000": "^RUA",
-    "FTSE100": "^FTSE",
-    "DAX40": "^GDAXI",
-    "CAC40": "^FCHI",
-    "IBEX35": "^IBEX",
-    "BIST30": "XU030.IS",
-    "BIST100": "XU100.IS",
-    "NIFTY50": "^NSEI",
-    "NIKKEI225": "^N225",
-}
-
-
-def refuse_list_name(text: str) -> None:
-    name = re.sub(r"[\s&_-]", "", text.upper())
-    if name in _LISTS:
-        raise UsageError(
-            f"{text!r} is a list of stocks, not a ticker. To add its members, save their tickers in a file "
-            f"and run `mdlake add --file FILE --universe {name.lower()}`. "
-            f"For the index itself, run `mdlake add '{_LISTS[name]}'`."
-        )
-
-
 FIAT = frozenset(
     "AED ARS AUD BRL CAD CHF CLP CNH CNY COP CZK DKK EUR GBP HKD HUF IDR ILS INR JPY KRW MXN MYR NOK NZD "
     "PHP PLN RON RUB SAR SEK SGD THB TRY TWD USD ZAR XAG XAU XPD XPT "
@@ -73,8 +29,38 @@ _KIND_SUFFIXES = {"IDX": AssetClass.MACRO, "FUT": AssetClass.FUTURE, "PERP": Ass
 _MARKET_CLASSES = {"CRYPTO": AssetClass.CRYPTO, "FX": AssetClass.FX, "FUT": AssetClass.FUTURE}
 
 
+# Well-known lists of stocks, without their punctuation, and the symbol of each one's index.
+_LISTS = {
+    **dict.fromkeys(["SP500", "SNP500", "SANDP500"], "^GSPC"),
+    **dict.fromkeys(["NASDAQ100", "NDX100"], "^NDX"),
+    **dict.fromkeys(["DOW30", "DOWJONES"], "^DJI"),
+    "RUSSELL1000": "^RUI",
+    "RUSSELL2000": "^RUT",
+    "RUSSELL3000": "^RUA",
+    "FTSE100": "^FTSE",
+    "DAX40": "^GDAXI",
+    "CAC40": "^FCHI",
+    "IBEX35": "^IBEX",
+    "BIST30": "XU030.IS",
+    "BIST100": "XU100.IS",
+    "NIFTY50": "^NSEI",
+    "NIKKEI225": "^N225",
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a symbol stands for, apart from any lake or provider."""
+
+    symbol: str
+    ticker: str  # the symbol without its market or kind: THYAO, BRK.B, IBEX, BTC-USDT
+    asset_class: AssetClass
+    market: Market
+    currency: str | None
+
+
 def identify(text: str, market: Market | None = None, asset_class: AssetClass | None = None) -> Listing:
-    """Read a canonical symbol. `market` and `asset_class` place a ticker that does not say for itself."""
+    """Read a canonical symbol. `market` and `asset_class` apply to a ticker that does not name its own."""
     symbol = text.strip().upper()
     if asset_class is None and market is not None:
         asset_class = _MARKET_CLASSES.get(market.code)
@@ -103,7 +89,7 @@ def identify(text: str, market: Market | None = None, asset_class: AssetClass | 
 
 
 def numbered(listing: Listing, number: int) -> str:
-    """The symbol for an earlier holder of a ticker: AAA.1, SAN.1.XMAD, LUNA.1-USDT."""
+    """Make the symbol for an instrument that had a ticker earlier: AAA.1, SAN.1.XMAD, LUNA.1-USDT."""
     paired = listing.asset_class in (AssetClass.CRYPTO, AssetClass.FX)
     base = listing.ticker.partition("-")[0] if paired else listing.ticker
     symbol = listing.symbol.replace(base, f"{base}.{number}", 1)
@@ -111,7 +97,7 @@ def numbered(listing: Listing, number: int) -> str:
 
 
 def split_pair(name: str) -> str | None:
-    """BTCUSDT as BTC-USDT, if it ends in a known quote currency."""
+    """Write BTCUSDT as BTC-USDT, if it ends in a known quote currency."""
     if "-" in name:
         return name
     # BTCBUSD could end in USD or BUSD, and BNBUSD too: a base of three letters or more decides.
@@ -122,10 +108,21 @@ def split_pair(name: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def as_pair(symbol: str) -> str | None:
-    """EURUSD as EUR-USD and BTCUSDT as BTC-USDT, the way charts write pairs. No US ticker is that long."""
+    """Write EURUSD as EUR-USD and BTCUSDT as BTC-USDT. No US ticker is that long."""
     pair = split_pair(symbol) if len(symbol) >= 6 and symbol.isalnum() else None
     base, _, quote = (pair or "").partition("-")
     return pair if quote in CRYPTO_QUOTES | {"USD"} or (quote and base in CRYPTO_QUOTES | FIAT) else None
+
+
+def refuse_list_name(text: str) -> None:
+    """Raise an error if a user gave the name of a list of stocks where a ticker belongs."""
+    name = re.sub(r"[\s&_-]", "", text.upper())
+    if name in _LISTS:
+        raise UsageError(
+            f"{text!r} is a list of stocks, not a ticker. To add its members, save their tickers in a file "
+            f"and run `mdlake add --file FILE --universe {name.lower()}`. "
+            f"For the index itself, run `mdlake add '{_LISTS[name]}'`."
+        )
 
 
 def _pair_class(symbol: str) -> AssetClass | None:

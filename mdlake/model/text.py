@@ -1,4 +1,4 @@
-"""Counts, lists and other people's text, made fit to show."""
+"""Format counts, lists and untrusted text for display."""
 
 import re
 import textwrap
@@ -7,7 +7,7 @@ CONTROL_CHARACTERS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
 
 
 def printable(text: str) -> str:
-    """Names and providers' messages must not be able to drive the terminal."""
+    """Replace control characters, so that names and providers' messages cannot drive the terminal."""
     return re.sub(CONTROL_CHARACTERS, " ", text)
 
 

@@ -1,4 +1,4 @@
-"""Ticks, and the stretches of time for which all of them, or not all, are known."""
+"""The columns of ticks, and of the spans of time in which trades are known to be complete or missing."""
 
 from datetime import timedelta
 
@@ -25,7 +25,7 @@ TICKS: Columns = {
 
 TAPE = [ID, "venue"]  # one instrument's trades at one venue
 
-# A stretch of one tape, both ends included.
+# A span of time on one tape, with both ends included.
 SPANS: Columns = {ID: pl.Int32(), "venue": pl.String(), "first": INSTANT, "last": INSTANT}
 
 # Trades are missing between the ids. `state` is "open", "filled" or "lost".
@@ -33,17 +33,17 @@ HOLES: Columns = {**SPANS, "after_id": pl.String(), "before_id": pl.String(), "s
 
 
 def id_order(column: str = "trade_id") -> list[pl.Expr]:
-    """Sort keys that put 9 before 10, and still order ids that are not numbers."""
+    """Give sort keys that put 9 before 10, and still order ids that are not numbers."""
     return [pl.col(column).str.len_bytes(), pl.col(column)]
 
 
 def in_trade_order(ticks: pl.DataFrame) -> pl.DataFrame:
-    """By instrument, time and id. Ticks with no id keep their given order."""
+    """Sort ticks by instrument, time and id. Ticks with no id keep their given order."""
     return ticks.sort(ID, "ts", *id_order(), maintain_order=True)
 
 
 def joined(spans: pl.DataFrame, by: list[str], within: timedelta = timedelta(0)) -> pl.DataFrame:
-    """Make one span of those that overlap, or lie `within` reach of each other."""
+    """Join the spans that overlap, or that lie `within` this distance of each other."""
     apart = pl.col("first") > pl.col("last").cum_max().shift().over(by) + within
     return (
         spans.sort(*by, "first")

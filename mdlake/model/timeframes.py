@@ -1,4 +1,4 @@
-"""The bar lengths that exist."""
+"""The timeframes of bars, from one minute to one week."""
 
 from datetime import timedelta
 from enum import StrEnum
@@ -32,7 +32,7 @@ class Timeframe(StrEnum):
 
     @property
     def key(self) -> str:
-        """The column that tells one instrument's bars apart."""
+        """Name the column that tells one instrument's bars apart."""
         return "ts" if self.intraday else "date"
 
     @property

@@ -1,4 +1,4 @@
-"""The one place where actions become adjustment factors.
+"""Turn actions into adjustment factors. No other module does this.
 
 An action's `step` multiplies the prices before its ex-date. A day's forward factor is the product of
 1 / step over the actions up to that day, so it never depends on anything later.
@@ -34,12 +34,12 @@ def with_known_steps(actions: pl.DataFrame) -> pl.DataFrame:
 
 
 def forward(rows: pl.DataFrame, actions: pl.DataFrame, *names: str) -> pl.DataFrame:
-    """`rows` with the named forward factors as of their dates."""
+    """Add the named forward factors to `rows`, as of their dates."""
     return rows.with_columns(_as_of(_cumulative(actions, names), rows, "date"))
 
 
 def between(rows: pl.DataFrame, actions: pl.DataFrame, name: str, start: str, end: str) -> pl.Series:
-    """For each row, how much the named factor grew after the date in `start`, through that in `end`."""
+    """Measure for each row how much the named factor grew after its `start` date, up to its `end` date."""
     cumulative = _cumulative(actions.filter(pl.col(ID).is_in(rows[ID].unique().implode())), [name])
     [earlier], [later] = (_as_of(cumulative, rows, day) for day in (start, end))
     return later / earlier
@@ -54,7 +54,7 @@ def _cumulative(actions: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
 
 
 def _as_of(cumulative: pl.DataFrame, rows: pl.DataFrame, day: str) -> list[pl.Series]:
-    """Each factor after the last action up to the row's `day`, and 1 before its instrument's first."""
+    """Look up each factor after the last action up to the row's `day`. Before the first action it is 1."""
     actions, days = segments.key(cumulative, "date"), segments.key(rows, day)
     if len(days) > len(actions) and (days[1:] >= days[:-1]).all():  # the few are looked up among the many
         passed = np.arange(len(actions) + 1).repeat(
@@ -69,7 +69,7 @@ def _as_of(cumulative: pl.DataFrame, rows: pl.DataFrame, day: str) -> list[pl.Se
 
 
 def previous_closes(dividends: pl.DataFrame, bars: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
-    """`dividends` with the last close before each, on the ex-date's share basis; null if there is none."""
+    """Add the last close before each dividend, in the ex-date's shares. It is null if there is none."""
     closes = in_order(bars.select(ID, "date", "close"), [ID])
     [after] = segments.positions(closes, dividends, date="left")
     before = pl.Series(after - 1).replace(-1, None)

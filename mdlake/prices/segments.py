@@ -1,4 +1,7 @@
-"""Frames in which each instrument's rows are one run, in time order. Finding a row needs no join."""
+"""Quick operations on frames in which each instrument's rows are consecutive and in time order.
+
+The rows of one instrument are called a run. Finding a row in such a frame needs no join.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -14,14 +17,14 @@ _LONG_RUN = 400  # rows, from which copying a run whole is quicker than picking 
 
 
 def ranges(start: Index, length: Index) -> Index:
-    """So many whole numbers from each `start`, one range after another."""
+    """Concatenate the ranges of whole numbers that have these starts and lengths."""
     numbers: Index = (start - length.cumsum() + length).repeat(length)
     numbers += np.arange(len(numbers), dtype=numbers.dtype)
     return numbers
 
 
 def bounds(rows: pl.DataFrame, owner: str = ID) -> tuple[Index, Index]:
-    """The first row and the length of each run."""
+    """Find the first row and the length of each run."""
     owners = rows.get_column(owner)
     if owners.is_empty():
         return np.empty(0, np.intp), np.empty(0, np.intp)
@@ -30,7 +33,7 @@ def bounds(rows: pl.DataFrame, owner: str = ID) -> tuple[Index, Index]:
 
 
 def repeated(values: pl.DataFrame, length: Index) -> list[pl.Series]:
-    """The columns of `values`, with each row so many times."""
+    """Repeat each row of `values` by its `length`, and return the columns."""
 
     def repeat(column: pl.Series) -> pl.Series:
         if column.dtype.is_numeric() and not column.has_nulls():
@@ -41,7 +44,7 @@ def repeated(values: pl.DataFrame, length: Index) -> list[pl.Series]:
 
 
 def together(rows: pl.DataFrame) -> pl.DataFrame:
-    """Rows as the files of several periods hold them, with each instrument's as one run."""
+    """Reorder rows that were read from several periods' files, so that each instrument's are one run."""
     if not rows.get_column(ID).is_sorted():
         first, length = bounds(rows)
         order = rows.get_column(ID)[first].to_numpy().argsort(kind="stable")
@@ -50,7 +53,7 @@ def together(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def picked(rows: pl.DataFrame, start: Index, length: Index) -> pl.DataFrame:
-    """A copy of so many rows from each `start`. A mere slice would keep all of `rows` alive."""
+    """Copy `length` rows from each `start`. A slice would keep all of `rows` in memory."""
     start, length = start[length > 0], length[length > 0]
     if len(start) < 2 or length.sum() <= len(start) * _LONG_RUN:
         return rows.rechunk()[ranges(start, length)]
@@ -58,25 +61,25 @@ def picked(rows: pl.DataFrame, start: Index, length: Index) -> pl.DataFrame:
 
 
 def between(rows: pl.DataFrame, start: Index, end: Index) -> pl.DataFrame:
-    """The rows from each `start` to before its `end`, which ascend."""
+    """Select the rows from each `start` to before its `end`. The ranges must ascend."""
     return rows if (end - start).sum() == rows.height else picked(rows, start, end - start)
 
 
 def positions(rows: pl.DataFrame, spans: pl.DataFrame, **sides: Literal["left", "right"]) -> list[Index]:
-    """For each named date column of `spans`, the row at which that day of its instrument begins or ends."""
+    """Find the row at which each day in the named columns of `spans` begins or ends, for its instrument."""
     keys = key(rows, "date")
     return [keys.searchsorted(key(spans, name), side) for name, side in sides.items()]
 
 
 def key(rows: pl.DataFrame, day: str) -> NDArray[np.int64]:
-    """One number that ascends with the instrument and then with the named date column."""
+    """Compute one number for each row that ascends with the instrument, and then with the `day` column."""
     keys: NDArray[np.int64] = np.left_shift(rows.get_column(ID).to_numpy(), 32, dtype=np.int64)
     keys += rows.get_column(day).to_physical().to_numpy()
     return keys
 
 
 def spread(values: pl.DataFrame, rows: pl.DataFrame) -> list[pl.Series]:
-    """The other columns of `values`, which has one row an instrument, on each of that instrument's rows."""
+    """Repeat the columns of `values`, which has one row for each instrument, on that instrument's `rows`."""
     if values.width == 1:
         return []
     first, length = bounds(rows)
@@ -84,15 +87,15 @@ def spread(values: pl.DataFrame, rows: pl.DataFrame) -> list[pl.Series]:
     return repeated(owners.drop(ID), length)
 
 
-# Ordering of frames. Bars mostly arrive in order, and checking costs far less than sorting.
-
-
 def in_order(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    """`rows` sorted by `key`, with ties in their given order."""
+    """Sort `rows` by `key`, keeping ties in their given order.
+
+    Bars mostly arrive in order, and checking that costs far less than sorting.
+    """
     if _is_in_order(rows, key):
         marked = rows.get_column(key[0]).set_sorted()  # which makes grouping quick
         return rows.clone().replace_column(rows.get_column_index(key[0]), marked)
-    # Rows that join earlier ones are in order once they stand with their own kind, and that is quick.
+    # Appended rows are often in order after a stable sort on the first column alone, which is quick.
     rows = rows.sort(key[0], maintain_order=True)
     return rows if _is_in_order(rows, key) else rows.sort(key, maintain_order=True)
 
@@ -106,8 +109,8 @@ def _is_in_order(rows: pl.DataFrame, key: Sequence[str]) -> bool:
     for column in map(rows.get_column, key if key[1:] else ()):
         now, before = column[1:], column[:-1]
         same = now.eq_missing(before)
-        sound = (now > before).fill_null(False) | same
-        if not (sound if tied is None else sound | ~tied).all():
+        ascends = (now > before).fill_null(False) | same
+        if not (ascends if tied is None else ascends | ~tied).all():
             return False
         if not (tied := same if tied is None else same & tied).any():
             break
@@ -115,7 +118,7 @@ def _is_in_order(rows: pl.DataFrame, key: Sequence[str]) -> bool:
 
 
 def slices(rows: pl.DataFrame, column: str, size: int) -> Iterator[pl.DataFrame]:
-    """Runs of about `size` rows that never part one value of the sorted `column`."""
+    """Cut `rows` into slices of about `size`, keeping equal values of the sorted `column` together."""
     values, start = rows[column], 0
     while start + size < rows.height:
         end = int(values.search_sorted(values[start + size - 1], side="right"))
@@ -126,5 +129,5 @@ def slices(rows: pl.DataFrame, column: str, size: int) -> Iterator[pl.DataFrame]
 
 
 def without(rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    """The rows whose `key` is not among `others`. Polars would index all of those even for no row at all."""
+    """Drop the rows whose `key` is among `others`. It is quicker than an anti join if either is empty."""
     return rows.join(others, key, "anti", maintain_order="left") if rows.height and others.height else rows

@@ -1,4 +1,4 @@
-"""Turning adjusted prices back into traded ones, so that no action is applied twice.
+"""Turn adjusted prices back into traded ones, so that no action is applied twice.
 
 A bar that came in adjusted remembers its `basis` and `adjusted_to`, the day on which its file's prices
 were true. The known actions between the two days are taken back out of it; when those actions change,
@@ -15,7 +15,7 @@ from mdlake.prices import factors
 from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
 from mdlake.prices.segments import in_order
 
-# The source of the factors that join two scales. They are in no file's prices.
+# The `source` of a splice, which is a factor that joins two scales. No file's prices include one.
 SPLICE = "overlap"
 IS_SPLICE = pl.col("source") == SPLICE
 CAME_ADJUSTED = pl.col("adjusted_to").is_not_null()
@@ -30,20 +30,20 @@ def rescale(price: pl.Expr | pl.Series, volume: pl.Expr | pl.Series) -> list[pl.
 
 
 def as_traded(bars: pl.DataFrame, actions: pl.DataFrame, *, measure: bool) -> pl.DataFrame:
-    """Take `actions` out of adjusted bars. With `measure`, not the splits that the prices still show."""
+    """Take `actions` out of adjusted bars. With `measure`, skip the splits that the prices still show."""
     if actions.is_empty() or not bars["adjusted_to"].is_not_null().any():
         return bars
-    baked = actions = actions.filter(~IS_SPLICE)
+    applied = actions = actions.filter(~IS_SPLICE)
     if measure:
         shown = shown_splits(actions.filter(IS_SPLIT), bars.filter(CAME_ADJUSTED))
-        baked = actions.join(shown.filter("shown", "measurable"), [ID, "date", "kind"], "anti")
-    price, shares = (_since(bars, baked, name) for name in ("forward_capital", "forward_split"))
+        applied = actions.join(shown.filter("shown", "measurable"), [ID, "date", "kind"], "anti")
+    price, shares = (_since(bars, applied, name) for name in ("forward_capital", "forward_split"))
     bars = bars.with_columns(rescale(price, 1 / shares))
     return bars.with_columns(pl.col(PRICES) * _dividend_undoing(bars, actions))
 
 
 def restate(bars: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """Stored bars after their instrument's actions have changed from `old` to `new`."""
+    """Recompute stored bars after their instrument's actions have changed from `old` to `new`."""
     if not bars["adjusted_to"].is_not_null().any():
         return bars
     every, capital, shares = (
@@ -54,7 +54,7 @@ def restate(bars: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame) -> pl.Data
 
 
 def dividends_as_traded(actions: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """An adjusted file's dividends are per share of its last day: move them from `old` splits to `new`."""
+    """Move dividends from the `old` splits to the `new`. An adjusted file's are per share of its last day."""
     if not actions["adjusted_to"].is_not_null().any():
         return actions
     growth = _since(actions, new, "forward_capital") / _since(actions, old, "forward_capital")
@@ -62,7 +62,7 @@ def dividends_as_traded(actions: pl.DataFrame, old: pl.DataFrame, new: pl.DataFr
 
 
 def shown_splits(splits: pl.DataFrame, bars: pl.DataFrame) -> pl.DataFrame:
-    """`splits` with whether the price steps as each says; `shown` is null without a bar on both sides."""
+    """Add whether the prices show each split. `shown` is null unless there is a bar on both sides."""
     around = splits.join_asof(
         bars.select(ID, "date", before="close"),
         on="date",
@@ -84,7 +84,7 @@ def _since(rows: pl.DataFrame, actions: pl.DataFrame, name: str) -> pl.Series:
 
 
 def _dividend_undoing(bars: pl.DataFrame, actions: pl.DataFrame) -> pl.Series | float:
-    """What to multiply fully adjusted prices by, once their splits are out.
+    """Compute what to multiply fully adjusted prices by, once their splits are taken out.
 
     Undoing a dividend D, whose adjusted previous close is A, raises the multiplier by exactly D / A.
     """

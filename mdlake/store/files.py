@@ -1,4 +1,4 @@
-"""One data file: how it is encoded, and whether it still holds what was committed."""
+"""Write and read one data file, and check that it still holds what was committed."""
 
 import os
 import zlib
@@ -24,11 +24,11 @@ _SMALL_BYTES, _SMALL_ROWS = 2**17, 10_000
 
 
 def write(path: Path, table: Table, rows: pl.DataFrame) -> None:
-    """The file is on the disk when this returns."""
+    """Write a file, and wait until it is on the disk."""
     import pyarrow
     import pyarrow.parquet
 
-    # Packing would save a third of a daily price's bytes, and make reading it three times as slow.
+    # Compression would save a third of a daily price's bytes, and make reading it three times as slow.
     daily = table.timeframe is not None and not table.timeframe.intraday
     plain = (pl.Float64, pl.Date) if daily else ()
     repeating = [name for name, kind in rows.schema.items() if kind == pl.String or name in _FACTORS]
@@ -47,7 +47,7 @@ def write(path: Path, table: Table, rows: pl.DataFrame) -> None:
 
 
 def _group_rows(rows: pl.DataFrame) -> int:
-    """Reading one instrument decodes its whole group, and reading all pays a little for each group."""
+    """Choose a row group size: small groups suit reading one instrument, and large ones reading all."""
     return max(rows.height // 64, 4_096)
 
 
@@ -62,12 +62,12 @@ def load_small(path: Path, part: Part) -> pl.DataFrame:
 
 @lru_cache(128)
 def _verified_rows(path: Path, part: Part) -> pl.DataFrame:
-    check(path, part, thorough=True)  # decayed rows must not outlive the file's repair
+    check(path, part, thorough=True)  # corrupt rows must not outlive the file's repair
     return pl.read_parquet(path, glob=False, hive_partitioning=False)
 
 
 def rows_of(instrument: int, paths: Iterable[Path], columns: list[str]) -> pl.DataFrame | None:
-    """One instrument's rows, from those row groups alone that hold them. None if no group does."""
+    """Read one instrument's rows from only the row groups that hold them. Return None if none does."""
     import pyarrow
 
     pieces = []
@@ -85,7 +85,7 @@ def rows_of(instrument: int, paths: Iterable[Path], columns: list[str]) -> pl.Da
 
 @lru_cache(16)  # in a loop over symbols, the next one is mostly in the same groups
 def _row_group_of(path: Path, group: int, *columns: str) -> tuple[Any, Any]:
-    """Its rows in Arrow, and their instruments in NumPy."""
+    """Read a row group as an Arrow table, and its instrument ids as a NumPy array."""
     import numpy as np
     import pyarrow.parquet
 
@@ -97,7 +97,7 @@ def _row_group_of(path: Path, group: int, *columns: str) -> tuple[Any, Any]:
 
 @lru_cache(1_024)
 def _footer(path: Path) -> tuple[object, list[int], list[int]]:
-    """A file's description, and the least and greatest leading key of each row group."""
+    """Read a file's metadata, and the least and greatest leading key of each row group."""
     import pyarrow.parquet
 
     footer = pyarrow.parquet.read_metadata(path)
@@ -106,16 +106,16 @@ def _footer(path: Path) -> tuple[object, list[int], list[int]]:
 
 
 def check(path: Path, part: Part, thorough: bool = False, trust_time: bool = True) -> None:
-    """A missing or damaged file is an error, never an empty table or a wrong price.
+    """Raise an error if a file is missing or damaged, so that it is never read as empty or as a wrong price.
 
-    A `thorough` check reads the file now. Otherwise it is read once in a process, and with `trust_time`
-    not at all if nothing has touched it since it was written.
+    A `thorough` check reads the file now. Otherwise it is read once in a process, and with `trust_time` it is
+    not read at all if its modification time is unchanged.
     """
-    if not _is_sound(path, part, thorough, trust_time):
+    if not _is_intact(path, part, thorough, trust_time):
         raise StoreError(f"The lake's file {path} is missing or damaged. Run `mdlake verify`.")
 
 
-def _is_sound(path: Path, part: Part, thorough: bool, trust_time: bool) -> bool:
+def _is_intact(path: Path, part: Part, thorough: bool, trust_time: bool) -> bool:
     try:
         seen = path.stat()
     except FileNotFoundError:
@@ -133,7 +133,7 @@ def _is_sound(path: Path, part: Part, thorough: bool, trust_time: bool) -> bool:
 
 
 def mark_intact(path: Path, part: Part) -> None:
-    """Give a sound file that was copied or restored its first time back, so that readers trust it again."""
+    """Give an intact file that was copied or restored its original time, so that readers trust it again."""
     with suppress(OSError, StoreError):
         if part.written and path.stat().st_mtime_ns != part.written:
             check(path, part, thorough=True)

@@ -1,4 +1,4 @@
-"""Whether the files are what the manifest says, and what to do with those that are not."""
+"""Find the files that differ from what the manifest says, and restore them or set them aside."""
 
 import zlib
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ File = tuple[Table, Part]
 
 
 def read_if_intact(path: Path, part: Part) -> bytes | None:
-    """A file's bytes, if they are those that were committed."""
+    """Read a file's bytes, or return None if they are not those that were committed."""
     try:
         content = path.read_bytes()
     except OSError:
@@ -35,26 +35,26 @@ def read_if_intact(path: Path, part: Part) -> bytes | None:
 
 
 def damaged(root: Path, manifest: Manifest) -> Iterator[File]:
-    """Of a lake, or of its tick folder."""
-    return (file for file in _files(manifest) if not _is_sound(root / DATA / file[1].file, file[1]))
+    """Find the damaged data files of a lake or of its tick folder."""
+    return (file for file in _files(manifest) if not _is_intact(root / DATA / file[1].file, file[1]))
 
 
 def damaged_in_tree(root: Path, manifest: Manifest) -> list[tuple[Path, File]]:
-    """The visible files that are no links to their data file, and differ from it."""
+    """Find the visible files that are not links to their data file, and differ from it."""
     found = []
     for table, part in _files(manifest):
         visible = root / tree.visible_name(table.folder, part)
         with suppress(FileNotFoundError):  # opening the lake links it again
-            if not visible.samefile(root / DATA / part.file) and not _is_sound(visible, part):
+            if not visible.samefile(root / DATA / part.file) and not _is_intact(visible, part):
                 found.append((visible, (table, part)))
     # A writer may have moved the tree on meanwhile.
     return found if found and read_manifest(root) == manifest and tree.is_current(root, manifest) else []
 
 
 def restore(root: Path, manifest: Manifest, backup: Path | None) -> tuple[list[str], list[File]]:
-    """Replace damaged files by sound copies, from the visible tree or a backup. Needs the write lock.
+    """Replace damaged files with intact copies from the visible tree or a backup. Hold the write lock.
 
-    Returns what was done, and the files that have no such copy.
+    Return what was done, and the files that have no such copy.
     """
     done, lost = [], []
     for table, part in list(damaged(root, manifest)):
@@ -63,7 +63,7 @@ def restore(root: Path, manifest: Manifest, backup: Path | None) -> tuple[list[s
         if content := next(filter(None, (read_if_intact(copy, part) for copy in copies)), None):
             replace_file(root / DATA / part.file, content)
             visible.unlink(missing_ok=True)
-            done.append(f"Restored {part.file} from a sound copy.")
+            done.append(f"Restored {part.file} from an intact copy.")
         else:
             lost.append((table, part))
     for visible, _ in damaged_in_tree(root, manifest):
@@ -83,7 +83,7 @@ def set_aside(root: Path, file: File, wanted: bool) -> None:
 
 
 def given_up(root: Path) -> list[File]:
-    """The files whose rows were wanted when they were set aside, and that no backup was searched for."""
+    """List the files that were set aside with wanted rows, and that no backup has been searched for yet."""
     notes = (path.read_bytes() for path in sorted((root / _SET_ASIDE).glob("*.json")))
     described = (msgspec.json.decode(note, type=tuple[str, Part]) for note in notes)
     return [(_TABLES[folder], part) for folder, part in described]
@@ -99,7 +99,7 @@ def _files(manifest: Manifest) -> Iterator[File]:
         yield from ((table, part) for part in manifest.files_of(folder).parts)
 
 
-def _is_sound(path: Path, part: Part) -> bool:
+def _is_intact(path: Path, part: Part) -> bool:
     try:
         files.check(path, part, thorough=True)
     except (StoreError, OSError):

@@ -1,4 +1,4 @@
-"""A lazy frame whose rows are made a batch at a time, so that a query on it runs in bounded memory."""
+"""Make a lazy frame that produces its rows a batch at a time, so that a query runs in bounded memory."""
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 import polars as pl
 from polars.io.plugins import register_io_source
 
-# Given the columns that the query uses, and tests whose failing rows may be left out.
+# It gets the columns that the query uses, and filters that it may apply to save work.
 Batches = Callable[[set[str], list[pl.Expr]], Iterable[pl.DataFrame]]
 
 
@@ -38,7 +38,7 @@ def names_in(*expressions: pl.Expr) -> set[str]:
 
 
 def _conjuncts(predicate: pl.Expr | None) -> list[pl.Expr]:
-    """The tests that it joins with `&`."""
+    """Split a predicate into the tests that it joins with `&`."""
     if predicate is None:
         return []
     parts = predicate.meta.pop()

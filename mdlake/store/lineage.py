@@ -1,4 +1,4 @@
-"""Which commits a lake descends from, so that two copies that have diverged are told apart.
+"""Record which commits a lake descends from, so that two copies that have diverged can be told apart.
 
 A copy of a lake has the same id and counts its commits on from the same number. So each commit also names
 its `writer`: a random name that one process keeps while it makes consecutive commits in one folder.

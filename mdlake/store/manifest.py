@@ -27,7 +27,7 @@ DATA = f"{HIDDEN}/data"
 MANIFEST = f"{HIDDEN}/manifest.json"
 SPARE_MANIFEST = f"{HIDDEN}/manifest.spare.json"
 
-_SEAL = b',"crc":'  # the last key, of all the bytes before it
+_SEAL = b',"crc":'  # the last key: a checksum of all the bytes before it
 _PAUSES = [0.001 * 2**attempt for attempt in range(10)]  # a second in all
 _Result = TypeVar("_Result")
 
@@ -53,7 +53,7 @@ class Part(msgspec.Struct, frozen=True, omit_defaults=True):
 class TableFiles(msgspec.Struct, frozen=True, omit_defaults=True):
     parts: tuple[Part, ...] = ()  # by period, then by leading key
     cuts: Cuts | None = None
-    note: str | None = None  # the writer's word on the whole table, such as which features it holds
+    note: str | None = None  # about the whole table, such as which features it holds
 
 
 _NO_FILES = TableFiles()
@@ -98,7 +98,7 @@ def read_manifest(root: Path, name: str = MANIFEST) -> Manifest:
 
 @lru_cache(4)
 def _decoded(root: Path, text: bytes) -> Manifest:
-    """Readers share the result, and a transaction changes its own copy."""
+    """Decode a manifest. Readers share the result, and a transaction changes its own copy."""
     version = msgspec.json.decode(text, type=_Version).format
     if version > FORMAT:
         raise StoreError(
@@ -123,7 +123,7 @@ def write_manifest(root: Path, manifest: Manifest) -> None:
 
 
 def replace_file(path: Path, content: bytes, mode: int | None = None) -> None:
-    """Readers see the old content or the new. Only the holder of the write lock may call this."""
+    """Replace a file atomically. Only the holder of the write lock may call this."""
     draft = path.with_name(f".{path.name}.draft")
     draft.unlink(missing_ok=True)
     write_file(draft, content, mode)
@@ -131,7 +131,7 @@ def replace_file(path: Path, content: bytes, mode: int | None = None) -> None:
 
 
 def with_retries(access: Callable[[], _Result]) -> _Result:
-    """Windows refuses to replace a file that someone is reading, and to open one that is being replaced."""
+    """Retry for a second, since Windows cannot replace a file that is open, or open one being replaced."""
     for pause in _PAUSES:
         with suppress(PermissionError):
             return access()

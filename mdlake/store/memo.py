@@ -1,4 +1,4 @@
-"""What is derived from small tables holds for as long as their files do, since those never change."""
+"""Cache what is derived from small tables for as long as their files stay the same."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -13,7 +13,7 @@ Derivation = Callable[[Snapshot], Derived]
 
 
 def memoized(*sources: Table) -> Callable[[Derivation[Derived]], Derivation[Derived]]:
-    """Keeps the last result of a function that reads only `sources`. Its callers must not change it."""
+    """Keep the last result of a function that reads only `sources`. Callers must not change the result."""
 
     def decorate(derive: Derivation[Derived]) -> Derivation[Derived]:
         last: tuple[list[Path], Derived] | None = None

@@ -1,4 +1,4 @@
-"""Bars by symbol, as the `bars_*` and `adjusted_*` views show them."""
+"""Read bars by symbol, with the columns of the `bars_*` and `adjusted_*` views."""
 
 import math
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _SPLIT_FACTOR = pl.col("forward_split") / pl.col("split_scale")
 
 @memoized(tables.INSTRUMENTS, tables.SCALES)
 def labels(snapshot: Snapshot) -> pl.DataFrame:
-    """`instrument_id, symbol, scale, split_scale` of the instruments that have bars."""
+    """List the `instrument_id, symbol, scale, split_scale` of the instruments that have bars."""
     symbols = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"])
     return symbols.join(snapshot.read(tables.SCALES), ID, maintain_order="left")
 
@@ -45,7 +45,7 @@ def bars(
     end: date | None,
     adjusted: bool,
 ) -> pl.LazyFrame:
-    """Each instrument's bars together and in time order."""
+    """Scan bars, with each instrument's rows together and in time order."""
     table, shown = tables.bars(timeframe), _shown(timeframe, adjusted)
     if ids is not None and len(ids) == 1 and not timeframe.intraday:
         return _history(snapshot, table, ids[0], start, end, shown)
@@ -67,7 +67,7 @@ def bars(
             return labelled.select(**wanted).collect(engine="in-memory")  # which shares the factor
 
         parts = snapshot.holding(table, chosen[ID].to_list(), start, end)
-        return side_by_side(read, _shares(chosen[ID], parts))
+        return side_by_side(read, _equal_groups(chosen[ID], parts))
 
     schema = table.empty().hstack(known.drop(ID).clear()).select(**shown).schema
     return streamed("bars", schema, batches)
@@ -81,7 +81,7 @@ def _history(
     end: date | None,
     shown: dict[str, pl.Expr],
 ) -> pl.LazyFrame:
-    """One instrument's days are few enough to read at once, which is quicker than planning a scan."""
+    """Read one instrument's daily or weekly bars at once, which is quicker than planning a scan."""
     symbol, scale, split_scale = _labels_by_id(snapshot).get(instrument, ("", 1.0, 1.0))
     paths = [snapshot.path(part) for part in snapshot.holding(table, [instrument], start, end)]
     columns = [name for name in table.columns if name in shown or name in _FORWARD]
@@ -91,8 +91,8 @@ def _history(
     return labelled.select(**shown).collect(engine="in-memory", optimizations=_AS_WRITTEN).lazy()
 
 
-def _shares(ids: pl.Series, parts: list[Part]) -> Iterator[pl.Series]:
-    """`ids` in equal shares, as many as the files that hold them call for."""
+def _equal_groups(ids: pl.Series, parts: list[Part]) -> Iterator[pl.Series]:
+    """Divide `ids` into equal groups, each with about a batch of the rows in `parts`."""
     count = sum(part.rows for part in parts) // _BATCH_ROWS + 1
     size = math.ceil(len(ids) / count) or 1
     return (ids[at : at + size] for at in range(0, len(ids), size))
@@ -100,7 +100,7 @@ def _shares(ids: pl.Series, parts: list[Part]) -> Iterator[pl.Series]:
 
 @cache
 def _shown(timeframe: Timeframe, adjusted: bool) -> dict[str, pl.Expr]:
-    """Each column, from those of the stored bars and of `labels`."""
+    """Give the expression for each output column, over the stored bars and `labels`."""
     leading = ["symbol", *timeframe.time_columns, *OHLCV, "source", "flags"]
     if not adjusted:
         return {name: pl.col(name) for name in (*leading, ID, "basis", "run")}

@@ -1,4 +1,4 @@
-"""A query's result, fetched only as far as it is read and kept on disk."""
+"""Support interactive SQL: a cursor over a query's result, the query history, and saved queries."""
 
 import threading
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from mdlake.store.manifest import HIDDEN
 from mdlake.store.snapshot import Snapshot
 
 _BATCH_ROWS = 10_000
+_HISTORY_FILE, _HISTORY_LENGTH = f"{HIDDEN}/query-history.json", 200
 
 
 def view_names() -> list[str]:
@@ -22,7 +23,10 @@ def view_names() -> list[str]:
 
 
 class Cursor:
-    """Nothing runs before the first `fetch`. Any thread may `cancel`, or read the rows fetched so far."""
+    """A query's result, fetched only as far as it is read and kept on disk.
+
+    Nothing runs before the first `fetch`. Any thread may `cancel`, or read the rows fetched so far.
+    """
 
     def __init__(self, snapshot: Snapshot, sql: str) -> None:
         import duckdb
@@ -36,7 +40,7 @@ class Cursor:
         self._failure: MdlakeError | None = None
 
     def fetch(self, rows: int | None = None) -> None:
-        """Go on until at least so many `rows` are at hand, or all of them."""
+        """Fetch until there are at least this many `rows`, or until the end."""
         with self._fetching:
             while not self.complete and (rows is None or self.fetched < rows):
                 with self._failing_for_good():
@@ -50,13 +54,13 @@ class Cursor:
                         self.fetched += batch.height
 
     def rows(self) -> pl.LazyFrame:
-        """Those fetched so far. They can be read until `close`."""
+        """Scan the rows fetched so far. They can be read until `close`."""
         if not self._files:
             return pl.LazyFrame()
         return pl.scan_parquet(list(self._files), glob=False, hive_partitioning=False)
 
     def cancel(self) -> None:
-        """A `fetch` under way, and every later one, raises. The rows at hand stay."""
+        """Make the current `fetch` and every later one raise an error. The fetched rows stay."""
         if not self._failure:
             self._failure = MdlakeError("The query was cancelled.")
             self._connection.interrupt()
@@ -72,7 +76,7 @@ class Cursor:
 
     @contextmanager
     def _failing_for_good(self) -> Iterator[None]:
-        """A result that broke off must never pass for a complete one."""
+        """Remember any failure, so that a result that broke off is never taken for a complete one."""
         if self._failure:
             raise self._failure
         try:
@@ -97,16 +101,10 @@ class Cursor:
             yield pl.DataFrame(batch.rename_columns(names))
 
 
-# The queries that were run in the terminal UI.
-
-
-_FILE, _KEPT = f"{HIDDEN}/query-history.json", 200
-
-
 def recall(root: Path) -> list[str]:
-    """The newest first."""
+    """List the queries that were run in the terminal UI, newest first."""
     try:
-        return msgspec.json.decode((root / _FILE).read_bytes(), type=list[str])
+        return msgspec.json.decode((root / _HISTORY_FILE).read_bytes(), type=list[str])
     except (OSError, msgspec.DecodeError):
         return []
 
@@ -114,7 +112,7 @@ def recall(root: Path) -> list[str]:
 def remember(root: Path, query: str) -> None:
     queries = list(dict.fromkeys([query, *recall(root)]))
     with suppress(OSError):  # a read-only lake still answers
-        (root / _FILE).write_bytes(msgspec.json.encode(queries[:_KEPT]))
+        (root / _HISTORY_FILE).write_bytes(msgspec.json.encode(queries[:_HISTORY_LENGTH]))
 
 
 def saved_queries(root: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""States of the lake that are worked out for a reader, in a scratch folder, and never committed."""
+"""Scratch snapshots: states of the lake that are worked out for a reader and never committed."""
 
 import gc
 import shutil
@@ -16,7 +16,7 @@ _alive: weakref.WeakSet[Snapshot] = weakref.WeakSet()
 
 
 class _Scratch(Transaction):
-    """Its folder is deleted once nothing refers to it. A lazy frame that is yet to be collected does."""
+    """A transaction whose folder is deleted once nothing refers to it, not even an uncollected lazy frame."""
 
     def __init__(self, base: Snapshot) -> None:
         if len(_alive) >= _MOST_UNCOLLECTED:
@@ -29,14 +29,14 @@ class _Scratch(Transaction):
 
 
 class ScratchSnapshots:
-    """Keeps one result, since a reader tends to ask several things of the same state."""
+    """A cache of the last scratch snapshot, since a reader tends to ask for the same one again."""
 
     def __init__(self) -> None:
         self._last: tuple[object, Snapshot] | None = None
         self._working = threading.Lock()
 
     def of(self, snapshot: Snapshot, question: object, change: Callable[[Transaction], None]) -> Snapshot:
-        """`snapshot` after `change`, which must depend on nothing but the `question`."""
+        """Return `snapshot` after `change`, which must depend on nothing but the `question`."""
         with self._working:
             if self._last is None or self._last[0] != (snapshot.manifest, question):
                 tx = _Scratch(snapshot)

@@ -1,4 +1,4 @@
-"""One commit of the lake, for reading. It takes no lock, and no later commit disturbs it."""
+"""A snapshot reads one commit of the lake. It takes no lock, and later commits do not affect it."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
@@ -14,6 +14,7 @@ from mdlake.store.manifest import DATA, Manifest, Part
 from mdlake.store.tables import Table
 
 _MANY = 50  # instruments
+_FEW_FILES = 4
 _Rows = TypeVar("_Rows", pl.DataFrame, pl.LazyFrame)
 
 
@@ -29,7 +30,7 @@ class Snapshot:
         start: date | None = None,
         end: date | None = None,
     ) -> pl.LazyFrame:
-        """Rows whose leading key is in `ids`, dated from `start` to `end`.
+        """Scan the rows whose leading key is in `ids`, dated from `start` to `end`.
 
         One instrument's rows come in time order, but other instruments' may lie between them.
         """
@@ -49,14 +50,13 @@ class Snapshot:
         end: date | None = None,
         columns: Sequence[str] | None = None,
     ) -> pl.DataFrame:
-        """The same rows as `scan`, in key order. `columns` must include the leading key."""
+        """Read the same rows as `scan`, in key order. `columns` must include the leading key."""
         wanted = None if ids is None else sorted(set(ids))
         parts = self.holding(table, wanted, start, end)
         if not parts and not table.open_ended:
             return table.empty()[list(columns)] if columns else table.empty()
-        if len(parts) == 1 and files.is_small(part := parts[0]):
-            found = files.load_small(self.path(part), part)
-            if wanted is not None and not _spanned(part, wanted):
+        if (found := self._cached(parts)) is not None:
+            if wanted is not None and not all(_spanned(part, wanted) for part in parts):
                 found = _led_by(found, table, wanted)
             found = within(found, start, end)
             found = found[list(columns)] if columns else found
@@ -75,21 +75,23 @@ class Snapshot:
     def holding(
         self, table: Table, ids: Sequence[int] | None, start: date | None, end: date | None
     ) -> list[Part]:
-        """The files that may have rows of the sorted `ids` on these days."""
+        """List the files that may have rows of the sorted `ids` on these days."""
         return [part for part in self.parts(table) if may_hold(part, ids, start, end)]
 
     def note(self, table: Table) -> str | None:
         return self.manifest.files_of(table.folder).note
 
     def path(self, part: Part) -> Path:
-        """Where a file is. A missing or damaged one is an error."""
+        """Return a file's path. A missing or damaged file is an error."""
         path = _path(self.root, part.file)
-        # No refresh looks for decay in a backup, so its readers do.
+        # No refresh checks a backup's files for corruption, so its readers do.
         files.check(path, part, trust_time=not self.manifest.is_backup)
         return path
 
     def scan_parts(self, parts: Sequence[Part], sparse: bool = True) -> pl.LazyFrame:
-        """Unless a query keeps a `sparse` few of a row group's rows, decoding all of them is quicker."""
+        """Scan these files. `sparse` says that the query keeps few of each row group's rows."""
+        if (rows := self._cached(parts)) is not None:
+            return rows.lazy()
         # The lake's own path may hold glob characters, or folders that look like partitions.
         return pl.scan_parquet(
             [self.path(part) for part in parts],
@@ -97,6 +99,12 @@ class Snapshot:
             hive_partitioning=False,
             parallel="auto" if sparse else "row_groups",
         )
+
+    def _cached(self, parts: Sequence[Part]) -> pl.DataFrame | None:
+        """Return the rows of a few small files from the cache, or None if the files must be scanned."""
+        if not 0 < len(parts) <= _FEW_FILES or not all(map(files.is_small, parts)):
+            return None
+        return pl.concat(files.load_small(self.path(part), part) for part in parts)
 
 
 @lru_cache(4_096)  # joining paths would take a tenth of a small read
@@ -124,7 +132,7 @@ def within(rows: _Rows, start: date | None, end: date | None) -> _Rows:
 
 
 def may_hold(part: Part, ids: Sequence[int] | None, start: date | None, end: date | None) -> bool:
-    """Whether a file's ranges meet the sorted `ids` and the dates."""
+    """Return whether a file's ranges meet the sorted `ids` and the dates."""
     if not part.rows:
         return False
     if (start and part.last and part.last < start) or (end and part.first and part.first > end):

@@ -1,4 +1,4 @@
-"""A lake's folder: making it, opening it and committing to it."""
+"""Create a lake's folder, open it, and commit to it under the write lock."""
 
 import os
 import time
@@ -37,7 +37,7 @@ _SCRUB_DAYS = 30
 
 
 def is_lake(root: Path) -> bool:
-    """True for a lake that has lost its manifest too, so that nothing starts afresh over its data."""
+    """Return whether a folder is a lake, even one that lost its manifest, so that nothing overwrites it."""
     signs = (MANIFEST, SPARE_MANIFEST, f"{tables.INSTRUMENTS.folder}/part-0.parquet")
     return any((root / sign).exists() for sign in signs)
 
@@ -64,40 +64,40 @@ class Store:
                 f"{root} {state}. Make a lake there with `mdlake init`, or name another with --lake."
             )
         store = cls(root, bus)
-        store._mend_tree(read_manifest(root))
-        with suppress(StoreError):  # damaged ticks must not keep anyone from the bars
+        store._repair_tree(read_manifest(root))
+        with suppress(StoreError):  # damaged ticks must not make the bars unreadable
             folder = store.tick_folder()
-            folder._mend_tree(read_manifest(folder.root))
+            folder._repair_tree(read_manifest(folder.root))
         return store
 
-    def _mend_tree(self, manifest: Manifest) -> None:
+    def _repair_tree(self, manifest: Manifest) -> None:
         if not tree.is_current(self.root, manifest):
-            # A writer that holds the lock mends the tree itself, and a read-only lake still opens.
+            # A writer that holds the lock repairs the tree itself, and a read-only lake still opens.
             with suppress(OSError), self._lock().acquire(blocking=False):
                 tree.relink(self.root, read_manifest(self.root))
 
     def tick_folder(self) -> "TickFolder":
-        """Where the ticks are. Every lake has one, since DuckDB cannot make a view over no file."""
+        """Open the tick store. Every lake has one, since DuckDB cannot make a view over no file."""
         folder = TickFolder(self.root / TICK_FOLDER, self.bus)
         if not folder.exists():
             with folder.writing():
                 if not folder.exists():
-                    with folder._founding():
+                    with folder._first_transaction():
                         pass
         return folder
 
     @contextmanager
     def creation(self) -> Iterator[Transaction]:
-        """The first transaction of a new lake."""
+        """Open the first transaction of a new lake."""
         with self.writing():
             if is_lake(self.root):
                 raise UsageError(f"{self.root} is already a lake. Add to it with `mdlake add`.")
-            with self._founding() as transaction:
+            with self._first_transaction() as transaction:
                 yield transaction
         self.tick_folder()
 
     @contextmanager
-    def _founding(self) -> Iterator[Transaction]:
+    def _first_transaction(self) -> Iterator[Transaction]:
         (self.root / DATA).mkdir(parents=True, exist_ok=True)
         with self._committing(Manifest(FORMAT, uuid.uuid4().hex)) as transaction:
             for table in self.tables:
@@ -109,7 +109,7 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        """Holds the write lock, and commits if the block ends without an error."""
+        """Hold the write lock, and commit if the block ends without an error."""
         with self.writing(), self._committing(read_manifest(self.root)) as transaction:
             yield transaction
 
@@ -125,11 +125,11 @@ class Store:
                         path.unlink()
 
     def scrub(self, day: date) -> None:
-        """Look for decay in the day's share of the files, so that a month of nights has seen them all."""
+        """Check a thirtieth of the files for corruption, so that a month of refreshes checks them all."""
         self._scrub(day)
         try:
             self.tick_folder()._scrub(day)
-        except StoreError as error:  # damaged ticks must not keep anyone from the bars
+        except StoreError as error:  # damaged ticks must not make the bars unreadable
             self.bus.publish(Notice(str(error)))
 
     def _scrub(self, day: date) -> None:
@@ -138,7 +138,7 @@ class Store:
                 check(self.root / DATA / part.file, part, thorough=True)
 
     def _grace(self, size: int) -> float:
-        """For how many seconds a file of this size outlives the last commit that listed it."""
+        """Return how many seconds a file of this size is kept after the last commit that listed it."""
         return _GRACE_SECONDS
 
     def _lock(self) -> FileLock:
@@ -177,13 +177,13 @@ class Store:
         try:
             yield transaction
             if manifest != base:
-                # A new table changes no format: a lake from before it simply has it empty.
+                # A new table changes no format: an older lake reads it as empty.
                 for table in self.tables:
                     if table.folder not in manifest.tables:
                         transaction.reset(table, table.empty())
                 lineage.advance(self.root, manifest)
                 manifest.is_backup = False
-                # Readers of older commits get their grace, counted from now.
+                # The grace period for readers of older commits starts now.
                 for name in base.files() - manifest.files():
                     with suppress(FileNotFoundError):
                         os.utime(folder / name)
@@ -207,7 +207,7 @@ class Store:
 
 
 class TickFolder(Store):
-    """The ticks' own manifest and lock, so that a stream and a refresh never wait for each other."""
+    """Ticks have their own manifest and lock, so that a stream and a refresh never wait for each other."""
 
     tables = ticks.TABLES
     _transaction_type = TickTransaction

@@ -1,4 +1,4 @@
-"""How ticks lie in files: each batch adds one for each UTC day, and small neighbours are merged later."""
+"""Lay ticks out in files. Each batch adds a file for each UTC day, and small ones are merged later."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,11 +26,11 @@ class TickSnapshot(Snapshot):
     def ticks(
         self, ids: Iterable[int] | None = None, start: datetime | None = None, end: datetime | None = None
     ) -> pl.LazyFrame:
-        """Ticks from `start` to `end`, both included, in no particular order."""
+        """Scan the ticks from `start` to `end`, both included, in no particular order."""
         return self.ticks_in(self._between(start, end)).filter(_wanted(ids, start, end))
 
     def in_pieces(self, ids: Sequence[int], start: datetime, end: datetime) -> Iterator[pl.LazyFrame]:
-        """The same ticks, about a full file at a time, in the order in which they came."""
+        """Scan the same ticks about a full file at a time, in the order in which they came."""
         for run in reversed(list(_runs(self._between(start, end), growing=False))):
             yield self.ticks_in(run).filter(_wanted(ids, start, end))
 
@@ -38,7 +38,7 @@ class TickSnapshot(Snapshot):
         return self.scan_parts(parts) if parts else TICKS.empty().lazy()
 
     def near(self, times: pl.Series, reach: timedelta) -> pl.LazyFrame:
-        """At least the ticks within `reach` of any of `times`. No other file is opened."""
+        """Scan at least the ticks within `reach` of any of `times`, opening no other file."""
         moments, slack = times.dt.epoch("us").sort(), reach // _MICROSECOND
         low, high = moments[0] - slack, moments[-1] + slack
         parts = [
@@ -68,13 +68,13 @@ class TickTransaction(TickSnapshot, Transaction):
         self.manifest.tables[TICKS.folder] = replace(self.manifest.tables[TICKS.folder], note=note)
 
     def add(self, ticks: pl.DataFrame) -> None:
-        """Write new ticks, which are in trade order, and touch no stored file."""
+        """Write new ticks, which are in trade order, without changing any stored file."""
         days = ticks.with_columns(_day=pl.col("ts").dt.date()).partition_by("_day", include_key=False)
         pieces = (piece for day in days for piece in day.iter_slices(TICKS.part_rows))
         self._list([*self.parts(TICKS), *map(self._file, pieces)])
 
     def merge(self) -> int:
-        """Join small files. Returns how many fewer there are."""
+        """Join small files, and return how many fewer there are."""
         before = self.parts(TICKS)
         days = [list(parts) for _, parts in groupby(before, lambda part: part.period)]
         newest = max(part.until for part in before)
@@ -87,13 +87,13 @@ class TickTransaction(TickSnapshot, Transaction):
         return len(before) - len(after)
 
     def to_rewrite(self, parts: Sequence[Part]) -> pl.LazyFrame:
-        """Read files after checking them, so that decay cannot pass into a new file with a fresh checksum."""
+        """Check files and read them, so that corruption cannot pass into a new file with a fresh checksum."""
         for part in parts:
             check(self.path(part), part, thorough=True)
         return self.ticks_in(parts)
 
     def crowding(self) -> int:
-        """How many small files share a day with another."""
+        """Count the small files that share a day with another."""
         small = [part.period for part in self.parts(TICKS) if part.rows < _SMALL]
         return len(small) - len(set(small))
 
@@ -108,9 +108,9 @@ class TickTransaction(TickSnapshot, Transaction):
         self._list(parts)
 
     def abandon_ticks(self, part: Part) -> None:
-        """Give up a file that cannot be read."""
+        """Remove a file that cannot be read from the table."""
         self._list([each for each in self.parts(TICKS) if each != part])
-        if not part.rows:  # the empty file that keeps the view alive
+        if not part.rows:  # the empty file that the view needs
             self._list([*self.parts(TICKS), self.save_part(TICKS, part.period, part.number, TICKS.empty())])
 
     def _file(self, ticks: pl.DataFrame) -> Part:
@@ -134,9 +134,10 @@ def _wanted(ids: Iterable[int] | None, start: datetime | None, end: datetime | N
 
 
 def _runs(parts: list[Part], growing: bool) -> Iterator[list[Part]]:
-    """Files in groups of up to a full file's rows, newest first.
+    """Group files into up to a full file's rows each, newest first.
 
-    While the day is `growing`, a file joins only once its juniors match it, so a tick is rewritten few times.
+    While the day is `growing`, a file joins a group only once the newer files have as many rows as it has.
+    This keeps down the number of times that a tick is rewritten.
     """
     run: list[Part] = []
     for part in reversed(parts):

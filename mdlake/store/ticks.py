@@ -1,4 +1,4 @@
-"""The tick store: each trade once, with the consumers' positions and what is known to be complete."""
+"""The tick store. It keeps each trade once, each consumer's position, and the spans known to be complete."""
 
 import time
 from collections.abc import Iterator
@@ -19,54 +19,11 @@ from mdlake.store.tables.catalog import RETIRED, RETIREMENT
 from mdlake.store.tables.ticks import CHANGES, COVERAGE, HOLES, TABLES, TAPES, TICKS
 from mdlake.store.tick_files import TickSnapshot, TickTransaction
 
-# Which ticks of a batch are stored already.
-
-
 # Two reports of one trade agree on its time to within this, so only files from around then are read.
 # An id that comes back later is another trade: some venues number each day afresh.
 _SAME_TRADE = timedelta(minutes=1)
 _TRADE = [*TAPE, "trade_id"]
-_LOOKS = [*TAPE, "ts", "price", "quantity", "snapshot"]
-
-
-def by_id(stored: TickSnapshot, ticks: pl.DataFrame) -> pl.Series:
-    """True for each of `ticks`, which are in trade order, whose id is stored or stands earlier in them."""
-    trade_id, top = pl.col("trade_id"), pl.col("top_id")
-    named = ticks.select(*_TRADE, "ts").with_row_index("row").filter(trade_id.is_not_null())
-    twins = named.filter(pl.struct(_TRADE).hash().is_duplicated()).sort(*_TRADE, "row")
-    follows = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in _TRADE)
-    rows = twins.filter(follows, pl.col("ts").diff() <= _SAME_TRADE)["row"]
-
-    # Ids mostly count up, and one above the greatest stored is new without a look at any file.
-    length, top_length = trade_id.str.len_bytes(), top.str.len_bytes()
-    doubtful = named.join(stored.read(TAPES).select(*TAPE, top), TAPE).filter(
-        (length < top_length) | ((length == top_length) & (trade_id <= top))
-    )
-    if doubtful.height:
-        known = stored.near(doubtful["ts"], _SAME_TRADE).filter(
-            pl.col(ID).is_in(doubtful[ID].unique().to_list()),
-            trade_id.is_between(pl.lit(doubtful["trade_id"].min()), pl.lit(doubtful["trade_id"].max())),
-        )
-        met = doubtful.join(known.select(*_TRADE, known="ts").collect(), _TRADE)
-        rows = pl.concat([rows, met.filter((pl.col("ts") - pl.col("known")).abs() <= _SAME_TRADE)["row"]])
-    return _marked(ticks, rows)
-
-
-def by_count(stored: TickSnapshot, ticks: pl.DataFrame) -> pl.Series:
-    """True for as many of each set of identical-looking ticks with no id as are stored."""
-    unnamed = pl.col("trade_id").is_null()
-    given = ticks.with_row_index("row").filter(unnamed).select("row", *_LOOKS)
-    if given.is_empty():
-        return _marked(ticks, given["row"])
-    known = stored.near(given["ts"], timedelta(0)).filter(unnamed).group_by(_LOOKS).len().collect()
-    met = given.join(known, _LOOKS, nulls_equal=True, maintain_order="left")
-    return _marked(ticks, met.filter(pl.col("row").cum_count().over(_LOOKS) <= pl.col("len"))["row"])
-
-
-def _marked(ticks: pl.DataFrame, rows: pl.Series) -> pl.Series:
-    return pl.repeat(False, ticks.height, eager=True).scatter(rows.unique().sort(), True)
-
-
+_SAME_VALUES = [*TAPE, "ts", "price", "quantity", "snapshot"]
 _CROWDED = 120  # small files, at which the writer merges them itself: no compactor is running
 _SWEEP_SECONDS = 60
 _MINUTE = timedelta(minutes=1)
@@ -78,14 +35,14 @@ class TickStore:
         self._swept = time.monotonic()
 
     def snapshot(self) -> TickSnapshot:
-        """The newest commit. Read it soon: a small file outlives its commit by minutes only."""
+        """Return the newest commit. Read it soon, since a replaced small file is kept for minutes only."""
         return TickSnapshot(self.files.root, self.files.snapshot().manifest)
 
     def offset(self, name: str) -> str | None:
         return self.snapshot().offsets().get(name)
 
     def checkpoints(self) -> pl.DataFrame:
-        """`instrument_id`, `venue`, and the `trade_id` and `ts` of the newest stored trade."""
+        """List the `trade_id` and `ts` of the newest stored trade, by `instrument_id` and `venue`."""
         return self.snapshot().read(TAPES).drop("top_id")
 
     def holes(self) -> pl.DataFrame:
@@ -100,12 +57,14 @@ class TickStore:
         covered: pl.DataFrame | None = None,
         whole: bool = False,
     ) -> int:
-        """Commit all that is given, together. Returns how many ticks were new.
+        """Commit everything that is given together, and return how many ticks were new.
 
-        `covered` has `model.ticks.SPANS`: stretches in which every trade is now stored, but for the holes.
-        Spans that overlap or touch add up, and only a candle that lies wholly inside one is built.
-        A tick with no id always counts, unless the batch is `whole`: it then holds every tick of its
-        instants, as a file does, and only those beyond the stored number of look-alikes are new.
+        `covered` has the columns of `model.ticks.SPANS`, and lists the spans in which every trade is now
+        stored, except in holes. Spans that overlap or touch add up, and a candle is built only if it lies
+        wholly inside one.
+
+        A tick with no id is always new, unless the batch is `whole`. A whole batch, such as a file, has every
+        tick of its instants, so only those beyond the stored number of identical ticks are new.
         """
         ticks = _checked(ticks)
         with self.transaction() as transaction:
@@ -120,7 +79,7 @@ class TickStore:
         return new
 
     def merge(self) -> int:
-        """Join small files and delete superseded ones. Returns how many fewer files hold the ticks."""
+        """Join small files and delete replaced ones. Return how many fewer files hold the ticks."""
         with self.transaction() as transaction:
             fewer = transaction.merge()
         self.files.sweep()
@@ -128,7 +87,7 @@ class TickStore:
 
     @contextmanager
     def changes(self, now: datetime) -> Iterator[TickSnapshot]:
-        """A commit whose `CHANGES` up to `now` count as dealt with if the block ends well.
+        """Yield the newest commit, and clear its `CHANGES` up to `now` if the block ends without an error.
 
         Writers go on meanwhile. Compactors take turns, so that an older candle never replaces a newer.
         """
@@ -158,7 +117,7 @@ class TickStore:
         with self.transaction() as transaction:
             retired = self._retired(transaction)
             for old, into in retired.drop_nulls("successor").select(ID, "successor").iter_rows():
-                _hand_over(transaction, old, into)
+                _transfer(transaction, old, into)
             _purge(transaction, retired[ID].to_list())
             serials = transaction.manifest.serials
             serials[RETIREMENT] = max([serials.get(RETIREMENT, 0), *retired[RETIREMENT]])
@@ -189,8 +148,8 @@ def _append(
     whole: bool,
 ) -> int:
     if ticks.height:
-        known = by_id(transaction, ticks)
-        ticks = ticks.filter(~(known | by_count(transaction, ticks) if whole else known))
+        known = _stored_by_id(transaction, ticks)
+        ticks = ticks.filter(~(known | _stored_by_count(transaction, ticks) if whole else known))
     changed = []
     if ticks.height:
         transaction.add(ticks)
@@ -205,7 +164,7 @@ def _append(
     return ticks.height
 
 
-def _hand_over(transaction: TickTransaction, old: int, into: int) -> None:
+def _transfer(transaction: TickTransaction, old: int, into: int) -> None:
     """Copy one instrument's ticks to another, a day at a time."""
     parts = [part for part in transaction.parts(TICKS) if part.low <= old <= part.high]
     renamed = pl.lit(into, pl.Int32).alias(ID)
@@ -233,7 +192,7 @@ def _checked(ticks: pl.DataFrame) -> pl.DataFrame:
 
 
 def note_trades(transaction: TickTransaction, ticks: pl.DataFrame) -> pl.DataFrame:
-    """Move the checkpoints on. Returns the stretches that the trades, which are in order, fall in."""
+    """Advance the checkpoints, and return the spans that these trades fall in. They must be in order."""
     trades = ticks.filter(~pl.col("snapshot"))
     trade_id, ts = pl.col("trade_id"), pl.col("ts")
     length = trade_id.str.len_bytes()
@@ -248,7 +207,7 @@ def note_trades(transaction: TickTransaction, ticks: pl.DataFrame) -> pl.DataFra
 
 
 def _note_holes(transaction: TickTransaction, holes: pl.DataFrame) -> pl.DataFrame:
-    """Returns the stretches that the holes lie over, or lay over before."""
+    """Store holes, and return the spans that they cover or covered before."""
     holes = holes.unique(HOLES.key, keep="last")
     before = transaction.read(HOLES, holes[ID]).join(holes, HOLES.key, "semi")
     transaction.put(HOLES, holes)
@@ -260,13 +219,13 @@ def _note_holes(transaction: TickTransaction, holes: pl.DataFrame) -> pl.DataFra
 
 
 def _note_coverage(transaction: TickTransaction, covered: pl.DataFrame) -> pl.DataFrame:
-    """Returns the stretches that were not covered before."""
+    """Store coverage, and return the spans that were not covered before."""
     before = transaction.read(COVERAGE)
     covered = covered.filter(pl.col("first") <= pl.col("last"))
     after = joined(pl.concat([before, covered]), TAPE, timedelta(microseconds=1))
     if not after.equals(before.select(after.columns)):
         transaction.reset(COVERAGE, after)
-    # A stream names the same start each time, and only its growing end is news.
+    # A stream names the same start each time, and only its growing end is new.
     reached = pl.col("reached")
     return (
         covered.sort("first")
@@ -280,3 +239,41 @@ def _note_coverage(transaction: TickTransaction, covered: pl.DataFrame) -> pl.Da
         .with_columns(first=pl.max_horizontal("first", reached))
         .select(*SPANS)
     )
+
+
+def _stored_by_id(stored: TickSnapshot, ticks: pl.DataFrame) -> pl.Series:
+    """Mark the `ticks` whose id is stored, or comes earlier among them. They must be in trade order."""
+    trade_id, top = pl.col("trade_id"), pl.col("top_id")
+    named = ticks.select(*_TRADE, "ts").with_row_index("row").filter(trade_id.is_not_null())
+    twins = named.filter(pl.struct(_TRADE).hash().is_duplicated()).sort(*_TRADE, "row")
+    follows = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in _TRADE)
+    rows = twins.filter(follows, pl.col("ts").diff() <= _SAME_TRADE)["row"]
+
+    # Ids mostly count up, and one above the greatest stored is new without a look at any file.
+    length, top_length = trade_id.str.len_bytes(), top.str.len_bytes()
+    doubtful = named.join(stored.read(TAPES).select(*TAPE, top), TAPE).filter(
+        (length < top_length) | ((length == top_length) & (trade_id <= top))
+    )
+    if doubtful.height:
+        known = stored.near(doubtful["ts"], _SAME_TRADE).filter(
+            pl.col(ID).is_in(doubtful[ID].unique().to_list()),
+            trade_id.is_between(pl.lit(doubtful["trade_id"].min()), pl.lit(doubtful["trade_id"].max())),
+        )
+        met = doubtful.join(known.select(*_TRADE, known="ts").collect(), _TRADE)
+        rows = pl.concat([rows, met.filter((pl.col("ts") - pl.col("known")).abs() <= _SAME_TRADE)["row"]])
+    return _marked(ticks, rows)
+
+
+def _stored_by_count(stored: TickSnapshot, ticks: pl.DataFrame) -> pl.Series:
+    """Of each set of identical ticks with no id, mark as many as are stored."""
+    unnamed = pl.col("trade_id").is_null()
+    given = ticks.with_row_index("row").filter(unnamed).select("row", *_SAME_VALUES)
+    if given.is_empty():
+        return _marked(ticks, given["row"])
+    known = stored.near(given["ts"], timedelta(0)).filter(unnamed).group_by(_SAME_VALUES).len().collect()
+    met = given.join(known, _SAME_VALUES, nulls_equal=True, maintain_order="left")
+    return _marked(ticks, met.filter(pl.col("row").cum_count().over(_SAME_VALUES) <= pl.col("len"))["row"])
+
+
+def _marked(ticks: pl.DataFrame, rows: pl.Series) -> pl.Series:
+    return pl.repeat(False, ticks.height, eager=True).scatter(rows.unique().sort(), True)

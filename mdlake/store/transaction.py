@@ -1,4 +1,4 @@
-"""Changes to any tables that become visible together or not at all."""
+"""A transaction changes any number of tables. The changes become visible together, or not at all."""
 
 import uuid
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ Survivors = Callable[[pl.DataFrame], pl.DataFrame]
 class Transaction(Snapshot):
     """Reads see this transaction's own writes. Get one from `Store.transaction`.
 
-    With a `scratch` folder it writes there instead: a what-if that needs no lock and is never committed.
+    With a `scratch` folder it writes its files there instead. It then needs no lock, and is never committed.
     """
 
     def __init__(self, root: Path, base: Manifest, scratch: Path | None = None) -> None:
@@ -36,11 +36,11 @@ class Transaction(Snapshot):
         self._prefix = f"{scratch.resolve()}/" if scratch else ""
 
     def so_far(self) -> Snapshot:
-        """The tables as they are now, which later writes leave alone until the transaction ends."""
+        """Return a snapshot of the tables as they are now, which can be read until the transaction ends."""
         return Snapshot(self.root, replace(self.manifest, tables=dict(self.manifest.tables)))
 
     def serial(self, name: str, wanted: int = 1) -> int:
-        """The first of `wanted` numbers that this lake has never given out for `name`."""
+        """Reserve `wanted` numbers that this lake has never given out for `name`, and return the first."""
         used = self.manifest.serials.get(name, 0)
         self.manifest.serials[name] = used + wanted
         return used + 1
@@ -57,7 +57,7 @@ class Transaction(Snapshot):
         self.swap(table, keys, self.read(table, []))
 
     def swap(self, table: Table, keys: pl.DataFrame, rows: pl.DataFrame) -> None:
-        """Drop the rows that match `keys` on all its columns, the leading key among them, and add `rows`."""
+        """Drop the rows that match `keys`, and add `rows`. The columns of `keys` include the leading key."""
         keys = keys.cast({name: table.columns[name] for name in keys.columns})
         dates = keys.get_column("date", default=pl.Series(dtype=pl.Date))
         stale = self._holding(table, keys[table.key[0]], cast(date, dates.min()), cast(date, dates.max()))
@@ -96,7 +96,7 @@ class Transaction(Snapshot):
         self._write(table, rows, set(), lambda stored: stored)
 
     def abandon(self, table: Table, part: Part) -> None:
-        """Give up a file that cannot be read."""
+        """Remove a file that cannot be read from its table."""
         files = self.manifest.tables[table.folder]
         self.manifest.tables[table.folder] = replace(
             files, parts=tuple(each for each in files.parts if each != part)
@@ -149,7 +149,7 @@ class Transaction(Snapshot):
         stale: set[Part],
         survivors: Survivors,
     ) -> Iterator[Callable[[], list[Part]]]:
-        """Jobs that give one period's files after the write, in key order."""
+        """Yield the jobs that make one period's files after the write, in key order."""
         lead = table.key[0]
         numbers = count(max((part.number for part in parts), default=-1) + 1)
 
@@ -171,15 +171,15 @@ class Transaction(Snapshot):
         edges = [0, *(int(rows[lead].search_sorted(part.low, "left")) for part in parts[1:]), rows.height]
         for part, start, end in zip(parts, edges, edges[1:], strict=False):
             new = rows[start:end]
-            # Loading instrument after instrument must not rewrite a large file each time.
+            # Loading one instrument after another must not rewrite a large file each time.
             ends = part.high - (table.journal and part.rows >= table.part_rows)
             beyond = new.is_empty() or (new[lead][0] > ends and part.rows >= table.part_rows // 24)
             yield partial(extend if part not in stale and beyond else rewrite, part, new)
 
     def _load(self, part: Part) -> pl.DataFrame:
-        # Decay leaves a file's time alone, and must not pass into a new file with a fresh checksum.
-        check(path := self.path(part), part, thorough=True)
-        return load_small(path, part) if is_small(part) else self.scan_parts([part]).collect()
+        # Silent corruption must not pass into a new file, where it would get a fresh checksum.
+        check(self.path(part), part, thorough=True)
+        return load_small(self.path(part), part) if is_small(part) else self.scan_parts([part]).collect()
 
     def save_part(self, table: Table, period: str | None, number: int, rows: pl.DataFrame) -> Part:
         name = f"{self._prefix}{table.name}-{uuid.uuid4().hex[:16]}.parquet"

@@ -1,4 +1,4 @@
-"""The visible hive tree and `views.sql`: the newest commit under fixed names, for outside readers."""
+"""Keep the visible Hive folders and `views.sql`, which show other programs the newest commit."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ _RECORD = f"{HIDDEN}/tree.json"
 
 
 class _Record(msgspec.Struct):
-    """Which data file each visible name stood for when the tree was last whole."""
+    """The data file that each visible name stood for when the tree was last complete."""
 
     links: dict[str, str] = {}
 
@@ -48,7 +48,7 @@ def relink(root: Path, manifest: Manifest) -> None:
 
 
 def _stale_script(root: Path, manifest: Manifest) -> bytes | None:
-    """What `views.sql` should hold, if it does not. The lake's serves its tick store too."""
+    """Return the right text of `views.sql`, or None if it has it. A tick store has no script of its own."""
     if TICKS.folder in manifest.tables:
         return None
     script = stock_shell_script(root, manifest).encode()
@@ -69,7 +69,7 @@ def _links(manifest: Manifest) -> dict[str, str]:
 
 
 def _linked(root: Path, manifest: Manifest) -> dict[str, str | None]:
-    """The visible files that exist, and the data file that each is known to be."""
+    """Map each visible file that exists to the data file that it is known to be."""
     try:
         known = msgspec.json.decode(_read(root / _RECORD), type=_Record).links
     except msgspec.DecodeError:

@@ -1,4 +1,4 @@
-"""The DuckDB views. One definition serves the stock shell and queries on a snapshot."""
+"""Define the DuckDB views and run SQL on them. The same definitions serve `views.sql` and snapshots."""
 
 import atexit
 import glob
@@ -137,7 +137,7 @@ def _connection(sql: str) -> Iterator["DuckDBPyConnection"]:
 
 
 def create(connection: "DuckDBPyConnection", snapshot: Snapshot, sql: str) -> None:
-    """Make views over one commit. Each costs a few milliseconds, so only those that `sql` names."""
+    """Create the views that `sql` names, over one commit. Each takes a few milliseconds."""
 
     @cache
     def tick_snapshot() -> Snapshot:
@@ -155,7 +155,7 @@ def create(connection: "DuckDBPyConnection", snapshot: Snapshot, sql: str) -> No
 
 
 def relation(connection: "DuckDBPyConnection", sql: str) -> "DuckDBPyRelation | None":
-    """The result, if there is one. An interval can count months, which Polars cannot, so it becomes text."""
+    """Run `sql` and return its result, if any. Intervals become text, since Polars' cannot count months."""
     result = connection.sql(sql)
     if result is None or "INTERVAL" not in map(str, result.types):
         return result
@@ -202,7 +202,7 @@ def _source(table: Table, patterns: list[str]) -> str:
 
 @cache
 def definitions() -> dict[str, tuple[Template, Timeframe | None]]:
-    """Each view's query by name, from the files in sql/.
+    """Read each view's query from the files in sql/, by name.
 
     A `-- view: NAME` line opens a view, which exists once for each timeframe if `$timeframe` is in its
     name. In its query, a dollar sign and a table's name stand for that table's files.

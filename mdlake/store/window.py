@@ -1,4 +1,4 @@
-"""The stored bars that a change can touch, and no more: a night's cost must not grow with history."""
+"""Read only the stored bars that a change can affect, so that a refresh does not slow as history grows."""
 
 from datetime import date, timedelta
 from typing import cast
@@ -18,7 +18,7 @@ _DAY, _FIRST, _LAST = pl.col("date"), pl.col("first"), pl.col("last")
 
 
 def spans_of(*dated: pl.DataFrame) -> pl.DataFrame:
-    """`instrument_id, first, last` over all the given rows."""
+    """Give each instrument's `first` and `last` date over all the given rows."""
     each = (rows.group_by(ID).agg(first=_DAY.min(), last=_DAY.max()) for rows in dated)
     return pl.concat(each).group_by(ID).agg(_FIRST.min(), _LAST.max())
 
@@ -26,14 +26,15 @@ def spans_of(*dated: pl.DataFrame) -> pl.DataFrame:
 def read_window(
     snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame, only: list[str] | None = None
 ) -> pl.DataFrame:
-    """Each instrument's bars from `first` to `last` and one more on either side, with flags as a mask.
+    """Read each instrument's bars from `first` to `last`, and one more on either side.
 
-    They have all columns, or else their place, their flags and `only` these.
+    The flags come as a bit mask. If `only` is given, the result has just those columns, the key, the date and
+    the flags.
     """
     table = tables.bars(timeframe)
     columns = [ID, *timeframe.time_columns, "flags", *only] if only else list(table.columns)
-    held = snapshot.read(tables.SERIES, spans[ID]).filter(pl.col("bars") > 0, timeframe=timeframe.value)
-    wanted = spans.join(held.select(ID, oldest="first", newest="last"), ID)
+    series = snapshot.read(tables.SERIES, spans[ID]).filter(pl.col("bars") > 0, timeframe=timeframe.value)
+    wanted = spans.join(series.select(ID, oldest="first", newest="last"), ID)
     found, margin = [table.empty()[columns]], 1 if timeframe.intraday else 8
     while not wanted.is_empty():
         rows = _read(snapshot, timeframe, wanted, timedelta(days=margin), columns)
@@ -55,7 +56,7 @@ def read_window(
 
 
 def dividends_due(listed: pl.DataFrame, spans: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """The dividends whose previous close may lie in the window."""
+    """List the dividends whose previous close may lie in the window."""
     reach = spans.join(stored.group_by(ID).agg(next=_DAY.max()), ID, "left")
     open_ended = (pl.col("next") <= pl.col("last")).fill_null(True)
     return (

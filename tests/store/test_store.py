@@ -1,8 +1,10 @@
 """The lake's files, as the product and outside readers see them."""
 
 import errno
+import importlib
 import json
 import os
+import pkgutil
 import shutil
 import subprocess
 import sysconfig
@@ -18,6 +20,7 @@ from filelock import FileLock
 
 from mdlake import Lake, StoreError, UsageError
 from mdlake.events import Notice
+from mdlake.store import tables
 from tests.support import Clock, closes, column, daily, intraday, make_lake, outcomes, sessions
 
 DUCKDB = Path(sysconfig.get_path("scripts")) / "duckdb"
@@ -210,3 +213,20 @@ def test_a_full_disk_at_any_point_leaves_the_last_commit(small_disk):
     assert failures > 5
     assert closes(Lake(lake.path)) == bars["close"].to_list()
     assert shell(lake.path, "select count(*) from bars_1d") == ["600"]
+
+
+def test_every_defined_table_is_registered():
+    modules = [
+        importlib.import_module(each.name)
+        for each in pkgutil.iter_modules(tables.__path__, f"{tables.__name__}.")
+    ]
+    defined = {
+        value for module in modules for value in vars(module).values() if isinstance(value, tables.Table)
+    }
+    assert tables.SERIES in defined
+    assert [table.name for table in defined - {*tables.ALL, *tables.ticks.TABLES}] == []
+
+
+def test_a_table_must_state_each_policy():
+    with pytest.raises(TypeError, match="'on_merge', 'on_purge', 'derived', and 'synced'"):
+        tables.Table("notes", {}, ("id",))

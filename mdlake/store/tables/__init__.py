@@ -1,4 +1,8 @@
-"""Every stored table."""
+"""Every stored table.
+
+To add one, define it in the file for its area and put it in that file's `TABLES`. To give it a view, add a
+query to `store/sql/`. Purging, merging, repair, backup and sync then follow the table's policies.
+"""
 
 from mdlake.store.tables import audits, catalog, fundamentals, gaps, ledger, prices, research
 from mdlake.store.tables.audits import AUDITS, DOUBTS, PENDING_CORRECTIONS

@@ -1,4 +1,4 @@
-"""What the lake doubts, and how far its audit of the providers' histories has come."""
+"""The tables of doubts, of pending corrections, and of when each history was last audited."""
 
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.store.tables.table import DATE, NUMBER, OHLCV_COLUMNS, SERIAL, TEXT, Table
@@ -26,7 +26,7 @@ AUDITS = Table(
     {
         ID: SERIAL,
         "audited": INSTANT,  # when the provider's whole daily history was last read
-        "start": DATE,  # the day that the user had the history begin; null if it has all that there is
+        "start": DATE,  # the first day that the user asked for; null for the whole history
     },
     (ID,),
     on_merge="drop",

@@ -1,4 +1,4 @@
-"""Instruments and the dated facts about their identity. A null `first` or `last` is open."""
+"""The tables of instruments, their symbols and their universes. A null `first` or `last` is an open end."""
 
 from mdlake.model.schemas import ID
 from mdlake.store.tables.table import DATE, FLAG, SERIAL, TEXT, Table

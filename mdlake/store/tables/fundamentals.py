@@ -1,11 +1,11 @@
-"""Company facts, dated by when they were known."""
+"""The tables of company fundamentals, dated by when they became known."""
 
 from mdlake.model.fundamentals import FACTS
 from mdlake.model.schemas import ID
 from mdlake.store.tables.table import DATE, SERIAL, TEXT, Table
 
 # Each row is all that was known from its day until the instrument's next row. `carried` lists the
-# facts that its source did not speak of, and that repeat the row before.
+# fields that its source did not give, and that repeat the row before.
 FUNDAMENTALS = Table(
     "fundamentals",
     {ID: SERIAL, "known": DATE, **FACTS, "source": TEXT, "run": SERIAL, "carried": TEXT},

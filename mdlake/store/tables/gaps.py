@@ -1,4 +1,4 @@
-"""Bars that should exist and do not, and what it takes to tell which should."""
+"""The tables of missing bars, of derived timeframes and of recent session closes."""
 
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.store.tables.table import COUNT, DATE, SERIAL, TEXT, Table
@@ -17,11 +17,11 @@ GAPS = Table(
         "first_date": DATE,
         "last_date": DATE,
         "source": TEXT,  # the provider whose answer the state reflects
-        "asked": TEXT,  # the providers that have said their last word, each followed by a comma
-        "attempts": SERIAL,  # that failed
+        "asked": TEXT,  # the providers that have given a final answer, each followed by a comma
+        "attempts": SERIAL,  # failed attempts
         "retry_at": INSTANT,
         "requested": INSTANT,  # null unless a fill request waits to be served
-        "run": SERIAL,  # that last asked for it, or filled it
+        "run": SERIAL,  # the run that last asked for it, or filled it
     },
     (ID, "timeframe", "first"),
     on_merge="drop",
@@ -29,7 +29,7 @@ GAPS = Table(
     derived=True,
     synced=True,
 )
-# The series that are built, each from the `finer` timeframe.
+# The series that are derived, each from the `finer` timeframe.
 DERIVED_TIMEFRAMES = Table(
     "recipes",
     {ID: SERIAL, "timeframe": TEXT, "finer": TEXT},

@@ -1,4 +1,4 @@
-"""What each run did, held and overwrote."""
+"""The tables that record what each run did, quarantined and overwrote."""
 
 from mdlake.model.schemas import ID, INSTANT, Columns
 from mdlake.store.tables.table import COUNT, DATE, FLAG, NUMBER, OHLCV_COLUMNS, RANK, SERIAL, TEXT, Table

@@ -1,4 +1,4 @@
-"""Bars, actions and what the merge keeps about them."""
+"""The tables of bars and actions, and of what a merge records about them."""
 
 from functools import cache
 
@@ -47,7 +47,7 @@ SERIES = Table(
         "bars": COUNT,
         "has_volume": FLAG,
         "adjusted_to": DATE,  # the latest of its bars'; null if all came in as traded
-        "fetched_to": INSTANT,  # the opening of the newest sound bar that a provider gave
+        "fetched_to": INSTANT,  # the opening of the newest valid bar that a provider gave
         "changed_from": DATE,  # features from this day on are out of date
     },
     (ID, "timeframe"),

@@ -1,4 +1,4 @@
-"""Stored features and scan hits."""
+"""The tables of stored features and scan hits."""
 
 from functools import cache
 
@@ -31,7 +31,7 @@ def features(timeframe: Timeframe) -> Table:
 
 @cache
 def latest(timeframe: Timeframe) -> Table:
-    """It holds the whole bar, so that a scan of stored features reads nothing else."""
+    """Define the table of newest features. It has the whole bar too, so that a scan reads nothing else."""
     columns = _feature_columns(timeframe) | OHLCV_COLUMNS | {"forward_split": NUMBER}
     return Table(
         "latest",
@@ -48,7 +48,7 @@ def latest(timeframe: Timeframe) -> Table:
 
 @cache
 def feature_state(timeframe: Timeframe) -> Table:
-    """What recursive indicators need to go on from where they stopped."""
+    """Define the table of checkpoints, from which stateful indicators resume."""
     return Table(
         "feature_state",
         {ID: SERIAL},

@@ -1,4 +1,8 @@
-"""What a table is. Columns use only types that Spark and Trino read too."""
+"""The definition of a table, and how its rows are divided into periods by date.
+
+Columns use only types that Spark and Trino can read too. A dated table has a small recent period, which each
+refresh rewrites, and older periods that rarely change.
+"""
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -57,7 +61,7 @@ class Table:
         return pl.DataFrame(schema=self.columns)
 
     def conform(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """`rows` in this table's columns and types, with nulls for those that it lacks."""
+        """Put `rows` in this table's columns and types, with nulls for the columns that they lack."""
         # Working on the columns themselves takes a tenth of the time that a query would.
         given = {column.name: column for column in rows.get_columns()}
         columns = []
@@ -69,17 +73,14 @@ class Table:
         return pl.DataFrame([*columns, *given.values()] if self.open_ended else columns)
 
 
-# How a table is cut by date: a small recent period that each night rewrites, and cold ones.
-
-
 RECENT = "recent"
 _ARCHIVE = "archive"
 
 
 class Cuts(msgspec.Struct, frozen=True):
-    """Days before `archive_end` share one period, and so do days from `recent_start` on.
+    """The days before `archive_end` share one period, and so do the days from `recent_start` on.
 
-    Between them lie years, or quarters for one-minute bars.
+    The periods between them are years, or quarters for one-minute bars.
     """
 
     archive_end: date
@@ -87,7 +88,7 @@ class Cuts(msgspec.Struct, frozen=True):
 
 
 def advance(cuts: Cuts | None, timeframe: Timeframe, newest: date) -> Cuts:
-    """The cuts once `newest` is stored. They move rarely, and never back."""
+    """Return the cuts to use once `newest` is stored. They move rarely, and never back."""
     # Keep at least `kept` days recent, so that an overlap stays inside them.
     kept, stride = (3, 4) if timeframe.intraday else (14, 28)
     start = date.fromordinal((newest.toordinal() - kept) // stride * stride)
@@ -97,7 +98,7 @@ def advance(cuts: Cuts | None, timeframe: Timeframe, newest: date) -> Cuts:
 
 
 def split(rows: pl.DataFrame, cuts: Cuts, timeframe: Timeframe) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Each period's name and rows, in their given order."""
+    """Yield each period's name and its rows, in their given order."""
     day = pl.col("date")
     days = rows.select(pl.date_range(day.min(), day.max()).alias("date"))
     name = day.dt.year().cast(pl.String)

@@ -18,7 +18,7 @@ TICKS = Table(
     derived=False,
     synced=True,
 )
-# Each tape's newest trade, and its greatest id.
+# The newest trade and the greatest trade id of each instrument at each venue.
 TAPES = Table(
     "tapes",
     {ID: SERIAL, "venue": TEXT, "trade_id": TEXT, "ts": INSTANT, "top_id": TEXT},
@@ -37,7 +37,7 @@ HOLES = Table(
     derived=False,
     synced=False,
 )
-# Where every trade is stored, but for the holes.
+# The spans in which every trade is stored, except in holes.
 COVERAGE = Table(
     "coverage",
     ticks.SPANS,
@@ -47,7 +47,7 @@ COVERAGE = Table(
     derived=False,
     synced=False,
 )
-# Where candles are out of date. A compaction has `claimed` those that it is building.
+# The spans whose candles are out of date. A compaction has `claimed` those that it is building.
 CHANGES = Table(
     "changes",
     {**ticks.SPANS, "claimed": FLAG},
