@@ -9,7 +9,6 @@ from mdlake.catalog.routing import SERIES, is_listed, routed_series
 from mdlake.config import Settings
 from mdlake.gaps import freshness
 from mdlake.gaps.review import IN_LIFE
-from mdlake.gaps.states import UNFILLED, GapState
 from mdlake.ingest.quarantine import IN_QUARANTINE, unapplied_actions
 from mdlake.ledger.doubts import Cause, by_priority, open_doubts
 from mdlake.ledger.runs import (
@@ -26,13 +25,14 @@ from mdlake.ledger.runs import (
     is_alive,
 )
 from mdlake.live.status import open_incidents
-from mdlake.model.enums import ActionKind
+from mdlake.model.enums import ActionKind, GapState
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.timeframes import Timeframe
 from mdlake.schedule import state
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
+from mdlake.store.tables.gaps import UNFILLED
 
 KILLED = "killed"
 # A session's bars are due this long after its close, or as soon as its market is refreshed after it.

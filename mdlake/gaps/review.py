@@ -17,20 +17,23 @@ from mdlake.catalog import resolver
 from mdlake.catalog.routing import SERIES, routed_series
 from mdlake.config import Settings
 from mdlake.events import Bus, GapFillRequest, wire
-from mdlake.gaps import detection, states
-from mdlake.gaps.detection import drop_unquoted
+from mdlake.gaps import states
 from mdlake.gaps.freshness import settling
 from mdlake.gaps.sessions import observed_days
-from mdlake.gaps.states import ANSWERS, NO_PROVIDER, NOT_ASKED, UNFILLED, GapState, unasked
-from mdlake.ingest.batch import stamp
+from mdlake.gaps.states import ANSWERS, NO_PROVIDER, NOT_ASKED, unasked
+from mdlake.model.calendars import with_time_columns
+from mdlake.model.enums import GapState
 from mdlake.model.faults import REGULAR
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.timeframes import Timeframe
-from mdlake.prices.aggregation import EVERY_DAY
+from mdlake.prices import missing_bars
+from mdlake.prices.missing_bars import drop_unquoted
+from mdlake.prices.resample import EVERY_DAY
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
+from mdlake.store.tables.gaps import UNFILLED
 from mdlake.store.tables.ticks import COVERAGE, HOLES
 from mdlake.store.ticks import TickStore
 from mdlake.store.transaction import Transaction
@@ -72,8 +75,8 @@ def review(
         )
         closed_by = cause.now - settling(market, settings.gate)
         also = _unlisted_sessions(snapshot, timeframe, market, spans.select(pl.min("start").dt.date()).item())
-        inside = detection.missing(detection.between(runs), timeframe, market, None, also)
-        after = detection.missing(tails, timeframe, market, closed_by, also)
+        inside = missing_bars.missing(missing_bars.between(runs), timeframe, market, None, also)
+        after = missing_bars.missing(tails, timeframe, market, closed_by, also)
         slots = pl.concat([inside, after.with_columns(pl.col("hole") + runs.height)]).sort(ID, "at")
         slots = _without_quiet(slots, snapshot, timeframe)
         slots = drop_unquoted(slots.with_columns(timeframe=pl.lit(name)), group, "at").drop("timeframe")
@@ -181,7 +184,7 @@ def _stretches(
             first = cast(date, group["start"].min())
             rows = snapshot.scan(tables.bars(timeframe), group[ID], first)
             bars = (rows.filter(REGULAR) if timeframe.intraday else rows).select(ID, timeframe.key).collect()
-            runs = detection.stretches(
+            runs = missing_bars.stretches(
                 bars, timeframe, market, _unlisted_sessions(snapshot, timeframe, market, first)
             )
             seen = group.join(runs.group_by(ID).agg(seen=pl.col("start").min().dt.date()), ID, "left")
@@ -212,7 +215,7 @@ def _explained(
     cause: Review,
 ) -> pl.DataFrame:
     if timeframe.intraday:
-        slots = stamp(slots.with_columns(ts="at"), timeframe, series).drop("ts")
+        slots = with_time_columns(slots.with_columns(ts="at"), timeframe, series).drop("ts")
     else:
         slots = slots.with_columns(date=pl.col("at").dt.date())
     slots = slots.filter(

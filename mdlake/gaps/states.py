@@ -1,28 +1,12 @@
 """Why each missing bar is missing, and which providers are still to be asked. Pure functions over frames."""
 
 from datetime import datetime, timedelta
-from enum import StrEnum
 
 import polars as pl
 
-from mdlake.model.errors import UsageError
+from mdlake.model.enums import GapState
 from mdlake.model.schemas import ID, INSTANT, Columns
-
-
-class GapState(StrEnum):
-    OPEN = "open"
-    TOO_OLD = "too old"
-    EMPTY = "empty at the provider"
-    FAILED = "failed"
-    QUARANTINED = "quarantined"
-    FILLED = "filled"
-
-    @classmethod
-    def _missing_(cls, value: object) -> "GapState":
-        if (name := str(value).upper().replace("-", "_").replace(" ", "_")) in cls.__members__:
-            return cls[name]
-        raise UsageError(f"There is no gap state {value!r}. Use one of {', '.join(cls)}.")
-
+from mdlake.store.tables.gaps import UNFILLED
 
 # What a provider said of the bars from `start` up to `end`, should they still be missing.
 ANSWERS: Columns = {
@@ -33,7 +17,6 @@ ANSWERS: Columns = {
     **dict.fromkeys(["state", "cause", "source"], pl.String()),
 }
 NOT_ASKED, NO_PROVIDER = "not asked for yet", "no provider serves it"
-UNFILLED = pl.col("state") != GapState.FILLED.value
 NOT_RECEIVED = [GapState.OPEN, GapState.FAILED, GapState.EMPTY, GapState.TOO_OLD]
 _AT, _STATE = pl.col("at"), pl.col("state")
 _KNOWN = ["state", "cause", "source", "asked", "attempts", "retry_at", "requested", "run"]

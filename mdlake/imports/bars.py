@@ -14,11 +14,12 @@ from mdlake.events import Notice, Progress
 from mdlake.formats import lean
 from mdlake.formats.rows import Rows
 from mdlake.imports.lean import take
-from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch, stamp
+from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch
 from mdlake.ledger import doubts
 from mdlake.ledger.report import Report
 from mdlake.ledger.runs import FAILED, SUCCEEDED
 from mdlake.model import calendars
+from mdlake.model.calendars import with_time_columns
 from mdlake.model.enums import ActionKind, AssetClass, Basis, Rank
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ACTIONS, CLOSE_SOURCE, ID, bar_schema
@@ -234,7 +235,7 @@ class Loader:
         catalog = tx.read(tables.INSTRUMENTS, resolver.latest.values())
 
         def placed(frame: pl.DataFrame, columns: Iterable[str], unit: Timeframe) -> pl.DataFrame:
-            return stamp(
+            return with_time_columns(
                 resolver.assign_latest(frame.select("symbol", *columns)).drop_nulls(ID), unit, catalog
             )
 

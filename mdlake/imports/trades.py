@@ -10,10 +10,10 @@ from mdlake.events import Progress
 from mdlake.formats.rows import Reading
 from mdlake.formats.trades import TickFile
 from mdlake.imports.bars import Loader
-from mdlake.ingest.batch import stamp
 from mdlake.ledger.runs import SUCCEEDED
 from mdlake.live import compaction
 from mdlake.model import calendars
+from mdlake.model.calendars import with_time_columns
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ID
 from mdlake.model.ticks import SPANS, TAPE, in_trade_order
@@ -95,7 +95,7 @@ class TickLoader(Loader):
         for batch in file.batches():
             self._run.store.bus.publish(Progress("Storing ticks", seen, reading.rows))
             ticks = resolver.assign_by_date(
-                stamp(resolver.assign_latest(batch).drop_nulls(ID), Timeframe.M1, catalog)
+                with_time_columns(resolver.assign_latest(batch).drop_nulls(ID), Timeframe.M1, catalog)
             )
             new, seen = new + store.append(ticks, whole=True), seen + ticks.height
             edges = pl.concat([edges, TICKS.conform(ticks).select(edges.columns)]).filter(AT_AN_EDGE)

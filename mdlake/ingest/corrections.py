@@ -15,22 +15,21 @@ from datetime import datetime
 
 import polars as pl
 
-from mdlake.gaps.states import UNFILLED
 from mdlake.ingest.actions import KEY, MOVED_WITHIN, of_changed_instruments
 from mdlake.ingest.batch import Batch
 from mdlake.ingest.checks.overlap import SLIGHT
 from mdlake.ingest.plan import Plan
 from mdlake.ingest.precedence import same_values
 from mdlake.ledger import doubts
-from mdlake.ledger.doubts import LISTED, NIGHT, WATCHED, Cause, describe, serious_if
+from mdlake.ledger.doubts import LISTED, NIGHT, WATCHED, YEAR, Cause, describe, serious_if
 from mdlake.model.faults import FAULTS, QUARANTINED, Fault, Flag
 from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.model.timeframes import Timeframe
-from mdlake.pipeline.evidence import YEAR
 from mdlake.prices import unadjust
 from mdlake.prices.factors import IS_DIVIDEND
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.gaps import UNFILLED
 from mdlake.store.transaction import Transaction
 
 _DAY, _IS_BAR = pl.col("date"), pl.col("kind").is_null()

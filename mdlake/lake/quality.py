@@ -66,7 +66,8 @@ class Quality(Base):
     ) -> pl.DataFrame:
         """List the missing bars. Filled and quarantined gaps appear if `state` names them or is "all"."""
         from mdlake.gaps import review
-        from mdlake.gaps.states import NOT_RECEIVED, GapState
+        from mdlake.gaps.states import NOT_RECEIVED
+        from mdlake.model.enums import GapState
 
         snapshot, only = self._store.snapshot(), Timeframe(timeframe) if timeframe else None
         names = as_list(NOT_RECEIVED if state is None else state)

@@ -20,6 +20,8 @@ from mdlake.store.transaction import Transaction
 SERIOUS, LISTED, WATCHED = "serious", "listed", "watched"
 # Two reads that lie at least this far apart were made on different nights.
 NIGHT = timedelta(hours=12)
+# Evidence about older prices than this is seldom serious.
+YEAR = timedelta(days=365)
 IS_OPEN = pl.col("settled_by").is_null()
 CONFIRM = pl.format("mdlake fix SYMBOL --on {} --confirm", "date")
 _KEY = list(tables.DOUBTS.key)

@@ -8,13 +8,13 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from mdlake.ingest.batch import stamp
 from mdlake.model import calendars
+from mdlake.model.calendars import with_time_columns
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, PRICES
 from mdlake.model.ticks import TAPE, id_order, in_trade_order
 from mdlake.model.timeframes import Timeframe
-from mdlake.prices.aggregation import aggregate, aggregate_bars
+from mdlake.prices.resample import aggregate, aggregate_bars
 
 _TS, _END, _FIRST, _LAST = map(pl.col, ("ts", "end", "first", "last"))
 _INSTANT = timedelta(microseconds=1)
@@ -57,7 +57,7 @@ def slots(minutes: pl.DataFrame, timeframe: Timeframe, instruments: pl.DataFrame
     for (code,), members in instruments.group_by("market"):
         market = MARKETS[code]
         own = minutes.join(members, ID, "semi").select(*TAPE, ts="minute")
-        dated = stamp(own, timeframe, members).join(
+        dated = with_time_columns(own, timeframe, members).join(
             calendars.days(market).select("date", *_BOUNDARIES), "date"
         )
         boundaries = [pl.col(name) for name in _BOUNDARIES[: 1 if market.round_the_clock else None]]

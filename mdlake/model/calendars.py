@@ -1,4 +1,4 @@
-"""Trading calendars: the days and hours in which each market trades."""
+"""Trading calendars: the days and hours in which each market trades, and the session that a time is in."""
 
 import os
 import threading
@@ -14,7 +14,8 @@ import polars as pl
 from platformdirs import user_cache_path
 
 from mdlake.model.markets import MARKETS, Market
-from mdlake.model.schemas import INSTANT
+from mdlake.model.schemas import ID, INSTANT
+from mdlake.model.timeframes import Timeframe
 
 FIRST_DAY = date(1870, 1, 1)
 LAST_DAY = date(2069, 12, 31)
@@ -111,6 +112,41 @@ def week_ending(market: Market, day: pl.Expr) -> pl.Expr:
     if market.calendar == "24/7":
         return day + pl.duration(days=7 - day.dt.weekday())
     return day + pl.duration(days=5 - day.dt.weekday() % 7)
+
+
+def with_time_columns(rows: pl.DataFrame, timeframe: Timeframe, instruments: pl.DataFrame) -> pl.DataFrame:
+    """Turn a source's times into trading dates and opening instants, in each instrument's market."""
+    if timeframe is Timeframe.D1 and rows.schema["date"] == pl.Date:
+        return rows
+    present = instruments.filter(pl.col(ID).is_in(rows[ID].unique().implode()))
+    markets = present.partition_by("market", as_dict=True) or {("US",): present}
+    return pl.concat(
+        _with_time_columns(
+            rows if len(markets) == 1 else rows.filter(pl.col(ID).is_in(members[ID].implode())),
+            timeframe,
+            MARKETS[code],
+        )
+        for (code,), members in markets.items()
+    )
+
+
+def _with_time_columns(rows: pl.DataFrame, timeframe: Timeframe, market: Market) -> pl.DataFrame:
+    given, kind = pl.col(timeframe.key), rows.schema[timeframe.key]
+    zoned = isinstance(kind, pl.Datetime) and kind.time_zone is not None
+    day = (given.dt.convert_time_zone(market.zone) if zoned else given).dt.date()
+    if not timeframe.intraday:
+        if zoned:
+            # Midnight is how a plain date gets written with a zone; moving it would change the day.
+            day = pl.when(given == given.dt.truncate("1d")).then(given.dt.date()).otherwise(day)
+        weekly = timeframe is Timeframe.W1
+        return rows.with_columns(date=week_ending(market, day) if weekly else day)
+    if market.round_the_clock and market.calendar != "24/7":
+        # Sunday evening opens Monday's session.
+        day += pl.duration(days=(day.dt.weekday() == 7).cast(pl.Int32))
+    instant = (
+        given if zoned else given.dt.replace_time_zone(market.zone, ambiguous="null", non_existent="null")
+    )
+    return rows.with_columns(date=day, ts=instant.dt.convert_time_zone("UTC").cast(INSTANT))
 
 
 @cache

@@ -46,6 +46,21 @@ class ActionKind(StrEnum):
 SPLICE_KIND = "bridge"
 
 
+class GapState(StrEnum):
+    OPEN = "open"
+    TOO_OLD = "too old"
+    EMPTY = "empty at the provider"
+    FAILED = "failed"
+    QUARANTINED = "quarantined"
+    FILLED = "filled"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "GapState":
+        if (name := str(value).upper().replace("-", "_").replace(" ", "_")) in cls.__members__:
+            return cls[name]
+        raise UsageError(f"There is no gap state {value!r}. Use one of {', '.join(cls)}.")
+
+
 class Rank(IntEnum):
     """The precedence of sources: the lowest rank wins a bar. The numbers are stored, so they are fixed."""
 

@@ -8,15 +8,14 @@ import polars as pl
 from mdlake.catalog.instruments import listing_of
 from mdlake.catalog.routing import SERIES, follow_routes, routed_series
 from mdlake.events import Notice
-from mdlake.gaps.detection import place
 from mdlake.gaps.review import Review, named, reopen, update_gaps
-from mdlake.gaps.states import GapState, unasked
+from mdlake.gaps.states import unasked
 from mdlake.ingest import quarantine
 from mdlake.ledger import counts
 from mdlake.ledger.report import Report
 from mdlake.ledger.runs import FAILED
 from mdlake.model import calendars
-from mdlake.model.enums import Rank
+from mdlake.model.enums import GapState, Rank
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context
@@ -24,6 +23,7 @@ from mdlake.pipeline.fetch import collect
 from mdlake.pipeline.plan import FetchTask, Row, mappings_by_provider, split_by_symbol
 from mdlake.pipeline.priority import spare_requests
 from mdlake.pipeline.run import Kind, Run, start_run
+from mdlake.prices.missing_bars import place
 from mdlake.providers.contract import Request
 from mdlake.providers.registry import provider_class
 from mdlake.store import tables

@@ -9,9 +9,9 @@ import polars as pl
 from mdlake.events import Shared
 from mdlake.gaps.states import ANSWERS
 from mdlake.ingest import write
-from mdlake.ingest.batch import Batch, Occasion
+from mdlake.ingest.batch import Batch
 from mdlake.ingest.edit import Edit, apply
-from mdlake.ingest.merge import Merged, merge, merge_each
+from mdlake.ingest.merge import MergeResult, merge, merge_each
 from mdlake.ledger.counts import COUNTS, NEW_ACTIONS, REMOVED
 from mdlake.ledger.runs import FAILED, SUCCEEDED, RunLog
 from mdlake.model.faults import Fault
@@ -39,21 +39,21 @@ class Commit:
 
     def deliver(
         self, batch: Batch, items: pl.DataFrame, *, now: datetime | None = None, newest: bool = True
-    ) -> Merged:
+    ) -> MergeResult:
         """Check and merge a batch, and record what became of its rows.
 
         `items` has the `instrument_id` and `symbol` of each series to record. It may also have `status`,
         `cause` and `reason`. Bars are judged to have closed as of `now`. A series fails if its newest bars
         are blocked, so pass `newest=False` for a batch that does not extend its series.
         """
-        merged = merge(self.tx, batch, Occasion(self.run, now or self.clock(), self.settings.gate))
+        merged = merge(self.tx, batch, self.settings.gate, self.run, now or self.clock())
         self._record(batch, items, [merged], newest)
         return merged
 
     def deliver_in_parts(self, batch: Batch, items: pl.DataFrame) -> None:
         """Deliver an imported batch of any size, a few instruments at a time. It must be sorted by them."""
-        occasion = Occasion(self.run, self.clock(), self.settings.gate)
-        self._record(batch, items, merge_each(self.tx, _split(batch), occasion), True)
+        parts = merge_each(self.tx, _split(batch), self.settings.gate, self.run, self.clock())
+        self._record(batch, items, parts, True)
 
     def edit(self, edit: Edit, *, counted: bool = True) -> None:
         """Change stored rows without the gate. Rows that only move to another instrument are not counted."""
@@ -70,7 +70,7 @@ class Commit:
         write.write_bars(self.tx, timeframe, before, after, self.run)
         write_scales(self.tx, bars[ID], self.tx.read(tables.ACTIONS, bars[ID]))
 
-    def _record(self, batch: Batch, items: pl.DataFrame, parts: Sequence[Merged], newest: bool) -> None:
+    def _record(self, batch: Batch, items: pl.DataFrame, parts: Sequence[MergeResult], newest: bool) -> None:
         timeframe = pl.lit(batch.timeframe.value)
         defaults = {"status": SUCCEEDED, "cause": None, "reason": None}
         items = items.with_columns(

@@ -18,8 +18,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context
 from mdlake.pipeline.commit import Commit
 from mdlake.prices import segments
-from mdlake.prices.aggregation import FACTORS
-from mdlake.prices.resample import resample
+from mdlake.prices.resample import FACTORS, resample
 from mdlake.research.stored_features import update_features
 from mdlake.store import tables
 from mdlake.store.scratch import ScratchSnapshots

@@ -9,12 +9,11 @@ from typing import cast
 
 import polars as pl
 
-from mdlake.gaps.states import GapState
 from mdlake.ingest import quarantine
 from mdlake.ingest.precedence import same_values
 from mdlake.ledger import doubts
-from mdlake.ledger.doubts import LISTED, SERIOUS, Cause, describe, serious_if
-from mdlake.model.enums import AssetClass, Rank
+from mdlake.ledger.doubts import LISTED, SERIOUS, YEAR, Cause, describe, serious_if
+from mdlake.model.enums import AssetClass, GapState, Rank
 from mdlake.model.faults import FLAGS_AS_MASK, Fault, Flag
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
@@ -39,7 +38,7 @@ _OF_BARS = [
 _OF_TABLES = [Cause.QUARANTINED_BARS.label, Cause.QUARANTINED_ACTION.label, Cause.MISSING_BARS.label]
 _SCALE_FAULTS = [fault.reason for fault in Fault if fault.blocks_series]
 # Tonight's scans look about a year back. Older evidence is listed, but raises no alarm.
-WEEK, _QUARTER, YEAR = timedelta(days=7), timedelta(days=90), timedelta(days=365)
+WEEK, _QUARTER = timedelta(days=7), timedelta(days=90)
 _COMMON_SPLITS = [1.5, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50]
 # News that moves a price by a third multiplies the money traded. A split leaves it about as it was.
 _HEAVY_TRADING = 3

@@ -19,14 +19,14 @@ from mdlake.catalog import instruments
 from mdlake.catalog.mappings import WRONG_MARKET, describe_mismatch
 from mdlake.config import Settings
 from mdlake.events import Progress
-from mdlake.gaps.detection import place_of
-from mdlake.gaps.states import ANSWERS, GapState
-from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, NEW_UNITS, Batch, stamp
-from mdlake.ingest.merge import Merged
+from mdlake.gaps.states import ANSWERS
+from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, NEW_UNITS, Batch
+from mdlake.ingest.merge import MergeResult
 from mdlake.ledger import doubts
 from mdlake.ledger.counts import CORRECTED, UNIT, by_kind
 from mdlake.ledger.runs import FAILED, SUCCEEDED
-from mdlake.model.enums import ActionKind, AssetClass, Basis
+from mdlake.model.calendars import with_time_columns
+from mdlake.model.enums import ActionKind, AssetClass, Basis, GapState
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.schemas import ID, bar_schema
 from mdlake.model.timeframes import Timeframe
@@ -35,6 +35,7 @@ from mdlake.pipeline.commit import BLOCKED, Commit
 from mdlake.pipeline.plan import FetchTask, settled_history
 from mdlake.pipeline.priority import quota_is_scarce
 from mdlake.pipeline.run import Run
+from mdlake.prices.missing_bars import place_of
 from mdlake.providers.contract import Cause, HistoryCost, Page
 from mdlake.providers.registry import ProviderPool, provider_class
 from mdlake.providers.tasks import Fetched, fetch_all
@@ -267,7 +268,7 @@ def _as_batch(
         task.provider,
         Basis.TRADED,
         task.rank,
-        stamp(bars, timeframe, catalog),
+        with_time_columns(bars, timeframe, catalog),
         _concat_with_ids([(instrument_id, page.actions) for instrument_id, page in pages]).select(
             *BATCH_ACTIONS
         ),
@@ -341,7 +342,7 @@ def _update_names_and_units(
     )
 
 
-def _record_new_units(commit: Commit, batch: Batch, merged: Merged, unsettled: list[int]) -> None:
+def _record_new_units(commit: Commit, batch: Batch, merged: MergeResult, unsettled: list[int]) -> None:
     """Count a new unit as a correction where it changed stored bars, so that `undo` finds it."""
     if (units := batch.new_units.remove(pl.col(ID).is_in(unsettled))).height:
         changed = units.join(merged.counts.filter(outcome="updated"), ID, "semi")
@@ -350,7 +351,9 @@ def _record_new_units(commit: Commit, batch: Batch, merged: Merged, unsettled: l
         commit.log.record(pl.DataFrame(schema=_ITEM), counts.with_columns(timeframe=timeframe))
 
 
-def _record_audits(commit: Commit, group: list[Reply], batch: Batch, merged: Merged, now: datetime) -> None:
+def _record_audits(
+    commit: Commit, group: list[Reply], batch: Batch, merged: MergeResult, now: datetime
+) -> None:
     """Record the whole histories that were read, and settle the doubts that they answer."""
     audit.record(commit.tx, [each.task for each in group if each.is_complete], now)
     checked = batch.complete

@@ -12,6 +12,7 @@ from mdlake.catalog.routing import SERIES, fetched_as, is_fetched, is_listed
 from mdlake.events import Notice, Progress
 from mdlake.gaps import freshness
 from mdlake.ingest import quarantine
+from mdlake.ledger.doubts import YEAR
 from mdlake.ledger.report import Report
 from mdlake.ledger.runs import FAILED, REFRESH, SUCCEEDED
 from mdlake.model import calendars
@@ -23,7 +24,6 @@ from mdlake.pipeline import Context, derived_timeframes, priority
 from mdlake.pipeline.backfill import fill
 from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.derived_timeframes import BUILD, register, sources_for
-from mdlake.pipeline.evidence import YEAR
 from mdlake.pipeline.fetch import collect_and_audit
 from mdlake.pipeline.fundamentals import refresh_fundamentals
 from mdlake.pipeline.plan import FetchTask, plan

@@ -26,7 +26,7 @@ from mdlake.model.markets import Market
 from mdlake.model.schemas import INSTANT, OHLCV, PRICES, bar_schema
 from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
-from mdlake.prices.aggregation import aggregate_bars
+from mdlake.prices.resample import aggregate_bars
 from mdlake.providers.contract import Cause, HistoryCost, Page, Provider, ProviderError, Request
 from mdlake.providers.http import Http, Reply
 

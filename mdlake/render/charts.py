@@ -12,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from mdlake.model.schemas import OHLCV
-from mdlake.prices.aggregation import aggregate_bars
+from mdlake.prices.resample import aggregate_bars
 
 # A grid of styled characters, and the axes around it.
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from mdlake.gaps.states import NO_PROVIDER, NOT_ASKED, GapState
+from mdlake.gaps.states import NO_PROVIDER, NOT_ASKED
+from mdlake.model.enums import GapState
 from mdlake.model.text import counted
 
 

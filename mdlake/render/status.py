@@ -7,9 +7,9 @@ from typing import NamedTuple, cast
 
 import polars as pl
 
-from mdlake.gaps.states import GapState
 from mdlake.ledger.doubts import cause_of, explained, is_old, symbols_of
 from mdlake.ledger.runs import FAILED, PARTIAL, REFRESH, RUNNING
+from mdlake.model.enums import GapState
 from mdlake.model.text import counted, name_some
 from mdlake.providers.contract import Cause
 from mdlake.render.cells import WIDTH, labelled, text_table

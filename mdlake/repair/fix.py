@@ -12,12 +12,12 @@ from mdlake.catalog.resolver import resolve
 from mdlake.config import GateSettings
 from mdlake.ingest import quarantine, rescaling
 from mdlake.ingest.actions import KEY, twins
-from mdlake.ingest.batch import stamp
 from mdlake.ingest.checks.bars import allow_close_only, screen
 from mdlake.ingest.edit import Edit
 from mdlake.ledger import doubts
 from mdlake.ledger.report import Report
 from mdlake.model.arguments import as_stored_date
+from mdlake.model.calendars import with_time_columns
 from mdlake.model.enums import ActionKind, AssetClass, Basis, Rank
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import FLAGS_AS_TEXT, REGULAR, Fault
@@ -296,7 +296,7 @@ def _place(instrument: pl.DataFrame, timeframe: Timeframe, when: date | datetime
     if timeframe.intraday != isinstance(when, datetime):
         wanted = "its opening time, like '2024-03-01 09:30'" if timeframe.intraday else "its date alone"
         raise UsageError(f"Name a {timeframe} bar by {wanted}, or give the right --timeframe.")
-    place = stamp(instrument.select(ID, pl.lit(when).alias(timeframe.key)), timeframe, instrument)
+    place = with_time_columns(instrument.select(ID, pl.lit(when).alias(timeframe.key)), timeframe, instrument)
     if place[timeframe.key].item() is None:
         raise UsageError(f"{when} falls in a clock change. Add its UTC offset, like -05:00.")
     return place

@@ -11,7 +11,7 @@ import polars as pl
 from mdlake.catalog.instruments import listing_of
 from mdlake.config import Settings
 from mdlake.events import Bus, Progress
-from mdlake.ingest import write
+from mdlake.ingest.restate import with_stored_steps
 from mdlake.ledger.runs import Clock
 from mdlake.model.enums import Rank
 from mdlake.model.schemas import ID, PRICES
@@ -116,7 +116,7 @@ def _of_bars(
         derived.filter(_apart("forward", "forward_split"))[ID],
     )
     if timeframe is Timeframe.D1:
-        steps = write.with_stored_steps(snapshot, actions, actions, every_series).with_columns(
+        steps = with_stored_steps(snapshot, actions, actions, every_series).with_columns(
             step_old=actions["step"]
         )
         yield (

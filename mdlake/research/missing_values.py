@@ -18,7 +18,7 @@ from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.text import counted, name_some
 from mdlake.model.timeframes import Timeframe
-from mdlake.prices.aggregation import EVERY_DAY, period_end
+from mdlake.prices.resample import EVERY_DAY, period_end
 from mdlake.research.clauses import Clause, clauses
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.history import days_for

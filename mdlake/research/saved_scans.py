@@ -15,7 +15,7 @@ import polars as pl
 from mdlake.config import FILE_NAME, Settings, load_settings
 from mdlake.expr.compiler import Expression
 from mdlake.expr.terms import CLOSE
-from mdlake.gaps.states import GapState
+from mdlake.model.enums import GapState
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe

@@ -15,10 +15,10 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.gaps.sessions import is_session
-from mdlake.gaps.states import UNFILLED, GapState
 from mdlake.ingest.quarantine import IN_QUARANTINE
 from mdlake.ledger.runs import FAILED
 from mdlake.model import calendars
+from mdlake.model.enums import GapState
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
@@ -32,6 +32,7 @@ from mdlake.research.scan_days import candidates
 from mdlake.research.scans import values_on
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.gaps import UNFILLED
 from mdlake.studies.hindsight import Hindsight, look_back
 from mdlake.studies.population import memberships
 

@@ -9,7 +9,6 @@ import polars as pl
 
 from mdlake.catalog.fundamentals import known_on, upcoming
 from mdlake.config import Settings
-from mdlake.gaps.states import UNFILLED
 from mdlake.ingest.quarantine import IN_QUARANTINE
 from mdlake.model.arguments import MOST_ROWS
 from mdlake.model.errors import UsageError
@@ -24,6 +23,7 @@ from mdlake.research.scan_days import by_market, last_days, roster
 from mdlake.research.scans import values_on
 from mdlake.store import prices, tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.gaps import UNFILLED
 from mdlake.studies.explain import Value
 
 AVERAGES = {"sma_20": "sma(close, 20)", "sma_50": "sma(close, 50)"}

@@ -7,7 +7,7 @@ import pytest
 
 from mdlake import UsageError
 from mdlake.pipeline import derived_timeframes
-from mdlake.prices.aggregation import aggregate_bars
+from mdlake.prices.resample import aggregate_bars
 from tests.support import OHLCV, closes, daily, intraday, sessions
 
 DAYS = sessions(15)

@@ -16,7 +16,7 @@ from mdlake.model.calendars import day_start, local_date
 from mdlake.model.enums import AssetClass
 from mdlake.model.schemas import CLOSE_SOURCE, OHLCV, PRICES, bar_schema
 from mdlake.model.timeframes import Timeframe
-from mdlake.prices.aggregation import aggregate
+from mdlake.prices.resample import aggregate
 from mdlake.providers.arrays import Floats, bar_frame, days_between, instants
 from mdlake.providers.contract import Cause, Page, ProviderError, Request
 from mdlake.providers.yahoo.actions import read_actions

@@ -6,16 +6,16 @@ A period with a missing session has no bar. Windows skip it, and values are null
 import polars as pl
 
 from mdlake.expr.graph import ROW
-from mdlake.gaps.states import UNFILLED
 from mdlake.model.parallel import ahead
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
-from mdlake.prices.aggregation import EVERY_DAY, FACTORS, ON_SUNDAYS, aggregate_bars, period_end
+from mdlake.prices.resample import EVERY_DAY, FACTORS, ON_SUNDAYS, aggregate_bars, period_end
 from mdlake.research.engine import closings, history
 from mdlake.research.engine.program import Program
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.gaps import UNFILLED
 
 _MOST_DAYS = {"day": 1, "week": 7, "month": 33}
 _DAY, _WEEKENDS = pl.col("date"), pl.col("weekends")

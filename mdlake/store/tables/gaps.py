@@ -1,5 +1,8 @@
 """The tables of missing bars, of derived timeframes and of recent session closes."""
 
+import polars as pl
+
+from mdlake.model.enums import GapState
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.store.tables.table import COUNT, DATE, SERIAL, TEXT, Table
 
@@ -29,6 +32,8 @@ GAPS = Table(
     derived=True,
     synced=True,
 )
+UNFILLED = pl.col("state") != GapState.FILLED.value
+
 # The series that are derived, each from the `finer` timeframe.
 DERIVED_TIMEFRAMES = Table(
     "recipes",
