@@ -28,7 +28,7 @@ from mdlake.pipeline import Context
 from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.prices import segments
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction

@@ -16,7 +16,7 @@ from mdlake.model.enums import SPLICE_KIND, ActionKind, Rank
 from mdlake.model.schemas import ID
 from mdlake.prices import factors, unadjust
 from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 from mdlake.store import tables
 
 KEY = [ID, "date", "kind"]

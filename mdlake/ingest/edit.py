@@ -17,7 +17,7 @@ from mdlake.model.faults import FLAGS_AS_MASK, STEP_FLAGS
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import factors, unadjust
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 from mdlake.store import tables
 from mdlake.store.series import BARS_AT_ONCE, in_groups, recount_series, series_with_bars, write_scales
 from mdlake.store.transaction import Transaction

@@ -33,7 +33,7 @@ from mdlake.model.parallel import ahead
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import factors, unadjust
-from mdlake.prices.segments import in_order, without
+from mdlake.prices.ordering import in_order, without
 from mdlake.store import tables
 from mdlake.store.series import series_with_bars, write_scales
 from mdlake.store.snapshot import Snapshot

@@ -10,7 +10,7 @@ from mdlake.config import GateSettings
 from mdlake.ingest.batch import Batch
 from mdlake.model.enums import Basis
 from mdlake.model.schemas import ID
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 
 
 @dataclass(eq=False, repr=False)

@@ -5,7 +5,7 @@ import polars as pl
 from mdlake.ingest.batch import Batch
 from mdlake.model.faults import Fault, Flag, first_fault
 from mdlake.model.schemas import ID, OHLCV, PRICES
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 
 # Yahoo's prices are float32, so a smaller difference is the same price on another scale.
 _SAME_PRICE = 1e-6

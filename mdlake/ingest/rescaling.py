@@ -21,7 +21,7 @@ from mdlake.model.schemas import ID, Columns
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import factors
 from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
-from mdlake.prices.segments import in_order, without
+from mdlake.prices.ordering import in_order, without
 from mdlake.prices.unadjust import IS_SPLICE, rescale
 from mdlake.store import tables
 from mdlake.store.series import series_with_bars

@@ -13,7 +13,7 @@ from mdlake.ingest.write import write_actions, write_bars
 from mdlake.model.faults import Flag
 from mdlake.model.schemas import ID
 from mdlake.prices import factors, segments, unadjust
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 from mdlake.store.series import in_groups, series_with_bars
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction

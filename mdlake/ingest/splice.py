@@ -18,7 +18,7 @@ from mdlake.model.enums import ActionKind, Basis
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import factors
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 from mdlake.prices.unadjust import CAME_ADJUSTED, IS_SPLICE, SPLICE, rescale
 from mdlake.store import tables
 from mdlake.store.series import series_with_bars

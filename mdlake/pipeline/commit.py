@@ -18,7 +18,7 @@ from mdlake.model.faults import Fault
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context
-from mdlake.prices.segments import slices
+from mdlake.prices.ordering import slices
 from mdlake.store import tables
 from mdlake.store.series import write_scales
 from mdlake.store.transaction import Transaction

@@ -12,7 +12,7 @@ import polars as pl
 from mdlake.model.enums import ActionKind
 from mdlake.model.schemas import ID
 from mdlake.prices import segments
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 
 IS_DIVIDEND = pl.col("kind") == ActionKind.DIVIDEND.value
 IS_SPLIT = pl.col("kind") == ActionKind.SPLIT.value

@@ -14,7 +14,7 @@ from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import missing_bars
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 
 FACTORS = ["forward", "forward_split"]
 EVERY_DAY = [code for code, market in MARKETS.items() if market.calendar == "24/7"]

@@ -13,7 +13,7 @@ from mdlake.model.enums import Basis
 from mdlake.model.schemas import ID, PRICES
 from mdlake.prices import factors
 from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 
 # The `source` of a splice, which is a factor that joins two scales. No file's prices include one.
 SPLICE = "overlap"

@@ -19,7 +19,7 @@ from mdlake.pipeline import Context
 from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.run import Kind, start_run
 from mdlake.prices import unadjust
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 

@@ -21,7 +21,7 @@ from mdlake.model.markets import LONGEST_CLOSURE, MARKETS
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.text import name_some
 from mdlake.model.timeframes import Timeframe
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 from mdlake.research.definitions import Definitions, definitions
 from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.engine.history import regular_bars

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from mdlake.model.parallel import side_by_side
 from mdlake.model.schemas import ID
-from mdlake.prices.segments import in_order, slices
+from mdlake.prices.ordering import in_order, slices
 from mdlake.store.files import check, checksum, is_small, load_small, write
 from mdlake.store.manifest import DATA, Manifest, Part, TableFiles
 from mdlake.store.snapshot import Snapshot, may_hold

@@ -10,7 +10,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
 from mdlake.prices.factors import IS_DIVIDEND
-from mdlake.prices.segments import in_order, without
+from mdlake.prices.ordering import in_order, without
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 

@@ -15,7 +15,7 @@ from mdlake.model.faults import DOUBTS, Fault, Flag, first_fault, set_aside, set
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import CLOSE_SOURCE, HOURLY_BARS, ID, NEXT_OPEN, OHLCV, PRICES
 from mdlake.model.timeframes import Timeframe
-from mdlake.prices.segments import in_order
+from mdlake.prices.ordering import in_order
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.window import read_window, spans_of
 

@@ -14,7 +14,7 @@ from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.prices import factors
 from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
-from mdlake.prices.segments import without
+from mdlake.prices.ordering import without
 
 _SAME_SCALE = _SMALLEST_SPLIT = 0.07
 _WEEK, _NEIGHBOURS, _NEAR, _YEAR = (timedelta(days=days) for days in (7, 10, 45, 365))

@@ -18,7 +18,7 @@ from mdlake.model.parallel import ahead, side_by_side
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
-from mdlake.prices.segments import slices
+from mdlake.prices.ordering import slices
 from mdlake.research.engine import checkpoints, history
 from mdlake.research.engine.checkpoints import read_note
 from mdlake.research.engine.inputs import InputReader
