@@ -19,7 +19,9 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 def pytest_collection_finish():
-    gc.freeze()  # spares every later collection a search through the loaded libraries
+    """Spare the garbage collector its frequent searches through the loaded libraries."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def shared_folder(name):

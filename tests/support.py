@@ -1,18 +1,28 @@
 """Builders that many tests share."""
 
+import atexit
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
+import uuid
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
+from pathlib import Path
 
 import exchange_calendars
 import polars as pl
+from msgspec.structs import replace
 
 from mdlake import Lake
+from mdlake.events import Bus
+from mdlake.store.manifest import HIDDEN, TICK_FOLDER, read_manifest, write_manifest
+from mdlake.store.store import Store
 
 PRICES = ["open", "high", "low", "close"]
 OHLCV = [*PRICES, "volume"]
+_TEMPORARY = tempfile.gettempdir()  # before any test moves it
 
 
 class Clock:
@@ -90,7 +100,30 @@ def make_lake(path, clock=None, settings="", **servers):
         for name, server in servers.items()
     ]
     (path / "lake.toml").write_text("\n".join([settings, *sections]), encoding="utf-8")
-    return Lake.init(path, empty=True, clock=clock or Clock())
+    copy_empty_store(path, settings)
+    return Lake(path, clock=clock or Clock())
+
+
+def copy_empty_store(path, settings):
+    """Copy what `Lake.init` stores under these settings, which is five times as quick as calling it.
+
+    With None for `settings` the store has no feature columns yet. Opening the copy links its visible tree.
+    """
+    for store in ("", TICK_FOLDER):
+        shutil.copytree(_empty_store(settings) / store / HIDDEN, path / store / HIDDEN)
+        write_manifest(path / store, replace(read_manifest(path / store), lake_id=uuid.uuid4().hex))
+
+
+@cache
+def _empty_store(settings):
+    folder = Path(tempfile.mkdtemp(prefix="mdlake-tests-", dir=_TEMPORARY))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    if settings is None:
+        (folder / HIDDEN).mkdir()
+        with Store(folder, Bus()).creation():
+            return folder
+    (folder / "lake.toml").write_text(settings, encoding="utf-8")
+    return Lake.init(folder, empty=True).path
 
 
 def mdlake(*arguments, cwd=None, stdin=None, **environment):

@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from mdlake import Lake
 from tests.formats.support import read_all
+from tests.support import Clock, make_lake
 
 
 @pytest.fixture
@@ -24,12 +24,8 @@ def read_text(save):
 
 @pytest.fixture
 def new_lake(tmp_path):
-    def make(name="lake"):
-        lake = Lake.init(tmp_path / name, empty=True, clock=lambda: datetime(2026, 9, 1, tzinfo=UTC))
-        (lake.path / "lake.toml").write_text("[features]\n[scans]\n", encoding="utf-8")
-        return lake
-
-    return make
+    clock = Clock(datetime(2026, 9, 1, tzinfo=UTC))
+    return lambda name="lake": make_lake(tmp_path / name, clock, "[features]\n[scans]\n")
 
 
 @pytest.fixture

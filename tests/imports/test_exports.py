@@ -2,11 +2,9 @@
 
 import re
 import shlex
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 
 import pytest
-
-from mdlake import Lake
 
 # folder | the symbol that it must be stored under | its market | how it is read
 # "at once" needs no option. "hinted" is refused, and its command is run as printed. Anything else is what
@@ -77,10 +75,8 @@ def test_the_table_covers_every_file(exports, readme):
 
 
 @pytest.mark.parametrize("folder, symbol, market, how", CASES, ids=[case[0] for case in CASES])
-def test_each_file_is_read_right_or_its_hint_works(tmp_path, readme, folder, symbol, market, how):
+def test_each_file_is_read_right_or_its_hint_works(lake, readme, folder, symbol, market, how):
     path, rows, when, close = readme[folder]
-    lake = Lake.init(tmp_path, empty=True, clock=lambda: datetime(2026, 9, 1, tzinfo=UTC))
-    (tmp_path / "lake.toml").write_text("[features]\n[scans]\n", encoding="utf-8")
     imported = lake.import_files(path)
     if how != "at once":
         (refusal,) = imported.refusals

@@ -6,20 +6,21 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import polars as pl
 
-from mdlake import Lake
 from mdlake.events import Notice
 from mdlake.store.ticks import TickStore
 from tests.fakes.sockets import price_of, quantity_of, taker_buys
+from tests.support import make_lake
 
 BTC, ETH = "BTC/USDT", "ETH/USDT"
 
 
 def live_lake(folder, fake, symbols=("BTC-USDT",), redis=None, provider="", **stream):
     """Only the fake's venue has instruments, so nothing reaches another host."""
-    lake = Lake.init(folder, empty=True)
+    lake = make_lake(folder, lambda: datetime.now(UTC), "[features]\n[scans]\n")
     settings = {"commit_seconds": 0.1} | stream
     (lake.path / "lake.toml").write_text(
         f'[routes]\ncrypto = "{fake.provider}"\n'

@@ -10,7 +10,7 @@ from mdlake import Lake, StoreError, UsageError
 from tests.fakes.yahoo import FakeYahoo
 from tests.histories import history
 from tests.lake.machine import write_trades
-from tests.support import Clock, Desk, closes, column, daily, make_lake, mdlake, night_of
+from tests.support import Clock, Desk, closes, column, daily, mdlake, night_of
 
 TRUTH = history(3, length=300, start=date(2022, 6, 1))
 DAYS = TRUTH.bars["date"].to_list()
@@ -213,7 +213,7 @@ def test_a_lake_with_neither_manifests_nor_sound_files_is_left_alone(copy):
     with pytest.raises(StoreError, match="Use a backup"):
         Lake.repair(copy.path)
     with pytest.raises(UsageError, match="already a lake"):
-        make_lake(copy.path)
+        Lake.init(copy.path, empty=True)
 
 
 def test_a_visible_file_that_was_replaced_is_named_and_mended(copy):

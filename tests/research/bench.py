@@ -13,6 +13,7 @@ from mdlake.research.scans import Layout, run_scan, scan_range
 from mdlake.research.stored_features import update_features
 from mdlake.store import tables
 from mdlake.store.store import Store
+from tests.support import copy_empty_store
 
 ID = "instrument_id"
 
@@ -43,11 +44,9 @@ def random_bars(seed, count, instrument=1):
 
 class Bench:
     def __init__(self, root, timeframe="1d", **settings):
-        (root / ".store").mkdir(parents=True)
+        copy_empty_store(root, None)
         self.store, self.timeframe = Store(root, Bus()), Timeframe(timeframe)
         self.settings = Settings(**settings)
-        with self.store.creation():
-            pass
 
     def hold(self, rows, update=True, markets=None, inactive=(), delisted=None):
         """Make `rows` all the bars there are. Returns how many series were recomputed."""
