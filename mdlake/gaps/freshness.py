@@ -20,13 +20,22 @@ from mdlake.store.transaction import Transaction
 _NEEDED, _STORED = timedelta(days=60), timedelta(days=400)
 
 
-def settling(market: Market, rules: GateSettings) -> timedelta:
-    """How long after its close a bar may still be on its way."""
-    return timedelta(minutes=0 if market.round_the_clock else rules.settle_minutes)
+def is_stale(sessions: pl.DataFrame, rules: GateSettings, now: datetime) -> pl.Expr:
+    """Test whether `last` is null, or more sessions behind its `market` than its `asset_class` allows."""
+    closed = sessions.filter(pl.col("close") <= now).sort("date").group_by("market").agg("date")
+    due = {
+        f"{code} {kind}": days[-rules.rules(kind).stale_after_days - 1 :][0]
+        for code, days in closed.iter_rows()
+        for kind in AssetClass
+    }
+    deadline = pl.format("{} {}", "market", "asset_class").replace_strict(
+        due, default=None, return_dtype=pl.Date
+    )
+    return (pl.col("last") < deadline).fill_null(True)
 
 
 def closes(snapshot: Snapshot, markets: Iterable[str], now: datetime) -> pl.DataFrame:
-    """`market, date, close` of the sessions around `now`: as stored, or else worked out."""
+    """Return `market, date, close` for the sessions around `now`, from the store if it has them."""
     stored, wanted = snapshot.read(CLOSES), set(markets)
     near = pl.col("close").min() <= now - _NEEDED, pl.col("close").max() > now
     usable = stored.filter(pl.col("market").is_in(wanted), *(test.over("market") for test in near))
@@ -44,18 +53,9 @@ def store_session_closes(tx: Transaction, now: datetime) -> None:
         tx.reset(CLOSES, ahead)
 
 
-def is_stale(sessions: pl.DataFrame, rules: GateSettings, now: datetime) -> pl.Expr:
-    """Whether `last` is null, or more of its `market`'s sessions behind than its `asset_class` allows."""
-    closed = sessions.filter(pl.col("close") <= now).sort("date").group_by("market").agg("date")
-    due = {
-        f"{code} {kind}": days[-rules.rules(kind).stale_after_days - 1 :][0]
-        for code, days in closed.iter_rows()
-        for kind in AssetClass
-    }
-    deadline = pl.format("{} {}", "market", "asset_class").replace_strict(
-        due, default=None, return_dtype=pl.Date
-    )
-    return (pl.col("last") < deadline).fill_null(True)
+def settling(market: Market, rules: GateSettings) -> timedelta:
+    """Return how long after its close a bar may still change or arrive."""
+    return timedelta(minutes=0 if market.round_the_clock else rules.settle_minutes)
 
 
 def _closes(snapshot: Snapshot, code: str, now: datetime) -> pl.DataFrame:

@@ -1,9 +1,9 @@
-"""Keeping the gaps current, at a cost that follows what changed.
+"""Keeping the stored gaps up to date, at a cost that depends only on what changed.
 
-1. Each series is looked at from its first day that changed, was held, was asked about or is overdue (`_due`).
-   So is a day that the calendar does not know, once other instruments' bars show that it was a session.
-2. Its bars are read from the one before that day, and the missing ones are found (`holes`).
-3. Those get their state, from earlier gaps, from the providers' answers and from quarantine (`states`).
+1. `_due` finds the first day of each series that changed, was quarantined, was requested or is overdue.
+   A day also counts once other instruments' bars show that it was a session that the calendar lacks.
+2. The bars are read from just before that day, and the missing ones are found (`prices.missing_bars`).
+3. Each missing bar gets its state from earlier gaps, providers' answers and quarantine (`states.py`).
 """
 
 from collections.abc import Sequence
@@ -41,27 +41,83 @@ from mdlake.store.transaction import Transaction
 IN_LIFE = pl.col("active") & (pl.col("last_date") < pl.col("delisted")).fill_null(True)
 _ROWS_AT_ONCE = 4_000_000
 _SINCE = pl.col("since")
+_SHOWN = "timeframe first last bars state cause first_date last_date attempts retry_at run".split()
 
 
 @dataclass(frozen=True)
 class Review:
-    """What gives cause to look at gaps, besides the bars that changed."""
+    """What to review, besides the series whose bars changed."""
 
     now: datetime
     run: int = 0
-    tails: pl.DataFrame | None = None  # the series whose tail is to be judged; None for all
+    tails: pl.DataFrame | None = None  # the series to check for overdue bars, or None for all
     answers: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=ANSWERS))
 
 
+def update_gaps(
+    tx: Transaction, settings: Settings, scope: Review, ids: list[int] | None = None
+) -> list[GapFillRequest]:
+    """Store the gaps as they now are, and return a request for each new one that a provider may fill."""
+    before, after = review(tx, settings, scope, ids)
+    _store(tx, before, after)
+    key = list(tables.GAPS.key)
+    raised = after.drop_nulls("requested").join(before.drop_nulls("requested"), key, "anti")
+    windows = named(tx, raised).select("symbol", "timeframe", "first", "last")
+    return [GapFillRequest(*row) for row in windows.iter_rows()]
+
+
+def take_request(tx: Transaction, settings: Settings, now: datetime, request: GapFillRequest) -> int:
+    """Reopen the gaps that overlap a request's window, and return how many there are."""
+    wire.check(request)
+    meets = (
+        (pl.col("timeframe") == request.timeframe)
+        & (pl.col("last") >= request.first.astimezone(UTC))
+        & (pl.col("first") <= request.last.astimezone(UTC))
+    )
+    return reopen(tx, settings, now, resolver.resolve(tx, [request.symbol]), meets)
+
+
+def reopen(tx: Transaction, settings: Settings, now: datetime, ids: list[int] | None, which: pl.Expr) -> int:
+    """Forget what providers have said about some gaps, and return how many will be asked for again."""
+    before, gaps = review(tx, settings, Review(now), ids)
+    chosen = (which & UNFILLED).fill_null(False)
+    state = pl.when(state=GapState.QUARANTINED.value).then("state").otherwise(pl.lit(GapState.OPEN.value))
+    fresh = gaps.filter(chosen).with_columns(state, asked=pl.lit(""), attempts=0, retry_at=None, source=None)
+    fresh = with_requests(tables.GAPS.conform(fresh), routed_series(tx, settings, now.date(), ids), now)
+    _store(tx, before, pl.concat([gaps.filter(~chosen), fresh]))
+    return fresh["requested"].count()
+
+
+def current(
+    snapshot: Snapshot,
+    settings: Settings,
+    now: datetime,
+    ids: list[int] | None,
+    timeframe: str | None,
+    states: Sequence[GapState],
+) -> pl.DataFrame:
+    """List gaps as the `gaps` view does, but as of `now` rather than the last run."""
+    gaps = named(snapshot, review(snapshot, settings, Review(now), ids)[1])
+    wanted = gaps.filter(pl.col("state").is_in([state.value for state in states]))
+    return wanted.filter(timeframe=timeframe) if timeframe else wanted
+
+
+def named(snapshot: Snapshot, gaps: pl.DataFrame) -> pl.DataFrame:
+    """Put stored gaps into the columns of the view."""
+    catalog = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "active", "delisted"])
+    listed = gaps.join(catalog, ID).filter(IN_LIFE)
+    return listed.select("symbol", *_SHOWN, ID).sort("symbol", "timeframe", "first")
+
+
 def review(
-    snapshot: Snapshot, settings: Settings, cause: Review, ids: list[int] | None = None
+    snapshot: Snapshot, settings: Settings, scope: Review, ids: list[int] | None = None
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The stored gaps, and the gaps as they now are."""
-    stored, series = snapshot.read(tables.GAPS, ids), routed_series(snapshot, settings, cause.now.date(), ids)
-    held = _held(snapshot, ids)
-    due = _due(series, stored, held, _learnt_from_peers(snapshot, series), cause)
+    """Return the stored gaps, and the gaps as they are now."""
+    stored, series = snapshot.read(tables.GAPS, ids), routed_series(snapshot, settings, scope.now.date(), ids)
+    quarantined = _kept_out(snapshot, ids)
+    due = _due(series, stored, quarantined, _sessions_seen_in_peers(snapshot, series), scope)
     outdated, found = [stored.clear()], []
-    batch = (pl.col("bars") * _share_due()).cum_sum().over("timeframe", "market") // _ROWS_AT_ONCE
+    batch = (pl.col("bars") * _fraction_to_read()).cum_sum().over("timeframe", "market") // _ROWS_AT_ONCE
     for (name, code, _), group in due.group_by("timeframe", "market", batch):
         timeframe, market = Timeframe(name), MARKETS[code]
         runs = _stretches(snapshot, group, timeframe, market)
@@ -69,29 +125,29 @@ def review(
         whole = (pl.col("start").dt.date() >= _SINCE).fill_null(True) | (pl.col("first") >= _SINCE)
         anchors = group.join(spans, ID, "left").select(*SERIES, anchor=pl.when(~whole).then("start"))
         old = stored.join(anchors, SERIES).filter((pl.col("first") > pl.col("anchor")).fill_null(True))
-        until = pl.min_horizontal(pl.lit(cause.now, INSTANT), pl.col("delisted").cast(INSTANT))
+        until = pl.min_horizontal(pl.lit(scope.now, INSTANT), pl.col("delisted").cast(INSTANT))
         tails = spans.join(group.filter(pl.col("kept") | pl.col("ended")), ID).select(
             ID, start="end", end=until + timedelta(days=8)
         )
-        closed_by = cause.now - settling(market, settings.gate)
+        closed_by = scope.now - settling(market, settings.gate)
         also = _unlisted_sessions(snapshot, timeframe, market, spans.select(pl.min("start").dt.date()).item())
         inside = missing_bars.missing(missing_bars.between(runs), timeframe, market, None, also)
         after = missing_bars.missing(tails, timeframe, market, closed_by, also)
         slots = pl.concat([inside, after.with_columns(pl.col("hole") + runs.height)]).sort(ID, "at")
-        slots = _without_quiet(slots, snapshot, timeframe)
+        slots = _without_untraded(slots, snapshot, timeframe)
         slots = drop_unquoted(slots.with_columns(timeframe=pl.lit(name)), group, "at").drop("timeframe")
         outdated.append(old := old.drop("anchor"))
         if not old.is_empty():
-            found.append(states.filled(old, slots, spans, cause.run))
+            found.append(states.mark_filled(old, slots, spans, scope.run))
         if not slots.is_empty():
-            found.append(_explained(slots, timeframe, group, old, held, cause))
+            found.append(_with_states(slots, timeframe, group, old, quarantined, scope))
     kept = stored.join(pl.concat(outdated), [*SERIES, "first"], "anti")
     gaps = drop_unquoted(pl.concat([kept, *map(tables.GAPS.conform, found)]), series, "first", "last")
-    return stored, with_requests(gaps, series, cause.now)
+    return stored, with_requests(gaps, series, scope.now)
 
 
-def _without_quiet(slots: pl.DataFrame, snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
-    """Where every trade is known and there was none, no bar is missing."""
+def _without_untraded(slots: pl.DataFrame, snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
+    """Drop the missing bars in which the tick store shows that nothing traded."""
     if slots.is_empty() or not timeframe.intraday:
         return slots
     ticks = TickStore(Store(snapshot.root, Bus())).snapshot()
@@ -112,13 +168,13 @@ def _without_quiet(slots: pl.DataFrame, snapshot: Snapshot, timeframe: Timeframe
 def _unlisted_sessions(
     snapshot: Snapshot, timeframe: Timeframe, market: Market, start: date | None
 ) -> tuple[date, ...]:
-    """List the sessions from `start` on that only the bars show. Nothing tells their hours."""
+    """List the sessions from `start` on that only the bars show. Their trading hours are unknown."""
     if timeframe.intraday or start is None:
         return ()
     return tuple(observed_days(snapshot, market, start).filter("trading", "known")["date"])
 
 
-def _learnt_from_peers(snapshot: Snapshot, series: pl.DataFrame) -> pl.DataFrame:
+def _sessions_seen_in_peers(snapshot: Snapshot, series: pl.DataFrame) -> pl.DataFrame:
     """Give the first day of each daily series that other instruments' new bars show to be a session."""
     daily = series.filter(timeframe=Timeframe.D1.value)
     changes = daily.group_by("market").agg(pl.min("changed_from")).drop_nulls()
@@ -131,22 +187,27 @@ def _learnt_from_peers(snapshot: Snapshot, series: pl.DataFrame) -> pl.DataFrame
 
 
 def _due(
-    series: pl.DataFrame, stored: pl.DataFrame, held: pl.DataFrame, learnt: pl.DataFrame, cause: Review
+    series: pl.DataFrame,
+    stored: pl.DataFrame,
+    quarantined: pl.DataFrame,
+    new_sessions: pl.DataFrame,
+    scope: Review,
 ) -> pl.DataFrame:
+    """Find the series to review, each with the first day to look at as `since`."""
     unfilled = stored.filter(UNFILLED)
-    asked = cause.answers.group_by(SERIES).agg(pl.col("start").min())
-    judged = series if cause.tails is None else series.join(cause.tails, SERIES, "semi")
-    # A tail that is no longer anyone's to fetch is dropped.
+    asked = scope.answers.group_by(SERIES).agg(pl.col("start").min())
+    judged = series if scope.tails is None else series.join(scope.tails, SERIES, "semi")
+    # A gap after the last bar is dropped once the series is no longer fetched.
     trailing = unfilled.join(series.filter(~pl.col("kept")), SERIES, suffix="_bar").filter(
         pl.col("last_date") > pl.col("last_bar"), ~(pl.col("ended") & IN_LIFE)
     )
     days = [
         series.select(*SERIES, since="changed_from"),
-        learnt,
+        new_sessions,
         judged.filter("kept").select(*SERIES, since=pl.col("last") + timedelta(days=1)),
         _unlisted_last_sessions(series.filter("ended"), unfilled),
         trailing.select(*SERIES, since="first_date"),
-        held.filter(run=cause.run).select(*SERIES, since="date"),
+        quarantined.filter(run=scope.run).select(*SERIES, since="date"),
         unfilled.join(asked, SERIES)
         .filter(pl.col("last") >= pl.col("start"))
         .select(*SERIES, since="first_date"),
@@ -164,7 +225,7 @@ def _unlisted_last_sessions(ended: pl.DataFrame, unfilled: pl.DataFrame) -> pl.D
     return short.select(*SERIES, since=pl.col("last") + timedelta(days=1))
 
 
-def _share_due() -> pl.Expr:
+def _fraction_to_read() -> pl.Expr:
     days = (pl.col("last") - pl.max_horizontal("first", "since")).dt.total_days() + 1
     return (days / ((pl.col("last") - pl.col("first")).dt.total_days() + 1)).fill_null(0).clip(0)
 
@@ -172,7 +233,7 @@ def _share_due() -> pl.Expr:
 def _stretches(
     snapshot: Snapshot, series: pl.DataFrame, timeframe: Timeframe, market: Market
 ) -> pl.DataFrame:
-    """Each series' runs of bars, from some bar well before `since` or else from its first."""
+    """Find each series' unbroken runs of bars, starting from a bar before `since` or from its first."""
     found = [pl.DataFrame(schema={ID: pl.Int32, "start": INSTANT, "end": INSTANT})]
     wanted, margin = series.filter(pl.col("bars") > 0), timedelta(days=3 if timeframe.intraday else 7)
     while not wanted.is_empty():
@@ -196,8 +257,8 @@ def _stretches(
     return pl.concat(found).sort(ID, "start")
 
 
-def _held(snapshot: Snapshot, ids: list[int] | None) -> pl.DataFrame:
-    """The bars that quarantine or the user keeps out."""
+def _kept_out(snapshot: Snapshot, ids: list[int] | None) -> pl.DataFrame:
+    """List the bars that are quarantined, discarded or removed by a fix."""
     columns = [*SERIES, "date", "ts", "run"]
     quarantined = snapshot.scan(tables.QUARANTINE, ids).filter(pl.col("state").is_in(["held", "discarded"]))
     standing = snapshot.scan(tables.REMOVALS, ids).filter(pl.col("lifted_by").is_null())
@@ -206,13 +267,13 @@ def _held(snapshot: Snapshot, ids: list[int] | None) -> pl.DataFrame:
     return rows.with_columns(at=pl.coalesce("ts", pl.col("date").cast(INSTANT))).collect()
 
 
-def _explained(
+def _with_states(
     slots: pl.DataFrame,
     timeframe: Timeframe,
     series: pl.DataFrame,
     old: pl.DataFrame,
-    held: pl.DataFrame,
-    cause: Review,
+    quarantined: pl.DataFrame,
+    scope: Review,
 ) -> pl.DataFrame:
     if timeframe.intraday:
         slots = with_time_columns(slots.with_columns(ts="at"), timeframe, series).drop("ts")
@@ -221,15 +282,15 @@ def _explained(
     slots = slots.filter(
         (pl.col("date") < pl.col(ID).replace_strict(series[ID], series["delisted"])).fill_null(True)
     )
-    slots = states.memoized(slots, old)
-    slots = states.answered(slots, cause.answers.filter(timeframe=timeframe.value), cause.run, cause.now)
-    its_held = held.filter(timeframe=timeframe.value).select(ID, "at", "reason")
-    slots = states.withheld(slots, its_held, timeframe.length)
-    return states.gathered(slots).with_columns(timeframe=pl.lit(timeframe.value))
+    slots = states.with_known_states(slots, old)
+    slots = states.with_answers(slots, scope.answers.filter(timeframe=timeframe.value), scope.run, scope.now)
+    kept_out = quarantined.filter(timeframe=timeframe.value).select(ID, "at", "reason")
+    slots = states.with_quarantined(slots, kept_out, timeframe.length)
+    return states.group_into_gaps(slots).with_columns(timeframe=pl.lit(timeframe.value))
 
 
 def with_requests(gaps: pl.DataFrame, series: pl.DataFrame, now: datetime) -> pl.DataFrame:
-    """A request stands for as long as some provider has yet to answer."""
+    """Mark as requested each gap that some provider has yet to answer."""
     sources = series.select(*SERIES, "provider", "fallback", "finer", "active", "delisted")
     fillable = UNFILLED & IN_LIFE & (unasked("provider") | unasked("fallback"))
     waiting = (
@@ -246,67 +307,6 @@ def with_requests(gaps: pl.DataFrame, series: pl.DataFrame, now: datetime) -> pl
         .select(gaps.columns)
         .sort(tables.GAPS.key)
     )
-
-
-# Storing and reading gaps, and the requests to fill them.
-
-
-_SHOWN = "timeframe first last bars state cause first_date last_date attempts retry_at run".split()
-
-
-def update_gaps(
-    tx: Transaction, settings: Settings, cause: Review, ids: list[int] | None = None
-) -> list[GapFillRequest]:
-    """Store the gaps as they now are, and return a request for each new one that a provider may fill."""
-    before, after = review(tx, settings, cause, ids)
-    _store(tx, before, after)
-    key = list(tables.GAPS.key)
-    raised = after.drop_nulls("requested").join(before.drop_nulls("requested"), key, "anti")
-    windows = named(tx, raised).select("symbol", "timeframe", "first", "last")
-    return [GapFillRequest(*row) for row in windows.iter_rows()]
-
-
-def take_request(tx: Transaction, settings: Settings, now: datetime, request: GapFillRequest) -> int:
-    """Have the gaps that meet a request's window asked for again. Returns how many there are."""
-    wire.check(request)
-    meets = (
-        (pl.col("timeframe") == request.timeframe)
-        & (pl.col("last") >= request.first.astimezone(UTC))
-        & (pl.col("first") <= request.last.astimezone(UTC))
-    )
-    return reopen(tx, settings, now, resolver.resolve(tx, [request.symbol]), meets)
-
-
-def reopen(tx: Transaction, settings: Settings, now: datetime, ids: list[int] | None, which: pl.Expr) -> int:
-    """Forget what providers have said of some gaps, so that they are asked again. Returns how many wait."""
-    before, gaps = review(tx, settings, Review(now), ids)
-    chosen = (which & UNFILLED).fill_null(False)
-    state = pl.when(state=GapState.QUARANTINED.value).then("state").otherwise(pl.lit(GapState.OPEN.value))
-    fresh = gaps.filter(chosen).with_columns(state, asked=pl.lit(""), attempts=0, retry_at=None, source=None)
-    fresh = with_requests(tables.GAPS.conform(fresh), routed_series(tx, settings, now.date(), ids), now)
-    _store(tx, before, pl.concat([gaps.filter(~chosen), fresh]))
-    return fresh["requested"].count()
-
-
-def current(
-    snapshot: Snapshot,
-    settings: Settings,
-    now: datetime,
-    ids: list[int] | None,
-    timeframe: str | None,
-    states: Sequence[GapState],
-) -> pl.DataFrame:
-    """Like the `gaps` view, but as of `now` and not as of the last run."""
-    gaps = named(snapshot, review(snapshot, settings, Review(now), ids)[1])
-    wanted = gaps.filter(pl.col("state").is_in([state.value for state in states]))
-    return wanted.filter(timeframe=timeframe) if timeframe else wanted
-
-
-def named(snapshot: Snapshot, gaps: pl.DataFrame) -> pl.DataFrame:
-    """Stored gaps in the columns of the view."""
-    catalog = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "active", "delisted"])
-    listed = gaps.join(catalog, ID).filter(IN_LIFE)
-    return listed.select("symbol", *_SHOWN, ID).sort("symbol", "timeframe", "first")
 
 
 def _store(tx: Transaction, before: pl.DataFrame, after: pl.DataFrame) -> None:

@@ -5,7 +5,7 @@ The bars decide in two cases.
 1. The calendar says that the market was closed, but most of its stocks traded. That day is a session.
 2. No calendar covers the day. It is a session if any stock traded, and a holiday if none did.
 
-Indices have a say only in a market with no stocks, since some are published on holidays.
+Indices count only in a market with no stocks, since some are published on holidays.
 """
 
 from collections.abc import Iterable
@@ -95,14 +95,14 @@ def _without_calendar(snapshot: Snapshot, market: Market, start: date | None) ->
         .join_asof(traded.select("date", "share", before="date"), on="date")
         .join_asof(traded.select("date", after="date"), on="date", strategy="forward")
     )
-    # A longer silence is a hole in the bars, which must not pass for a holiday.
+    # A longer time without bars is a gap in the data, and must not be taken for a holiday.
     decided = around.filter(pl.col("after") - pl.col("before") <= LONGEST_CLOSURE)
     trading = pl.col("before") == _DAY
     return decided.select("date", trading=trading, known=~trading | (pl.col("share") >= 0.5))
 
 
 def _stocks(snapshot: Snapshot, market: str) -> pl.DataFrame:
-    """Give `instrument_id, first, last` of the daily series that have a say in a market's sessions."""
+    """Give `instrument_id, first, last` of the daily series that decide a market's sessions."""
     listed = snapshot.read(tables.INSTRUMENTS, columns=[ID, "market", "asset_class"]).filter(market=market)
     series = snapshot.read(tables.SERIES, columns=[ID, "timeframe", "bars", "first", "last"])
     daily = series.filter(pl.col("bars") > 0, timeframe=Timeframe.D1.value).join(listed, ID)

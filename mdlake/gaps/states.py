@@ -1,4 +1,4 @@
-"""Why each missing bar is missing, and which providers are still to be asked. Pure functions over frames."""
+"""Why each bar is missing, and which providers are yet to be asked. These are pure functions over frames."""
 
 from datetime import datetime, timedelta
 
@@ -8,7 +8,7 @@ from mdlake.model.enums import GapState
 from mdlake.model.schemas import ID, INSTANT, Columns
 from mdlake.store.tables.gaps import UNFILLED
 
-# What a provider said of the bars from `start` up to `end`, should they still be missing.
+# What a provider said about the bars from `start` up to `end`. It applies to those that are still missing.
 ANSWERS: Columns = {
     ID: pl.Int32(),
     "timeframe": pl.String(),
@@ -24,13 +24,13 @@ _FIRST_PAUSE, _LONGEST_PAUSE = timedelta(hours=1), timedelta(days=30)
 
 
 def unasked(role: str) -> pl.Expr:
-    """Whether the gap has a `provider` or `fallback` that has yet to say its last word."""
+    """Test whether a gap has a `provider` or `fallback` that has not given a final answer."""
     said = ("," + pl.col("asked")).str.contains("," + pl.col(role) + ",", literal=True)
     return (~said).fill_null(False)
 
 
-def memoized(slots: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
-    """Missing bars with what was known of the `gaps` that they lay in."""
+def with_known_states(slots: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
+    """Give each missing bar the state of the stored gap that it lies in."""
     found = _latest_before(slots, gaps.select(ID, "first", "last", *_KNOWN), "first")
     kept = (pl.col("last") >= _AT) & UNFILLED
     return found.select(*slots.columns, pl.when(kept).then(pl.col(_KNOWN))).with_columns(
@@ -38,52 +38,59 @@ def memoized(slots: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def answered(slots: pl.DataFrame, answers: pl.DataFrame, run: int, now: datetime) -> pl.DataFrame:
-    """Take in what providers said. One provider's word does not hide another's more telling one."""
+def with_answers(slots: pl.DataFrame, answers: pl.DataFrame, run: int, now: datetime) -> pl.DataFrame:
+    """Apply the providers' answers. Where two providers differ, the later state in `GapState` wins."""
     said = answers.select(ID, "start", "end", verdict="state", reason="cause", by="source")
-    heard = (pl.col("end") > _AT).fill_null(False)
-    failed = heard & (pl.col("verdict") == GapState.FAILED.value)
+    answered_now = (pl.col("end") > _AT).fill_null(False)
+    failed = answered_now & (pl.col("verdict") == GapState.FAILED.value)
     weight = pl.Enum([state.value for state in GapState])
     outweighs = pl.col("verdict").cast(weight) >= _STATE.cast(weight)
-    tells = heard & (outweighs | (pl.col("by") == pl.col("source")) | (GapState.QUARANTINED.value == _STATE))
+    replaces = answered_now & (
+        outweighs | (pl.col("by") == pl.col("source")) | (GapState.QUARANTINED.value == _STATE)
+    )
     pause = (pl.lit(_FIRST_PAUSE) * 4 ** pl.col("attempts").clip(0, 8)).clip(None, _LONGEST_PAUSE)
-    settles = heard & ~failed & unasked("by")
+    is_final = answered_now & ~failed & unasked("by")
     return (
         _latest_before(slots, said, "start")
         .with_columns(
-            state=pl.when(tells).then("verdict").otherwise("state"),
-            cause=pl.when(tells).then("reason").otherwise("cause"),
-            source=pl.when(tells).then("by").otherwise("source"),
-            asked=pl.when(settles).then(pl.format("{}{},", "asked", "by")).otherwise("asked"),
+            state=pl.when(replaces).then("verdict").otherwise("state"),
+            cause=pl.when(replaces).then("reason").otherwise("cause"),
+            source=pl.when(replaces).then("by").otherwise("source"),
+            asked=pl.when(is_final).then(pl.format("{}{},", "asked", "by")).otherwise("asked"),
             attempts=pl.col("attempts") + failed.cast(pl.Int32),
-            retry_at=pl.when(failed).then(now + pause).when(~tells).then("retry_at"),
-            run=pl.when(heard).then(run).otherwise("run"),
+            retry_at=pl.when(failed).then(now + pause).when(~replaces).then("retry_at"),
+            run=pl.when(answered_now).then(run).otherwise("run"),
         )
         .select(slots.columns)
     )
 
 
-def withheld(slots: pl.DataFrame, held: pl.DataFrame, length: timedelta) -> pl.DataFrame:
-    """Mark the bars that did arrive and are kept out. `held` has `instrument_id, at, reason`."""
+def with_quarantined(slots: pl.DataFrame, quarantined: pl.DataFrame, length: timedelta) -> pl.DataFrame:
+    """Mark the bars that arrived but are kept out. `quarantined` has `instrument_id, at, reason`."""
     found = slots.join_asof(
-        held.sort(ID, "at"), on="at", by=ID, strategy="nearest", tolerance=length / 2, check_sortedness=False
+        quarantined.sort(ID, "at"),
+        on="at",
+        by=ID,
+        strategy="nearest",
+        tolerance=length / 2,
+        check_sortedness=False,
     )
-    is_held, was_held = pl.col("reason").is_not_null(), GapState.QUARANTINED.value == _STATE
+    is_quarantined, was_quarantined = pl.col("reason").is_not_null(), GapState.QUARANTINED.value == _STATE
     return found.with_columns(
-        state=pl.when(is_held)
+        state=pl.when(is_quarantined)
         .then(pl.lit(GapState.QUARANTINED.value))
-        .when(was_held)
+        .when(was_quarantined)
         .then(pl.lit(GapState.OPEN.value))
         .otherwise("state"),
-        cause=pl.when(is_held).then("reason").otherwise("cause"),
-        asked=pl.when(was_held & ~is_held).then(pl.lit("")).otherwise("asked"),
+        cause=pl.when(is_quarantined).then("reason").otherwise("cause"),
+        asked=pl.when(was_quarantined & ~is_quarantined).then(pl.lit("")).otherwise("asked"),
     ).select(slots.columns)
 
 
-def gathered(slots: pl.DataFrame) -> pl.DataFrame:
-    """One gap for each run of missing bars that share their story."""
-    story = pl.struct("hole", "state", "cause", "asked").rle_id().alias("gap")
-    return slots.group_by(story, maintain_order=True).agg(
+def group_into_gaps(slots: pl.DataFrame) -> pl.DataFrame:
+    """Make one gap of each run of missing bars that have the same state and cause."""
+    gap = pl.struct("hole", "state", "cause", "asked").rle_id().alias("gap")
+    return slots.group_by(gap, maintain_order=True).agg(
         pl.col(ID, "state", "cause", "source", "asked").first(),
         pl.col("attempts", "retry_at", "run").max(),
         pl.col("requested").min(),
@@ -95,8 +102,8 @@ def gathered(slots: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def filled(gaps: pl.DataFrame, slots: pl.DataFrame, spans: pl.DataFrame, run: int) -> pl.DataFrame:
-    """The earlier `gaps` that now lie inside their series' `start` and `end` and lack no bar."""
+def mark_filled(gaps: pl.DataFrame, slots: pl.DataFrame, spans: pl.DataFrame, run: int) -> pl.DataFrame:
+    """Return as filled the `gaps` that now lie inside their series' span and lack no bar."""
     next_missing = gaps.sort(ID, "first").join_asof(
         slots.select(ID, "at"),
         left_on="first",

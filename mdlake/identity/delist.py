@@ -1,4 +1,4 @@
-"""The end of an instrument's life, and the way back."""
+"""Delisting an instrument, splitting off a later company that reused its ticker, and relisting."""
 
 from datetime import date
 
@@ -27,65 +27,71 @@ from mdlake.store.transaction import Transaction
 _DAY = pl.col("date")
 
 
-def delist(tx: Transaction, holder: int, day: date) -> Change:
-    """`day` is the first on which it no longer traded, or the day of its last bar."""
-    row, newest = instruments.row_of(tx, holder), last_bar(tx, holder)
+def delist(tx: Transaction, instrument_id: int, day: date) -> Change:
+    """Delist an instrument. `day` is its first day without trading, or the day of its last bar."""
+    row, newest = instruments.row_of(tx, instrument_id), last_bar(tx, instrument_id)
     if newest and newest > day:
         raise UsageError(
             f"{row['symbol']} has bars after {day}, through {newest}. If that was its last day, use "
             f"--on {newest + DAY}. If the bars from {day} on are another company's, add --split."
         )
-    _end_life(tx, holder, day + DAY if newest == day else day)
+    _set_delisting(tx, instrument_id, day + DAY if newest == day else day)
     notes = [f"It has a bar on {day}, so that counts as its last day."] if newest == day else []
-    return report_change(tx, holder, notes)
+    return report_change(tx, instrument_id, notes)
 
 
-def relist(tx: Transaction, holder: int) -> Change:
-    row = instruments.row_of(tx, holder)
+def relist(tx: Transaction, instrument_id: int) -> Change:
+    row = instruments.row_of(tx, instrument_id)
     if not row["delisted"]:
         raise UsageError(f"{row['symbol']} is not delisted.")
-    _end_life(tx, holder, None)
-    return report_change(tx, holder, [])
+    _set_delisting(tx, instrument_id, None)
+    return report_change(tx, instrument_id, [])
 
 
-def split(context: Context, holder: int, day: date) -> Change:
+def split(context: Context, instrument_id: int, day: date) -> Change:
     """Delist an instrument, and move all that it has from `day` on to a successor with the same ticker."""
     with start_run(context, "delist", Kind.EDIT) as run, run.last_commit() as commit:
-        return report_change(commit.tx, holder, [_split(commit, holder, day)], run.number)
+        return report_change(commit.tx, instrument_id, [_split(commit, instrument_id, day)], run.number)
 
 
-def _split(commit: Commit, holder: int, day: date) -> str:
+def _split(commit: Commit, instrument_id: int, day: date) -> str:
     tx = commit.tx
-    row, known, series = instruments.row_of(tx, holder), Tickers(tx), tx.read(tables.SERIES, [holder])
+    row, known, series = (
+        instruments.row_of(tx, instrument_id),
+        Tickers(tx),
+        tx.read(tables.SERIES, [instrument_id]),
+    )
     if not ((series["first"] < day).any() and (series["last"] >= day).any()):
         raise UsageError(f"{row['symbol']} has no bars on one side of {day}, so there is nothing to split.")
-    ticker, mapped = known.newest(holder).ticker, tx.read(tables.PROVIDER_SYMBOLS, [holder])
-    _end_life(tx, holder, day)
-    heir, news = tickers.add_issuer(tx, ticker, Span(day, known.life(holder).last))
+    ticker, mapped = known.newest(instrument_id).ticker, tx.read(tables.PROVIDER_SYMBOLS, [instrument_id])
+    _set_delisting(tx, instrument_id, day)
+    successor, note = tickers.add_issuer(tx, ticker, Span(day, known.life(instrument_id).last))
     kept = {name: row[name] for name in ("name", "currency", "provider", "pinned", "timeframes", "active")}
-    instruments.overwrite(tx, heir, **kept)
-    instruments.overwrite(tx, holder, name=None)
-    to_heir = pl.lit(heir, pl.Int32).alias(ID)
-    mappings.add(tx, _since(mapped, day).with_columns(to_heir))
-    mappings.add(tx, missing_mappings(tx, [heir]))
+    instruments.overwrite(tx, successor, **kept)
+    instruments.overwrite(tx, instrument_id, name=None)
+    to_successor = pl.lit(successor, pl.Int32).alias(ID)
+    mappings.add(tx, _since(mapped, day).with_columns(to_successor))
+    mappings.add(tx, missing_mappings(tx, [successor]))
 
-    bars = {timeframe: tx.read(tables.bars(timeframe), [holder]) for timeframe in Timeframe}
+    bars = {timeframe: tx.read(tables.bars(timeframe), [instrument_id]) for timeframe in Timeframe}
     later = {timeframe: rows.filter(day <= _DAY) for timeframe, rows in bars.items()}
-    actions = tx.read(tables.ACTIONS, [holder], day)
-    # What the later company's actions did to an adjusted file has been taken out, and must stay out.
+    actions = tx.read(tables.ACTIONS, [instrument_id], day)
+    # Earlier bars from an adjusted file must no longer be restated by the successor's actions.
     earlier = {
         timeframe: rows.filter(day > _DAY, pl.col("adjusted_to") >= day).with_columns(adjusted_to=day - DAY)
         for timeframe, rows in bars.items()
     }
     commit.edit(edit.Edit(earlier, later, remove_actions=actions, restoring=True), counted=False)
-    given = {timeframe: rows.with_columns(to_heir) for timeframe, rows in later.items()}
-    commit.edit(edit.Edit(given, put_actions=actions.with_columns(to_heir), restoring=True), counted=False)
-    moved = revisions.revisions_of(tx, [holder]).filter(day <= _DAY)
-    revisions.hand_over(tx, moved.with_columns(to_heir.alias("heir")), commit.run)
-    clear_first_moves(tx, [heir], commit.settings.gate, commit.run)
-    _divide_records(tx, holder, heir, day)
-    derived_timeframes.register(tx, tx.read(DERIVED_TIMEFRAMES, [holder]).with_columns(to_heir))
-    return news
+    given = {timeframe: rows.with_columns(to_successor) for timeframe, rows in later.items()}
+    commit.edit(
+        edit.Edit(given, put_actions=actions.with_columns(to_successor), restoring=True), counted=False
+    )
+    moved = revisions.revisions_of(tx, [instrument_id]).filter(day <= _DAY)
+    revisions.hand_over(tx, moved.with_columns(to_successor.alias("heir")), commit.run)
+    clear_first_moves(tx, [successor], commit.settings.gate, commit.run)
+    _divide_records(tx, instrument_id, successor, day)
+    derived_timeframes.register(tx, tx.read(DERIVED_TIMEFRAMES, [instrument_id]).with_columns(to_successor))
+    return note
 
 
 def clear_first_moves(tx: Transaction, ids: list[int], rules: GateSettings, run: int) -> None:
@@ -102,26 +108,27 @@ def clear_first_moves(tx: Transaction, ids: list[int], rules: GateSettings, run:
     edit.apply(tx, edit.Edit(cleared, restoring=True), rules, run)
 
 
-def _divide_records(tx: Transaction, holder: int, heir: int, day: date) -> None:
-    only, to_heir = pl.DataFrame({ID: [holder]}), pl.lit(heir, pl.Int32).alias(ID)
+def _divide_records(tx: Transaction, instrument_id: int, successor: int, day: date) -> None:
+    """Move the other tables' rows from `day` on to the successor."""
+    only, to_successor = pl.DataFrame({ID: [instrument_id]}), pl.lit(successor, pl.Int32).alias(ID)
     for table, column in [
         (tables.QUARANTINE, "date"),
         (tables.REMOVALS, "date"),
         (tables.FUNDAMENTALS, "known"),
         (FUNDAMENTAL_REVISIONS, "known"),
     ]:
-        owner = pl.when(pl.col(column) >= day).then(to_heir).otherwise(ID)
-        tx.swap(table, only, tx.read(table, [holder]).with_columns(owner))
+        owner = pl.when(pl.col(column) >= day).then(to_successor).otherwise(ID)
+        tx.swap(table, only, tx.read(table, [instrument_id]).with_columns(owner))
     for table in (tables.MEMBERS, tables.ACTION_COVERAGE):
-        spans = tx.read(table, [holder])
+        spans = tx.read(table, [instrument_id])
         before = spans.filter(pl.col("first").fill_null(date.min) < day)
         parts = [
             before.with_columns(last=pl.min_horizontal("last", pl.lit(day - DAY))),
-            _since(spans, day).with_columns(to_heir),
+            _since(spans, day).with_columns(to_successor),
         ]
         tx.swap(table, only, pl.concat(parts))
     for table, column in [(tables.GAPS, "last_date"), (tables.SCAN_HITS, "date")]:
-        found = tx.read(table, [holder])
+        found = tx.read(table, [instrument_id])
         tx.swap(table, only, found.filter(pl.col(column) < day))
 
 
@@ -130,32 +137,32 @@ def _since(spans: pl.DataFrame, day: date) -> pl.DataFrame:
     return reaching.with_columns(first=pl.max_horizontal("first", pl.lit(day)))
 
 
-def last_bar(snapshot: Snapshot, holder: int) -> date | None:
+def last_bar(snapshot: Snapshot, instrument_id: int) -> date | None:
     # A week's bar is dated by its end, which may come after the last trade.
-    series = snapshot.read(tables.SERIES, [holder]).filter(pl.col("timeframe") != Timeframe.W1.value)
+    series = snapshot.read(tables.SERIES, [instrument_id]).filter(pl.col("timeframe") != Timeframe.W1.value)
     return max(series["last"].drop_nulls(), default=None)
 
 
-def _end_life(tx: Transaction, holder: int, day: date | None) -> None:
+def _set_delisting(tx: Transaction, instrument_id: int, day: date | None) -> None:
     known = Tickers(tx)
-    symbol, current = known.symbols[holder], known.newest(holder)
+    symbol, current = known.symbols[instrument_id], known.newest(instrument_id)
     if day and day <= current.span.first:
         raise UsageError(f"{symbol} cannot be delisted on {day}: it has its ticker {current.span}.")
     span = Span(current.span.first, day - DAY if day else date.max)
-    for rival in known.under(current.ticker):
-        if rival.instrument_id != holder and rival.span.meets(span):
+    for other in known.under(current.ticker):
+        if other.instrument_id != instrument_id and other.span.meets(span):
             raise UsageError(
-                f"{symbol} cannot have the ticker {current.ticker} {span}: it is {known.describe(rival)}. "
-                f"If they are one company, run `mdlake merge {symbol} {known.symbols[rival.instrument_id]}`."
+                f"{symbol} cannot have the ticker {current.ticker} {span}: it is {known.describe(other)}. "
+                f"If they are one company, run `mdlake merge {symbol} {known.symbols[other.instrument_id]}`."
             )
     own = [
         each._replace(span=Span(each.span.first)) if each.span.last == current.span.last else each
-        for each in known.of(holder)
+        for each in known.of(instrument_id)
     ]
     life = Span(last=span.last)
     tickers.record(
-        tx, {holder: [each._replace(span=kept) for each in own for kept in within([each.span], life)]}
+        tx, {instrument_id: [each._replace(span=kept) for each in own for kept in within([each.span], life)]}
     )
-    instruments.overwrite(tx, holder, delisted=day)
+    instruments.overwrite(tx, instrument_id, delisted=day)
     if not day and symbol != current.ticker and current.ticker not in known.ids:
-        instruments.set_symbol(tx, instruments.row_of(tx, holder), current.ticker)
+        instruments.set_symbol(tx, instruments.row_of(tx, instrument_id), current.ticker)

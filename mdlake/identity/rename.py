@@ -1,4 +1,4 @@
-"""One instrument taking a new ticker."""
+"""Giving an instrument a new ticker."""
 
 from datetime import date
 
@@ -18,13 +18,13 @@ from mdlake.store.transaction import Transaction
 
 
 def rename(tx: Transaction, old: str, new: str, day: date) -> Change:
-    """`day` is the first under the new ticker. Returns the instrument, and what else changed."""
-    [holder] = resolve(tx, [old])
-    row, known = instruments.row_of(tx, holder), Tickers(tx)
-    current, symbol = known.newest(holder), _symbol_like(instruments.listing_of(row), new)
+    """Rename an instrument. `day` is its first day under the new ticker."""
+    [instrument_id] = resolve(tx, [old])
+    row, known = instruments.row_of(tx, instrument_id), Tickers(tx)
+    current, symbol = known.newest(instrument_id), _symbol_like(instruments.listing_of(row), new)
     if symbol == current.ticker:
         if day == current.span.first:
-            return report_change(tx, holder, [])
+            return report_change(tx, instrument_id, [])
         raise UsageError(f"{old} is called {symbol} already, {current.span}.")
     if not current.span.has(day):
         raise UsageError(
@@ -32,42 +32,46 @@ def rename(tx: Transaction, old: str, new: str, day: date) -> Change:
             "Give a date in that time; its first day corrects the rename that began it."
         )
     taken = Span(day, current.span.last)
-    for rival in known.under(symbol):
-        if rival.instrument_id != holder and rival.span.last >= day:
+    for other in known.under(symbol):
+        if other.instrument_id != instrument_id and other.span.last >= day:
             raise UsageError(
                 f"{row['symbol']} cannot be called {symbol} from {day}: that ticker belongs to "
-                f"{known.describe(rival)}. If they are one company, run `mdlake merge {row['symbol']} "
-                f"{known.symbols[rival.instrument_id]}`; if not, rename or delist the other first."
+                f"{known.describe(other)}. If they are one company, run `mdlake merge {row['symbol']} "
+                f"{known.symbols[other.instrument_id]}`; if not, rename or delist the other first."
             )
     notes = []
-    if known.ids.get(symbol, holder) != holder:
+    if known.ids.get(symbol, instrument_id) != instrument_id:
         numbered = tickers.release_ticker(tx, known.ids[symbol])
         notes.append(f"The earlier {symbol} is now {numbered}.")
-    earlier = [each._replace(span=span) for each in known.of(holder) for span in without([each.span], taken)]
-    tickers.record(tx, {holder: [*earlier, TickerSpan(taken, symbol, holder)]})
+    earlier = [
+        each._replace(span=span) for each in known.of(instrument_id) for span in without([each.span], taken)
+    ]
+    tickers.record(tx, {instrument_id: [*earlier, TickerSpan(taken, symbol, instrument_id)]})
     instruments.set_symbol(tx, row, symbol)
-    return report_change(tx, holder, notes + follow_ticker(tx, holder, current.ticker, symbol, day))
+    return report_change(
+        tx, instrument_id, notes + follow_ticker(tx, instrument_id, current.ticker, symbol, day)
+    )
 
 
-def follow_ticker(tx: Transaction, holder: int, old: str, new: str, day: date) -> list[str]:
-    """Change the provider symbols that spell the `old` ticker. Those that the user chose stay."""
-    row, notes = instruments.row_of(tx, holder), []
-    running = tx.read(tables.PROVIDER_SYMBOLS, [holder]).filter(pl.col("last").is_null())
-    for _, provider, symbol, first, _ in running.iter_rows():
+def follow_ticker(tx: Transaction, instrument_id: int, old: str, new: str, day: date) -> list[str]:
+    """Update the provider symbols that spell the `old` ticker, and keep any that the user chose."""
+    row, notes = instruments.row_of(tx, instrument_id), []
+    current_mappings = tx.read(tables.PROVIDER_SYMBOLS, [instrument_id]).filter(pl.col("last").is_null())
+    for _, provider, symbol, first, _ in current_mappings.iter_rows():
         spelled = spell(provider, row, new)
         if symbol == spelled:
             continue
         if not spelled or symbol != spell(provider, row, old):
             notes.append(f"{provider} is still asked for {symbol}. `mdlake map` changes that.")
         elif newest_ticker_only(provider):
-            mappings.assign(tx, holder, provider, spelled, first, None)
+            mappings.assign(tx, instrument_id, provider, spelled, first, None)
         else:
-            mappings.switch(tx, holder, provider, spelled, day)
+            mappings.switch(tx, instrument_id, provider, spelled, day)
     return notes
 
 
 def _symbol_like(old: Listing, text: str) -> str:
-    """A bare ticker stays in the old one's market."""
+    """Read a new ticker. One without a market stays in the old ticker's market."""
     new = recognise(text, old.market, old.asset_class)
     if (new.market, new.asset_class, new.currency) != (old.market, old.asset_class, old.currency):
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Putting symbols into a universe, each taken as of its date."""
+"""Changing a universe's members. Each ticker means the instrument that had it on the row's date."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -20,53 +20,53 @@ from mdlake.store.transaction import Transaction
 
 @dataclass(frozen=True)
 class MembershipChange:
-    form: str  # what the input was taken for: list, spans, events or snapshots
+    form: str  # how the input was read: list, spans, events or snapshots
     named: int  # the instruments in it
-    changed: int  # those whose membership is not what it was
+    changed: int  # those whose membership changed
     added: tuple[str, ...]  # the symbols that the lake did not know; they have no provider
 
 
 def add_members(
     tx: Transaction, universe: str, given: Memberships, market: Market | None, today: date | None
 ) -> MembershipChange:
-    """A file's spans replace their instruments' own. Typed ones come with `today`, and add to them."""
-    roll, rows = Universe(tx, universe), given.rows
+    """Add memberships. Spans from a file replace the stored ones; typed ones pass `today` and are added."""
+    members, rows = Universe(tx, universe), given.rows
     tickers, added = resolve_or_register(tx, rows["symbol"].unique(maintain_order=True), market, None)
     resolver = RowResolver(tx, tickers)
     rows = resolver.assign_latest(rows)
     if given.form == "list":
-        roll.add_members(rows[ID])
+        members.add_members(rows[ID])
     elif given.form == "spans":
-        rows = rows.with_columns(pl.Series(ID, _holders(Tickers(tx), tickers, rows), pl.Int32))
+        rows = rows.with_columns(pl.Series(ID, _instruments_for_spans(Tickers(tx), tickers, rows), pl.Int32))
         if not today:
-            roll.spans.update({member: [] for member in rows[ID]})
+            members.spans.update({member: [] for member in rows[ID]})
         for member, first, last in rows.select(ID, "first", "last").iter_rows():
-            # With no dates, one that has been a member before joins today, and its past stays.
-            again = today and not first and not last and roll.spans[member] not in ([], [Span()])
-            roll.add(member, Span.of(today if again else first, last))
+            # A former member that is added without dates rejoins today, and keeps its past.
+            again = today and not first and not last and members.spans[member] not in ([], [Span()])
+            members.add(member, Span.of(today if again else first, last))
     elif given.form == "events":
-        # One that leaves is named as on its last day as a member.
-        eve = pl.col("date") - pl.duration(days=(~pl.col("joins")).cast(pl.Int32))
-        rows = resolver.assign_by_date(rows.with_columns(day="date", date=eve))
+        # A member that leaves is looked up by the ticker that it had on its last day.
+        day_before = pl.col("date") - pl.duration(days=(~pl.col("joins")).cast(pl.Int32))
+        rows = resolver.assign_by_date(rows.with_columns(day="date", date=day_before))
         events: dict[int, list[tuple[date, bool]]] = defaultdict(list)
         for member, day, joins in rows.select(ID, "day", "joins").iter_rows():
             events[member].append((day, joins))
         for member, own in events.items():
-            roll.apply_changes(member, own)
+            members.apply_changes(member, own)
     else:
         rows = resolver.assign_by_date(rows)
-        roll.apply_snapshots({day: set(ids) for day, ids in rows.group_by("date").agg(ID).iter_rows()})
-    return MembershipChange(given.form, rows[ID].n_unique(), roll.save(tx), tuple(added))
+        members.apply_snapshots({day: set(ids) for day, ids in rows.group_by("date").agg(ID).iter_rows()})
+    return MembershipChange(given.form, rows[ID].n_unique(), members.save(tx), tuple(added))
 
 
-def _holders(known: Tickers, tickers: dict[str, str], spans: pl.DataFrame) -> list[int]:
-    """A member is named by a ticker that it had while it was one, and it was trading on the day it joined."""
+def _instruments_for_spans(known: Tickers, tickers: dict[str, str], spans: pl.DataFrame) -> list[int]:
+    """Resolve each ticker within its span, preferring an instrument that was listed when the span began."""
     found = []
     for text, first, last in spans.select("symbol", "first", "last").iter_rows():
         ticker, span = tickers[text], Span.of(first, last)
-        held = known.candidates(ticker, span)
-        alive = [holder for holder in held if first and known.life(holder).has(first)]
-        found.append((alive or held or [known.instrument_on(ticker, span.last)])[-1])
+        candidates = known.candidates(ticker, span)
+        alive = [each for each in candidates if first and known.life(each).has(first)]
+        found.append((alive or candidates or [known.instrument_on(ticker, span.last)])[-1])
     return found
 
 
@@ -80,12 +80,12 @@ def typed_memberships(symbols: list[str], first: date | None, last: date | None)
 def remove_members(tx: Transaction, universe: str, symbols: list[str] | None, day: date, forget: bool) -> int:
     """End memberships from `day`, or `forget` them on all dates. Return how many changed."""
     check_exists(tx, universe)
-    roll, eve = Universe(tx, universe), None if forget else day - timedelta(days=1)
-    for member in list(roll.spans) if symbols is None else resolve(tx, symbols, eve, eve):
-        if not roll.spans[member]:
+    members, day_before = Universe(tx, universe), None if forget else day - timedelta(days=1)
+    for member in list(members.spans) if symbols is None else resolve(tx, symbols, day_before, day_before):
+        if not members.spans[member]:
             symbol = row_of(tx, member)["symbol"]
             raise UsageError(f"{symbol} has never been in {universe}. Nothing was changed.")
         if forget:
-            roll.spans[member] = []
-        roll.remove(member, day)
-    return roll.save(tx)
+            members.spans[member] = []
+        members.remove(member, day)
+    return members.save(tx)

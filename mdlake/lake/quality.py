@@ -160,14 +160,13 @@ class Quality(Base):
 
         `deep` also compares the daily history of `symbols` with `provider`, by default each one's own.
         """
+        from mdlake.repair import compare
         from mdlake.repair import verify as verifying
 
-        snapshot, settings = self._store.snapshot(), self.settings
-        problems = verifying.verify(snapshot, settings, self.events)
+        snapshot = self._store.snapshot()
+        problems = verifying.verify(snapshot, self.settings, self.events)
         if (deep or provider) and not problems:
-            problems = verifying.audit(
-                snapshot, settings, self.events, self._clock, ids_of(snapshot, symbols), provider
-            )
+            problems = compare.compare_history(self._context, snapshot, ids_of(snapshot, symbols), provider)
         return verifying.as_frame(problems)
 
     @_defaulting_to_this_lake
@@ -183,7 +182,7 @@ class Quality(Base):
 
         root = root_of(path)
         earlier = Store.open(root_of(backup), Bus()).root if backup else None
-        done = recover.mend_manifest(Store(root, events or Bus()), earlier) if is_lake(root) else []
+        done = recover.repair_manifest(Store(root, events or Bus()), earlier) if is_lake(root) else []
         return done + recover.repair(cls(root, clock=clock, events=events)._context, earlier)
 
     def backup(self, folder: str | os.PathLike[str]) -> tuple[int, int]:

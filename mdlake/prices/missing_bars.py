@@ -1,7 +1,8 @@
-"""Which bars a calendar expects and a series lacks. Pure functions over frames.
+"""Finding the bars that a calendar expects and a series lacks. These are pure functions over frames.
 
-A bar's place is its opening instant, or for a day or week its date at midnight in UTC. No grid is assumed:
-a hole runs from the end of one bar to the start of the next, and holds the bars that fit its trading hours.
+A bar's place in time is its opening instant, or for a day or a week its date at midnight in UTC. Bars need
+not lie on a grid. A hole runs from the end of one bar to the start of the next, and the missing bars are
+those that fit into its trading hours.
 """
 
 from datetime import UTC, date, datetime, time, timedelta
@@ -18,25 +19,17 @@ from mdlake.model.timeframes import Timeframe
 _DAY = timedelta(days=1)
 _FIRST_DAY = (calendars.FIRST_DAY - date(1970, 1, 1)).days
 _START, _END = pl.col("start"), pl.col("end")
-
-
-def place(timeframe: Timeframe) -> pl.Expr:
-    return pl.col(timeframe.key).cast(INSTANT)
-
-
-def place_of(instant: datetime, timeframe: Timeframe, market: Market) -> datetime:
-    """An end of a provider's range, in which a day opens at its own midnight, among places."""
-    if timeframe.intraday:
-        return instant.astimezone(UTC)
-    return instant.astimezone(ZoneInfo(market.zone)).replace(tzinfo=UTC)
+# Treasury yields are not quoted on bond holidays or late in the day, although their market is open.
+_YIELDS = ["US10Y", "IRX.IDX", "FVX.IDX", "TYX.IDX"]
+_LAST_QUOTE = time(15)
 
 
 def stretches(
     bars: pl.DataFrame, timeframe: Timeframe, market: Market, also: tuple[date, ...] = ()
 ) -> pl.DataFrame:
-    """`instrument_id, start, end` of each unbroken run of bars, in order.
+    """Return `instrument_id, start, end` for each unbroken run of bars, in order.
 
-    One instrument's bars must come in time order, but others' may lie between them. `also` lists the
+    Each instrument's bars must be in time order, but instruments may be interleaved. `also` lists the
     sessions that the calendar does not know.
     """
     key = pl.col(timeframe.key)
@@ -53,7 +46,7 @@ def stretches(
 
 
 def between(runs: pl.DataFrame) -> pl.DataFrame:
-    """The holes between `stretches`, in the same columns."""
+    """Return the holes between `stretches`, in the same columns."""
     holes = runs.filter(pl.col(ID) == pl.col(ID).shift(-1)).select(ID, start="end")
     ends = runs.filter(pl.col(ID) == pl.col(ID).shift()).select(end="start")
     return holes.hstack(ends).filter(_START < _END)
@@ -66,7 +59,7 @@ def missing(
     now: datetime | None,
     also: tuple[date, ...] = (),
 ) -> pl.DataFrame:
-    """`instrument_id, hole, at` of each bar that belongs in `holes`, and has closed by `now` if given."""
+    """Return `instrument_id, hole, at` for each bar that belongs in `holes` and has closed by `now`."""
     hours, length = _expected(market, timeframe, also), min(timeframe.length, _DAY)
     reach = holes.sort(ID, "start").with_row_index("hole")
     rows = pl.int_ranges(
@@ -77,7 +70,7 @@ def missing(
     pieces = reach.with_columns(row=rows).explode("row").drop_nulls("row")
     first = pl.max_horizontal("start", "open")
     room = (pl.min_horizontal("end", "close") - first) / length
-    # A session's last bar may be short. Its first may be too, but not every vendor has that one.
+    # A short bar is expected at the end of a session. One at the start is not, since some vendors omit it.
     count = pl.when(pl.col("close") <= _END).then(room.ceil()).otherwise(room.floor()).cast(pl.Int64)
     slots = (
         pieces.hstack(hours[pieces["row"]])
@@ -90,40 +83,6 @@ def missing(
         over = pl.min_horizontal("over", pl.col("at") + length) if timeframe.intraday else pl.col("over")
         slots = slots.filter(over <= now)
     return slots.select(ID, "hole", "at")
-
-
-@lru_cache(maxsize=256)
-def _expected(market: Market, timeframe: Timeframe, also: tuple[date, ...]) -> pl.DataFrame:
-    """From `open` to `close` bars are expected, and at `over` the last of them has closed."""
-    if timeframe.intraday:
-        return calendars.hours(market).select("open", "close", over="close")
-    days = calendars.days(market)
-    scheduled = pl.col("trading") & pl.col("known") & ~pl.col("thin")
-    dates = days.filter(scheduled | pl.col("date").is_in(pl.Series(also, dtype=pl.Date).implode())).select(
-        "date"
-    )
-    if timeframe is Timeframe.W1:
-        dates = dates.select(date=calendars.week_ending(market, pl.col("date")).unique(maintain_order=True))
-    midnight = place(timeframe)
-    return dates.join(days, "date", maintain_order="left").select(
-        open=midnight, close=midnight + _DAY, over="close"
-    )
-
-
-@lru_cache(maxsize=256)
-def _following(market: Market, timeframe: Timeframe, also: tuple[date, ...]) -> pl.Series:
-    """For each calendar day, the date of the next bar that is expected."""
-    day = pl.col("date")
-    expected = day.is_in(_expected(market, timeframe, also)["open"].dt.date().implode())
-    following = pl.when(expected).then(day).shift(-1).backward_fill().fill_null(calendars.LAST_DAY)
-    return calendars.days(market).select(following).to_series()
-
-
-# When Treasury yields are not quoted, although their market is open.
-
-
-_YIELDS = ["US10Y", "IRX.IDX", "FVX.IDX", "TYX.IDX"]
-_LAST_QUOTE = time(15)
 
 
 def drop_unquoted(rows: pl.DataFrame, instruments: pl.DataFrame, *places: str) -> pl.DataFrame:
@@ -143,6 +102,44 @@ def drop_unquoted(rows: pl.DataFrame, instruments: pl.DataFrame, *places: str) -
     closed = _is_bond_holiday(days[0]) | (~daily & (local[0].dt.time() >= _LAST_QUOTE))
     own = pl.col(ID).is_in(yields.implode()) & (pl.col("timeframe") != "1w")
     return rows.remove(own & closed & (days[0] == days[-1]))
+
+
+def place(timeframe: Timeframe) -> pl.Expr:
+    return pl.col(timeframe.key).cast(INSTANT)
+
+
+def place_of(instant: datetime, timeframe: Timeframe, market: Market) -> datetime:
+    """Convert one end of a request's range to a place. Local midnight becomes midnight in UTC."""
+    if timeframe.intraday:
+        return instant.astimezone(UTC)
+    return instant.astimezone(ZoneInfo(market.zone)).replace(tzinfo=UTC)
+
+
+@lru_cache(maxsize=256)
+def _expected(market: Market, timeframe: Timeframe, also: tuple[date, ...]) -> pl.DataFrame:
+    """List the periods from `open` to `close` in which bars are expected. They are final at `over`."""
+    if timeframe.intraday:
+        return calendars.hours(market).select("open", "close", over="close")
+    days = calendars.days(market)
+    scheduled = pl.col("trading") & pl.col("known") & ~pl.col("thin")
+    dates = days.filter(scheduled | pl.col("date").is_in(pl.Series(also, dtype=pl.Date).implode())).select(
+        "date"
+    )
+    if timeframe is Timeframe.W1:
+        dates = dates.select(date=calendars.week_ending(market, pl.col("date")).unique(maintain_order=True))
+    midnight = place(timeframe)
+    return dates.join(days, "date", maintain_order="left").select(
+        open=midnight, close=midnight + _DAY, over="close"
+    )
+
+
+@lru_cache(maxsize=256)
+def _following(market: Market, timeframe: Timeframe, also: tuple[date, ...]) -> pl.Series:
+    """Give the date of the next expected bar, for each calendar day."""
+    day = pl.col("date")
+    expected = day.is_in(_expected(market, timeframe, also)["open"].dt.date().implode())
+    following = pl.when(expected).then(day).shift(-1).backward_fill().fill_null(calendars.LAST_DAY)
+    return calendars.days(market).select(following).to_series()
 
 
 def _is_bond_holiday(day: pl.Expr) -> pl.Expr:

@@ -1,4 +1,4 @@
-"""The lake as it was known after an earlier run."""
+"""Reading the lake as it was after an earlier run."""
 
 import polars as pl
 
@@ -21,21 +21,21 @@ class AsOfReader:
         self._last = ScratchSnapshots()
 
     def at(self, snapshot: Snapshot, settings: Settings, run: int, ids: list[int] | None) -> Snapshot:
-        """With `ids`, only their prices are taken back, and no other instrument's may be read."""
+        """Roll back to `run`. With `ids`, only their prices are rolled back, so read no others."""
         check_exists(snapshot, run)
 
-        def take_back(tx: Transaction) -> None:
+        def roll_back(tx: Transaction) -> None:
             edit.apply(tx, revisions.back_to_run(snapshot, run, ids), settings.gate, tx.serial("run"))
             fundamentals.forget_after(tx, run)
-            _resume_removed(tx)
+            _reactivate_removed(tx)
             _return_tickers(tx)
             update_features(tx, settings)
 
-        return self._last.of(snapshot, (run, settings, ids), take_back)
+        return self._last.of(snapshot, (run, settings, ids), roll_back)
 
 
-def _resume_removed(tx: Transaction) -> None:
-    """A removal has no date. An instrument whose bars were then up to date had not been removed yet."""
+def _reactivate_removed(tx: Transaction) -> None:
+    """Reactivate the removed instruments whose bars were up to date then, since removals are undated."""
     series = tx.read(tables.SERIES).filter(pl.col("timeframe") != Timeframe.W1.value)
     current = pl.col("last") == pl.col("last").max().over("market", "timeframe")
     removed = series.join(tx.read(tables.INSTRUMENTS), ID).filter(current, ~pl.col("active"))
@@ -43,12 +43,12 @@ def _resume_removed(tx: Transaction) -> None:
 
 
 def _return_tickers(tx: Transaction) -> None:
-    """A reused ticker still meant its earlier holder while the next one had no bars."""
+    """Give a reused ticker back to its earlier instrument, if the successor had no bars yet."""
     known, priced = Tickers(tx), set(tx.read(tables.SERIES).filter(pl.col("bars") > 0)[ID])
-    for heir in known.dated.keys() - priced:
-        ticker = known.symbols[heir]
+    for successor in known.dated.keys() - priced:
+        ticker = known.symbols[successor]
         earlier = [each.instrument_id for each in known.under(ticker) if each.instrument_id in priced]
         if earlier:
-            instruments.purge(tx, [heir])
+            instruments.purge(tx, [successor])
             if known.newest(earlier[-1]).ticker == ticker:
                 instruments.set_symbol(tx, instruments.row_of(tx, earlier[-1]), ticker)

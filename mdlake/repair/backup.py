@@ -1,4 +1,4 @@
-"""A whole copy of one commit, in a folder that opens as a lake."""
+"""Backups. Each is a complete copy of one commit, in a folder that opens as a lake."""
 
 import stat
 from contextlib import suppress
@@ -29,9 +29,9 @@ _FOLDERS = [Path(store, folder) for store in (".", TICK_FOLDER) for folder in ("
 
 
 def back_up(store: Store, target: Path) -> tuple[int, int]:
-    """Make `target` a whole copy of the newest commit. Returns how many files and bytes were copied.
+    """Make `target` a complete copy of the newest commit. Return how many files and bytes were copied.
 
-    It takes no lock on the source: committed files never change, and outlive their commit for a while.
+    The source is not locked, since committed files never change and are kept for a while after their commit.
     """
     try:
         _check_target(store, target)
@@ -74,6 +74,8 @@ def _copy_files(source: Snapshot, target: Path, bus: Bus) -> list[int]:
             check(copy, part, thorough=True)
             continue
         if (content := integrity.read_if_intact(original, part)) is None:
+            with suppress(StoreError):
+                check(original, part, thorough=True)  # marks the file, so that readers stop trusting it
             raise StoreError(
                 f"The lake's file {part.file} is damaged, so the backup was not brought up to date. "
                 "Run `mdlake verify`."
@@ -163,6 +165,6 @@ def _last_commit(folder: Path) -> Snapshot | None:
         with suppress(DamagedManifest):
             return Snapshot(folder, read_manifest(folder, name))
     raise UsageError(
-        f"Both manifests in {folder} are unreadable, so there is no telling what a backup would overwrite. "
+        f"Both manifests in {folder} are unreadable, so it is not known what a backup would overwrite. "
         "Choose a new folder."
     )

@@ -1,4 +1,4 @@
-"""Setting or removing one bar or action. A fix outranks every source, so no later fetch takes it back."""
+"""Setting or removing one bar or action. A fix outranks every source, so no later fetch overwrites it."""
 
 import math
 from collections.abc import Mapping
@@ -36,20 +36,183 @@ from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 from mdlake.store.window import read_window, spans_of
 
-# Checking a split or factor that the user gives against the stored prices.
-#
-# If the prices already run on smoothly where it says that they should step, their source had scaled
-# them by it.
-# They are then restated as traded, so that they are not adjusted twice. Taking a split away works likewise.
-
-
 _DAY, _MOVE = pl.col("date"), pl.col("move")
 # How far from its day a source may have begun, or ended, its scaling by a split.
 _NEAR = timedelta(days=45)
+_ANOTHER_SCALE = 0.35
+_LARGEST_RATIO = 10_000_000
+_FIXED = {"source": pl.lit("fix"), "rank": pl.lit(Rank.FIX.value)}
 
 
-def with_restated_prices(snapshot: Snapshot, instrument_id: int, edit: Edit) -> Edit:
-    """Add to an edit of one instrument's actions the bars and dividends that must change with it."""
+def fix(
+    context: Context,
+    symbol: str,
+    when: date | datetime,
+    timeframe: Timeframe,
+    values: Mapping[str, float],
+    remove: str | None,
+    confirm: bool,
+) -> Report:
+    """Set a bar or an action, remove one, or confirm a day's prices, as a run of its own."""
+    day = cast(date, as_stored_date(when))
+    [instrument_id] = resolve(context.store.snapshot(), [symbol], day, day)
+    prices = {name: value for name, value in values.items() if name in OHLCV}
+    actions = {ActionKind(name).value: value for name, value in values.items() if name not in OHLCV}
+    if bool(prices) + bool(actions) + bool(remove) + confirm != 1:
+        raise UsageError(
+            "A fix does one thing: give a bar's values, an action's value, what to remove, or --confirm."
+        )
+    with start_run(context, "fix", Kind.EDIT) as run, run.last_commit() as commit:
+        if confirm:
+            edit = _confirm(commit, instrument_id, day)
+        elif prices:
+            edit = _set_bar(commit, instrument_id, timeframe, when, prices)
+        elif actions:
+            edit = _set_actions(commit, instrument_id, day, actions)
+        elif remove == "bar":
+            edit = _remove_bar(commit, instrument_id, timeframe, when)
+        else:
+            edit = _remove_action(commit, instrument_id, day, ActionKind(str(remove)))
+        commit.edit(edit)
+    return run.report
+
+
+def _set_bar(
+    commit: Commit,
+    instrument_id: int,
+    timeframe: Timeframe,
+    when: date | datetime,
+    values: Mapping[str, float],
+) -> Edit:
+    """Set a bar. Values that are not given come from the stored bar, or else from quarantine."""
+    instrument = commit.tx.read(tables.INSTRUMENTS, [instrument_id])
+    place, table = _bar_key(instrument, timeframe, when), tables.bars(timeframe)
+    quarantined = (
+        commit.tx.read(tables.QUARANTINE, [instrument_id])
+        .filter(timeframe=timeframe.value)
+        .sort("run", descending=True)
+    )
+    known = [
+        _stored(commit.tx, timeframe, place),
+        table.conform(quarantined.join(place, table.key, "semi")),
+        table.conform(place),
+    ]
+    bar = (
+        pl.concat(known)
+        .head(1)
+        .with_columns(
+            pl.col("basis").fill_null(Basis.TRADED.value),
+            **{name: pl.lit(value, pl.Float64) for name, value in values.items()},
+            **_FIXED,
+        )
+    )
+    window = read_window(commit.tx, timeframe, spans_of(place))
+    bar = allow_close_only(bar, window, timeframe.key)
+    market, asset_class = MARKETS[instrument["market"].item()], AssetClass(instrument["asset_class"].item())
+    lenient = GateSettings(rounding=commit.settings.gate.rounding)
+    valid, faulty = screen(
+        bar, timeframe, market, asset_class, lenient, commit.clock(), place[ID].clear(), False
+    )
+    if valid.is_empty():
+        missing = [name for name in PRICES if bar[name].item() is None]
+        if missing and faulty["fault"].item() in (Fault.MISSING_PRICE.name, Fault.EMPTY_ROW.name):
+            raise UsageError(f"The lake has no {', '.join(missing)} for {when}. Give all four prices.")
+        prices = ", ".join(f"{name} {bar[name].item()}" for name in OHLCV)
+        raise UsageError(
+            f"That bar would not pass the gate: {Fault[faulty['fault'].item()].reason} ({prices})."
+        )
+    valid = _on_its_neighbours_scale(valid, window, timeframe.key)
+    quarantine.supersede(commit.tx, valid.with_columns(timeframe=pl.lit(timeframe.value)), commit.run)
+    return Edit(put_bars={timeframe: valid.with_columns(FLAGS_AS_TEXT)})
+
+
+def _remove_bar(commit: Commit, instrument_id: int, timeframe: Timeframe, when: date | datetime) -> Edit:
+    place = _bar_key(commit.tx.read(tables.INSTRUMENTS, [instrument_id]), timeframe, when)
+    if _stored(commit.tx, timeframe, place).is_empty():
+        raise UsageError(f"There is no {timeframe} bar at {when} to remove. Check the date and --timeframe.")
+    commit.tx.append(tables.REMOVALS, place.with_columns(timeframe=pl.lit(timeframe.value), run=commit.run))
+    return Edit(remove_bars={timeframe: place})
+
+
+def _set_actions(commit: Commit, instrument_id: int, day: date, values: Mapping[str, float]) -> Edit:
+    for kind, value in values.items():
+        if not 0 < value < float("inf"):
+            raise UsageError(f"A {kind} must be a number above 0. To take one away, use --remove {kind}.")
+        if kind != ActionKind.DIVIDEND and not 1 / _LARGEST_RATIO <= value <= _LARGEST_RATIO:
+            raise UsageError(
+                f"A {kind} of {value:g} cannot be right. "
+                f"Give one between 1/{_LARGEST_RATIO:,} and {_LARGEST_RATIO:,}."
+            )
+    rows = pl.DataFrame(
+        {ID: instrument_id, "date": day, "kind": list(values), "value": list(map(float, values.values()))}
+    )
+    actions = tables.ACTIONS.conform(rows.with_columns(**_FIXED))
+    quarantine.supersede(commit.tx, actions, commit.run)
+    # Giving a known action its right date must not leave it on the wrong one too.
+    misdated = twins(commit.tx.read(tables.ACTIONS, [instrument_id]), actions).join(actions, KEY, "anti")
+    return _with_restated_prices(commit.tx, instrument_id, Edit(put_actions=actions, remove_actions=misdated))
+
+
+def _remove_action(commit: Commit, instrument_id: int, day: date, kind: ActionKind) -> Edit:
+    action = commit.tx.read(tables.ACTIONS, [instrument_id], day, day).filter(kind=kind.value)
+    if action.is_empty():
+        raise UsageError(f"There is no {kind} on {day} to remove. `mdlake sql 'from actions'` lists them.")
+    commit.tx.append(tables.REMOVALS, action.with_columns(run=commit.run))
+    return _with_restated_prices(commit.tx, instrument_id, Edit(remove_actions=action))
+
+
+def _confirm(commit: Commit, instrument_id: int, day: date) -> Edit:
+    """Settle the doubts about a day, because the user says that the stored prices are right."""
+    shown = doubts.open_doubts(commit.tx, [instrument_id])
+    if day not in shown["date"]:
+        days = name_some([str(each) for each in shown["date"].unique().sort()])
+        where = f"There is on {days}." if days else "`mdlake status` lists the instruments in doubt."
+        raise UsageError(f"There is no doubt about {day} to settle. {where}")
+    doubts.settle(
+        commit.tx, commit.tx.read(tables.DOUBTS, [instrument_id], day, day).filter(doubts.IS_OPEN), commit.run
+    )
+    commit.log.set(message=f"The prices of {shown['symbol'][0]} on {day} are no longer in doubt.")
+    return Edit()
+
+
+def _bar_key(instrument: pl.DataFrame, timeframe: Timeframe, when: date | datetime) -> pl.DataFrame:
+    if timeframe.intraday != isinstance(when, datetime):
+        wanted = "its opening time, like '2024-03-01 09:30'" if timeframe.intraday else "its date alone"
+        raise UsageError(f"Name a {timeframe} bar by {wanted}, or give the right --timeframe.")
+    place = with_time_columns(instrument.select(ID, pl.lit(when).alias(timeframe.key)), timeframe, instrument)
+    if place[timeframe.key].item() is None:
+        raise UsageError(f"{when} falls in a clock change. Add its UTC offset, like -05:00.")
+    return place
+
+
+def _stored(tx: Transaction, timeframe: Timeframe, place: pl.DataFrame) -> pl.DataFrame:
+    table, day = tables.bars(timeframe), place["date"].item()
+    return tx.read(table, place[ID], day, day).join(place, table.key, "semi")
+
+
+def _on_its_neighbours_scale(bar: pl.DataFrame, window: pl.DataFrame, key: str) -> pl.DataFrame:
+    """If the bars around a fix came in adjusted, treat it like them, so that it is restated with them."""
+    neighbours = window.filter(pl.col(key) != bar[key].item())
+    nearest = neighbours.sort((pl.col(key) - bar[key].item()).abs()).head(2)
+    if nearest.is_empty() or nearest["adjusted_to"].has_nulls():
+        return bar
+    apart = (pl.col("close") / bar["close"].item()).log().abs()
+    like = nearest.sort(apart).head(1)
+    if like.select(apart).item() > _ANOTHER_SCALE:
+        raise UsageError(
+            f"The bars around it came from a file that may be adjusted, and close near "
+            f"{like['close'].item():g}. Give the prices on that scale, or first give the later split with "
+            "`mdlake fix --split`."
+        )
+    return bar.with_columns(like["basis"], adjusted_to=pl.max_horizontal("date", like["adjusted_to"]))
+
+
+def _with_restated_prices(snapshot: Snapshot, instrument_id: int, edit: Edit) -> Edit:
+    """Add to an edit of one instrument's actions the bars and dividends that must change with it.
+
+    If the prices do not step on the day of a split that the user gives, their source had already scaled them.
+    They are then restated as traded, so that they are not adjusted twice. Removing a split works likewise.
+    """
     old = snapshot.read(tables.ACTIONS, [instrument_id])
     put = factors.with_known_steps(edit.put_actions)
     new = pl.concat([old.join(pl.concat([put[KEY], edit.remove_actions[KEY]]), KEY, "anti"), put]).sort(KEY)
@@ -90,7 +253,7 @@ def with_restated_prices(snapshot: Snapshot, instrument_id: int, edit: Edit) -> 
 
 
 def _changes(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """For each day, by how much the edit changes the `growth` of a holding and of its number of `shares`."""
+    """Work out how the edit changes the `growth` of a holding and its number of `shares`, by day."""
     growth = 1 / pl.col("step")
     sides = [old.with_columns(growth=1 / growth), new.with_columns(growth=growth)]
     return (
@@ -137,171 +300,3 @@ def _scaled_days(
         _DAY.is_between(pl.max_horizontal(pl.lit(since), pl.lit(joins["date"].max(), pl.Date)), day, "left")
         & ~CAME_ADJUSTED
     )
-
-
-_ANOTHER_SCALE = 0.35
-_LARGEST_RATIO = 10_000_000
-_FIXED = {"source": pl.lit("fix"), "rank": pl.lit(Rank.FIX.value)}
-
-
-def fix(
-    context: Context,
-    symbol: str,
-    when: date | datetime,
-    timeframe: Timeframe,
-    values: Mapping[str, float],
-    remove: str | None,
-    confirms: bool,
-) -> Report:
-    """Set a bar or an action, remove one, or confirm a day's prices, as a run of its own."""
-    day = cast(date, as_stored_date(when))
-    [instrument_id] = resolve(context.store.snapshot(), [symbol], day, day)
-    prices = {name: value for name, value in values.items() if name in OHLCV}
-    actions = {ActionKind(name).value: value for name, value in values.items() if name not in OHLCV}
-    if bool(prices) + bool(actions) + bool(remove) + confirms != 1:
-        raise UsageError(
-            "A fix does one thing: give a bar's values, an action's value, what to remove, or --confirm."
-        )
-    with start_run(context, "fix", Kind.EDIT) as run, run.last_commit() as commit:
-        if confirms:
-            edit = confirm(commit, instrument_id, day)
-        elif prices:
-            edit = set_bar(commit, instrument_id, timeframe, when, prices)
-        elif actions:
-            edit = set_actions(commit, instrument_id, day, actions)
-        elif remove == "bar":
-            edit = remove_bar(commit, instrument_id, timeframe, when)
-        else:
-            edit = remove_action(commit, instrument_id, day, ActionKind(str(remove)))
-        commit.edit(edit)
-    return run.report
-
-
-def set_bar(
-    commit: Commit,
-    instrument_id: int,
-    timeframe: Timeframe,
-    when: date | datetime,
-    values: Mapping[str, float],
-) -> Edit:
-    """Values that are not given come from the stored bar, or else from its row in quarantine."""
-    instrument = commit.tx.read(tables.INSTRUMENTS, [instrument_id])
-    place, table = _place(instrument, timeframe, when), tables.bars(timeframe)
-    held = (
-        commit.tx.read(tables.QUARANTINE, [instrument_id])
-        .filter(timeframe=timeframe.value)
-        .sort("run", descending=True)
-    )
-    known = [
-        _stored(commit.tx, timeframe, place),
-        table.conform(held.join(place, table.key, "semi")),
-        table.conform(place),
-    ]
-    bar = (
-        pl.concat(known)
-        .head(1)
-        .with_columns(
-            pl.col("basis").fill_null(Basis.TRADED.value),
-            **{name: pl.lit(value, pl.Float64) for name, value in values.items()},
-            **_FIXED,
-        )
-    )
-    window = read_window(commit.tx, timeframe, spans_of(place))
-    bar = allow_close_only(bar, window, timeframe.key)
-    market, asset_class = MARKETS[instrument["market"].item()], AssetClass(instrument["asset_class"].item())
-    lenient = GateSettings(rounding=commit.settings.gate.rounding)
-    sound, faulty = screen(
-        bar, timeframe, market, asset_class, lenient, commit.clock(), place[ID].clear(), False
-    )
-    if sound.is_empty():
-        missing = [name for name in PRICES if bar[name].item() is None]
-        if missing and faulty["fault"].item() in (Fault.MISSING_PRICE.name, Fault.EMPTY_ROW.name):
-            raise UsageError(f"The lake has no {', '.join(missing)} for {when}. Give all four prices.")
-        prices = ", ".join(f"{name} {bar[name].item()}" for name in OHLCV)
-        raise UsageError(
-            f"That bar would not pass the gate: {Fault[faulty['fault'].item()].reason} ({prices})."
-        )
-    sound = _on_its_neighbours_scale(sound, window, timeframe.key)
-    quarantine.supersede(commit.tx, sound.with_columns(timeframe=pl.lit(timeframe.value)), commit.run)
-    return Edit(put_bars={timeframe: sound.with_columns(FLAGS_AS_TEXT)})
-
-
-def remove_bar(commit: Commit, instrument_id: int, timeframe: Timeframe, when: date | datetime) -> Edit:
-    place = _place(commit.tx.read(tables.INSTRUMENTS, [instrument_id]), timeframe, when)
-    if _stored(commit.tx, timeframe, place).is_empty():
-        raise UsageError(f"There is no {timeframe} bar at {when} to remove. Check the date and --timeframe.")
-    commit.tx.append(tables.REMOVALS, place.with_columns(timeframe=pl.lit(timeframe.value), run=commit.run))
-    return Edit(remove_bars={timeframe: place})
-
-
-def set_actions(commit: Commit, instrument_id: int, day: date, values: Mapping[str, float]) -> Edit:
-    for kind, value in values.items():
-        if not 0 < value < float("inf"):
-            raise UsageError(f"A {kind} must be a number above 0. To take one away, use --remove {kind}.")
-        if kind != ActionKind.DIVIDEND and not 1 / _LARGEST_RATIO <= value <= _LARGEST_RATIO:
-            raise UsageError(
-                f"A {kind} of {value:g} cannot be right. "
-                f"Give one between 1/{_LARGEST_RATIO:,} and {_LARGEST_RATIO:,}."
-            )
-    rows = pl.DataFrame(
-        {ID: instrument_id, "date": day, "kind": list(values), "value": list(map(float, values.values()))}
-    )
-    actions = tables.ACTIONS.conform(rows.with_columns(**_FIXED))
-    quarantine.supersede(commit.tx, actions, commit.run)
-    # Giving a known action its right date must not leave it on the wrong one too.
-    misdated = twins(commit.tx.read(tables.ACTIONS, [instrument_id]), actions).join(actions, KEY, "anti")
-    return with_restated_prices(commit.tx, instrument_id, Edit(put_actions=actions, remove_actions=misdated))
-
-
-def remove_action(commit: Commit, instrument_id: int, day: date, kind: ActionKind) -> Edit:
-    action = commit.tx.read(tables.ACTIONS, [instrument_id], day, day).filter(kind=kind.value)
-    if action.is_empty():
-        raise UsageError(f"There is no {kind} on {day} to remove. `mdlake sql 'from actions'` lists them.")
-    commit.tx.append(tables.REMOVALS, action.with_columns(run=commit.run))
-    return with_restated_prices(commit.tx, instrument_id, Edit(remove_actions=action))
-
-
-def confirm(commit: Commit, instrument_id: int, day: date) -> Edit:
-    """Settle the doubts about a day, on the user's word that the stored prices are right."""
-    shown = doubts.open_doubts(commit.tx, [instrument_id])
-    if day not in shown["date"]:
-        days = name_some([str(each) for each in shown["date"].unique().sort()])
-        where = f"There is on {days}." if days else "`mdlake status` lists the instruments in doubt."
-        raise UsageError(f"There is no doubt about {day} to settle. {where}")
-    doubts.settle(
-        commit.tx, commit.tx.read(tables.DOUBTS, [instrument_id], day, day).filter(doubts.IS_OPEN), commit.run
-    )
-    commit.log.set(message=f"The prices of {shown['symbol'][0]} on {day} are no longer in doubt.")
-    return Edit()
-
-
-def _on_its_neighbours_scale(bar: pl.DataFrame, window: pl.DataFrame, key: str) -> pl.DataFrame:
-    """Among bars that came in adjusted, a fix is adjusted like them, and is restated with them later."""
-    neighbours = window.filter(pl.col(key) != bar[key].item())
-    nearest = neighbours.sort((pl.col(key) - bar[key].item()).abs()).head(2)
-    if nearest.is_empty() or nearest["adjusted_to"].has_nulls():
-        return bar
-    apart = (pl.col("close") / bar["close"].item()).log().abs()
-    like = nearest.sort(apart).head(1)
-    if like.select(apart).item() > _ANOTHER_SCALE:
-        raise UsageError(
-            f"The bars around it came from a file that may be adjusted, and close near "
-            f"{like['close'].item():g}. Give the prices on that scale, or first give the later split with "
-            "`mdlake fix --split`."
-        )
-    return bar.with_columns(like["basis"], adjusted_to=pl.max_horizontal("date", like["adjusted_to"]))
-
-
-def _place(instrument: pl.DataFrame, timeframe: Timeframe, when: date | datetime) -> pl.DataFrame:
-    if timeframe.intraday != isinstance(when, datetime):
-        wanted = "its opening time, like '2024-03-01 09:30'" if timeframe.intraday else "its date alone"
-        raise UsageError(f"Name a {timeframe} bar by {wanted}, or give the right --timeframe.")
-    place = with_time_columns(instrument.select(ID, pl.lit(when).alias(timeframe.key)), timeframe, instrument)
-    if place[timeframe.key].item() is None:
-        raise UsageError(f"{when} falls in a clock change. Add its UTC offset, like -05:00.")
-    return place
-
-
-def _stored(tx: Transaction, timeframe: Timeframe, place: pl.DataFrame) -> pl.DataFrame:
-    table, day = tables.bars(timeframe), place["date"].item()
-    return tx.read(table, place[ID], day, day).join(place, table.key, "semi")

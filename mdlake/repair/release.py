@@ -1,4 +1,4 @@
-"""Choosing rows in quarantine, and letting them in on the user's word."""
+"""Listing the rows in quarantine, and releasing or discarding them."""
 
 from datetime import date
 
@@ -43,7 +43,7 @@ def entries(
     check: str | None,
     run: int | None,
 ) -> pl.DataFrame:
-    """The rows that match, shaped like the `quarantine` view. None matches everything."""
+    """List the rows that match, in the columns of the `quarantine` view. None matches everything."""
     if check and check not in _CHECKS:
         raise UsageError(
             f"There is no check {check!r}.{suggest(check, _CHECKS)} They are {', '.join(_CHECKS)}."
@@ -59,9 +59,9 @@ def entries(
 def discard(context: Context, chosen: pl.DataFrame) -> Report:
     """Discard quarantined rows. They stay on record."""
     with start_run(context, "discard", Kind.EDIT) as run, run.last_commit() as commit:
-        held = _still_held(commit.tx, chosen)
-        quarantine.settle(commit.tx, held, quarantine.DISCARDED, run.number)
-        commit.log.set(message=f"Discarded {held.height:,} rows.", timeframes="")
+        quarantined = _still_quarantined(commit.tx, chosen)
+        quarantine.settle(commit.tx, quarantined, quarantine.DISCARDED, run.number)
+        commit.log.set(message=f"Discarded {quarantined.height:,} rows.", timeframes="")
     return run.report
 
 
@@ -73,28 +73,28 @@ def release(context: Context, chosen: pl.DataFrame) -> Report:
 
 
 def _plan_release(commit: Commit, chosen: pl.DataFrame) -> Edit:
-    tx, held = commit.tx, _still_held(commit.tx, chosen)
-    unusable = held.filter(pl.col("reason").is_in([fault.reason for fault in _UNUSABLE]))
-    if unusable.height == held.height:
+    tx, quarantined = commit.tx, _still_quarantined(commit.tx, chosen)
+    unusable = quarantined.filter(pl.col("reason").is_in([fault.reason for fault in _UNUSABLE]))
+    if unusable.height == quarantined.height:
         raise UsageError(
             f"Such a row cannot be stored as it is ({unusable['reason'][0]}). Give the right values with "
             "`mdlake fix`, or discard it."
         )
     if unusable.height:
         commit.log.set(
-            message=f"{unusable.height:,} rows stay held, since they cannot be stored as they are."
+            message=f"{unusable.height:,} rows stay quarantined, since they cannot be stored as they are."
         )
-    usable = held.join(unusable, held.columns, "anti", nulls_equal=True)
+    usable = quarantined.join(unusable, quarantined.columns, "anti", nulls_equal=True)
     quarantine.settle(tx, usable, quarantine.RELEASED, commit.run)
     newest = usable.sort("run", maintain_order=True).unique(
         [ID, "timeframe", "date", "ts", "kind"], keep="last"
     )
 
-    actions, bars = tx.read(tables.ACTIONS, held[ID]), {}
-    markets = tx.read(tables.INSTRUMENTS, held[ID], columns=[ID, "market", "asset_class"])
+    actions, bars = tx.read(tables.ACTIONS, quarantined[ID]), {}
+    markets = tx.read(tables.INSTRUMENTS, quarantined[ID], columns=[ID, "market", "asset_class"])
     for (name,), rows in newest.drop_nulls("timeframe").join(markets, ID).group_by("timeframe"):
         timeframe = Timeframe(name)
-        # The gate is asked only for the flags.
+        # The gate runs only to set the flags, and its faults are ignored.
         screened = [
             part.drop("fault", strict=False)
             for (market, kind), group in rows.group_by("market", "asset_class")
@@ -113,15 +113,15 @@ def _plan_release(commit: Commit, chosen: pl.DataFrame) -> Edit:
             pl.col("flags") + Flag.RELEASED.value
         )
         bars[timeframe] = unadjust.as_traded(marked, actions, measure=True).with_columns(FLAGS_AS_TEXT)
-    # An action is tried against the prices at each fetch, unless the user has had the last word on it.
+    # A released action ranks as a fix, or the next fetch would quarantine it again.
     return Edit(put_bars=bars, put_actions=newest.drop_nulls("kind").with_columns(rank=Rank.FIX.value))
 
 
-def _still_held(snapshot: Snapshot, chosen: pl.DataFrame) -> pl.DataFrame:
+def _still_quarantined(snapshot: Snapshot, chosen: pl.DataFrame) -> pl.DataFrame:
     identity = [ID, "timeframe", "date", "ts", "kind", *OHLCV, "value", "run"]
     if set(identity) - set(chosen.columns):
         raise UsageError("Pass rows of `lake.quarantine()`, with all their columns.")
-    held = snapshot.read(tables.QUARANTINE, chosen[ID]).filter(state=quarantine.IN_QUARANTINE)
-    if (found := held.join(chosen, identity, "semi", nulls_equal=True)).is_empty():
-        raise UsageError("No held row matches. `mdlake quarantine` lists them.")
+    quarantined = snapshot.read(tables.QUARANTINE, chosen[ID]).filter(state=quarantine.IN_QUARANTINE)
+    if (found := quarantined.join(chosen, identity, "semi", nulls_equal=True)).is_empty():
+        raise UsageError("No quarantined row matches. `mdlake quarantine` lists them.")
     return found

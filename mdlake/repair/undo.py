@@ -1,4 +1,4 @@
-"""Taking a run back, as a new run."""
+"""Undoing a run, as a new run."""
 
 import polars as pl
 
@@ -22,12 +22,12 @@ from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.store.transaction import Transaction
 
-_EVE = pl.col("since") - pl.duration(days=1)
-_WAYS_BACK = {
+_DAY_BEFORE = pl.col("since") - pl.duration(days=1)
+_CANNOT_BE_UNDONE = {
     "merge": "It changed the catalog; a backup from before it has both instruments.",
     "delist": "It changed the catalog; `mdlake merge` makes the two instruments one again.",
-    "fundamentals": "To correct facts, load a file with `mdlake fundamentals --file F --replace`.",
-    BUILD: "Built bars follow the finer ones, so correct those.",
+    "fundamentals": "To correct fundamentals, load a file with `mdlake fundamentals --file F --replace`.",
+    BUILD: "Derived bars follow the finer ones, so correct those.",
 }
 
 
@@ -41,14 +41,14 @@ def undo(context: Context, target: int) -> Report:
 
 def _plan_undo(commit: Commit, target: int) -> Edit:
     tx = commit.tx
-    edit, overtaken = revisions.without_run(tx, target)
+    edit, changed_since = revisions.without_run(tx, target)
     _check_instruments(tx, edit, target)
-    told = [f"Took back run {target}."]
-    if overtaken:
-        told.append(f"{overtaken:,} of its rows stay as later runs changed them.")
+    notes = [f"Undid run {target}."]
+    if changed_since:
+        notes.append(f"{changed_since:,} of its rows stay as later runs changed them.")
     if tx.scan(tables.FUNDAMENTALS).filter(run=target).head(1).collect().height:
-        told.append("The company facts that it fetched stay.")
-    commit.log.set(message=" ".join(told))
+        notes.append("The fundamentals that it fetched are kept.")
+    commit.log.set(message=" ".join(notes))
     removals = tx.read(tables.REMOVALS).filter((pl.col("run") == target) | (pl.col("lifted_by") == target))
     tx.swap(tables.REMOVALS, removals, removals.with_columns(lifted_by=pl.when(run=target).then(commit.run)))
     quarantine.settle(
@@ -57,7 +57,7 @@ def _plan_undo(commit: Commit, target: int) -> Edit:
     doubts.settle(tx, tx.read(tables.DOUBTS).filter(settled_by=target), None)
     _restore_units(tx, edit, target, commit.run)
     _rewind(tx, edit)
-    _uncover(tx, edit, target)
+    _cut_action_coverage(tx, edit, target)
     return edit
 
 
@@ -66,12 +66,12 @@ def _check_undoable(store: Store, target: int) -> None:
     status, command = snapshot.read(tables.RUNS, [target]).select("status", "command").row(0)
     if status == RUNNING and is_alive(store, target):
         raise UsageError(f"Run {target} is still running. Stop it or let it end first.")
-    if command in _WAYS_BACK:
-        raise UsageError(f"Run {target} ({command}) cannot be undone. {_WAYS_BACK[command]}")
+    if command in _CANNOT_BE_UNDONE:
+        raise UsageError(f"Run {target} ({command}) cannot be undone. {_CANNOT_BE_UNDONE[command]}")
 
 
 def _check_instruments(snapshot: Snapshot, edit: Edit, target: int) -> None:
-    """Refuse where the catalog has changed in a way that the run's rows no longer fit."""
+    """Refuse if the catalog has changed so that the run's rows no longer fit it."""
     catalog = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "delisted"])
     merges = snapshot.read(tables.RUNS).filter(pl.col("run") > target, command="merge")["run"]
     merged = snapshot.read(tables.RUN_ITEMS, merges).join(
@@ -88,7 +88,7 @@ def _check_instruments(snapshot: Snapshot, edit: Edit, target: int) -> None:
         for symbol, day in beyond.select("symbol", "date").iter_rows():
             raise UsageError(
                 f"Undoing run {target} would give {symbol} a bar on {day}, after its delisting. "
-                f"Take that back first, with `mdlake delist {symbol} --undo`."
+                f"Undo that first, with `mdlake delist {symbol} --undo`."
             )
 
 
@@ -98,7 +98,7 @@ def _earliest(*undone: pl.DataFrame | None) -> pl.DataFrame:
 
 
 def _restore_units(tx: Transaction, edit: Edit, target: int, run: int) -> None:
-    """Give prices that go back from pounds to pence, or the like, their label again."""
+    """Restore the currency label of prices that go back from pounds to pence, or the like."""
     changed = tx.read(tables.RUN_CHECKS, [target]).filter(outcome=counts.CORRECTED, reason=counts.UNIT)
     restored = edit.put_bars.get(Timeframe.D1, changed.clear())
     if (changed := changed.join(restored, ID, "semi")).is_empty():
@@ -111,7 +111,7 @@ def _restore_units(tx: Transaction, edit: Edit, target: int, run: int) -> None:
 
 
 def _rewind(tx: Transaction, edit: Edit) -> None:
-    """The next refresh must fetch the undone days again."""
+    """Make the next refresh fetch the undone days again."""
     for timeframe in {*edit.put_bars, *edit.remove_bars}:
         undone = _earliest(edit.put_bars.get(timeframe), edit.remove_bars.get(timeframe))
         series = tx.read(tables.SERIES, undone[ID]).filter(timeframe=timeframe.value).join(undone, ID)
@@ -119,13 +119,13 @@ def _rewind(tx: Transaction, edit: Edit) -> None:
         rewind_fetched(tx, timeframe, series.select(ID, since))
 
 
-def _uncover(tx: Transaction, edit: Edit, target: int) -> None:
-    """The run's sources no longer speak for the actions of the undone days."""
+def _cut_action_coverage(tx: Transaction, edit: Edit, target: int) -> None:
+    """Forget that the run's sources gave every action of the undone days."""
     undone = _earliest(
         edit.put_actions, edit.remove_actions, *edit.put_bars.values(), *edit.remove_bars.values()
     )
     sources = tx.read(tables.RUN_ITEMS, [target]).select(ID, "source")
     spans = tx.read(tables.ACTION_COVERAGE, undone[ID]).join(sources, [ID, "source"], "semi").join(undone, ID)
     cut = spans.filter(pl.col("last") >= pl.col("since"))
-    kept = cut.with_columns(last=_EVE).filter(pl.col("first") <= pl.col("last"))
+    kept = cut.with_columns(last=_DAY_BEFORE).filter(pl.col("first") <= pl.col("last"))
     tx.swap(tables.ACTION_COVERAGE, cut.select(tables.ACTION_COVERAGE.key), kept)

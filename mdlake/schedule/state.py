@@ -1,4 +1,4 @@
-"""The scheduler's account of its jobs: a small file that any process can read, and that outlives it."""
+"""The scheduler's state, in a small file that any process can read, even after the scheduler has ended."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,21 +26,21 @@ _JOBS: Columns = {
 }
 
 
-class Entry(msgspec.Struct, frozen=True):
+class JobState(msgspec.Struct, frozen=True):
     next: datetime | None = None
-    last: datetime | None = None  # when the last attempt that ended began
+    last: datetime | None = None  # the start of the last finished attempt
     status: str | None = None
     run: int | None = None
     message: str | None = None
 
-    def due(self, at: datetime | None) -> "Entry":
+    def due(self, at: datetime | None) -> "JobState":
         return msgspec.structs.replace(self, next=at)
 
 
-class Roster(msgspec.Struct):
+class SchedulerState(msgspec.Struct):
     seen: datetime | None = None  # the scheduler's last sign of life
     stopped: bool = False
-    jobs: dict[str, Entry] = {}
+    jobs: dict[str, JobState] = {}
 
 
 @dataclass(frozen=True)
@@ -50,41 +50,41 @@ class Schedule:
     jobs: pl.DataFrame  # job, next, last, status, run, message
 
 
-def life_lock(root: Path) -> FileLock:
+def read_schedule(root: Path, now: datetime) -> Schedule:
+    alive, saved = _is_locked(root), read_state(root)
+    if saved.seen is None:
+        state = NEVER
+    elif saved.stopped or not alive:
+        state = STOPPED if saved.stopped else DEAD
+    else:
+        state = STALLED if now - saved.seen > _STALLED_AFTER else RUNNING
+    return Schedule(state, saved.seen, as_frame(saved.jobs))
+
+
+def scheduler_lock(root: Path) -> FileLock:
     return FileLock(root / HIDDEN / "schedule.lock", thread_local=False)
 
 
-def read_roster(root: Path) -> Roster:
+def read_state(root: Path) -> SchedulerState:
     try:
-        return msgspec.json.decode((root / _FILE).read_bytes(), type=Roster)
+        return msgspec.json.decode((root / _FILE).read_bytes(), type=SchedulerState)
     except (OSError, msgspec.DecodeError):
-        return Roster()  # every refresh then runs once, which does no harm
+        return SchedulerState()  # every refresh then runs once, which does no harm
 
 
-def write_roster(root: Path, roster: Roster) -> None:
-    with suppress(OSError):  # a full disk must not stop the clock
-        replace_file(root / _FILE, msgspec.json.encode(roster))
+def write_state(root: Path, saved: SchedulerState) -> None:
+    with suppress(OSError):  # a full disk must not stop the scheduler
+        replace_file(root / _FILE, msgspec.json.encode(saved))
 
 
-def read_schedule(root: Path, now: datetime) -> Schedule:
-    alive, roster = _is_held(root), read_roster(root)
-    if roster.seen is None:
-        state = NEVER
-    elif roster.stopped or not alive:
-        state = STOPPED if roster.stopped else DEAD
-    else:
-        state = STALLED if now - roster.seen > _STALLED_AFTER else RUNNING
-    return Schedule(state, roster.seen, as_frame(roster.jobs))
-
-
-def as_frame(jobs: dict[str, Entry]) -> pl.DataFrame:
+def as_frame(jobs: dict[str, JobState]) -> pl.DataFrame:
     rows = [(name, *msgspec.structs.astuple(entry)) for name, entry in jobs.items()]
     return pl.DataFrame(rows, _JOBS, orient="row").sort("next", "job", nulls_last=True)
 
 
-def _is_held(root: Path) -> bool:
+def _is_locked(root: Path) -> bool:
     try:
-        with life_lock(root).acquire(blocking=False):
+        with scheduler_lock(root).acquire(blocking=False):
             return False
     except OSError as error:  # a read-only copy has no scheduler
         return isinstance(error, Timeout)

@@ -20,21 +20,21 @@ from mdlake.model.markets import MARKETS, Market
 from mdlake.pipeline import Context
 from mdlake.pipeline.refresh import refresh
 from mdlake.schedule import jobs, state
-from mdlake.schedule.state import Entry
+from mdlake.schedule.state import JobState
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
-# The jobs of a lane take turns. Fills share the refreshes', so that no gap is fetched by both.
-LANES = [CRYPTO_INGESTION, EQUITY_INGESTION, REFRESH]
+# The jobs in a queue run one at a time. Gap fills share the refresh queue, so that no gap is fetched twice.
+QUEUES = [CRYPTO_INGESTION, EQUITY_INGESTION, REFRESH]
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 _LONGEST_CLOSURE = timedelta(days=40)
 _SCAN_OFFSET = timedelta(minutes=2)  # between two rounds of five-minute bars
 
 
 @dataclass(frozen=True)
-class Duty:
+class Job:
     name: str
-    lane: str
+    queue: str
     trigger: BaseTrigger | None  # None for a job that runs on demand
     work: Callable[[Context], Report | None]
 
@@ -46,8 +46,8 @@ class Duty:
     def fetches(self) -> bool:
         return self.name not in (CONTINUITY_SCAN, GAP_FILL)
 
-    def first_due(self, past: Entry, now: datetime) -> datetime | None:
-        """At once if it has missed a turn, however many, and for a market that it has yet to refresh."""
+    def first_due(self, past: JobState, now: datetime) -> datetime | None:
+        """Return when to run first. That is now if a run was missed, or if a market was never refreshed."""
         if past.last is None:
             due = now if self.is_refresh else past.next or self.due_after(now)
         else:
@@ -59,6 +59,48 @@ class Duty:
             None, instant + timedelta(milliseconds=1)
         )
         return due
+
+
+def list_jobs(snapshot: Snapshot, settings: Settings, now: datetime) -> Iterator[Job]:
+    rules, delay = settings.schedule, timedelta(seconds=settings.schedule.delay_seconds)
+    markets = (
+        snapshot.read(tables.INSTRUMENTS)
+        .filter(is_fetched(now.date()))
+        .group_by("market")
+        .agg(
+            crypto=(pl.col("asset_class") == AssetClass.CRYPTO.value).all(),
+            intraday=pl.col("timeframes").str.contains("[mh]").any(),
+        )
+        .sort("market")
+    )
+    # Before this, the gate would treat the day's bar as unfinished.
+    after_close = timedelta(minutes=max(rules.after_close_minutes, settings.gate.settle_minutes)) + delay
+    for code, crypto, intraday in markets.iter_rows():
+        queue, minutes = (
+            (CRYPTO_INGESTION, rules.crypto_minutes) if crypto else (EQUITY_INGESTION, rules.equity_minutes)
+        )
+        if intraday and minutes:
+            name = queue if crypto else f"{queue} {code}"
+            trigger = (
+                _every(minutes, delay)
+                if crypto
+                else SessionTrigger(MARKETS[code], delay, timedelta(minutes=minutes))
+            )
+            yield Job(name, queue, trigger, partial(jobs.ingest_intraday, command=name, market=code))
+        closes = SessionTrigger(MARKETS[code], after_close)
+        yield Job(f"{REFRESH} {code}", REFRESH, closes, partial(refresh, market=code))
+    if rules.scan_minutes:
+        yield Job(CONTINUITY_SCAN, REFRESH, _every(rules.scan_minutes, _SCAN_OFFSET), jobs.scan_continuity)
+    yield Job(GAP_FILL, REFRESH, None, jobs.serve_requests)
+
+
+def next_runs(root: Path, snapshot: Snapshot, settings: Settings, now: datetime) -> pl.DataFrame:
+    """List the jobs of the running scheduler, or those of one that is started now."""
+    if (found := state.read_schedule(root, now)).state == state.RUNNING:
+        return found.jobs
+    known = state.read_state(root).jobs
+    pasts = [(job, known.get(job.name, JobState())) for job in list_jobs(snapshot, settings, now)]
+    return state.as_frame({job.name: past.due(job.first_due(past, now)) for job, past in pasts})
 
 
 class SessionTrigger(BaseTrigger):  # type: ignore[misc]
@@ -79,47 +121,5 @@ class SessionTrigger(BaseTrigger):  # type: ignore[misc]
         return None
 
 
-def duties(snapshot: Snapshot, settings: Settings, now: datetime) -> Iterator[Duty]:
-    rules, delay = settings.schedule, timedelta(seconds=settings.schedule.delay_seconds)
-    markets = (
-        snapshot.read(tables.INSTRUMENTS)
-        .filter(is_fetched(now.date()))
-        .group_by("market")
-        .agg(
-            crypto=(pl.col("asset_class") == AssetClass.CRYPTO.value).all(),
-            intraday=pl.col("timeframes").str.contains("[mh]").any(),
-        )
-        .sort("market")
-    )
-    # Any sooner, and the gate would take the day's bar for unfinished.
-    after_close = timedelta(minutes=max(rules.after_close_minutes, settings.gate.settle_minutes)) + delay
-    for code, crypto, intraday in markets.iter_rows():
-        lane, minutes = (
-            (CRYPTO_INGESTION, rules.crypto_minutes) if crypto else (EQUITY_INGESTION, rules.equity_minutes)
-        )
-        if intraday and minutes:
-            name = lane if crypto else f"{lane} {code}"
-            trigger = (
-                _every(minutes, delay)
-                if crypto
-                else SessionTrigger(MARKETS[code], delay, timedelta(minutes=minutes))
-            )
-            yield Duty(name, lane, trigger, partial(jobs.ingest_intraday, command=name, market=code))
-        closes = SessionTrigger(MARKETS[code], after_close)
-        yield Duty(f"{REFRESH} {code}", REFRESH, closes, partial(refresh, market=code))
-    if rules.scan_minutes:
-        yield Duty(CONTINUITY_SCAN, REFRESH, _every(rules.scan_minutes, _SCAN_OFFSET), jobs.scan_continuity)
-    yield Duty(GAP_FILL, REFRESH, None, jobs.serve_requests)
-
-
 def _every(minutes: int, delay: timedelta) -> BaseTrigger:
     return IntervalTrigger(minutes=minutes, start_date=_EPOCH + delay, timezone=UTC)
-
-
-def next_runs(root: Path, snapshot: Snapshot, settings: Settings, now: datetime) -> pl.DataFrame:
-    """List the jobs of the running scheduler, or those of one that is started now."""
-    if (found := state.read_schedule(root, now)).state == state.RUNNING:
-        return found.jobs
-    known = state.read_roster(root).jobs
-    pasts = [(duty, known.get(duty.name, Entry())) for duty in duties(snapshot, settings, now)]
-    return state.as_frame({duty.name: past.due(duty.first_due(past, now)) for duty, past in pasts})

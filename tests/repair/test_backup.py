@@ -130,6 +130,18 @@ def test_decay_in_a_backup_is_never_read_and_is_copied_again(lake, tmp_path):
     assert Lake(tmp_path / "backup").verify().is_empty()
 
 
+def test_decay_that_a_backup_finds_in_the_lake_is_not_read_afterwards(lake, tmp_path):
+    lake.ingest(daily([88, 89.33]))
+    [path] = (lake.path / "bars/timeframe=1d").rglob("*.parquet")
+    seen = path.stat()
+    path.write_bytes(path.read_bytes().replace(struct.pack("<d", 89.33), struct.pack("<d", 44.665)))
+    os.utime(path, ns=(seen.st_atime_ns, seen.st_mtime_ns))
+    with pytest.raises(StoreError, match="damaged"):
+        lake.backup(tmp_path / "backup")
+    with pytest.raises(StoreError, match="damaged"):
+        closes(Lake(lake.path))
+
+
 def test_a_damaged_manifest_in_a_backup_is_written_again(lake, tmp_path):
     lake.add("AAA")
     lake.backup(tmp_path / "backup")

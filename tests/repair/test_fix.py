@@ -124,7 +124,7 @@ def test_a_row_without_a_price_cannot_be_released(lake):
     lake.ingest(daily([10, 11], open=[None, 12.0]))
     with pytest.raises(UsageError, match="mdlake fix"):
         lake.release(lake.quarantine(check="completeness"))
-    assert "1 rows stay held" in lake.release(lake.quarantine()).message
+    assert "1 rows stay quarantined" in lake.release(lake.quarantine()).message
     assert closes(lake) == [11]
 
 
