@@ -1,4 +1,4 @@
-"""The catalog as tables for users: instruments, tickers, mappings, universes, fundamentals and links."""
+"""The catalog as tables for found: instruments, tickers, mappings, universes, fundamentals and links."""
 
 from collections import defaultdict
 from datetime import date
@@ -45,8 +45,8 @@ def ticker_table(snapshot: Snapshot, symbols: list[str] | None) -> pl.DataFrame:
     known = Tickers(snapshot)
     ids = set(known.dated) if symbols is None else set()
     for text in symbols or []:
-        users = [each.instrument_id for each in known.under(text.strip().upper())]
-        ids.update(users or resolver.resolve(snapshot, [text]))
+        found = [each.instrument_id for each in known.under(text.strip().upper())]
+        ids.update(found or resolver.resolve(snapshot, [text]))
     rows = [(known.symbols[one], each.ticker, *each.span.stored) for one in ids for each in known.of(one)]
     schema = {"symbol": pl.String, "traded_as": pl.String, "first": pl.Date, "last": pl.Date}
     return pl.DataFrame(rows, schema, orient="row").sort("symbol", "first")

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import polars as pl
 
-from mdlake.formats.rows import TICKER_HISTORY, Reading
+from mdlake.formats.rows import LEAN, TICKER_HISTORY, Reading
 from mdlake.formats.tables import Table, TextTable
 from mdlake.formats.values import parse_day
 from mdlake.model import calendars
@@ -18,7 +18,7 @@ from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ACTIONS
 from mdlake.model.timeframes import Timeframe
 
-SOURCE, MARKET = "lean", MARKETS["US"]
+MARKET = MARKETS["US"]
 MAP_FOLDER = "map_files"
 
 _STILL_LISTED = date(2050, 1, 1)
@@ -74,7 +74,7 @@ def read(table: Table) -> list[Reading | SideFile]:
     what = "a map file" if shape is _MAP_ROW else "a factor file"
     reading = Reading(
         name=table.name,
-        vendor=SOURCE,
+        vendor=LEAN,
         symbols=(symbol,),
         timeframe=Timeframe.D1,
         zone=MARKET.zone,

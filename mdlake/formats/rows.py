@@ -11,6 +11,7 @@ from mdlake.model.errors import InputError
 from mdlake.model.markets import Market
 from mdlake.model.timeframes import Timeframe
 
+LEAN = "lean"  # the source of the rows in Lean's files
 TRADES, TICKER_HISTORY = "trades", "ticker history"
 # What a damaged table can raise. Polars panics on some, and Python's dates end before Arrow's do.
 UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OverflowError)
@@ -46,6 +47,11 @@ class Rows:
     last_may_be_partial: bool = False  # they may have been saved before each symbol's last bar closed
     pair_is_guessed: bool = False  # they may be of a spot pair or of its perpetual
     market_in_doubt: bool = False  # the dates do not fit the market that the rows were put in
+
+    @property
+    def dated_tickers(self) -> bool:
+        """Tell whether each bar is under the ticker of its own day, and not under the newest one."""
+        return self.source == LEAN
 
 
 @dataclass(frozen=True)

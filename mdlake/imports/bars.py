@@ -1,7 +1,11 @@
-"""Bringing in bars that the user supplies, from files or frames, through the same gate and merge."""
+"""Loading `Rows` from files or frames, through the same gate and merge as fetched bars.
+
+`Loader` resolves their symbols to instruments, adds any that are new, and delivers them as batches. This
+module imports no file reader, so `Lake.ingest` does not load them.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -9,15 +13,12 @@ import polars as pl
 
 from mdlake.catalog.instruments import ids_by_symbol
 from mdlake.catalog.resolver import RowResolver, add_unknown_issuers, listings_for, register
-from mdlake.catalog.tickers import Tickers
 from mdlake.events import Notice, Progress
-from mdlake.formats import lean
 from mdlake.formats.rows import Rows
-from mdlake.imports.lean import take
 from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch
 from mdlake.ledger import doubts
 from mdlake.ledger.report import Report
-from mdlake.ledger.runs import FAILED, SUCCEEDED
+from mdlake.ledger.runs import FAILED
 from mdlake.model import calendars
 from mdlake.model.calendars import with_time_columns
 from mdlake.model.enums import ActionKind, AssetClass, Basis, Rank
@@ -34,110 +35,43 @@ from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
 from mdlake.store.window import spans_of
 
-# Keeping a spot pair's bars and its perpetual's apart. Loose files of the two can look the same.
-
-
-# The two markets' prices stay close together, but their volumes have nothing in common.
+# A spot pair's prices and its perpetual's stay close together, but their volumes differ.
 _TOLERANCES = {"close": 1e-4, "volume": 1e-2}
 
-
-def find_contradicted(snapshot: Snapshot, bars: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
-    """Give `instrument_id, symbol, reason` where most of some month's bars differ from the stored ones."""
-    first, last = bars.select(first=pl.min("date"), last=pl.max("date")).row(0)
-    key = [ID, timeframe.key]
-    stored = snapshot.scan(tables.bars(timeframe), bars[ID].unique(), first, last).select(*key, *_TOLERANCES)
-    differs = pl.any_horizontal(
-        (pl.col(name) / pl.col(f"{name}_stored") - 1).abs().fill_nan(0) > tolerance
-        for name, tolerance in _TOLERANCES.items()
-    )
-    months = (
-        bars.join(stored.collect(), key, suffix="_stored")
-        .group_by(ID, month=pl.col("date").dt.strftime("%Y-%m"))
-        .agg(share=differs.mean())
-    )
-    named = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"])
-    pair = pl.col("symbol").str.strip_suffix(".PERP")
-    reason = pl.format(
-        "Its bars of {} differ from the stored ones, and a loose Binance file may be of the spot pair or of "
-        "the perpetual. Say which, with --symbol {} or --symbol {}.PERP.",
-        "month",
-        pair,
-        pair,
-    )
-    found = months.filter(pl.col("share") > 0.5).group_by(ID).agg(pl.min("month")).join(named, ID)
-    return found.select(ID, "symbol", reason=reason)
-
-
-_NAMED = 8
+_MOST_LISTED = 8
 
 
 class Loader:
-    """One run that takes `Rows`. Each `add` is a commit; `finish` adds features and scans."""
+    """Loads `Rows` within one run. Each `add` is a commit, and `finish` adds features and scans."""
 
     def __init__(self, run: Run) -> None:
-        self._run = run
-        self._failures: list[tuple[str, str]] = []
+        self.run = run
+        self.failures: list[tuple[str, str]] = []  # a file, sheet or symbol, and why it was not loaded
+        self.new_symbols: list[str] = []
+        self.notes: list[str] = []
         self._left_out = Counter[str]()
         self._postponed: list[Rows] = []
-        self._new_symbols: list[str] = []
         self._warnings: set[str] = set()
-        self._notes: list[str] = []
 
     def add(self, rows: Rows) -> None:
         if rows.adjusted_to and rows.basis is Basis.TOTAL and rows.actions is not None and rows.bars.height:
             # Undoing a dividend takes the close before it, which may come in a later part of the file.
             self._postponed.append(replace(rows, bars=rows.bars.clear()))
             rows = replace(rows, actions=None, action_kinds=frozenset())
-        with self._run.commit(catch_up=False) as commit:
+        with self.run.commit(catch_up=False) as commit:
             self._merge(commit, rows)
-
-    def add_histories(self, histories: Sequence[lean.TickerHistory]) -> None:
-        if not histories:
-            return
-        with self._run.commit(catch_up=False) as commit:
-            tx = commit.tx
-            outcome = take(tx, histories, commit.settings.gate, commit.run)
-            if outcome.taken:
-                named = tx.read(tables.INSTRUMENTS, outcome.taken, columns=[ID, "symbol"])
-                label = {"source": lean.SOURCE, "status": SUCCEEDED, "timeframe": Timeframe.D1.value}
-                commit.log.record(named.with_columns(**{name: pl.lit(text) for name, text in label.items()}))
-        self._failures += outcome.refused
-        self._new_symbols += outcome.added
-        self._notes += outcome.notes
-
-    def add_factors(self, files: Sequence[lean.Factors]) -> None:
-        """A factor file has one security's actions, whatever its ticker was on their dates."""
-        if not files:
-            return
-        with self._run.commit(catch_up=False) as commit:
-            tx = commit.tx
-            tickers = self._identify(tx, [each.symbol for each in files], lean.MARKET, None, {})
-            dated = [each for each in files if each.symbol in tickers and each.actions.height]
-            known, listed = Tickers(tx), [pl.DataFrame(schema=BATCH_ACTIONS)]
-            for each in dated:
-                ticker, day = tickers[each.symbol], each.actions["date"][-1]
-                if ticker not in known.ids:  # only its earlier holders are known so far
-                    self._notes += add_unknown_issuers(
-                        tx, pl.DataFrame({"ticker": ticker, "date": day}), True
-                    )
-                    known = Tickers(tx)
-                holder = known.present_or_former(ticker, day)
-                listed.append(each.actions.select(pl.lit(holder, pl.Int32).alias(ID), *ACTIONS))
-            bars = pl.DataFrame(schema={ID: pl.Int32, **bar_schema(Timeframe.D1)})
-            rows = Rows(bars, Timeframe.D1, lean.SOURCE, Basis.TRADED, action_kinds=frozenset(ActionKind))
-            self._deliver(commit, rows, bars, pl.concat(listed))
 
     def fail(self, name: str, reason: str) -> None:
         """Record a file, sheet or symbol that could not be read."""
-        self._failures.append((name, reason))
+        self.failures.append((name, reason))
 
     def leave_out(self, rows_by_reason: Mapping[str, int]) -> None:
-        """Note rows of a file that are no bars, such as a footer."""
+        """Count the rows of a file that are not bars, such as a footer."""
         self._left_out.update(rows_by_reason)
 
     def finish(self, *last: Rows) -> Report:
         """End the run. The `last` rows go into the same commit as the features."""
-        run = self._run
+        run = self.run
         with run.last_commit() as commit:
             for rows in [*last, *self._postponed]:
                 self._merge(commit, rows)
@@ -145,13 +79,66 @@ class Loader:
                 counts = pl.DataFrame(list(self._left_out.items()), ["reason", "rows"], orient="row")
                 labels = {"outcome": pl.lit("left out"), "check_name": pl.lit("reading")}
                 commit.tx.append(tables.RUN_CHECKS, counts.with_columns(run=run.number, **labels))
-            if self._failures:
-                failures = pl.DataFrame(self._failures, ["symbol", "reason"], orient="row")
+            if self.failures:
+                failures = pl.DataFrame(self.failures, ["symbol", "reason"], orient="row")
                 commit.log.record(failures.with_columns(status=pl.lit(FAILED), cause=pl.lit("unreadable")))
             run.store.bus.publish(Progress("Computing features and scans", 0, None))
-        for message in [*sorted(self._warnings), *self._news()]:
+        for message in [*sorted(self._warnings), *self._notices()]:
             run.store.bus.publish(Notice(message))
         return run.report
+
+    def identify(
+        self,
+        tx: Transaction,
+        texts: Collection[str],
+        market: Market | None,
+        asset_class: AssetClass | None,
+        currencies: Mapping[str, str],
+    ) -> dict[str, str]:
+        """Return the ticker for each symbol as written, and add the instruments that the lake lacks."""
+        # Most loads name only symbols that the lake has, which need no parsing.
+        known = ids_by_symbol(tx) if market is None and asset_class is None else {}
+        if not (others := [text for text in texts if text not in known]):
+            return {text: text for text in texts}
+        listings, refused = listings_for(tx, others, market, asset_class)
+        self.failures += refused.items()
+        for text, listing in listings.items():
+            if text in currencies and listing.asset_class in (AssetClass.EQUITY, AssetClass.FUTURE):
+                listings[text] = replace(listing, currency=currencies[text])
+        self.new_symbols += register(tx, listings.values())
+        read = {text: listing.symbol for text, listing in listings.items()}
+        return {text: text for text in texts if text in known} | read
+
+    def deliver(self, commit: Commit, rows: Rows, bars: pl.DataFrame, actions: pl.DataFrame) -> None:
+        """Deliver bars and actions, which have an `instrument_id`, with the source and basis of `rows`."""
+        timeframe, now = rows.timeframe, self.run.clock()
+        if bars.is_empty() and actions.is_empty():
+            return
+        bars = in_order(bars, [ID])
+        spans = spans_of(bars, actions).with_columns(pl.col("last").clip(upper_bound=now.date()))
+        catalog = commit.tx.read(tables.INSTRUMENTS, spans[ID])
+        self._warn_of_calendars(spans.join(catalog, ID))
+        if rows.basis is not Basis.TRADED:
+            adjusted_to = (
+                pl.lit(rows.adjusted_to)
+                if rows.adjusted_to
+                else pl.col(ID).replace_strict(spans[ID], spans["last"])
+            )
+            bars = bars.with_columns(adjusted_to=pl.max_horizontal(adjusted_to, "date"))
+            if rows.basis is not Basis.UNKNOWN:
+                actions = actions.with_columns(
+                    adjusted_to=pl.when(kind=ActionKind.DIVIDEND.value).then(adjusted_to)
+                )
+        kinds = {
+            str(kind) if kind == ActionKind.DIVIDEND else ActionKind.SPLIT.value for kind in rows.action_kinds
+        }
+        coverage = spans.join(pl.DataFrame({"kind": sorted(kinds)}, {"kind": pl.String}), how="cross").select(
+            *COVERAGE
+        )
+        rank = Rank.TRADED_IMPORT if rows.basis is Basis.TRADED else Rank.OTHER_IMPORT
+        whole = Batch(timeframe, rows.source, rows.basis, rank, bars, actions, coverage)
+        whole = replace(whole, last_may_be_partial=rows.last_may_be_partial)
+        commit.deliver_in_parts(whole, catalog.select(ID, "symbol"))
 
     def _merge(self, commit: Commit, rows: Rows) -> None:
         tx = commit.tx
@@ -160,19 +147,19 @@ class Loader:
             if rows.actions is not None
             else pl.DataFrame(schema={"symbol": pl.String, **ACTIONS})
         )
-        bars, actions = self._route(tx, rows, actions)
+        bars, actions = self._resolve(tx, rows, actions)
         if rows.pair_is_guessed:
-            refused = find_contradicted(tx, bars, rows.timeframe)
-            self._failures += refused.select("symbol", "reason").rows()
+            refused = _find_contradicted(tx, bars, rows.timeframe)
+            self.failures += refused.select("symbol", "reason").rows()
             bars = bars.join(refused, ID, "anti", maintain_order="left")
         if rows.market_in_doubt:
             bars, actions = self._put_in_doubt(tx, bars, actions)
-        self._deliver(commit, rows, bars, actions)
+        self.deliver(commit, rows, bars, actions)
 
     def _put_in_doubt(
         self, tx: Transaction, bars: pl.DataFrame, actions: pl.DataFrame
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Record that bars may be another market's, and keep them out of a series from elsewhere."""
+        """Record that bars may be another market's, and keep them out of any series that has bars."""
         problem = "has prices on many days on which the US market was closed"
         spans = bars.group_by(ID).agg(pl.col("date").max())
         known = tx.read(tables.DOUBTS, spans[ID]).filter(cause=doubts.Cause.WRONG_MARKET.label)
@@ -191,96 +178,45 @@ class Loader:
             pl.lit(reason),
             doubts.CONFIRM,
         )
-        doubts.replace(tx, found.clear(), found, self._run.clock())
+        doubts.replace(tx, found.clear(), found, self.run.clock())
         return bars.join(series, ID, "anti", maintain_order="left"), actions.join(series, ID, "anti")
 
-    def _deliver(self, commit: Commit, rows: Rows, bars: pl.DataFrame, actions: pl.DataFrame) -> None:
-        timeframe, now = rows.timeframe, self._run.clock()
-        if bars.is_empty() and actions.is_empty():
-            return
-        bars = in_order(bars, [ID])
-        spans = spans_of(bars, actions).with_columns(pl.col("last").clip(upper_bound=now.date()))
-        catalog = commit.tx.read(tables.INSTRUMENTS, spans[ID])
-        self._warn_of_calendars(spans.join(catalog, ID))
-        if rows.basis is not Basis.TRADED:
-            true_on = (
-                pl.lit(rows.adjusted_to)
-                if rows.adjusted_to
-                else pl.col(ID).replace_strict(spans[ID], spans["last"])
-            )
-            bars = bars.with_columns(adjusted_to=pl.max_horizontal(true_on, "date"))
-            if rows.basis is not Basis.UNKNOWN:
-                actions = actions.with_columns(
-                    adjusted_to=pl.when(kind=ActionKind.DIVIDEND.value).then(true_on)
-                )
-        kinds = {
-            str(kind) if kind == ActionKind.DIVIDEND else ActionKind.SPLIT.value for kind in rows.action_kinds
-        }
-        coverage = spans.join(pl.DataFrame({"kind": sorted(kinds)}, {"kind": pl.String}), how="cross").select(
-            *COVERAGE
-        )
-        rank = Rank.TRADED_IMPORT if rows.basis is Basis.TRADED else Rank.OTHER_IMPORT
-        whole = Batch(timeframe, rows.source, rows.basis, rank, bars, actions, coverage)
-        whole = replace(whole, last_may_be_partial=rows.last_may_be_partial)
-        commit.deliver_in_parts(whole, catalog.select(ID, "symbol"))
-
-    def _route(self, tx: Transaction, rows: Rows, actions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Bars and actions by `instrument_id` and trading date, adding the symbols that the lake lacks."""
+    def _resolve(
+        self, tx: Transaction, rows: Rows, actions: pl.DataFrame
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Give bars and actions their `instrument_id` and trading date."""
         named = rows.bars["symbol"][segments.bounds(rows.bars, "symbol")[0]]
         texts = pl.concat([named, actions["symbol"]]).unique(maintain_order=True)
-        tickers = self._identify(tx, texts.to_list(), rows.market, rows.asset_class, rows.currencies)
+        tickers = self.identify(tx, texts.to_list(), rows.market, rows.asset_class, rows.currencies)
         if rows.currencies:
             tickers = self._in_their_currencies(tx, tickers, rows.currencies)
         resolver, timeframe = RowResolver(tx, tickers), rows.timeframe
         catalog = tx.read(tables.INSTRUMENTS, resolver.latest.values())
 
-        def placed(frame: pl.DataFrame, columns: Iterable[str], unit: Timeframe) -> pl.DataFrame:
+        def resolved(frame: pl.DataFrame, columns: Iterable[str], unit: Timeframe) -> pl.DataFrame:
             return with_time_columns(
                 resolver.assign_latest(frame.select("symbol", *columns)).drop_nulls(ID), unit, catalog
             )
 
         bars, actions = (
-            placed(rows.bars, [*bar_schema(timeframe), *{CLOSE_SOURCE} & {*rows.bars.columns}], timeframe),
-            placed(actions, ACTIONS, Timeframe.D1),
+            resolved(rows.bars, [*bar_schema(timeframe), *{CLOSE_SOURCE} & {*rows.bars.columns}], timeframe),
+            resolved(actions, ACTIONS, Timeframe.D1),
         )
         if resolver.dated:
-            dated_tickers = rows.source == lean.SOURCE
             priced = bars.filter(pl.col("symbol").is_in(resolver.dated), pl.col("close").is_not_nan())
             days = priced.select("date", ticker=pl.col("symbol").replace(tickers))
-            if timeframe is not Timeframe.W1 and (news := add_unknown_issuers(tx, days, dated_tickers)):
-                self._notes += news
+            if timeframe is not Timeframe.W1 and (notes := add_unknown_issuers(tx, days, rows.dated_tickers)):
+                self.notes += notes
                 resolver = RowResolver(tx, tickers)
                 bars, actions = resolver.assign_latest(bars), resolver.assign_latest(actions)
-            if not dated_tickers:
+            if not rows.dated_tickers:
                 resolver.keep_repeated_bars(tx, bars, timeframe)
-            self._notes += resolver.describe_reassigned(bars)
+            self.notes += resolver.describe_reassigned(bars)
             bars, actions = resolver.assign_by_date(bars), resolver.assign_by_date(actions)
         return (
             bars.select(ID, pl.exclude(ID, "symbol")),
             actions.select(*BATCH_ACTIONS).cast(pl.Schema(BATCH_ACTIONS)),
         )
-
-    def _identify(
-        self,
-        tx: Transaction,
-        texts: Collection[str],
-        market: Market | None,
-        asset_class: AssetClass | None,
-        currencies: Mapping[str, str],
-    ) -> dict[str, str]:
-        """The ticker behind each symbol as written."""
-        # Most loads name only symbols that the lake has, which need no reading.
-        known = ids_by_symbol(tx) if market is None and asset_class is None else {}
-        if not (others := [text for text in texts if text not in known]):
-            return {text: text for text in texts}
-        listings, refused = listings_for(tx, others, market, asset_class)
-        self._failures += refused.items()
-        for text, listing in listings.items():
-            if text in currencies and listing.asset_class in (AssetClass.EQUITY, AssetClass.FUTURE):
-                listings[text] = replace(listing, currency=currencies[text])
-        self._new_symbols += register(tx, listings.values())
-        read = {text: listing.symbol for text, listing in listings.items()}
-        return {text: text for text in texts if text in known} | read
 
     def _in_their_currencies(
         self, tx: Transaction, tickers: dict[str, str], currencies: Mapping[str, str]
@@ -306,16 +242,46 @@ class Loader:
             if warning := calendars.expiry_warning(MARKETS[code], last):
                 self._warnings.add(warning)
 
-    def _news(self) -> Iterator[str]:
-        notes = list(dict.fromkeys(self._notes))
-        yield from notes[:_NAMED]
-        if len(notes) > _NAMED:
-            yield f"And {len(notes) - _NAMED:,} more like these: see `mdlake lookup`."
-        if count := len(self._new_symbols):
-            named = ", ".join(self._new_symbols[:_NAMED]) + (
-                f" and {count - _NAMED:,} more" if count > _NAMED else ""
+    def _notices(self) -> Iterator[str]:
+        notes = list(dict.fromkeys(self.notes))
+        yield from notes[:_MOST_LISTED]
+        if len(notes) > _MOST_LISTED:
+            yield f"And {len(notes) - _MOST_LISTED:,} more like these: see `mdlake lookup`."
+        if count := len(self.new_symbols):
+            named = ", ".join(self.new_symbols[:_MOST_LISTED]) + (
+                f" and {count - _MOST_LISTED:,} more" if count > _MOST_LISTED else ""
             )
             yield f"Added {named} with no provider. `mdlake add SYMBOL` has one fetched from now on."
+
+
+def _find_contradicted(snapshot: Snapshot, bars: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
+    """Find the instruments for which most of some month's bars differ from the stored ones.
+
+    A loose Binance file may be of the spot pair or of its perpetual, and this keeps the two apart.
+    """
+    first, last = bars.select(first=pl.min("date"), last=pl.max("date")).row(0)
+    key = [ID, timeframe.key]
+    stored = snapshot.scan(tables.bars(timeframe), bars[ID].unique(), first, last).select(*key, *_TOLERANCES)
+    differs = pl.any_horizontal(
+        (pl.col(name) / pl.col(f"{name}_stored") - 1).abs().fill_nan(0) > tolerance
+        for name, tolerance in _TOLERANCES.items()
+    )
+    months = (
+        bars.join(stored.collect(), key, suffix="_stored")
+        .group_by(ID, month=pl.col("date").dt.strftime("%Y-%m"))
+        .agg(share=differs.mean())
+    )
+    named = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"])
+    pair = pl.col("symbol").str.strip_suffix(".PERP")
+    reason = pl.format(
+        "Its bars of {} differ from the stored ones, and a loose Binance file may be of the spot pair or of "
+        "the perpetual. Say which, with --symbol {} or --symbol {}.PERP.",
+        "month",
+        pair,
+        pair,
+    )
+    found = months.filter(pl.col("share") > 0.5).group_by(ID).agg(pl.min("month")).join(named, ID)
+    return found.select(ID, "symbol", reason=reason)
 
 
 @contextmanager

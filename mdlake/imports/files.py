@@ -9,12 +9,13 @@ from mdlake.formats import lean, reader
 from mdlake.formats.options import Options
 from mdlake.formats.rows import Ignored, Reading, Refusal, Rows
 from mdlake.formats.trades import TickFile
-from mdlake.imports.trades import TickLoader
+from mdlake.imports.bars import loading
+from mdlake.imports.lean import load_factors, load_histories
+from mdlake.imports.trades import build_candles, load_ticks
 from mdlake.ledger.report import Report
 from mdlake.model.errors import UsageError
 from mdlake.model.parallel import ahead
 from mdlake.pipeline import Context
-from mdlake.pipeline.run import Kind, start_run
 from mdlake.providers.registry import recognise
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -22,12 +23,12 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 @dataclass
 class Imported:
-    """How each table was understood, what was refused or passed over, and the run, unless it was dry."""
+    """The result of an import: how each table was read, what was refused or ignored, and the report."""
 
     readings: list[Reading] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     ignored: list[Ignored] = field(default_factory=list)
-    report: Report | None = None  # of bars, candles among them
+    report: Report | None = None  # of bars, including candles built from ticks
     new_ticks: int = 0
     known_ticks: int = 0  # those that were stored already
 
@@ -47,46 +48,47 @@ class Imported:
 
 
 def import_files(context: Context, paths: Paths, options: Mapping[str, str | None]) -> Imported:
+    """Read files and store what they hold, in one run."""
     imported, found = Imported(), _read(paths, options)
-    held: list[Rows] = []
+    waiting: list[Rows] = []
     histories: list[lean.TickerHistory] = []
     factors: list[lean.Factors] = []
     stored = 0
-    with start_run(context, "import", Kind.LOAD) as run:
-        loader = TickLoader(run)
+    with loading(context, "import") as loader:
+        run = loader.run
         run.store.bus.publish(Progress("Reading files", 0, None))
-        # A tick file reads from a scratch folder that goes when the reader moves on.
+        # A tick file reads from a scratch folder that is deleted when the reader moves on.
         for item in ahead(found, after=lambda item: not isinstance(item, TickFile)):
-            if isinstance(item, Rows | TickFile):  # the histories so far say whose these are
-                loader.add_histories(histories)
+            if isinstance(item, Rows | TickFile):  # their tickers depend on the histories so far
+                load_histories(loader, histories)
                 histories.clear()
             if isinstance(item, lean.TickerHistory):
                 histories.append(item)
             elif isinstance(item, lean.Factors):
                 factors.append(item)
             elif isinstance(item, TickFile):
-                new, known = loader.add_ticks(item)
+                new, known = load_ticks(loader, item)
                 imported.new_ticks += new
                 imported.known_ticks += known
             elif isinstance(item, Rows):
-                held.append(item)
+                waiting.append(item)
                 # The last rows share a commit with the features, unless they are only a chunk of a file.
-                while len(held) > (item.adjusted_to is None):
-                    stored += held[0].bars.height
-                    loader.add(held.pop(0))
+                while len(waiting) > (item.adjusted_to is None):
+                    stored += waiting[0].bars.height
+                    loader.add(waiting.pop(0))
                     total = sum(reading.rows for reading in imported.readings)
                     run.store.bus.publish(Progress("Storing rows", stored, total))
             else:
                 imported.note(item)
-        loader.add_histories(histories)
-        loader.add_factors(factors)
+        load_histories(loader, histories)
+        load_factors(loader, factors)
         if imported.new_ticks or imported.known_ticks:
-            loader.add_candles()
+            build_candles(run)
         for reading in imported.readings:
             loader.leave_out(reading.left_out)
         for refusal in imported.refusals:
             loader.fail(refusal.name, refusal.reason)
-        imported.report = loader.finish(*held)
+        imported.report = loader.finish(*waiting)
     return imported
 
 

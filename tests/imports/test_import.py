@@ -1,5 +1,7 @@
 """Files into a real lake."""
 
+import subprocess
+import sys
 from datetime import UTC, date, datetime
 
 import polars as pl
@@ -129,3 +131,14 @@ def test_a_dry_run_writes_nothing(lake, save):
     imported = lake.import_files(save(PLAIN), dry_run=True)
     assert imported.readings[0].preview["close"].to_list() == [1234.5, 1210]
     assert lake.runs().is_empty()
+
+
+def test_ingesting_a_frame_loads_no_file_reader(lake):
+    script = (
+        "import sys, mdlake, polars as pl\n"
+        "bar = pl.DataFrame({'symbol': 'BTC-USD', 'date': '2024-01-12', 'close': 4.5})\n"
+        "print(mdlake.Lake(sys.argv[1]).ingest(bar).inserted, *sys.modules)"
+    )
+    inserted, *loaded = subprocess.check_output([sys.executable, "-c", script, lake.path], text=True).split()
+    assert inserted == "1"
+    assert not {"mdlake.formats.sources", "mdlake.formats.tables", "mdlake.formats.values"} & set(loaded)
