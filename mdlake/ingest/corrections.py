@@ -54,7 +54,7 @@ def plan_confirmed(snapshot: Snapshot, batch: Batch, plan_for: Callable[[Batch],
     if damaged.height:
         batch, rows = _without(batch, _all_rows_within(plan, damaged), demoted=damaged[ID].clear())
         plan = plan.updated(plan_for(batch.only(damaged[ID])))
-        skipped.append(rows.with_columns(fault=Fault.SPOILED.mark))
+        skipped.append(rows.with_columns(fault=Fault.DEGRADED.mark))
 
     changes = _changes(snapshot, plan, batch)
     waiting, withheld = _unconfirmed(changes, batch, plan.now), [no_changes]
@@ -272,7 +272,7 @@ def _spare_quarantine(plan: Plan, batch: Batch) -> tuple[pl.DataFrame, pl.DataFr
     if old.height:
         old = old.join(plan.stored, [ID, "date"], "semi")
         spared = bad & _is_among(old)
-        faulty = faulty.with_columns(fault=pl.when(spared).then(Fault.SPOILED.mark).otherwise("fault"))
+        faulty = faulty.with_columns(fault=pl.when(spared).then(Fault.DEGRADED.mark).otherwise("fault"))
     return faulty, old.select(ID, "date", on_scale=pl.Series([False] * old.height, dtype=pl.Boolean))
 
 

@@ -44,7 +44,7 @@ def judge(incoming: pl.DataFrame, stored: pl.DataFrame, batch: Batch, slack: pl.
     worse |= pl.col("open").is_null() & pl.col("open_old").is_not_null()
     # Hourly bars are served for two years only, and the close that they gave is better than an inferred one.
     worse |= Flag.INFERRED_CLOSE.is_set & ((pl.col("flags_old") & Flag.HOURLY_CLOSE.value) != 0)
-    fault = first_fault((Fault.OUTRANKED, ~same & (rank > old_rank)), (Fault.SPOILED, ~same & worse))
+    fault = first_fault((Fault.OUTRANKED, ~same & (rank > old_rank)), (Fault.DEGRADED, ~same & worse))
     outcome = (
         pl.when(old_rank.is_null())
         .then(pl.lit("inserted", _OUTCOME))

@@ -96,7 +96,7 @@ def follow_new_scale(plan: Plan, pairs: pl.DataFrame) -> None:
     days, chosen = [ID, "date"], pl.col(ID).is_in(pairs[ID].unique().implode())
     no_slack = rounding_slack(tables.ACTIONS.empty())
     judged = precedence.judge(plan.incoming.filter(chosen), plan.stored.filter(chosen), plan.batch, no_slack)
-    worse = judged.filter(fault=Fault.SPOILED.name).select(days)
+    worse = judged.filter(fault=Fault.DEGRADED.name).select(days)
     plan.ratios = ratios = _changes_of_scale(without(pairs, worse, days), plan.stored, plan.batch.source)
     staying = pl.concat([ratios.join(plan.incoming, days, "anti"), ratios.join(worse, days, "semi")])
     if staying.is_empty():

@@ -34,7 +34,7 @@ class Fault(Enum):
     UNFINISHED = SKIPPED, "freshness", "bar has not closed yet"
     REPEATED = SKIPPED, "consistency", "repeated row"
     OUTRANKED = SKIPPED, "source", "a preferred source has this bar"
-    SPOILED = SKIPPED, "source", "the stored bar is sounder"
+    DEGRADED = SKIPPED, "source", "the stored bar is sounder"
     COVERED = SKIPPED, "source", "a preferred source covers this time on another grid"
     UNCONFIRMED = SKIPPED, "source", "changes stored history, and waits for a second night"
     REMOVED = SKIPPED, "source", "removed by a fix"

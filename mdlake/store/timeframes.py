@@ -1,4 +1,4 @@
-"""Which timeframes are not stored, but can be derived from finer bars."""
+"""Find the timeframes that are not stored, but can be derived from finer bars."""
 
 import warnings
 from collections.abc import Iterable

@@ -12,6 +12,7 @@ from mdlake.prices import segments
 from mdlake.prices.factors import IS_DIVIDEND
 from mdlake.prices.ordering import in_order, without
 from mdlake.store import tables
+from mdlake.store.series import series_with_bars
 from mdlake.store.snapshot import Snapshot
 
 _DAY, _FIRST, _LAST = pl.col("date"), pl.col("first"), pl.col("last")
@@ -33,7 +34,7 @@ def read_window(
     """
     table = tables.bars(timeframe)
     columns = [ID, *timeframe.time_columns, "flags", *only] if only else list(table.columns)
-    series = snapshot.read(tables.SERIES, spans[ID]).filter(pl.col("bars") > 0, timeframe=timeframe.value)
+    series = series_with_bars(snapshot, spans[ID]).filter(timeframe=timeframe.value)
     wanted = spans.join(series.select(ID, oldest="first", newest="last"), ID)
     found, margin = [table.empty()[columns]], 1 if timeframe.intraday else 8
     while not wanted.is_empty():
