@@ -242,7 +242,7 @@ class Catalog(Base):
     ) -> Learned:
         """Store fundamentals from a file or a frame. Rows without a date count as known `on`, or today."""
         from mdlake.formats.options import Options
-        from mdlake.pipeline.fundamentals import load_file
+        from mdlake.imports.fundamentals import load_file
 
         typed = {"market": market, "date_format": date_format, "decimal": decimal, "encoding": encoding}
         file = path if isinstance(path, pl.DataFrame) else Path(path).expanduser()

@@ -20,8 +20,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context
 from mdlake.pipeline.fetch import collect
-from mdlake.pipeline.plan import FetchTask, Row, mappings_by_provider, split_by_symbol
-from mdlake.pipeline.priority import spare_requests
+from mdlake.pipeline.plan import FetchTask, Row, mappings_by_provider, spare_requests, split_by_symbol
 from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.prices.missing_bars import place
 from mdlake.providers.contract import Request

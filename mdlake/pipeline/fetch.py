@@ -32,8 +32,7 @@ from mdlake.model.schemas import ID, bar_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import audit
 from mdlake.pipeline.commit import BLOCKED, Commit
-from mdlake.pipeline.plan import FetchTask, settled_history
-from mdlake.pipeline.priority import quota_is_scarce
+from mdlake.pipeline.plan import FetchTask, quota_is_scarce, settled_history
 from mdlake.pipeline.run import Run
 from mdlake.prices.missing_bars import place_of
 from mdlake.providers.contract import Cause, HistoryCost, Page

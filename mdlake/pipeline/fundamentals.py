@@ -1,28 +1,24 @@
-"""Fundamentals. A refresh fetches some each night, and the user can fetch them all or load a file."""
+"""Fetching fundamentals. A refresh fetches some each night, and the user can fetch them all at once."""
 
 from collections import Counter
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from datetime import date
 from math import ceil
-from pathlib import Path
 
 import polars as pl
 from msgspec.structs import replace
 
-from mdlake.catalog import fundamentals, instruments, resolver
+from mdlake.catalog import fundamentals
 from mdlake.catalog.instruments import listing_of
 from mdlake.events import Notice, Progress
-from mdlake.formats.fundamentals import read_fundamentals
-from mdlake.formats.options import Options
 from mdlake.ledger.runs import FAILED
 from mdlake.model.calendars import local_date
 from mdlake.model.enums import AssetClass
-from mdlake.model.errors import InputError, UsageError
 from mdlake.model.schemas import ID
 from mdlake.pipeline import Context
 from mdlake.pipeline.commit import Commit
-from mdlake.pipeline.priority import spare_requests
+from mdlake.pipeline.plan import spare_requests
 from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.providers.contract import Cause
 from mdlake.providers.registry import provider_class
@@ -98,63 +94,10 @@ def fetch_now(context: Context, ids: list[int] | None) -> Learned:
             notes.append("No stock is fetched from a provider of fundamentals. Use `mdlake add` or --file.")
         learned = Learned(run.number, sum(bool(answer.facts) for answer in answers), written, problems, notes)
         with run.last_commit() as commit:
-            return _record(commit, learned)
+            return record_outcome(commit, learned)
 
 
-def load_file(
-    context: Context,
-    path: Path | pl.DataFrame,
-    on: date | None,
-    replace: bool,
-    options: Options,
-) -> Learned:
-    """Store the fundamentals in a file or frame. Rows without a date count as known `on`, or today."""
-    file, today = read_fundamentals(path, options), context.clock().astimezone().date()
-    where, source = (path, path.name) if isinstance(path, Path) else ("The frame", "frame")
-    if on and on > today:
-        raise UsageError(f"Nothing can be known on {on} yet. Pass today or an earlier day.")
-    rows = file.rows if "known" in file.rows.columns else file.rows.with_columns(known=pl.lit(on or today))
-    rows = rows.with_columns(known=pl.coalesce("known", pl.lit(on, pl.Date)))
-    if (undated := rows.filter(pl.col("known").is_null())["symbol"]).len():
-        raise InputError(
-            f"{where}: a row of {undated[0]} has no date. Fill it in, or pass --on for such rows."
-        )
-    if (ahead := rows.filter(pl.col("known") > today)).height:
-        raise InputError(
-            f"{where}: a row of {ahead['symbol'][0]} is dated {ahead['known'][0]}, and the date says "
-            "when it was known. Correct it, or rename the column."
-        )
-    with start_run(context, "fundamentals", Kind.RECORDS) as run, run.last_commit() as commit:
-        tx = commit.tx
-        listings, problems = resolver.listings_for(
-            tx, rows["symbol"].unique(maintain_order=True), options.market, None
-        )
-        known = instruments.ids_by_symbol(tx)
-        ids = {text: known[listing.symbol] for text, listing in listings.items() if listing.symbol in known}
-        problems |= dict.fromkeys(
-            sorted(listings.keys() - ids), "Not in this lake. Use `mdlake add`, or --market."
-        )
-        instrument_id = pl.col("symbol").replace_strict(ids, default=None, return_dtype=pl.Int32)
-        figures = (
-            rows.with_columns(instrument_id.alias(ID))
-            .drop_nulls(ID)
-            .unique(pl.exclude("symbol"), maintain_order=True)
-        )
-        twice = pl.struct(ID, "known").is_duplicated()
-        problems |= dict.fromkeys(
-            figures.filter(twice)["symbol"], "Rows of one day disagree. Keep one of them."
-        )
-        figures = figures.filter(~twice).with_columns(source=pl.lit(source), run=run.number)
-        recorded = fundamentals.record(tx, figures, date.min if replace else today)
-        problems |= dict.fromkeys(
-            figures.join(recorded.disputed, [ID, "known"])["symbol"],
-            "Other values are stored for that past day, and are kept. To overwrite them, pass --replace.",
-        )
-        notes = [f"Columns not used: {', '.join(file.ignored)}."] if file.ignored else []
-        return _record(commit, Learned(run.number, figures[ID].n_unique(), recorded.written, problems, notes))
-
-
-def _record(commit: Commit, learned: Learned) -> Learned:
+def record_outcome(commit: Commit, learned: Learned) -> Learned:
     message = f"Fundamentals of {learned.found:,} symbol(s), {learned.written:,} row(s) new."
     counts = {"succeeded": learned.found, "failed": len(learned.problems)}
     commit.log.set(message=message, requested=sum(counts.values()), **counts)

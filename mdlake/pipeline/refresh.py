@@ -20,13 +20,13 @@ from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.pipeline import Context, derived_timeframes, priority
+from mdlake.pipeline import Context, derived_timeframes
 from mdlake.pipeline.backfill import fill
 from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.derived_timeframes import BUILD, register, sources_for
 from mdlake.pipeline.fetch import collect_and_audit
 from mdlake.pipeline.fundamentals import refresh_fundamentals
-from mdlake.pipeline.plan import FetchTask, plan
+from mdlake.pipeline.plan import FetchTask, note_progress, plan, prioritize
 from mdlake.pipeline.region_block import move_blocked_pairs
 from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.store import tables
@@ -52,7 +52,7 @@ def refresh(
         with run.commit(catch_up=False) as commit:
             routing.follow_routes(commit.tx, run.settings)
             planned, derived = _plan_tasks(commit, ids, timeframe, start)
-        tasks = priority.prioritize(run, planned, ask_all=bool(symbols or start))
+        tasks = prioritize(run, planned, ask_all=bool(symbols or start))
         halted = collect_and_audit(run, tasks, start is not None)
         if moved := move_blocked_pairs(run):
             with run.commit(catch_up=False) as commit:
@@ -66,7 +66,7 @@ def refresh(
         with run.last_commit() as commit:
             _mark_stale(commit, tasks)
             _mark_unadjusted(commit)
-            priority.note_progress(run, commit, planned, tasks)
+            note_progress(run, commit, planned, tasks)
         store.scrub(clock().date())
     return run.report
 

@@ -11,8 +11,7 @@ from mdlake.ledger.runs import CONTINUITY_SCAN, GAP_FILL, open_pool
 from mdlake.pipeline import Context
 from mdlake.pipeline.backfill import fill
 from mdlake.pipeline.fetch import collect
-from mdlake.pipeline.plan import plan
-from mdlake.pipeline.priority import stalest_first
+from mdlake.pipeline.plan import plan, stalest_first
 from mdlake.pipeline.run import Kind, start_run
 from mdlake.store import tables
 

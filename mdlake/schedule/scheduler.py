@@ -25,7 +25,7 @@ from mdlake.ledger.runs import CONTINUITY_SCAN, DONE, FAILED, GAP_FILL, Clock
 from mdlake.model.errors import MdlakeError, UsageError
 from mdlake.pipeline import Context
 from mdlake.pipeline.listener import Listener
-from mdlake.pipeline.priority import resume_time
+from mdlake.pipeline.plan import resume_time
 from mdlake.providers.contract import Cause
 from mdlake.schedule.state import JobState, read_state, scheduler_lock, write_state
 from mdlake.schedule.timetable import QUEUES, Job, list_jobs
