@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Formula = Callable[..., Any]
+
 NUMBER, CONDITION, TEXT = pl.Float64(), pl.Boolean(), pl.String()
 # Polars keeps the codes for as long as some column uses them.
 _CODED = pl.Series(dtype=pl.Categorical(pl.Categories("texts", "mdlake")))
 # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it returns each to the
 # system, and allocating new pages makes every formula three times as slow.
 np.empty(30 * 2**20, np.uint8)
-Formula = Callable[..., Any]
 
 
 class Dependency(IntEnum):

@@ -130,8 +130,7 @@ def _missed_days(snapshot: Snapshot, listed: pl.DataFrame, run: int) -> pl.DataF
     day, last, scanned_to = pl.col("date"), pl.col("last"), pl.col("scanned_to")
     market_before = by_market(last_days(listed, "scanned_to") or _days_of_newest_hits(snapshot, listed))
     last_traded = pl.min_horizontal(last, pl.col("delisted") - _ONE_DAY)
-    # Scan every instrument on the market's new days. One that was ahead of its market may now rank
-    # differently.
+    # Scan all instruments on the market's new days. One that was ahead may now have a different rank.
     of_market = listed.select(ID, since=market_before + _ONE_DAY, until=pl.min_horizontal(day, last_traded))
     own = listed.select(
         ID, since=pl.min_horizontal(scanned_to + _ONE_DAY, pl.when(last > day).then(last)), until=last_traded

@@ -14,10 +14,10 @@ import math
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from mdlake.expr.graph import Array
+from mdlake.prices.segments import Index
+
 _BLOCK = 32  # series on each side of a block of pairs, which then stays in the processor's cache
 _COLLINEAR = 100 * math.sqrt(np.finfo(float).eps)
 # For two series and a constant, from J. G. MacKinnon, "Approximate Asymptotic Distribution Functions for
@@ -27,7 +27,7 @@ _SMALL_P, _LARGE_P = (2.92, 1.5012, 0.039796), (2.1945, 0.64695, -0.29198, -0.04
 _LOWEST, _SWITCH, _HIGHEST = -18.86, -2.62, 0.92
 
 
-def engle_granger(series: Floats) -> pl.DataFrame:
+def engle_granger(series: Array) -> pl.DataFrame:
     """Regress each row of `series` on each later row. Return their positions `a` and `b`, and the results.
 
     The statistic is null where one series is almost a multiple of the other, or a regression is singular.
@@ -63,14 +63,14 @@ def engle_granger(series: Floats) -> pl.DataFrame:
     return pl.DataFrame({"a": a, "b": b, **columns}).fill_nan(None)
 
 
-def p_values(statistics: Floats) -> Floats:
+def p_values(statistics: Array) -> Array:
     small, large = (np.polyval(each[::-1], statistics) for each in (_SMALL_P, _LARGE_P))
     quantiles = np.where(statistics <= _SWITCH, small, large)
     p = np.array([math.erfc(-quantile / math.sqrt(2)) / 2 for quantile in quantiles.tolist()])
     return np.where(statistics < _LOWEST, 0.0, np.where(statistics > _HIGHEST, 1.0, p))
 
 
-def _design(levels: Floats, lags: int) -> Floats:
+def _design(levels: Array, lags: int) -> Array:
     """Build an array by series, regressor and time: the previous level, the lagged changes, the change."""
     changes = np.diff(levels)
     design = np.zeros((len(levels), lags + 2, changes.shape[1]))
@@ -80,7 +80,7 @@ def _design(levels: Floats, lags: int) -> Floats:
     return design
 
 
-def _cross_products(body: Floats, top: int, left: int) -> tuple[Indices, Indices, Floats]:
+def _cross_products(body: Array, top: int, left: int) -> tuple[Index, Index, Array]:
     """Return the pairs of one block, and `A'B + B'A` for each, with the pairs along the last axis."""
     upper, lower = body[top : top + _BLOCK], body[left : left + _BLOCK]
     a, b = np.nonzero(np.less.outer(top + np.arange(len(upper)), left + np.arange(len(lower))))
@@ -88,7 +88,7 @@ def _cross_products(body: Floats, top: int, left: int) -> tuple[Indices, Indices
     return top + a, left + b, np.ascontiguousarray(shared + shared.transpose(1, 0, 2))
 
 
-def _cholesky(moments: Floats) -> Floats:
+def _cholesky(moments: Array) -> Array:
     """Factor many matrices. Unlike NumPy's version, a singular one gives NaN and does not stop the rest."""
     lower = np.zeros(moments.shape)
     for at in range(len(moments)):
@@ -97,13 +97,13 @@ def _cholesky(moments: Floats) -> Floats:
     return lower
 
 
-def _best_lags(moments: Floats, rows: int) -> Indices:
+def _best_lags(moments: Array, rows: int) -> Index:
     errors = moments[-1, -1] - np.cumsum(_cholesky(moments)[-1, :-1] ** 2, axis=0)
     criterion = rows * np.log(errors) + 2 * np.arange(len(errors))[:, None]
     return np.asarray(np.where(np.isfinite(criterion), criterion, np.inf).argmin(axis=0))
 
 
-def _statistics(moments: Floats, skipped: Floats, lags: Indices, length: int) -> Floats:
+def _statistics(moments: Array, skipped: Array, lags: Index, length: int) -> Array:
     statistics = np.empty(len(lags))
     for lag in np.unique(lags):
         # With the level as the last regressor, its t statistic can be read off the factor.
@@ -115,11 +115,11 @@ def _statistics(moments: Floats, skipped: Floats, lags: Indices, length: int) ->
     return statistics
 
 
-def _residual_products(products: Floats, a: Indices, b: Indices, hedge: Floats) -> Floats:
+def _residual_products(products: Array, a: Index, b: Index, hedge: Array) -> Array:
     return products[a, a] - hedge * (products[a, b] + products[b, a]) + hedge**2 * products[b, b]
 
 
-def _half_lives(levels: Floats, a: Indices, b: Indices, hedge: Floats) -> Floats:
+def _half_lives(levels: Array, a: Index, b: Index, hedge: Array) -> Array:
     """Derive half-lives from how much of the residual is left a bar later. NaN if it does not decay."""
     before = levels[:, :-1] - levels[:, :-1].mean(axis=1, keepdims=True)
     carried, spread = (_residual_products(x @ before.T, a, b, hedge) for x in (levels[:, 1:], before))

@@ -16,8 +16,8 @@ from typing import cast
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from mdlake.expr.graph import Array, Mask
 from mdlake.gaps.sessions import market_days
 from mdlake.model import calendars
 from mdlake.model.faults import Flag
@@ -25,12 +25,11 @@ from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID, PRICES
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
+from mdlake.prices.segments import Index
 from mdlake.research.scan_days import last_days
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
 _EPOCH = date(1970, 1, 1)
 _FIRST_DAY = (calendars.FIRST_DAY - _EPOCH).days
 _PEERS = ["market", "asset_class"]  # so that an index such as VIX is not a peer of stocks
@@ -107,7 +106,7 @@ def _market_trades(
         left=sessions.number(members["left"]),
     )
 
-    def study(batch: pl.DataFrame) -> tuple[pl.DataFrame, Floats]:
+    def study(batch: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
         grid = read_grid(snapshot, batch, sessions, start, max(horizons))
         rows = batch.select(ID).with_row_index("row")
         own = signals.filter(pl.col(ID).is_between(batch[ID][0], batch[ID][-1]))
@@ -138,11 +137,11 @@ class Sessions:
         self._trading = days["trading"].to_numpy()
         self._numbers = self._trading.cumsum() - 1
 
-    def number(self, days: pl.Series) -> Indices:
+    def number(self, days: pl.Series) -> Index:
         """Return the number of the last session on or before each day."""
         return _looked_up(self._numbers, days)
 
-    def trades_on(self, days: pl.Series) -> NDArray[np.bool_]:
+    def trades_on(self, days: pl.Series) -> Mask:
         return _looked_up(self._trading, days)
 
 
@@ -162,21 +161,21 @@ class Grid:
     instruments: pl.DataFrame  # one for each row of the grid
     origin: int  # the session of the first column
     bars: pl.DataFrame  # as traded, and as the files hold them
-    order: Indices  # the rows of `bars` that are on the grid, by instrument and day
-    cells: Indices  # their places in the flattened grid
-    stops: Indices  # where each instrument's cells end
-    opens: Floats  # adjusted; 0 where there is no bar, and NaN where the bar has no open
-    closes: Floats  # the last adjusted close so far; 0 before the first
+    order: Index  # the rows of `bars` that are on the grid, by instrument and day
+    cells: Index  # their places in the flattened grid
+    stops: Index  # where each instrument's cells end
+    opens: Array  # adjusted; 0 where there is no bar, and NaN where the bar has no open
+    closes: Array  # the last adjusted close so far; 0 before the first
 
     @property
     def width(self) -> int:
         return int(self.opens.shape[1])
 
-    def adjusted(self, price: str) -> Floats:
+    def adjusted(self, price: str) -> Array:
         """Return an adjusted price for each of `cells`."""
         return np.asarray((self.bars[price] * self.bars["forward"]).to_numpy().take(self.order))
 
-    def traded(self, positions: Indices, wanted: np.ndarray, **columns: str) -> pl.DataFrame:
+    def traded(self, positions: Index, wanted: np.ndarray, **columns: str) -> pl.DataFrame:
         """Return columns of the bars at these positions in `cells`, with null where not `wanted`."""
         rows = np.zeros(len(positions), np.intp)
         rows[wanted] = self.order[positions[wanted]]
@@ -262,7 +261,7 @@ def outcomes(grid: Grid, signals: pl.DataFrame, horizons: Sequence[int]) -> pl.D
     )
 
 
-def _extremes(pick: np.ufunc, prices: Floats, first: Indices, last: Indices, wanted: np.ndarray) -> Floats:
+def _extremes(pick: np.ufunc, prices: Array, first: Index, last: Index, wanted: np.ndarray) -> Array:
     """Find the extreme price in each wanted range of bars, with both ends included."""
     found = np.full(len(first), np.nan)
     # In reverse order, `reduceat` does no work on the bars between the ranges.
@@ -273,7 +272,7 @@ def _extremes(pick: np.ufunc, prices: Floats, first: Indices, last: Indices, wan
     return found
 
 
-def _peer_totals(grid: Grid, members: pl.DataFrame, horizons: Sequence[int], latest: int) -> Floats:
+def _peer_totals(grid: Grid, members: pl.DataFrame, horizons: Sequence[int], latest: int) -> Array:
     """Sum exit over entry for the members, and count them, by horizon and signal session.
 
     A member with no bar on the exit day is valued at its last close, so that no later bar changes the result.
