@@ -1,4 +1,4 @@
-"""Terminal charts for use in your own code. Each is Rich text of the size that the caller asks for."""
+"""Terminal charts for your own code. Each function returns Rich text of the size that you ask for."""
 
 from mdlake.render.charts import bars, candles, intervals, lines, sparkline
 

@@ -1,7 +1,7 @@
-"""Telling the caller when a result uses an instrument whose prices are in doubt.
+"""Warnings that a result uses an instrument whose prices are in doubt.
 
-Each function finds the instruments behind one kind of result. With no open doubt it reads nothing more,
-and research modules load only when there is one, so that reading bars and SQL stay quick to start.
+Each function finds the instruments behind one kind of result. If no doubt is open, it reads nothing more.
+The research modules load only when one is, so that reading bars and running SQL start quickly.
 """
 
 import re
@@ -46,7 +46,7 @@ def _any_doubt(snapshot: Snapshot) -> bool:
 
 
 def warn_of_instruments(bus: Bus, snapshot: Snapshot, ids: Collection[int] | None) -> None:
-    """Warn about a result that shows these instruments, or with None all of them."""
+    """Warn about a result that shows these instruments. None means all of them."""
     if _any_doubt(snapshot):
         _warn(bus, snapshot, _in_doubt(snapshot) if ids is None else ids)
 
@@ -126,7 +126,7 @@ def warn_of_scan(
 
 
 def warn_of_query(bus: Bus, snapshot: Snapshot, query: str, result: pl.DataFrame | None = None) -> None:
-    """Warn about the symbols in a query of prices: those in its result, or else in its text, or else all."""
+    """Warn about the symbols in a price query's result. Failing that, use those in its text, or all."""
     if not _any_doubt(snapshot) or not views.timeframes_in(query):
         return
     if result is not None and result.schema.get("symbol") == pl.String:
@@ -148,7 +148,7 @@ def _warn(
     noun: str = "instrument",
     start: date | None = None,
 ) -> None:
-    """Publish a notice about a result that begins on `start`. A program that hears none gets a warning."""
+    """Publish a notice about a result that begins on `start`. If nothing listens, issue a Python warning."""
     first = _in_doubt(snapshot).intersection(shown)
     second = _in_doubt(snapshot).intersection(others) - first
     if not first and not second:
@@ -169,7 +169,7 @@ def _ids(snapshot: Snapshot, symbols: Iterable[str]) -> set[int]:
 
 
 def _members(snapshot: Snapshot, universe: str | None, days: Days) -> set[int]:
-    """Find the instruments that a scan of these days covers. Bars may be missing because of a doubt."""
+    """Find the instruments that a scan of these days covers, even those whose bars a doubt has kept out."""
     from mdlake.studies.population import memberships
 
     start, end = days[0] or date.min, days[1] or date.max
@@ -190,11 +190,11 @@ def _inputs(
 
     nodes, tickers = walk(each.term.node for each in expressions), Tickers(snapshot)
     read = _members(snapshot, universe, days) if any(each.ranked for each in nodes) else set()
-    while supplies := [each.external for each in nodes if each.external]:
-        for name in {each.name for each in supplies if each.kind == "symbol" and tickers.knows(each.name)}:
-            read |= {holder for _, holder in tickers.timeline(name)}
-        if any(each.kind == "benchmark" for each in supplies):
+    while externals := [each.external for each in nodes if each.external]:
+        for name in {each.name for each in externals if each.kind == "symbol" and tickers.knows(each.name)}:
+            read |= {instrument for _, instrument in tickers.timeline(name)}
+        if any(each.kind == "benchmark" for each in externals):
             own = snapshot.read(tables.INSTRUMENTS, None if ids is None else {*ids, *read})
             read |= _ids(snapshot, own["benchmark"].drop_nulls().unique())
-        nodes = walk(each.inner for each in supplies if each.inner)
+        nodes = walk(each.inner for each in externals if each.inner)
     return read

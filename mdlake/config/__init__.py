@@ -1,4 +1,4 @@
-"""`lake.toml`: every key is optional, and an unknown one is an error."""
+"""The settings in `lake.toml`, one class per section. Keys are optional, and an unknown one is an error."""
 
 import os
 import tomllib
@@ -12,14 +12,14 @@ from msgspec import Meta, field
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError, suggest
 
-# What every section of `lake.toml` is made of.
-
+FILE_NAME = "lake.toml"
 
 Count = Annotated[int, Meta(ge=1, le=36_500)]
 Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
 # Times are bounded, since clocks and timeouts overflow on a huge one. TOML can even say `inf`.
 Seconds = Annotated[float, Meta(ge=0, le=7 * 86_400)]
+Minutes = Annotated[int, Meta(ge=0, le=1440)]
 PositiveSeconds = Annotated[float, Meta(gt=0, le=7 * 86_400)]
 
 
@@ -27,29 +27,8 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-# Settings for live ticks.
-
-
-class StreamSettings(Section, frozen=True):
-    symbols: tuple[str, ...] = ()  # empty means every active crypto pair
-    depth: bool = False
-    redundant: bool = False  # two connections for each instrument
-    fill_hours: Annotated[float, Meta(ge=0, le=36_500 * 24)] = 24  # a longer hole is recorded and not fetched
-    buffer_mb: Positive = 64
-    replay_seconds: Seconds = 60
-    commit_seconds: PositiveSeconds = 1
-    compact_seconds: PositiveSeconds = 60
-    quiet_seconds: PositiveSeconds = 30  # no shorter silence is an incident
-    drift_seconds: PositiveSeconds = 60
-    drift_share: Annotated[float, Meta(gt=0, lt=1)] = 0.05
-    skew_seconds: PositiveSeconds = 1
-
-
-# Settings for fetching, the gate and stored features.
-
-
 class ProviderSettings(Section, frozen=True):
-    """Unset limits fall back to the provider's own."""
+    """One provider's settings. A limit that is not set has the provider's own default."""
 
     url: Annotated[str, Meta(pattern=r"^https?://[^/\s]+")] | None = None
     requests_per_second: Positive | None = None
@@ -59,7 +38,7 @@ class ProviderSettings(Section, frozen=True):
     max_wait_seconds: NotNegative = 60
     timeout_seconds: PositiveSeconds = 20
     seed: int = 0
-    max_cost: NotNegative = 0  # US dollars a run, where calls are billed
+    max_cost: NotNegative = 0  # US dollars per run, for providers that bill each call
     dataset: str | None = None
 
 
@@ -75,7 +54,7 @@ class Routes(Section, frozen=True):
 
 
 class Fallbacks(Section, frozen=True):
-    """Who is asked for the gaps that an instrument's own provider cannot fill."""
+    """The provider to ask for gaps that an instrument's own provider cannot fill."""
 
     equity: str | None = None
     crypto: str | None = None
@@ -93,7 +72,7 @@ class RefreshSettings(Section, frozen=True):
     intraday_overlap_days: Count = 1
     action_days: Count = 45
     intraday_first_days: Count = 60
-    audit_days: Annotated[int, Meta(ge=0, le=3_650)] = 28  # 0 turns the rotation off
+    audit_days: Annotated[int, Meta(ge=0, le=3_650)] = 28  # 0 turns audits off
     fundamentals_days: Annotated[int, Meta(ge=0)] = 7  # 0 turns them off
 
 
@@ -136,10 +115,19 @@ class FeatureHistory(Section, frozen=True):
     intraday: Count | Literal["all"] = 30
 
 
-# Settings for the scheduler and events.
-
-
-Minutes = Annotated[int, Meta(ge=0, le=1440)]
+class StreamSettings(Section, frozen=True):
+    symbols: tuple[str, ...] = ()  # empty means every active crypto pair
+    depth: bool = False
+    redundant: bool = False  # two connections for each instrument
+    fill_hours: Annotated[float, Meta(ge=0, le=36_500 * 24)] = 24  # a longer gap is recorded but not fetched
+    buffer_mb: Positive = 64
+    replay_seconds: Seconds = 60
+    commit_seconds: PositiveSeconds = 1
+    compact_seconds: PositiveSeconds = 60
+    quiet_seconds: PositiveSeconds = 30  # a shorter silence is never an incident
+    drift_seconds: PositiveSeconds = 60
+    drift_share: Annotated[float, Meta(gt=0, lt=1)] = 0.05
+    skew_seconds: PositiveSeconds = 1
 
 
 class ScheduleSettings(Section, frozen=True):
@@ -148,43 +136,27 @@ class ScheduleSettings(Section, frozen=True):
     equity_minutes: Minutes = 60
     scan_minutes: Minutes = 15
 
-    delay_seconds: Annotated[int, Meta(ge=0, le=3600)] = 20  # from a bar's close until it is asked for
+    delay_seconds: Annotated[int, Meta(ge=0, le=3600)] = 20  # the wait between a bar's close and its fetch
     after_close_minutes: Minutes = 45
     retry_minutes: Minutes = 15  # after a refresh that failed outright; 0 means no retry
-    overdue_minutes: Minutes = 120  # a series this far behind has a gap, and is not just waiting for its job
+    overdue_minutes: Minutes = 120  # a series that is this far behind counts as having a gap
 
     pairs: tuple[tuple[str, str], ...] = ()
     pair_threshold: Positive = 2  # standard deviations of the spread
     pair_bars: Annotated[int, Meta(ge=30, le=5_000)] = 252
 
 
-# Where the optional servers are.
-
-
 class Server(Section, frozen=True):
     url: str | None = None  # ${NAME} stands for an environment variable, so that no password is written down
 
     def address(self) -> str:
-        """The URL with its secrets filled in. It must reach no log, table or message."""
+        """Return the URL with its secrets filled in. It must never appear in a log, table or message."""
         try:
             return Template(self.url or "").substitute(os.environ)
         except KeyError as name:
             raise UsageError(f"A url in lake.toml needs the environment variable {name}. Set it.") from None
         except ValueError:
             raise UsageError("A url in lake.toml has a stray $. Write it as $$.") from None
-
-
-__all__ = [
-    "FILE_NAME",
-    "FeatureHistory",
-    "GateSettings",
-    "ProviderSettings",
-    "RefreshSettings",
-    "Settings",
-    "load_settings",
-]
-
-FILE_NAME = "lake.toml"
 
 
 class Settings(Section, frozen=True):
@@ -222,7 +194,7 @@ def load_settings(folder: Path) -> Settings:
 
 
 def _refuse_unknown_keys(table: Any, kind: Any, path: Path, prefix: str) -> None:
-    """msgspec refuses these too, but cannot name the nearest key."""
+    """Refuse an unknown key and suggest the nearest one, which msgspec would not do."""
     if not isinstance(table, dict):
         return
     if get_origin(kind) is dict:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, TypeVar, get_args
 
 @dataclass(frozen=True)
 class Progress:
-    """Long work has done `done` of `total` steps; `total` is None when nobody knows yet."""
+    """A long task has finished `done` of `total` steps. `total` is None while it is unknown."""
 
     task: str
     done: int
@@ -22,7 +22,7 @@ class Notice:
     """Something to tell the user now, such as a wait for another writer."""
 
     message: str
-    in_doubt: tuple[str, ...] = ()  # if it says that a result uses prices in doubt, all of their symbols
+    in_doubt: tuple[str, ...] = ()  # for a notice about prices in doubt, every symbol concerned
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class DataQualityAlert:
 
 @dataclass(frozen=True)
 class GapFillRequest:
-    """The bars that open from `first` through `last` are wanted. A day is given as its midnight in UTC."""
+    """A request for the bars that open from `first` through `last`. Give a day as its midnight in UTC."""
 
     kind: ClassVar[str] = "GAP_FILL_REQUEST"
     symbol: str
@@ -62,7 +62,7 @@ class ArbitrageDiscovery:
 
 @dataclass(frozen=True)
 class RetrainingTrigger:
-    """A refresh has brought new daily features for so many instruments, up to `date`."""
+    """A refresh has computed new daily features, up to `date`, for this many instruments."""
 
     kind: ClassVar[str] = "SCHEDULED_RETRAINING_TRIGGER"
     run: int
@@ -72,7 +72,7 @@ class RetrainingTrigger:
 
 @dataclass(frozen=True)
 class FillEvent:
-    """A broker has executed an order, or part of one. `broker` and `fill_id` tell fills apart."""
+    """A broker has executed an order, or part of one. `broker` and `fill_id` together identify the fill."""
 
     kind: ClassVar[str] = "FILL_EVENT"
     symbol: str
@@ -86,7 +86,7 @@ class FillEvent:
     fee: float | None = None
 
 
-# These have JSON, and leave the process.
+# These events can be written as JSON and sent to other processes.
 Shared = DataQualityAlert | GapFillRequest | ArbitrageDiscovery | RetrainingTrigger | FillEvent
 KINDS: dict[str, type[Shared]] = {each.kind: each for each in get_args(Shared)}
 
@@ -95,7 +95,7 @@ Event = TypeVar("Event", bound=Progress | Notice | Shared)
 
 class Bus:
     def __init__(self) -> None:
-        self.origin = os.urandom(8).hex()  # marks its events, so that none comes back to it as new
+        self.origin = os.urandom(8).hex()  # tags this bus's events, so that it ignores their echo from Redis
         self._handlers: dict[type, list[Callable[[Any], object]]] = {}
 
     def subscribe(self, kind: type[Event], handler: Callable[[Event], object]) -> None:

@@ -1,4 +1,4 @@
-"""Connecting to Redis, with a limit on every wait and no password in any message."""
+"""Connecting to Redis. Every wait has a time limit, and no message contains a password."""
 
 import re
 from collections.abc import Iterator
@@ -15,13 +15,13 @@ TIMEOUT_SECONDS = 2.0
 
 
 class RedisError(MdlakeError):
-    """Redis is away or has refused. The message is one line, and safe to store."""
+    """Redis is unreachable or has refused a command. The message is one line, and is safe to store."""
 
     exit_code = 3
 
 
 def connect(server: Server, timeout: float = TIMEOUT_SECONDS) -> "Redis":
-    """A client that connects on first use and retries nothing, so that no event is sent twice."""
+    """Make a client that connects on first use. It never retries, so that no event is sent twice."""
     try:
         from redis import Redis
         from redis.backoff import NoBackoff
@@ -46,7 +46,7 @@ def connect(server: Server, timeout: float = TIMEOUT_SECONDS) -> "Redis":
 
 @contextmanager
 def reaching_redis() -> Iterator[None]:
-    """Turn the driver's errors into ours. Theirs may quote the address, or a password mistaken for one."""
+    """Convert the driver's errors to `RedisError`, because theirs may quote the address or a password."""
     try:
         yield
     except Exception as error:

@@ -12,13 +12,13 @@ from mdlake.model.errors import UsageError, suggest
 from mdlake.model.timeframes import Timeframe
 
 _MOST_BYTES = 64 * 1024
-_YEARS = range(1870, 2070)  # those of the calendars
+_YEARS = range(1870, 2070)  # the years that the calendars cover
 
 
 @dataclass(frozen=True)
 class Envelope:
     event: Shared
-    lake: str | None = None  # the id of the lake that has recorded it; None for another program's
+    lake: str | None = None  # the id of the lake that recorded it, or None if another program sent it
     origin: str | None = None  # the bus that it was first published on
 
 
@@ -39,13 +39,13 @@ def encode(event: Shared, /, **labels: object) -> str:
 
 
 def accepted(event: Shared) -> Shared:
-    """A program's event, checked and in plain types: a dataclass itself checks none."""
+    """Validate a program's event and convert its values to plain types, which a dataclass does not do."""
     _check_values(event)  # JSON would turn a NaN into null
     return decode(encode(event)).event
 
 
 def decode(text: str | bytes, kind: str | None = None) -> Envelope:
-    """`kind` is the channel's name, which `type` may repeat. Unknown fields are ignored."""
+    """Parse an event. `kind` is the channel's name, which `type` must match. Unknown fields are ignored."""
     if len(text) > _MOST_BYTES:
         raise UsageError(f"An event has at most {_MOST_BYTES:,} bytes, and this one has {len(text):,}.")
     try:
@@ -56,13 +56,15 @@ def decode(text: str | bytes, kind: str | None = None) -> Envelope:
         event = msgspec.json.decode(text, type=wanted)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         problem = str(error).replace("`$.", "`")
-        raise UsageError(f"This is no {kind or 'event'}: {problem}. See docs/events.md.") from None
+        raise UsageError(
+            f"This is not a valid {kind or 'event'}: {problem}. See docs/automation.md."
+        ) from None
     check(event)
     return Envelope(event, header.lake, header.origin)
 
 
 def _plain(value: object) -> object:
-    """NumPy's numbers and text, and pandas' times."""
+    """Convert NumPy's numbers and text, and pandas' timestamps, to types that JSON has."""
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
     if isinstance(value, datetime):
@@ -81,7 +83,7 @@ def _check_values(event: Shared) -> None:
 
 
 def check(event: Shared) -> None:
-    """What the types alone do not say."""
+    """Check the rules that the field types cannot express."""
     _check_values(event)
     if isinstance(event, GapFillRequest):
         Timeframe(event.timeframe)

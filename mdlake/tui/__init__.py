@@ -1,1 +1,1 @@
-"""The terminal UI: it calls the public API and draws."""
+"""The terminal UI. It calls `Lake` and draws the results."""

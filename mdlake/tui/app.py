@@ -16,15 +16,14 @@ from mdlake.model.errors import UsageError, suggest
 from mdlake.model.text import printable
 from mdlake.render.runs import outcome
 from mdlake.tui import help, themes
-from mdlake.tui.jobs import Job
 from mdlake.tui.screens import gaps, instrument, live, overview, quarantine, runs, scans, sql
-from mdlake.tui.session import FAILURES, Go, Keys, Session, Start, key, told
+from mdlake.tui.session import FAILURES, Go, Job, Keys, Session, Start, error_text, key
 from mdlake.tui.view import View
 from mdlake.tui.widgets.bars import TABS
 from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Confirm, Reading
-from mdlake.tui.widgets.finder import Finder
 from mdlake.tui.widgets.grid import Grid
+from mdlake.tui.widgets.pickers import Finder
 
 _VIEWS: list[type[View]] = [
     overview.Overview,
@@ -52,12 +51,10 @@ class Workstation(App[None], inherit_bindings=False):
         key("r", "refresh", "Refresh", "Refresh: fetch new bars, then update features and scans"),
         key("ctrl+f", "find", "Find", "Find an instrument by symbol or name"),
         key("ctrl+p", "command_palette", "Commands", "Search all commands"),
-        key("escape", "back", "Back", "Back to the screen before", show=False),
-        key(
-            "z", "full_screen", "Full screen", "Give this pane the whole window, or take it back", show=False
-        ),
+        key("escape", "back", "Back", "Go back to the previous screen", show=False),
+        key("z", "full_screen", "Full screen", "Maximize this pane, or restore it", show=False),
         key("ctrl+t", "toggle_dark", "Theme", "Switch between dark and light", show=False),
-        key("ctrl+c", "stop", "Stop", "Stop the job under way", show=False),
+        key("ctrl+c", "stop", "Stop", "Stop the running job", show=False),
         key("f1,question_mark", "help", "Help", "Help for this screen and pane"),
         key("q", "quit", "Quit"),
         Binding("ctrl+q", "quit", "Quit", priority=True),  # from inside any box or dialog
@@ -68,7 +65,7 @@ class Workstation(App[None], inherit_bindings=False):
         self.session, self._keys = Session(lake), keys or {}
         self.job: Job | None = None
         self.views: dict[str, View] = {}
-        self._way_back: list[str] = []
+        self._history: list[str] = []
         self.animation_level = "none"
         self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_COLOURS, themes.LIGHT_COLOURS
         self.register_theme(themes.DARK)
@@ -79,10 +76,10 @@ class Workstation(App[None], inherit_bindings=False):
         self.theme = theme
         for kind in _VIEWS:
             self.add_mode(kind.NAME, lambda kind=kind: self.views.setdefault(kind.NAME, kind(self.session)))  # type: ignore[misc]
-        lake.events.subscribe(Progress, lambda step: self.job.hear(step) if self.job else None)
-        lake.events.subscribe(Notice, self._hear)
+        lake.events.subscribe(Progress, lambda step: self.job.on_progress(step) if self.job else None)
+        lake.events.subscribe(Notice, self._show_notice)
 
-    def _hear(self, notice: Notice) -> None:
+    def _show_notice(self, notice: Notice) -> None:
         if not notice.in_doubt:  # the screens show those beside the prices
             self.notify(printable(notice.message), markup=False)
 
@@ -91,7 +88,7 @@ class Workstation(App[None], inherit_bindings=False):
         return self.views[self.current_mode]
 
     async def on_mount(self) -> None:
-        # A full collection would search all that the libraries have loaded, and hold up a key while it does.
+        # A full garbage collection would scan every loaded library, and delay a key press while it does.
         gc.freeze()
         self.set_keymap(self._keys)
         await self._open(Go("overview"))
@@ -103,26 +100,28 @@ class Workstation(App[None], inherit_bindings=False):
 
     async def on_go(self, go: Go) -> None:
         if go.screen != self.current_mode:
-            self._way_back.append(self.current_mode)
+            self._history.append(self.current_mode)
         await self._open(go)
 
     def on_start(self, start: Start) -> None:
         if self.job:
-            self.notify(f"Wait for this to end first: {self.job.title}.", severity="warning", markup=False)
+            self.notify(
+                f"Wait for this job to finish first: {self.job.title}.", severity="warning", markup=False
+            )
         else:
             self.job = Job(start.title, start.job)
-            self.run_worker(self._see_through(self.job))
+            self.run_worker(self._run_job(self.job))
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         yield from help.commands(screen)
-        yield SystemCommand("Choose a theme", "From all that Textual has", self.action_change_theme)
+        yield SystemCommand("Choose a theme", "Pick any of Textual's themes", self.action_change_theme)
 
     async def action_go(self, screen: str) -> None:
         await self.on_go(Go(screen))
 
     async def action_back(self) -> None:
-        if self._way_back:
-            await self._open(Go(self._way_back.pop()))
+        if self._history:
+            await self._open(Go(self._history.pop()))
 
     def action_refresh(self) -> None:
         self.on_start(Start("Refresh", self.session.lake.refresh))
@@ -148,9 +147,7 @@ class Workstation(App[None], inherit_bindings=False):
 
     async def action_quit(self) -> None:
         if self.job and not isinstance(self.screen, Confirm):
-            question = (
-                f"This is still under way: {self.job.title}. Stop it and quit? What it has committed is kept."
-            )
+            question = f"{self.job.title} is still running. Stop it and quit? What it has committed is kept."
             Confirm("Quit", question).put(self, lambda _: self.exit())
         else:
             self.exit()
@@ -161,11 +158,11 @@ class Workstation(App[None], inherit_bindings=False):
         self.view.visit(go)
 
     async def _look_for_changes(self) -> None:
-        with suppress(*FAILURES):  # the next question to a damaged lake says what is wrong
+        with suppress(*FAILURES):  # if the lake is damaged, the next read reports it
             self.session.version = await asyncio.to_thread(self.session.lake.version)
         self.view.visit()
 
-    async def _see_through(self, job: Job) -> None:
+    async def _run_job(self, job: Job) -> None:
         self._show_job()
         ticking = self.set_interval(_PROGRESS_SECONDS, self._show_job)
         try:
@@ -173,7 +170,7 @@ class Workstation(App[None], inherit_bindings=False):
             severity: Any = "warning" if report.exit_code else "information"
             self.notify(printable(outcome(report)), severity=severity, markup=False)
         except FAILURES as error:
-            self.push_screen(Reading.of(job.title, told(error)))
+            self.push_screen(Reading.of(job.title, error_text(error)))
         ticking.stop()
         self.job = None
         self._show_job()

@@ -1,4 +1,4 @@
-"""F1 and the command palette. Both are made from the keys that are in force."""
+"""The F1 help and the command palette. Both are built from the active key bindings."""
 
 import inspect
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def manual(screen: Screen[Any]) -> Drawing:
 
 
 def commands(screen: Screen[Any]) -> Iterator[SystemCommand]:
-    """Those of the screen and the app, and what the focused pane shows in the footer."""
+    """List the commands of the screen and the app, and those that the focused pane shows in the footer."""
     seen = set()
     for node, binding, _, _ in screen.active_bindings.values():
         if binding.id and (binding.show or node in (screen, screen.app)) and binding.id not in seen:

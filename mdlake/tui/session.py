@@ -1,4 +1,4 @@
-"""What the screens share: the lake, answers that hold until it changes, and their requests to the app."""
+"""What the screens share: the lake, cached results, their messages to the app, and the running job."""
 
 import re
 import threading
@@ -14,7 +14,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 
 from mdlake import Lake, Report
-from mdlake.events import Notice
+from mdlake.events import Notice, Progress
 from mdlake.model.errors import MdlakeError
 from mdlake.model.text import printable
 
@@ -31,12 +31,12 @@ class Session:
     def __init__(self, lake: Lake) -> None:
         self.lake, self.version = lake, lake.version()
         self._answers: dict[str, tuple[object, object]] = {}
-        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def shared(self, question: Callable[[], Answer]) -> Answer:
-        """A method of the lake that is called once for each version, however many screens ask."""
+        """Call a method of the lake once for each version of the lake, however many screens ask."""
         name, version = question.__name__, self.version
-        with self._turns[name]:
+        with self._locks[name]:
             if name not in self._answers or self._answers[name][0] != version:
                 self._answers[name] = version, question()
             return cast(Answer, self._answers[name][1])
@@ -51,20 +51,20 @@ class Session:
 
 
 def with_doubts(lake: Lake, question: Callable[[], Answer]) -> tuple[Answer, list[str]]:
-    """Give an answer, and the lines of what the lake said about doubts while this thread asked for it."""
+    """Call `question`, and return its result with the lines of any notices about doubts that it raised."""
     thread, lines = threading.get_ident(), []
 
-    def hear(notice: Notice) -> None:
+    def collect(notice: Notice) -> None:
         if notice.in_doubt and threading.get_ident() == thread:
             lines.extend(notice.message.splitlines())
 
-    with lake.events.subscribed(Notice, hear):
+    with lake.events.subscribed(Notice, collect):
         return question(), lines
 
 
 @dataclass(frozen=True)
 class Scope:
-    """What a scan looks at."""
+    """The bars and the universe that a scan covers."""
 
     timeframe: str = "1d"
     universe: str | None = None
@@ -75,7 +75,7 @@ class Scope:
 
 @dataclass
 class Go(Message):
-    """Open a screen, at whichever of these it has a use for."""
+    """Asks the app to open a screen. The screen uses whichever of these fields apply to it."""
 
     screen: str
     symbol: str | None = None
@@ -85,22 +85,49 @@ class Go(Message):
     tab: str | None = None
     scan: str | None = None
     scope: Scope = field(default_factory=Scope)  # of the `scan`
-    trail: Sequence[str] = ()  # the symbols listed with `symbol`, to step through
+    trail: Sequence[str] = ()  # the list that `symbol` came from, for stepping to the next one
 
 
 @dataclass
 class Start(Message):
-    """Run a job that writes to the lake. It outlives the screen that asked for it."""
+    """Asks the app to run a job that writes to the lake. It keeps running if the user changes screen."""
 
     title: str
     job: Callable[[], Report]
 
 
 def key(keys: str, action: str, label: str, meaning: str = "", *, show: bool = True) -> Binding:
-    """`label` goes in the footer, and `meaning` in the help. The id is what a user remaps."""
+    """Bind a key. `label` goes in the footer and `meaning` in the help. Users remap it by its id."""
     name = re.sub(r"\W+", "_", f"{action.partition('(')[0]} {label}" if "(" in action else action).lower()
     return Binding(keys, action, label, show=show, tooltip=meaning or label, id=name)
 
 
-def told(error: BaseException) -> str:
+def error_text(error: BaseException) -> str:
     return printable(str(error) if isinstance(error, MdlakeError) else f"{type(error).__name__}: {error}")
+
+
+class Job:
+    """Work that writes to the lake. Only one job runs at a time."""
+
+    def __init__(self, title: str, work: Callable[[], Report]) -> None:
+        self.title, self._work = title, work
+        self.progress = Progress("starting", 0, None)
+        self._stopping = False
+        self._thread: threading.Thread | None = None
+
+    def run(self) -> Report:
+        self._thread = threading.current_thread()
+        try:
+            return self._work()
+        except KeyboardInterrupt:
+            raise MdlakeError("Stopped. What was committed is kept; run it again to continue.") from None
+
+    def stop(self) -> None:
+        """Stop the job at its next step, as Ctrl-C does on the command line."""
+        self._stopping = True
+
+    def on_progress(self, progress: Progress) -> None:
+        self.progress = progress
+        if self._stopping and threading.current_thread() is self._thread:
+            self._stopping = False
+            raise KeyboardInterrupt

@@ -1,4 +1,4 @@
-"""What every screen has: its bars, questions to the lake that never block, and export."""
+"""The base of every screen: its bars, reading the lake in the background, and export."""
 
 import asyncio
 from collections import defaultdict
@@ -20,16 +20,15 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.render.explanation import draw_explanation
 from mdlake.render.page import Drawing, Page, prose
 from mdlake.render.status import doubt_sentences
-from mdlake.tui.session import FAILURES, Answer, Go, Scope, Session, told, with_doubts
-from mdlake.tui.widgets.bars import JobBar, KeyBar, TabBar
+from mdlake.tui.session import FAILURES, Answer, Go, Scope, Session, error_text, with_doubts
+from mdlake.tui.widgets.bars import JobBar, KeyBar, TabBar, Tabs
 from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, Reading
 from mdlake.tui.widgets.grid import Grid
-from mdlake.tui.widgets.tabs import Tabs
 
 
 class View(Screen[None]):
-    """A subclass's docstring is its help."""
+    """A screen. The docstring of a subclass is shown as its F1 help."""
 
     NAME: ClassVar[str]
     ALLOW_IN_MAXIMIZED_VIEW = "Bar"
@@ -40,18 +39,18 @@ class View(Screen[None]):
         self.session, self.lake = session, session.lake
         self.tab_bar, self.job_bar = TabBar(self.NAME, self.lake.path.name), JobBar()
         self._loaded: object = None
-        self._turns: dict[str, Lock] = defaultdict(Lock)
+        self._locks: dict[str, Lock] = defaultdict(Lock)
         self._latest: dict[str, object] = {}
 
     def panes(self) -> ComposeResult:
         raise NotImplementedError
 
     def load(self) -> None:
-        """Ask for all that the screen shows, keeping the user's place."""
+        """Read everything that the screen shows, and keep the user's place."""
         raise NotImplementedError
 
-    def aim(self, go: Go) -> None:
-        """Prepare the next `load` to show what was asked for."""
+    def prepare(self, go: Go) -> None:
+        """Set up the next `load` to show what `go` asks for."""
 
     def compose(self) -> ComposeResult:
         yield self.tab_bar
@@ -60,9 +59,9 @@ class View(Screen[None]):
         yield KeyBar()
 
     def visit(self, go: Go | None = None) -> None:
-        """Load, if the screen is to show something else or the lake has changed since it last did."""
+        """Reload if the screen must show something else, or if the lake has changed since the last load."""
         if go and go != Go(go.screen):
-            self.aim(go)
+            self.prepare(go)
         elif self._loaded == self.session.version:
             return
         self._loaded = self.session.version
@@ -82,20 +81,20 @@ class View(Screen[None]):
         failed: Callable[[str], object] | None = None,
         pause: float = 0,
     ) -> None:
-        """Do `work` in a thread. A later question on the same topic takes its place."""
-        self._latest[topic], turn = work, self._turns[topic]
+        """Run `work` in a thread, and pass its result to `then`. A later call on that topic cancels it."""
+        self._latest[topic], lock = work, self._locks[topic]
 
-        def in_turn() -> list[Answer]:
-            with turn:  # so that a key held down queues no pile of work
+        def unless_outdated() -> list[Answer]:
+            with lock:  # so that holding a key down does not queue up work
                 return [work()] if self._latest[topic] is work else []
 
         async def answer() -> None:
             await asyncio.sleep(pause)
             try:
-                for found in await asyncio.to_thread(in_turn):
+                for found in await asyncio.to_thread(unless_outdated):
                     then(found)
             except FAILURES as error:
-                (failed or self.complain)(told(error))
+                (failed or self.complain)(error_text(error))
 
         self.run_worker(answer, group=topic, exclusive=True)  # type: ignore[arg-type]
 
@@ -186,7 +185,9 @@ class View(Screen[None]):
             if path:
                 write(path)
 
-        question = "To which file? End it in .csv, .tsv, .parquet, .json, .xlsx, or .txt for a watchlist."
+        question = (
+            "Enter a file name that ends in .csv, .tsv, .parquet, .json or .xlsx, or .txt for a watchlist."
+        )
         Prompt("Export", question, f"{event.grid.id}.csv").put(self.app, named)
 
     def _date(self, day: object) -> None:
@@ -195,11 +196,11 @@ class View(Screen[None]):
 
 
 def after(names: Sequence[Answer], current: Answer) -> Answer:
-    """The next in a circle."""
+    """Return the item after `current`, wrapping around at the end."""
     return names[(names.index(current) + 1) % len(names) if current in names else 0]
 
 
 def timeframes_of(coverage: pl.DataFrame) -> list[str]:
-    """The finest first."""
+    """List the timeframes that have bars, shortest first."""
     stored = set(coverage.get_column("timeframe", default=[]))
     return [each.value for each in Timeframe if each.value in stored]

@@ -191,7 +191,7 @@ async def test_sql_pages_cancels_and_remembers(lake):
         await user.press("f5")
         assert "nowhere does not exist" in user.text
         await user.press("escape", "v")
-        assert user.view.shelf.values("name")[::2] == ["from nowhere", "from range(200000)"]
+        assert user.view.sidebar.values("name")[::2] == ["from nowhere", "from range(200000)"]
 
 
 async def test_a_long_result_keeps_its_decimals_and_never_rounds_an_exact_value(lake):

@@ -15,22 +15,23 @@ from mdlake.tui.session import NO_BARS, Go, Keys, Session, Start, key
 from mdlake.tui.view import View, after, timeframes_of
 from mdlake.tui.widgets.dialogs import Line, titled
 from mdlake.tui.widgets.grid import Grid
-from mdlake.tui.widgets.sheet import Look
+from mdlake.tui.widgets.table import Look
 
-# Where gaps share a column, the later state shows.
+# If several gaps share a column, the state listed last is shown.
 _GLYPHS = {"too old": "t", "empty at the provider": "e", "quarantined": "q", "open": "?", "failed": "x"}
 _LEGEND = f"{COVERED} stored  x failed  ? open  q quarantined  e empty at provider  t too old"
 
 
 class Gaps(View):
-    """Which bars are missing, and why. The map has a line for each instrument, those with the newest gaps
-    first."""
+    """This screen shows which bars are missing, and why. The map has a line for each instrument, and those
+    with the newest gaps come first.
+    """
 
     NAME, AUTO_FOCUS = "gaps", "#coverage"
     BINDINGS: ClassVar[Keys] = [
-        key("f", "fill", "Fill", "Ask the providers again for this instrument's gaps"),
-        key("F", "fill_all", "Fill all", "Fetch every gap that a provider has yet to answer for"),
-        key("t", "map_timeframe", "Timeframe", "Map the next timeframe"),
+        key("f", "fill", "Fill", "Fetch this instrument's gaps again"),
+        key("F", "fill_all", "Fill all", "Fetch every gap that a provider has not yet answered"),
+        key("t", "map_timeframe", "Timeframe", "Show the next timeframe"),
     ]
 
     def __init__(self, session: Session) -> None:
@@ -39,17 +40,17 @@ class Gaps(View):
         self.gaps = Grid(
             "gaps",
             "Gaps",
-            "Enter opens the chart at the gap, or the row that is held in quarantine.",
+            "Enter opens the chart at the gap, or the quarantined row.",
             Look(("symbol", "timeframe", "first"), hidden={"first_date"}),
         )
         self.legend, self.timeframe = Line(), "1d"
-        self._series = self._holes = pl.DataFrame()
+        self._series = self._missing = pl.DataFrame()
         self._wanted: str | None = None
 
     def panes(self) -> ComposeResult:
         yield from (self.map, self.legend, self.gaps)
 
-    def aim(self, go: Go) -> None:
+    def prepare(self, go: Go) -> None:
         self.timeframe, self._wanted = go.timeframe or self.timeframe, go.symbol
         self.map.seek(symbol=go.symbol)
 
@@ -60,7 +61,7 @@ class Gaps(View):
         self.ask("gaps", read, self._take, self.map.tell)
 
     def _take(self, found: tuple[pl.DataFrame, pl.DataFrame]) -> None:
-        self._series, self._holes = found
+        self._series, self._missing = found
         if self._timeframes and self.timeframe not in self._timeframes:
             self.timeframe = self._timeframes[-1]
         self._draw()
@@ -77,11 +78,11 @@ class Gaps(View):
             self._draw()
 
     def _draw(self) -> None:
-        series, holes = (rows.filter(timeframe=self.timeframe) for rows in (self._series, self._holes))
+        series, missing = (rows.filter(timeframe=self.timeframe) for rows in (self._series, self._missing))
         if series.is_empty():
             self.map.tell(NO_BARS)
             return
-        totals = holes.group_by("symbol").agg(missing=pl.sum("bars"), newest=pl.max("last_date"))
+        totals = missing.group_by("symbol").agg(missing=pl.sum("bars"), newest=pl.max("last_date"))
         rows = series.join(totals, "symbol", "left").sort(
             "newest", "symbol", descending=[True, False], nulls_last=True
         )
@@ -92,7 +93,7 @@ class Gaps(View):
         taken = max(cast(int, rows["symbol"].str.len_chars().max()), 6) + 17
         timeline = Timeline(first, last, max(self.size.width - taken, 22))
         marks = defaultdict(list)
-        ordered = holes.sort(pl.col("state").cast(pl.Enum(list(_GLYPHS))))
+        ordered = missing.sort(pl.col("state").cast(pl.Enum(list(_GLYPHS))))
         for symbol, start, end, state in ordered.select("symbol", "first_date", "last_date", "state").rows():
             marks[symbol].append((start, end, _GLYPHS[state]))
         strips = [
@@ -109,7 +110,7 @@ class Gaps(View):
         if not (row := self.map.current):
             self.gaps.tell("")
             return
-        own = self._holes.filter(symbol=row["symbol"], timeframe=self.timeframe).reverse()
+        own = self._missing.filter(symbol=row["symbol"], timeframe=self.timeframe).reverse()
         titled(self.gaps, f"Gaps of {row['symbol']}")
         self.gaps.show(
             own.select("symbol", *gap_edges(), "bars", "state", "cause", "first_date"),

@@ -23,30 +23,31 @@ _OVERLAYS = [
     {"upper band": "bb_upper(20)", "lower band": "bb_lower(20)"},
     {},
 ]
-_SETTLE_SECONDS = 0.15  # the facts rank the whole market, and must not slow one who leafs through names
+_PANEL_DELAY = 0.15  # the panel scans the whole market, so it waits until the user stops paging
 
 
 class Instrument(View):
-    """One instrument's candles and volume. Letters under the candles mark splits, dividends and gaps, dots
-    mark scan hits, and triangles your fills. Move the cursor onto one to read it."""
+    """This screen charts one instrument's candles and volume. Letters under the candles mark splits, dividends
+    and gaps. Dots mark scan hits, and triangles mark your fills. Move the cursor to a mark to read it.
+    """
 
     NAME, AUTO_FOCUS = "instrument", "#candles"
     BINDINGS: ClassVar[Keys] = [
         key("slash", "app.find", "Find", "Find another instrument"),
-        key("n", "name(1)", "Next", "Next name of the scan, or of the lake"),
+        key("n", "name(1)", "Next", "Next symbol in the scan, or in the lake"),
         key("t", "timeframe", "Timeframe", "Next timeframe that has bars"),
         key("a", "adjusted", "Adjust", "Switch between adjusted and as traded"),
         key("i", "facts", "Info", "Features, fundamentals, providers and links"),
         key("o", "overlays", "Overlay", "Next overlay: short averages, long ones, Bollinger bands, none"),
-        key("p,N", "name(-1)", "Previous", "Previous name", show=False),
-        key("x", "explain", "Explain", "Explain this name in the scan that led here", show=False),
+        key("p,N", "name(-1)", "Previous", "Previous symbol", show=False),
+        key("x", "explain", "Explain", "Explain this symbol in the scan that you came from", show=False),
         key("y", "copy_link", "Copy link", "Copy the address of its TradingView or Yahoo page", show=False),
     ]
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.heading, self.doubt, self.chart = Line(), Line(), Chart("candles")
-        self.facts = titled(Reader(id="facts"), "Details")
+        self.details = titled(Reader(id="facts"), "Details")
         self.symbol, self.timeframe, self.adjusted, self._overlays = "", "1d", True, _OVERLAYS[0]
         self._trail: Sequence[str] = ()
         self._scan: str | None = None
@@ -57,9 +58,9 @@ class Instrument(View):
 
     def panes(self) -> ComposeResult:
         yield from (self.heading, self.doubt)
-        yield Horizontal(self.chart, self.facts)
+        yield Horizontal(self.chart, self.details)
 
-    def aim(self, go: Go) -> None:
+    def prepare(self, go: Go) -> None:
         self.symbol, self.timeframe = go.symbol or self.symbol, go.timeframe or self.timeframe
         self._trail, self._scan, self._day, self._shown = go.trail, go.scan, go.day, None
         self._scope = go.scope
@@ -82,12 +83,12 @@ class Instrument(View):
         self.heading.say((self.symbol, "bold"))
         self.chart.show("", pl.DataFrame(), message)
         self.show_doubts(self.doubt, None)
-        self._clear_facts()
+        self._clear_details()
 
-    def _clear_facts(self) -> None:
-        """One instrument's facts must never stand beside another's chart."""
+    def _clear_details(self) -> None:
+        """Clear the panel, so that one instrument's details never appear beside another's chart."""
         self.workers.cancel_group(self, "facts")
-        self.facts.show(None)
+        self.details.show(None)
 
     def _show(self, found: tuple[str, str, list[str], pl.DataFrame]) -> None:
         self.symbol, self.timeframe, self._timeframes, bars = found
@@ -99,8 +100,8 @@ class Instrument(View):
         title = f"{self.symbol} · {self.timeframe} · {'adjusted' if self.adjusted else 'as traded'}"
         self.chart.show(title, bars, "It has no bars yet. Press r to refresh.", keep_place=same)
         if not same:
-            self._introduce(pl.DataFrame())
-            self._clear_facts()
+            self._show_heading(pl.DataFrame())
+            self._clear_details()
             if self._day:
                 self.chart.go_to(self._day)
         self.ask("chart", partial(self._annotate, bars), self._show_annotated, self.tell)
@@ -126,15 +127,15 @@ class Instrument(View):
 
     def _show_annotated(self, found: tuple[pl.DataFrame, list[str], pl.DataFrame, pl.DataFrame]) -> None:
         self.chart.decorate(*found[:3])
-        self._introduce(found[3])
-        if self.facts.display:
+        self._show_heading(found[3])
+        if self.details.display:
             work = partial(self._panel, self.symbol, self.timeframe)
             self.ask(
                 "facts",
                 work,
-                self.facts.show,
-                lambda text: self.facts.show(prose(text)),
-                pause=_SETTLE_SECONDS,
+                self.details.show,
+                lambda text: self.details.show(prose(text)),
+                pause=_PANEL_DELAY,
             )
 
     def _panel(self, symbol: str, timeframe: str) -> Drawing:
@@ -142,7 +143,7 @@ class Instrument(View):
         links, mappings = self.lake.links(symbol), self.lake.mappings(symbol)
         return partial(draw_panel, profile=profile, links=links, mappings=mappings)
 
-    def _introduce(self, listing: pl.DataFrame) -> None:
+    def _show_heading(self, listing: pl.DataFrame) -> None:
         about = " · ".join(dict.fromkeys(filter(None, listing.row(0)[1:]))) if listing.height else ""
         place = ""
         if self.symbol in self._trail:
@@ -169,7 +170,7 @@ class Instrument(View):
             self.timeframe = after(self._timeframes, self.timeframe)
             self.load()
         else:
-            self.tell("It has bars of no other timeframe. `mdlake refresh --timeframe T` gets some.")
+            self.tell("It has bars of no other timeframe. `mdlake refresh --timeframe T` fetches some.")
 
     def action_adjusted(self) -> None:
         self.adjusted = not self.adjusted
@@ -187,7 +188,7 @@ class Instrument(View):
         if self._scan:
             self.explain(self._scan, self.symbol, self._day, self._scope)
         else:
-            self.tell("No scan led here. On Scans, X explains any symbol.")
+            self.tell("You did not come from a scan. On the Scans screen, X explains any symbol.")
 
     def action_copy_link(self) -> None:
         def copy(address: str | None) -> None:

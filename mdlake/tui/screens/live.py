@@ -10,11 +10,11 @@ from mdlake.tui.session import Go, Session
 from mdlake.tui.view import View
 from mdlake.tui.widgets.dialogs import Line
 from mdlake.tui.widgets.grid import Grid
-from mdlake.tui.widgets.sheet import Look
+from mdlake.tui.widgets.table import Look
 
 
 class Live(View):
-    """What `mdlake stream` is doing in another terminal, second by second. Times are in UTC."""
+    """This screen shows what `mdlake stream` is doing in another terminal, every second. Times are in UTC."""
 
     NAME, AUTO_FOCUS = "live", "#prices"
 
@@ -24,7 +24,7 @@ class Live(View):
         self.prices = Grid(
             "prices",
             "Prices",
-            "The change is since the stream began. A snapshot is a quote, and no trade.",
+            "The change is since the stream began. A snapshot is a quote, not a trade.",
             Look(("symbol", "venue"), percent={"change"}),
         )
         self.feeds = Grid("feeds", "Feeds", "Each connection, and its last error.", Look(("feed",)))
@@ -37,7 +37,7 @@ class Live(View):
         self.skew = Grid(
             "skew",
             "Clock skew, ms",
-            "Receive time less exchange time, over the last minute.",
+            "The time received minus the exchange's time, over the last minute.",
             Look(("venue",)),
         )
         self.alerts = Grid(
@@ -47,8 +47,8 @@ class Live(View):
     def panes(self) -> ComposeResult:
         yield self.state
         yield self.prices
-        yield Horizontal(self.feeds, self.consumers, classes="shelf")
-        yield Horizontal(self.alerts, self.skew, classes="shelf")
+        yield Horizontal(self.feeds, self.consumers, classes="row")
+        yield Horizontal(self.alerts, self.skew, classes="row")
 
     def on_mount(self) -> None:
         self.set_interval(1, lambda: self.load() if self.is_active else None)
@@ -65,14 +65,14 @@ class Live(View):
             counts = "".join(f", {count:,} {name}" for name, count in live.counts.items() if count)
             tone = "$warning" if live.problems else "$success"
             self.state.say(
-                (" HELD UP " if live.problems else " STREAMING ", f"bold $background on {tone}"),
+                (" DELAYED " if live.problems else " STREAMING ", f"bold $background on {tone}"),
                 (f" {' '.join(live.problems)}".rstrip(), "$warning"),
                 f" {live.rate:,.1f} ticks/s{counts}",
                 (f" · {', '.join(live.stages)} · {live.transport or 'no transport'}", "$foreground 60%"),
             )
         else:
             self.state.say(
-                (" STOPPED ", "bold $background on $foreground 60%"), " No stream runs for this lake."
+                (" STOPPED ", "bold $background on $foreground 60%"), " No stream is running for this lake."
             )
         prices = live.prices.select(
             pl.col("symbol", "venue", "state", "price", "change"),

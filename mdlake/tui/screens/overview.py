@@ -23,7 +23,7 @@ from mdlake.tui.view import View
 from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Line, Reading, titled
 from mdlake.tui.widgets.grid import Grid
-from mdlake.tui.widgets.sheet import Look
+from mdlake.tui.widgets.table import Look
 
 # The colour and the next step for each exit code.
 _VERDICTS = {
@@ -35,8 +35,9 @@ _RUN_TABS = {"failed": "symbols", "alerts": "alerts", "splits": "actions", "revi
 
 
 class Overview(View):
-    """Whether last night's data can be trusted, and what the saved scans newly hold. Enter or a double
-    click on any row opens its detail."""
+    """This screen says whether last night's data can be trusted, and lists the new hits of your saved scans.
+    Press Enter or double-click on a row to see its details.
+    """
 
     NAME, AUTO_FOCUS = "overview", "#checks"
 
@@ -46,18 +47,18 @@ class Overview(View):
         self.checks = Grid(
             "checks",
             "Last night",
-            "!! is a reason not to trust the lake. A note is older, or needs no action. "
-            "Space shows a long finding whole.",
+            "!! marks a reason not to trust the lake. A note is older, or needs no action. "
+            "Space shows a long finding in full.",
             Look(("topic",), hidden={"name"}, header=False),
         )
         self.markets = Grid(
             "markets",
             "Markets",
-            "All series have reached the `complete` day, and the `current` ones the day that is due.",
+            "`complete` is the last day that every series has. `current` counts those that are up to date.",
             Look(("market", "timeframe")),
         )
         self.hits = Grid(
-            "news", "New scan hits", "Hits that were none on the day before.", Look(("scan", "symbol"))
+            "news", "New scan hits", "Hits that were not hits on the previous day.", Look(("scan", "symbol"))
         )
         self._status: Status | None = None
 
@@ -66,7 +67,7 @@ class Overview(View):
         yield Container(self.checks, self.markets, self.hits, self.chart, id="board")
 
     def on_mount(self) -> None:
-        # Bars fall due with no commit, and a window left open must not go on saying "trusted".
+        # Bars can become overdue without any commit, so an open window must check again.
         self.set_interval(60, self.load)
 
     def load(self) -> None:
@@ -151,7 +152,7 @@ class Overview(View):
         elif name == "stale" and first and not first["fetched"]:
             overdue = table_of(self._status.stale.select("symbol", "timeframe", "last", "due"))
             self.app.push_screen(
-                Reading("Stale: import newer bars, or `mdlake add SYMBOL` to fetch", overdue)
+                Reading("Stale: import newer bars, or fetch them with `mdlake add SYMBOL`", overdue)
             )
         elif name == "stale":
             self.post_message(Go("gaps", first.get("symbol"), first.get("timeframe")))
@@ -166,7 +167,7 @@ def _summary(status: Status, name: str, found: list[Finding]) -> str:
 
 
 def _leading(status: Status, name: str) -> dict[str, Any]:
-    """The row that matters most: a serious one, of the latest run."""
+    """Return the most important row: a serious one if there is any, from the latest run."""
     rows = status.frames[name]
     ranked = rows.sort([by for by in ("serious", "run") if by in rows], descending=True, maintain_order=True)
     return ranked.row(0, named=True) if rows.height else {}

@@ -16,58 +16,59 @@ from mdlake.tui.session import Go, Keys, Row, Session, Start, key
 from mdlake.tui.view import View
 from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, titled
 from mdlake.tui.widgets.grid import Grid
-from mdlake.tui.widgets.sheet import Look
+from mdlake.tui.widgets.table import Look
 
 _NEIGHBOURS, _REACH = 3, timedelta(days=30)
 
 
 class Quarantine(View):
-    """The rows that the quality gate held back, each beside the stored bars around it. Every decision is a
-    run, which can be undone."""
+    """This screen lists the rows that failed the quality checks, and shows each among the stored bars around
+    it. Every decision is a run, so you can undo it.
+    """
 
     NAME, AUTO_FOCUS = "quarantine", "#quarantine"
     BINDINGS: ClassVar[Keys] = [
-        key("a", "release", "Release", "Accept the row, and store it as it is"),
-        key("d", "discard", "Discard", "Close the row as rightly held"),
+        key("a", "release", "Release", "Accept the row, and store it unchanged"),
+        key("d", "discard", "Discard", "Discard the row, which stays on record"),
         key("f", "fix", "Fix", "Store the right values in its place"),
     ]
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         look = Look(("symbol", "date", "ts", "what", "run"), hidden={"entry"})
-        self.held = Grid("quarantine", "Held in quarantine", "Enter opens the chart at this day.", look)
+        self.rows = Grid("quarantine", "Quarantined rows", "Enter opens the chart at this day.", look)
         self.doubt = Line()
         self.around = Grid(
             "neighbours",
             "Neighbours",
-            "The held row is as its source gave it. `basis` says how each row's source had adjusted it.",
+            "The quarantined row is as its source sent it. `basis` says how each row's source adjusted it.",
         )
 
     def panes(self) -> ComposeResult:
-        yield from (self.held, self.doubt, self.around)
+        yield from (self.rows, self.doubt, self.around)
 
-    def aim(self, go: Go) -> None:
-        self.held.seek(symbol=go.symbol, **({"date": go.day} if go.day else {}))
+    def prepare(self, go: Go) -> None:
+        self.rows.seek(symbol=go.symbol, **({"date": go.day} if go.day else {}))
 
     def load(self) -> None:
-        self.ask("held", self.lake.quarantine, self._show, self.held.tell)
+        self.ask("rows", self.lake.quarantine, self._show, self.rows.tell)
 
-    def _show(self, held: pl.DataFrame) -> None:
-        self._entries = held
-        instants = ["ts"] * bool(held["ts"].count())
-        rows = held.with_row_index("entry").sort("date", descending=True, maintain_order=True)
+    def _show(self, entries: pl.DataFrame) -> None:
+        self._entries = entries
+        instants = ["ts"] * bool(entries["ts"].count())
+        rows = entries.with_row_index("entry").sort("date", descending=True, maintain_order=True)
         what = pl.coalesce("timeframe", "kind").alias("what")
-        self.held.show(
+        self.rows.show(
             rows.select("symbol", "date", *instants, what, "reason", "source", "run", "entry"),
-            "Nothing is held.",
+            "No row is in quarantine.",
         )
 
     def _chosen(self) -> pl.DataFrame | None:
-        return self._entries[row["entry"]] if (row := self.held.current) else None
+        return self._entries[row["entry"]] if (row := self.rows.current) else None
 
     @on(Grid.Moved, "#quarantine")
     def _follow(self) -> None:
-        self.show_doubts(self.doubt, (self.held.current or {}).get("symbol"))
+        self.show_doubts(self.doubt, (self.rows.current or {}).get("symbol"))
         if (entry := self._chosen()) is None:
             self.ask("around", pl.DataFrame, lambda _: self.around.tell(""))
             return
@@ -100,23 +101,23 @@ class Quarantine(View):
         self.post_message(Go("instrument", row["symbol"], row["timeframe"], row["date"]))
 
     def action_release(self) -> None:
-        self._settle("Release", "Store it as it is?", self.lake.release)
+        self._decide("Release", "Store it unchanged?", self.lake.release)
 
     def action_discard(self) -> None:
-        self._settle("Discard", "Keep it out for good? It stays on record.", self.lake.discard)
+        self._decide("Discard", "Discard it? It stays on record.", self.lake.discard)
 
-    def _settle(self, verb: str, question: str, job: Callable[[pl.DataFrame], Report]) -> None:
+    def _decide(self, verb: str, question: str, job: Callable[[pl.DataFrame], Report]) -> None:
         if (entry := self._chosen()) is not None:
             title = f"{verb} {entry['symbol'][0]} on {entry['date'][0]}"
             start = Start(title, partial(job, entry))
-            asked = Confirm(title, f"It was held for this: {entry['reason'][0]}. {question}")
+            asked = Confirm(title, f"Reason for quarantine: {entry['reason'][0]}. {question}")
             asked.put(self.app, lambda _: self.post_message(start))
 
     def action_fix(self) -> None:
         if (entry := self._chosen()) is not None:
             row = entry.row(0, named=True)
             values = {row["kind"]: row["value"]} if row["kind"] else {name: row[name] for name in OHLCV}
-            # What a source had adjusted is not the traded price, and must not be offered as one.
+            # An adjusted price is not the traded price, so it must not be offered as one.
             offered = row["basis"] not in ("splits", "total")
             typed = (
                 f"{name}={f'{value:.12g}' if offered and value is not None else ''}"
@@ -137,7 +138,7 @@ class Quarantine(View):
                 self._ask_for_values(row, names, text, f"Write each as name=number, as in {names[0]}=12.5. ")
                 return
             if empty := [name for name, _, value in pairs if not value and name != "volume"]:
-                self._ask_for_values(row, names, text, f"Fill in {', '.join(empty)}, or take it out. ")
+                self._ask_for_values(row, names, text, f"Fill in {', '.join(empty)}, or delete it. ")
                 return
             symbol, when, timeframe = row["symbol"], row["ts"] or row["date"], row["timeframe"] or "1d"
             self.post_message(

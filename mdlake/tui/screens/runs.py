@@ -11,16 +11,16 @@ from mdlake import Report
 from mdlake.model.text import counted
 from mdlake.tui.session import Go, Keys, Session, Start, key
 from mdlake.tui.view import View
+from mdlake.tui.widgets.bars import Tabs
 from mdlake.tui.widgets.dialogs import Confirm, Line
 from mdlake.tui.widgets.grid import Grid
-from mdlake.tui.widgets.sheet import Look
-from mdlake.tui.widgets.tabs import Tabs
+from mdlake.tui.widgets.table import Look
 
 _COUNTS = ["inserted", "updated", "unchanged", "quarantined", "skipped"]
 
 
 class Runs(View):
-    """Every run that wrote to the lake, newest first, and below it what the chosen one did."""
+    """This screen lists every run that wrote to the lake, newest first. Below are one run's details."""
 
     NAME, AUTO_FOCUS = "runs", "#runs"
     BINDINGS: ClassVar[Keys] = [
@@ -40,7 +40,7 @@ class Runs(View):
         self.details = Grid(
             "details",
             "",
-            "Failures come first. Enter opens a failed symbol's gaps, and any other's chart. "
+            "Failures come first. Enter opens a failed symbol's gaps, or any other symbol's chart. "
             "Revisions show the values that the run replaced.",
             Look(("symbol", "timeframe", "date")),
         )
@@ -52,7 +52,7 @@ class Runs(View):
     def panes(self) -> ComposeResult:
         yield from (self.runs, self.details, self.note)
 
-    def aim(self, go: Go) -> None:
+    def prepare(self, go: Go) -> None:
         self.runs.seek(run=go.run)
         self.tabs.choose(go.tab or "symbols")
         (self.details if go.tab else self.runs).focus()
@@ -112,8 +112,8 @@ class Runs(View):
         self._shown = run, tab
 
     @on(Grid.Moved)
-    def _spell_out(self) -> None:
-        """A long reason does not fit its cell."""
+    def _show_reason(self) -> None:
+        """Show the selected row's reason in full, since a long one does not fit in its cell."""
         run, item = self.runs.current or {}, self.details.current or {}
         reason = item.get("reason") if item.get("status") == "failed" else item.get("message")
         self.note.say("\n".join(filter(None, [run.get("message"), reason and f"{item['symbol']}: {reason}"])))
@@ -125,8 +125,8 @@ class Runs(View):
     @on(Grid.Opened, "#details")
     def _open(self, event: Grid.Opened) -> None:
         row = event.row
-        held = "quarantined" in row.get("outcome", "") or self.tabs.chosen == "alerts"
-        screen = "gaps" if row.get("status") == "failed" else "quarantine" if held else "instrument"
+        quarantined = "quarantined" in row.get("outcome", "") or self.tabs.chosen == "alerts"
+        screen = "gaps" if row.get("status") == "failed" else "quarantine" if quarantined else "instrument"
         self.post_message(Go(screen, row["symbol"], row.get("timeframe"), row.get("date")))
 
     def action_details(self) -> None:
@@ -134,7 +134,7 @@ class Runs(View):
 
     def action_retry(self) -> None:
         def retry(report: Report) -> None:
-            # A file that could not be read is no instrument.
+            # A file that could not be read has no instrument to retry.
             failed = report.items.filter(status="failed").drop_nulls("instrument_id")["symbol"].unique()
             if failed.is_empty():
                 self.tell(f"No symbol failed in run {report.run}.")
@@ -150,8 +150,8 @@ class Runs(View):
             title = f"Undo run {row['run']}"
             question = (
                 f"This {row['command']} of {row['started']} inserted {counted(row['inserted'], 'row')}, "
-                f"updated {row['updated']:,} and removed {row['removed']:,}. Take its changes back? "
-                "An undo can be undone too."
+                f"updated {row['updated']:,} and removed {row['removed']:,}. Undo its changes? "
+                "You can undo the undo later."
             )
             start = Start(title, partial(self.lake.undo, row["run"]))
             Confirm(title, question).put(self.app, lambda _: self.post_message(start))

@@ -25,28 +25,28 @@ from mdlake.tui.session import Go, Keys, Scope, Session, key, with_doubts
 from mdlake.tui.view import View, timeframes_of
 from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, titled
-from mdlake.tui.widgets.expression import ExpressionBox
-from mdlake.tui.widgets.finder import Finder
+from mdlake.tui.widgets.editors import ExpressionBox
 from mdlake.tui.widgets.grid import Grid
-from mdlake.tui.widgets.picker import Picker
-from mdlake.tui.widgets.sheet import Look
+from mdlake.tui.widgets.pickers import Finder, Picker
+from mdlake.tui.widgets.table import Look
 
 _TRENDS = {"1 week": timedelta(weeks=1), "3 months": timedelta(days=92), "1 year": timedelta(weeks=52)}
 _TREND_WIDTH = 12
-_LEVELS = 6  # of eight, so that the rows do not touch
-_NOTHING_TO_SCAN = "There are no {} to scan. b and u choose others; `mdlake add` and `refresh` fetch some."
+_LEVELS = 6  # out of eight, so that the sparklines of adjacent rows do not touch
+_NOTHING_TO_SCAN = "There are no {} to scan. Press b or u to choose others, or `mdlake add` and `refresh`."
 
 
 class Scans(View):
-    """The saved scans, and any expression, on any day, bars and universe. New names come first, and those
-    that have dropped out since the day before come last. An export leaves those out."""
+    """This screen runs a saved scan or any expression, for any day, timeframe and universe. New hits come
+    first. Symbols that dropped out since the previous day come last, and are left out of an export.
+    """
 
     NAME, AUTO_FOCUS = "scans", "#saved"
     BINDINGS: ClassVar[Keys] = [
         key("i", "edit", "Edit", "Edit the expression"),
         key("left_square_bracket", "day(-1)", "Earlier", "Scan the trading day before"),
         key("right_square_bracket", "day(1)", "Later", "Scan the trading day after"),
-        key("x", "explain", "Explain", "Explain why this name is or is not a hit"),
+        key("x", "explain", "Explain", "Explain why this symbol is or is not a hit"),
         key("t", "study(False)", "Study", "Study what followed this scan's hits"),
         key("w", "save", "Save", "Save the expression to lake.toml"),
         key("u", "universe", "Universe", "Scan only the members of a universe"),
@@ -69,13 +69,13 @@ class Scans(View):
         self.hits = Grid(
             "hits",
             "Hits",
-            "Enter opens the chart, where n goes on to the next name. Values are in that day's own prices.",
+            "Enter opens the chart, where n moves to the next hit. Values are in that day's own prices.",
             Look(("symbol",), drawn=_TRENDS, exported=pl.col("status") != "dropped"),
         )
         self.scan, self._picked = "", ("", "")  # the saved scan at the cursor, and its text
         self.day: date | None = None
         self.scope = Scope()
-        self._steps = 0  # asked for from `day`, and not yet taken
+        self._steps = 0  # steps from `day` that were requested but not yet taken
         self._shown: tuple[str, date | None, Scope] = "", None, self.scope
 
     def panes(self) -> ComposeResult:
@@ -91,7 +91,9 @@ class Scans(View):
         def show(hits: pl.DataFrame) -> None:
             counts = hits.group_by("scan").agg(hits=pl.len(), new=pl.sum("new"))
             rows = scans.join(counts, "scan", "left", maintain_order="left")
-            self.saved.show(rows.select("scan", "hits", "new", text="expression"), "None. Press i, then w.")
+            self.saved.show(
+                rows.select("scan", "hits", "new", text="expression"), "None. Press i to edit, w to save."
+            )
 
         def learn(words: dict[str, str]) -> None:
             self.box.vocabulary.meanings = words
@@ -143,7 +145,11 @@ class Scans(View):
             titled(self.hits, scan_heading(result) if result.dates else "Hits")
             if not self.box.has_focus:
                 self.box.hint.say((_tally(result) if result.dates else "", "$foreground 60%"))
-            empty = "No hit on this day. [ steps back." if result.dates else _NOTHING_TO_SCAN.format(scope)
+            empty = (
+                "No hit on this day. Press [ for the previous day."
+                if result.dates
+                else _NOTHING_TO_SCAN.format(scope)
+            )
             afresh = (scan, scope) != self._shown[::2]
             self.hits.show(with_doubt_column(_listed(result, scope.timeframe), doubts), empty, afresh=afresh)
             if self.day != self._shown[1]:
@@ -159,7 +165,7 @@ class Scans(View):
             self.hits.tell(message)
 
         titled(self.box, None, str(scope))
-        titled(self.saved, "Saved, newest day" if scope == Scope() else "Saved: 1d, all names")
+        titled(self.saved, "Saved, newest day" if scope == Scope() else "Saved: 1d, all symbols")
         if scan:
             titled(self.hits, "Scanning…")
             self.ask("scan", work, show, failed)
@@ -277,11 +283,11 @@ class Scans(View):
                 work = partial(self.lake.save_scan, name, text, replace=replace)
                 self.ask("save", work, lambda _: saved(name))
 
-        Prompt("Save to lake.toml", f"Under which name?\n{text}").put(self.app, save)
+        Prompt("Save to lake.toml", f"Enter a name for this scan.\n{text}").put(self.app, save)
 
 
 def _listed(result: ScanResult, timeframe: str) -> pl.DataFrame:
-    """New names first and dropped ones last. The trend is blank, to be drawn later."""
+    """List new hits first and dropped ones last. The trend column is left blank, to be drawn later."""
     rows = pl.concat([result.hits.sort(pl.col("status") != "new", maintain_order=True), result.dropped])
     rows = rows.with_columns(pl.lit(" " * _TREND_WIDTH).alias(_trend(timeframe)))
     leading = ["symbol", "status", _trend(timeframe)]
@@ -293,7 +299,7 @@ def _with_trends(lake: Lake, result: ScanResult, timeframe: str) -> pl.DataFrame
     if rows.is_empty():
         return rows
     closes: dict[str, list[float]] = {}
-    # By day, since a market of old files is scanned on a day of its own.
+    # Markets can be scanned on different days, so each day is read separately.
     for (day,), names in rows.with_columns(pl.col("date").fill_null(max(result.dates.values()))).group_by(
         "date"
     ):

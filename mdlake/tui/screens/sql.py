@@ -17,13 +17,13 @@ from mdlake.model.text import counted, printable
 from mdlake.render.page import Drawing, table_of
 from mdlake.tui.session import Keys, Session, key, with_doubts
 from mdlake.tui.view import View
+from mdlake.tui.widgets.bars import Tabs
 from mdlake.tui.widgets.dialogs import titled
-from mdlake.tui.widgets.editor import Editor
+from mdlake.tui.widgets.editors import Editor
 from mdlake.tui.widgets.grid import Grid
-from mdlake.tui.widgets.sheet import Look
-from mdlake.tui.widgets.tabs import Tabs
+from mdlake.tui.widgets.table import Look
 
-# A result this small is held whole, and can be sorted and filtered in place.
+# A result with at most this many rows is fetched completely, and can be sorted and filtered on screen.
 _SMALL = 20_000
 _EMPTY = {
     "views": "",
@@ -33,10 +33,11 @@ _EMPTY = {
 
 
 class Sql(View):
-    """SQL on one whole commit of the lake. A large result is fetched as far as you scroll, and a query is
-    never run again unasked."""
+    """This screen runs SQL on one commit of the lake. A large result is fetched as you scroll. A query runs
+    again only when you ask.
+    """
 
-    NAME, AUTO_FOCUS = "sql", "#shelf"
+    NAME, AUTO_FOCUS = "sql", "#sidebar"
     BINDINGS: ClassVar[Keys] = [
         Binding(
             "ctrl+r,ctrl+j,ctrl+enter,f5", "run", "Run", tooltip="Run the query", id="run", priority=True
@@ -49,21 +50,21 @@ class Sql(View):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.shelf = Grid(
-            "shelf",
+        self.sidebar = Grid(
+            "sidebar",
             "",
-            "Enter runs a view, and puts a saved or earlier query in the editor. Ctrl-Z there takes it back.",
+            "Enter runs a view, or puts a saved or earlier query in the editor, where Ctrl-Z undoes that.",
             Look(("name",), hidden={"source"}, header=False),
         )
-        self.results = Grid("results", "Result", "G fetches to the end.", Look(plain=True))
+        self.results = Grid("results", "Result", "G fetches all the remaining rows.", Look(plain=True))
         self.results.message = "Press Enter on a view, or i to write a query and Ctrl-R to run it."
         self.editor = Editor()
-        self.tabs: Tabs = Tabs(self.shelf, list(_EMPTY), self._list)
+        self.tabs: Tabs = Tabs(self.sidebar, list(_EMPTY), self._list)
         self.cursor: Cursor | None = None
         self._fetching, self._version, self._listed = False, session.version, ""
 
     def panes(self) -> ComposeResult:
-        yield Vertical(Horizontal(self.shelf, self.editor, id="desk"), self.results)
+        yield Vertical(Horizontal(self.sidebar, self.editor, id="query"), self.results)
 
     def load(self) -> None:
         self._list()
@@ -87,12 +88,12 @@ class Sql(View):
             return pl.DataFrame(rows, {"name": pl.String, "source": pl.String}, orient="row")
 
         def show(rows: pl.DataFrame) -> None:
-            self.shelf.show(rows, _EMPTY[tab], afresh=tab != self._listed)
+            self.sidebar.show(rows, _EMPTY[tab], afresh=tab != self._listed)
             self._listed = tab
 
-        self.ask("shelf", read, show, self.shelf.tell)
+        self.ask("sidebar", read, show, self.sidebar.tell)
 
-    @on(Grid.Opened, "#shelf")
+    @on(Grid.Opened, "#sidebar")
     def _take(self, event: Grid.Opened) -> None:
         def edit(text: str) -> None:
             self.editor.put(text.strip())
@@ -146,7 +147,7 @@ class Sql(View):
             threading.Thread(target=old.close).start()
         self.ask("query", start, fetch, self._failed)
 
-    def on_grid_starved(self, event: Grid.Starved) -> None:
+    def on_grid_needs_rows(self, event: Grid.NeedsRows) -> None:
         if not (cursor := self.cursor) or self.results.sheet.source is not cursor:
             return
         if self._fetching and event.rows is not None:
@@ -182,21 +183,21 @@ class Sql(View):
         self.editor.focus()
 
     def action_leave_editor(self) -> None:
-        (self.results if self.results.current else self.shelf).focus()
+        (self.results if self.results.current else self.sidebar).focus()
 
     def action_shelf(self) -> None:
         self.tabs.turn()
-        self.shelf.focus()
+        self.sidebar.focus()
 
     def action_columns(self) -> None:
         def describe(view: str) -> Drawing:
             columns = self.lake.sql(f"describe {view}")
             return table_of(columns.select(column="column_name", type="column_type"))
 
-        if self._listed == "views" and (row := self.shelf.current):
+        if self._listed == "views" and (row := self.sidebar.current):
             self.read(row["name"], partial(describe, row["name"]))
 
 
 def _daily_first(view: str) -> int:
-    """Then the catalog and the ledger, and last the many views of other timeframes."""
+    """Sort daily views first, then the catalog and the ledger, and then the views of other timeframes."""
     return 0 if view.endswith("_1d") else 2 if view[-2].isdigit() else 1

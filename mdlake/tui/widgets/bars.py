@@ -1,6 +1,6 @@
-"""The one-line bars around every screen: its tabs, its keys, and the job under way."""
+"""The one-line bars of a screen: its tabs, its keys, the running job, and the tabs in a pane's title."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from rich.cells import cell_len
@@ -12,12 +12,12 @@ from mdlake.events import Progress
 from mdlake.model.text import printable
 from mdlake.tui.session import Go
 
-# Each screen's name, and the shorter one for a narrow window.
+# Each screen's name, and a shorter one for a narrow window.
 TABS = {
     "overview": ("Overview", "Overview"),
     "runs": ("Runs", "Runs"),
     "gaps": ("Gaps", "Gaps"),
-    "quarantine": ("Quarantine", "Held"),
+    "quarantine": ("Quarantine", "Quar."),
     "scans": ("Scans", "Scans"),
     "instrument": ("Instrument", "Chart"),
     "sql": ("SQL", "SQL"),
@@ -28,7 +28,7 @@ _ROOMY = 110
 
 
 class Bar(Widget):
-    """Items set left and right, which can be clicked. Those on the left go where room is short."""
+    """A line of clickable items, aligned left or right. Left items are dropped when space runs out."""
 
     ALLOW_SELECT = False
 
@@ -70,7 +70,7 @@ class TabBar(Bar):
 
 
 class KeyBar(Bar):
-    """The screen's own keys first, then the focused pane's."""
+    """The footer, with the screen's keys first and then those of the focused pane."""
 
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.refresh())
@@ -106,3 +106,40 @@ class JobBar(Bar):
             parts += [Content(f"{step.done:,} of {step.total:,} "), Content("█" * done + "░" * (16 - done))]
         stop = Content.assemble((" ^c ", "bold $primary"), "Stop ")
         return [(part, None) for part in parts], [(stop, partial(self.app.simulate_key, "ctrl+c"))]
+
+
+_TITLE_START = 3  # the corner, a line and a space
+
+
+class Tabs:
+    """The pages of one pane, listed in its title."""
+
+    def __init__(self, pane: Widget, names: Sequence[str], turned: Callable[[], object]) -> None:
+        self.pane, self.names, self._turned = pane, names, turned
+        self.choose(names[0])
+
+    def choose(self, name: str) -> None:
+        self.chosen = name
+        self.pane.border_title = Content(" ").join(self._labels())
+
+    def turn(self) -> None:
+        self.choose(self.names[(self.names.index(self.chosen) + 1) % len(self.names)])
+        self._turned()
+
+    def click(self, event: events.Click) -> None:
+        x = event.screen_x - self.pane.region.x - _TITLE_START
+        if event.screen_y == self.pane.region.y:
+            for name, label in zip(self.names, self._labels(), strict=True):
+                if 0 <= x < label.cell_length:
+                    self.choose(name)
+                    self._turned()
+                x -= label.cell_length + 1
+
+    def _labels(self) -> list[Content]:
+        """Put brackets around the current page, so that it can be told apart without colour."""
+        return [
+            Content.styled(f"[{name}]", "bold")
+            if name == self.chosen
+            else Content.styled(name, "$foreground 60%")
+            for name in self.names
+        ]

@@ -1,4 +1,4 @@
-"""Candles with a cursor, which zoom and pan."""
+"""A candlestick chart with a cursor, zoom and pan."""
 
 from datetime import date
 from typing import ClassVar
@@ -15,15 +15,15 @@ from mdlake.render.cells import figure
 from mdlake.tui.session import Keys, Row, key
 from mdlake.tui.widgets.dialogs import titled
 
-# Where several fall on one candle, the later kind shows.
+# If a candle has several marks, the one listed last is shown.
 LETTERS = {"hit": "•", "dividend": "D", "gap": "G", "factor": "F", "split": "S", "buy": "▲", "sell": "▼"}
-# Columns to a candle, and bars to a candle.
+# For each zoom level: screen columns per candle, and bars per candle.
 _ZOOMS = [(3, 1), (2, 1), (1, 1), (1, 2), (1, 5), (1, 10), (1, 20), (1, 50), (1, 100)]
 _NO_MARKS = pl.DataFrame(schema={"date": pl.Date, "kind": pl.String, "detail": pl.String})
 
 
 class Chart(Widget, can_focus=True):
-    help = "Rising candles are hollow. The top line reads the one at the cursor, and the bottom its marks."
+    help = "Rising candles are hollow. The top line gives the cursor's candle, and the last line its marks."
     ALLOW_SELECT = False
     BINDINGS: ClassVar[Keys] = [
         key("left,h", "move(-1)", "Earlier candle", show=False),
@@ -62,7 +62,7 @@ class Chart(Widget, can_focus=True):
 
     @property
     def _room(self) -> int:
-        """How many candles fit beside the widest labels that these prices can need."""
+        """Count the candles that fit beside the widest price labels."""
         top = self.bars["high"].fill_null(self.bars["close"]).max() if self.bars.height else 0
         labels = len(figure(top, 5)) + 5
         return max((self.size.width - max(labels, 9)) // _ZOOMS[self._zoom][0], 1)
@@ -74,7 +74,7 @@ class Chart(Widget, can_focus=True):
     def render(self) -> Text:
         if self.bars.is_empty() or self.size.height < 5:
             return Text(printable(self.message if self.bars.is_empty() else "No room for a chart."), "dim")
-        self._settle()
+        self._clamp()
         shown, (width, height) = self._candles(), self.size
         at = shown.height - 1 - (self._cursor - self._edge)
         marks, times = self._placed(shown), shown["ts" if "ts" in shown else "date"]
@@ -93,16 +93,18 @@ class Chart(Widget, can_focus=True):
         legend.append(
             "".join(f"  {LETTERS[kind]} {kind}" for kind in LETTERS if kind in marks["kind"]), "dim"
         )
-        told = marks.filter(candle=at).select("kind", "detail").unique(maintain_order=True).reverse().rows()
-        notes = Text(
-            printable("".join(f"{LETTERS[kind]} {kind} {detail}  " for kind, detail in told)), "yellow"
+        at_cursor = (
+            marks.filter(candle=at).select("kind", "detail").unique(maintain_order=True).reverse().rows()
         )
-        footing = Text.assemble(notes, (f"{each} bars a candle  " * (each > 1), "bold"), legend)
-        footing.truncate(width, overflow="ellipsis")
-        return Text("\n").join([self._readout(shown.row(at, named=True)), *rows, footing])
+        notes = Text(
+            printable("".join(f"{LETTERS[kind]} {kind} {detail}  " for kind, detail in at_cursor)), "yellow"
+        )
+        footer = Text.assemble(notes, (f"{each} bars per candle  " * (each > 1), "bold"), legend)
+        footer.truncate(width, overflow="ellipsis")
+        return Text("\n").join([self._readout(shown.row(at, named=True)), *rows, footer])
 
     def _span(self) -> tuple[int, int]:
-        """The bars in view."""
+        """Return the range of the bars that are in view."""
         each = _ZOOMS[self._zoom][1]
         end = self.bars.height - self._edge * each
         return max(end - self._room * each, 0), end
@@ -112,7 +114,7 @@ class Chart(Widget, can_focus=True):
         return charts.zoomed_out(self.bars.with_row_index("bar")[slice(*self._span())], _ZOOMS[self._zoom][1])
 
     def _placed(self, shown: pl.DataFrame) -> pl.DataFrame:
-        """A mark belongs to the first bar on or after its day, or to the intraday bar that holds its time."""
+        """Put each mark on the first bar on or after its day, or on the intraday bar that covers its time."""
         marks, (start, end) = self.marks.filter(pl.col("date") >= self.bars["date"][0]), self._span()
         bar = self.bars["date"].search_sorted(marks["date"]).cast(pl.Int64)
         if "ts" in self.bars and "ts" in marks:
@@ -131,14 +133,14 @@ class Chart(Widget, can_focus=True):
                 line.append(value)
         return line
 
-    def _settle(self) -> None:
+    def _clamp(self) -> None:
         self._cursor = max(min(self._cursor, self._count - 1), 0)
         edge = min(max(self._edge, self._cursor - self._room + 1), self._cursor, self._count - self._room)
         self._edge = max(edge, 0)
 
     def action_move(self, candles: int) -> None:
         self._cursor -= candles
-        self._settle()
+        self._clamp()
         self.refresh()
 
     def action_pan(self, pages: float) -> None:

@@ -1,4 +1,4 @@
-"""Pages to read, and questions. Escape closes each."""
+"""Dialogs that show a page or ask a question, and the text widgets that they use. Escape closes each."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
@@ -21,7 +21,7 @@ Titled = TypeVar("Titled", bound=Widget)
 
 
 def titled(widget: Titled, title: str | None, subtitle: str | None = None) -> Titled:
-    """Textual would read a plain string as markup."""
+    """Set a pane's title as plain text. Textual would read a string as markup."""
     if title is not None:
         widget.border_title = Content(printable(title))
     if subtitle is not None:
@@ -30,7 +30,7 @@ def titled(widget: Titled, title: str | None, subtitle: str | None = None) -> Ti
 
 
 class Line(Static):
-    """Some lines of plain or styled text, which take no room while empty."""
+    """A few lines of plain or styled text, which take no room while empty."""
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id, classes="line", markup=False)
@@ -44,7 +44,7 @@ class Line(Static):
 
 
 class Reader(VerticalScroll):
-    """A page that is drawn again for each width."""
+    """A scrolling page that is redrawn whenever its width changes."""
 
     BINDINGS: ClassVar[Keys] = [
         key("j", "scroll_down", "Down", show=False),
@@ -71,7 +71,7 @@ class Dialog(ModalScreen[Reply | None]):
     BINDINGS: ClassVar[Keys] = [key("escape", "close", "Close")]
 
     def put(self, app: App[Any], then: Callable[[Reply], object]) -> None:
-        """Ask, and go on unless the user backs out."""
+        """Show the dialog, and pass the reply to `then` unless the user cancels."""
 
         def answered(reply: Reply | None) -> None:
             if reply is not None:
@@ -120,7 +120,7 @@ class Prompt(Dialog[str]):
 
 
 class Confirm(Dialog[bool]):
-    """Enter alone says no."""
+    """A yes-or-no question. The default answer is no."""
 
     BINDINGS: ClassVar[Keys] = [key("y", "agree", "Yes"), key("n", "close", "No")]
 

@@ -1,4 +1,4 @@
-"""The one table of every screen, so that all have the same keys."""
+"""The table that every screen uses, so that all of them have the same keys."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -11,10 +11,9 @@ from textual.geometry import Region
 from textual.message import Message
 
 from mdlake import Cursor
-from mdlake.tui.session import FAILURES, Keys, Row, key, told
+from mdlake.tui.session import FAILURES, Keys, Row, error_text, key
 from mdlake.tui.widgets.dialogs import Prompt, Reading, titled
-from mdlake.tui.widgets.sheet import Look, Sheet
-from mdlake.tui.widgets.table import Table
+from mdlake.tui.widgets.table import Look, Sheet, Table
 
 _AHEAD = 2_000
 _USUAL = Look()
@@ -33,8 +32,8 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
         key("enter", "open", "Open the row", show=False),
         key("space", "cell", "Show the whole cell", show=False),
         key("y", "copy", "Copy the cell", show=False),
-        key("s", "sort", "Sort", "Sort by this column: up, down, not at all"),
-        key("slash", "filter", "Filter", "Keep the rows that hold some text"),
+        key("s", "sort", "Sort", "Sort by this column: ascending, descending or unsorted"),
+        key("slash", "filter", "Filter", "Show only the rows that contain some text"),
         key("e", "export", "Export", "Export these rows to a file"),
     ]
 
@@ -60,8 +59,8 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
         grid: "Grid"
 
     @dataclass
-    class Starved(Message):
-        """A query should fetch so many rows, or all."""
+    class NeedsRows(Message):
+        """Asks a query to fetch this many rows, or all of them if `rows` is None."""
 
         rows: int | None
 
@@ -76,11 +75,11 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
         return self.sheet.row(self.at) if len(self.sheet) else None
 
     def values(self, column: str) -> list[str]:
-        """Each once, in the order shown."""
+        """List a column's distinct values, in the order shown."""
         return self.sheet.frame[column].drop_nulls().unique(maintain_order=True).to_list()
 
     def show(self, rows: pl.DataFrame | Cursor, empty: str = "None.", *, afresh: bool = False) -> None:
-        """The order, the filter and the cursor's row stay, unless `afresh`."""
+        """Show new rows. The order, the filter and the cursor's row are kept, unless `afresh`."""
         old = self.sheet
         sought = self._sought or (None if afresh or (old.look.keeps_top and not self.at) else self.current)
         self.sheet, self.message, self._sought = Sheet(rows, old.look), empty, None
@@ -94,11 +93,11 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
         self.move_to(self.at if found is None else found, follow=afresh or found not in (None, self.at))
 
     def tell(self, message: str) -> None:
-        """In place of rows, which must not outlive the question that they answered."""
+        """Show a message instead of the rows, so that outdated rows never stay on screen."""
         self.show(pl.DataFrame(), message)
 
     def seek(self, **row: object) -> None:
-        """Put the cursor on such a row when the next rows come."""
+        """Move the cursor to a matching row when the next rows arrive."""
         self._sought, self.sheet.filter = dict(row), ""
 
     def move_to(self, at: int, column: int | None = None, follow: bool = True) -> None:
@@ -107,7 +106,7 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
         self.column = max(min(self.column if column is None else column, len(sheet.names) - 1), 0)
         if len(sheet):
             for near in (self.at - self.size.height, self.at, self.at + self.size.height):
-                sheet.texts(max(min(near, len(sheet) - 1), 0))  # which settles the columns' widths
+                sheet.texts(max(min(near, len(sheet) - 1), 0))  # formatting these rows sets the column widths
         self.measure()
         if follow:
             self._follow()
@@ -115,7 +114,7 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
         self._caption()
         self.refresh()
         self.post_message(self.Moved(self))
-        self._feed(self.at)
+        self._request_rows(self.at)
 
     def on_resize(self) -> None:
         self._caption()
@@ -123,7 +122,7 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
     def _caption(self) -> None:
         sheet = self.sheet
         place = f"{self.at + 1:,} of {len(sheet):,}{'+' * (not sheet.complete)}" if len(sheet) else ""
-        kept = f"holding “{sheet.filter}”  " if sheet.filter else ""
+        kept = f"containing “{sheet.filter}”  " if sheet.filter else ""
         wider = "more columns ←→  " * bool(
             place and self.edges[-1] - 1 > self.scrollable_content_region.width
         )
@@ -136,19 +135,19 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
             cell = Region(left, self.at, width, 1 + self.sheet.look.header)
             self.scroll_to_region(cell, animate=False, immediate=True, force=True)
 
-    def _feed(self, at: int) -> None:
+    def _request_rows(self, at: int) -> None:
         if not self.sheet.complete and at + _AHEAD > len(self.sheet):
-            self.post_message(self.Starved(at + 2 * _AHEAD))
+            self.post_message(self.NeedsRows(at + 2 * _AHEAD))
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
-        self._feed(int(new_value))
+        self._request_rows(int(new_value))
 
     def arrange_rows(self, order: tuple[str, bool] | None, text: str) -> None:
         try:
             self.sheet.arrange(order, text)
         except FAILURES as error:
-            self.notify(told(error), severity="warning", markup=False)
+            self.notify(error_text(error), severity="warning", markup=False)
         self.move_to(0)
 
     def on_click(self, event: events.Click) -> None:
@@ -178,7 +177,7 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
     def action_last(self) -> None:
         self.move_to(len(self.sheet))
         if not self.sheet.complete:
-            self.post_message(self.Starved(None))
+            self.post_message(self.NeedsRows(None))
 
     def action_open(self) -> None:
         if row := self.current:
@@ -186,7 +185,7 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
 
     @property
     def _cell_column(self) -> str:
-        """With no header there is no cursor on a column either, and the last is the long one."""
+        """Name the cursor's column. A table with no header has no column cursor, so use its last column."""
         return self.sheet.names[self.column if self.sheet.look.header else -1]
 
     def action_cell(self) -> None:
@@ -208,7 +207,7 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
 
     def action_filter(self) -> None:
         question = Prompt(
-            "Filter", "Keep the rows that hold this text. Leave it empty for all.", self.sheet.filter
+            "Filter", "Show only the rows that contain this text. Leave it empty for all.", self.sheet.filter
         )
         question.put(self.app, lambda text: self.arrange_rows(self.sheet.order, text))
 

@@ -1,17 +1,18 @@
-"""Fuzzy search for an instrument."""
+"""Dialogs that pick one thing: an instrument by fuzzy search, or a row of a short list."""
 
 import asyncio
 from typing import ClassVar
 
+import polars as pl
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Input
 
 from mdlake import Lake
-from mdlake.tui.session import FAILURES, Keys, key, told
+from mdlake.tui.session import FAILURES, Keys, Row, error_text, key
 from mdlake.tui.widgets.dialogs import Dialog, titled
 from mdlake.tui.widgets.grid import Grid
-from mdlake.tui.widgets.sheet import Look
+from mdlake.tui.widgets.table import Look
 
 
 class Finder(Dialog[str]):
@@ -44,8 +45,27 @@ class Finder(Dialog[str]):
         self.found.action_move(rows)
 
     async def _search(self, text: str) -> None:
-        """Awaited in the order of the keys, so that Enter never takes the match of an earlier text."""
+        """Show the matches. Searches run in the order typed, so that Enter never picks an outdated match."""
         try:
             self.found.show(await asyncio.to_thread(self._lake.search, text), "No match.", afresh=True)
         except FAILURES as error:
-            self.found.tell(told(error))
+            self.found.tell(error_text(error))
+
+
+class Picker(Dialog[Row]):
+    """A short list. The cursor starts on the row whose first column is `current`."""
+
+    def __init__(self, title: str, rows: pl.DataFrame, current: object) -> None:
+        super().__init__()
+        self._rows, key = rows, rows.columns[0]
+        self._choices = Grid("choices", title, "", Look((key,), header=False), classes="box")
+        self._choices.seek(**{key: current})
+
+    def compose(self) -> ComposeResult:
+        yield self._choices
+
+    def on_mount(self) -> None:
+        self._choices.show(self._rows)
+
+    def on_grid_opened(self, event: Grid.Opened) -> None:
+        self.answer(event.row)

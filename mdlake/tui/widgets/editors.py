@@ -1,10 +1,11 @@
-"""The box for a scan's expression, which completes names and points at errors."""
+"""The two text editors: one for a scan's expression, with completion, and one for SQL."""
 
 import re
 from typing import ClassVar
 
+from rich.text import Text
 from textual.suggester import Suggester
-from textual.widgets import Input
+from textual.widgets import Input, TextArea
 
 from mdlake.model.errors import ExpressionError
 from mdlake.tui.session import Keys, key
@@ -17,10 +18,10 @@ _KEYWORDS = ("and", "or", "not", "in")
 class Vocabulary(Suggester):
     def __init__(self) -> None:
         super().__init__(use_cache=False, case_sensitive=True)
-        self.meanings: dict[str, str] = {}  # by name; a function's ends in its bracket
+        self.meanings: dict[str, str] = {}  # by name; the name of a function ends in "("
 
     def matches(self, text: str) -> list[str]:
-        """The names that the last word begins, the shortest first."""
+        """List the names that start with the last word, shortest first."""
         word = _LAST_WORD.search(text)
         if not word or word[0] in _KEYWORDS:
             return []
@@ -36,7 +37,7 @@ class Vocabulary(Suggester):
         return self.completed(value)
 
     def enclosing(self, text: str) -> str:
-        """The meaning of the innermost function whose bracket is still open."""
+        """Describe the innermost function whose bracket is still open."""
         opened: list[str] = []
         for token in re.findall(r"\w*\(|\)", text):
             opened = opened[:-1] if token == ")" else [*opened, token]
@@ -44,10 +45,10 @@ class Vocabulary(Suggester):
 
 
 class ExpressionBox(Input):
-    help = "Type a condition, such as rsi(14) < 30 and close > 5. The line below names what completes it."
+    help = "Type a condition, such as rsi(14) < 30 and close > 5. The line below suggests completions."
     BINDINGS: ClassVar[Keys] = [
         key("enter", "submit", "Scan", "Run the expression"),
-        key("tab", "complete", "Complete", "Complete the name, or else go to the next pane"),
+        key("tab", "complete", "Complete", "Complete the name, or go to the next pane"),
         key("escape", "screen.leave_box", "Leave", "Leave the box"),
     ]
 
@@ -70,7 +71,7 @@ class ExpressionBox(Input):
     def point_at(self, error: ExpressionError) -> None:
         start, end = error.start, max(error.end, error.start + 1)
         self.selection = type(self.selection)(start, end)
-        # A scrolled text has its selection to show the place.
+        # Carets would not line up with text that has scrolled, but the selection still marks the place.
         carets = f"{' ' * start}{'^' * (end - start)}\n" if len(self.value) < self.size.width else ""
         self.hint.say((carets + error.problem, "$error"))
 
@@ -89,3 +90,39 @@ class ExpressionBox(Input):
             self.insert_text_at_cursor(completed[len(self.value) :])
         else:
             self.screen.focus_next()
+
+
+_SQL_KEYWORDS = """
+    all and as asc asof between by case cast create cross desc describe distinct else end exclude filter from
+    full group having in inner interval is join left like limit not null offset on or order over partition
+    pivot qualify right select show summarize then union using when where window with
+"""
+# A later pattern overrides an earlier one.
+_COLOURS = {
+    rf"(?i)\b({'|'.join(_SQL_KEYWORDS.split())})\b": "blue",
+    r"\b\d+(\.\d+)?\b": "magenta",
+    r"'[^']*'?": "green",
+    r"--.*": "dim default",
+}
+
+
+class Editor(TextArea):
+    help = "DuckDB SQL on the lake's views. If some text is selected, only that runs."
+    BINDINGS: ClassVar[Keys] = [key("escape", "screen.leave_editor", "Leave", "Leave the editor")]
+
+    def __init__(self) -> None:
+        super().__init__(id="editor", classes="pane", placeholder="from latest_1d order by rsi_14")
+        self.cursor_blink = self.highlight_cursor_line = False
+        self.border_title = "Query"
+
+    def get_line(self, line_index: int) -> Text:
+        line = super().get_line(line_index)
+        for pattern, style in _COLOURS.items():
+            line.highlight_regex(pattern, style)
+        return line
+
+    def put(self, text: str) -> None:
+        """Replace the text as one edit, so that Ctrl-Z restores the old text."""
+        self.replace(text, (0, 0), self.document.end, maintain_selection_offset=False)
+        if self.document.line_count > 1:
+            self.move_cursor((0, 0))
