@@ -25,7 +25,7 @@ async def test_how_the_screens_look(lake, snapshot):
 
 async def test_an_empty_lake_names_what_fills_it_and_takes_any_key(tmp_path):
     lake = make_lake(tmp_path / "lake")
-    advice = ["mdlake add", "mdlake import", "mdlake add", "Nothing is held", "mdlake add", "mdlake add"]
+    advice = ["mdlake add", "mdlake import", "mdlake add", "No row is in quarantine", "mdlake add", "mdlake add"]
     async with browsing(lake) as user:
         for key, text in zip("12345678", [*advice, "Ctrl-R", "mdlake stream"], strict=True):
             await user.press(key)
@@ -145,7 +145,7 @@ async def test_a_fill_is_marked_on_its_day_and_on_its_intraday_bar(lake):
         assert "14:05" in user.line("C 119") and "▲ buy 10 at 119.5" in user.text
 
 
-async def test_a_gap_opens_on_the_chart_and_a_held_row_is_fixed(lake):
+async def test_a_gap_opens_on_the_chart_and_a_quarantined_row_is_fixed(lake):
     async with browsing(lake) as user:
         await user.press("3", "j", "enter")
         assert f"{DAYS[50]}  {DAYS[52]}     3  open" in user.text
@@ -162,7 +162,7 @@ async def test_a_gap_opens_on_the_chart_and_a_held_row_is_fixed(lake):
         await user.press("ctrl+u")
         await user.type("open=21 high=23 low=20 close=22.5")
         await user.press("enter")
-        assert "Nothing is held" in user.text
+        assert "No row is in quarantine" in user.text
     assert closes(lake, "DDD")[110] == 22.5
 
 

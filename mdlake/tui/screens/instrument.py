@@ -23,7 +23,7 @@ _OVERLAYS = [
     {"upper band": "bb_upper(20)", "lower band": "bb_lower(20)"},
     {},
 ]
-_PANEL_DELAY = 0.15  # the panel scans the whole market, so it waits until the user stops paging
+_PANEL_DELAY = 0.15  # the panel scans the whole market, so it waits for the user to stop paging
 
 
 class Instrument(View):

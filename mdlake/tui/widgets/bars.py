@@ -17,7 +17,7 @@ TABS = {
     "overview": ("Overview", "Overview"),
     "runs": ("Runs", "Runs"),
     "gaps": ("Gaps", "Gaps"),
-    "quarantine": ("Quarantine", "Quar."),
+    "quarantine": ("Quarantine", "Quar"),
     "scans": ("Scans", "Scans"),
     "instrument": ("Instrument", "Chart"),
     "sql": ("SQL", "SQL"),
