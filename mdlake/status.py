@@ -1,4 +1,4 @@
-"""Whether the lake can be trusted today, from the ledger alone: no bar is read."""
+"""Whether the lake can be trusted today. It reads the ledger and the catalog, but no bars."""
 
 from dataclasses import dataclass, fields
 from datetime import date, datetime, timedelta
@@ -43,13 +43,13 @@ _SERIOUS = pl.col("serious")
 _SYMBOLS = pl.col("symbol").unique().sort().alias("symbols")
 _JOB = pl.col("command").str.extract(r"^(\S+)")
 IS_REFRESH = _JOB == REFRESH
-# These neither make a night nor spoil one.
+# These jobs do not start a new night, and an interrupted one does not change the verdict.
 IS_MINOR = _JOB.is_in([CRYPTO_INGESTION, EQUITY_INGESTION, CONTINUITY_SCAN, GAP_FILL, "fundamentals"])
 
 
 @dataclass(frozen=True)
 class Status:
-    """Rows marked `serious` are why the lake cannot be trusted. "Last night" is the `runs` listed."""
+    """The rows marked `serious` are the reasons not to trust the lake. `runs` are last night's runs."""
 
     now: datetime
     markets: pl.DataFrame  # market, timeframe, due, complete, current, series, bars, first
@@ -73,7 +73,7 @@ class Status:
 
     @property
     def troubles(self) -> list[str]:
-        """The names of the frames that have a serious row."""
+        """List the names of the frames that have a serious row."""
         return [name for name, rows in self.frames.items() if "serious" in rows and rows["serious"].any()]
 
     @property
@@ -87,23 +87,23 @@ class Status:
 
 
 def read_status(store: Store, settings: Settings, now: datetime) -> Status:
-    snapshot, lately = store.snapshot(), (now - RECENT).date()
+    snapshot, recent_from = store.snapshot(), (now - RECENT).date()
     runs = _last_night(store, snapshot)
     if runs.filter(status=KILLED).height and store.snapshot().manifest.commit != snapshot.manifest.commit:
-        return read_status(store, settings, now)  # it may just have ended
+        return read_status(store, settings, now)  # the run may have ended just now
     catalog = snapshot.read(tables.INSTRUMENTS).filter("active").select(ID, "symbol", "active", "delisted")
     names, numbers = catalog.select(ID, "symbol"), runs["run"].to_list()
     series = _with_due_days(snapshot, settings, runs, now)
     listed = catalog.filter(is_listed(now.date()))
     doubts = open_doubts(snapshot).join(names, ID, "semi", maintain_order="left")
     doubts = doubts.with_columns(_SERIOUS & pl.col(ID).is_in(listed[ID].implode()))
-    held = snapshot.scan(tables.QUARANTINE).filter(state=IN_QUARANTINE).collect().join(names, ID)
-    held = held.with_columns(pressing=_is_missing_action(snapshot, doubts))
+    quarantined = snapshot.scan(tables.QUARANTINE).filter(state=IN_QUARANTINE).collect().join(names, ID)
+    quarantined = quarantined.with_columns(urgent=_is_missing_action(snapshot, doubts))
     alerts = snapshot.read(tables.ALERTS, numbers).join(names, ID)
     splits = snapshot.scan(tables.ACTIONS).filter(pl.col("run").is_in(numbers), kind=ActionKind.SPLIT.value)
     revised = snapshot.scan(tables.REVISIONS, numbers).filter(pl.col("reason").is_in(["revised", "removed"]))
     # A first load may quarantine rows from decades ago, which say nothing about tonight.
-    recent = held.filter(pl.col("pressing") | (pl.col("date") >= lately).fill_null(True))
+    recent = quarantined.filter(pl.col("urgent") | (pl.col("date") >= recent_from).fill_null(True))
     unresolved = pl.struct(ID, "run").is_in(recent[ID, "run"].to_struct().implode())
     schedule = state.read_schedule(store.root, now)
     return Status(
@@ -112,8 +112,8 @@ def read_status(store: Store, settings: Settings, now: datetime) -> Status:
         runs.filter(~IS_MINOR | (pl.col("run") == pl.col("run").max().over("command"))),
         _failed(snapshot, runs, listed),
         _stale(series),
-        _gaps(snapshot.read(tables.GAPS).join(catalog, ID).filter(UNFILLED, IN_LIFE), lately),
-        _quarantine(held, lately, now.date()),
+        _gaps(snapshot.read(tables.GAPS).join(catalog, ID).filter(UNFILLED, IN_LIFE), recent_from),
+        _quarantine(quarantined, recent_from, now.date()),
         alerts.select("symbol", "kind", "message", "run", serious=unresolved),
         splits.collect()
         .join(names, ID)
@@ -133,11 +133,11 @@ def read_status(store: Store, settings: Settings, now: datetime) -> Status:
     )
 
 
-def _gaps(unfilled: pl.DataFrame, lately: date) -> pl.DataFrame:
+def _gaps(unfilled: pl.DataFrame, recent_from: date) -> pl.DataFrame:
     # Providers forget a delisted symbol, and then nothing that the user does can fill its gaps.
     failing = (pl.col("state") == GapState.FAILED.value) & pl.col("delisted").is_null()
-    pressing = (pl.col("state") == GapState.OPEN.value) | failing
-    serious = pressing & (pl.col("last_date") >= lately) & pl.col("requested").is_not_null()
+    urgent = (pl.col("state") == GapState.OPEN.value) | failing
+    serious = urgent & (pl.col("last_date") >= recent_from) & pl.col("requested").is_not_null()
     return (
         unfilled.group_by("state", serious=serious)
         .agg(pl.len().alias("gaps"), pl.col("bars").sum(), pl.col("requested").count(), _SYMBOLS)
@@ -147,16 +147,16 @@ def _gaps(unfilled: pl.DataFrame, lately: date) -> pl.DataFrame:
 
 
 def _is_missing_action(snapshot: Snapshot, doubts: pl.DataFrame) -> pl.Expr:
-    """Find the quarantined actions that adjusted prices lack, unless the doubt about one is only listed."""
+    """Select the quarantined actions that adjusted prices lack, unless their doubt is not serious."""
     minor = doubts.filter(~_SERIOUS, cause=Cause.QUARANTINED_ACTION.label)
     missing = unapplied_actions(snapshot).join(minor, [ID, "date"], "anti")
     return pl.struct(tables.ACTIONS.key).is_in(missing[tables.ACTIONS.key].to_struct().implode())
 
 
-def _quarantine(held: pl.DataFrame, lately: date, today: date) -> pl.DataFrame:
-    serious = pl.col("date").is_between(lately, today) | pl.col("pressing")
+def _quarantine(quarantined: pl.DataFrame, recent_from: date, today: date) -> pl.DataFrame:
+    serious = pl.col("date").is_between(recent_from, today) | pl.col("urgent")
     return (
-        held.group_by("check_name", "reason", serious=serious.fill_null(False))
+        quarantined.group_by("check_name", "reason", serious=serious.fill_null(False))
         .agg(pl.len().alias("rows"), _SYMBOLS)
         .select(pl.exclude("serious"), _SERIOUS)
         .sort("serious", "rows", "reason", descending=[True, True, False])
@@ -164,7 +164,7 @@ def _quarantine(held: pl.DataFrame, lately: date, today: date) -> pl.DataFrame:
 
 
 def _scheduler(schedule: state.Schedule, runs: pl.DataFrame) -> pl.DataFrame:
-    """One that has died stops counting once the lake is refreshed without it."""
+    """Report the scheduler's state. A dead one is no longer serious once a refresh has run without it."""
     row = pl.DataFrame({"state": [schedule.state], "seen": pl.Series([schedule.seen], dtype=INSTANT)})
     taken_over = schedule.seen and runs.filter(pl.col("started") > schedule.seen, command=REFRESH).height
     serious = schedule.state in (state.DEAD, state.STALLED) and not taken_over
@@ -172,25 +172,25 @@ def _scheduler(schedule: state.Schedule, runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _last_night(store: Store, snapshot: Snapshot) -> pl.DataFrame:
-    """The runs from shortly before the last refresh on, or before the last run if there is no refresh."""
+    """List the runs since shortly before the last refresh, or before the last run if there is no refresh."""
     started, status = pl.col("started"), pl.col("status")
     run, command = pl.col("run"), pl.col("command")
     latest = pl.coalesce(started.filter(IS_REFRESH).max(), started.filter(~IS_MINOR).max(), started.max())
     superseded = (run < run.filter(command=REFRESH).max()).fill_null(False) & IS_REFRESH
-    # On a Sunday, Friday's refresh is still the stock market's last night.
-    standing = IS_REFRESH & ~superseded & (run == run.max().over(command)) & (started >= latest - RECENT)
-    runs = snapshot.read(tables.RUNS).filter((started >= latest - _NIGHT) | standing)
+    # Each market's latest refresh counts, so on a Sunday the stock market's last night is Friday's.
+    still_current = IS_REFRESH & ~superseded & (run == run.max().over(command)) & (started >= latest - RECENT)
+    runs = snapshot.read(tables.RUNS).filter((started >= latest - _NIGHT) | still_current)
     dead = [each for each in runs.filter(status=RUNNING)["run"] if not is_alive(store, each)]
     runs = runs.with_columns(status=pl.when(run.is_in(dead)).then(pl.lit(KILLED)).otherwise(status))
-    # Running the command again is what deals with it. A repair that was refused has changed nothing.
+    # An unfinished run is serious until its command runs again. A failed fix changed nothing, so it is not.
     last_ended = run == run.filter(status != RUNNING).max().over(command)
-    broke_off = status.is_in([KILLED, INTERRUPTED]) | ((status == FAILED) & IS_REFRESH)
-    serious = (broke_off & last_ended & ~IS_MINOR & ~(superseded & (command != REFRESH))).fill_null(False)
+    unfinished = status.is_in([KILLED, INTERRUPTED]) | ((status == FAILED) & IS_REFRESH)
+    serious = (unfinished & last_ended & ~IS_MINOR & ~(superseded & (command != REFRESH))).fill_null(False)
     return runs.select("run", "command", "status", "started", "finished", "message", serious=serious)
 
 
 def _with_due_days(snapshot: Snapshot, settings: Settings, runs: pl.DataFrame, now: datetime) -> pl.DataFrame:
-    """The series of listed instruments, with the trading day that each should have reached."""
+    """List the series of listed instruments, with the trading day that each should have reached."""
     series = routed_series(snapshot, settings, now.date()).filter(
         is_listed(now.date()), pl.col("kept") | (pl.col("bars") > 0)
     )
@@ -213,7 +213,7 @@ def _with_due_days(snapshot: Snapshot, settings: Settings, runs: pl.DataFrame, n
 
 
 def _markets(series: pl.DataFrame) -> pl.DataFrame:
-    """`complete` is the last day that every series has reached, apart from those long stale."""
+    """Summarize each market. `complete` is the last day that all of its series have, except stale ones."""
     last = pl.col("last")
     reached = pl.coalesce(last.filter(~pl.col("stale")).min(), last.max())
     return (
@@ -235,10 +235,10 @@ def _markets(series: pl.DataFrame) -> pl.DataFrame:
 def _stale(series: pl.DataFrame) -> pl.DataFrame:
     behind = (pl.col("last") < pl.col("due")).fill_null(True)
     own = series.filter(pl.col("provider").is_not_null() | pl.col("finer").is_null())
-    # One that has stood still for a week while its market moves on is halted or gone, and no news.
+    # A series with no bar for a week, while its market has new ones, is halted or delisted: not serious.
     others_move = (~behind).any().over("market", "timeframe")
     dormant = (pl.col("last") < pl.col("due") - RECENT).fill_null(False) & others_move
-    # Files are as current as their owner makes them, unless they are all that the lake has.
+    # Stale imported series are serious only if no provider keeps any series of the lake up to date.
     matters = pl.col("kept") | (pl.col("stale") & ~pl.col("kept").any())
     return (
         own.with_columns(serious=matters & ~dormant)
@@ -249,7 +249,7 @@ def _stale(series: pl.DataFrame) -> pl.DataFrame:
 
 
 def _failed(snapshot: Snapshot, runs: pl.DataFrame, listed: pl.DataFrame) -> pl.DataFrame:
-    """The series whose latest refresh failed, and that no intraday job has fetched since."""
+    """List the series whose latest refresh failed, and that no intraday job has fetched since."""
     refreshes = runs.filter(IS_REFRESH)["run"]
     intraday = runs.filter(_JOB.is_in([CRYPTO_INGESTION, EQUITY_INGESTION]))["run"]
     items = snapshot.scan(tables.RUN_ITEMS, [*refreshes, *intraday]).filter(
@@ -261,7 +261,7 @@ def _failed(snapshot: Snapshot, runs: pl.DataFrame, listed: pl.DataFrame) -> pl.
         .sort("run")
         .unique(SERIES, keep="last")
     )
-    # What is too old was asked for by hand, and the provider gave all the rest.
+    # "too old" is not serious: the user asked for older bars than the provider has, and got all the rest.
     return (
         latest.filter(status=FAILED)
         .join(listed, ID)

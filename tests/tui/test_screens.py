@@ -25,7 +25,14 @@ async def test_how_the_screens_look(lake, snapshot):
 
 async def test_an_empty_lake_names_what_fills_it_and_takes_any_key(tmp_path):
     lake = make_lake(tmp_path / "lake")
-    advice = ["mdlake add", "mdlake import", "mdlake add", "No row is in quarantine", "mdlake add", "mdlake add"]
+    advice = [
+        "mdlake add",
+        "mdlake import",
+        "mdlake add",
+        "No row is in quarantine",
+        "mdlake add",
+        "mdlake add",
+    ]
     async with browsing(lake) as user:
         for key, text in zip("12345678", [*advice, "Ctrl-R", "mdlake stream"], strict=True):
             await user.press(key)
@@ -96,7 +103,7 @@ async def test_an_expression_is_completed_corrected_and_saved(lake):
     async with browsing(lake) as user:
         await user.press("5", "i", "ctrl+u")
         await user.type("clse < sm")
-        assert "The mean of the last n bars" in user.text
+        assert "The simple moving average of n bars" in user.text
         await user.press("tab")
         await user.type("close, 5)")
         await user.press("enter")

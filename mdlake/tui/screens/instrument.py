@@ -27,8 +27,8 @@ _PANEL_DELAY = 0.15  # the panel scans the whole market, so it waits for the use
 
 
 class Instrument(View):
-    """This screen charts one instrument's candles and volume. Letters under the candles mark splits, dividends
-    and gaps. Dots mark scan hits, and triangles mark your fills. Move the cursor to a mark to read it.
+    """This screen charts one instrument's candles and volume. Letters under the candles mark splits,
+    dividends and gaps. Dots mark scan hits, and triangles your fills. Move the cursor to a mark to read it.
     """
 
     NAME, AUTO_FOCUS = "instrument", "#candles"
