@@ -1,4 +1,4 @@
-"""Compaction: merging small tick files, and building the candles that new trades have made final."""
+"""Merge small tick files, and build the candles that new trades have made final."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -7,10 +7,8 @@ from threading import Event
 
 import polars as pl
 
-from mdlake.config import Settings
 from mdlake.events import Notice
 from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch
-from mdlake.ledger.runs import Clock
 from mdlake.live import candles
 from mdlake.live.status import State
 from mdlake.model.enums import Basis, Rank
@@ -23,7 +21,6 @@ from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.run import Kind, continue_run
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.store import Store
 from mdlake.store.tables import ticks as tick_tables
 from mdlake.store.tick_files import TickSnapshot
 from mdlake.store.ticks import TickStore
@@ -33,15 +30,17 @@ SOURCE, COMMAND = "ticks", "candles"
 
 @dataclass(frozen=True)
 class Compacted:
-    files: int  # how many fewer hold the ticks
-    candles: int  # built, whether or not a better source keeps the bar
-    withdrawn: int  # stored ones that turned out to lie over a hole
-    run: int | None  # none if no bar was concerned
+    """What one compaction did."""
+
+    files: int  # how many fewer tick files there are
+    candles: int  # how many were built, including those for which a better source's bar takes precedence
+    withdrawn: int  # how many stored candles were removed because some of their trades are missing
+    run: int | None  # None if no bar was affected
 
 
 @dataclass(frozen=True)
-class TickBatch:
-    """What is to change in one timeframe."""
+class CandleBatch:
+    """The candles to store and to withdraw in one timeframe."""
 
     timeframe: Timeframe
     bars: pl.DataFrame
@@ -49,7 +48,7 @@ class TickBatch:
 
 
 def compact(context: Context, covered: pl.DataFrame | None = None) -> Compacted:
-    """`covered` adds to what `TickStore.append` was told."""
+    """Merge tick files and store the final candles. `covered` adds periods whose trades are all stored."""
     ticks, now = TickStore(context.store), context.clock()
     if covered is not None:
         ticks.append(pl.DataFrame(), covered=covered)
@@ -64,8 +63,8 @@ def compact(context: Context, covered: pl.DataFrame | None = None) -> Compacted:
     return Compacted(files, built, withdrawn, commit.run)
 
 
-def due(lake: Snapshot, ticks: TickSnapshot, now: datetime) -> list[TickBatch]:
-    """The candles that the tick store's changes concern. Only their own trades are read."""
+def due(lake: Snapshot, ticks: TickSnapshot, now: datetime) -> list[CandleBatch]:
+    """Build the candles that the tick store's changes affect, reading only those candles' trades."""
     changed = ticks.read(tick_tables.CHANGES).with_columns(pl.col("last").clip(upper_bound=now))
     instruments = lake.read(tables.INSTRUMENTS, changed[ID])
     if instruments.is_empty():
@@ -73,23 +72,24 @@ def due(lake: Snapshot, ticks: TickSnapshot, now: datetime) -> list[TickBatch]:
     coverage, holes = (ticks.read(table, changed[ID]) for table in (tick_tables.COVERAGE, tick_tables.HOLES))
     minutes = candles.on_one_venue(candles.minutes_in(changed), coverage, instruments)
     wanted = {each: candles.timeframes_of(listed) for each, listed in instruments[ID, "timeframes"].rows()}
-    final, spoiled = {}, {}
+    final, incomplete = {}, {}
     for timeframe in Timeframe:
         if ids := [each for each, timeframes in wanted.items() if timeframe in timeframes]:
             slots = candles.slots(minutes, timeframe, instruments.filter(pl.col(ID).is_in(ids)))
-            spoiled[timeframe] = candles.with_holes(slots, holes)
+            incomplete[timeframe] = candles.with_holes(slots, holes)
             final[timeframe] = candles.covered(slots, coverage, now).join(
-                spoiled[timeframe], [*TAPE, "ts"], "anti"
+                incomplete[timeframe], [*TAPE, "ts"], "anti"
             )
     traded = _traded_minutes(ticks, candles.parts_of(pl.concat(final.values())))
     batches = (
-        TickBatch(timeframe, candles.build(slots, traded), _stored(lake, timeframe, spoiled[timeframe]))
+        CandleBatch(timeframe, candles.build(slots, traded), _stored(lake, timeframe, incomplete[timeframe]))
         for timeframe, slots in final.items()
     )
     return [batch for batch in batches if batch.bars.height or batch.withdrawn.height]
 
 
-def deliver(commit: Commit, batches: list[TickBatch]) -> None:
+def deliver(commit: Commit, batches: list[CandleBatch]) -> None:
+    """Withdraw the candles that lack trades, and pass the new ones through the quality gate."""
     no_actions, no_coverage = pl.DataFrame(schema=BATCH_ACTIONS), pl.DataFrame(schema=COVERAGE)
     for batch in batches:
         # The batch was made without the write lock, so the lake may have changed since.
@@ -102,7 +102,7 @@ def deliver(commit: Commit, batches: list[TickBatch]) -> None:
 
 
 def _traded_minutes(ticks: TickSnapshot, wanted: pl.DataFrame) -> pl.DataFrame:
-    """Day by day, so that the days between two changes are not read."""
+    """Aggregate the wanted minutes' trades one day at a time, so that the days between are not read."""
     minute, needed = pl.col("minute"), [*TAPE, "ts", "trade_id", "price", "quantity"]
     days = wanted.group_by(day=minute.dt.date()).agg(
         pl.col(ID).unique(), start=minute.min(), end=minute.max() + timedelta(minutes=1)
@@ -119,32 +119,31 @@ def _traded_minutes(ticks: TickSnapshot, wanted: pl.DataFrame) -> pl.DataFrame:
 
 
 def _stored(lake: Snapshot, timeframe: Timeframe, slots: pl.DataFrame) -> pl.DataFrame:
-    """The slots that hold a candle built from ticks."""
+    """Select the slots whose stored bar was built from ticks."""
     if slots.is_empty():
         return slots
     bars = lake.scan(tables.bars(timeframe), slots[ID], min(slots["date"])).filter(source=SOURCE)
     return slots.join(bars.select(ID, "ts").collect(), [ID, "ts"], "semi")
 
 
-# The stream's compacting stage.
-
-
 class Compactor:
-    def __init__(self, store: Store, settings: Settings, clock: Clock) -> None:
-        self._store, self._settings, self._clock = store, settings, clock
+    """The stream's stage that compacts every `compact_seconds`."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._candles = 0
         self._problem: str | None = None
 
     def run(self, stop: Event) -> None:
         stopping = False
         while not stopping:
-            stopping = stop.wait(self._settings.stream.compact_seconds)
+            stopping = stop.wait(self._context.settings.stream.compact_seconds)
             try:
-                self._candles += compact(Context(self._store, self._settings, self._clock)).candles
+                self._candles += compact(self._context).candles
                 self._problem = None
-            except MdlakeError as error:  # ticks matter more: their candles can be built later
+            except MdlakeError as error:  # keep streaming, since the candles can be built later
                 if not self._problem:
-                    self._store.bus.publish(Notice(f"Candles are not being built: {error}"))
+                    self._context.store.bus.publish(Notice(f"Candles are not being built: {error}"))
                 self._problem = f"Candles are not being built: {error}"
 
     def state(self) -> State:

@@ -28,6 +28,7 @@ from mdlake.live.subscription import routes, subscriptions
 from mdlake.live.writer import Writer
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
+from mdlake.pipeline import Context
 from mdlake.store import tables
 from mdlake.store.store import Store
 from mdlake.store.ticks import TickStore
@@ -113,7 +114,7 @@ def _worker(stage: Stage, store: Store, tick_stream: Stream, settings: Settings,
     if stage is Stage.WRITER:
         return Writer(TickStore(store), tick_stream, settings.stream)
     if stage is Stage.COMPACTOR:
-        return Compactor(store, settings, clock)
+        return Compactor(Context(store, settings, clock))
     wanted = routes(subscriptions(store.snapshot(), settings, clock().date()), settings.stream.redundant)
     if stage is Stage.FEEDS:
         return Feeds(store.root, TickStore(store), tick_stream, settings, wanted, store.bus)

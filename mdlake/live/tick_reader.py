@@ -1,4 +1,4 @@
-"""Reading stored ticks by instrument, between times that are local to each exchange."""
+"""Read stored ticks by instrument, between times that are local to each exchange."""
 
 from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, time
 from zoneinfo import ZoneInfo
