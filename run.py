@@ -24,7 +24,7 @@ WINDOWS = os.name == "nt"
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if WINDOWS else "bin")
 
-TEST = [["pytest", "--numprocesses", "auto"]]
+TEST = [["pytest", "--numprocesses", "auto", "--dist", "worksteal"]]
 LINT = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
 TASKS = {
     "test": TEST,

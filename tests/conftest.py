@@ -14,8 +14,17 @@ settings.load_profile("seeded")
 
 # Without stored bytecode, each of the many commands that tests start would compile mdlake again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# The workers already fill the cores. Two threads in each are enough to show a dependence on their order.
+os.environ.setdefault("POLARS_MAX_THREADS", "2")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Start one more worker than there are cores, since many tests wait for a server, a screen or a disk."""
+    return min((os.cpu_count() or 1) + 1, 8)
 
 
 def pytest_collection_finish():

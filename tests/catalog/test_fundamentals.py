@@ -5,8 +5,9 @@ import pytest
 
 from mdlake import InputError
 from mdlake.events import Notice
+from tests.cli import terminal
 from tests.fakes.yahoo import CHART, SUMMARY
-from tests.support import Desk, closes, column, daily, make_lake, mdlake, sessions
+from tests.support import Desk, closes, column, daily, make_lake, sessions
 
 DAYS = sessions(3, date(2025, 2, 19))
 DAY = DAYS[-1]
@@ -247,8 +248,8 @@ def test_the_command(desk, tmp_path):
     listed(desk, "AAA")
     (tmp_path / "f.csv").write_text("Symbol,Industry,Colour\nAAA,Coal,red\nZZ,Gas,blue\n", encoding="utf-8")
     command = ["--lake", desk.lake.path, "fundamentals"]
-    loaded = mdlake(*command, "--file", tmp_path / "f.csv", "--on", "2024-01-01")
+    loaded = terminal.run(*command, "--file", tmp_path / "f.csv", "--on", "2024-01-01")
     assert loaded.returncode == 3 and "ZZ: Not in this lake" in loaded.stderr and "Colour" in loaded.stderr
-    [row] = json.loads(mdlake(*command, "--refresh", "--format", "json").stdout)
+    [row] = json.loads(terminal.run(*command, "--refresh", "--format", "json").stdout)
     assert (row["industry"], row["sector"], row["pe"]) == ("Coal", "Energy", 9)
-    assert "https://finance.yahoo.com/quote/AAA/" in mdlake(*command, "AAA").stdout
+    assert "https://finance.yahoo.com/quote/AAA/" in terminal.run(*command, "AAA").stdout

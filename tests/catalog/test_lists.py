@@ -7,8 +7,8 @@ from mdlake.formats.lists import read_symbols
 from mdlake.formats.symbols import market_named
 from mdlake.model.errors import InputError, UsageError
 from mdlake.model.markets import MARKETS
+from tests.cli import terminal
 from tests.conftest import shared_folder
-from tests.support import mdlake
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_dated_members_are_placed_by_their_exchange(lake, save):
 
 
 def test_add_stores_a_lists_names_and_sectors(lake):
-    result = mdlake(
+    result = terminal.run(
         "--lake", lake.path, "add", "--file", shared_folder("sources") / "lists/sp500_constituents.csv"
     )
     assert result.returncode == 0, result.stderr

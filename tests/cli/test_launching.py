@@ -20,7 +20,10 @@ AWKWARD = 'close > 5 and "it\'s" $HOME %PATH%'
     [
         (["sql", AWKWARD], ["mdlake", "sql", AWKWARD]),
         (["mdlake", "scan", AWKWARD], ["mdlake", "scan", AWKWARD]),
-        (["test", "-k", "a or b"], ["pytest", "--numprocesses", "auto", "-k", "a or b"]),
+        (
+            ["test", "-k", "a or b"],
+            ["pytest", "--numprocesses", "auto", "--dist", "worksteal", "-k", "a or b"],
+        ),
     ],
 )
 def test_just_passes_on_arguments_and_the_exit_code(tmp_path, words, expected):

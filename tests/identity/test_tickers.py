@@ -8,7 +8,8 @@ import pytest
 from mdlake import UsageError
 from mdlake.catalog.resolver import resolve
 from mdlake.store.store import Store
-from tests.support import closes, column, daily, intraday, mdlake, sessions
+from tests.cli import terminal
+from tests.support import closes, column, daily, intraday, sessions
 
 DAYS = sessions(8)
 
@@ -152,7 +153,7 @@ def test_the_commands(lake):
     lake.ingest(pl.concat([daily([10, 11]), daily([11, 12], "BBB", DAYS[1])]))
 
     def run(*words):
-        done = mdlake("--lake", lake.path, *words)
+        done = terminal.run("--lake", lake.path, *words)
         assert done.returncode == 0, done.stderr
         return done
 

@@ -7,10 +7,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from mdlake import Lake, StoreError, UsageError
+from tests.cli import terminal
 from tests.fakes.yahoo import FakeYahoo
 from tests.histories import history
 from tests.lake.machine import write_trades
-from tests.support import Clock, Desk, closes, column, daily, mdlake, night_of
+from tests.support import Clock, Desk, closes, column, daily, night_of
 
 TRUTH = history(3, length=300, start=date(2022, 6, 1))
 DAYS = TRUTH.bars["date"].to_list()
@@ -226,7 +227,7 @@ def test_a_visible_file_that_was_replaced_is_named_and_mended(copy):
 
 def test_the_commands(copy):
     def run(*arguments):
-        return mdlake("--lake", copy.path, *arguments)
+        return terminal.run("--lake", copy.path, *arguments)
 
     name = harm(copy, BARS, flip_a_byte)
     for command in (["verify", "--format", "csv"], ["export", "bars"], ["sql", "from bars_1d"]):

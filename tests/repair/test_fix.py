@@ -7,7 +7,8 @@ import pytest
 from pytest import approx
 
 from mdlake import UsageError
-from tests.support import PRICES, actions, closes, column, daily, intraday, mdlake, outcomes, sessions
+from tests.cli import terminal
+from tests.support import PRICES, actions, closes, column, daily, intraday, outcomes, sessions
 
 DAYS = sessions(40)
 WALK = [100 + (day * 7) % 11 for day in range(40)]
@@ -142,7 +143,7 @@ def test_the_commands(lake):
     )
 
     def run(*arguments):
-        return mdlake("--lake", lake.path, *arguments)
+        return terminal.run("--lake", lake.path, *arguments)
 
     assert run("quarantine").stdout.count("open or close outside low..high") == 2
     assert run("quarantine", "--release").returncode == 2

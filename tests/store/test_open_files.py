@@ -14,7 +14,7 @@ def refuse(monkeypatch):
         real, refusals = getattr(Path, method), iter(range(times))
 
         def refusing(path, *arguments, **options):
-            if name in path.name and next(refusals, None) is not None:
+            if name in path.name and path.exists() and next(refusals, None) is not None:
                 raise PermissionError(13, "Access is denied")
             return real(path, *arguments, **options)
 

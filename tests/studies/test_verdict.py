@@ -6,8 +6,9 @@ import pytest
 
 from mdlake.render.page import Page
 from mdlake.render.study import draw_study
+from tests.cli import terminal
 from tests.studies.signals import FAMILIES, EveryTrade
-from tests.support import daily, mdlake, sessions
+from tests.support import daily, sessions
 
 DAYS = sessions(300)
 PICK = "volume == 7"
@@ -48,7 +49,7 @@ def test_a_planted_edge_is_found_and_every_front_end_says_so(sp500, lake):
 
     page = Page(80)
     draw_study(page, lake.study(PICK))
-    printed = mdlake("--lake", lake.path, "study", PICK).stdout
+    printed = terminal.run("--lake", lake.path, "study", PICK).stdout
     for shown in (" ".join(line.plain for line in page.lines), printed):
         assert " ".join(shown.split()).startswith(study.verdict)
 

@@ -5,7 +5,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from mdlake.formats import sources
-from tests.support import OHLCV, column, make_lake, mdlake
+from tests.cli import terminal
+from tests.support import OHLCV, column, make_lake
 
 WHEN = datetime(2024, 3, 4, 15, 0, 1, 500_000, tzinfo=UTC)
 MS = 1709564401500
@@ -160,7 +161,7 @@ def test_rows_that_are_no_trades_are_counted(lake):
 def test_an_export_comes_back_the_same(lake, data, tmp_path, suffix):
     lake.import_files(data / "crypto/trades")
     file, other = tmp_path / f"out.{suffix}", make_lake(tmp_path / "other")
-    assert mdlake("--lake", lake.path, "export", "ticks", "--to", file).returncode == 0
+    assert terminal.run("--lake", lake.path, "export", "ticks", "--to", file).returncode == 0
     assert lake.import_files(file).new_ticks == 0
     assert other.import_files(file).new_ticks == 2011
     assert_frame_equal(other.ticks(), lake.ticks())

@@ -7,7 +7,8 @@ import pytest
 from pytest import approx
 
 from mdlake import UsageError
-from tests.support import PRICES, Desk, actions, closes, column, daily, mdlake, night_of, sessions
+from tests.cli import terminal
+from tests.support import PRICES, Desk, actions, closes, column, daily, night_of, sessions
 
 DAYS = sessions(130)
 WALK = [100.0 + (day * 7) % 11 for day in range(130)]
@@ -66,7 +67,7 @@ def test_confirming_a_move_settles_it_until_that_is_undone(desk):
     nights(desk, 59, 60)
     with pytest.raises(UsageError, match=f"There is on {DAYS[60]}"):
         desk.lake.fix("AAA", DAYS[59], confirm=True)
-    assert mdlake("--lake", desk.lake.path, "fix", "AAA", "--on", DAYS[60], "--confirm").returncode == 0
+    assert terminal.run("--lake", desk.lake.path, "fix", "AAA", "--on", DAYS[60], "--confirm").returncode == 0
     nights(desk, 61)
     assert doubts(desk) == []
     desk.lake.undo(desk.lake.runs().filter(command="fix")["run"].item())
@@ -134,7 +135,7 @@ def test_an_old_bar_is_corrected_on_the_second_night_and_undo_takes_it_back(desk
     report = nights(desk, 81)
     assert closes(desk.lake) == WALK[:82]
     assert desk.lake.sql("select date, close, run from revisions").rows() == [(DAYS[10], 111, report.run)]
-    assert "Corrected    AAA: 1 bar" in mdlake("--lake", desk.lake.path, "runs", report.run).stdout
+    assert "Corrected    AAA: 1 bar" in terminal.run("--lake", desk.lake.path, "runs", report.run).stdout
     desk.lake.undo(report.run)
     assert closes(desk.lake)[10] == 111
 
