@@ -38,7 +38,7 @@ def drained(listener, polls=12):
 
 
 def test_the_manual_shows_valid_json_for_every_kind():
-    page = (Path(__file__).parents[2] / "docs/events.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/automation.md").read_text(encoding="utf-8")
     examples = [wire.decode(line).event for line in re.findall(r'^\{"type".*', page, re.MULTILINE)]
     assert {each.kind for each in examples} == set(KINDS)
     assert [wire.decode(wire.encode(each)).event for each in examples] == examples

@@ -147,10 +147,10 @@ def test_the_commands(lake):
 
     assert run("quarantine").stdout.count("open or close outside low..high") == 2
     assert run("quarantine", "--release").returncode == 2
-    assert "bars stored 1" in run("quarantine", "AAA", "--on", DAYS[1], "--release").stderr
+    assert "1 bar stored" in run("quarantine", "AAA", "--on", DAYS[1], "--release").stderr
     assert "mdlake undo 3" in run("fix", "BBB", "--on", DAYS[1], "--high", 11.5).stderr
     assert closes(lake, "BBB") == closes(lake) == [10, 11, 12]
-    assert "bars removed 1" in run("undo", 3).stderr
+    assert "1 bar removed" in run("undo", 3).stderr
     assert run("sql", "--as-of", 1, "--format", "csv", "select count(*) as n from bars_1d").stdout == "n\n4\n"
 
 

@@ -100,7 +100,7 @@ def test_sentiment_is_kept_for_an_hour_and_shown(tmp_path, redis, lake):
     shared.ingest(daily([10, 11]))
     shared.set_sentiment("aaa", -0.25, "news")
     assert 3000 < redis.client().ttl("sentiment:AAA") <= 3600
-    assert "Sentiment  -0.25 from news" in mdlake("--lake", shared.path, "show", "AAA").stdout
+    assert "Sentiment     -0.25 from news" in mdlake("--lake", shared.path, "show", "AAA").stdout
     redis.client().set("sentiment:AAA", '{"score": "bullish"}')
     assert shared.sentiment("AAA") is None
     for where, score, problem in ((shared, float("nan"), "-1 to 1"), (lake, 0, "redis")):

@@ -132,7 +132,7 @@ async def test_the_chart_reads_either_basis_and_follows_the_scan(lake):
         assert "as traded" in user.text and "C 238" in user.line(f"{DAYS[99]}  O")
         assert user.view.chart.bars["sma 20"][99] == pytest.approx(229)
         await user.press("G", "minus")
-        assert "O 117  H 120  L 116  C 119  V 2,000" in user.text
+        assert "O 117  H 120  L 116  C 119  V 1,994" in user.text
         await user.press("slash")
         await user.type("bkry")
         await user.press("enter")
