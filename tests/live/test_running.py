@@ -65,7 +65,8 @@ def test_a_stuck_or_dead_consumer_holds_up_no_other(tmp_path, binance):
 
 def test_the_documented_consumer_runs_in_both_ways(tmp_path, binance, redis_server, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/live.md").read_text(encoding="utf-8")
-    inside, beside = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    section = page.partition("## Process ticks in your own code")[2]
+    inside, beside = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
     lake, printed = live_lake(tmp_path, binance, redis=redis_server), []
     monkeypatch.setenv("MDLAKE_PATH", str(lake.path))
     names = {"print": lambda *words: printed.append(words)}

@@ -1,17 +1,26 @@
-"""Every example in the manual runs, page by page and in order, each page on a copy of one simulated lake."""
+"""Every example in the manual runs, page by page and in order, each page on a copy of one simulated lake.
 
+A `console` example must also print what the page shows. A last line of `...` stands for the rest of the
+output. After rewording a message, run this file with UPDATE_MANUAL=1 to write the new output into the pages.
+"""
+
+import inspect
+import os
 import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tomllib
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import polars as pl
 import pytest
 import typer
+from typer.testing import CliRunner
 
-from mdlake import Lake
+from mdlake import Lake, MdlakeError
 from mdlake.cli import app
 from mdlake.config import load_settings
 from mdlake.model.enums import AssetClass
@@ -25,6 +34,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = typer.main.get_command(app)
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 LAUNCHER = re.compile(r"^(?:mdlake|python3 run\.py|just)(?= (?!test|check|bench|docs))")
+# The evening on which the manual's output was printed, and the parts of it that differ from run to run.
+EVENING = datetime(2026, 12, 1, 23, 30, tzinfo=UTC)
+TIMINGS = re.compile(r"\d+\.\d s\b|\b23:3\d(:\d\d)?")
+# This section needs a lake of real bars, so tests/studies runs it.
+WORKED_EXAMPLE = re.compile(r"^## A worked example.*?(?=^## )", re.DOTALL | re.MULTILINE)
 # An example is only parsed if one of these is found in "PAGE: TEXT". A shell example's text is one line.
 NOT_RUN = {
     r": (pip|docker|spark-submit) ": "installs or starts other software",
@@ -32,23 +46,25 @@ NOT_RUN = {
     r"(just|run\.py) (test|check|bench|docs)": "runs the project's own tools",
     r"--install-completion": "edits the user's shell settings",
     r" tui\b": "needs a terminal; tests/tui drives it",
-    r": mdlake (stream|schedule$|events$)": "runs until stopped; see tests/live and tests/running",
-    r"\.(stream|consume|listen)\(": "runs until stopped; see tests/live and tests/running",
-    r"--publish '.*\.\.\.": "its JSON is left short; tests/running publishes the page's whole ones",
-    r"s3://|/mnt/": "needs an S3 server or a shared disk; see tests/sharing",
-    r"^timescale.md: select": "is for PostgreSQL",
-    r"^crypto.md: .*--timeframe 1m --start": "fetches years of minutes; see tests/providers/test_archive.py",
-    r"^providers.md: mdlake refresh$": "needs a Databento account; see tests/providers/test_databento.py",
-    r"^writing-a-provider.md: (mdlake|\[project)": "needs the plugin; see tests/providers/test_plugins.py",
-    r": unzip ": "needs unzip; tests/files reads standard input",
+    r": mdlake (stream|schedule$|events$)": "runs until stopped; see tests/live and tests/schedule",
+    r"\.(stream|consume|listen)\(": "runs until stopped; see tests/live and tests/events",
+    r"--publish '.*\.\.\.": "its JSON is left short; tests/events publishes the page's whole ones",
+    r"s3://|/mnt/": "needs an S3 server or a shared disk; see tests/sync",
+    r"^export.md: select time_bucket": "is for PostgreSQL",
+    r"^providers.md: .*1m --start": "fetches years of minutes; see tests/providers/test_archive.py",
+    r"^providers.md: mdlake refresh$": "needs Databento or the plugin; see tests/providers",
+    r"^providers.md: (.*--provider acme|\[project)": "needs the plugin; see tests/providers/test_plugins.py",
+    r": unzip ": "needs unzip; tests/imports reads standard input",
 }
-# The other languages are pictures, or are compared with real output by tests/studies and tests/running.
-NO_PROGRAM = {"text", "console", "json", "mermaid"}
+# The other languages are pictures, apart from the JSON that tests/events reads.
+NO_PROGRAM = {"text", "json", "mermaid"}
 
 
 def examples(page):
-    for language, text in FENCE.findall(page.read_text(encoding="utf-8")):
-        if language == "sh":
+    for language, text in FENCE.findall(WORKED_EXAMPLE.sub("", page.read_text(encoding="utf-8"))):
+        if language == "console":
+            yield from ((language, step) for step in re.split(r"(?m)^\$ ", text)[1:])
+        elif language == "sh":
             lines = (re.sub(r"(^|\s+)# .*", "", line) for line in text.replace("\\\n", "").splitlines())
             yield from ((language, line.strip()) for line in lines if line.strip())
         elif language not in NO_PROGRAM and (language or re.search(r"(?m)^(mdlake|just) ", text)):
@@ -67,7 +83,7 @@ def template(tmp_path_factory, nowhere):
     routes = "".join(f'{each.lower()} = "simulated"\n' for each in AssetClass)
     hosts = "".join(f'[providers.{name}]\nurl = "{nowhere.url}"\nbackoff_seconds = 0\n' for name in NAMES)
     (folder / "lake.toml").write_text(f"[routes]\n{routes}[refresh]\nintraday_first_days = 5\n{hosts}")
-    lake = Lake.init(folder, empty=True)
+    lake = Lake.init(folder, empty=True, clock=lambda: EVENING - timedelta(minutes=10))
     lake.add(["SPY", "VIX", "BTC-USDT", "ETH-USDT"])
     lake.add(["AAPL", "MSFT", "NVDA"], universe="tech")
     lake.add(["AAPL", "KO", "PEP", "XOM", "CVX"], universe="sp500")
@@ -83,18 +99,39 @@ def lake(template, nowhere, tmp_path, monkeypatch):
     places = {"HOME": tmp_path, "USERPROFILE": tmp_path, "https_proxy": nowhere.url, "no_proxy": "127.0.0.1"}
     for name, value in places.items():
         monkeypatch.setenv(name, str(value))
+    set_clock(monkeypatch, EVENING)
+    # On a busy machine, lines of progress would appear in the output.
+    monkeypatch.setattr("mdlake.cli.session._LOG_EVERY_SECONDS", float("inf"))
     return Lake(shutil.copytree(template, "lake"))
 
 
+def set_clock(monkeypatch, start):
+    """Make the default clock of every `Lake` run on from `start`, so that simulated prices are repeatable."""
+    shift = start - datetime.now(UTC)
+
+    class Shifted(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + shift
+
+    default_clock = inspect.signature(Lake).parameters["clock"].default
+    monkeypatch.setattr(sys.modules[default_clock.__module__], "datetime", Shifted)
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
-def test_a_pages_examples_run(page, lake, request):
+def test_a_pages_examples_run(page, lake, request, monkeypatch):
+    if page.stem == "refresh":  # so that there is a new day to fetch
+        set_clock(monkeypatch, EVENING + timedelta(days=1))
     props.set_out(page.stem, lake, request)
     names = {"lake": lake, "pl": pl, "Lake": Lake}
     for language, text in examples(page):
-        runs = not any(re.search(pattern, f"{page.name}: {text}") for pattern in NOT_RUN)
+        runs = language == "console" or not any(re.search(each, f"{page.name}: {text}") for each in NOT_RUN)
         # Only a server that the test has started may be called.
-        assert not (runs and language != "toml" and re.search(r"://(?!\S*example\.com)", text)), text
+        program = {"toml": "", "console": text.partition("\n")[0]}.get(language, text)
+        assert not (runs and re.search(r"://(?!\S*example\.com)", program)), text
         match language:
+            case "console":
+                check_output(page, text)
             case "sh":
                 shell_line(text, runs)
             case "python":
@@ -109,6 +146,25 @@ def test_a_pages_examples_run(page, lake, request):
                 tomllib.loads(text)
             case _:
                 assert not runs, f"Name this example's language:\n{text}"
+
+
+def check_output(page, step):
+    command, *shown = step.splitlines()
+    terminal = {"COLUMNS": "100", "LINES": "30", "NO_COLOR": "1", "FORCE_COLOR": None}
+    ended = CliRunner().invoke(app, shlex.split(command)[1:], prog_name="mdlake", env=terminal)
+    printed = [line.rstrip() for line in ended.output.splitlines()]
+    if isinstance(ended.exception, MdlakeError):
+        printed += f"Error: {ended.exception}".splitlines()
+    elif ended.exception and not isinstance(ended.exception, SystemExit):
+        raise ended.exception
+    if shown[-1:] == ["..."] and len(printed) >= len(shown):
+        printed = [*printed[: len(shown) - 1], "..."]
+    actual = "\n".join([command, *printed, ""])
+    if not os.environ.get("UPDATE_MANUAL"):
+        assert TIMINGS.sub("", actual) == TIMINGS.sub("", step)
+    elif TIMINGS.sub("", actual) != TIMINGS.sub("", step):
+        text = page.read_text(encoding="utf-8").replace(f"$ {step}", f"$ {actual}", 1)
+        page.write_text(text, encoding="utf-8", newline="\n")
 
 
 def shell_line(line, runs):
@@ -126,7 +182,7 @@ def shell_line(line, runs):
         parse(COMMANDS, [word for word in words if word != "--install-completion"] or ["status"])
         return
     ended = run(*words)
-    # The verdict depends on the hour and on the day's simulated faults.
+    # The examples before it may have left the lake untrusted.
     assert ended.returncode in ((0, 3) if words[0] == "status" else (0,)), (
         f"{line}\n{ended.stdout}{ended.stderr}"
     )

@@ -12,8 +12,10 @@ from mdlake.providers import registry
 from tests.fakes.server import Loopback
 from tests.support import Clock, closes, column, daily, make_lake, night_of, sessions
 
-MANUAL = (Path(__file__).parents[2] / "docs/writing-a-provider.md").read_text(encoding="utf-8")
-BLOCKS = dict(re.findall(r"```(python|toml)\n(.*?)```", MANUAL, re.S))
+MANUAL = (Path(__file__).parents[2] / "docs/providers.md").read_text(encoding="utf-8")
+BLOCKS = dict(
+    re.findall(r"```(python|toml)\n(.*?)```", MANUAL.partition("## Write your own provider")[2], re.S)
+)
 
 
 class Acme(Loopback):

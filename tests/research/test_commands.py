@@ -71,6 +71,6 @@ def test_functions_can_be_searched():
 
 def test_the_manual_lists_the_functions_and_defaults_as_they_are():
     assert (DOCS / "functions.md").read_text(encoding="utf-8") == manual_page()
-    for page, defaults in (("features.md", DEFAULT_FEATURES), ("scans.md", DEFAULT_SCANS)):
+    for page, defaults in (("expressions.md", DEFAULT_FEATURES), ("scans.md", DEFAULT_SCANS)):
         for name, expression in defaults.items():
             assert f'{name} = "{expression}"' in (DOCS / page).read_text(encoding="utf-8")

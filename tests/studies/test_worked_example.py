@@ -4,7 +4,8 @@ from pathlib import Path
 
 from tests.support import mdlake
 
-PAGE = (Path(__file__).parents[2] / "docs" / "worked-example.md").read_text(encoding="utf-8")
+STUDIES = (Path(__file__).parents[2] / "docs" / "studies.md").read_text(encoding="utf-8")
+PAGE = STUDIES.partition("## A worked example")[2].partition("\n## ")[0]
 
 
 def test_the_commands_print_what_the_page_shows(data, tmp_path):
