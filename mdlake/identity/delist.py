@@ -87,7 +87,7 @@ def _split(commit: Commit, instrument_id: int, day: date) -> str:
         edit.Edit(given, put_actions=actions.with_columns(to_successor), restoring=True), counted=False
     )
     moved = revisions.revisions_of(tx, [instrument_id]).filter(day <= _DAY)
-    revisions.hand_over(tx, moved.with_columns(to_successor.alias("heir")), commit.run)
+    revisions.transfer(tx, moved.with_columns(to_successor.alias("successor")), commit.run)
     clear_first_moves(tx, [successor], commit.settings.gate, commit.run)
     _divide_records(tx, instrument_id, successor, day)
     derived_timeframes.register(tx, tx.read(DERIVED_TIMEFRAMES, [instrument_id]).with_columns(to_successor))

@@ -256,8 +256,8 @@ def _move_bars(
         edit.apply(tx, edit.Edit(remove_bars={timeframe: left}, restoring=True), rules, run)
         put = winners(moved, tx.read(table, moved[ID]), timeframe.key)
         edit.apply(tx, edit.Edit({timeframe: put}, restoring=True), rules, run)
-        places = put.with_columns(pl.col("former").alias(ID), heir=ID, timeframe=pl.lit(name))
-        revisions.hand_over(tx, places, run)
+        places = put.with_columns(pl.col("former").alias(ID), successor=ID, timeframe=pl.lit(name))
+        revisions.transfer(tx, places, run)
         symbols = Tickers(tx).symbols
         for ticker, former, successor, count in moved.group_by("symbol", "former", ID).len().iter_rows():
             successors[former] = successor

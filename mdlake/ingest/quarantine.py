@@ -45,7 +45,7 @@ def supersede(tx: Transaction, accepted: pl.DataFrame, run: int) -> None:
     places = tables.QUARANTINE.conform(accepted.filter(pl.col(ID).is_in(quarantined[ID].implode()))).select(
         _PLACE
     )
-    settle(tx, quarantined.join(places, _PLACE, "semi", nulls_equal=True), REPLACED, run)
+    set_state(tx, quarantined.join(places, _PLACE, "semi", nulls_equal=True), REPLACED, run)
 
 
 def close_withdrawn(
@@ -75,7 +75,7 @@ def close_withdrawn(
     )
     gone = covered.unique().join(repeated, quarantined.columns, "anti", nulls_equal=True)
     if gone.height:
-        settle(tx, gone, WITHDRAWN, run)
+        set_state(tx, gone, WITHDRAWN, run)
     return gone
 
 
@@ -96,7 +96,7 @@ def close_overruled(tx: Transaction, batch: Batch, valid: pl.DataFrame, run: int
         quarantined.drop_nulls("kind").join(spans, ID).filter(pl.col("date").is_between("first", "last"))
     )
     if (closed := pl.concat([bars, actions.select(quarantined.columns)])).height:
-        settle(tx, closed, WITHDRAWN, run)
+        set_state(tx, closed, WITHDRAWN, run)
 
 
 def unapplied_actions(snapshot: Snapshot) -> pl.DataFrame:
@@ -115,16 +115,16 @@ def unapplied_actions(snapshot: Snapshot) -> pl.DataFrame:
     dealt_with = pl.concat(
         [applied[tables.ACTIONS.key], twins(actions, applied, MOVED_WITHIN)[tables.ACTIONS.key]]
     )
-    lives = snapshot.read(tables.SERIES, actions[ID]).group_by(ID).agg(pl.min("first"), pl.max("last"))
+    spans = snapshot.read(tables.SERIES, actions[ID]).group_by(ID).agg(pl.min("first"), pl.max("last"))
     return (
         actions.join(dealt_with, tables.ACTIONS.key, "anti")
-        .join(lives, ID)
+        .join(spans, ID)
         .filter(pl.col("date").is_between("first", "last", closed="right"))
         .select(*actions.columns, "last")
         .sort(tables.ACTIONS.key)
     )
 
 
-def settle(tx: Transaction, entries: pl.DataFrame, state: str, run: int | None) -> None:
+def set_state(tx: Transaction, entries: pl.DataFrame, state: str, run: int | None) -> None:
     """Give stored `entries` a new state."""
     tx.swap(tables.QUARANTINE, entries, entries.with_columns(state=pl.lit(state), settled_by=pl.lit(run)))

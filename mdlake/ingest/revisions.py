@@ -35,17 +35,17 @@ def revisions_of(snapshot: Snapshot, ids: list[int]) -> pl.DataFrame:
     return snapshot.scan(tables.REVISIONS).filter(pl.col(ID).is_in(ids)).collect()
 
 
-def hand_over(tx: Transaction, moved: pl.DataFrame, run: int) -> None:
+def transfer(tx: Transaction, moved: pl.DataFrame, run: int) -> None:
     """Give the revisions of rows that `run` has moved to their new instrument, so that no undo returns them.
 
-    `moved` has the places that the rows left, and the id of the `heir` that took them.
+    `moved` has the places that the rows left, and the id of the `successor` that took them.
     """
-    moves = tables.REVISIONS.conform(moved).select(*_PLACE, heir=moved["heir"]).unique(_PLACE)
-    before = revisions_of(tx, [*moves[ID].unique(), *moves["heir"].unique()])
+    moves = tables.REVISIONS.conform(moved).select(*_PLACE, successor=moved["successor"]).unique(_PLACE)
+    before = revisions_of(tx, [*moves[ID].unique(), *moves["successor"].unique()])
     after = before.join(moves, _PLACE, "left", nulls_equal=True, maintain_order="left").with_columns(
-        pl.coalesce("heir", ID).alias(ID)
+        pl.coalesce("successor", ID).alias(ID)
     )
-    arrived = moves.with_columns(pl.col("heir").alias(ID)).select(*_PLACE, arrived=True).unique()
+    arrived = moves.with_columns(pl.col("successor").alias(ID)).select(*_PLACE, arrived=True).unique()
     of_the_move = pl.col("arrived") & _RUN.eq(run) & pl.col("reason").is_in(["removed", ABSENT])
     after = after.join(arrived, _PLACE, "left", nulls_equal=True, maintain_order="left")
     tx.swap(tables.REVISIONS, before.select("run", ID).unique(), after.filter(~of_the_move.fill_null(False)))

@@ -60,7 +60,7 @@ def discard(context: Context, chosen: pl.DataFrame) -> Report:
     """Discard quarantined rows. They stay on record."""
     with start_run(context, "discard", Kind.EDIT) as run, run.last_commit() as commit:
         quarantined = _still_quarantined(commit.tx, chosen)
-        quarantine.settle(commit.tx, quarantined, quarantine.DISCARDED, run.number)
+        quarantine.set_state(commit.tx, quarantined, quarantine.DISCARDED, run.number)
         commit.log.set(message=f"Discarded {quarantined.height:,} rows.", timeframes="")
     return run.report
 
@@ -85,7 +85,7 @@ def _plan_release(commit: Commit, chosen: pl.DataFrame) -> Edit:
             message=f"{unusable.height:,} rows stay quarantined, since they cannot be stored as they are."
         )
     usable = quarantined.join(unusable, quarantined.columns, "anti", nulls_equal=True)
-    quarantine.settle(tx, usable, quarantine.RELEASED, commit.run)
+    quarantine.set_state(tx, usable, quarantine.RELEASED, commit.run)
     newest = usable.sort("run", maintain_order=True).unique(
         [ID, "timeframe", "date", "ts", "kind"], keep="last"
     )

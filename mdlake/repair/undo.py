@@ -51,7 +51,7 @@ def _plan_undo(commit: Commit, target: int) -> Edit:
     commit.log.set(message=" ".join(notes))
     removals = tx.read(tables.REMOVALS).filter((pl.col("run") == target) | (pl.col("lifted_by") == target))
     tx.swap(tables.REMOVALS, removals, removals.with_columns(lifted_by=pl.when(run=target).then(commit.run)))
-    quarantine.settle(
+    quarantine.set_state(
         tx, tx.read(tables.QUARANTINE).filter(settled_by=target), quarantine.IN_QUARANTINE, None
     )
     doubts.settle(tx, tx.read(tables.DOUBTS).filter(settled_by=target), None)

@@ -265,7 +265,7 @@ def _stored_by_id(stored: TickSnapshot, ticks: pl.DataFrame) -> pl.Series:
 
 
 def _stored_by_count(stored: TickSnapshot, ticks: pl.DataFrame) -> pl.Series:
-    """Of each set of identical ticks with no id, mark as many as are stored."""
+    """Mark as many of each set of identical ticks with no id as are stored."""
     unnamed = pl.col("trade_id").is_null()
     given = ticks.with_row_index("row").filter(unnamed).select("row", *_SAME_VALUES)
     if given.is_empty():

@@ -34,9 +34,7 @@ class Verdict:
 
     quarantined: pl.DataFrame  # new bars on a wrong scale, with their `fault`
     doubtful: pl.DataFrame  # bars that may be, where a real move could explain it too
-    unshown_splits: (
-        pl.DataFrame
-    )  # new splits that the stored bars on both sides do not show, with their `fault`
+    unshown_splits: pl.DataFrame  # new splits that the stored bars do not show, with their `fault`
     judged_afresh: pl.Series  # instruments whose earlier doubts are replaced by these
 
     def flag(self, bars: pl.DataFrame) -> pl.DataFrame:
