@@ -1,4 +1,4 @@
-"""Writes the generated pages: commands.md, api.md and functions.md."""
+"""Write the generated pages: commands.md, api.md and functions.md."""
 
 import inspect
 from collections.abc import Iterator
@@ -12,17 +12,19 @@ from mdlake.cli import app
 from mdlake.research.reference import manual_page
 
 
+def option_row(option: Any) -> str:
+    usage = " ".join(filter(None, [option.opts[0], option.metavar]))
+    cells = (cell.replace("|", r"\|") for cell in (f"`{usage}`", " ".join(option.help.split())))
+    return f"| {' | '.join(cells)} |"
+
+
 def commands(command: Any, words: str) -> Iterator[str]:
     arguments = [each for each in command.params if each.param_type_name == "argument"]
     usage = " ".join([words, *(each.metavar or each.name.upper() for each in arguments)])
     yield f"## `{usage}`\n\n{inspect.cleandoc(command.help)}\n"
     options = [each for each in command.params if each not in arguments and each.help]
     if options:
-        rows = (
-            f"| `{' '.join(filter(None, [each.opts[0], each.metavar]))}` | {' '.join(each.help.split())} |"
-            for each in options
-        )
-        yield "\n".join(["| Option | |", "|---|---|", *rows, ""])
+        yield "\n".join(["| Option | Meaning |", "|---|---|", *map(option_row, options), ""])
     for name, each in getattr(command, "commands", {}).items():
         yield from commands(each, f"{words} {name}")
 
@@ -53,10 +55,16 @@ def pages() -> dict[str, str]:
     generated = "`just docs` generates this page from the source."
     return {
         "commands.md": "\n".join(
-            [f"# Commands\n\n{generated}\n", *commands(typer.main.get_command(app), "mdlake")]
+            [
+                f"# Commands\n\n`mdlake COMMAND --help` prints the same text. {generated}\n",
+                *commands(typer.main.get_command(app), "mdlake"),
+            ]
         ),
         "api.md": "\n".join(
-            [f"# The methods of `Lake`\n\n{generated} [python.md](python.md) is the guide.\n", *methods()]
+            [
+                f"# The methods of `Lake`\n\n[Query from SQL and Python](python.md) is the guide. {generated}\n",
+                *methods(),
+            ]
         ),
         "functions.md": manual_page(),
     }
