@@ -62,7 +62,7 @@ def pages() -> dict[str, str]:
         ),
         "api.md": "\n".join(
             [
-                f"# The methods of `Lake`\n\n[Query from SQL and Python](python.md) is the guide. {generated}\n",
+                f"# The methods of `Lake`\n\nThere is also [a guide](python.md). {generated}\n",
                 *methods(),
             ]
         ),
