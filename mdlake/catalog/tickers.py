@@ -159,7 +159,7 @@ def add_issuer(tx: Transaction, ticker: str, days: Span) -> tuple[int, str]:
         note = f"Another company had the ticker {ticker} {days}; it is {listing.symbol} here."
     else:
         earlier = release_ticker(tx, previous.instrument_id) if row["symbol"] == ticker else row["symbol"]
-        note = f"{ticker} is a new instrument {days}. The ticker's earlier holder is {earlier}."
+        note = f"{ticker} is a new instrument {days}. The one that had the ticker before is {earlier}."
     instrument_id = instruments.register(tx, [listing])[listing.symbol]
     record(tx, {instrument_id: [TickerSpan(days, ticker, instrument_id)]})
     if days.last < date.max:

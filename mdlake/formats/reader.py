@@ -45,18 +45,18 @@ from mdlake.model.errors import InputError, UsageError
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.yahoo import fx
 
-Findings = list[Reading | Refusal]
 # While the other options are looked for, these stand in for the values that only the user knows.
 _STAND_INS = {SYMBOL: SYMBOL, MARKET: "US", ZONE: "UTC", ENCODING: "utf-8"}
 _ENCODINGS = ["cp1252", "cp1254", "cp1251", "cp1250", "gbk", "cp932", "cp949", "big5"]
 
+Findings = list[Reading | Refusal]
 Finding = Reading | Refusal | Ignored
 Item = Finding | Rows | lean.SideFile | TickFile
 _COMPRESSION = 10  # how much larger than its file a columnar table may be
 
 
 def read(paths: Iterable[str | Path], options: Options) -> Iterator[Item]:
-    """Yield a finding for every table, and the rows of those that can be read. Raise at once for no files."""
+    """Yield a finding for every table, and the rows of those that can be read."""
     files = find_files(paths)
     if not any(isinstance(file, Path) for file in files):
         raise UsageError(

@@ -215,7 +215,9 @@ class _TickParser:
         self._line = table.first_line(layout.skip)
         roles = layout.roles
         self._numeric = [roles["price"], roles["quantity"]]
-        dates = None if layout.day else roles.get("day", roles["ts"])
+        times = (row[roles["ts"]] for row in table.head[layout.skip :] if len(row) > roles["ts"])
+        self._date_is_apart = "day" in roles and is_time_of_day(next(filter(None, times), ""))
+        dates = None if layout.day else roles["day" if self._date_is_apart else "ts"]
         self._notation = find_notation(
             table, layout.skip, len(layout.names), self._numeric, [roles["price"]], dates, options
         )
@@ -296,7 +298,7 @@ class _TickParser:
 
     def _timestamps(self, cells: pl.DataFrame) -> pl.DataFrame:
         written, day = cells["ts"], self._layout.day
-        if "day" in cells and is_time_of_day(str(written.drop_nulls().first())):
+        if self._date_is_apart:
             written = with_time(cells["day"], written)
         times = self._notation.timestamps(written, pl.Series([day]) if day else None)
         self._refuse(written, times["at"], "a time. Pass --date-format, like %d/%m/%Y")
