@@ -100,6 +100,14 @@ def _dividend_undoing(bars: pl.DataFrame, actions: pl.DataFrame) -> pl.Series | 
     )
     paid = factors.previous_closes(in_order(dividends, [ID, "date"]), total, actions)
     # For a dividend after these bars, a step derived from the true previous close is better than theirs.
+    # Where it is not known yet, that close may be among the later bars of another source.
+    traded = factors.previous_closes(paid, bars.filter(~(_TOTAL & CAME_ADJUSTED)), actions)
+    from_later_bars = traded.select(
+        pl.when(pl.col("step") == 1, pl.col("closed") > pl.col("last"), pl.col("previous") > pl.col("value"))
+        .then(1 - pl.col("value") / pl.col("previous"))
+        .otherwise("step")
+    )
+    paid = paid.with_columns(step=from_later_bars.to_series())
     settled = (pl.col("date") > pl.col("last")) & (pl.col("step") < 1)
     rise = pl.when(~settled).then(pl.col("value") / pl.col("previous")).fill_null(0.0)
     growth = pl.when(settled).then(1 / pl.col("step")).otherwise(1.0)
