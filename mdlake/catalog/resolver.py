@@ -48,8 +48,16 @@ def resolve(
 
 
 def _find(snapshot: Snapshot, known: Tickers, text: str, days: Span) -> int:
-    symbol = typed = text.strip().upper()
-    if known.knows(symbol) or known.knows(symbol := recognise(text).symbol):
+    typed = text.strip().upper()
+    if known.knows(typed):
+        return known.find(typed, days)
+    try:
+        symbol = recognise(text).symbol
+    except UsageError:
+        if hint := suggest(typed, known.ids):  # a typing error is likelier than an unknown market
+            raise UsageError(f"{typed} is not in this lake.{hint}") from None
+        raise
+    if known.knows(symbol):
         return known.find(symbol, days)
     if known.knows(symbol := listings_for(snapshot, [text], None, None)[0][text].symbol):
         return known.find(symbol, days)
