@@ -168,7 +168,7 @@ def _joined_tickers(
 
 
 def _earlier_versions(snapshot: Snapshot, old: int, into: int, edit: Edit) -> pl.DataFrame:
-    """Where both have a bar or action, make the one that was stored first a revision of the other."""
+    """Make revisions of the bars and actions that both have, from whichever was stored first."""
 
     def rows(table: tables.Table, owner: int) -> pl.DataFrame:
         stored = snapshot.read(table, [owner]).with_columns(timeframe=pl.lit(table.timeframe, pl.String))

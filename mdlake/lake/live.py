@@ -118,7 +118,7 @@ class Live(Base):
         """Return `job, next, last, status, run, message` for the running scheduler, or one started now."""
         from mdlake.schedule.timetable import next_runs
 
-        return next_runs(self.path, self._snapshot(), self.settings, self._clock())
+        return next_runs(self.path, self._snapshot(), self._clock())
 
     def startup_entry(self, system: str) -> str:
         """Return the entry that makes "systemd", "launchd", "cron" or "windows" start the scheduler."""

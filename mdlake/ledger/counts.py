@@ -18,13 +18,13 @@ COUNTS: Columns = {
 
 
 def count(
-    sound: pl.DataFrame,
+    valid: pl.DataFrame,
     merged: pl.DataFrame,
     faulty: pl.DataFrame,
     new_actions: pl.DataFrame,
     faulty_actions: pl.DataFrame,
 ) -> pl.DataFrame:
-    """Rows by instrument and outcome, with the check and reason where there is one."""
+    """Count the rows by instrument and outcome, with the check and the reason where there is one."""
     flagged = merged.filter("new", pl.col("flags") != 0).select(ID, "flags")
     marks = pl.concat(
         flagged.filter(flag.is_set).select(ID, fault=fault.mark) for flag, fault in DOUBTS.items()
@@ -32,12 +32,12 @@ def count(
     counts = [
         pl.DataFrame(schema=COUNTS),
         *(
-            sound.select(ID)
-            .filter(sound["outcome"] == name)
+            valid.select(ID)
+            .filter(valid["outcome"] == name)
             .group_by(ID)
             .len("rows")
             .with_columns(outcome=pl.lit(name))
-            for name in sound["outcome"].unique()
+            for name in valid["outcome"].unique()
         ),
         _by_fault(faulty),
         _by_fault(marks).with_columns(outcome=pl.lit(FLAGGED)),

@@ -164,7 +164,9 @@ def _mark_stale(commit: Commit, tasks: list[FetchTask]) -> None:
         freshness.is_stale(freshness.closes(tx, fetched["market"], now), commit.settings.gate, now)
     )
     if not behind.is_empty():
-        reason = pl.format("The newest bar is of {}.", "last").fill_null("The provider has no bars for it.")
+        reason = pl.format("The newest bar is dated {}.", "last").fill_null(
+            "The provider has no bars for it."
+        )
         stale = behind.select(
             *SERIES, "symbol", status=pl.lit(SUCCEEDED), cause=pl.lit("stale"), reason=reason
         )

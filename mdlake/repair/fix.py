@@ -191,7 +191,7 @@ def _stored(tx: Transaction, timeframe: Timeframe, place: pl.DataFrame) -> pl.Da
 
 
 def _on_its_neighbours_scale(bar: pl.DataFrame, window: pl.DataFrame, key: str) -> pl.DataFrame:
-    """If the bars around a fix came in adjusted, treat it like them, so that it is restated with them."""
+    """Mark a fix as adjusted if the bars around it are, so that it is restated with them later."""
     neighbours = window.filter(pl.col(key) != bar[key].item())
     nearest = neighbours.sort((pl.col(key) - bar[key].item()).abs()).head(2)
     if nearest.is_empty() or nearest["adjusted_to"].has_nulls():

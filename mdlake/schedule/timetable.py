@@ -10,8 +10,8 @@ import polars as pl
 from apscheduler.triggers.base import BaseTrigger  # type: ignore[import-untyped]
 from apscheduler.triggers.interval import IntervalTrigger  # type: ignore[import-untyped]
 
-from mdlake.catalog.routing import is_fetched
-from mdlake.config import Settings
+from mdlake.catalog.routing import check_providers, is_fetched
+from mdlake.config import Settings, load_settings
 from mdlake.ledger.report import Report
 from mdlake.ledger.runs import CONTINUITY_SCAN, CRYPTO_INGESTION, EQUITY_INGESTION, GAP_FILL, REFRESH
 from mdlake.model import calendars
@@ -94,11 +94,13 @@ def list_jobs(snapshot: Snapshot, settings: Settings, now: datetime) -> Iterator
     yield Job(GAP_FILL, REFRESH, None, jobs.serve_requests)
 
 
-def next_runs(root: Path, snapshot: Snapshot, settings: Settings, now: datetime) -> pl.DataFrame:
+def next_runs(root: Path, snapshot: Snapshot, now: datetime) -> pl.DataFrame:
     """List the jobs of the running scheduler, or those of one that is started now."""
     if (found := state.read_schedule(root, now)).state == state.RUNNING:
         return found.jobs
-    known = state.read_state(root).jobs
+    # The settings are read only now, since a running scheduler goes on even if lake.toml is invalid.
+    settings, known = load_settings(root), state.read_state(root).jobs
+    check_providers(settings)
     pasts = [(job, known.get(job.name, JobState())) for job in list_jobs(snapshot, settings, now)]
     return state.as_frame({job.name: past.due(job.first_due(past, now)) for job, past in pasts})
 
