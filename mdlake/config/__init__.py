@@ -178,6 +178,16 @@ class Settings(Section, frozen=True):
     def provider(self, name: str) -> ProviderSettings:
         return self.providers.get(name, ProviderSettings())
 
+    def with_stream(self, symbols: list[str] | None, depth: bool, redundant: bool) -> "Settings":
+        """Apply one stream's arguments on top of the `[stream]` section."""
+        stream = msgspec.structs.replace(
+            self.stream,
+            symbols=self.stream.symbols if symbols is None else tuple(symbols),
+            depth=depth or self.stream.depth,
+            redundant=redundant or self.stream.redundant,
+        )
+        return msgspec.structs.replace(self, stream=stream)
+
 
 def load_settings(folder: Path) -> Settings:
     path = folder / FILE_NAME

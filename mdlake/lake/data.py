@@ -192,18 +192,18 @@ class Data(Base):
 
         With `full`, mdlake's tables in the database are emptied first.
         """
-        from mdlake.sync.timescale import sync as syncing
+        from mdlake.sync.timescale import sync
 
-        return syncing.sync(self._store, self.settings, full)
+        return sync.sync(self._store, self.settings, full)
 
     def check_sync(self) -> pl.DataFrame:
         """Compare every row with TimescaleDB, and return `table, lake, database, missing, extra, symbols`.
 
         A row whose value differs counts as both missing and extra.
         """
-        from mdlake.sync.timescale import sync as syncing
+        from mdlake.sync.timescale import sync
 
-        return syncing.check(self._store, self.settings)
+        return sync.check(self._store, self.settings)
 
     def _ids_at_any_time(self, symbols: Symbols) -> list[int] | None:
         """Resolve symbols for a read of the past. Return None, for all, if a ticker ever changed."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
@@ -11,12 +9,10 @@ from threading import Event
 from typing import TYPE_CHECKING
 
 import polars as pl
-from msgspec.structs import replace
 
 from mdlake.events import Shared
 from mdlake.lake.base import Base, id_of, ids_of
 from mdlake.model.arguments import Symbols, as_list
-from mdlake.model.errors import UsageError
 from mdlake.store import tables
 
 if TYPE_CHECKING:
@@ -46,28 +42,12 @@ class Live(Base):
         Each of `consumers` gets every batch of ticks, in its own thread. The result has the same counts as
         `live_status`.
         """
-        from mdlake.live import stages as streaming
-        from mdlake.live.status import Stage
+        from mdlake.live import stages
 
-        if unknown := [name for name in as_list(only) if name not in list(Stage)]:
-            raise UsageError(f"There is no stage {unknown[0]!r}. The stages are {', '.join(Stage)}.")
-        if seconds is not None and not seconds > 0:
-            raise UsageError(f"A stream cannot run for {seconds} seconds. Give a number above zero.")
-        settings, stages = self.settings, [Stage(name) for name in as_list(only)]
-        chosen = replace(
-            settings.stream,
-            symbols=settings.stream.symbols if symbols is None else tuple(as_list(symbols)),
-            depth=depth or settings.stream.depth,
-            redundant=redundant or settings.stream.redundant,
-        )
-        deadline, stop = time.monotonic() + (seconds or math.inf), stop or Event()
-        return streaming.stream(
-            self._store,
-            replace(settings, stream=chosen),
-            self._clock,
-            stages,
-            consumers or {},
-            lambda: stop.is_set() or time.monotonic() > deadline,
+        chosen = None if symbols is None else as_list(symbols)
+        settings = self.settings.with_stream(chosen, depth, redundant)
+        return stages.stream(
+            self._store, settings, self._clock, as_list(only), consumers or {}, seconds, stop or Event()
         )
 
     def consume(self, name: str, handle: Handler, *, replay: bool = False, stop: Event | None = None) -> None:
@@ -76,15 +56,15 @@ class Live(Base):
         A consumer with a known `name` resumes where it left off. A new one starts now, or with `replay` at
         the oldest batch.
         """
-        from mdlake.live import stages as streaming
+        from mdlake.live import stages
 
-        streaming.consume(self._store, self.settings, name, handle, replay, stop or Event())
+        stages.consume(self._store, self.settings, name, handle, replay, stop or Event())
 
     def forget_consumer(self, name: str) -> None:
         """Stop keeping ticks in Redis for a consumer that will not return."""
-        from mdlake.live import stages as streaming
+        from mdlake.live import stages
 
-        streaming.forget(self._store, self.settings, name)
+        stages.forget(self._store, self.settings, name)
 
     def live_status(self) -> LiveStatus:
         """Report what `mdlake stream` is doing, in any process. It is cheap enough to call every second."""
@@ -166,14 +146,9 @@ class Live(Base):
 
     def set_sentiment(self, symbol: str, score: float, source: str | None = None) -> None:
         """Store a score from -1 to 1 in Redis for an hour."""
-        from mdlake.sync.cache import Sentiment
-
-        if not isinstance(score, int | float) or not -1 <= score <= 1:
-            raise UsageError(f"A sentiment score is a number from -1 to 1, not {score!r}.")
         with self._cache() as cache:
-            if not cache.enabled:
-                raise UsageError("Sentiment is kept in Redis. Give lake.toml a [redis] table with its url.")
-            cache.set_sentiment(Sentiment(self._canonical(symbol), float(score), self._clock(), source))
+            cache.check_sentiment(score)
+            cache.set_sentiment(self._canonical(symbol), score, self._clock(), source)
 
     def _cache(self) -> closing[Cache]:
         from mdlake.sync.cache import Cache

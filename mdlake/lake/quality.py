@@ -58,8 +58,9 @@ class Quality(Base):
 
     def removals(self) -> pl.DataFrame:
         """Return `run, removed` for each run that removed bars or actions from the lake."""
-        checks = self._store.snapshot().scan(tables.RUN_CHECKS).filter(outcome="removed")
-        return checks.group_by("run").agg(removed=pl.sum("rows")).sort("run").collect()
+        from mdlake.ledger.report import read_removals
+
+        return read_removals(self._store.snapshot())
 
     def gaps(
         self, symbols: Symbols = None, timeframe: str | None = None, state: str | Iterable[str] | None = None
@@ -108,10 +109,10 @@ class Quality(Base):
         With `settled`, it also lists those that were later replaced, released or discarded.
         """
         from mdlake.ingest import quarantine
-        from mdlake.repair import release as releasing
+        from mdlake.repair import release
 
         snapshot, only = self._store.snapshot(), Timeframe(timeframe) if timeframe else None
-        rows = releasing.entries(
+        rows = release.entries(
             snapshot, ids_of(snapshot, symbols, start, end), as_date(start), as_date(end), only, check, run
         )
         return rows if settled else rows.filter(state=quarantine.IN_QUARANTINE)
@@ -160,14 +161,13 @@ class Quality(Base):
 
         `deep` also compares the daily history of `symbols` with `provider`, by default each one's own.
         """
-        from mdlake.repair import compare
-        from mdlake.repair import verify as verifying
+        from mdlake.repair import compare, verify
 
         snapshot = self._store.snapshot()
-        problems = verifying.verify(snapshot, self.settings, self.events)
+        problems = verify.verify(snapshot, self.settings, self.events)
         if (deep or provider) and not problems:
             problems = compare.compare_history(self._context, snapshot, ids_of(snapshot, symbols), provider)
-        return verifying.as_frame(problems)
+        return verify.as_frame(problems)
 
     @_defaulting_to_this_lake
     @classmethod

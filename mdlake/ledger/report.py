@@ -101,3 +101,9 @@ def read_report(snapshot: Snapshot, run: int, scans: dict[str, int] | None = Non
         alerts=by_symbol(snapshot.read(tables.ALERTS, [run]), "kind", "message"),
         scans=scans or {},
     )
+
+
+def read_removals(snapshot: Snapshot) -> pl.DataFrame:
+    """Count the bars and actions that each run removed."""
+    checks = snapshot.scan(tables.RUN_CHECKS).filter(outcome="removed")
+    return checks.group_by("run").agg(removed=pl.sum("rows")).sort("run").collect()

@@ -4,6 +4,7 @@ The stages are the feeds, the writer, the monitors and the compactor. Each is a 
 reads the stream at its own pace. The stages stop in that order, so that every tick received is stored.
 """
 
+import math
 import re
 import time
 from collections import Counter
@@ -65,17 +66,23 @@ def stream(
     store: Store,
     settings: Settings,
     clock: Clock,
-    only: Collection[Stage],
+    only: Collection[str],
     consumers: Mapping[str, Handler],
-    done: Callable[[], bool],
+    seconds: float | None,
+    stop: Event,
 ) -> Counter[str]:
-    """Run the stages until `done` returns true or Ctrl-C is pressed, and return their counts."""
+    """Run the stages for `seconds`, or until `stop` is set or Ctrl-C is pressed. Return their counts."""
+    if unknown := [name for name in only if name not in list(Stage)]:
+        raise UsageError(f"There is no stage {unknown[0]!r}. The stages are {', '.join(Stage)}.")
+    if seconds is not None and not seconds > 0:
+        raise UsageError(f"A stream cannot run for {seconds} seconds. Give a number above zero.")
     if not settings.redis.url and only and set(only) != {Stage.COMPACTOR}:
         raise UsageError(
             "Stages can run in separate processes only with Redis. "
             "Set [redis] url in lake.toml, or leave out --only."
         )
     stages = [stage for stage in _STOPPING_ORDER if stage in only or not only]
+    deadline = time.monotonic() + (seconds or math.inf)
     with ExitStack() as exits:
         for stage in stages:
             exits.enter_context(claim(store.root, stage))
@@ -90,7 +97,9 @@ def stream(
             task.start()
         with suppress(KeyboardInterrupt), ExitStack() as ending:
             ending.callback(_stop, own, consumer_tasks, reporter)
-            while all(task.is_alive() for task in [*own, reporter]) and not done():
+            while all(task.is_alive() for task in [*own, reporter]):
+                if stop.is_set() or time.monotonic() > deadline:
+                    break
                 time.sleep(0.05)
         if error := next((task.error for task in [*own, reporter] if task.error), None):
             raise error

@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from mdlake.config import Settings
 from mdlake.events.redis import TIMEOUT_SECONDS, connect, reaching_redis
+from mdlake.model.errors import UsageError
 
 if TYPE_CHECKING:
     from redis import Redis
@@ -74,8 +75,15 @@ class Cache:
     def price(self, symbol: str) -> Price | None:
         return self.get([f"price:{symbol}:live"], Price)[0]
 
-    def set_sentiment(self, sentiment: Sentiment) -> None:
-        self.put({f"sentiment:{sentiment.symbol}": sentiment}, SENTIMENT_LIFE)
+    def check_sentiment(self, score: float) -> None:
+        """Refuse a score that is out of range, or that this lake has nowhere to store."""
+        if not isinstance(score, int | float) or not -1 <= score <= 1:
+            raise UsageError(f"A sentiment score is a number from -1 to 1, not {score!r}.")
+        if not self.enabled:
+            raise UsageError("Sentiment is kept in Redis. Give lake.toml a [redis] table with its url.")
+
+    def set_sentiment(self, symbol: str, score: float, now: datetime, source: str | None) -> None:
+        self.put({f"sentiment:{symbol}": Sentiment(symbol, float(score), now, source)}, SENTIMENT_LIFE)
 
     def sentiment(self, symbol: str) -> Sentiment | None:
         return self.get([f"sentiment:{symbol}"], Sentiment)[0]

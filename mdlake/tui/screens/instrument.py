@@ -47,7 +47,7 @@ class Instrument(View):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.heading, self.doubt, self.chart = Line(), Line(), Chart("candles")
-        self.details = titled(Reader(id="facts"), "Details")
+        self.details = titled(Reader(id="panel"), "Details")
         self.symbol, self.timeframe, self.adjusted, self._overlays = "", "1d", True, _OVERLAYS[0]
         self._trail: Sequence[str] = ()
         self._scan: str | None = None
@@ -87,7 +87,7 @@ class Instrument(View):
 
     def _clear_details(self) -> None:
         """Clear the panel, so that one instrument's details never appear beside another's chart."""
-        self.workers.cancel_group(self, "facts")
+        self.workers.cancel_group(self, "panel")
         self.details.show(None)
 
     def _show(self, found: tuple[str, str, list[str], pl.DataFrame]) -> None:
@@ -131,7 +131,7 @@ class Instrument(View):
         if self.details.display:
             work = partial(self._panel, self.symbol, self.timeframe)
             self.ask(
-                "facts",
+                "panel",
                 work,
                 self.details.show,
                 lambda text: self.details.show(prose(text)),
