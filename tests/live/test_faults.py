@@ -58,7 +58,8 @@ def test_each_trade_is_stored_exactly_once(tmp_path, binance, redis_server):
         trade(6)
         writer.kill()
         trade(10)
-        writer = start("writer")
+        before, writer = stored(), start("writer")
+        until(lambda: stored() > before)  # a stage that starts while Redis is down exits at once
 
         binance.mute()
         trade(10)
