@@ -3,7 +3,7 @@
 import math
 import random
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 
 import polars as pl
 
@@ -58,3 +58,11 @@ def history(seed, symbol="AAA", length=80, start=date(2023, 11, 1)):
         rows.append((symbol, day, opening, high, low, price, 16_000.0 * chance.randint(1, 500)))
     columns = ["symbol", "date", "open", "high", "low", "close", "volume"]
     return History(pl.DataFrame(rows, columns, orient="row"), actions(*events))
+
+
+def history_without_twins(seed, *arguments):
+    """Draw a history with no action twice within four days. In scaled prices the gate takes that for one."""
+    drawn = history(seed, *arguments)
+    same, close = pl.col("value").log().diff().abs() < 0.02, pl.col("date").diff() <= timedelta(days=4)
+    has_twins = drawn.actions.filter((same & close).over("kind")).height
+    return history_without_twins(f"{seed} again", *arguments) if has_twins else drawn

@@ -12,7 +12,7 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 from mdlake import Lake
-from tests.histories import history
+from tests.histories import history_without_twins
 from tests.support import Clock, Desk, night_of
 
 KILLS = int(os.environ.get("MDLAKE_TEST_KILLS", "12"))
@@ -53,7 +53,9 @@ def test_kills_cause_no_bad_read_and_no_lost_or_doubled_row(tmp_path, yahoo):
     if os.name == "posix":
         PROCESSES.set_forkserver_preload(["yfinance", "exchange_calendars"])
     chance, desk = random.Random(7), Desk(tmp_path, yahoo, '[feature_history]\ndaily = "all"')
-    truths = {symbol: history(7, symbol, 30 + 4 * KILLS, date(2021, 11, 1)) for symbol in SYMBOLS}
+    truths = {
+        symbol: history_without_twins(7, symbol, 30 + 4 * KILLS, date(2021, 11, 1)) for symbol in SYMBOLS
+    }
     days = truths["S0"].bars["date"].to_list()
     for truth in truths.values():
         desk.serve(truth.bars, truth.actions)

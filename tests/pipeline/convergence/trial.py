@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from tests.fakes.yahoo import FakeYahoo
-from tests.histories import history
+from tests.histories import history_without_twins
 from tests.support import OHLCV, PRICES, Desk, actions
 
 LENGTH, FIRST_NIGHT = 150, 70
@@ -152,16 +152,8 @@ class Stock:
         return reply.served()
 
 
-def true_history(seed, symbol):
-    """Draw a history that has no action twice within a few days, since the gate takes that for one."""
-    truth = history(seed, symbol, LENGTH)
-    same = pl.col("value").log().diff().abs() < 0.02
-    has_twins = truth.actions.filter((same & (DAY.diff() <= timedelta(days=4))).over("kind")).height
-    return true_history(f"{seed} again", symbol) if has_twins else truth
-
-
 def make_stock(seed, symbol, wrong_nights):
-    chance, truth = random.Random(f"faults {seed} {symbol}"), true_history(seed, symbol)
+    chance, truth = random.Random(f"faults {seed} {symbol}"), history_without_twins(seed, symbol, LENGTH)
     stock = Stock(truth, FIRST_NIGHT + chance.choice([0, 0, chance.randrange(max(wrong_nights, 1))]))
     for _ in range(chance.choice([1, 1, 2, 3]) if wrong_nights else 0):
         first = FIRST_NIGHT + chance.choice([0, chance.randrange(wrong_nights)])
