@@ -9,18 +9,21 @@ from mdlake.model.enums import GapState
 from mdlake.model.text import counted
 
 
-def gap_edges() -> list[pl.Expr]:
-    """Format each gap's `first` and `last` as a time for intraday bars, and as a date for others."""
+def gap_edges(gaps: pl.DataFrame) -> list[pl.Expr]:
+    """Give each gap's `first` and `last` as a time for intraday bars, and as a date for others."""
+    intraday, edges = pl.col("timeframe").str.contains("[mh]"), ("first", "last")
+    if gaps.filter(intraday).is_empty():
+        return [pl.col(f"{edge}_date").alias(edge) for edge in edges]
     return [
-        pl.when(pl.col("timeframe").str.contains("[mh]"))
-        .then(pl.col(end).dt.to_string("%Y-%m-%d %H:%MZ"))
-        .otherwise(pl.col(f"{end}_date").cast(pl.String))
-        for end in ("first", "last")
+        pl.when(intraday)
+        .then(pl.col(edge).dt.to_string("%Y-%m-%d %H:%MZ"))
+        .otherwise(pl.col(f"{edge}_date").cast(pl.String))
+        for edge in edges
     ]
 
 
 def gap_table(gaps: pl.DataFrame) -> pl.DataFrame:
-    return gaps.select("symbol", "timeframe", *gap_edges(), "bars", "state", "cause")
+    return gaps.select("symbol", "timeframe", *gap_edges(gaps), "bars", "state", "cause")
 
 
 def gap_totals(gaps: pl.DataFrame) -> pl.DataFrame:

@@ -39,7 +39,7 @@ async def test_from_a_failed_run_to_its_gap_and_back_into_the_scan(desk):
         assert "!!" in user.line("Failed") and "BBB" in user.line("Failed")
         await user.press("5")
         assert "dropped" in user.line("BBB") and "Left out as stale, with no bar that day: 1." in user.text
-        await user.press("1", "j", "enter")
+        await user.press("1", "j", "j", "enter")
         assert user.view.details.current["symbol"] == "BBB" and "failed" in user.line("BBB")
         await user.press("enter")
         assert "Gaps of BBB" in user.text

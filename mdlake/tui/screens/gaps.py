@@ -113,7 +113,7 @@ class Gaps(View):
         own = self._missing.filter(symbol=row["symbol"], timeframe=self.timeframe).reverse()
         titled(self.gaps, f"Gaps of {row['symbol']}")
         self.gaps.show(
-            own.select("symbol", *gap_edges(), "bars", "state", "cause", "first_date"),
+            own.select("symbol", *gap_edges(own), "bars", "state", "cause", "first_date"),
             f"{row['symbol']} has no gap in its {self.timeframe} bars.",
         )
 
