@@ -125,10 +125,10 @@ def functions(
     """List the functions and names that scans and features can use, with examples."""
     import polars as pl
 
-    from mdlake import Lake
+    from mdlake.lake.standalone import list_functions
 
     words = pl.concat_str("name", "family", "meaning", separator=" ").str.to_lowercase()
-    found = Lake.functions().filter(words.str.contains(search.lower(), literal=True))
+    found = list_functions().filter(words.str.contains(search.lower(), literal=True))
     if form is not Format.TABLE:
         show(found, form)
         return

@@ -150,8 +150,7 @@ class Research(Base):
             doubt_warnings.warn_of_scan(self.events, snapshot, settings, [], hits["symbol"], None, days)
         return hits
 
-    @staticmethod
-    def functions() -> pl.DataFrame:
+    def functions(self) -> pl.DataFrame:
         """Return `name, family, function, example, bars, meaning` for each function and built-in name."""
         from mdlake.research.reference import function_table
 

@@ -35,3 +35,10 @@ def shell_script(root: Path) -> tuple[str, bool]:
 
     manifest = read_manifest(root)
     return views.shell_script(root, manifest), tree.is_linked(root, manifest)
+
+
+def list_functions() -> pl.DataFrame:
+    """List the functions and built-in names of expressions, which are the same in every lake."""
+    from mdlake.research.reference import function_table
+
+    return function_table()
