@@ -9,6 +9,7 @@ import pytest
 
 from mdlake import UsageError
 from mdlake.events import Progress
+from mdlake.pipeline import Context
 from mdlake.schedule import jobs
 from mdlake.store.store import Store
 from tests.fakes.exchanges import FakeBinance
@@ -132,7 +133,7 @@ def test_filling_gaps_follows_a_new_route(rerouted):
 def test_the_schedulers_intraday_job_follows_a_new_route(rerouted):
     lake, clock = rerouted
     market = lake.instruments()["market"].item()
-    jobs.ingest_intraday(Store.open(lake.path, lake.events), lake.settings, clock, "crypto", market)
+    jobs.ingest_intraday(Context(Store.open(lake.path, lake.events), lake.settings, clock), "crypto", market)
     assert lake.sql("select last(source order by ts) from bars_4h").item() == "binance"
 
 
