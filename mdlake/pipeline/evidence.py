@@ -17,6 +17,7 @@ from mdlake.model.enums import AssetClass, GapState, Rank
 from mdlake.model.faults import FLAGS_AS_MASK, Fault, Flag
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
+from mdlake.prices.factors import IS_SPLIT
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
@@ -229,6 +230,11 @@ def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
         .group_by(ID)
         .agg(pl.col("reason", "date").last(), bars=_DAY.n_unique())
     )
+    unapplied = quarantine.unapplied_actions(snapshot)
+    # A provider's scaled prices look the same for one split that is listed twice as for two real ones.
+    repeated_splits = quarantined.filter(
+        IS_SPLIT, reason=Fault.DUPLICATE_ACTION.reason, rank=Rank.PROVIDER.value
+    ).join(_daily_series(snapshot, quarantined[ID]), ID)
     return pl.concat(
         [
             describe(
@@ -240,10 +246,19 @@ def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
             ),
             describe(_latest(bars.filter(~on_scale, "fetched")), Cause.MISSING_BARS),
             describe(
-                quarantine.unapplied_actions(snapshot),
+                unapplied,
                 Cause.QUARANTINED_ACTION,
                 serious_if(pl.col("last") - _DAY <= YEAR),
                 pl.format("adjusted prices before {} lack a {}, which is quarantined", "date", "kind"),
+                pl.format("mdlake quarantine SYMBOL --on {}", "date"),
+            ),
+            describe(
+                repeated_splits.join(unapplied, [ID, "date"], "anti"),
+                Cause.QUARANTINED_ACTION,
+                serious_if(pl.col("last") - _DAY <= YEAR),
+                pl.format(
+                    "the split of {} is taken for a repeat; if it is real, earlier prices are wrong", "date"
+                ),
                 pl.format("mdlake quarantine SYMBOL --on {}", "date"),
             ),
         ]

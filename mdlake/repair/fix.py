@@ -150,7 +150,7 @@ def _set_actions(commit: Commit, instrument_id: int, day: date, values: Mapping[
     quarantine.supersede(commit.tx, actions, commit.run)
     # Giving a known action its right date must not leave it on the wrong one too.
     misdated = twins(commit.tx.read(tables.ACTIONS, [instrument_id]), actions).join(actions, KEY, "anti")
-    return _with_restated_prices(commit.tx, instrument_id, Edit(put_actions=actions, remove_actions=misdated))
+    return with_restated_prices(commit.tx, instrument_id, Edit(put_actions=actions, remove_actions=misdated))
 
 
 def _remove_action(commit: Commit, instrument_id: int, day: date, kind: ActionKind) -> Edit:
@@ -158,7 +158,7 @@ def _remove_action(commit: Commit, instrument_id: int, day: date, kind: ActionKi
     if action.is_empty():
         raise UsageError(f"There is no {kind} on {day} to remove. `mdlake sql 'from actions'` lists them.")
     commit.tx.append(tables.REMOVALS, action.with_columns(run=commit.run))
-    return _with_restated_prices(commit.tx, instrument_id, Edit(remove_actions=action))
+    return with_restated_prices(commit.tx, instrument_id, Edit(remove_actions=action))
 
 
 def _confirm(commit: Commit, instrument_id: int, day: date) -> Edit:
@@ -207,7 +207,7 @@ def _on_its_neighbours_scale(bar: pl.DataFrame, window: pl.DataFrame, key: str) 
     return bar.with_columns(like["basis"], adjusted_to=pl.max_horizontal("date", like["adjusted_to"]))
 
 
-def _with_restated_prices(snapshot: Snapshot, instrument_id: int, edit: Edit) -> Edit:
+def with_restated_prices(snapshot: Snapshot, instrument_id: int, edit: Edit) -> Edit:
     """Add to an edit of one instrument's actions the bars and dividends that must change with it.
 
     If the prices do not step on the day of a split that the user gives, their source had already scaled them.

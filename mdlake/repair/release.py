@@ -20,6 +20,7 @@ from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.run import Kind, start_run
 from mdlake.prices import unadjust
 from mdlake.prices.ordering import in_order
+from mdlake.repair.fix import with_restated_prices
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
@@ -114,7 +115,23 @@ def _plan_release(commit: Commit, chosen: pl.DataFrame) -> Edit:
         )
         bars[timeframe] = unadjust.as_traded(marked, actions, measure=True).with_columns(FLAGS_AS_TEXT)
     # A released action ranks as a fix, or the next fetch would quarantine it again.
-    return Edit(put_bars=bars, put_actions=newest.drop_nulls("kind").with_columns(rank=Rank.FIX.value))
+    released = tables.ACTIONS.conform(newest.drop_nulls("kind").with_columns(rank=Rank.FIX.value))
+    return _with_splits_checked(tx, bars, released)
+
+
+def _with_splits_checked(
+    snapshot: Snapshot, bars: dict[Timeframe, pl.DataFrame], actions: pl.DataFrame
+) -> Edit:
+    """Restate the stored prices that are scaled by a released split already, as a fix of that split would."""
+    put_bars, put_actions = dict(bars), [actions.clear()]
+    for (instrument_id,), own in actions.group_by(ID, maintain_order=True):
+        checked = with_restated_prices(snapshot, instrument_id, Edit(put_actions=own))
+        put_actions.append(checked.put_actions)
+        for timeframe, restated in checked.put_bars.items():
+            key = [ID, timeframe.key]
+            both = pl.concat([restated, put_bars.get(timeframe, restated.clear())], how="diagonal_relaxed")
+            put_bars[timeframe] = both.unique(key, keep="last").sort(key)
+    return Edit(put_bars=put_bars, put_actions=pl.concat(put_actions))
 
 
 def _still_quarantined(snapshot: Snapshot, chosen: pl.DataFrame) -> pl.DataFrame:

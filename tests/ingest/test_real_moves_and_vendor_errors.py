@@ -290,3 +290,18 @@ def test_any_faulty_history_is_judged_the_same_way_a_second_time(lake):
     lake.ingest(histories)
     for query, before in zip(queries, first, strict=True):
         assert_frame_equal(lake.sql(query), before)
+
+
+def test_two_real_equal_splits_in_a_week_are_in_doubt_until_the_second_is_released(desk):
+    """Yahoo's scaled prices look the same as if one split were listed twice, which is far more common."""
+    traded = [400, 404, 200, 202, 100, 101, 102, 103, 104]
+    desk.serve(daily(traded), actions((DAYS[2], "split", 2), (DAYS[4], "split", 2)))
+    desk.refresh(DAYS[5])
+    assert column(desk.lake, "select cause from doubts") == ["quarantined action"]
+    assert desk.lake.status().verdict != "trusted"
+    desk.lake.release(desk.lake.quarantine())
+    assert (closes(desk.lake), column(desk.lake, "select cause from doubts")) == (traded[:6], [])
+    for day in DAYS[6:9]:
+        assert desk.refresh(day).exit_code == 0
+    assert closes(desk.lake) == traded
+    assert closes(desk.lake, adjusted=True) == [100, 101, 100, 101, 100, 101, 102, 103, 104]
