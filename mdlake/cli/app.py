@@ -11,6 +11,8 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 from typer.models import CommandFunctionType
 
+from mdlake.cli.session import root_context
+
 # Each file of commands, and the heading that `--help` lists them under.
 TOPICS = {
     "refresh": "Get data",
@@ -161,3 +163,4 @@ def root(
 ) -> None:
     """A market-data workstation in a folder. Try `mdlake demo` first."""
     context.obj = lake
+    root_context.set(context)

@@ -5,19 +5,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from mdlake.cli.app import App, Format, FormatOption, app
-from mdlake.cli.output import show
+from mdlake.cli.output import show_unless_empty
 from mdlake.cli.parameters import (
     EndOption,
     Scan,
     ScanDayOption,
+    ScanEndOption,
+    ScanStartOption,
     StartOption,
     Symbols,
     TimeframeOption,
     UniverseOption,
-    end_option,
+    argument,
+    flag,
     option,
     refuse_files,
-    start_option,
 )
 from mdlake.cli.session import open_lake, say, showing_progress
 from mdlake.model.errors import UsageError
@@ -34,20 +36,13 @@ app.add_typer(export, name="export")
 
 ToOption = Annotated[
     str,
-    typer.Option(
-        "--to",
-        "-o",
-        metavar="FILE",
-        help="The file to write, or - for standard output. Its suffix sets the format.",
-    ),
+    option("FILE", "The file to write, or - for standard output. Its suffix sets the format.", "--to", "-o"),
 ]
 FileFormatOption = Annotated[
-    str | None,
-    option("F", "The format: csv, tsv, parquet, json, jsonl, xlsx or watchlist.", "--format"),
+    str | None, option("F", "The format: csv, tsv, parquet, json, jsonl, xlsx or watchlist.", "--format")
 ]
 PlainOption = Annotated[
-    bool,
-    typer.Option("--plain", help="In CSV, do not escape text that a spreadsheet would run as a formula."),
+    bool, flag("--plain", "In CSV, do not escape text that a spreadsheet would run as a formula.")
 ]
 
 
@@ -58,14 +53,13 @@ def export_() -> None:
 
 @export.command()
 def bars(
-    context: typer.Context,
     symbols: Symbols = None,
     to: ToOption = "-",
     timeframe: TimeframeOption = "1d",
     start: StartOption = None,
     end: EndOption = None,
     adjusted: Annotated[
-        bool, typer.Option("--adjusted", help="Write prices adjusted to today, with their factors.")
+        bool, flag("--adjusted", "Write prices adjusted to today, with their factors.")
     ] = False,
     form: FileFormatOption = None,
     plain: PlainOption = False,
@@ -73,12 +67,11 @@ def bars(
     """Export bars as traded, with dividends and splits. `import` reads them back."""
     refuse_files(symbols, "--to")
     chosen = {"symbols": symbols or None, "timeframe": timeframe, "start": start, "end": end}
-    _write(open_lake(context), "bars", to, form, plain, adjusted=adjusted, **chosen)
+    _write(open_lake(), "bars", to, form, plain, adjusted=adjusted, **chosen)
 
 
 @export.command()
 def ticks(
-    context: typer.Context,
     symbols: Symbols = None,
     to: ToOption = "-",
     start: Annotated[
@@ -90,13 +83,12 @@ def ticks(
 ) -> None:
     """Export stored ticks as traded. `import` reads them back."""
     refuse_files(symbols, "--to")
-    lake = open_lake(context)
+    lake = open_lake()
     _write(lake, lake.ticks(symbols or None, start, end).drop("instrument_id"), to, form, plain)
 
 
 @export.command()
 def features(
-    context: typer.Context,
     symbols: Symbols = None,
     to: ToOption = "-",
     timeframe: TimeframeOption = "1d",
@@ -107,51 +99,48 @@ def features(
 ) -> None:
     """Export the lake's features, for all history by default."""
     refuse_files(symbols, "--to")
-    lake = open_lake(context)
+    lake = open_lake()
     _write(lake, lake.features(None, symbols or None, timeframe, start, end), to, form, plain)
 
 
 @export.command()
 def scan(
-    context: typer.Context,
     scan: Scan,
     to: ToOption = "-",
     on: ScanDayOption = None,
-    start: Annotated[str | None, start_option("Scan every bar from this day.")] = None,
-    end: Annotated[str | None, end_option("Scan every bar up to this day.")] = None,
+    start: ScanStartOption = None,
+    end: ScanEndOption = None,
     timeframe: TimeframeOption = "1d",
     universe: UniverseOption = None,
     form: FileFormatOption = None,
     plain: PlainOption = False,
 ) -> None:
     """Export a scan's hits. A .txt file gets a watchlist for TradingView."""
-    lake = open_lake(context)
+    lake = open_lake()
     _write(lake, lake.scan(scan, on, timeframe, universe, start=start, end=end), to, form, plain)
 
 
 @export.command()
 def sql(
-    context: typer.Context,
-    query: Annotated[str, typer.Argument(metavar="QUERY", help='A query, such as "from actions".')],
+    query: Annotated[str, argument("QUERY", 'A query, such as "from actions".')],
     to: ToOption = "-",
     form: FileFormatOption = None,
     plain: PlainOption = False,
 ) -> None:
     """Export the result of a SQL query."""
-    lake = open_lake(context)
+    lake = open_lake()
     _write(lake, lake.sql(query), to, form, plain)
 
 
 @export.command("lake")
 def export_lake(
-    context: typer.Context,
-    to: Annotated[str, typer.Option("--to", "-o", metavar="TARGET", help="A folder, or s3://BUCKET/PREFIX.")],
+    to: Annotated[str, option("TARGET", "A folder, or s3://BUCKET/PREFIX.", "--to", "-o")],
     endpoint: Annotated[
         str | None, option("URL", "The address of an S3-compatible server.  [default: $AWS_ENDPOINT_URL]")
     ] = None,
 ) -> None:
     """Mirror the Parquet files for Spark and other tools. Only changed files are sent."""
-    lake = open_lake(context)
+    lake = open_lake()
     with showing_progress(lake.events):
         done = lake.mirror(to, endpoint=endpoint)
     say(
@@ -162,10 +151,9 @@ def export_lake(
 
 @app.command()
 def sync(
-    context: typer.Context,
-    check: Annotated[bool, typer.Option("--check", help="Compare every row, and change nothing.")] = False,
+    check: Annotated[bool, flag("--check", "Compare every row, and change nothing.")] = False,
     full: Annotated[
-        bool, typer.Option("--full", help="Empty mdlake's tables in the database, and send everything again.")
+        bool, flag("--full", "Empty mdlake's tables in the database, and send everything again.")
     ] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
@@ -176,11 +164,10 @@ def sync(
 
     if check and full:
         raise UsageError("--check changes nothing, so it does not go with --full. Leave one out.")
-    lake = open_lake(context)
+    lake = open_lake()
     with showing_progress(lake.events):
         tables = lake.check_sync() if check else lake.sync(full=full)
-    if tables.height or form is not Format.TABLE:
-        show(tables, form)
+    show_unless_empty(tables, form)
     if not check:
         say("The database is up to date.")
     elif tables["missing"].sum() or tables["extra"].sum():

@@ -15,6 +15,8 @@ from mdlake.cli.parameters import (
     EncodingOption,
     MarketOption,
     Symbols,
+    argument,
+    flag,
     option,
     refuse_files,
     timeframe_option,
@@ -31,12 +33,9 @@ _AT_A_GLANCE = ["symbol", "known", "name", "sector", "currency", "market_value",
 
 @app.command("import")
 def import_(
-    context: typer.Context,
-    paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Files, folders, globs, or - for standard input.")
-    ],
+    paths: Annotated[list[str], argument("PATH...", "Files, folders, globs, or - for standard input.")],
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show how the files would be read, and store nothing.")
+        bool, flag("--dry-run", "Show how the files would be read, and store nothing.")
     ] = False,
     symbol: Annotated[str | None, option("S", "The symbol of a file that has only one instrument.")] = None,
     market: MarketOption = None,
@@ -60,8 +59,7 @@ def import_(
     columns: Annotated[
         str | None,
         option(
-            "LIST",
-            "Name the columns, as in date=Tag,close=5, or in order, as in date,open,high,low,close.",
+            "LIST", "Name the columns, as in date=Tag,close=5, or in order, as in date,open,high,low,close."
         ),
     ] = None,
     date_format: DateFormatOption = None,
@@ -89,7 +87,7 @@ def import_(
         for refusal in imported.refusals:
             say(f"Refused {refusal.name}: {refusal.reason}")
     else:
-        lake = open_lake(context, create="empty")
+        lake = open_lake(create="empty")
         with showing_progress(lake.events):
             imported = lake.import_files(paths, dry_run=False, **options)
         for line in import_lines(imported):
@@ -101,7 +99,6 @@ def import_(
 
 @app.command()
 def fundamentals(
-    context: typer.Context,
     symbols: Symbols = None,
     on: Annotated[
         str | None,
@@ -109,13 +106,11 @@ def fundamentals(
             "DATE", "Show them as known on this day. With --file, this is the day on which they became known."
         ),
     ] = None,
-    refresh: Annotated[
-        bool, typer.Option("--refresh", help="Fetch them now, even if they are not due.")
-    ] = False,
-    links: Annotated[bool, typer.Option("--links", help="List Yahoo and TradingView pages instead.")] = False,
+    refresh: Annotated[bool, flag("--refresh", "Fetch them now, even if they are not due.")] = False,
+    links: Annotated[bool, flag("--links", "List Yahoo and TradingView pages instead.")] = False,
     file: Annotated[Path | None, option("F", "Import fundamentals from this file.")] = None,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Let the file overwrite values stored for earlier days.")
+        bool, flag("--replace", "Let the file overwrite values stored for earlier days.")
     ] = False,
     market: MarketOption = None,
     date_format: DateFormatOption = None,
@@ -132,7 +127,7 @@ def fundamentals(
         raise UsageError("--replace, --market, --date-format, --decimal and --encoding go with --file.")
     if on and (refresh or links):
         raise UsageError("--refresh and --links always use today's data. Leave out --on.")
-    lake, exit_code = open_lake(context), 0
+    lake, exit_code = open_lake(), 0
     if file:
         learned = lake.import_fundamentals(
             file,

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from mdlake.cli.app import Format, FormatOption, app
-from mdlake.cli.output import show
+from mdlake.cli.output import show, show_unless_empty
 from mdlake.cli.parameters import (
     AssetClassOption,
     EncodingOption,
     MarketOption,
     Symbol,
+    argument,
     end_option,
+    flag,
     option,
     refuse_files,
     start_option,
@@ -32,29 +32,21 @@ _MOST_LISTED = 20
 
 @app.command("list")
 def list_(
-    context: typer.Context,
-    text: Annotated[
-        str, typer.Argument(metavar="[TEXT]", help="Part of a symbol or of a company's name.")
-    ] = "",
+    text: Annotated[str, argument("[TEXT]", "Part of a symbol or of a company's name.")] = "",
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the lake's instruments, with the dates that their bars cover."""
 
-    rows = open_lake(context).instruments(text)
-    if rows.height or form is not Format.TABLE:
-        show(rows, form)
+    rows = open_lake().instruments(text)
+    show_unless_empty(rows, form)
     say(f"{counted(rows.height, 'instrument')}." + " `mdlake add SYMBOL` adds one." * rows.is_empty())
 
 
 @app.command()
 def add(
-    context: typer.Context,
     symbols: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[SYMBOL]...",
-            help="Symbols as mdlake or a provider writes them, such as AAPL or THYAO.XIST.",
-        ),
+        argument("[SYMBOL]...", "Symbols as mdlake or a provider writes them, such as AAPL or THYAO.XIST."),
     ] = None,
     file: Annotated[
         Path | None, option("F", "Read the symbols from a list, or from a table with a symbol column.")
@@ -63,14 +55,13 @@ def add(
     asset_class: AssetClassOption = None,
     universe: Annotated[str | None, universe_option("Make them members of this universe.")] = None,
     timeframe: Annotated[
-        list[str] | None,
-        timeframe_option("Fetch this timeframe as well as 1d. You can repeat this option."),
+        list[str] | None, timeframe_option("Fetch this timeframe as well as 1d. You can repeat this option.")
     ] = None,
     provider: Annotated[
         str | None, option("P", "Fetch from this provider, instead of the one under [routes] in lake.toml.")
     ] = None,
     new: Annotated[
-        bool, typer.Option("--new", help="The ticker has been reused, and now belongs to another company.")
+        bool, flag("--new", "The ticker has been reused, and now belongs to another company.")
     ] = False,
     encoding: EncodingOption = None,
     form: FormatOption = Format.TABLE,
@@ -88,7 +79,7 @@ def add(
         typed += listed["symbol"].to_list()
     if not typed:
         raise UsageError("Name a symbol, or a list of them with --file.")
-    lake = open_lake(context, create="empty")
+    lake = open_lake(create="empty")
     added = lake.add(
         typed,
         market=market,
@@ -116,14 +107,13 @@ def add(
 
 @app.command()
 def remove(
-    context: typer.Context,
     symbols: Annotated[list[str], symbols_argument("SYMBOL...")],
     purge: Annotated[
-        bool, typer.Option("--purge", help="Delete their bars and actions too. This cannot be undone.")
+        bool, flag("--purge", "Delete their bars and actions too. This cannot be undone.")
     ] = False,
 ) -> None:
     """Stop fetching and scanning symbols. Their data is kept."""
-    names = name_some(open_lake(context).remove(symbols, purge=purge))
+    names = name_some(open_lake().remove(symbols, purge=purge))
     if purge:
         say(f"Deleted {names}, with all data.")
     else:
@@ -132,20 +122,17 @@ def remove(
 
 @app.command("map")
 def map_symbol(
-    context: typer.Context,
     symbol: Annotated[str | None, symbols_argument("[SYMBOL]")] = None,
-    provider: Annotated[str | None, typer.Argument(metavar="[PROVIDER]")] = None,
-    provider_symbol: Annotated[str | None, typer.Argument(metavar="[PROVIDER_SYMBOL]")] = None,
+    provider: Annotated[str | None, argument("[PROVIDER]")] = None,
+    provider_symbol: Annotated[str | None, argument("[PROVIDER_SYMBOL]")] = None,
     start: Annotated[str | None, start_option("The mapping's first day.", "--from")] = None,
     end: Annotated[str | None, end_option("The mapping's last day.", "--to")] = None,
-    use: Annotated[
-        bool, typer.Option("--use", help="Fetch the symbol from this provider from now on.")
-    ] = False,
+    use: Annotated[bool, flag("--use", "Fetch the symbol from this provider from now on.")] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show or set what providers call a symbol."""
 
-    lake = open_lake(context)
+    lake = open_lake()
     if symbol and provider:
         lake.map(symbol, provider, provider_symbol or "", start=start, end=end, use=use)
     show(lake.mappings(symbol), form)
@@ -153,54 +140,46 @@ def map_symbol(
 
 @app.command()
 def rename(
-    context: typer.Context,
     old: Annotated[str, symbols_argument("OLD")],
-    new: Annotated[str, typer.Argument(metavar="NEW")],
+    new: Annotated[str, argument("NEW")],
     on: Annotated[str, option("DATE", "The first day under the new ticker.")],
 ) -> None:
     """Give an instrument a new ticker. It keeps its history, and both tickers find it."""
-    change = open_lake(context).rename(old, new, on)
+    change = open_lake().rename(old, new, on)
     _tell(f"{old.upper()} is {change.symbol} from {on}. Both names find its whole history.", change)
 
 
 @app.command()
 def merge(
-    context: typer.Context,
-    old: Annotated[str, symbols_argument("OLD")],
-    into: Annotated[str, symbols_argument("INTO")],
+    old: Annotated[str, symbols_argument("OLD")], into: Annotated[str, symbols_argument("INTO")]
 ) -> None:
     """Merge two instruments that are the same security. This cannot be undone."""
-    change = open_lake(context).merge(old, into)
+    change = open_lake().merge(old, into)
     _tell(f"Merged {old.upper()} into {change.symbol} in run {change.run}.", change)
 
 
 @app.command()
 def delist(
-    context: typer.Context,
     symbol: Symbol,
     on: Annotated[str | None, option("DATE", "The first day without trading.")] = None,
     split: Annotated[
         bool,
-        typer.Option(
-            "--split",
-            help="Move the bars from that day on to a new instrument, because the ticker was reused.",
-        ),
+        flag("--split", "Move the bars from that day on to a new instrument, because the ticker was reused."),
     ] = False,
-    undo: Annotated[bool, typer.Option("--undo", help="Undo the delisting.")] = False,
+    undo: Annotated[bool, flag("--undo", "Undo the delisting.")] = False,
 ) -> None:
     """Mark an instrument as delisted. Scans of earlier dates still include it."""
     if undo == bool(on) or (undo and split):
         raise UsageError("Give either --on with the first day on which it no longer traded, or --undo.")
     if on:
-        change = open_lake(context).delist(symbol, on, split=split)
+        change = open_lake().delist(symbol, on, split=split)
         _tell(f"Delisted {change.symbol}. Its bars stay, and scans on earlier dates see it.", change)
     else:
-        say(f"{open_lake(context).relist(symbol).symbol} is listed again.")
+        say(f"{open_lake().relist(symbol).symbol} is listed again.")
 
 
 @app.command()
 def lookup(
-    context: typer.Context,
     symbol: Annotated[str | None, symbols_argument("[SYMBOL]")] = None,
     on: Annotated[
         str | None, option("DATE", "Show only the instrument that had the ticker on this day.")
@@ -214,7 +193,7 @@ def lookup(
 
     if on and not symbol:
         raise UsageError("Name the ticker to look up on that day.")
-    lake = open_lake(context)
+    lake = open_lake()
     rows = lake.tickers(symbol)
     show(rows.filter(symbol=lake.lookup(symbol, on)) if symbol and on else rows, form)
 

@@ -27,6 +27,12 @@ def show(frame: "pl.DataFrame", form: Format) -> None:
             say(f"These are the first {_MOST_ROWS:,} of {frame.height:,} rows. --format csv prints them all.")
 
 
+def show_unless_empty(frame: "pl.DataFrame", form: Format) -> None:
+    """Leave out a table that has no rows. CSV and JSON are always printed, because a program reads them."""
+    if frame.height or form is not Format.TABLE:
+        show(frame, form)
+
+
 def show_report(report: "Report", form: Format) -> None:
     """Print a run's summary as text, or its items as CSV or JSON."""
     from mdlake.render.runs import report_items, report_lines

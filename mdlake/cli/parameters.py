@@ -41,6 +41,15 @@ def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
 
 
+def flag(name: str, text: str) -> Any:
+    """Declare an option that takes no value."""
+    return typer.Option(name, help=text)
+
+
+def argument(metavar: str, text: str | None = None) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
+
+
 def start_option(text: str, *other_names: str) -> Any:
     return option("DATE", text, "--start", *other_names)
 
@@ -58,10 +67,6 @@ def scan_argument(metavar: str) -> Any:
     return typer.Argument(metavar=metavar, help=text, autocompletion=_SCANS)
 
 
-def universe_argument() -> Any:
-    return typer.Argument(metavar="NAME", autocompletion=_UNIVERSES)
-
-
 def timeframe_option(text: str) -> Any:
     return typer.Option("--timeframe", metavar="T", help=text, autocompletion=lambda: list(Timeframe))
 
@@ -73,15 +78,19 @@ def universe_option(text: str) -> Any:
 Symbol = Annotated[str, symbols_argument("SYMBOL")]
 Symbols = Annotated[list[str] | None, symbols_argument("[SYMBOL]...", "Only these symbols.")]
 Scan = Annotated[str, scan_argument("NAME_OR_EXPR")]
+Universe = Annotated[str, typer.Argument(metavar="NAME", autocompletion=_UNIVERSES)]
 TimeframeOption = Annotated[str, timeframe_option("The length of a bar: 1m, 5m, 15m, 30m, 1h, 4h, 1d or 1w.")]
 UniverseOption = Annotated[
     str | None, universe_option("Use only the members that this universe had on each day.")
 ]
+OnlyTimeframeOption = Annotated[str | None, timeframe_option("Only this timeframe.")]
 StartOption = Annotated[str | None, start_option("The first day.")]
 EndOption = Annotated[str | None, end_option("The last day.")]
 ScanDayOption = Annotated[
     str | None, option("DATE", "The day to scan.  [default: each market's last closed day]")
 ]
+ScanStartOption = Annotated[str | None, start_option("Scan every bar from this day.")]
+ScanEndOption = Annotated[str | None, end_option("Scan every bar up to this day.")]
 MarketOption = Annotated[
     str | None, option("M", "The market of tickers with no suffix, such as US, XIST or XMAD.")
 ]
@@ -96,8 +105,8 @@ DecimalOption = Annotated[str | None, option("MARK", "The file's decimal mark: a
 AsOfOption = Annotated[int | None, option("RUN", "Use prices as they were known after this run.")]
 
 
-def refuse_files(words: list[str] | None, flag: str) -> None:
-    """Refuse a file name that was typed as a symbol, without the `flag` that takes it."""
+def refuse_files(words: list[str] | None, option_name: str) -> None:
+    """Refuse a file name that was typed as a symbol, without the option that takes it."""
     for word in words or []:
         if Path(word).suffix.lower() in _FILE_SUFFIXES:
-            raise UsageError(f"{word!r} looks like a file. Write {flag} {quoted(word)}.")
+            raise UsageError(f"{word!r} looks like a file. Write {option_name} {quoted(word)}.")

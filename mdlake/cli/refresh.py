@@ -7,21 +7,30 @@ import typer
 
 from mdlake.cli.app import Format, FormatOption, app
 from mdlake.cli.output import show_report, table
-from mdlake.cli.parameters import Symbols, start_option, timeframe_option
-from mdlake.cli.session import DEMO_FOLDER, launcher, notices, open_lake, quoted, say, showing_progress
+from mdlake.cli.parameters import Symbols, argument, flag, start_option, timeframe_option
+from mdlake.cli.session import (
+    DEMO_FOLDER,
+    lake_option,
+    launcher,
+    notices,
+    open_lake,
+    quoted,
+    say,
+    showing_progress,
+)
 
 _DEMO_HITS = 5
 
 
 @app.command()
-def demo(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
+def demo(form: FormatOption = Format.TABLE) -> None:
     """Try mdlake on a simulated market, with no network.
 
     It creates its own lake, in ./demo-lake or in a new folder that you name with --lake.
     """
     from mdlake import Lake
 
-    path, bus = context.obj or DEMO_FOLDER, notices()
+    path, bus = lake_option() or DEMO_FOLDER, notices()
     say(f"Refreshing {path} from a simulated market. No price here is real.")
     with showing_progress(bus):
         *history, tonight = Lake.demo(path, events=bus)
@@ -44,14 +53,11 @@ def demo(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
 
 
 @app.command()
-def init(
-    context: typer.Context,
-    empty: Annotated[bool, typer.Option("--empty", help="Leave out the starter instruments.")] = False,
-) -> None:
+def init(empty: Annotated[bool, flag("--empty", "Leave out the starter instruments.")] = False) -> None:
     """Create a lake, with a commented lake.toml for its settings."""
     from mdlake import Lake
 
-    lake = Lake.init(context.obj, empty=empty)
+    lake = Lake.init(lake_option(), empty=empty)
     then = (
         "Fill it with `mdlake add` or `mdlake import`"
         if empty
@@ -62,18 +68,16 @@ def init(
 
 @app.command()
 def refresh(
-    context: typer.Context,
     symbols: Symbols = None,
     timeframe: Annotated[
-        str | None,
-        timeframe_option("Refresh this timeframe, instead of those set for each symbol."),
+        str | None, timeframe_option("Refresh this timeframe, instead of those set for each symbol.")
     ] = None,
     start: Annotated[str | None, start_option("Fetch the bars again, starting on this day.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Fetch new bars and fill gaps, then update features and saved scans."""
 
-    lake = open_lake(context, create="starter")
+    lake = open_lake(create="starter")
     with showing_progress(lake.events):
         report = lake.refresh(symbols or None, timeframe, start)
     show_report(replace(report, message=None), form)
@@ -84,16 +88,13 @@ def refresh(
 
 @app.command()
 def build(
-    context: typer.Context,
-    timeframe: Annotated[
-        str, typer.Argument(metavar="TIMEFRAME", help="The one to build: 5m, 15m, 30m, 1h, 4h, 1d or 1w.")
-    ],
+    timeframe: Annotated[str, argument("TIMEFRAME", "The one to build: 5m, 15m, 30m, 1h, 4h, 1d or 1w.")],
     symbols: Symbols = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Build a longer timeframe from stored bars, and keep it up to date."""
 
-    lake = open_lake(context)
+    lake = open_lake()
     with showing_progress(lake.events):
         report = lake.build(timeframe, symbols or None)
     show_report(report, form)

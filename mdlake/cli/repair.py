@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mdlake.cli.app import Format, FormatOption, app
-from mdlake.cli.output import show
+from mdlake.cli.output import show, show_unless_empty
 from mdlake.cli.parameters import (
+    OnlyTimeframeOption,
     Symbol,
     Symbols,
     TimeframeOption,
+    argument,
     end_option,
+    flag,
     option,
     start_option,
     symbols_argument,
-    timeframe_option,
 )
-from mdlake.cli.session import notices, open_lake, say, showing_progress
+from mdlake.cli.session import lake_option, notices, open_lake, say, showing_progress
 from mdlake.model.errors import UsageError
 from mdlake.model.text import counted
 
@@ -27,21 +29,18 @@ if TYPE_CHECKING:
 
 @app.command()
 def quarantine(
-    context: typer.Context,
     symbols: Symbols = None,
     on: Annotated[str | None, option("DATE", "Only this day.")] = None,
     start: Annotated[str | None, start_option("Only from this day on.", "--from")] = None,
     end: Annotated[str | None, end_option("Only up to this day.", "--to")] = None,
-    timeframe: Annotated[str | None, timeframe_option("Only this timeframe.")] = None,
+    timeframe: OnlyTimeframeOption = None,
     check: Annotated[str | None, option("C", "Only rows that failed this check.")] = None,
     run: Annotated[int | None, option("ID", "Only rows that this run quarantined.")] = None,
     settled: Annotated[
-        bool, typer.Option("--all", help="Also list rows that were replaced, released or discarded.")
+        bool, flag("--all", "Also list rows that were replaced, released or discarded.")
     ] = False,
-    release: Annotated[bool, typer.Option("--release", help="Store the matching rows unchanged.")] = False,
-    discard: Annotated[
-        bool, typer.Option("--discard", help="Discard the matching rows. They stay on record.")
-    ] = False,
+    release: Annotated[bool, flag("--release", "Store the matching rows unchanged.")] = False,
+    discard: Annotated[bool, flag("--discard", "Discard the matching rows. They stay on record.")] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List, release or discard the rows that failed the quality checks."""
@@ -50,7 +49,7 @@ def quarantine(
         raise UsageError(
             "--release needs a symbol or --run to say which rows, and does not go with --discard."
         )
-    lake = open_lake(context)
+    lake = open_lake()
     rows = lake.quarantine(
         symbols or None,
         start=on or start,
@@ -75,7 +74,6 @@ def quarantine(
 
 @app.command()
 def fix(
-    context: typer.Context,
     symbol: Symbol,
     on: Annotated[
         str, option("WHEN", "The day, or an intraday bar's opening time in its exchange's time zone.")
@@ -96,9 +94,8 @@ def fix(
     remove: Annotated[str | None, option("WHAT", "Remove that day's bar, split, dividend or factor.")] = None,
     confirm: Annotated[
         bool,
-        typer.Option(
-            "--confirm",
-            help="Confirm that the stored prices are right, which settles the doubt about that day.",
+        flag(
+            "--confirm", "Confirm that the stored prices are right, which settles the doubt about that day."
         ),
     ] = False,
 ) -> None:
@@ -109,13 +106,13 @@ def fix(
     given = {"open": opening, "high": high, "low": low, "close": close, "volume": volume}
     given |= {"split": split, "dividend": dividend, "factor": factor}
     values = {name: value for name, value in given.items() if value is not None}
-    _tell(open_lake(context).fix(symbol, on, timeframe, remove=remove, confirm=confirm, **values))
+    _tell(open_lake().fix(symbol, on, timeframe, remove=remove, confirm=confirm, **values))
 
 
 @app.command()
-def undo(context: typer.Context, run: Annotated[int, typer.Argument(metavar="RUN")]) -> None:
+def undo(run: Annotated[int, argument("RUN")]) -> None:
     """Undo a run's changes to bars and actions. The undo is itself a new run."""
-    lake = open_lake(context)
+    lake = open_lake()
     with showing_progress(lake.events):
         report = lake.undo(run)
     _tell(report)
@@ -123,17 +120,12 @@ def undo(context: typer.Context, run: Annotated[int, typer.Argument(metavar="RUN
 
 @app.command()
 def verify(
-    context: typer.Context,
     symbols: Annotated[
         list[str] | None, symbols_argument("[SYMBOL]...", "With --deep, compare only these symbols.")
     ] = None,
-    deep: Annotated[
-        bool, typer.Option("--deep", help="Compare all daily history with the provider's.")
-    ] = False,
+    deep: Annotated[bool, flag("--deep", "Compare all daily history with the provider's.")] = False,
     provider: Annotated[str | None, option("P", "Compare with this provider instead.")] = None,
-    repair: Annotated[
-        bool, typer.Option("--repair", help="Repair damaged files, factors and features first.")
-    ] = False,
+    repair: Annotated[bool, flag("--repair", "Repair damaged files, factors and features first.")] = False,
     backup: Annotated[Path | None, option("DIR", "Repair from this backup.", "--from")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
@@ -141,12 +133,11 @@ def verify(
     from mdlake import Lake
 
     if repair or backup:
-        say("\n".join(Lake.repair(context.obj, backup=backup, events=notices())))
-    lake = open_lake(context)
+        say("\n".join(Lake.repair(lake_option(), backup=backup, events=notices())))
+    lake = open_lake()
     with showing_progress(lake.events):
         problems = lake.verify(symbols or None, deep=deep, provider=provider)
-    if problems.height or form is not Format.TABLE:
-        show(problems, form)
+    show_unless_empty(problems, form)
     if problems.height:
         raise typer.Exit(1)
     agrees = " History agrees with the provider's." if deep or provider else ""
@@ -154,9 +145,9 @@ def verify(
 
 
 @app.command()
-def backup(context: typer.Context, folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def backup(folder: Annotated[Path, argument("DIR")]) -> None:
     """Copy the lake to a folder, or update an earlier copy."""
-    lake = open_lake(context)
+    lake = open_lake()
     with showing_progress(lake.events):
         files, size = lake.backup(folder)
     say(f"{folder} is a complete copy, which --lake opens. Copied {files:,} new files, {size / 1e6:,.1f} MB.")

@@ -7,18 +7,19 @@ from typing import Annotated
 import typer
 
 from mdlake.cli.app import Format, FormatOption, app
-from mdlake.cli.output import new_page, show
+from mdlake.cli.output import new_page, show, show_unless_empty
 from mdlake.cli.parameters import (
     AsOfOption,
     Scan,
     ScanDayOption,
+    ScanEndOption,
+    ScanStartOption,
     Symbol,
     TimeframeOption,
     UniverseOption,
-    end_option,
+    flag,
     option,
     scan_argument,
-    start_option,
 )
 from mdlake.cli.session import launcher, open_lake, say
 from mdlake.model.errors import UsageError
@@ -26,11 +27,10 @@ from mdlake.model.errors import UsageError
 
 @app.command()
 def scan(
-    context: typer.Context,
     condition: Annotated[str | None, scan_argument("[NAME_OR_EXPR]")] = None,
     on: ScanDayOption = None,
-    start: Annotated[str | None, start_option("Scan every bar from this day.")] = None,
-    end: Annotated[str | None, end_option("Scan every bar up to this day.")] = None,
+    start: ScanStartOption = None,
+    end: ScanEndOption = None,
     since: Annotated[
         str | None,
         option("DATE|refresh", "Mark the hits that are new since this day, or since the last refresh."),
@@ -42,7 +42,7 @@ def scan(
         option("EXPR", "Show this expression instead of the scan's own values. You can repeat this option."),
     ] = None,
     sort: Annotated[str | None, option("EXPR", "Sort the hits by this expression.")] = None,
-    descending: Annotated[bool, typer.Option("--descending", help="Put the largest value first.")] = False,
+    descending: Annotated[bool, flag("--descending", "Put the largest value first.")] = False,
     limit: Annotated[int | None, option("N", "Show at most N hits.")] = None,
     offset: Annotated[int, option("N", "Skip the first N hits.")] = 0,
     as_of: AsOfOption = None,
@@ -54,7 +54,7 @@ def scan(
     """
     from mdlake.render.scans import scan_summary
 
-    lake = open_lake(context)
+    lake = open_lake()
     if condition is None:
         show(lake.saved_scans(), form)
         say(f"Run one with `{launcher()} scan NAME`. Your own go under [scans] in lake.toml.")
@@ -74,8 +74,7 @@ def scan(
         as_of=as_of,
         since=since,
     )
-    if result.hits.height or form is not Format.TABLE:
-        show(result.hits, form)
+    show_unless_empty(result.hits, form)
     ranged = bool(start or end)
     if result.dates:
         say(" ".join(scan_summary(result, ranged, since is not None)))
@@ -88,7 +87,6 @@ def scan(
 
 @app.command()
 def explain(
-    context: typer.Context,
     scan: Scan,
     symbol: Symbol,
     on: Annotated[
@@ -103,7 +101,7 @@ def explain(
 
     from mdlake.render.explanation import draw_explanation, explanation_rows
 
-    lake = open_lake(context)
+    lake = open_lake()
     if re.fullmatch(r"[A-Z][A-Z0-9.-]*", scan) and symbol.islower() and symbol in lake.saved_scans()["scan"]:
         raise UsageError(f"The scan comes first: `{launcher()} explain {symbol} {scan}`.")
     result = lake.explain(scan, symbol, on, timeframe, universe)

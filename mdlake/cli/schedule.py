@@ -11,6 +11,7 @@ import typer
 
 from mdlake.cli.app import Format, FormatOption, app
 from mdlake.cli.output import show, table
+from mdlake.cli.parameters import argument, flag, option
 from mdlake.cli.session import open_lake, say
 from mdlake.events import Bus, Notice, Shared
 from mdlake.model.errors import MdlakeError, UsageError
@@ -21,16 +22,11 @@ if TYPE_CHECKING:
 
 @app.command()
 def schedule(
-    context: typer.Context,
-    listed: Annotated[
-        bool, typer.Option("--list", help="List the jobs and their next runs, and exit.")
-    ] = False,
+    listed: Annotated[bool, flag("--list", "List the jobs and their next runs, and exit.")] = False,
     system: Annotated[
         str | None,
-        typer.Option(
-            "--print",
-            metavar="SYSTEM",
-            help="Print a start-up entry for systemd, launchd, cron or windows, and exit.",
+        option(
+            "SYSTEM", "Print a start-up entry for systemd, launchd, cron or windows, and exit.", "--print"
         ),
     ] = None,
     form: FormatOption = Format.TABLE,
@@ -43,7 +39,7 @@ def schedule(
 
     if listed and system:
         raise UsageError("--list and --print cannot be used together. Leave one out.")
-    lake = open_lake(context)
+    lake = open_lake()
     if system is not None:
         print(lake.startup_entry(system), end="")
         return
@@ -64,14 +60,11 @@ def schedule(
 
 @app.command()
 def events(
-    context: typer.Context,
     kinds: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[TYPE]...", help="Only events of these types, such as FILL_EVENT."),
+        list[str] | None, argument("[TYPE]...", "Only events of these types, such as FILL_EVENT.")
     ] = None,
     publish: Annotated[
-        str | None,
-        typer.Option(metavar="JSON", help="Publish this event. With -, publish each line of standard input."),
+        str | None, option("JSON", "Publish this event. With -, publish each line of standard input.")
     ] = None,
     last: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Print the lake's last N events, and exit.")
@@ -83,7 +76,7 @@ def events(
     wanted = [wire.kind_named(name) for name in kinds or []]
     if publish is not None and (last or len(wanted) > 1):
         raise UsageError("--publish takes one TYPE at most, and no --last.")
-    lake = open_lake(context)
+    lake = open_lake()
     if publish is not None:
         lines = filter(bytes.strip, sys.stdin.buffer) if publish == "-" else [publish]
         raise typer.Exit(max((_publish(lake, line, *wanted) for line in lines), default=0))

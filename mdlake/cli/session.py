@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -27,6 +28,14 @@ LOADING_THRESHOLD, _USUAL_THRESHOLD = 100_000, gc.get_threshold()
 WINDOWS = os.name == "nt"
 DEMO_FOLDER = Path("demo-lake")
 _LOG_EVERY_SECONDS = 10
+# The root command sets this, so that no other command has to pass it on.
+root_context: ContextVar[typer.Context] = ContextVar("root_context")
+
+
+def lake_option() -> Path | None:
+    """Return the folder that was given with `--lake`, if any."""
+    folder: Path | None = root_context.get().obj
+    return folder
 
 
 def say(message: str) -> None:
@@ -47,11 +56,12 @@ def launcher() -> str:
     return os.environ.get("MDLAKE_LAUNCHER", "mdlake")
 
 
-def notices(context: typer.Context | None = None) -> Bus:
+def notices() -> Bus:
     """Make a bus that prints notices to stderr. Doubts are printed last, so that output cannot bury them."""
+    context = root_context.get()
 
     def tell(notice: Notice) -> None:
-        if context and notice.in_doubt:
+        if notice.in_doubt:
             context.call_on_close(lambda: _say_wrapped(notice.message))
         else:
             say(notice.message)
@@ -61,13 +71,13 @@ def notices(context: typer.Context | None = None) -> Bus:
     return bus
 
 
-def open_lake(context: typer.Context, create: Literal["starter", "empty"] | None = None) -> "Lake":
+def open_lake(create: Literal["starter", "empty"] | None = None) -> "Lake":
     """Open the lake. A command that fills it may `create` it, but never at a path that could be a typo."""
     from mdlake import Lake
     from mdlake.lake.base import lake_exists, root_of
 
-    path = root_of(context.obj)
-    is_default = not (context.obj or os.environ.get("MDLAKE_PATH"))
+    path = root_of(lake_option())
+    is_default = not (lake_option() or os.environ.get("MDLAKE_PATH"))
     if not lake_exists(path):
         in_a_lake = is_default and lake_exists(".")
         is_unused = is_default and all(
@@ -84,7 +94,7 @@ def open_lake(context: typer.Context, create: Literal["starter", "empty"] | None
                 f"or make one with `{launcher()} init`."
             )
     gc.set_threshold(*_USUAL_THRESHOLD)
-    return Lake(context.obj, events=notices(context))
+    return Lake(lake_option(), events=notices())
 
 
 @contextmanager

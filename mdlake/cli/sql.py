@@ -13,7 +13,7 @@ import typer
 
 from mdlake.cli.app import Format, FormatOption, app
 from mdlake.cli.output import show
-from mdlake.cli.parameters import AsOfOption, refuse_files
+from mdlake.cli.parameters import AsOfOption, argument, refuse_files
 from mdlake.cli.session import open_lake, say
 from mdlake.model.errors import MdlakeError, UsageError
 
@@ -22,9 +22,8 @@ _MOST_BYTES = 16 * 10**6
 
 @app.command()
 def sql(
-    context: typer.Context,
     query: Annotated[
-        str | None, typer.Argument(metavar="[QUERY]", help="The query to run. Without one, the shell opens.")
+        str | None, argument("[QUERY]", "The query to run. Without one, the shell opens.")
     ] = None,
     file: Annotated[
         Path | None,
@@ -39,7 +38,7 @@ def sql(
         raise UsageError("Give a query or --file, but not both.")
     if query and " " not in query:
         refuse_files([query], "--file")
-    lake = open_lake(context)
+    lake = open_lake()
     if (text := _read_query(file) if file else query) is not None:
         if not text.strip():
             raise UsageError(f"{file or 'The query'} is empty. To open the shell, run `mdlake sql` alone.")

@@ -6,7 +6,7 @@ import typer
 
 from mdlake.cli.app import Format, FormatOption, app
 from mdlake.cli.output import print_lines, show, show_report, table
-from mdlake.cli.parameters import Symbols, option, timeframe_option
+from mdlake.cli.parameters import OnlyTimeframeOption, Symbols, argument, flag, option
 from mdlake.cli.session import open_lake, say, showing_progress
 from mdlake.model.arguments import MOST_ROWS
 from mdlake.model.errors import UsageError
@@ -19,7 +19,7 @@ _MOST_GAPS = 40
 
 
 @app.command()
-def status(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
+def status(form: FormatOption = Format.TABLE) -> None:
     """Say whether last night's data can be trusted.
 
     The exit code is 0 if it can, 3 if it cannot, and 1 if there is no data or the check fails.
@@ -28,7 +28,7 @@ def status(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
 
     from mdlake.render.status import status_lines, status_rows
 
-    found = open_lake(context).status()
+    found = open_lake().status()
     if form is Format.JSON:
         frames = {name: rows.to_dicts() for name, rows in found.frames.items()}
         head = {"verdict": found.verdict, "exit_code": found.exit_code, "now": found.now}
@@ -42,14 +42,13 @@ def status(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
 
 @app.command()
 def runs(
-    context: typer.Context,
-    run: Annotated[int | None, typer.Argument(metavar="[ID]", help="Show this run's report.")] = None,
+    run: Annotated[int | None, argument("[ID]", "Show this run's report.")] = None,
     last: Annotated[int, typer.Option(metavar="N", min=1, help="How many runs to list.")] = 20,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the latest runs, or show one run's report."""
 
-    lake = open_lake(context)
+    lake = open_lake()
     if run is not None:
         show_report(lake.report(run), form)
         return
@@ -67,23 +66,20 @@ def runs(
 
 @app.command()
 def gaps(
-    context: typer.Context,
     symbols: Symbols = None,
-    timeframe: Annotated[str | None, timeframe_option("Only this timeframe.")] = None,
+    timeframe: OnlyTimeframeOption = None,
     state: Annotated[
         list[str] | None,
         option("S", "Only gaps in this state: open, failed, empty, too-old, quarantined or filled."),
     ] = None,
     every: Annotated[
         bool,
-        typer.Option(
-            "--all",
-            help="List gaps in every state. With --fill, also retry those that a provider has answered.",
+        flag(
+            "--all", "List gaps in every state. With --fill, also retry those that a provider has answered."
         ),
     ] = False,
     fill: Annotated[
-        bool,
-        typer.Option("--fill", help="Fetch the missing bars from the provider, and then from its fallback."),
+        bool, flag("--fill", "Fetch the missing bars from the provider, and then from its fallback.")
     ] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
@@ -92,7 +88,7 @@ def gaps(
 
     if state and (every or fill):
         raise UsageError("--state cannot be used with --all or --fill. Leave one out.")
-    lake, chosen = open_lake(context), symbols or None
+    lake, chosen = open_lake(), symbols or None
     if not fill:
         listed = lake.gaps(chosen, timeframe, "all" if every else state or None)
         _show_gaps(listed, form, whole=bool(symbols))

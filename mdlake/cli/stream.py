@@ -15,6 +15,7 @@ import typer
 
 from mdlake.cli.app import Format, FormatOption, app
 from mdlake.cli.output import show, table
+from mdlake.cli.parameters import argument, flag, option
 from mdlake.cli.session import launcher, open_lake, say
 from mdlake.events import Bus, Notice
 
@@ -35,37 +36,24 @@ _COUNTS = {
 
 @app.command()
 def stream(
-    context: typer.Context,
     symbols: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[SYMBOL]...", help="The symbols to stream.  [default: every crypto pair]"),
+        list[str] | None, argument("[SYMBOL]...", "The symbols to stream.  [default: every crypto pair]")
     ] = None,
-    depth: Annotated[bool, typer.Option("--depth", help="Add the best bid and ask to each tick.")] = False,
-    redundant: Annotated[
-        bool, typer.Option("--redundant", help="Keep two connections, and compare them.")
-    ] = False,
+    depth: Annotated[bool, flag("--depth", "Add the best bid and ask to each tick.")] = False,
+    redundant: Annotated[bool, flag("--redundant", "Keep two connections, and compare them.")] = False,
     only: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="STAGE",
-            help="Run only this stage: feeds, writer, compactor or monitors. This needs Redis.",
-        ),
+        option("STAGE", "Run only this stage: feeds, writer, compactor or monitors. This needs Redis."),
     ] = None,
-    seconds: Annotated[
-        float | None, typer.Option("--for", metavar="SECONDS", help="Stop after this many seconds.")
-    ] = None,
-    status: Annotated[bool, typer.Option("--status", help="Show what a running stream is doing.")] = False,
-    quarantined: Annotated[
-        bool, typer.Option("--quarantined", help="List the messages that could not be used.")
-    ] = False,
-    forget: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Stop keeping ticks in Redis for this consumer.")
-    ] = None,
+    seconds: Annotated[float | None, option("SECONDS", "Stop after this many seconds.", "--for")] = None,
+    status: Annotated[bool, flag("--status", "Show what a running stream is doing.")] = False,
+    quarantined: Annotated[bool, flag("--quarantined", "List the messages that could not be used.")] = False,
+    forget: Annotated[str | None, option("NAME", "Stop keeping ticks in Redis for this consumer.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Store live ticks and build candles from them, until you press Ctrl-C."""
 
-    lake = open_lake(context)
+    lake = open_lake()
     if status:
         _show_status(lake.live_status(), form)
     elif quarantined:

@@ -13,6 +13,7 @@ from mdlake.cli.parameters import (
     Symbol,
     TimeframeOption,
     UniverseOption,
+    flag,
     option,
     symbols_argument,
 )
@@ -33,10 +34,9 @@ _TOP = 15
 
 @app.command()
 def study(
-    context: typer.Context,
     scan: Scan,
     horizons: Annotated[str, option("N,N", "How many trading days to hold each trade.")] = "1,5,10,20",
-    short: Annotated[bool, typer.Option("--short", help="Sell each hit short.")] = False,
+    short: Annotated[bool, flag("--short", "Sell each hit short.")] = False,
     cooldown: Annotated[
         int,
         option("N", "Count a hit only if its instrument had none in the N days before. 0 counts every hit."),
@@ -59,7 +59,7 @@ def study(
         lengths = [int(each) for each in horizons.split(",")]
     except ValueError:
         raise UsageError(f"{horizons!r} is not a list of horizons. Write it like 5,20.") from None
-    lake = open_lake(context)
+    lake = open_lake()
     result = lake.study(
         scan, lengths, short=short, cooldown=cooldown, start=start, end=end, universe=universe
     )
@@ -75,17 +75,14 @@ def study(
 
 @app.command("show")
 def show_instrument(
-    context: typer.Context,
     symbol: Symbol,
     timeframe: TimeframeOption = "1d",
-    traded: Annotated[
-        bool, typer.Option("--traded", help="Chart prices as traded, instead of adjusted.")
-    ] = False,
+    traded: Annotated[bool, flag("--traded", "Chart prices as traded, instead of adjusted.")] = False,
 ) -> None:
     """Show one instrument's chart, features, actions, data health and scan hits."""
     from mdlake.render.profile import draw_profile
 
-    lake = open_lake(context)
+    lake = open_lake()
     found = lake.show(symbol, timeframe, adjusted=not traded)
     try:
         sentiment = lake.sentiment(symbol)
@@ -97,14 +94,11 @@ def show_instrument(
 
 @app.command()
 def pairs(
-    context: typer.Context,
     symbols: Compared = None,
     universe: UniverseOption = None,
     on: On = None,
     bars: Bars = 252,
-    prices: Annotated[
-        bool, typer.Option("--prices", help="Test the prices instead of their logarithms.")
-    ] = False,
+    prices: Annotated[bool, flag("--prices", "Test the prices instead of their logarithms.")] = False,
     top: Top = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
@@ -114,7 +108,7 @@ def pairs(
     """
     from mdlake.render.comparisons import draw_pairs, pair_warnings
 
-    result = open_lake(context).pairs(symbols or None, universe=universe, on=on, bars=bars, logs=not prices)
+    result = open_lake().pairs(symbols or None, universe=universe, on=on, bars=bars, logs=not prices)
     page, count = new_page(), result.table.height
     if form is Format.TABLE:
         draw_pairs(page, result, min(top or _TOP, count))
@@ -125,7 +119,6 @@ def pairs(
 
 @app.command()
 def correlations(
-    context: typer.Context,
     symbols: Compared = None,
     universe: UniverseOption = None,
     on: On = None,
@@ -138,7 +131,7 @@ def correlations(
     """
     from mdlake.render.comparisons import draw_correlations
 
-    result = open_lake(context).correlations(symbols or None, universe=universe, on=on, bars=bars)
+    result = open_lake().correlations(symbols or None, universe=universe, on=on, bars=bars)
     page = new_page()
     if form is Format.TABLE:
         draw_correlations(page, result)
@@ -149,7 +142,6 @@ def correlations(
 
 @app.command()
 def breadth(
-    context: typer.Context,
     universe: UniverseOption = None,
     market: Annotated[str | None, option("M", "Only this market, such as US.")] = None,
     start: StartOption = None,
@@ -162,7 +154,7 @@ def breadth(
     """
     from mdlake.render.comparisons import draw_breadth
 
-    days = open_lake(context).breadth(universe, market=market, start=start, end=end)
+    days = open_lake().breadth(universe, market=market, start=start, end=end)
     if form is not Format.TABLE:
         show(days, form)
     elif days.is_empty():

@@ -12,7 +12,6 @@ from mdlake.model.errors import UsageError
 
 @app.command()
 def tui(
-    context: typer.Context,
     theme: Annotated[
         str,
         typer.Option(
@@ -30,9 +29,9 @@ def tui(
 
     if faulty := [each for each in key or [] if not all(each.partition("="))]:
         raise UsageError(f"Write --key as ACTION=KEY, such as refresh=f5, not {faulty[0]!r}.")
-    keys = {action: new for action, _, new in (each.partition("=") for each in key or [])}
+    keys = dict(each.split("=", 1) for each in key or [])
     # The lake is opened again with its own bus, so that notices go to the screen instead of stderr.
-    workstation = Workstation(Lake(open_lake(context, create="starter").path), theme, keys)
+    workstation = Workstation(Lake(open_lake(create="starter").path), theme, keys)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The terminal UI needs a terminal. In a script, use `mdlake status` or `scan`.")
     workstation.run()

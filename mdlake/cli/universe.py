@@ -11,11 +11,13 @@ from mdlake.cli.parameters import (
     DateFormatOption,
     EncodingOption,
     MarketOption,
+    Universe,
+    argument,
     end_option,
+    flag,
     option,
     start_option,
     symbols_argument,
-    universe_argument,
 )
 from mdlake.cli.session import open_lake, say
 from mdlake.model.text import name_some
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 universe = App()
 app.add_typer(universe, name="universe")
 
-Name = Annotated[str, universe_argument()]
+
 Members = Annotated[list[str], symbols_argument("SYMBOL...")]
 _FORMS = {
     "list": "a plain list",
@@ -43,79 +45,72 @@ def universes(context: typer.Context, form: FormatOption = Format.TABLE) -> None
     Without a subcommand, it lists them.
     """
     if context.invoked_subcommand is None:
-        list_(context, form=form)
+        list_(form=form)
 
 
 @universe.command("list")
 def list_(
-    context: typer.Context,
     on: Annotated[str | None, option("DATE", "Count the members on this day.  [default: today]")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the universes and their sizes."""
 
-    show(rows := open_lake(context).universes(on), form)
+    show(rows := open_lake().universes(on), form)
     if rows.is_empty():
         say("There is no universe yet. Make one with `mdlake universe add` or `mdlake universe load`.")
 
 
 @universe.command("show")
 def show_(
-    context: typer.Context,
-    name: Name,
+    name: Universe,
     on: Annotated[str | None, option("DATE", "List the members on this day.  [default: today]")] = None,
-    history: Annotated[
-        bool, typer.Option("--history", help="List every membership, past and present.")
-    ] = False,
+    history: Annotated[bool, flag("--history", "List every membership, past and present.")] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List a universe's members on a day."""
 
-    show(open_lake(context).members(name, on, history=history), form)
+    show(open_lake().members(name, on, history=history), form)
 
 
 @universe.command()
 def add(
-    context: typer.Context,
-    name: Name,
+    name: Universe,
     symbols: Members,
     start: Annotated[str | None, start_option("The first day as a member.", "--from", "--on")] = None,
     end: Annotated[str | None, end_option("The last day as a member.", "--to")] = None,
     market: MarketOption = None,
 ) -> None:
     """Add members, for all dates or for a range of dates."""
-    lake = open_lake(context, create="empty")
+    lake = open_lake(create="empty")
     _tell_of(lake.add_members(name, symbols, start=start, end=end, market=market), name)
 
 
 @universe.command()
 def remove(
-    context: typer.Context,
-    name: Name,
+    name: Universe,
     symbols: Members,
     on: Annotated[
         str | None, option("DATE", "The first day on which they are not members.  [default: today]")
     ] = None,
     forget: Annotated[
-        bool, typer.Option("--forget", help="Remove them for all dates, as if they had never been members.")
+        bool, flag("--forget", "Remove them for all dates, as if they had never been members.")
     ] = False,
 ) -> None:
     """Remove members from a day on. They stay members on earlier dates."""
-    changed = open_lake(context).remove_members(name, symbols, on=on, forget=forget)
+    changed = open_lake().remove_members(name, symbols, on=on, forget=forget)
     say(f"Removed {changed:,} from {name}" + ("." if forget else f" as of {on or 'today'}."))
 
 
 @universe.command()
-def drop(context: typer.Context, name: Name) -> None:
+def drop(name: Universe) -> None:
     """Delete a universe. Its instruments stay in the lake."""
-    say(f"Deleted {name}, with {open_lake(context).remove_members(name, None, forget=True):,} memberships.")
+    say(f"Deleted {name}, with {open_lake().remove_members(name, None, forget=True):,} memberships.")
 
 
 @universe.command()
 def load(
-    context: typer.Context,
-    name: Name,
-    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    name: Universe,
+    file: Annotated[Path, argument("FILE")],
     on: Annotated[
         str | None, option("DATE", "Make the file's symbols the whole universe from this day on.")
     ] = None,
@@ -127,7 +122,7 @@ def load(
 
     The file can be a plain list, rows of symbol, from and to, additions and removals, or dated lists.
     """
-    lake = open_lake(context, create="empty")
+    lake = open_lake(create="empty")
     loaded = lake.load_universe(name, file, on=on, market=market, encoding=encoding, date_format=date_format)
     say(f"Read {file} as {_FORMS[loaded.form]}.")
     _tell_of(loaded, name)
