@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Iterable
 
 CONTROL_CHARACTERS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
 
@@ -24,7 +25,8 @@ def wrap(text: str, width: int, lead: str = "") -> str:
     return wrapped.replace("\N{NO-BREAK SPACE}", " ")
 
 
-def name_some(names: list[str], most: int = 6) -> str:
+def name_some(names: Iterable[str], most: int = 6) -> str:
+    names = list(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 

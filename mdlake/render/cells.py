@@ -1,6 +1,7 @@
 """Numbers, columns and frames as plain text."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
@@ -87,15 +88,18 @@ def figure(value: object, digits: int = 6) -> str:
 
 def text_table(frame: pl.DataFrame, indent: str = "", *, bold_header: bool = False) -> str:
     """Lay out a frame with its numbers right-aligned. No value is cut short."""
-    padded = []
-    for column in frame:
-        cells = [printable(column.name), *as_cells(column)]
-        width = max(map(len, cells))
-        padded.append(
-            [cell.rjust(width) if column.dtype.is_numeric() else cell.ljust(width) for cell in cells]
-        )
-    header, *rows = (indent + "  ".join(row).rstrip() for row in zip(*padded, strict=True))
+    columns = [[printable(column.name), *as_cells(column)] for column in frame]
+    header, *rows = (indent + line for line in aligned(columns, [each.is_numeric() for each in frame.dtypes]))
     return "\n".join([f"\x1b[1m{header}\x1b[0m" if bold_header else header, *rows])
+
+
+def aligned(columns: Iterable[Sequence[str]], to_right: Iterable[bool]) -> list[str]:
+    """Pad each column to its widest cell, and join the cells into lines."""
+    padded = []
+    for cells, right in zip(columns, to_right, strict=True):
+        width = max(map(len, cells))
+        padded.append([cell.rjust(width) if right else cell.ljust(width) for cell in cells])
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
 
 
 def labelled(label: str, text: str, mark: str = " ") -> str:

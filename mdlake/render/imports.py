@@ -30,13 +30,13 @@ def import_lines(imported: Imported, preview: bool = False) -> Iterator[str]:
         alike[own, each.vendor, each.timeframe, each.zone, each.basis, each.basis_reason].append(each)
     for readings in alike.values():
         first, others = readings[0], len(readings) - 1
-        yield (printable(first.name) + (f" and {others:,} more like it" if others else ""))
+        yield printable(first.name) + (f" and {others:,} more like it" if others else "")
         for label, text in _details(readings, preview):
-            yield (f"  {label:<13}{printable(text)}")
+            yield f"  {label:<13}{printable(text)}"
         if preview:
-            yield (text_table(first.preview, indent="    "))
+            yield text_table(first.preview, indent="    ")
     if imported.new_ticks or imported.known_ticks:
-        yield (f"Ticks: {imported.new_ticks:,} new, {imported.known_ticks:,} stored already.")
+        yield f"Ticks: {imported.new_ticks:,} new, {imported.known_ticks:,} stored already."
     if imported.ignored:
         yield printable(f"Skipped, as they hold no prices: {name_some([i.name for i in imported.ignored])}")
 
@@ -47,11 +47,10 @@ def import_rows(imported: Imported) -> pl.DataFrame:
 
 def _details(readings: list[Reading], with_columns: bool) -> Iterator[tuple[str, str]]:
     first = readings[0]
-    written = dict.fromkeys((symbol, at) for at, each in enumerate(readings) for symbol in each.symbols)
-    yield (
-        "Symbols",
-        name_some(list(dict.fromkeys(_canonical(symbol, readings[at]) for symbol, at in written))),
+    symbols = dict.fromkeys(
+        _canonical(symbol, each) for each in readings for symbol in dict.fromkeys(each.symbols)
     )
+    yield "Symbols", name_some(symbols)
     span = f"{min(each.first for each in readings)} to {max(each.last for each in readings)}"
     kind = first.holds or (f"{first.timeframe} bars" if "close" in first.columns else "actions")
     layout = "" if first.vendor == "import" else f", {first.vendor} layout"

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from mdlake.model.text import printable
-from mdlake.render.cells import as_cells
+from mdlake.render.cells import aligned, as_cells
 
 _NARROWEST, _WIDEST = 40, 120
 
@@ -39,13 +39,9 @@ class Page:
 
     def table(self, rows: Sequence[Sequence[str]], labels: int = 1) -> None:
         """Print rows under the first, which is the header. The first `labels` columns are left-aligned."""
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for number, row in enumerate(rows):
-            cells = [
-                cell.ljust(width) if at < labels else cell.rjust(width)
-                for at, (cell, width) in enumerate(zip(row, widths, strict=True))
-            ]
-            self.print(Text(printable("  ".join(cells).rstrip()), "" if number else "bold"))
+        to_right = [at >= labels for at in range(len(rows[0]))]
+        for number, line in enumerate(aligned(zip(*rows, strict=True), to_right)):
+            self.print(Text(printable(line), "" if number else "bold"))
 
     def wrapped(self, text: str, indent: int = 0) -> list[str]:
         room = max(self.width - indent, 20)

@@ -1,6 +1,6 @@
 """A run's report as text: the full summary, or one sentence."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
@@ -17,7 +17,7 @@ _MOST_LINES, _MOST_DOUBTS = 12, 5
 def report_lines(report: Report) -> Iterator[str]:
     took = f" in {(report.finished - report.started).total_seconds():.1f} s" if report.finished else ""
     yield f"Run {report.run} ({report.command}): {report.status}{took}"
-    for label, lines in _sections(report):
+    for label, lines in _sections(report).items():
         shown = list(lines)
         if len(shown) > _MOST_LINES:
             shown[_MOST_LINES - 1 :] = [
@@ -50,33 +50,31 @@ def outcome(report: Report) -> str:
     return f"Run {report.run}: {', '.join(parts)}. {report.message or ''}".strip()
 
 
-def _sections(report: Report) -> list[tuple[str, Iterator[str] | list[str]]]:
+def _sections(report: Report) -> dict[str, Iterable[str]]:
+    """Map each label of the summary to its lines."""
     outcomes = ", ".join(f"{getattr(report, outcome):,} {outcome}" for outcome in OUTCOMES)
-    return [
-        (
-            "Symbols",
-            [f"{report.requested:,} requested, {report.succeeded:,} succeeded, {report.failed:,} failed"],
-        ),
-        ("Timeframes", [report.timeframes.replace(",", ", ")] if report.timeframes else []),
-        ("Rows", [f"{report.received:,} received: {outcomes}"]),
-        ("Quarantined", _checks(report, "quarantined", "action quarantined")),
-        ("Flagged", _checks(report, "flagged")),
-        ("Skipped", _checks(report, "skipped")),
-        ("Corrected", _corrected(report)),
-        ("Removed", _removed(report.checks.filter(outcome="removed"))),
-        ("New actions", _actions(report.actions)),
-        ("Features", ["recomputed where bars changed" if report.features_recomputed else "not recomputed"]),
-        (
-            "Scan hits",
-            [", ".join(f"{name} {hits:,}" for name, hits in report.scans.items())] if report.scans else [],
-        ),
-        ("Alerts", [f"{kind} {symbol}: {message}" for symbol, kind, message in report.alerts.iter_rows()]),
-        ("Check", _by_reason(report.items.filter(cause=WRONG_MARKET))),
-        ("In doubt", _doubts(report.doubts)),
-        ("Stale", _by_reason(report.items.filter(cause="stale"))),
-        ("Failed", _by_reason(report.failures)),
-        ("Error" if report.exit_code == 1 else "Note", [report.message] if report.message else []),
-    ]
+    hits = ", ".join(f"{name} {count:,}" for name, count in report.scans.items())
+    return {
+        "Symbols": [
+            f"{report.requested:,} requested, {report.succeeded:,} succeeded, {report.failed:,} failed"
+        ],
+        "Timeframes": [report.timeframes.replace(",", ", ")] if report.timeframes else [],
+        "Rows": [f"{report.received:,} received: {outcomes}"],
+        "Quarantined": _checks(report, "quarantined", "action quarantined"),
+        "Flagged": _checks(report, "flagged"),
+        "Skipped": _checks(report, "skipped"),
+        "Corrected": _corrected(report),
+        "Removed": _removed(report.checks.filter(outcome="removed")),
+        "New actions": _actions(report.actions),
+        "Features": ["recomputed where bars changed" if report.features_recomputed else "not recomputed"],
+        "Scan hits": [hits] if hits else [],
+        "Alerts": [f"{kind} {symbol}: {message}" for symbol, kind, message in report.alerts.iter_rows()],
+        "Check": _by_reason(report.items.filter(cause=WRONG_MARKET)),
+        "In doubt": _doubts(report.doubts),
+        "Stale": _by_reason(report.items.filter(cause="stale")),
+        "Failed": _by_reason(report.failures),
+        "Error" if report.exit_code == 1 else "Note": [report.message] if report.message else [],
+    }
 
 
 def _checks(report: Report, *outcomes: str) -> Iterator[str]:
@@ -99,10 +97,8 @@ def _corrected(report: Report) -> Iterator[str]:
 
 def _doubts(doubts: pl.DataFrame) -> Iterator[str]:
     """Explain the doubts that make the lake untrusted, and only name the others, which may be weeks old."""
-    serious, listed = (
-        doubts.filter("serious").head(_MOST_DOUBTS),
-        doubts.slice(min(doubts.filter("serious").height, _MOST_DOUBTS)),
-    )
+    serious = doubts.filter("serious").head(_MOST_DOUBTS)
+    listed = doubts.slice(serious.height)
     yield from map(explained, serious.iter_rows(named=True))
     if listed.height:
         yield f"{'Also ' * bool(serious.height)}{name_some(symbols_of(listed))}: see `mdlake status`."
@@ -110,8 +106,7 @@ def _doubts(doubts: pl.DataFrame) -> Iterator[str]:
 
 def _removed(checks: pl.DataFrame) -> Iterator[str]:
     for (what,), rows in checks.group_by("reason", maintain_order=True):
-        symbols = rows["symbol"].unique().sort().to_list()
-        yield f"{counted(int(rows['rows'].sum()), what)}: {name_some(symbols)}"
+        yield f"{counted(int(rows['rows'].sum()), what)}: {name_some(rows['symbol'].unique().sort())}"
 
 
 def _actions(actions: pl.DataFrame) -> Iterator[str]:

@@ -19,7 +19,7 @@ def scan_summary(result: ScanResult, ranged: bool, since: bool) -> Iterator[str]
         yield f"New means since {' or '.join(map(str, sorted(set(result.compared_with.values()))))}."
     if result.dropped.height and not ranged:
         earlier = "then" if since else "the day before"
-        yield f"Dropped since {earlier}: {name_some(result.dropped['symbol'].to_list())}."
+        yield f"Dropped since {earlier}: {name_some(result.dropped['symbol'])}."
     yield from left_out(result, ranged)
 
 

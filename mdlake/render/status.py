@@ -213,10 +213,8 @@ def _alerts(alerts: pl.DataFrame) -> Iterator[Finding]:
 
 def _incidents(incidents: pl.DataFrame) -> Iterator[Finding]:
     for (kind,), rows in incidents.sort("since").group_by("kind", maintain_order=True):
-        subjects = name_some(rows["subject"].to_list())
-        yield Finding(
-            False, f"{kind} since {rows['since'][0]:%Y-%m-%d %H:%M} UTC: {subjects}", "stream --status"
-        )
+        text = f"{kind} since {rows['since'][0]:%Y-%m-%d %H:%M} UTC: {name_some(rows['subject'])}"
+        yield Finding(False, text, "stream --status")
 
 
 def _splits(splits: pl.DataFrame) -> Iterator[Finding]:
@@ -232,4 +230,4 @@ def _revisions(revisions: pl.DataFrame) -> Iterator[Finding]:
 
 
 def _names(rows: pl.DataFrame) -> str:
-    return name_some(rows["symbol"].unique(maintain_order=True).to_list())
+    return name_some(rows["symbol"].unique(maintain_order=True))

@@ -16,7 +16,8 @@ _FIGURES = {
     "Best excursion, mean": ("best", percent),
     "Worst excursion, mean": ("worst", percent),
 }
-_ODD_ENDINGS = {
+_COUNTS = {
+    "trades": "Trades",
     "late_exit": "  exited late, after a gap",
     "delisted": "  delisted, at last close",
     "stopped": "  bars end, at last close",
@@ -42,23 +43,17 @@ def _figures(page: Page, result: Study) -> None:
         f"{result.signals:,} signals from {result.hits:,} hits, {days[0]} to {days[-1]}, "
         f"{'sold short' if result.short else 'bought'} at the next open. Returns are before costs."
     )
-    counts = {"Trades": "trades"} | {label: name for name, label in _ODD_ENDINGS.items()}
     page.print()
-    page.table(
-        [
-            ["Days held", *map(str, summary["horizon"])],
-            *(
-                [label, *map(form, summary[name])]
-                for label, (name, form) in _FIGURES.items()
-                if summary[name].count()
-            ),
-            *(
-                [label, *map("{:,}".format, summary[name])]
-                for label, name in counts.items()
-                if summary[name].sum()
-            ),
-        ]
-    )
+    rows = [["Days held", *map(str, summary["horizon"])]]
+    rows += [
+        [label, *map(form, summary[name])]
+        for label, (name, form) in _FIGURES.items()
+        if summary[name].count()
+    ]
+    rows += [
+        [label, *map("{:,}".format, summary[name])] for name, label in _COUNTS.items() if summary[name].sum()
+    ]
+    page.table(rows)
 
 
 def _estimates(page: Page, summary: pl.DataFrame) -> None:

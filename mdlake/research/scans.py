@@ -282,7 +282,7 @@ def _ahead(wanted: pl.DataFrame) -> list[str]:
     return [
         (
             f"Most of {market} has bars only up to {rows['date'][0]}, so that day was scanned. There are "
-            f"later bars of {name_some(rows['symbol'].to_list())}. To scan those, add "
+            f"later bars of {name_some(rows['symbol'])}. To scan those, add "
             f"`--on {rows['last'].max()!s}`."
         )
         for (market,), rows in ahead.group_by("market", maintain_order=True)

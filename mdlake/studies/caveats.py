@@ -32,7 +32,7 @@ def limits(
     if len(lacking):
         yield (
             f"{len(lacking):,} of {len(lacking) + instruments.height:,} instruments have no daily bars and "
-            f"are not studied: {name_some(lacking.to_list())}. Load their bars with `mdlake refresh` or "
+            f"are not studied: {name_some(lacking)}. Load their bars with `mdlake refresh` or "
             "`mdlake import`."
         )
     if instruments.is_empty():
@@ -123,7 +123,7 @@ def _survivors(
     removed = snapshot.read(tables.INSTRUMENTS).filter(~SCANNED)
     if removed.height:
         yield (
-            f"Removed instruments are not studied: {name_some(removed['symbol'].to_list())}. If one stopped "
+            f"Removed instruments are not studied: {name_some(removed['symbol'])}. If one stopped "
             "trading, mark it with `mdlake delist` to include its history."
         )
 
@@ -176,4 +176,4 @@ def _share(part: pl.DataFrame, trades: pl.DataFrame) -> str:
 
 
 def _symbols(trades: pl.DataFrame) -> str:
-    return name_some(trades["symbol"].unique().sort().to_list())
+    return name_some(trades["symbol"].unique().sort())

@@ -96,7 +96,7 @@ def read_panel(
     days = shared["date"].sort().tail(bars)
     if len(days) < FEWEST_BARS:
         raise UsageError(
-            f"{name_some(chosen['symbol'].to_list())} share {len(days)} daily bars up to {end}, and "
+            f"{name_some(chosen['symbol'])} share {len(days)} daily bars up to {end}, and "
             f"{FEWEST_BARS} are needed. Load more history, or leave out the symbols that have little."
         )
     rows = rows.filter(pl.col("date").is_in(days.implode())).sort(ID, "date")
@@ -183,7 +183,7 @@ def _warnings(rows: pl.DataFrame, left_out: list[str], days: int, wanted: int) -
         warnings.append(f"Only {days:,} of the {wanted:,} bars asked for are shared.")
     if len(markets := rows["market"].unique().sort()) > 1:
         warnings.append(
-            f"Closes are matched by date, though {name_some(markets.to_list())} may close at different "
+            f"Closes are matched by date, though {name_some(markets)} may close at different "
             "hours. Each price stays in its own currency."
         )
     if jumps := rows.filter("jump")["symbol"].unique().sort().to_list():

@@ -17,7 +17,7 @@ from mdlake.model.text import printable
 from mdlake.render.runs import outcome
 from mdlake.tui import help, themes
 from mdlake.tui.screens import gaps, instrument, live, overview, quarantine, runs, scans, sql
-from mdlake.tui.session import FAILURES, Go, Job, Keys, Session, Start, error_text, key
+from mdlake.tui.session import FAILURES, Go, Job, Keys, Session, error_text, key
 from mdlake.tui.view import View
 from mdlake.tui.widgets.bars import TABS
 from mdlake.tui.widgets.chart import Chart
@@ -76,7 +76,7 @@ class Workstation(App[None], inherit_bindings=False):
         self.theme = theme
         for kind in _VIEWS:
             self.add_mode(kind.NAME, lambda kind=kind: self.views.setdefault(kind.NAME, kind(self.session)))  # type: ignore[misc]
-        lake.events.subscribe(Progress, lambda step: self.job.on_progress(step) if self.job else None)
+        lake.events.subscribe(Progress, lambda step: self.job.note_progress(step) if self.job else None)
         lake.events.subscribe(Notice, self._show_notice)
 
     def _show_notice(self, notice: Notice) -> None:
@@ -103,14 +103,14 @@ class Workstation(App[None], inherit_bindings=False):
             self._history.append(self.current_mode)
         await self._open(go)
 
-    def on_start(self, start: Start) -> None:
+    def on_job(self, job: Job) -> None:
         if self.job:
             self.notify(
                 f"Wait for this job to finish first: {self.job.title}.", severity="warning", markup=False
             )
         else:
-            self.job = Job(start.title, start.job)
-            self.run_worker(self._run_job(self.job))
+            self.job = job
+            self.run_worker(self._run_job(job))
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         yield from help.commands(screen)
@@ -124,11 +124,11 @@ class Workstation(App[None], inherit_bindings=False):
             await self._open(Go(self._history.pop()))
 
     def action_refresh(self) -> None:
-        self.on_start(Start("Refresh", self.session.lake.refresh))
+        self.on_job(Job("Refresh", self.session.lake.refresh))
 
     def action_stop(self) -> None:
         if self.job:
-            self.job.stop()
+            self.job.interrupt()
 
     def action_find(self) -> None:
         Finder(self.session.lake, "Find").put(self, lambda found: self.post_message(Go("instrument", found)))
@@ -177,7 +177,7 @@ class Workstation(App[None], inherit_bindings=False):
         await self._look_for_changes()
 
     def _show_job(self) -> None:
-        self.view.job_bar.show((self.job.title, self.job.progress) if self.job else None)
+        self.view.job_bar.show(self.job)
 
 
 def _actions() -> set[str]:

@@ -88,28 +88,11 @@ class Go(Message):
     trail: Sequence[str] = ()  # the list that `symbol` came from, for stepping to the next one
 
 
-@dataclass
-class Start(Message):
-    """Asks the app to run a job that writes to the lake. It keeps running if the user changes screen."""
-
-    title: str
-    job: Callable[[], Report]
-
-
-def key(keys: str, action: str, label: str, meaning: str = "", *, show: bool = True) -> Binding:
-    """Bind a key. `label` goes in the footer and `meaning` in the help. Users remap it by its id."""
-    name = re.sub(r"\W+", "_", f"{action.partition('(')[0]} {label}" if "(" in action else action).lower()
-    return Binding(keys, action, label, show=show, tooltip=meaning or label, id=name)
-
-
-def error_text(error: BaseException) -> str:
-    return printable(str(error) if isinstance(error, MdlakeError) else f"{type(error).__name__}: {error}")
-
-
-class Job:
-    """Work that writes to the lake. Only one job runs at a time."""
+class Job(Message):
+    """Work that writes to the lake. Post it to run it. One runs at a time, whichever screen is open."""
 
     def __init__(self, title: str, work: Callable[[], Report]) -> None:
+        super().__init__()
         self.title, self._work = title, work
         self.progress = Progress("starting", 0, None)
         self._stopping = False
@@ -122,12 +105,27 @@ class Job:
         except KeyboardInterrupt:
             raise MdlakeError("Stopped. What was committed is kept; run it again to continue.") from None
 
-    def stop(self) -> None:
+    def interrupt(self) -> None:
         """Stop the job at its next step, as Ctrl-C does on the command line."""
         self._stopping = True
 
-    def on_progress(self, progress: Progress) -> None:
+    def note_progress(self, progress: Progress) -> None:
         self.progress = progress
         if self._stopping and threading.current_thread() is self._thread:
             self._stopping = False
             raise KeyboardInterrupt
+
+
+def key(keys: str, action: str, label: str, meaning: str = "", *, show: bool = True) -> Binding:
+    """Bind a key. `label` goes in the footer and `meaning` in the help. Users remap it by its id."""
+    name = re.sub(r"\W+", "_", f"{action.partition('(')[0]} {label}" if "(" in action else action).lower()
+    return Binding(keys, action, label, show=show, tooltip=meaning or label, id=name)
+
+
+def error_text(error: BaseException) -> str:
+    return printable(str(error) if isinstance(error, MdlakeError) else f"{type(error).__name__}: {error}")
+
+
+def after(names: Sequence[Answer], current: Answer) -> Answer:
+    """Return the item after `current`, wrapping around at the end."""
+    return names[(names.index(current) + 1) % len(names) if current in names else 0]

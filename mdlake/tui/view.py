@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
 from functools import partial
@@ -15,15 +15,16 @@ from textual import events
 from textual.app import ComposeResult
 from textual.screen import Screen
 
+from mdlake import Report
 from mdlake.model.text import counted, printable
 from mdlake.model.timeframes import Timeframe
 from mdlake.render.explanation import draw_explanation
 from mdlake.render.page import Drawing, Page, prose
 from mdlake.render.status import doubt_sentences
-from mdlake.tui.session import FAILURES, Answer, Go, Scope, Session, error_text, with_doubts
+from mdlake.tui.session import FAILURES, Answer, Go, Job, Scope, Session, error_text, with_doubts
 from mdlake.tui.widgets.bars import JobBar, KeyBar, TabBar, Tabs
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, Reading
+from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, Reading, badge
 from mdlake.tui.widgets.grid import Grid
 
 
@@ -66,12 +67,11 @@ class View(Screen[None]):
             return
         self._loaded = self.session.version
         self.load()
-        self.ask(
-            "day",
-            lambda: self.session.shared(self.lake.coverage)["last"].max(),
-            self._date,
-            lambda _: self._date("?"),
-        )
+        self.ask("day", lambda: self.coverage()["last"].max(), self._date, lambda _: self._date("?"))
+
+    def coverage(self) -> pl.DataFrame:
+        """Return the lake's stored series, which are read once for each version of the lake."""
+        return self.session.shared(self.lake.coverage)
 
     def ask(
         self,
@@ -97,6 +97,13 @@ class View(Screen[None]):
                 (failed or self.complain)(error_text(error))
 
         self.run_worker(answer, group=topic, exclusive=True)  # type: ignore[arg-type]
+
+    def start(self, title: str, work: Callable[[], Report], question: str | None = None) -> None:
+        """Start a job that writes to the lake. With a `question`, the user must agree first."""
+        if question:
+            Confirm(title, question).put(self.app, lambda _: self.start(title, work))
+        else:
+            self.post_message(Job(title, work))
 
     def complain(self, message: str) -> None:
         self.app.push_screen(Reading.of("That did not work", message))
@@ -140,13 +147,8 @@ class View(Screen[None]):
     ) -> None:
         if symbol and chart.display:
             title = f"{symbol} · {timeframe} · adjusted"
-            failed = partial(chart.show, title, pl.DataFrame())
-            self.ask(
-                "preview",
-                lambda: self.lake.bars(symbol, timeframe, end=end).collect(),
-                partial(chart.show, title),
-                failed,
-            )
+            show, failed = partial(chart.show, title), partial(chart.show, title, pl.DataFrame())
+            self.ask("preview", lambda: self.lake.bars(symbol, timeframe, end=end).collect(), show, failed)
         else:
             self.ask("preview", pl.DataFrame, partial(chart.show, ""))
 
@@ -157,7 +159,7 @@ class View(Screen[None]):
             texts = doubt_sentences(doubts.filter(symbol=symbol or ""))
             if texts:
                 more = f" Overview lists {len(texts) - 1:,} more." if texts[1:] else ""
-                line.say((" IN DOUBT ", "bold $background on $warning"), f" {texts[0]}{more}")
+                line.say(badge("IN DOUBT", "$warning"), f" {texts[0]}{more}")
             else:
                 line.say()
 
@@ -193,11 +195,6 @@ class View(Screen[None]):
     def _date(self, day: object) -> None:
         self.tab_bar.day = str(day or "")
         self.tab_bar.refresh()
-
-
-def after(names: Sequence[Answer], current: Answer) -> Answer:
-    """Return the item after `current`, wrapping around at the end."""
-    return names[(names.index(current) + 1) % len(names) if current in names else 0]
 
 
 def timeframes_of(coverage: pl.DataFrame) -> list[str]:

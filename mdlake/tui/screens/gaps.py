@@ -1,7 +1,6 @@
 """The Gaps screen."""
 
 from collections import defaultdict
-from datetime import date
 from functools import partial
 from typing import ClassVar, cast
 
@@ -11,9 +10,9 @@ from textual.app import ComposeResult
 
 from mdlake.render.charts import COVERED, Timeline
 from mdlake.render.gaps import gap_edges
-from mdlake.tui.session import NO_BARS, Go, Keys, Session, Start, key
-from mdlake.tui.view import View, after, timeframes_of
-from mdlake.tui.widgets.dialogs import Line, titled
+from mdlake.tui.session import NO_BARS, Go, Keys, Session, after, key
+from mdlake.tui.view import View, timeframes_of
+from mdlake.tui.widgets.dialogs import MUTED, Line, titled
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.table import Look
 
@@ -56,7 +55,7 @@ class Gaps(View):
 
     def load(self) -> None:
         def read() -> tuple[pl.DataFrame, pl.DataFrame]:
-            return self.session.shared(self.lake.coverage), self.lake.gaps(state=list(_GLYPHS))
+            return self.coverage(), self.lake.gaps(state=list(_GLYPHS))
 
         self.ask("gaps", read, self._take, self.map.tell)
 
@@ -86,10 +85,7 @@ class Gaps(View):
         rows = series.join(totals, "symbol", "left").sort(
             "newest", "symbol", descending=[True, False], nulls_last=True
         )
-        first, last = (
-            cast(date, rows["first"].min()),
-            cast(date, pl.concat([rows["last"], rows["newest"]]).max()),
-        )
+        first, last = rows.select(pl.min("first"), pl.max_horizontal("last", "newest").max()).row(0)
         taken = max(cast(int, rows["symbol"].str.len_chars().max()), 6) + 17
         timeline = Timeline(first, last, max(self.size.width - taken, 22))
         marks = defaultdict(list)
@@ -103,7 +99,7 @@ class Gaps(View):
         self.map.sheet.look = Look(("symbol",), drawn={timeline.ruler()})
         self.map.show(rows.select("symbol", "missing", pl.Series(timeline.ruler(), strips)))
         titled(self.map, f"Coverage of {self.timeframe} bars: {totals.height:,} of {rows.height:,} have gaps")
-        self.legend.say((_LEGEND, "$foreground 60%"))
+        self.legend.say((_LEGEND, MUTED))
 
     @on(Grid.Moved, "#coverage")
     def _follow(self) -> None:
@@ -137,7 +133,7 @@ class Gaps(View):
     def action_fill(self) -> None:
         if row := self.map.current:
             job = partial(self.lake.fill_gaps, row["symbol"], self.timeframe, again=True)
-            self.post_message(Start(f"Fill the gaps of {row['symbol']}", job))
+            self.start(f"Fill the gaps of {row['symbol']}", job)
 
     def action_fill_all(self) -> None:
-        self.post_message(Start("Fill all gaps", self.lake.fill_gaps))
+        self.start("Fill all gaps", self.lake.fill_gaps)

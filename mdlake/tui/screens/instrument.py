@@ -12,8 +12,8 @@ from textual.containers import Horizontal
 from mdlake.model.timeframes import Timeframe
 from mdlake.render.page import Drawing, prose
 from mdlake.render.profile import draw_panel
-from mdlake.tui.session import NO_BARS, Go, Keys, Scope, Session, key
-from mdlake.tui.view import View, after, timeframes_of
+from mdlake.tui.session import NO_BARS, Go, Keys, Scope, Session, after, key
+from mdlake.tui.view import View, timeframes_of
 from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Line, Reader, titled
 
@@ -71,7 +71,7 @@ class Instrument(View):
         )
 
     def _read(self, symbol: str, timeframe: str, adjusted: bool) -> tuple[str, str, list[str], pl.DataFrame]:
-        series = self.session.shared(self.lake.coverage)
+        series = self.coverage()
         if not (symbol := symbol or next(iter(series["symbol"]), "")):
             return "", timeframe, [], pl.DataFrame()
         stored = timeframes_of(series.filter(symbol=symbol))
@@ -163,7 +163,7 @@ class Instrument(View):
         if self._trail:
             go(self._trail)
         elif self.symbol:
-            go(self.session.shared(self.lake.coverage)["symbol"].unique(maintain_order=True).to_list())
+            go(self.coverage()["symbol"].unique(maintain_order=True).to_list())
 
     def action_timeframe(self) -> None:
         if len(self._timeframes) > 1:

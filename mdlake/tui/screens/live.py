@@ -8,7 +8,7 @@ from textual.containers import Horizontal
 from mdlake import LiveStatus
 from mdlake.tui.session import Go, Session
 from mdlake.tui.view import View
-from mdlake.tui.widgets.dialogs import Line
+from mdlake.tui.widgets.dialogs import MUTED, Line, badge
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.table import Look
 
@@ -57,23 +57,20 @@ class Live(View):
         self.ask("live", self.lake.live_status, self._show, self._cannot_tell)
 
     def _cannot_tell(self, message: str) -> None:
-        self.state.say((" CANNOT TELL ", "bold $background on $error"))
+        self.state.say(badge("CANNOT TELL", "$error"))
         self.prices.tell(message)
 
     def _show(self, live: LiveStatus) -> None:
         if live.running:
             counts = "".join(f", {count:,} {name}" for name, count in live.counts.items() if count)
-            tone = "$warning" if live.problems else "$success"
             self.state.say(
-                (" DELAYED " if live.problems else " STREAMING ", f"bold $background on {tone}"),
+                badge("DELAYED", "$warning") if live.problems else badge("STREAMING", "$success"),
                 (f" {' '.join(live.problems)}".rstrip(), "$warning"),
                 f" {live.rate:,.1f} ticks/s{counts}",
-                (f" · {', '.join(live.stages)} · {live.transport or 'no transport'}", "$foreground 60%"),
+                (f" · {', '.join(live.stages)} · {live.transport or 'no transport'}", MUTED),
             )
         else:
-            self.state.say(
-                (" STOPPED ", "bold $background on $foreground 60%"), " No stream is running for this lake."
-            )
+            self.state.say(badge("STOPPED", MUTED), " No stream is running for this lake.")
         prices = live.prices.select(
             pl.col("symbol", "venue", "state", "price", "change"),
             pl.col("rate").round(1).alias("ticks/s"),

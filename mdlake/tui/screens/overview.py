@@ -21,7 +21,7 @@ from mdlake.render.status import (
 from mdlake.tui.session import Go, Session
 from mdlake.tui.view import View
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Line, Reading, titled
+from mdlake.tui.widgets.dialogs import Line, Reading, badge, titled
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.table import Look
 
@@ -74,7 +74,7 @@ class Overview(View):
         self.ask("status", self.lake.status, self._show, self._cannot_tell)
 
     def _cannot_tell(self, message: str) -> None:
-        self.verdict.say((" CANNOT TELL ", "bold $background on $error"))
+        self.verdict.say(badge("CANNOT TELL", "$error"))
         self.checks.tell(message)
         self.markets.tell("")
         self.hits.tell("")
@@ -83,16 +83,9 @@ class Overview(View):
         self._status = status
         word, reason = verdict(status)
         tone, step = _VERDICTS[status.exit_code]
-        self.verdict.say(
-            (f" {word} ", f"bold $background on {tone}"), f" {reason[0].upper()}{reason[1:]}{step}"
-        )
+        self.verdict.say(badge(word, tone), f" {reason[0].upper()}{reason[1:]}{step}")
         rows = [
-            (
-                _state(status, name, found),
-                TOPICS[name],
-                _summary(status, name, found),
-                name,
-            )
+            (_state(status, name, found), TOPICS[name], _summary(status, name, found), name)
             for name, found in findings(status).items()
         ]
         self.checks.show(pl.DataFrame(rows, ["state", "topic", "finding", "name"], orient="row"))

@@ -12,9 +12,9 @@ from textual.app import ComposeResult
 from mdlake import Report
 from mdlake.model.schemas import OHLCV
 from mdlake.model.timeframes import Timeframe
-from mdlake.tui.session import Go, Keys, Row, Session, Start, key
+from mdlake.tui.session import Go, Keys, Row, Session, key
 from mdlake.tui.view import View
-from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, titled
+from mdlake.tui.widgets.dialogs import Line, Prompt, titled
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.table import Look
 
@@ -109,9 +109,8 @@ class Quarantine(View):
     def _decide(self, verb: str, question: str, job: Callable[[pl.DataFrame], Report]) -> None:
         if (entry := self._chosen()) is not None:
             title = f"{verb} {entry['symbol'][0]} on {entry['date'][0]}"
-            start = Start(title, partial(job, entry))
-            asked = Confirm(title, f"Reason for quarantine: {entry['reason'][0]}. {question}")
-            asked.put(self.app, lambda _: self.post_message(start))
+            reason = f"Reason for quarantine: {entry['reason'][0]}."
+            self.start(title, partial(job, entry), f"{reason} {question}")
 
     def action_fix(self) -> None:
         if (entry := self._chosen()) is not None:
@@ -141,11 +140,8 @@ class Quarantine(View):
                 self._ask_for_values(row, names, text, f"Fill in {', '.join(empty)}, or delete it. ")
                 return
             symbol, when, timeframe = row["symbol"], row["ts"] or row["date"], row["timeframe"] or "1d"
-            self.post_message(
-                Start(
-                    title,
-                    partial(self.lake.fix, symbol, when, timeframe, remove=None, confirm=False, **values),
-                )
+            self.start(
+                title, partial(self.lake.fix, symbol, when, timeframe, remove=None, confirm=False, **values)
             )
 
         question = (

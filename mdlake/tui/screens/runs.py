@@ -9,10 +9,10 @@ from textual.app import ComposeResult
 
 from mdlake import Report
 from mdlake.model.text import counted
-from mdlake.tui.session import Go, Keys, Session, Start, key
+from mdlake.tui.session import Go, Keys, Session, key
 from mdlake.tui.view import View
 from mdlake.tui.widgets.bars import Tabs
-from mdlake.tui.widgets.dialogs import Confirm, Line
+from mdlake.tui.widgets.dialogs import Line
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.table import Look
 
@@ -65,19 +65,14 @@ class Runs(View):
 
     def _show(self, runs: pl.DataFrame) -> None:
         took = (pl.col("finished") - pl.col("started")).dt.total_milliseconds() / 1000
-        columns: list[str | pl.Expr] = [
-            "run",
-            "command",
-            "status",
+        rows = runs.reverse().select(
+            pl.col("run", "command", "status"),
             pl.col("started").dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%d %H:%MZ"),
             pl.col("requested").alias("symbols"),
             "failed",
-        ]
-        rows = runs.reverse().select(
-            *columns,
-            *_COUNTS[:2],
+            pl.col("inserted", "updated"),
             pl.col("removed").fill_null(0),
-            *_COUNTS[2:],
+            pl.col("unchanged", "quarantined", "skipped"),
             took.round(1).alias("seconds"),
             "message",
         )
@@ -88,12 +83,8 @@ class Runs(View):
         if not (row := self.runs.current):
             self.details.tell("")
             return
-        self.ask(
-            "details",
-            partial(self._read, row["run"], self.tabs.chosen),
-            self._show_details,
-            self.details.tell,
-        )
+        read = partial(self._read, row["run"], self.tabs.chosen)
+        self.ask("details", read, self._show_details, self.details.tell)
 
     def _read(self, run: int, tab: str) -> tuple[int, str, pl.DataFrame]:
         if tab == "revisions":
@@ -140,21 +131,19 @@ class Runs(View):
                 self.tell(f"No symbol failed in run {report.run}.")
             else:
                 job = partial(self.lake.refresh, failed.to_list())
-                self.post_message(Start(f"Retry {counted(len(failed), 'symbol')}", job))
+                self.start(f"Retry {counted(len(failed), 'symbol')}", job)
 
         if row := self.runs.current:
             self.ask("retry", partial(self.lake.report, row["run"]), retry)
 
     def action_undo(self) -> None:
         if row := self.runs.current:
-            title = f"Undo run {row['run']}"
             question = (
                 f"This {row['command']} of {row['started']} inserted {counted(row['inserted'], 'row')}, "
                 f"updated {row['updated']:,} and removed {row['removed']:,}. Undo its changes? "
                 "You can undo the undo later."
             )
-            start = Start(title, partial(self.lake.undo, row["run"]))
-            Confirm(title, question).put(self.app, lambda _: self.post_message(start))
+            self.start(f"Undo run {row['run']}", partial(self.lake.undo, row["run"]), question)
 
 
 def _symbols(report: Report) -> pl.DataFrame:

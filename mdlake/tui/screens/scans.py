@@ -1,9 +1,10 @@
 """The Scans screen."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date, timedelta
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import polars as pl
 from textual import on
@@ -24,7 +25,7 @@ from mdlake.render.study import draw_study
 from mdlake.tui.session import Go, Keys, Scope, Session, key, with_doubts
 from mdlake.tui.view import View, timeframes_of
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, titled
+from mdlake.tui.widgets.dialogs import MUTED, Confirm, Line, Prompt, titled
 from mdlake.tui.widgets.editors import ExpressionBox
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.pickers import Finder, Picker
@@ -34,6 +35,8 @@ _TRENDS = {"1 week": timedelta(weeks=1), "3 months": timedelta(days=92), "1 year
 _TREND_WIDTH = 12
 _LEVELS = 6  # out of eight, so that the sparklines of adjacent rows do not touch
 _NOTHING_TO_SCAN = "There are no {} to scan. Press b or u to choose others, or `mdlake add` and `refresh`."
+# The day that was scanned, the result, the lines of its notice about doubts, and the open doubts.
+_Scanned = tuple[date | None, ScanResult, list[str], pl.DataFrame]
 
 
 class Scans(View):
@@ -132,19 +135,19 @@ class Scans(View):
     def _run(self) -> None:
         scan, start, steps, scope = self.scan, self.day, self._steps, self.scope
 
-        def work() -> tuple[date | None, tuple[ScanResult, list[str]], pl.DataFrame]:
+        def work() -> _Scanned:
             day = self.lake.step_day(start, steps, scope.timeframe) if steps else start
             question = partial(self.lake.scan_result, scan, day, scope.timeframe, scope.universe)
             result, notice = with_doubts(self.lake, question)
-            return day, (result, notice), self.session.doubts()
+            return day, result, notice, self.session.doubts()
 
-        def show(found: tuple[date | None, tuple[ScanResult, list[str]], pl.DataFrame]) -> None:
-            (self.day, (result, notice), doubts), self._steps = found, 0
+        def show(found: _Scanned) -> None:
+            (self.day, result, notice, doubts), self._steps = found, 0
             self.doubt_counts.say((" ".join(line for line in notice if line[0] != " "), "$warning"))
             titled(self.box, scan if scan == self._picked[0] else "Expression, not saved")
             titled(self.hits, scan_heading(result) if result.dates else "Hits")
             if not self.box.has_focus:
-                self.box.hint.say((_tally(result) if result.dates else "", "$foreground 60%"))
+                self.box.hint.say((_tally(result) if result.dates else "", MUTED))
             empty = (
                 "No hit on this day. Press [ for the previous day."
                 if result.dates
@@ -214,31 +217,28 @@ class Scans(View):
             if universes.is_empty():
                 self.tell("There is no universe yet. `mdlake universe add NAME SYMBOL...` makes one.")
                 return
-            names = [None, *universes["universe"]]
-            sizes = ["all instruments", *(counted(size, "member") for size in universes["members"])]
-            picker = Picker(
-                "Scan which universe?", pl.DataFrame({"universe": names, "size": sizes}), self.scope.universe
-            )
-            picker.put(self.app, lambda row: self._look_at(replace(self.scope, universe=row["universe"])))
+            sizes = {name: counted(size, "member") for name, size in universes["universe", "members"].rows()}
+            self._offer("Scan which universe?", "universe", {None: "all instruments", **sizes})
 
         self.ask("choices", partial(self.lake.universes, self.day), offer)
 
     def action_bars(self) -> None:
         def offer(coverage: pl.DataFrame) -> None:
-            rows = [
-                (each, counted(coverage.filter(timeframe=each).height, "instrument"))
+            sizes = {
+                each: counted(coverage.filter(timeframe=each).height, "instrument")
                 for each in timeframes_of(coverage) or ["1d"]
-            ]
-            picker = Picker(
-                "Scan which bars?",
-                pl.DataFrame(rows, ["timeframe", "size"], orient="row"),
-                self.scope.timeframe,
-            )
-            picker.put(self.app, lambda row: self._look_at(replace(self.scope, timeframe=row["timeframe"])))
+            }
+            self._offer("Scan which bars?", "timeframe", sizes)
 
-        self.ask("choices", partial(self.session.shared, self.lake.coverage), offer)
+        self.ask("choices", self.coverage, offer)
 
-    def _look_at(self, scope: Scope) -> None:
+    def _offer(self, title: str, field: str, sizes: Mapping[Any, str]) -> None:
+        """Let the user choose a value for one field of the scope. Each choice is shown with its size."""
+        rows = pl.DataFrame({field: list(sizes), "size": list(sizes.values())})
+        picker = Picker(title, rows, getattr(self.scope, field))
+        picker.put(self.app, lambda row: self._change_scope(replace(self.scope, **{field: row[field]})))
+
+    def _change_scope(self, scope: Scope) -> None:
         if scope.timeframe != self.scope.timeframe:
             self.day, self._steps = None, 0  # the other bars may have none on this day
         self.scope = scope
@@ -300,9 +300,8 @@ def _with_trends(lake: Lake, result: ScanResult, timeframe: str) -> pl.DataFrame
         return rows
     closes: dict[str, list[float]] = {}
     # Markets can be scanned on different days, so each day is read separately.
-    for (day,), names in rows.with_columns(pl.col("date").fill_null(max(result.dates.values()))).group_by(
-        "date"
-    ):
+    dated = rows.with_columns(pl.col("date").fill_null(max(result.dates.values())))
+    for (day,), names in dated.group_by("date"):
         bars = lake.bars(names["symbol"].to_list(), timeframe, day - _TRENDS[trend], day)
         closes |= dict(bars.group_by("symbol").agg("close").collect().rows())
     trends = [sparkline(closes.get(symbol, []), _TREND_WIDTH, _LEVELS).plain for symbol in rows["symbol"]]

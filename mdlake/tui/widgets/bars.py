@@ -8,9 +8,9 @@ from textual import events
 from textual.content import Content
 from textual.widget import Widget
 
-from mdlake.events import Progress
 from mdlake.model.text import printable
-from mdlake.tui.session import Go
+from mdlake.tui.session import Go, Job, after
+from mdlake.tui.widgets.dialogs import MUTED
 
 # Each screen's name, and a shorter one for a narrow window.
 TABS = {
@@ -60,7 +60,7 @@ class TabBar(Bar):
     def items(self) -> tuple[list[Item], list[Item]]:
         narrow, tabs = self.size.width < _ROOMY, list[Item]()
         for number, (screen, names) in enumerate(TABS.items(), 1):
-            text = Content.assemble((f" {number} ", "$foreground 60%"), names[narrow], " ")
+            text = Content.assemble((f" {number} ", MUTED), names[narrow], " ")
             if screen == self._current:
                 text = Content.styled(text.plain, "bold $background on $primary")
             tabs.append((text, partial(self.post_message, Go(screen))))
@@ -90,16 +90,16 @@ class KeyBar(Bar):
 
 
 class JobBar(Bar):
-    _job: tuple[str, Progress] | None = None
+    _job: Job | None = None
 
-    def show(self, job: tuple[str, Progress] | None) -> None:
+    def show(self, job: Job | None) -> None:
         self._job, self.display = job, job is not None
         self.refresh()
 
     def items(self) -> tuple[list[Item], list[Item]]:
         if self._job is None:
             return [], []
-        title, step = self._job
+        title, step = self._job.title, self._job.progress
         parts = [Content.styled(printable(f" {title}: "), "bold"), Content(printable(f"{step.task} "))]
         if step.total:
             done = min(16 * step.done // step.total, 16)
@@ -123,7 +123,7 @@ class Tabs:
         self.pane.border_title = Content(" ").join(self._labels())
 
     def turn(self) -> None:
-        self.choose(self.names[(self.names.index(self.chosen) + 1) % len(self.names)])
+        self.choose(after(self.names, self.chosen))
         self._turned()
 
     def click(self, event: events.Click) -> None:
@@ -138,8 +138,6 @@ class Tabs:
     def _labels(self) -> list[Content]:
         """Put brackets around the current page, so that it can be told apart without colour."""
         return [
-            Content.styled(f"[{name}]", "bold")
-            if name == self.chosen
-            else Content.styled(name, "$foreground 60%")
+            Content.styled(f"[{name}]", "bold") if name == self.chosen else Content.styled(name, MUTED)
             for name in self.names
         ]

@@ -18,6 +18,12 @@ from mdlake.tui.session import Keys, key
 
 Reply = TypeVar("Reply")
 Titled = TypeVar("Titled", bound=Widget)
+MUTED = "$foreground 60%"
+
+
+def badge(word: str, colour: str) -> tuple[str, str]:
+    """Style a word as a coloured label, for `Line.say`."""
+    return f" {word} ", f"bold $background on {colour}"
 
 
 def titled(widget: Titled, title: str | None, subtitle: str | None = None) -> Titled:
@@ -68,7 +74,16 @@ class Reader(VerticalScroll):
 
 
 class Dialog(ModalScreen[Reply | None]):
+    """A dialog that shows one widget, `box`."""
+
     BINDINGS: ClassVar[Keys] = [key("escape", "close", "Close")]
+
+    def __init__(self, box: Widget) -> None:
+        super().__init__()
+        self._box = box
+
+    def compose(self) -> ComposeResult:
+        yield self._box
 
     def put(self, app: App[Any], then: Callable[[Reply], object]) -> None:
         """Show the dialog, and pass the reply to `then` unless the user cancels."""
@@ -95,25 +110,18 @@ class Reading(Dialog[None]):
     BINDINGS: ClassVar[Keys] = [key("q,enter,space,f1", "close", "Close")]
 
     def __init__(self, title: str, drawing: Drawing | None = None) -> None:
-        super().__init__()
         self.reader = titled(Reader(drawing, classes="box"), title, "↑↓ scroll · esc close")
+        super().__init__(self.reader)
 
     @classmethod
     def of(cls, title: str, text: str) -> "Reading":
         return cls(title, prose(text))
 
-    def compose(self) -> ComposeResult:
-        yield self.reader
-
 
 class Prompt(Dialog[str]):
     def __init__(self, title: str, question: str, value: str = "", *, selected: bool = True) -> None:
-        super().__init__()
         parts = Static(Content(printable(question))), Input(value, compact=True, select_on_focus=selected)
-        self._box = titled(Vertical(*parts, classes="box"), title, "enter accept · esc cancel")
-
-    def compose(self) -> ComposeResult:
-        yield self._box
+        super().__init__(titled(Vertical(*parts, classes="box"), title, "enter accept · esc cancel"))
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.answer(event.value.strip())
@@ -125,13 +133,9 @@ class Confirm(Dialog[bool]):
     BINDINGS: ClassVar[Keys] = [key("y", "agree", "Yes"), key("n", "close", "No")]
 
     def __init__(self, title: str, question: str) -> None:
-        super().__init__()
         buttons = Button("No (n)", compact=True), Button("Yes (y)", "primary", id="yes", compact=True)
         parts = Static(Content(printable(question))), Horizontal(*buttons, classes="buttons")
-        self._box = titled(Vertical(*parts, classes="box"), title)
-
-    def compose(self) -> ComposeResult:
-        yield self._box
+        super().__init__(titled(Vertical(*parts, classes="box"), title))
 
     def action_agree(self) -> None:
         self.answer(True)

@@ -9,7 +9,7 @@ from textual.widgets import Input, TextArea
 
 from mdlake.model.errors import ExpressionError
 from mdlake.tui.session import Keys, key
-from mdlake.tui.widgets.dialogs import Line, titled
+from mdlake.tui.widgets.dialogs import MUTED, Line, titled
 
 _LAST_WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*$")
 _KEYWORDS = ("and", "or", "not", "in")
@@ -80,9 +80,9 @@ class ExpressionBox(Input):
         words = self.vocabulary
         if names := words.matches(self.value):
             others = "  ".join(name.rstrip("(") for name in names[1:7])
-            self.hint.say(words.meanings[names[0]], (f"\nAlso: {others}" * bool(others), "$foreground 60%"))
+            self.hint.say(words.meanings[names[0]], (f"\nAlso: {others}" * bool(others), MUTED))
         else:
-            self.hint.say((words.enclosing(self.value) or "Enter runs it.", "$foreground 60%"))
+            self.hint.say((words.enclosing(self.value) or "Enter runs it.", MUTED))
 
     def action_complete(self) -> None:
         completed = self.vocabulary.completed(self.value)

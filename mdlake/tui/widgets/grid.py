@@ -19,6 +19,15 @@ _AHEAD = 2_000
 _USUAL = Look()
 
 
+@dataclass
+class _GridMessage(Message):
+    grid: "Grid"
+
+    @property
+    def control(self) -> "Grid":
+        return self.grid
+
+
 class Grid(Table, can_focus=True, inherit_bindings=False):
     BINDINGS: ClassVar[Keys] = [
         key("down,j", "move(1)", "Down", show=False),
@@ -37,26 +46,15 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
         key("e", "export", "Export", "Export these rows to a file"),
     ]
 
-    @dataclass
-    class Moved(Message):
-        grid: "Grid"
-
-        @property
-        def control(self) -> "Grid":
-            return self.grid
+    class Moved(_GridMessage):
+        """Says that the cursor has moved, or that the rows have changed."""
 
     @dataclass
-    class Opened(Message):
-        grid: "Grid"
+    class Opened(_GridMessage):
         row: Row
 
-        @property
-        def control(self) -> "Grid":
-            return self.grid
-
-    @dataclass
-    class Exported(Message):
-        grid: "Grid"
+    class Exported(_GridMessage):
+        """Asks the screen to export the rows."""
 
     @dataclass
     class NeedsRows(Message):

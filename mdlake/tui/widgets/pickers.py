@@ -4,7 +4,6 @@ import asyncio
 from typing import ClassVar
 
 import polars as pl
-from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Input
 
@@ -19,15 +18,12 @@ class Finder(Dialog[str]):
     BINDINGS: ClassVar[Keys] = [key("down", "move(1)", "Down"), key("up", "move(-1)", "Up")]
 
     def __init__(self, lake: Lake, title: str) -> None:
-        super().__init__()
-        self._lake, self._heading = lake, title
+        self._lake = lake
         self.found = Grid("found", "", "", Look(hidden={"currency"}, header=False), classes="")
         self.found.can_focus = False
-
-    def compose(self) -> ComposeResult:
-        with titled(Vertical(classes="box"), self._heading, "↑↓ choose · enter accept · esc cancel"):
-            yield Input(placeholder="Part of a symbol or a company's name", compact=True)
-            yield self.found
+        typed = Input(placeholder="Part of a symbol or a company's name", compact=True)
+        box = Vertical(typed, self.found, classes="box")
+        super().__init__(titled(box, title, "↑↓ choose · enter accept · esc cancel"))
 
     async def on_mount(self) -> None:
         await self._search("")
@@ -56,13 +52,10 @@ class Picker(Dialog[Row]):
     """A short list. The cursor starts on the row whose first column is `current`."""
 
     def __init__(self, title: str, rows: pl.DataFrame, current: object) -> None:
-        super().__init__()
         self._rows, key = rows, rows.columns[0]
         self._choices = Grid("choices", title, "", Look((key,), header=False), classes="box")
         self._choices.seek(**{key: current})
-
-    def compose(self) -> ComposeResult:
-        yield self._choices
+        super().__init__(self._choices)
 
     def on_mount(self) -> None:
         self._choices.show(self._rows)

@@ -21,7 +21,7 @@ from textual.strip import Strip
 from mdlake import Cursor
 from mdlake.model.errors import UsageError
 from mdlake.model.text import printable
-from mdlake.render.cells import as_cells, decimals_for
+from mdlake.render.cells import as_cells, decimals_for, percent
 from mdlake.render.page import Page
 from mdlake.tui.session import FAILURES, Row
 
@@ -52,11 +52,9 @@ class Sheet:
         self.filter = ""
         self.frame = source if isinstance(source, pl.DataFrame) else source.rows().head(0).collect()
         self.names = [name for name in self.frame.columns if name not in look.hidden]
-        self.numeric = [self.frame[name].dtype.is_numeric() for name in self.names]
-        self.is_text = [
-            not (kind.is_numeric() or kind.is_temporal())
-            for kind in map(self.frame.schema.__getitem__, self.names)
-        ]
+        kinds = [self.frame.schema[name] for name in self.names]
+        self.numeric = [kind.is_numeric() for kind in kinds]
+        self.is_text = [not (kind.is_numeric() or kind.is_temporal()) for kind in kinds]
         self.widths = [cell_len(name) * look.header for name in self.names]
         self._decimals: dict[str, tuple[int, bool]] = {}
         self._blocks: dict[int, tuple[pl.DataFrame, list[list[str]]]] = {}
@@ -100,9 +98,6 @@ class Sheet:
         rows = self.frame.filter(self.look.exported)
         return pl.DataFrame([rows[name] for name in self.names if name not in self.look.drawn]).lazy()
 
-    def title(self, column: int) -> str:
-        return printable(self.names[column]).replace("\n", " ")
-
     def _block(self, at: int) -> tuple[pl.DataFrame, list[list[str]]]:
         number = at // _BLOCK
         if number not in self._blocks or self._blocks[number][0].height <= at % _BLOCK:
@@ -124,7 +119,7 @@ class Sheet:
 
     def _cells(self, column: pl.Series) -> list[str]:
         if column.name in self.look.percent:
-            return ["" if value is None else f"{value:+.2%}" for value in column]
+            return ["" if value is None else percent(value) for value in column]
         if column.dtype in (pl.Int64, pl.UInt32) and not self.look.plain:
             return ["" if value is None else f"{value:,}" for value in column]
         return as_cells(column, self._decimals.get(column.name, (None,))[0]).to_list()
@@ -209,10 +204,8 @@ class Table(ScrollView):
     def _header(self) -> list[Segment]:
         sheet, segments = self.sheet, []
         for column, name in enumerate(sheet.names):
-            style, cell = (
-                self.get_component_rich_style("grid--header"),
-                self._fitted(sheet.title(column), column),
-            )
+            style = self.get_component_rich_style("grid--header")
+            cell = self._fitted(printable(name).replace("\n", " "), column)
             if sheet.order and sheet.order[0] == name:
                 arrow, text = "▼" if sheet.order[1] else "▲", cell.rstrip()
                 cell, style = (text + arrow).ljust(len(cell)), self.rich_style
