@@ -1,15 +1,13 @@
 """An instrument's pages at Yahoo and TradingView."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from mdlake.formats import tradingview
 from mdlake.model.enums import AssetClass
-from mdlake.model.errors import UsageError
 from mdlake.model.symbols import Listing
-from mdlake.providers.registry import recognise
+from mdlake.providers.registry import find_listing
 from mdlake.providers.yahoo.symbols import spell
 
 _VENUES = {"binance_archive": "BINANCE"} | {
@@ -35,8 +33,7 @@ def links_of(
     traded = listing
     if source in symbols and symbols[source] != spell(listing):
         # After a change of ticker, the mapping has the one that is in use.
-        with suppress(UsageError):
-            traded = recognise(symbols[source], listing.market, listing.asset_class)
+        traded = find_listing(symbols[source], listing.market, listing.asset_class) or listing
     at_yahoo = symbols.get("yahoo") or _yahoo_symbol(traded)
     chart = _tradingview_symbol(traded, provider, exchange)
     return Links(

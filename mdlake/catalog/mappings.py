@@ -29,6 +29,10 @@ WRONG_MARKET = "wrong market"
 _NEARBY = timedelta(hours=1)
 
 
+def applies_on(day: date) -> pl.Expr:
+    return (day >= _FIRST) & (day <= _LAST)
+
+
 def add(tx: Transaction, rows: pl.DataFrame) -> None:
     """Store mappings, unless a provider symbol would stand for two instruments on one day."""
     rows = tables.PROVIDER_SYMBOLS.conform(rows)

@@ -1,11 +1,11 @@
-"""The catalog as tables for found: instruments, tickers, mappings, universes, fundamentals and links."""
+"""The catalog as tables for users: instruments, tickers, mappings, universes, fundamentals and links."""
 
 from collections import defaultdict
 from datetime import date
 
 import polars as pl
 
-from mdlake.catalog import fundamentals, instruments, resolver, universes
+from mdlake.catalog import fundamentals, instruments, mappings, resolver, universes
 from mdlake.catalog.links import Links, links_of
 from mdlake.catalog.tickers import Tickers
 from mdlake.model.fundamentals import FACTS
@@ -78,12 +78,11 @@ def fundamental_table(
 
 
 def link_table(snapshot: Snapshot, ids: list[int] | None, today: date) -> pl.DataFrame:
-    mappings = snapshot.read(tables.PROVIDER_SYMBOLS, ids)
+    mapped = snapshot.read(tables.PROVIDER_SYMBOLS, ids)
     current: dict[int, dict[str, str]] = defaultdict(dict)
-    for row in mappings.iter_rows(named=True):
-        if (row["first"] or today) <= today <= (row["last"] or today):
-            current[row[ID]][row["provider"]] = row["provider_symbol"]
-    ended = set(mappings.filter(pl.col("last") < today)[ID]) - current.keys()
+    for instrument_id, provider, symbol, *_ in mapped.filter(mappings.applies_on(today)).iter_rows():
+        current[instrument_id][provider] = symbol
+    ended = set(mapped.filter(pl.col("last") < today)[ID]) - current.keys()
     exchanges = dict(fundamentals.known_on(snapshot, ids, None).select(ID, "exchange").iter_rows())
     rows = []
     for row in snapshot.read(tables.INSTRUMENTS, ids).iter_rows(named=True):

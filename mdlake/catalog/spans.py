@@ -42,14 +42,16 @@ def joined(spans: Iterable[Span]) -> list[Span]:
     return result
 
 
-def without(spans: Iterable[Span], cut: Span) -> list[Span]:
-    """Remove the days of `cut` from the spans."""
-    left = []
-    for span in spans:
-        if span.first < cut.first:
-            left.append(Span(span.first, min(span.last, cut.first - DAY)))
-        if span.last > cut.last:
-            left.append(Span(max(span.first, cut.last + DAY), span.last))
+def without(spans: Iterable[Span], *cuts: Span) -> list[Span]:
+    """Remove the days of the `cuts` from the spans."""
+    left = list(spans)
+    for cut in cuts:
+        whole, left = left, []
+        for span in whole:
+            if span.first < cut.first:
+                left.append(Span(span.first, min(span.last, cut.first - DAY)))
+            if span.last > cut.last:
+                left.append(Span(max(span.first, cut.last + DAY), span.last))
     return left
 
 

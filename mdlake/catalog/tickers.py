@@ -76,10 +76,7 @@ class Tickers:
 
     def unused_spans(self, ticker: str) -> list[Span]:
         """List the days on which no instrument had a ticker."""
-        unused = [Span()]
-        for each in self.under(ticker):
-            unused = without(unused, each.span)
-        return unused
+        return without([Span()], *(each.span for each in self.under(ticker)))
 
     def candidates(self, ticker: str, days: Span) -> list[int]:
         """List the instruments that a ticker can mean on some days, oldest first.
@@ -123,9 +120,8 @@ class Tickers:
             return possible.pop()
         asked = f"on {days.first}" if days.first == days.last else str(days)
         problem = "stood for several instruments" if found else f"stood for nothing in this lake {asked}"
-        raise UsageError(
-            f"{ticker} {problem}. It was {'; '.join(map(self.describe, spans))}. Name one of them."
-        )
+        history = "; ".join(map(self.describe, spans))
+        raise UsageError(f"{ticker} {problem}. It was {history}. Name one of them.")
 
     def describe(self, dated: TickerSpan) -> str:
         return f"{self.symbols[dated.instrument_id]} {dated.span}"
@@ -141,11 +137,8 @@ def record(tx: Transaction, history: Mapping[int, Iterable[TickerSpan]]) -> None
         rows += [
             (instrument_id, name, *span.stored) for name, spans in by_ticker.items() for span in joined(spans)
         ]
-    tx.swap(
-        tables.SYMBOLS,
-        pl.DataFrame({ID: list(history)}),
-        pl.DataFrame(rows, tables.SYMBOLS.columns, orient="row"),
-    )
+    recorded = pl.DataFrame(rows, tables.SYMBOLS.columns, orient="row")
+    tx.swap(tables.SYMBOLS, pl.DataFrame({ID: list(history)}), recorded)
 
 
 def add_issuer(tx: Transaction, ticker: str, days: Span) -> tuple[int, str]:

@@ -80,11 +80,8 @@ class Universe:
         changed = [member for member, spans in now.items() if spans != self._saved.get(member, [])]
         if changed:
             rows = [(member, self.universe, *span.stored) for member in changed for span in now[member]]
-            tx.swap(
-                tables.MEMBERS,
-                pl.DataFrame({ID: changed, "universe": self.universe}),
-                pl.DataFrame(rows, tables.MEMBERS.columns, orient="row"),
-            )
+            members = pl.DataFrame(rows, tables.MEMBERS.columns, orient="row")
+            tx.swap(tables.MEMBERS, pl.DataFrame({ID: changed, "universe": self.universe}), members)
         return len(changed)
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from functools import lru_cache
 
 from mdlake.model.errors import UsageError, suggest
@@ -91,6 +92,12 @@ def ranked_role(name: str) -> tuple[str, int] | None:
 
 def role_of(name: str) -> str | None:
     return found[0] if (found := ranked_role(name)) else None
+
+
+def find_roles(names: list[str], headings: Mapping[str, str]) -> dict[str, int]:
+    """Find the position of each role's column among `plain` names. A role's earlier headings win."""
+    found = {role: [name for name in known.split() if name in names] for role, known in headings.items()}
+    return {role: names.index(own[0]) for role, own in found.items() if own}
 
 
 def is_foreign(name: str) -> bool:

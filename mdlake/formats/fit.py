@@ -396,11 +396,8 @@ def _other_market(
     few = len(possible) <= 2 * _FEW_MARKETS
     fitting = _fitting_markets(bars, possible, assumed) if days.height and (telling or few) else {}
     if not fitting or (len(fitting) > _FEW_MARKETS and next(iter(fitting.values())).holidays < 5):
-        found = (
-            "Its dates fit no other market's calendar"
-            if telling and not fitting
-            else "Its dates do not show it"
-        )
+        unmatched = telling and not fitting
+        found = "Its dates fit no other market's calendar" if unmatched else "Its dates do not show it"
         return Misfit(f"{problem}. {found}, so name its market, or US if that is right.", {"market": MARKET})
     best, dates = next(iter(fitting.items()))
     if len(fitting) > 1 and not (clues.futures and best == _FUTURES):

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -10,12 +9,12 @@ import polars as pl
 from mdlake.formats import fit
 from mdlake.formats.rows import Rows, with_unknown_opens
 from mdlake.model.enums import ActionKind, AssetClass, Basis
-from mdlake.model.errors import InputError, UsageError
+from mdlake.model.errors import InputError
 from mdlake.model.market_data import MarketData
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import OHLCV, PRICES
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.registry import recognise
+from mdlake.providers.registry import find_listing
 
 _NOTHING_HAPPENED = {ActionKind.DIVIDEND.value: [0.0], ActionKind.SPLIT.value: [0.0, 1.0]}
 
@@ -50,16 +49,11 @@ def _from_values(values: Iterable[Any], timeframe: Timeframe, source: str | None
         kind = (source or bar.source, AssetClass(bar.asset_class), getattr(bar.timestamp, "tzinfo", None))
         groups[kind].append((bar.ticker, bar.timestamp, bar.open, bar.high, bar.low, bar.close, bar.volume))
     columns = ["symbol", timeframe.key, *OHLCV]
-    return [
-        _from_frame(
-            pl.DataFrame(bars, columns, orient="row", infer_schema_length=None),
-            timeframe,
-            name,
-            basis,
-            asset_class,
-        )
-        for (name, asset_class, _), bars in groups.items()
-    ]
+    found = []
+    for (name, asset_class, _), bars in groups.items():
+        frame = pl.DataFrame(bars, columns, orient="row", infer_schema_length=None)
+        found.append(_from_frame(frame, timeframe, name, basis, asset_class))
+    return found
 
 
 def _from_frame(
@@ -77,11 +71,7 @@ def _from_frame(
             f"The frame has no {', '.join(missing)} column. {timeframe} bars need symbol, {key} "
             f"and either {', '.join(PRICES)} or close alone; it has {', '.join(given) or 'none'}."
         )
-    if (
-        not timeframe.intraday
-        and "ts" in frame.columns
-        and frame.select("symbol", "date").is_duplicated().any()
-    ):
+    if key == "date" and "ts" in frame.columns and frame.select("symbol", "date").is_duplicated().any():
         raise InputError(
             f"The frame has several `ts` a day, which {timeframe} bars cannot. Pass its timeframe."
         )
@@ -115,23 +105,15 @@ def _from_frame(
         )
         for kind in kinds
     ]
-    return Rows(
-        typed.drop(kinds),
-        timeframe,
-        source,
-        basis,
-        pl.concat(actions) if kinds else None,
-        frozenset(kinds),
-        asset_class=asset_class,
-    )
+    bars, listed = typed.drop(kinds), pl.concat(actions) if kinds else None
+    return Rows(bars, timeframe, source, basis, listed, frozenset(kinds), asset_class=asset_class)
 
 
 def _check_times(bars: pl.DataFrame, timeframe: Timeframe, asset_class: AssetClass | None) -> None:
     """Refuse intraday bars that do not fit their timeframe's grid, or their market's session."""
     markets = {}
     for symbol in bars["symbol"].unique():
-        with suppress(UsageError):  # the loader reports it
-            listing = recognise(symbol, asset_class=asset_class)
+        if listing := find_listing(symbol, asset_class=asset_class):  # the loader reports the others
             # Only the lake knows where an index trades, so it is tested like a market that never closes.
             markets[symbol] = MARKETS["FX"] if listing.asset_class is AssetClass.MACRO else listing.market
     zoned = getattr(bars.schema["ts"], "time_zone", None)

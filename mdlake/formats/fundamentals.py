@@ -5,7 +5,6 @@ A market value is stored in whole units of its currency, so its multiple must be
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -18,11 +17,11 @@ from mdlake.formats.sources import Source
 from mdlake.formats.symbols import PLACE_HEADINGS, find_columns, place_symbols
 from mdlake.formats.tables import OVERFLOW, Table, frame_table, tables_by_file
 from mdlake.formats.values import decimal_mark, parse_days, parse_numbers, says_nothing, unreadable
-from mdlake.model.errors import InputError, UsageError
+from mdlake.model.errors import InputError
 from mdlake.model.fundamentals import EVENTS, FIGURES, LABELS
 from mdlake.model.markets import Market
 from mdlake.model.symbols import FIAT
-from mdlake.providers.registry import recognise
+from mdlake.providers.registry import find_listing
 
 _SIGNS = {"US$": "USD", "$": "USD", "€": "EUR", "£": "GBP", "₺": "TRY", "TL": "TRY", "₹": "INR", "₩": "KRW"}
 _SIGNS |= {"C$": "CAD", "CA$": "CAD", "A$": "AUD", "HK$": "HKD", "NZ$": "NZD", "R$": "BRL", "S$": "SGD"}
@@ -223,9 +222,8 @@ def _with_currency(rows: pl.DataFrame, heading: str, cells: pl.Series, market: M
     def currency(symbol: str | None, cell: str | None) -> str | None:
         if not (sign := _CURRENCY.search(cell or "") or _CURRENCY.search(heading)):
             return None
-        with suppress(UsageError):
-            if sign[0] == "$" and (own := recognise(symbol or "", market).currency) in _DOLLARS:
-                return own
+        if sign[0] == "$" and (own := find_listing(symbol or "", market)) and own.currency in _DOLLARS:
+            return own.currency
         return _SIGNS.get(sign[0].upper(), sign[0].upper())
 
     stated = pl.Series("currency", map(currency, rows["symbol"], cells.cast(pl.String)), pl.String)

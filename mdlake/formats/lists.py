@@ -200,12 +200,7 @@ def _dated_cells(table: Table, market: Market | None) -> pl.DataFrame | None:
             roles = {{"added": "from", "removed": "left"}.get(role, role): n for role, n in roles.items()}
         if roles.keys() & {"symbol", "added", "removed"} and roles.keys() & {"date", "from", "to", "left"}:
             texts = {role: pl.col(n).cast(pl.String).str.strip_chars() for role, n in roles.items()}
-            filled = {
-                role: pl.when(
-                    ~text.str.to_lowercase().is_in(_BLANK) | (text == "-") & (role == "action")
-                ).then(text)
-                for role, text in texts.items()
-            }
+            filled = {role: pl.when(_is_filled(text, role)).then(text) for role, text in texts.items()}
             blank = pl.all_horizontal(cell.is_null() for cell in filled.values())
             blocks = list(table.blocks(at + 1, len(row)))
             cells = pl.concat(blocks).filter(~blank) if blocks else None
@@ -218,6 +213,11 @@ def _dated_cells(table: Table, market: Market | None) -> pl.DataFrame | None:
                 if role in roles
             )
     return None
+
+
+def _is_filled(text: pl.Expr, role: str) -> pl.Expr:
+    """Test for a cell that is not blank. In the column of actions, a dash means a removal."""
+    return ~text.str.to_lowercase().is_in(_BLANK) | ((text == "-") & (role == "action"))
 
 
 def _as_memberships(cells: pl.DataFrame, date_format: str | None) -> Memberships:

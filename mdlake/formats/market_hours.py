@@ -72,9 +72,8 @@ class SessionFit(NamedTuple):
 def session_fit(
     bars: pl.DataFrame, market: Market, timeframe: Timeframe, zone: str | None = None
 ) -> SessionFit | None:
-    return next(
-        iter(session_fits(bars.select("part", "ts").unique(), market, timeframe, zone).values()), None
-    )
+    fits = session_fits(bars.select("part", "ts").unique(), market, timeframe, zone)
+    return next(iter(fits.values()), None)
 
 
 def session_fits(
@@ -188,9 +187,8 @@ def on_closed_days(bars: pl.DataFrame, market: Market) -> pl.DataFrame:
 
 @cache
 def _closed_days(market: Market) -> pl.Series:
-    return calendars.days(market).filter(~pl.col("trading"), pl.col("known") | (market.calendar is None))[
-        "date"
-    ]
+    certain = pl.col("known") | (market.calendar is None)
+    return calendars.days(market).filter(~pl.col("trading"), certain)["date"]
 
 
 def foreign_holidays(bars: pl.DataFrame) -> dict[int, list[date]]:

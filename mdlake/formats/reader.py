@@ -109,10 +109,11 @@ def _prepare_source(source: Source, options: Options) -> Iterable[Part | Item]:
     """Read a file of trades or a Lean side file, or prepare each table of bars for conversion."""
     try:
         tables = open_tables(source, options.encoding)
-        if len(tables) == 1 and not options.columns and (side_file := lean.read(tables[0])):
-            return side_file
-        if len(tables) == 1 and not options.columns and (layout := find_tick_layout(tables[0])):
-            return read_trades(tables[0], layout, options)
+        if len(tables) == 1 and not options.columns:
+            if side_file := lean.read(tables[0]):
+                return side_file
+            if layout := find_tick_layout(tables[0]):
+                return read_trades(tables[0], layout, options)
     except InputError as error:
         return [Refusal.of(source.name, error)]
     found: list[Part | Refusal | Ignored] = []
@@ -125,19 +126,12 @@ def _prepare_source(source: Source, options: Options) -> Iterable[Part | Item]:
         except InputError as error:
             found.append(Refusal.of(table.name, error))
     if options.symbol and len(found) > 1:
-        return [
-            Refusal(
-                source.name, "It has several sheets of prices, so --symbol cannot name them. Name the sheets."
-            )
-        ]
-    sheets = [each for each in found if isinstance(each, Part)]
-    if len(sheets) > 1:
-        found = [
-            replace(each, other_sheets=tuple(other for other in sheets if other is not each))
-            if isinstance(each, Part)
-            else each
-            for each in found
-        ]
+        reason = "It has several sheets of prices, so --symbol cannot name them. Name the sheets."
+        return [Refusal(source.name, reason)]
+    sheets = {at: each for at, each in enumerate(found) if isinstance(each, Part)}
+    for at, sheet in sheets.items():
+        if other_sheets := tuple(other for other in sheets.values() if other is not sheet):
+            found[at] = replace(sheet, other_sheets=other_sheets)
     return [*found, *(Ignored(other.name) if found else other for other in others)]
 
 
@@ -152,14 +146,12 @@ def _convert_together(
             if len(parts) > 1:
                 yield from _convert_together(parts[: len(parts) // 2], options)
                 yield from _convert_together(parts[len(parts) // 2 :], options)
-            elif (
-                isinstance(error, NeedsOptions)
-                and error.certain
-                and options.updated(error.options) != options
-            ):
+            elif not isinstance(error, NeedsOptions):
+                yield Refusal.of(parts[0].table.name, error)
+            elif error.certain and options.updated(error.options) != options:
                 note = f"{error} It was read with {_as_typed(error.options)}."
                 yield from _convert_together(parts, options.updated(error.options), (*notes, note))
-            elif isinstance(error, NeedsOptions) and _is_among_us_sheets(parts[0], error, options):
+            elif _is_among_us_sheets(parts[0], error, options):
                 problem = str(error).partition(". ")[0]
                 note = (
                     f"{problem}. It was read as a US share, like the other sheets, and its prices stay in "
@@ -228,14 +220,13 @@ def _rows(conversion: Conversion, members: list[int], options: Options) -> Itera
         # Each chunk takes its own symbols' actions. The last one also takes those of symbols with no bars.
         unseen = unseen.join(bars, "symbol", "anti") if unseen.height else unseen
         own = actions.join(bars, "symbol", "semi") if actions.height else actions
+        own = pl.concat([own, unseen]) if scan is scans[-1] else own
         rows = Rows(
             bars=bars,
             timeframe=conversion.clock.timeframe,
             source="import" if reading.vendor == "mdlake" else reading.vendor,
             basis=reading.basis,
-            actions=(pl.concat([own, unseen]) if scan is scans[-1] else own)
-            if kinds or actions.height
-            else None,
+            actions=own if kinds or actions.height else None,
             action_kinds=kinds,
             adjusted_to=reading.last if len(scans) > 1 else None,
             market=conversion.placing.market,
@@ -275,18 +266,13 @@ def _with_commands(findings: Findings, paths: Sequence[Path], options: Options) 
         # A pipe cannot be read again, and a large file would take long.
         if path and needed and path.is_file() and path.stat().st_size <= sources.CHUNK_BYTES:
             needed, reasons = _complete_options(path, options, needed)
-        for refusal in own:
-            if not isinstance(refusal, Refusal):
-                continue
+        for refusal in (finding for finding in own if isinstance(finding, Refusal)):
             if path and needed:
-                yield _with_command(
-                    replace(refusal, reason=" ".join([refusal.reason, *reasons])), path, options, needed
-                )
+                reason = " ".join([refusal.reason, *reasons])
+                yield _with_command(replace(refusal, reason=reason), path, options, needed)
             elif refusal.options:
-                words = _as_typed(refusal.options)
-                yield replace(
-                    refusal, reason=f"{refusal.reason} Save it as a file of its own, and pass {words}."
-                )
+                advice = f"Save it as a file of its own, and pass {_as_typed(refusal.options)}."
+                yield replace(refusal, reason=f"{refusal.reason} {advice}")
             else:
                 yield refusal
 

@@ -14,7 +14,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from string import ascii_uppercase
 from tempfile import TemporaryDirectory
 from typing import IO
 
@@ -121,10 +120,10 @@ def open_sources(path: Path) -> Iterator[Source | Refusal | Ignored]:
         else:
             with path.open("rb") as stream, _rereadable(stream, FILE_BYTES) as content:
                 yield from _unpack(Source(name, stem_of(path.name), content), 0)
-    except (OSError, InputError) as error:
-        yield Refusal(
-            name, f"It cannot be read: {error.strerror}." if isinstance(error, OSError) else str(error)
-        )
+    except OSError as error:
+        yield Refusal(name, f"It cannot be read: {error.strerror}.")
+    except InputError as error:
+        yield Refusal(name, str(error))
 
 
 @contextmanager
@@ -248,15 +247,13 @@ def _check_open_document(chunks: Iterable[bytes]) -> None:
 
 def _check_density(rows: int, columns: int, filled: int) -> None:
     if rows * columns > max(_ALWAYS_READ, filled * _EMPTIEST):
+        from xlsxwriter.utility import xl_rowcol_to_cell
+
+        corner = xl_rowcol_to_cell(rows - 1, columns - 1)
         raise InputError(
-            f"A sheet reaches as far as {_column_name(columns)}{rows}, with only {filled:,} cells filled. "
+            f"A sheet reaches as far as {corner}, with only {filled:,} cells filled. "
             "Delete the stray cells below or beside its table (Ctrl+End goes there), or save it as CSV."
         )
-
-
-def _column_name(number: int) -> str:
-    before, last = divmod(number - 1, 26)
-    return (_column_name(before) if before else "") + ascii_uppercase[last]
 
 
 def _xml_chunks(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:

@@ -9,22 +9,22 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, lru_cache
 
 import polars as pl
 
 from mdlake.formats import tradingview
-from mdlake.formats.columns import plain
+from mdlake.formats.columns import find_roles, plain
 from mdlake.formats.options import Options
 from mdlake.formats.values import says_nothing
 from mdlake.formats.vendors import Vendor
 from mdlake.model.enums import AssetClass
-from mdlake.model.errors import InputError, UsageError
+from mdlake.model.errors import InputError
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.markets import ALIASES, MARKETS, Market
 from mdlake.model.symbols import CRYPTO_QUOTES, FIAT, Listing, as_pair
-from mdlake.providers.registry import recognise
+from mdlake.providers.registry import find_listing, recognise
 
 _VENDORS = (
     "wiki eod quandl yahoo yahoofinance yf tiingo binance bitstamp coinbase kraken okx bybit fx oanda fxcm"
@@ -43,10 +43,9 @@ _INVESTING = re.compile(
 )
 _STOOQ_MARKETS = {"us": "US", "uk": "XLON", "de": "XETR", "jp": "XTKS", "hk": "XHKG"}
 _CHINESE_MARKETS = {"SH": "XSHG", "SZ": "XSHE", "BJ": "BJSE"}
-_BLOOMBERG_MARKETS = dict(
-    pair.split("=")
-    for pair in "US=US UN=US UW=US UQ=US UP=US LN=XLON GY=XETR FP=XPAR NA=XAMS SM=XMAD IM=XMIL SW=XSWX "
-    "SS=XSTO TI=XIST CN=XTSE JP=XTKS JT=XTKS HK=XHKG AU=XASX".split()
+_BLOOMBERG_MARKETS = tradingview.parse_pairs(
+    "US=US UN=US UW=US UQ=US UP=US LN=XLON GY=XETR FP=XPAR NA=XAMS SM=XMAD IM=XMIL SW=XSWX "
+    "SS=XSTO TI=XIST CN=XTSE JP=XTKS JT=XTKS HK=XHKG AU=XASX"
 )
 _PRICED_IN_DOLLARS = ("EUR", "GBP", "AUD", "NZD", "XAU", "XAG", "XPT", "XPD")
 
@@ -112,15 +111,11 @@ PLACE_HEADINGS = {
 
 def symbol_in(name: str, vendor: Vendor) -> str | None:
     """Find the symbol in a name such as daily_adjusted_AAPL or IBE-MC-1d. A company's name is not one."""
-    if (
-        vendor.stem
-        and (found := re.fullmatch(vendor.stem, name, re.IGNORECASE))
-        and "symbol" in found.groupdict()
-    ):
-        *ticker, country = found["symbol"].split("_")
+    if written := vendor.from_stem(name, "symbol"):
+        *root, country = written.split("_")
         if vendor.name == "stooq":
-            return f"{'.'.join(ticker)}.{_STOOQ_MARKETS[country.lower()]}".upper().removesuffix(".US")
-        return found["symbol"].upper()
+            return f"{'.'.join(root)}.{_STOOQ_MARKETS[country.lower()]}".upper().removesuffix(".US")
+        return written.upper()
     if symbol := from_terminal(name):
         return symbol
     name = _INVESTING.sub("", re.sub(r" ?\(\d+\)$|, \w+$", "", name))
@@ -133,7 +128,7 @@ def symbol_in(name: str, vendor: Vendor) -> str | None:
         words.pop()  # the timeframe, as a letter or in minutes
     if len(words) > 1 and re.fullmatch(r"[A-Z]{1,2}", words[1]) and not words[0].islower():
         words = [f"{words[0]}.{words[1]}", *words[2:]]
-        if not _is_symbol(words[0]):
+        if not (with_chinese_market(words[0]) or find_listing(words[0])):
             return None
     if not words or (words[1:] and not (words[0].isupper() and all(word.islower() for word in words[1:]))):
         return None
@@ -167,13 +162,6 @@ def _about_file(word: str, years_too: bool) -> bool:
     return bool(lower in _FILE_WORDS or _COUNTED.fullmatch(lower) or dated or word in ("d", "w"))
 
 
-def _is_symbol(text: str) -> bool:
-    try:
-        return bool(with_chinese_market(text) or recognise(text))
-    except UsageError:
-        return False
-
-
 @dataclass(frozen=True)
 class Placing:
     """The market and asset class that the user or the vendor gives to a table's bare tickers."""
@@ -184,21 +172,19 @@ class Placing:
     @classmethod
     def of(cls, vendor: Vendor, options: Options) -> "Placing":
         # A ticker with no market is a US one already, and saying so would make KMR.L one too.
-        market = MARKETS[vendor.market] if vendor.market not in (None, "US") and vendor.market else None
+        market = MARKETS[vendor.market] if vendor.market and vendor.market != "US" else None
         return cls(options.market or market, options.asset_class or vendor.asset_class)
 
     def listing(self, symbol: str) -> Listing | None:
-        try:
-            return recognise(symbol, self.market, self.asset_class)
-        except UsageError:
-            return None  # the loader reports it, and goes on with the other symbols
+        """Parse a symbol, or return None. The loader reports such a symbol, and goes on with the others."""
+        return find_listing(symbol, self.market, self.asset_class)
 
     def is_bare(self, symbol: str) -> bool:
         """Test whether a symbol is in the US only because nothing names its market."""
         listing = self.listing(symbol)
         if self.market or (listing.market.code != "US" if listing else "." in symbol):
             return False
-        moved = replace(self, market=_ELSEWHERE).listing(symbol)
+        moved = find_listing(symbol, _ELSEWHERE, self.asset_class)
         return bool(moved and moved.market == _ELSEWHERE)
 
     def zones(self, symbols: pl.Series) -> dict[str, list[str]]:
@@ -283,10 +269,10 @@ def place_symbols(rows: pl.DataFrame, market: Market | None) -> pl.Series:
 def _place_symbol(symbol: str, exchange: str | None, currency: str | None, market: Market | None) -> str:
     exchange, currency = (None if says_nothing(cell or "") else cell for cell in (exchange, currency))
     if exchange and (home := market_named(exchange)):
-        placed = _canonical(symbol, home)
+        placed = canonical_in(symbol, home)
         if placed is None or home.code != "US":
             return placed or symbol
-        return symbol if _canonical(symbol, market) == placed else f"{placed}.US"
+        return symbol if canonical_in(symbol, market) == placed else f"{placed}.US"
     if not (exchange or currency) or not _is_bare(symbol):
         return symbol
     if exchange and (pair := tradingview.recognise(exchange.upper(), symbol.upper())) and "-" in pair:
@@ -297,17 +283,9 @@ def _place_symbol(symbol: str, exchange: str | None, currency: str | None, marke
             "market's code there, such as XLON, or pass --market for the rows that have no known exchange."
         )
     assumed = market or MARKETS["US"]
-    if (
-        not exchange
-        and currency
-        and assumed.currency
-        and _major_currency(currency) != _major_currency(assumed.currency)
-    ):
-        fitting = [
-            code
-            for code, each in MARKETS.items()
-            if _major_currency(each.currency or "") == _major_currency(currency)
-        ]
+    major = _major_currency(currency or "")
+    if not exchange and assumed.currency and major != _major_currency(assumed.currency):
+        fitting = [code for code, each in MARKETS.items() if _major_currency(each.currency or "") == major]
         raise InputError(
             f"It prices {symbol} in {currency}, and {assumed.code} trades in {assumed.currency}. Pass the "
             f"right market, such as --market {fitting[0] if fitting else 'XLON'}, or add an Exchange column."
@@ -315,16 +293,13 @@ def _place_symbol(symbol: str, exchange: str | None, currency: str | None, marke
     return symbol
 
 
-def _canonical(symbol: str, market: Market | None) -> str | None:
-    try:
-        return recognise(symbol, market).symbol
-    except UsageError:
-        return None  # the caller reports it when it resolves the symbol
+def canonical_in(symbol: str, market: Market | None) -> str | None:
+    return listing.symbol if (listing := find_listing(symbol, market)) else None
 
 
 def _is_bare(symbol: str) -> bool:
     """Test whether a symbol names no market, by reading it on two different ones."""
-    return _canonical(symbol, MARKETS["XMAD"]) != _canonical(symbol, MARKETS["XPAR"])
+    return canonical_in(symbol, MARKETS["XMAD"]) != canonical_in(symbol, MARKETS["XPAR"])
 
 
 def _major_currency(unit: str) -> str:
@@ -333,15 +308,11 @@ def _major_currency(unit: str) -> str:
 
 def find_columns(header: list[str], cells: pl.DataFrame, headings: Mapping[str, str]) -> dict[str, pl.Expr]:
     """Select as text the column for each role in `headings` that the header has."""
-    positions = {plain(cell): str(at) for at, cell in reversed(list(enumerate(header)))}
+    names = [plain(cell) for cell in header]
     # A column named Market may hold segments, such as Prime, instead of exchanges.
-    if "market" in positions:
-        named = cells[positions["market"]].cast(pl.String).drop_nulls().unique()
+    if "market" in names:
+        named = cells[str(names.index("market"))].cast(pl.String).drop_nulls().unique()
         if not any(map(market_named, named)):
-            del positions["market"]
-    found = {role: [name for name in names.split() if name in positions] for role, names in headings.items()}
-    return {
-        role: pl.col(positions[names[0]]).cast(pl.String).str.strip_chars()
-        for role, names in found.items()
-        if names
-    }
+            names = ["" if name == "market" else name for name in names]
+    found = find_roles(names, headings)
+    return {role: pl.col(str(at)).cast(pl.String).str.strip_chars() for role, at in found.items()}

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from mdlake.formats import sources
-from mdlake.formats.columns import plain, role_of, zone_in
+from mdlake.formats.columns import find_roles, plain, role_of, zone_in
 from mdlake.formats.options import Options
 from mdlake.formats.rows import EXCHANGE_ZONE, PREVIEW_ROWS, STATED_ZONE, TRADES, UNREADABLE, Reading, Refusal
 from mdlake.formats.symbols import Placing, symbol_in
@@ -114,25 +114,14 @@ def find_tick_layout(table: Table) -> TickLayout | None:
     if (lean := _LEAN.fullmatch(table.stem)) and first[0].isdigit() and len(first) >= 3:
         names = ["ts", "price", "quantity", "exchange", "condition", "suspicious"][: len(first)]
         roles = {name: at for at, name in enumerate(names) if name not in ("exchange", "condition")}
-        day = parse_day(lean[1], None)
-        return (
-            TickLayout("lean", names, roles, 0, "lean", lean[2].upper(), day=day, scale=10_000)
-            if day
-            else None
-        )
+        if not (day := parse_day(lean[1], None)):
+            return None
+        return TickLayout("lean", names, roles, 0, "lean", lean[2].upper(), day=day, scale=10_000)
     # A table whose columns have no names may still have a row of made-up ones.
-    for skip, row in enumerate([] if _roles(first) else table.head[:2]):
+    for skip, row in enumerate([] if find_roles([plain(name) for name in first], _NAMES) else table.head[:2]):
         if unnamed := _omitted_header(row):
             return _layout_from_names(table, unnamed, skip)
     return _layout_from_names(table, first, 1)
-
-
-def _roles(names: list[str]) -> dict[str, int]:
-    written = [plain(name) for name in names]
-    ranked = {
-        role: [written.index(n) for n in known.split() if n in written] for role, known in _NAMES.items()
-    }
-    return {role: found[0] for role, found in ranked.items() if found}
 
 
 def _omitted_header(row: list[str]) -> list[str] | None:
@@ -147,7 +136,8 @@ def _omitted_header(row: list[str]) -> list[str] | None:
 
 
 def _layout_from_names(table: Table, names: list[str], skip: int) -> TickLayout | None:
-    roles, written = _roles(names), {plain(name) for name in names}
+    plain_names = [plain(name) for name in names]
+    roles, written = find_roles(plain_names, _NAMES), set(plain_names)
     if "ts" not in roles and "day" in roles:
         roles["ts"] = roles.pop("day")
     if {"open", "high", "low"} & set(map(role_of, names)):
@@ -156,7 +146,7 @@ def _layout_from_names(table: Table, names: list[str], skip: int) -> TickLayout 
     if not {"ts", "price", "quantity"} <= roles.keys():
         return None
     # A price and a volume are as likely a series of closes.
-    if plain(names[roles["quantity"]]) == "volume" and not roles.keys() & {"side", "trade_id"}:
+    if plain_names[roles["quantity"]] == "volume" and not roles.keys() & {"side", "trade_id"}:
         return None
     # Tardis writes a book's changes, and liquidations, in much the same columns.
     if "issnapshot" in written or "liquidation" in table.stem.lower():
@@ -164,7 +154,7 @@ def _layout_from_names(table: Table, names: list[str], skip: int) -> TickLayout 
     if set(_EXPORTED) <= set(names):
         return TickLayout("mdlake", names, roles | {name: names.index(name) for name in _EXPORTED}, skip)
     if {"exchange", "localtimestamp"} <= written:
-        return TickLayout("tardis", names, roles | {"venue": list(map(plain, names)).index("exchange")}, skip)
+        return TickLayout("tardis", names, roles | {"venue": plain_names.index("exchange")}, skip)
     if "buyer_maker" in roles:
         # Spot files have one more column, with or without a header.
         section = archive_section(table.name)
@@ -235,9 +225,8 @@ class _TickParser:
             return cells.get_column(role, default=cells["ts"].clear(cells.height)).cast(pl.String)
 
         def word(role: str, meanings: dict[str, str]) -> pl.Series:
-            return (
-                text(role).str.to_lowercase().replace_strict(meanings, default=None, return_dtype=pl.String)
-            )
+            words = text(role).str.to_lowercase()
+            return words.replace_strict(meanings, default=None, return_dtype=pl.String)
 
         venue = text("venue").fill_null(self._layout.venue)
         symbol, times = self._symbols(bare_text(text("symbol")), venue), self._timestamps(cells)
@@ -327,13 +316,12 @@ class _TickParser:
 def _reading(
     table: Table, layout: TickLayout, options: Options, parser: _TickParser, ticks: pl.LazyFrame
 ) -> Reading:
-    timed = _TS.dt.truncate("15m") != _TS
     summary = ticks.select(
         pl.len(),
         pl.col("symbol").unique(maintain_order=True).implode(),
         first=_TS.min().dt.date(),
         last=_TS.max().dt.date(),
-        timed=timed.any(),
+        timed=(_TS.dt.truncate("15m") != _TS).any(),
     )
     rows, symbols, first, last, has_times = summary.collect().row(0)
     if not rows:
@@ -385,11 +373,10 @@ def _refuse_fills_by_header(names: list[str]) -> None:
 
 def _refuse_fills_by_rows(names: list[str], ticks: pl.LazyFrame, has_times: bool, signed: bool) -> None:
     """Refuse buys and sells that are too sparse for a market. `signed` sizes mark sales by a minus."""
-    side, ts = _side(names), pl.col("ts")
-    if not side and not signed:
+    if not (side := _side(names)) and not signed:
         return
-    days = pl.struct("symbol", ts.dt.date()).n_unique()
-    sparse = (pl.len() < _FEWEST_A_DAY * days) & (ts.max() - ts.min() > _SHORT_SAMPLE)
+    days = pl.struct("symbol", _TS.dt.date()).n_unique()
+    sparse = (pl.len() < _FEWEST_A_DAY * days) & (_TS.max() - _TS.min() > _SHORT_SAMPLE)
     remedy = f"rename the column {side!r} to taker_side" if side else "remove the rows with a negative size"
     if not has_times:
         raise _fills_error("its buys and sells have no exact times", "give each trade its time")

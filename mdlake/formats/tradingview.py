@@ -4,12 +4,12 @@ from mdlake.model.enums import AssetClass
 from mdlake.model.symbols import Listing, split_pair
 
 
-def _table(pairs: str) -> dict[str, str]:
+def parse_pairs(pairs: str) -> dict[str, str]:
     return dict(pair.split("=") for pair in pairs.split())
 
 
 # Euronext is one prefix for several markets, so it can be written but not read.
-_PREFIXES = _table(
+_PREFIXES = parse_pairs(
     "XIST=BIST XMAD=BME XLON=LSE XETR=XETR XFRA=FWB XMIL=MIL XSWX=SIX XWBO=VIE XSTO=OMXSTO XCSE=OMXCOP "
     "XHEL=OMXHEX XOSL=OSL XWAR=GPW XTSE=TSX XTSX=TSXV XMEX=BMV BVMF=BMFBOVESPA XTKS=TSE XHKG=HKEX XSHG=SSE "
     "XSHE=SZSE XKRX=KRX XTAI=TWSE XSES=SGX XIDX=IDX XBOM=BSE XNSE=NSE XASX=ASX XNZE=NZX XJSE=JSE "
@@ -20,7 +20,7 @@ _PREFIXES = _table(
     "XADS=ADX DSMD=QSE XKUW=KSE XCAI=EGX"
 )
 _EURONEXT = {"XPAR", "XAMS", "XBRU", "XLIS", "XDUB", "ENXT"}
-_SERIES = _table(
+_SERIES = parse_pairs(
     "VIX=TVC:VIX US10Y=TVC:US10Y DXY=TVC:DXY GSPC=SP:SPX IBEX=BME:IBC DJI=DJ:DJI IXIC=NASDAQ:IXIC "
     "NDX=NASDAQ:NDX RUT=TVC:RUT FTSE=TVC:UKX DAX=XETR:DAX CAC40=EURONEXT:PX1 AEX=EURONEXT:AEX "
     "BEL20=EURONEXT:BEL20 PSI20=EURONEXT:PSI20 FTSEMIB=MIL:FTSEMIB SMI=SIX:SMI OMXS30=OMXSTO:OMXS30 "

@@ -185,8 +185,7 @@ def _fitting_day_order(days: Iterable[str]) -> tuple[str | None, str | None]:
     orders = [DAY_FIRST, MONTH_FIRST]
     if all(len(found[0]) == len("yy-mm-dd") and len(found[3]) == 2 for found in numeric):
         # In a series of bars the day changes more often than the year.
-        first, last = (sum(a[field] != b[field] for a, b in pairwise(numeric)) for field in (1, 3))
-        second = sum(a[2] != b[2] for a, b in pairwise(numeric))
+        first, second, last = (sum(a[field] != b[field] for a, b in pairwise(numeric)) for field in (1, 2, 3))
         if last > max(first, second):
             orders = [YEAR_FIRST]
         elif last == max(first, second):
@@ -240,16 +239,15 @@ _GRAMMARS = {mark: re.compile(_grammar(mark)) for mark in ".,"}
 
 def parse_numbers(cells: pl.Series, mark: str) -> pl.Series:
     """Parse cells to doubles, with null for one that is empty or unreadable."""
-    if cells.dtype == pl.Float32:  # through text, so that 5.1 does not become 5.099999904
-        cells = cells.cast(pl.String)
-    elif cells.dtype.is_numeric():
+    # A Float32 goes through text, so that 5.1 does not become 5.099999904.
+    if cells.dtype.is_numeric() and cells.dtype != pl.Float32:
         return cells.cast(pl.Float64)
-    elif mark != ".":
-        return _parse_formatted(cells.cast(pl.String), mark)
-    quick = cells.cast(pl.String).cast(pl.Float64, strict=False)
-    return (
-        quick if quick.null_count() == cells.null_count() else _parse_formatted(cells.cast(pl.String), mark)
-    )
+    text = cells.cast(pl.String)
+    if mark == "." or cells.dtype == pl.Float32:
+        quick = text.cast(pl.Float64, strict=False)
+        if quick.null_count() == cells.null_count():
+            return quick
+    return _parse_formatted(text, mark)
 
 
 def _parse_formatted(cells: pl.Series, mark: str) -> pl.Series:
@@ -365,9 +363,8 @@ def _from_numbers(cells: pl.Series) -> pl.DataFrame | None:
 
 def _map_distinct(cells: pl.Series, read: Callable[[str], object], dtype: pl.DataType) -> pl.Series:
     distinct = cells.drop_nulls().unique()
-    return cells.replace_strict(distinct, pl.Series(map(read, distinct), dtype=dtype), default=None).cast(
-        dtype
-    )
+    values = pl.Series(map(read, distinct), dtype=dtype)
+    return cells.replace_strict(distinct, values, default=None).cast(dtype)
 
 
 def _time_of_day(text: str) -> tuple[int | None, int | None]:
@@ -390,10 +387,8 @@ def parse_days(cells: pl.Series, date_format: str | None) -> pl.Series:
     """Parse a whole column to dates, with null for an unreadable cell."""
     if not cells.count():
         return cells.cast(pl.String).cast(pl.Date)
-    texts = _distinct_days(cells.cast(pl.String))
-    return parse_timestamps(cells, None if date_format else _require_day_order(texts), date_format)[
-        "at"
-    ].dt.date()
+    order = None if date_format else _require_day_order(_distinct_days(cells.cast(pl.String)))
+    return parse_timestamps(cells, order, date_format)["at"].dt.date()
 
 
 def parse_day(text: str, order: str | None) -> date | None:
@@ -450,12 +445,12 @@ def looks_numeric(cell: str) -> bool:
 
 
 def says_nothing(text: str) -> bool:
-    """Test a cell of text for a way of writing "none". Unlike `is_missing`, this takes USD as a value."""
+    """Test a cell of text for a way of writing "none". A currency such as USD counts as a value."""
     return bool(re.fullmatch(_MISSING, text.strip().lower()))
 
 
-def is_missing(cell: str) -> bool:
-    return says_nothing(re.sub(_DECORATION, "", cell))
+def is_number_or_missing(cell: str) -> bool:
+    return looks_numeric(cell) or says_nothing(re.sub(_DECORATION, "", cell))
 
 
 def currency_of(cell: str) -> str | None:

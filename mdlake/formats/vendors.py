@@ -31,6 +31,11 @@ class Vendor:
     name_is_an_id: bool = False  # its column called name does not tell instruments apart
     base: str = ""  # each column is named for a currency, and holds the price of this one
 
+    def from_stem(self, stem: str, part: str) -> str | None:
+        """Read the `symbol` or the `day` from a file's name, if this vendor writes it there."""
+        found = re.fullmatch(self.stem, stem, re.IGNORECASE)
+        return found.groupdict().get(part) if found else None
+
     def matches(self, names: list[str] | None, row: list[str], stem: str) -> bool:
         return bool(
             (not self.has or (names and set(self.has.split()) <= set(names)))

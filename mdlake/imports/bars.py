@@ -18,12 +18,13 @@ from mdlake.formats.rows import Rows
 from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch
 from mdlake.ledger import doubts
 from mdlake.ledger.report import Report
-from mdlake.ledger.runs import FAILED
+from mdlake.ledger.runs import FAILED, SUCCEEDED
 from mdlake.model import calendars
 from mdlake.model.calendars import with_time_columns
 from mdlake.model.enums import ActionKind, AssetClass, Basis, Rank
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ACTIONS, CLOSE_SOURCE, ID, bar_schema
+from mdlake.model.text import name_some
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context
 from mdlake.pipeline.commit import Commit
@@ -39,6 +40,7 @@ from mdlake.store.window import spans_of
 _TOLERANCES = {"close": 1e-4, "volume": 1e-2}
 
 _MOST_LISTED = 8
+_NO_ACTIONS = pl.DataFrame(schema={"symbol": pl.String, **ACTIONS})
 
 
 class Loader:
@@ -49,7 +51,7 @@ class Loader:
         self.failures: list[tuple[str, str]] = []  # a file, sheet or symbol, and why it was not loaded
         self.new_symbols: list[str] = []
         self.notes: list[str] = []
-        self._left_out = Counter[str]()
+        self.left_out = Counter[str]()  # the rows that are not bars, such as footers, by reason
         self._postponed: list[Rows] = []
         self._warnings: set[str] = set()
 
@@ -65,18 +67,14 @@ class Loader:
         """Record a file, sheet or symbol that could not be read."""
         self.failures.append((name, reason))
 
-    def leave_out(self, rows_by_reason: Mapping[str, int]) -> None:
-        """Count the rows of a file that are not bars, such as a footer."""
-        self._left_out.update(rows_by_reason)
-
     def finish(self, *last: Rows) -> Report:
         """End the run. The `last` rows go into the same commit as the features."""
         run = self.run
         with run.last_commit() as commit:
             for rows in [*last, *self._postponed]:
                 self._merge(commit, rows)
-            if self._left_out:
-                counts = pl.DataFrame(list(self._left_out.items()), ["reason", "rows"], orient="row")
+            if self.left_out:
+                counts = pl.DataFrame(list(self.left_out.items()), ["reason", "rows"], orient="row")
                 labels = {"outcome": pl.lit("left out"), "check_name": pl.lit("reading")}
                 commit.tx.append(tables.RUN_CHECKS, counts.with_columns(run=run.number, **labels))
             if self.failures:
@@ -117,13 +115,12 @@ class Loader:
         bars = in_order(bars, [ID])
         spans = spans_of(bars, actions).with_columns(pl.col("last").clip(upper_bound=now.date()))
         catalog = commit.tx.read(tables.INSTRUMENTS, spans[ID])
-        self._warn_of_calendars(spans.join(catalog, ID))
+        for code, last in spans.join(catalog, ID).group_by("market").agg(pl.max("last")).iter_rows():
+            if warning := calendars.expiry_warning(MARKETS[code], last):
+                self._warnings.add(warning)
         if rows.basis is not Basis.TRADED:
-            adjusted_to = (
-                pl.lit(rows.adjusted_to)
-                if rows.adjusted_to
-                else pl.col(ID).replace_strict(spans[ID], spans["last"])
-            )
+            own_last_day = pl.col(ID).replace_strict(spans[ID], spans["last"])
+            adjusted_to = pl.lit(rows.adjusted_to) if rows.adjusted_to else own_last_day
             bars = bars.with_columns(adjusted_to=pl.max_horizontal(adjusted_to, "date"))
             if rows.basis is not Basis.UNKNOWN:
                 actions = actions.with_columns(
@@ -132,9 +129,8 @@ class Loader:
         kinds = {
             str(kind) if kind == ActionKind.DIVIDEND else ActionKind.SPLIT.value for kind in rows.action_kinds
         }
-        coverage = spans.join(pl.DataFrame({"kind": sorted(kinds)}, {"kind": pl.String}), how="cross").select(
-            *COVERAGE
-        )
+        listed = pl.Series("kind", sorted(kinds), pl.String).to_frame()
+        coverage = spans.join(listed, how="cross").select(*COVERAGE)
         rank = Rank.TRADED_IMPORT if rows.basis is Basis.TRADED else Rank.OTHER_IMPORT
         whole = Batch(timeframe, rows.source, rows.basis, rank, bars, actions, coverage)
         whole = replace(whole, last_may_be_partial=rows.last_may_be_partial)
@@ -142,12 +138,7 @@ class Loader:
 
     def _merge(self, commit: Commit, rows: Rows) -> None:
         tx = commit.tx
-        actions = (
-            rows.actions
-            if rows.actions is not None
-            else pl.DataFrame(schema={"symbol": pl.String, **ACTIONS})
-        )
-        bars, actions = self._resolve(tx, rows, actions)
+        bars, actions = self._resolve(tx, rows)
         if rows.pair_is_guessed:
             refused = _find_contradicted(tx, bars, rows.timeframe)
             self.failures += refused.select("symbol", "reason").rows()
@@ -170,21 +161,15 @@ class Loader:
                 f"Its sheet {problem}, so it was not added to the stored bars. Name the sheet with its "
                 f"market, like {symbol}.XETR, or pass --market US if it is right.",
             )
-        reason = f"its sheet {problem}, so it may be another market's share"
-        found = doubts.describe(
-            spans.join(series, ID, "anti"),
-            doubts.Cause.WRONG_MARKET,
-            doubts.SERIOUS,
-            pl.lit(reason),
-            doubts.CONFIRM,
-        )
+        reason = pl.lit(f"its sheet {problem}, so it may be another market's share")
+        loaded = spans.join(series, ID, "anti")
+        found = doubts.describe(loaded, doubts.Cause.WRONG_MARKET, doubts.SERIOUS, reason, doubts.CONFIRM)
         doubts.replace(tx, found.clear(), found, self.run.clock())
         return bars.join(series, ID, "anti", maintain_order="left"), actions.join(series, ID, "anti")
 
-    def _resolve(
-        self, tx: Transaction, rows: Rows, actions: pl.DataFrame
-    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def _resolve(self, tx: Transaction, rows: Rows) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Give bars and actions their `instrument_id` and trading date."""
+        actions = _NO_ACTIONS if rows.actions is None else rows.actions
         named = rows.bars["symbol"][segments.bounds(rows.bars, "symbol")[0]]
         texts = pl.concat([named, actions["symbol"]]).unique(maintain_order=True)
         tickers = self.identify(tx, texts.to_list(), rows.market, rows.asset_class, rows.currencies)
@@ -194,14 +179,12 @@ class Loader:
         catalog = tx.read(tables.INSTRUMENTS, resolver.latest.values())
 
         def resolved(frame: pl.DataFrame, columns: Iterable[str], unit: Timeframe) -> pl.DataFrame:
-            return with_time_columns(
-                resolver.assign_latest(frame.select("symbol", *columns)).drop_nulls(ID), unit, catalog
-            )
+            owned = resolver.assign_latest(frame.select("symbol", *columns)).drop_nulls(ID)
+            return with_time_columns(owned, unit, catalog)
 
-        bars, actions = (
-            resolved(rows.bars, [*bar_schema(timeframe), *{CLOSE_SOURCE} & {*rows.bars.columns}], timeframe),
-            resolved(actions, ACTIONS, Timeframe.D1),
-        )
+        optional = [CLOSE_SOURCE] if CLOSE_SOURCE in rows.bars.columns else []
+        bars = resolved(rows.bars, [*bar_schema(timeframe), *optional], timeframe)
+        actions = resolved(actions, ACTIONS, Timeframe.D1)
         if resolver.dated:
             priced = bars.filter(pl.col("symbol").is_in(resolver.dated), pl.col("close").is_not_nan())
             days = priced.select("date", ticker=pl.col("symbol").replace(tickers))
@@ -213,10 +196,8 @@ class Loader:
                 resolver.keep_repeated_bars(tx, bars, timeframe)
             self.notes += resolver.describe_reassigned(bars)
             bars, actions = resolver.assign_by_date(bars), resolver.assign_by_date(actions)
-        return (
-            bars.select(ID, pl.exclude(ID, "symbol")),
-            actions.select(*BATCH_ACTIONS).cast(pl.Schema(BATCH_ACTIONS)),
-        )
+        actions = actions.select(*BATCH_ACTIONS).cast(pl.Schema(BATCH_ACTIONS))
+        return bars.select(ID, pl.exclude(ID, "symbol")), actions
 
     def _in_their_currencies(
         self, tx: Transaction, tickers: dict[str, str], currencies: Mapping[str, str]
@@ -237,20 +218,12 @@ class Loader:
                 kept[text] = ticker
         return kept
 
-    def _warn_of_calendars(self, spans: pl.DataFrame) -> None:
-        for code, last in spans.group_by("market").agg(pl.col("last").max()).iter_rows():
-            if warning := calendars.expiry_warning(MARKETS[code], last):
-                self._warnings.add(warning)
-
     def _notices(self) -> Iterator[str]:
         notes = list(dict.fromkeys(self.notes))
         yield from notes[:_MOST_LISTED]
         if len(notes) > _MOST_LISTED:
             yield f"And {len(notes) - _MOST_LISTED:,} more like these: see `mdlake lookup`."
-        if count := len(self.new_symbols):
-            named = ", ".join(self.new_symbols[:_MOST_LISTED]) + (
-                f" and {count - _MOST_LISTED:,} more" if count > _MOST_LISTED else ""
-            )
+        if named := name_some(self.new_symbols, _MOST_LISTED):
             yield f"Added {named} with no provider. `mdlake add SYMBOL` has one fetched from now on."
 
 
@@ -282,6 +255,13 @@ def _find_contradicted(snapshot: Snapshot, bars: pl.DataFrame, timeframe: Timefr
     )
     found = months.filter(pl.col("share") > 0.5).group_by(ID).agg(pl.min("month")).join(named, ID)
     return found.select(ID, "symbol", reason=reason)
+
+
+def record_success(commit: Commit, ids: Iterable[int], source: str, timeframe: Timeframe) -> None:
+    """List instruments in the run's report, when what was loaded for them is not a batch of bars."""
+    named = commit.tx.read(tables.INSTRUMENTS, ids, columns=[ID, "symbol"])
+    labels = {"source": pl.lit(source), "status": pl.lit(SUCCEEDED), "timeframe": pl.lit(timeframe.value)}
+    commit.log.record(named.with_columns(**labels))
 
 
 @contextmanager

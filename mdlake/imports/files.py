@@ -85,7 +85,7 @@ def import_files(context: Context, paths: Paths, options: Mapping[str, str | Non
         if imported.new_ticks or imported.known_ticks:
             build_candles(run)
         for reading in imported.readings:
-            loader.leave_out(reading.left_out)
+            loader.left_out.update(reading.left_out)
         for refusal in imported.refusals:
             loader.fail(refusal.name, refusal.reason)
         imported.report = loader.finish(*waiting)

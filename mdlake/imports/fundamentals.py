@@ -16,11 +16,7 @@ from mdlake.pipeline.run import Kind, start_run
 
 
 def load_file(
-    context: Context,
-    path: Path | pl.DataFrame,
-    on: date | None,
-    replace: bool,
-    options: Options,
+    context: Context, path: Path | pl.DataFrame, on: date | None, replace: bool, options: Options
 ) -> Learned:
     """Store the rows. Those without a date count as known `on` that day, or today."""
     file, today = read_fundamentals(path, options), context.clock().astimezone().date()

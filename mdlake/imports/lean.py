@@ -20,10 +20,9 @@ from mdlake.identity import merge
 from mdlake.identity.delist import clear_first_moves
 from mdlake.identity.merge import winners
 from mdlake.identity.rename import follow_ticker
-from mdlake.imports.bars import Loader
+from mdlake.imports.bars import Loader, record_success
 from mdlake.ingest import edit, revisions
 from mdlake.ingest.batch import BATCH_ACTIONS
-from mdlake.ledger.runs import SUCCEEDED
 from mdlake.model.enums import ActionKind, Basis
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ACTIONS, ID, bar_schema
@@ -45,21 +44,19 @@ def load_histories(loader: Loader, histories: Sequence[TickerHistory]) -> None:
         return
     with loader.run.commit(catch_up=False) as commit:
         if ids := _record_histories(loader, commit, histories):
-            named = commit.tx.read(tables.INSTRUMENTS, ids, columns=[ID, "symbol"])
-            label = {"source": LEAN, "status": SUCCEEDED, "timeframe": Timeframe.D1.value}
-            commit.log.record(named.with_columns(**{name: pl.lit(text) for name, text in label.items()}))
+            record_success(commit, ids, LEAN, Timeframe.D1)
 
 
 def _record_histories(loader: Loader, commit: Commit, histories: Sequence[TickerHistory]) -> list[int]:
     """Record the histories and move the bars that they reassign. Return their instruments' ids."""
-    tx, taken = commit.tx, []
+    tx = commit.tx
     loader.notes += _follow_renames(tx, histories)
     before = Tickers(tx)
     matched, shortened = _match_histories(tx, histories, before, loader)
     known, changed = Tickers(tx), dict(shortened)
-    for symbol, claims in matched.items():
-        changed[known.ids[symbol]] = [TickerSpan(*claim, known.ids[symbol]) for claim in claims]
-        taken.append(known.ids[symbol])
+    taken = [known.ids[symbol] for symbol in matched]
+    for instrument, claims in zip(taken, matched.values(), strict=True):
+        changed[instrument] = [TickerSpan(*claim, instrument) for claim in claims]
     changed = {instrument: own for instrument, own in changed.items() if own != known.dated.get(instrument)}
     if not changed:
         return taken
@@ -70,13 +67,8 @@ def _record_histories(loader: Loader, commit: Commit, histories: Sequence[Ticker
         if own and own[-1].span.last < date.max
     ]
     instruments.update(tx, pl.DataFrame(ends, {ID: pl.Int32, "delisted": pl.Date}, orient="row"))
-    successors, notes = _move_bars(
-        tx,
-        before,
-        [instrument for instrument in changed if instrument in before.symbols],
-        commit.settings.gate,
-        commit.run,
-    )
+    existing = [instrument for instrument in changed if instrument in before.symbols]
+    successors, notes = _move_bars(tx, before, existing, commit.settings.gate, commit.run)
     loader.notes += notes
     known = Tickers(tx)
     for instrument in shortened.keys() - taken:
@@ -161,18 +153,10 @@ def _match_histories(
     shortened: dict[int, list[TickerSpan]] = {}
     for ticker, spans in claimed.items():
         for other in known.under(ticker):
-            left = [other.span]
-            for span, _ in spans:
-                left = without(left, span)
-            if known.symbols[other.instrument_id] not in matched and left != [other.span]:
-                own = [
-                    each
-                    for each in shortened.get(other.instrument_id, known.of(other.instrument_id))
-                    if each != other
-                ]
-                shortened[other.instrument_id] = sorted(
-                    [*own, *(other._replace(span=span) for span in left[-1:])]
-                )
+            instrument, left = other.instrument_id, without([other.span], *(span for span, _ in spans))
+            if known.symbols[instrument] not in matched and left != [other.span]:
+                own = [each for each in shortened.get(instrument, known.of(instrument)) if each != other]
+                shortened[instrument] = sorted([*own, *(other._replace(span=span) for span in left[-1:])])
     return matched, shortened
 
 
@@ -274,10 +258,9 @@ def _lost_days(before: Tickers, now: Tickers, ids: list[int]) -> pl.DataFrame:
     """List the days on which each instrument was thought to have a ticker, and no longer is."""
     lost = []
     for span, ticker, instrument in (dated for each in ids for dated in before.of(each)):
-        spans = [span] if now.is_dated(ticker) else []
-        for kept in (each for each in now.of(instrument) if each.ticker == ticker):
-            spans = without(spans, kept.span)
-        lost += [(instrument, ticker, *each) for each in spans]
+        if now.is_dated(ticker):
+            kept = (each.span for each in now.of(instrument) if each.ticker == ticker)
+            lost += [(instrument, ticker, *days) for days in without([span], *kept)]
     return pl.DataFrame(lost, _LOST_DAYS, orient="row")
 
 

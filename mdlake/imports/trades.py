@@ -13,8 +13,7 @@ from mdlake.catalog.resolver import RowResolver
 from mdlake.events import Progress
 from mdlake.formats.rows import Reading
 from mdlake.formats.trades import TickFile
-from mdlake.imports.bars import Loader
-from mdlake.ledger.runs import SUCCEEDED
+from mdlake.imports.bars import Loader, record_success
 from mdlake.live import compaction
 from mdlake.model import calendars
 from mdlake.model.calendars import with_time_columns
@@ -61,8 +60,7 @@ def _resolve_symbols(loader: Loader, reading: Reading) -> tuple[RowResolver, pl.
             tx, loader.identify(tx, reading.symbols, reading.market, reading.asset_class, {})
         )
         catalog = tx.read(tables.INSTRUMENTS, resolver.latest.values())
-        label = {"source": compaction.SOURCE, "status": SUCCEEDED, "timeframe": Timeframe.M1.value}
-        commit.log.record(catalog.select(ID, "symbol", **{k: pl.lit(v) for k, v in label.items()}))
+        record_success(commit, catalog[ID], compaction.SOURCE, Timeframe.M1)
     return resolver, catalog
 
 

@@ -6,7 +6,7 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.catalog import resolver, routing
+from mdlake.catalog import mappings, resolver, routing
 from mdlake.config import Settings
 from mdlake.live.venues import VENUES
 from mdlake.model.enums import AssetClass
@@ -45,9 +45,7 @@ def subscriptions(snapshot: Snapshot, settings: Settings, today: date) -> list[S
     instruments = snapshot.read(tables.INSTRUMENTS, resolver.resolve(snapshot, symbols) if symbols else None)
     if not symbols:
         instruments = instruments.filter("active", pl.col("delisted").is_null(), asset_class="CRYPTO")
-    current = snapshot.read(tables.PROVIDER_SYMBOLS).filter(
-        pl.col("first").fill_null(today) <= today, pl.col("last").fill_null(today) >= today
-    )
+    current = snapshot.read(tables.PROVIDER_SYMBOLS).filter(mappings.applies_on(today))
     mapped = {(row[0], row[1]): row[2] for row in current.iter_rows()}
     found = []
     for row in instruments.iter_rows(named=True):

@@ -150,6 +150,16 @@ def recognise(text: str, market: Market | None = None, asset_class: AssetClass |
     return listing
 
 
+def find_listing(
+    text: str, market: Market | None = None, asset_class: AssetClass | None = None
+) -> Listing | None:
+    """Parse a symbol as `recognise` does, or return None if it cannot be read."""
+    try:
+        return recognise(text, market, asset_class)
+    except UsageError:
+        return None
+
+
 def _check_us_ticker(text: str, ticker: str) -> None:
     """Refuse a symbol that names no market and cannot be a US ticker either."""
     if spelt := as_pair(ticker):

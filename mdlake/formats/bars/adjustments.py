@@ -12,6 +12,7 @@ from math import log, prod
 import polars as pl
 
 from mdlake.formats.bars.layout import Layout
+from mdlake.formats.bars.times import FOLLOWS, SERIES
 from mdlake.model.enums import SPLICE_KIND, ActionKind, Basis
 from mdlake.model.errors import InputError
 from mdlake.model.timeframes import Timeframe
@@ -28,8 +29,7 @@ _KEY = ["part", "symbol", "date"]
 _VALUE, _ROLE = pl.col("value"), pl.col("role")
 _LOOK_BACK = timedelta(days=10)
 
-_SERIES = ["part", "symbol"]
-_FOLLOWS = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in _SERIES)
+
 _CLOSE, _ADJUSTED, _STEP = pl.col("close"), pl.col("adj_close"), pl.col("step")
 _FLOAT_ERROR = 1e-5  # Yahoo computes its adjusted close in single precision
 _SMALLEST_SPLIT = 1.2
@@ -116,15 +116,15 @@ def implied_actions(bars: pl.DataFrame, as_traded: list[int], splits: pl.DataFra
     same step in the lake's factor, unless the listed `splits` explain it. Only the parts that are `as_traded`
     can show other splits.
     """
-    priced = bars.select(*_SERIES, "date", "close", "adj_close").filter(
+    priced = bars.select(*SERIES, "date", "close", "adj_close").filter(
         _CLOSE > 0, _ADJUSTED > 0, (_ADJUSTED / _CLOSE).is_finite()
     )
     if (priced["close"] == priced["adj_close"]).all():
         return pl.DataFrame(schema=_ACTIONS)
-    rows = priced.sort(*_SERIES, "date", maintain_order=True).unique(
-        [*_SERIES, "date"], keep="last", maintain_order=True
+    rows = priced.sort(*SERIES, "date", maintain_order=True).unique(
+        [*SERIES, "date"], keep="last", maintain_order=True
     )
-    listed = splits.select(*_SERIES, "date", "value").rows_by_key(_SERIES)
+    listed = splits.select(*SERIES, "date", "value").rows_by_key(SERIES)
     actions = []
     for part, symbol, day, step, previous, before, close, error in _steps(rows).iter_rows():
         split = prod(ratio for ex_date, ratio in listed.get((part, symbol), []) if previous < ex_date <= day)
@@ -145,17 +145,17 @@ def _steps(rows: pl.DataFrame) -> pl.DataFrame:
     marked = (
         rows.with_columns(ratio=(_ADJUSTED / _CLOSE).log(), error=error, before=_CLOSE.shift())
         .with_columns(previous=pl.col("date").shift())
-        .with_columns(pl.col("error") + pl.col("error").shift(), follows=_FOLLOWS.fill_null(False))
+        .with_columns(pl.col("error") + pl.col("error").shift(), follows=FOLLOWS.fill_null(False))
         .with_columns(level=(~pl.col("follows") | (ratio.diff().abs() > pl.col("error"))).cum_sum())
     )
     # The mean of a whole stretch is far more exact than one day's ratio.
     levels = marked.group_by("level", maintain_order=True).agg(
-        pl.first(*_SERIES, "date", "previous", "before", "close", "error", "follows"), ratio.mean()
+        pl.first(*SERIES, "date", "previous", "before", "close", "error", "follows"), ratio.mean()
     )
     steps = levels.with_columns(step=ratio.diff().exp()).filter("follows")
     # No action lowers the ratio a little. Where it often falls, the column is not this close adjusted.
-    noisy = _STEP.is_between(1 / _SMALLEST_SPLIT, 1).mean().over(_SERIES) > 0.25
-    return steps.filter(~noisy).select(*_SERIES, "date", "step", "previous", "before", "close", "error")
+    noisy = _STEP.is_between(1 / _SMALLEST_SPLIT, 1).mean().over(SERIES) > 0.25
+    return steps.filter(~noisy).select(*SERIES, "date", "step", "previous", "before", "close", "error")
 
 
 def _rounding(price: pl.Expr) -> pl.Expr:
@@ -163,7 +163,7 @@ def _rounding(price: pl.Expr) -> pl.Expr:
     unit = pl.lit(0.0)
     for places in (6, 5, 4, 3, 2):
         unit = pl.when(((price - price.round(places)).abs() < 1e-9).all()).then(10.0**-places).otherwise(unit)
-    return unit.over(_SERIES) / 2
+    return unit.over(SERIES) / 2
 
 
 def _split_in(step: float, fall: float) -> float:
@@ -200,15 +200,12 @@ def close_evidence(frame: pl.DataFrame) -> dict[int, bool]:
     """Find the parts whose close steps by a split's ratio while their adjusted close does not."""
     if "adj_close" not in frame.columns or "split" in frame.columns:
         return {}
-    scale = pl.col("close") / pl.col("adj_close")
+    scale = _CLOSE / _ADJUSTED
     jump = (scale / scale.shift()).log().abs().exp()
-    moved = [(pl.col(name) / pl.col(name).shift()).log().abs() for name in ("close", "adj_close")]
+    moved = [(price / price.shift()).log().abs() for price in (_CLOSE, _ADJUSTED)]
     simple = (jump > 1.4) & ((jump * 2 - (jump * 2).round()).abs() < 0.01 * jump) & (jump < 60)
-    same = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in ("part", "symbol"))
-    ordered = (
-        frame.select("part", "symbol", "at", "close", "adj_close").drop_nulls().sort("part", "symbol", "at")
-    )
-    return dict.fromkeys(ordered.filter(same, simple, moved[0] > moved[1])["part"], True)
+    ordered = frame.select(*SERIES, "at", "close", "adj_close").drop_nulls().sort(*SERIES, "at")
+    return dict.fromkeys(ordered.filter(FOLLOWS, simple, moved[0] > moved[1])["part"], True)
 
 
 def find_basis(

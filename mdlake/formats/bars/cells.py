@@ -6,7 +6,6 @@ An unreadable cell refuses its file. A row that is not a bar, such as a footer, 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import accumulate
 
 import polars as pl
@@ -28,6 +27,7 @@ from mdlake.model.enums import AssetClass
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import PRICES
 from mdlake.model.text import name_some
+from mdlake.providers.registry import find_listing
 
 LeftOut = Counter[tuple[int, str]]  # rows by part and reason
 _TEXT_ROLES = "symbol series exchange currency kind timeframe source basis adjusted_to flags".split()
@@ -70,23 +70,19 @@ def _blocks(parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
 
 
 def _convert(
-    block: pl.DataFrame,
-    parts: Sequence[Part],
-    symbol: str | None,
-    roles: dict[str, int],
-    left_out: LeftOut,
+    block: pl.DataFrame, parts: Sequence[Part], symbol: str | None, roles: dict[str, int], left_out: LeftOut
 ) -> pl.DataFrame:
-    part = parts[0]
+    part, mark = parts[0], parts[0].notation.decimal
     cells = {role: block[str(at)].alias(role) for role, at in roles.items()}
     if "time" in cells:
         cells["date"] = with_time(cells["date"], cells["time"])
     numbers = {
-        role: (parse_ratios if role == "split" else parse_numbers)(column, part.notation.decimal)
+        role: (parse_ratios if role == "split" else parse_numbers)(column, mark)
         for role, column in cells.items()
         if role in NUMBER_ROLES
     }
     if "kind" in cells:
-        numbers["value"] = parse_ratios(cells["value"], part.notation.decimal)
+        numbers["value"] = parse_ratios(cells["value"], mark)
     days = pl.Series([each.day for each in parts]).gather(block["part"]) if part.day else None
     frame = part.notation.timestamps(cells["date"], days).with_columns(
         block["part"],
@@ -106,17 +102,13 @@ def _convert(
         problem = "{!r} is beyond the last column. Quote any cell that has the separator in it."
         refuse(bare_text(block[OVERFLOW]).is_not_null(), block[OVERFLOW], problem)
     for role, column in numbers.items():
-        mark = part.notation.decimal
         problem = (
             f"the {role} {{!r}} is not a number like the others (1234{mark}5). Correct or empty the cell."
         )
         refuse(unreadable(cells[role], column), cells[role], problem)
     if "symbol" in cells:
-        refuse(
-            frame["symbol"].is_null(),
-            frame["symbol"],
-            "the symbol is empty. Fill it in, or remove the column and pass --symbol.",
-        )
+        problem = "the symbol is empty. Fill it in, or remove the column and pass --symbol."
+        refuse(frame["symbol"].is_null(), frame["symbol"], problem)
     else:
         names = pl.Series([symbol or each.symbol for each in parts], dtype=pl.String)
         frame = frame.with_columns(symbol=names.gather(frame["part"]))
@@ -125,10 +117,14 @@ def _convert(
         frame = frame.with_columns((pl.col(PRICES) / scale).round(len(str(scale))))
     if part.layout.wide:  # a symbol that did not trade on some day has an empty cell
         empty = dated & frame["close"].is_null()
-        for own, count in frame["part"].filter(empty).value_counts().iter_rows():
-            left_out[own, "empty cell"] += count
+        count_left_out(left_out, frame["part"].filter(empty), "empty cell")
         dated &= ~empty
     return frame if dated.all() else frame.filter(dated)
+
+
+def count_left_out(left_out: LeftOut, parts: pl.Series, reason: str) -> None:
+    """Count rows that are left out, given the `part` of each."""
+    left_out.update({(part, reason): count for part, count in parts.value_counts().iter_rows()})
 
 
 def _account_for_undated(
@@ -189,8 +185,7 @@ def name_rows(
     layout = parts[0].layout
     if "series" in frame.columns and layout.vendor.market == "XNSE":
         shares = pl.col("series").str.to_uppercase().is_in(_SHARE_SERIES).fill_null(False)
-        for part, count in frame.filter(~shares)["part"].value_counts().iter_rows():
-            left_out[part, "series other than ordinary shares"] += count
+        count_left_out(left_out, frame.filter(~shares)["part"], "series other than ordinary shares")
         frame = frame.filter(shares)
     placing = Placing.of(layout.vendor, options)
     written = frame["symbol"].unique(maintain_order=True)
@@ -212,7 +207,7 @@ def _on_their_exchanges(frame: pl.DataFrame, placing: Placing) -> pl.DataFrame:
     placed = []
     for symbol, exchange in frame.select("symbol", "exchange").drop_nulls().unique().iter_rows():
         market = market_named(exchange)
-        listing = replace(placing, market=market).listing(symbol) if market else None
+        listing = find_listing(symbol, market, placing.asset_class) if market else None
         if not market or not listing or listing.asset_class not in (AssetClass.EQUITY, AssetClass.FUTURE):
             continue
         if other := next(

@@ -13,7 +13,7 @@ import polars as pl
 
 from mdlake.formats import sources
 from mdlake.formats.bars import adjustments, assumptions
-from mdlake.formats.bars.cells import LeftOut, name_rows, records
+from mdlake.formats.bars.cells import LeftOut, count_left_out, name_rows, records
 from mdlake.formats.bars.headers import NotBars
 from mdlake.formats.bars.layout import Layout, Part
 from mdlake.formats.bars.times import Clock, exchange_clock, find_timeframes
@@ -115,8 +115,8 @@ class Conversion:
         key = self.clock.timeframe.key
         frame = self.clock.apply(frame, self.placing)
         if frame[key].has_nulls():
-            for part, count in frame.filter(pl.col(key).is_null())["part"].value_counts().iter_rows():
-                left_out[part, f"time that the clock change in {self.clock.zone} repeats or skips"] += count
+            reason = f"time that the clock change in {self.clock.zone} repeats or skips"
+            count_left_out(left_out, frame["part"].filter(frame[key].is_null()), reason)
             frame = frame.drop_nulls(key)
         events = adjustments.events_in(frame)
         if key != "date":
@@ -128,12 +128,8 @@ class Conversion:
         day = pl.col(key).cast(pl.Date)
         # Grouping by runs is much cheaper than by text, unless each row is a run of its own.
         runs = frame["symbol"].rle_id()
-        by = (
-            runs.alias("run")
-            if runs.len() and runs[-1] < runs.len() // 100
-            else pl.col("symbol").alias("run")
-        )
-        spans = frame.group_by("part", by, maintain_order=True)
+        by = runs if runs.len() and runs[-1] < runs.len() // 100 else pl.col("symbol")
+        spans = frame.group_by("part", by.alias("run"), maintain_order=True)
         self._spans.append(
             spans.agg(pl.first("symbol"), pl.len(), first=day.min(), last=day.max()).drop("run")
         )
@@ -353,8 +349,7 @@ def by_origin(rows: Rows) -> Iterator[Rows]:
     traded = pl.col("basis") == Basis.TRADED.value
     last = pl.col(rows.timeframe.key).max().over("symbol", *_ORIGIN).cast(pl.Date)
     bars = rows.bars.with_columns(pl.when(traded).then(pl.col("^.*_known$")).otherwise(False).name.keep())
-    # The default is a symbol's own last day. Leaving it null lets
-    # symbols that end on different days stay together.
+    # Null means a symbol's own last day, which lets symbols that end on different days stay together.
     one_file = pl.col("adjusted_to").drop_nulls().n_unique().over("symbol") == 1
     bars = bars.with_columns(
         adjusted_to=pl.when(~one_file | (pl.col("adjusted_to") != last)).then("adjusted_to")

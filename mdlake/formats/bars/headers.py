@@ -16,7 +16,7 @@ from mdlake.formats.rows import NeedsOptions
 from mdlake.formats.symbols import from_terminal
 from mdlake.formats.tables import Head, Table
 from mdlake.formats.values import (
-    is_missing,
+    is_number_or_missing,
     is_time_of_day,
     looks_like_timestamp,
     looks_numeric,
@@ -139,8 +139,7 @@ def _label_of_tickers(row: list[str], names: list[str], labels: set[str]) -> int
 
 
 def _titled_symbol(titles: Head) -> str | None:
-    lines = (" ".join(filter(None, row)) for row in titles)
-    for line in lines:
+    for line in (" ".join(filter(None, row)) for row in titles):
         if found := re.fullmatch(r"(?i:#?\s*(symbol|ticker|security))[\s:=]+(.+)", line):
             named = _TICKER.fullmatch(found[2]) and found[1].lower() != "security"
             if symbol := from_terminal(found[2]) or (found[2] if named else None):
@@ -201,7 +200,7 @@ def by_position(rows: Head, vendor: Vendor) -> Roles:
         return roles
     if "close" in roles and len(numbers) <= len(OHLCV) + 1:
         ordered = _share_in_order(rows, roles) >= 0.9
-        numeric = all(looks_numeric(first[roles[role]]) or is_missing(first[roles[role]]) for role in PRICES)
+        numeric = all(is_number_or_missing(first[roles[role]]) for role in PRICES)
         if ordered and numeric:
             if len(numbers) <= len(OHLCV) or _volume_comes_first(rows[:10], roles):
                 return roles
@@ -249,11 +248,8 @@ def require_prices(roles: Roles, names: list[str], rows: Head, options: Options)
                 f"after all, pass --columns close={roles['close'] + 1}."
             )
         named = len(chosen.keys() & set(PRICES)) > 1 and len(rows) >= 5
-        if (
-            named
-            and all(looks_numeric(rows[-1][roles[role]]) for role in PRICES)
-            and _share_in_order(rows, roles) < 0.5
-        ):
+        priced = all(looks_numeric(rows[-1][roles[role]]) for role in PRICES)
+        if named and priced and _share_in_order(rows, roles) < 0.5:
             raise InputError(
                 "The columns that --columns names are not the open, high, low and close of one instrument: "
                 "on most rows the high is not the highest, or the low not the lowest. Check their order, or "
@@ -309,12 +305,11 @@ def _likely_prices(roles: Roles, rows: Head) -> Roles | None:
     """Find columns for the missing prices, if the numbers in them behave like those prices."""
     known = {role: roles[role] for role in PRICES if role in roles}
     missing = [role for role in PRICES if role not in known]
-    rows = rows[:20]
-    for columns in combinations(_unused_numbers(roles, rows)[:8], len(missing)):
+    for columns in combinations(_unused_numbers(roles, rows[:20])[:8], len(missing)):
         # Numbers alone cannot tell an open from a close, so with no close the usual order is the only one.
         for order in permutations(columns) if "close" in known else [columns]:
             prices = known | dict(zip(missing, order, strict=True))
-            if _share_in_order(rows, prices) >= 0.9 and _opens_follow_closes(rows, prices):
+            if _are_bars(rows[:20], prices):
                 return {role: prices[role] for role in PRICES}
     return None
 
@@ -324,8 +319,11 @@ def _unused_numbers(roles: Roles, rows: Head) -> list[int]:
     return [at for at in unused if sum(looks_numeric(row[at]) for row in rows) * 2 > len(rows)]
 
 
-def _opens_follow_closes(rows: Head, prices: Roles) -> bool:
-    """Tell an open from a moving average between two bands: it lies much nearer to the close before."""
+def _are_bars(rows: Head, prices: Roles) -> bool:
+    """Test whether these columns behave like an open, a high, a low and a close."""
+    if _share_in_order(rows, prices) < 0.9:
+        return False
+    # Unlike a moving average between two bands, an open lies much nearer to the close before.
     bars = [(rough_number(row[prices["open"]]), rough_number(row[prices["close"]])) for row in rows]
     if len(bars) < 5:
         return True
@@ -353,7 +351,4 @@ def _blanks(roles: list[str]) -> str:
 def behave_like_bars(columns: list[int], rows: Head) -> bool:
     """Test whether four columns, in some order, are an open, a high, a low and a close."""
     orders = (dict(zip(PRICES, order, strict=True)) for order in permutations(columns, len(PRICES)))
-    return len(rows) >= 5 and any(
-        _share_in_order(rows[:20], prices) >= 0.9 and _opens_follow_closes(rows[:20], prices)
-        for prices in orders
-    )
+    return len(rows) >= 5 and any(_are_bars(rows[:20], prices) for prices in orders)

@@ -35,14 +35,14 @@ from mdlake.formats.columns import (
 )
 from mdlake.formats.options import Options
 from mdlake.formats.rows import SYMBOL, NeedsOptions
-from mdlake.formats.symbols import from_terminal, symbol_in
+from mdlake.formats.symbols import canonical_in, from_terminal, symbol_in
 from mdlake.formats.tables import Head, Table
 from mdlake.formats.values import (
     Notation,
     currency_code,
     currency_of,
     find_notation,
-    is_missing,
+    is_number_or_missing,
     is_time_of_day,
     looks_like_timestamp,
     looks_numeric,
@@ -50,10 +50,9 @@ from mdlake.formats.values import (
     rough_number,
 )
 from mdlake.formats.vendors import FRED, Vendor, find_vendor
-from mdlake.model.errors import InputError, UsageError
+from mdlake.model.errors import InputError
 from mdlake.model.schemas import OHLCV, PRICES
 from mdlake.model.symbols import FIAT
-from mdlake.providers.registry import recognise
 
 _TICKER = re.compile(r"\^?[\dA-Z][\dA-Z.=/&_-]*")
 _ROW_NUMBERS = re.compile(r"|index|Unnamed: 0")  # as pandas saves them
@@ -136,8 +135,7 @@ def prepare(table: Table, options: Options) -> Part:
         symbol = options.symbol or header.symbol or next(filter(None, named), None)
         if not symbol:
             raise NeedsOptions("Neither a column nor its name gives its symbol.", {"symbol": SYMBOL})
-    found = re.fullmatch(layout.vendor.stem, table.stem, re.IGNORECASE)
-    day = parse_day(found["day"], None) if found and "day" in found.groupdict() else None
+    day = parse_day(written, None) if (written := layout.vendor.from_stem(table.stem, "day")) else None
     prices = [layout.roles[role] for role in PRICES if role in layout.roles]
     dates = None if day else layout.roles["date"]
     notation = find_notation(table, header.skip, len(layout.names), layout.numeric, prices, dates, options)
@@ -176,15 +174,12 @@ def _find_layout(table: Table, options: Options) -> tuple[Layout, Header]:
         groups.append((ticker or None, tuple(roles.items())))
     labels = header.names or [f"column {at + 1}" for at in range(width)]
     interest = [at for at, name in enumerate(names or []) if name in _OPEN_INTEREST]
+    currency = None
+    if "currency" not in parse_columns(options.columns):
+        currency = _currency(roles, labels, rows) or _titled_currency(table.head[: header.skip])
+    has_interest = any(rough_number(row[at]) > 0 for row in rows for at in interest)
     layout = Layout(
-        vendor,
-        tuple(labels),
-        tuple(groups),
-        adjusted_only,
-        currency=None
-        if "currency" in parse_columns(options.columns)
-        else _currency(roles, labels, rows) or _titled_currency(table.head[: header.skip]),
-        open_interest=any(rough_number(row[at]) > 0 for row in rows for at in interest),
+        vendor, tuple(labels), tuple(groups), adjusted_only, currency=currency, open_interest=has_interest
     )
     return layout, header
 
@@ -275,12 +270,9 @@ def _titled_currency(titles: Head) -> str | None:
 def _wide_layout(header: Header, rows: Head, vendor: Vendor, stem: str, options: Options) -> Layout | None:
     """Read a table with a column of closes for each symbol. --symbol or --columns close= picks one."""
     chosen, names = parse_columns(options.columns), header.names
-    if (
-        not names
-        or header.tickers
-        or chosen.keys() - {"date", "close"}
-        or ("close" in chosen and options.symbol)
-    ):
+    if not names or header.tickers:
+        return None
+    if chosen.keys() - {"date", "close"} or ("close" in chosen and options.symbol):
         return None
     # FRED's older files differ from a stock's only by the name of the series.
     if names == ["DATE", stem] and not re.fullmatch(r"[A-Z]{1,5}|.*[\W_].*", stem):
@@ -288,20 +280,19 @@ def _wide_layout(header: Header, rows: Head, vendor: Vendor, stem: str, options:
     if not (found := _symbol_columns(names, rows, vendor, stem)):
         return None
     date, columns = found
-    if not (options.asset_class or vendor.asset_class) and (
-        kind := _unlike_prices([*columns.values()], rows)
-    ):
+    classified = options.asset_class or vendor.asset_class
+    if not classified and (kind := _unlike_prices([*columns.values()], rows)):
         raise InputError(
             f"Its numbers behave like {kind}, not like prices. To store them as series that are not "
             "traded, pass --asset-class MACRO."
         )
     if "close" in chosen:
-        columns = {
-            name: at for name, at in columns.items() if at == position(chosen["close"], names, len(names))
-        }
+        wanted = position(chosen["close"], names, len(names))
+        columns = {name: at for name, at in columns.items() if at == wanted}
     elif options.symbol and len(columns) > 1:
-        wanted = _canonical(options.symbol, options)
-        columns = {name: at for name, at in columns.items() if _canonical(name, options) == wanted} or columns
+        meant = canonical_in(options.symbol, options.market) or options.symbol
+        spelled = {name: canonical_in(name, options.market) or name for name in columns}
+        columns = {name: at for name, at in columns.items() if spelled[name] == meant} or columns
     groups = tuple((name, (("date", date), ("close", at))) for name, at in columns.items())
     return Layout(vendor, tuple(names), groups, adjusted_only=False, wide=True) if groups else None
 
@@ -314,18 +305,14 @@ def _symbol_columns(
         return None  # most tables end here, before any cell is looked at
     dated = (at for at in range(len(names)) if role_of(names[at] or "date") == "date" or at < 2)
     date = next((at for at in dated if any(looks_like_timestamp(row[at]) for row in rows[:3])), None)
-    if date is None and not (names and names[0].casefold() == "date"):
+    if date is None and names[0].casefold() != "date":
         return None
     date = date or 0
     sample = [row for row in rows[:5] if looks_like_timestamp(row[date])]
     named = [at for at, name in enumerate(names) if at != date and not _ROW_NUMBERS.fullmatch(name)]
     # A column of remarks is passed over, but one of symbols or currencies shows another kind of table.
-    text = [
-        at
-        for at in named
-        if sample and not any(looks_numeric(row[at]) or is_missing(row[at]) for row in sample)
-    ]
-    priced = [at for at in named if at not in text]
+    priced = [at for at in named if not sample or any(is_number_or_missing(row[at]) for row in sample)]
+    text = [at for at in named if at not in priced]
     columns = {from_terminal(names[at]) or names[at]: at for at in priced}
     with_role = {name for name in columns if role_of(name) and name.isalpha()}
     if (
@@ -370,10 +357,3 @@ def _kind_of_numbers(cells: list[str]) -> str | None:
     jumps = sum(abs(after - before) > 0.1 * before for before, after in pairs)
     whole = all(number.is_integer() for number in numbers) and median(numbers) >= 1000
     return "volumes" if whole and jumps * 2 > len(pairs) else None
-
-
-def _canonical(symbol: str, options: Options) -> str:
-    try:
-        return recognise(symbol, options.market).symbol
-    except UsageError:
-        return symbol

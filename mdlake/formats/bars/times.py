@@ -16,6 +16,9 @@ from mdlake.model.errors import InputError
 from mdlake.model.markets import MARKETS
 from mdlake.model.timeframes import Timeframe
 
+SERIES = ["part", "symbol"]
+# True where the row before is of the same series.
+FOLLOWS = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in SERIES)
 _AT = pl.col("at")
 _FRIDAY, _SUNDAY = 5, 7
 
@@ -119,14 +122,12 @@ def exchange_clock(frame: pl.DataFrame, placing: Placing) -> pl.Expr:
 
 def find_timeframes(frame: pl.DataFrame, parts: Sequence[Part], given: Timeframe | None) -> list[Timeframe]:
     """Measure each part's timeframe from the steps between each symbol's timestamps."""
-    step = pl.col("at").diff()
-    series = ["part", "symbol"]
-    follows = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in series)
-    if not _in_order(frame, follows):
-        frame = frame.select(*series, "at", "close").sort(*series, "at")
+    step = _AT.diff()
+    if not _in_order(frame):
+        frame = frame.select(*SERIES, "at", "close").sort(*SERIES, "at")
     clash = (step == timedelta(0)) & (pl.col("close") != pl.col("close").shift())
     counted = (
-        frame.select("part", step=step.abs(), clash=clash, follows=follows)
+        frame.select("part", step=step.abs(), clash=clash, follows=FOLLOWS)
         .filter("follows")
         .group_by("part", "step")
         .agg(pl.len(), pl.col("clash").sum())
@@ -151,10 +152,10 @@ def find_timeframes(frame: pl.DataFrame, parts: Sequence[Part], given: Timeframe
     return found
 
 
-def _in_order(frame: pl.DataFrame, follows: pl.Expr) -> bool:
+def _in_order(frame: pl.DataFrame) -> bool:
     """Test whether each symbol's rows are together and in order, oldest or newest first."""
-    step = pl.col("at").to_physical().diff().filter(follows)
-    starts = pl.struct("part", "symbol").filter(~follows.fill_null(False))
+    step = _AT.to_physical().diff().filter(FOLLOWS)
+    starts = pl.struct(SERIES).filter(~FOLLOWS.fill_null(False))
     return bool(frame.select(((step >= 0).all() | (step <= 0).all()) & starts.is_unique().all()).item())
 
 
@@ -165,11 +166,8 @@ def _timeframe(steps: Steps, midnight: bool, given: Timeframe | None, named: Tim
     if usual and usual > _DAY and min(steps) < timedelta(days=5) and (_DAY in steps or total < _ENOUGH):
         measured = Timeframe.D1  # weekends and holidays, or a stock that seldom trades
     if given:
-        if (
-            measured
-            and total >= _ENOUGH
-            and (measured.length < given.length or measured.intraday < given.intraday)
-        ):
+        contradicted = measured and (measured.length < given.length or measured.intraday < given.intraday)
+        if contradicted and total >= _ENOUGH:
             raise InputError(f"Its bars are {measured} apart, not {given} as --timeframe says.")
         return given
     if named and total < _ENOUGH and not any(step % named.length for step in steps):
