@@ -7,7 +7,7 @@ The research modules load only when one is, so that reading bars and running SQL
 import re
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import date
 from typing import TYPE_CHECKING, cast
@@ -21,12 +21,14 @@ from mdlake.ledger.doubts import notice, open_doubts, symbols_of
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import DoubtWarning, UsageError
 from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables, views
 from mdlake.store.memo import memoized
 from mdlake.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from mdlake.expr.compiler import Expression
+    from mdlake.research.definitions import Features
 
 Days = tuple[date | None, date | None]
 
@@ -68,18 +70,14 @@ def warn_of_breadth(bus: Bus, snapshot: Snapshot, universe: str | None, result: 
 
 
 def warn_of_features(
-    bus: Bus,
-    snapshot: Snapshot,
-    settings: Settings,
-    expressions: Mapping[str, str] | str | Sequence[str] | None,
-    ids: Collection[int] | None,
+    bus: Bus, snapshot: Snapshot, settings: Settings, expressions: "Features", ids: Collection[int] | None
 ) -> None:
     if not _any_doubt(snapshot):
         return
     from mdlake.research.definitions import definitions
 
-    known, shown = definitions(settings), _in_doubt(snapshot) if ids is None else ids
-    features = known.features if expressions is None else known.extra_features(expressions)
+    features = definitions(settings).chosen_features(expressions)
+    shown = _in_doubt(snapshot) if ids is None else ids
     _warn(bus, snapshot, shown, _inputs(snapshot, features.values(), ids, None, (None, None)))
 
 
@@ -123,6 +121,16 @@ def warn_of_scan(
             expressions.append(known.value(text))
     inputs = _inputs(snapshot, expressions, scanned, universe, days)
     _warn(bus, snapshot, _ids(snapshot, hits.unique()), scanned | inputs, noun, days[0])
+
+
+def warn_of_saved_hits(bus: Bus, snapshot: Snapshot, settings: Settings, hits: pl.Series) -> None:
+    """Warn about the saved scans. Even if they have no hit, a wrong price may be hiding one."""
+    if not _any_doubt(snapshot) or settings.scans == {}:
+        return
+    from mdlake.research.scan_days import candidates
+
+    if len(days := candidates(snapshot, Timeframe.D1, None, None)["date"].drop_nulls().sort()):
+        warn_of_scan(bus, snapshot, settings, [], hits, None, (days[0], days[-1]))
 
 
 def warn_of_query(bus: Bus, snapshot: Snapshot, query: str, result: pl.DataFrame | None = None) -> None:
@@ -185,16 +193,20 @@ def _inputs(
     universe: str | None,
     days: Days,
 ) -> set[int]:
-    """Find the other instruments that expressions read: named ones, benchmarks, and peers in a rank."""
-    from mdlake.expr.graph import walk
+    """Find what else the expressions read: peers in a rank, named instruments, benchmarks and FX pairs."""
+    from mdlake.research.engine.exchange_rates import rate_pairs
+    from mdlake.research.requirements import external_inputs
 
-    nodes, tickers = walk(each.term.node for each in expressions), Tickers(snapshot)
+    nodes, tickers = [each.term.node for each in expressions], Tickers(snapshot)
     read = _members(snapshot, universe, days) if any(each.ranked for each in nodes) else set()
-    while externals := [each.external for each in nodes if each.external]:
-        for name in {each.name for each in externals if each.kind == "symbol" and tickers.knows(each.name)}:
+    # Outer inputs come first, so each inner one applies to all the instruments that were found before it.
+    for kind, name, *_ in external_inputs(nodes):
+        if kind == "symbol" and tickers.knows(name):
             read |= {instrument for _, instrument in tickers.timeline(name)}
-        if any(each.kind == "benchmark" for each in externals):
+        elif kind in ("benchmark", "rate"):
             own = snapshot.read(tables.INSTRUMENTS, None if ids is None else {*ids, *read})
-            read |= _ids(snapshot, own["benchmark"].drop_nulls().unique())
-        nodes = walk(each.inner for each in externals if each.inner)
+            if kind == "rate":
+                read |= rate_pairs(snapshot, own["currency"].drop_nulls().unique())
+            else:
+                read |= _ids(snapshot, own["benchmark"].drop_nulls().unique())
     return read

@@ -6,7 +6,7 @@
 3. Each missing bar gets its state from earlier gaps, providers' answers and quarantine (`states.py`).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from typing import cast
@@ -21,6 +21,7 @@ from mdlake.gaps import states
 from mdlake.gaps.freshness import settling
 from mdlake.gaps.sessions import observed_days
 from mdlake.gaps.states import ANSWERS, NO_PROVIDER, NOT_ASKED, unasked
+from mdlake.model.arguments import as_list
 from mdlake.model.calendars import with_time_columns
 from mdlake.model.enums import GapState
 from mdlake.model.faults import REGULAR
@@ -100,6 +101,12 @@ def current(
     gaps = named(snapshot, review(snapshot, settings, Review(now), ids)[1])
     wanted = gaps.filter(pl.col("state").is_in([state.value for state in states]))
     return wanted.filter(timeframe=timeframe) if timeframe else wanted
+
+
+def states_named(names: str | Iterable[str] | None) -> list[GapState]:
+    """Read the names of states. "all" means every state, and None those whose bars never arrived."""
+    listed = as_list(states.NOT_RECEIVED if names is None else names)
+    return list(GapState) if "all" in listed else [GapState(name) for name in listed]
 
 
 def named(snapshot: Snapshot, gaps: pl.DataFrame) -> pl.DataFrame:

@@ -14,7 +14,7 @@ from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_path
 from mdlake.model.errors import StoreError
 from mdlake.store import timeframes
 from mdlake.store.store import Store, is_lake
-from mdlake.store.tables.catalog import RETIREMENT
+from mdlake.store.tables.catalog import INSTRUMENTS, RETIREMENT
 
 if TYPE_CHECKING:
     from mdlake.ledger.runs import Clock
@@ -72,16 +72,9 @@ class Base:
 
     def _update_ticks(self) -> None:
         """Apply committed purges and merges to the tick store."""
-        from mdlake.store.ticks import TickStore
+        from mdlake.store.ticks import catch_up
 
-        try:
-            TickStore(self._store).follow_catalog()
-        except StoreError as error:
-            cause = getattr(error.__cause__, "strerror", None) or str(error).rstrip(".")
-            raise StoreError(
-                f"A purge or merge is committed, but its ticks could not be deleted or moved yet: {cause}. "
-                "Until then they are kept, but not shown. Every mdlake command tries again."
-            ) from error
+        catch_up(self._store)
 
     def _with_bars(self, snapshot: Snapshot, timeframe: Timeframe, ids: list[int] | None = None) -> Snapshot:
         """Add `timeframe` bars to the snapshot for the instruments that store only finer ones."""
@@ -124,3 +117,8 @@ def ids_of(snapshot: Snapshot, symbols: Symbols, start: Day = None, end: Day = N
 def id_of(snapshot: Snapshot, symbol: str, on: Day = None) -> int:
     [instrument] = ids_of(snapshot, [symbol], on, on) or []
     return instrument
+
+
+def symbol_of(snapshot: Snapshot, symbol: str, on: Day = None) -> str:
+    """Return the lake's own symbol for any name of an instrument."""
+    return str(snapshot.read(INSTRUMENTS, [id_of(snapshot, symbol, on)])["symbol"].item())

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from mdlake.lake.base import Base, id_of, ids_of
+from mdlake.lake.base import Base, id_of, ids_of, symbol_of
 from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_stored_date, as_stored_span
 from mdlake.model.enums import AssetClass
 from mdlake.model.markets import Market, find_market
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from mdlake.identity.change import Change
     from mdlake.identity.universes import MembershipChange
     from mdlake.pipeline.fundamentals import Learned
-    from mdlake.store.snapshot import Snapshot
 
 
 class Catalog(Base):
@@ -106,8 +105,7 @@ class Catalog(Base):
 
     def lookup(self, symbol: str, on: Day = None) -> str:
         """Return the lake's symbol for the instrument that has a ticker now, or that had it `on` a day."""
-        snapshot = self._store.snapshot()
-        return _symbol(snapshot, id_of(snapshot, symbol, on))
+        return symbol_of(self._store.snapshot(), symbol, on)
 
     def tickers(self, symbols: Symbols = None) -> pl.DataFrame:
         """Return `symbol, traded_as, first, last` for the instruments that have had these tickers.
@@ -226,8 +224,7 @@ class Catalog(Base):
         """Fetch fundamentals now, even if they are not due."""
         from mdlake.pipeline.fundamentals import fetch_now
 
-        ids = ids_of(self._store.snapshot(), symbols)
-        return fetch_now(self._context, ids)
+        return fetch_now(self._context, ids_of(self._store.snapshot(), symbols))
 
     def import_fundamentals(
         self,
@@ -246,8 +243,7 @@ class Catalog(Base):
 
         typed = {"market": market, "date_format": date_format, "decimal": decimal, "encoding": encoding}
         file = path if isinstance(path, pl.DataFrame) else Path(path).expanduser()
-        options = Options.parse(typed)
-        return load_file(self._context, file, as_stored_date(on), replace, options)
+        return load_file(self._context, file, as_stored_date(on), replace, Options.parse(typed))
 
     def links(self, symbol: str) -> Links:
         """Return the addresses of an instrument's Yahoo and TradingView pages."""
@@ -271,9 +267,3 @@ class Catalog(Base):
 
 def _market(code: str | None) -> Market | None:
     return find_market(code) if code else None
-
-
-def _symbol(snapshot: Snapshot, instrument_id: int) -> str:
-    from mdlake.catalog import instruments
-
-    return str(instruments.row_of(snapshot, instrument_id)["symbol"])

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from mdlake.events import Shared
-from mdlake.lake.base import Base, id_of, ids_of
+from mdlake.lake.base import Base, ids_of, symbol_of
 from mdlake.model.arguments import Symbols, as_list
-from mdlake.store import tables
 
 if TYPE_CHECKING:
     from mdlake.live.compaction import Compacted
@@ -137,24 +136,20 @@ class Live(Base):
     def live_price(self, symbol: str) -> Price | None:
         """Return the price that a refresh or a stream put in Redis in the last 30 seconds, if any."""
         with self._cache() as cache:
-            return cache.price(self._canonical(symbol))
+            return cache.price(symbol_of(self._snapshot(), symbol))
 
     def sentiment(self, symbol: str) -> Sentiment | None:
         """Return the score that `set_sentiment` stored in the last hour. Without Redis, it is None."""
         with self._cache() as cache:
-            return cache.sentiment(self._canonical(symbol))
+            return cache.sentiment(symbol_of(self._snapshot(), symbol))
 
     def set_sentiment(self, symbol: str, score: float, source: str | None = None) -> None:
         """Store a score from -1 to 1 in Redis for an hour."""
         with self._cache() as cache:
             cache.check_sentiment(score)
-            cache.set_sentiment(self._canonical(symbol), score, self._clock(), source)
+            cache.set_sentiment(symbol_of(self._snapshot(), symbol), score, self._clock(), source)
 
     def _cache(self) -> closing[Cache]:
         from mdlake.sync.cache import Cache
 
         return closing(Cache(self.settings))
-
-    def _canonical(self, symbol: str) -> str:
-        snapshot = self._snapshot()
-        return str(snapshot.read(tables.INSTRUMENTS, [id_of(snapshot, symbol)])["symbol"].item())

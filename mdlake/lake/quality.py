@@ -12,7 +12,7 @@ import polars as pl
 
 from mdlake.events import Bus, GapFillRequest
 from mdlake.lake.base import Base, Folder, ids_of, now, root_of
-from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_moment, as_path
+from mdlake.model.arguments import Day, Symbols, as_date, as_moment, as_path
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.store import Store, is_lake
@@ -67,12 +67,9 @@ class Quality(Base):
     ) -> pl.DataFrame:
         """List the missing bars. Filled and quarantined gaps appear if `state` names them or is "all"."""
         from mdlake.gaps import review
-        from mdlake.gaps.states import NOT_RECEIVED
-        from mdlake.model.enums import GapState
 
         snapshot, only = self._store.snapshot(), Timeframe(timeframe) if timeframe else None
-        names = as_list(NOT_RECEIVED if state is None else state)
-        states = list(GapState) if "all" in names else [GapState(name) for name in names]
+        states = review.states_named(state)
         return review.current(snapshot, self.settings, self._clock(), ids_of(snapshot, symbols), only, states)
 
     def fill_gaps(
@@ -108,14 +105,11 @@ class Quality(Base):
 
         With `settled`, it also lists those that were later replaced, released or discarded.
         """
-        from mdlake.ingest import quarantine
         from mdlake.repair import release
 
         snapshot, only = self._store.snapshot(), Timeframe(timeframe) if timeframe else None
-        rows = release.entries(
-            snapshot, ids_of(snapshot, symbols, start, end), as_date(start), as_date(end), only, check, run
-        )
-        return rows if settled else rows.filter(state=quarantine.IN_QUARANTINE)
+        ids = ids_of(snapshot, symbols, start, end)
+        return release.entries(snapshot, ids, as_date(start), as_date(end), only, check, run, settled)
 
     def release(self, rows: pl.DataFrame) -> Report:
         """Store rows from `quarantine()` unchanged."""

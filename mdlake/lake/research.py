@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
-from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack
 
 import polars as pl
 
@@ -113,7 +113,7 @@ class Research(Base):
             result = scan_range(*asked, *days, universe, layout)
         else:
             raise UsageError("Give one day to scan, or the start and end of a range, but not both.")
-        texts, hits = [result.expression, *(shown or ()), *filter(None, [sort])], result.hits["symbol"]
+        texts, hits = [result.expression, *layout.expressions], result.hits["symbol"]
         doubt_warnings.warn_of_scan(self.events, snapshot, settings, texts, hits, universe, days)
         return result
 
@@ -145,9 +145,7 @@ class Research(Base):
 
         snapshot, settings = self._daily(), self.settings
         hits = saved_scans.saved_hits(snapshot, settings, since)
-        if hits.height:
-            days = cast(doubt_warnings.Days, (hits["date"].min(), hits["date"].max()))
-            doubt_warnings.warn_of_scan(self.events, snapshot, settings, [], hits["symbol"], None, days)
+        doubt_warnings.warn_of_saved_hits(self.events, snapshot, settings, hits["symbol"])
         return hits
 
     def functions(self) -> pl.DataFrame:

@@ -43,6 +43,7 @@ def entries(
     timeframe: Timeframe | None,
     check: str | None,
     run: int | None,
+    settled: bool,
 ) -> pl.DataFrame:
     """List the rows that match, in the columns of the `quarantine` view. None matches everything."""
     if check and check not in _CHECKS:
@@ -50,6 +51,7 @@ def entries(
             f"There is no check {check!r}.{suggest(check, _CHECKS)} They are {', '.join(_CHECKS)}."
         )
     wanted = {"timeframe": timeframe and timeframe.value, "check_name": check, "run": run}
+    wanted["state"] = None if settled else quarantine.IN_QUARANTINE
     rows = snapshot.read(tables.QUARANTINE, ids, start, end).filter(
         pl.lit(True), **{name: value for name, value in wanted.items() if value is not None}
     )

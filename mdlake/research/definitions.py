@@ -50,6 +50,8 @@ _CONDITIONS = {
     "squeeze": "bb_width(20) <= lowest(bb_width(20), 126)",
 }
 DEFAULT_SCANS = {name: f"{condition} and liquid()" for name, condition in _CONDITIONS.items()}
+# The features that a call asks for: expressions, with or without names, or None for the lake's own.
+Features = Mapping[str, str] | str | Sequence[str] | None
 _LONGEST_NAME = 63
 # Reserved names: the views' columns, those that they use internally, and the export's partition folders.
 _VIEW_COLUMNS = {
@@ -135,8 +137,10 @@ class Definitions:
     def named(self, name: str) -> Expression | None:
         return self._scope.resolve(name, 0)
 
-    def extra_features(self, expressions: Mapping[str, str] | str | Sequence[str]) -> dict[str, Expression]:
+    def chosen_features(self, expressions: Features) -> dict[str, Expression]:
         """Compile the features of one call. They may use the lake's names, and if named, each other's."""
+        if expressions is None:
+            return self.features
         listed = expressions if isinstance(expressions, list | tuple) else [expressions]
         texts = list(expressions.values() if isinstance(expressions, Mapping) else listed)
         if wrong := [each for each in texts if not isinstance(each, str)]:

@@ -1,18 +1,17 @@
 """Compute features on demand, over any part of the history."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import date
 
 import polars as pl
 
 from mdlake.config import Settings
-from mdlake.expr.graph import column
-from mdlake.expr.terms import Term
+from mdlake.expr.graph import Node, column
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
-from mdlake.research.definitions import definitions
-from mdlake.research.engine.evaluation import evaluate
+from mdlake.research.definitions import Features, definitions
+from mdlake.research.engine.evaluation import evaluate, no_rows, split_ranked
 from mdlake.research.engine.history import spanning, stored_series
 from mdlake.research.engine.panel import panel
 from mdlake.research.requirements import check_requirements
@@ -26,7 +25,7 @@ _ADJUSTED = {"adj_close": pl.col("close") * prices.FACTOR, "factor": prices.FACT
 def compute_features(
     snapshot: Snapshot,
     settings: Settings,
-    expressions: Mapping[str, str] | str | Sequence[str] | None,
+    expressions: Features,
     ids: list[int] | None,
     timeframe: Timeframe,
     start: date | None,
@@ -36,8 +35,7 @@ def compute_features(
 
     Collecting it computes only the columns that the query uses, for one batch of instruments at a time.
     """
-    known = definitions(settings)
-    features = known.features if expressions is None else known.extra_features(expressions)
+    features = definitions(settings).chosen_features(expressions)
     check_requirements(snapshot, timeframe, features.values(), ids)
     schema = {
         "symbol": pl.String(),
@@ -52,10 +50,10 @@ def compute_features(
         if by_symbol := [each for each in tests if names_in(each) <= {ID, "symbol"}]:
             passing = prices.labels(snapshot).filter(by_symbol)[ID]
             chosen = list(set(passing) if ids is None else set(passing) & set(ids))
-        terms = {name: feature.term for name, feature in features.items() if name in used}
+        outputs = {name: feature.term.node for name, feature in features.items() if name in used}
         adjusted = {name: each for name, each in _ADJUSTED.items() if name in used}
         labels = prices.labels(snapshot).select(ID, *used & {"symbol"}, *["scale"] * bool(adjusted))
-        for computed in _computed(snapshot, timeframe, terms, chosen, start, end):
+        for computed in _computed(snapshot, timeframe, outputs, chosen, start, end):
             rows = computed.hstack(segments.spread(labels, computed))
             yield rows.with_columns(**adjusted) if adjusted else rows
 
@@ -65,28 +63,23 @@ def compute_features(
 def _computed(
     snapshot: Snapshot,
     timeframe: Timeframe,
-    terms: Mapping[str, Term],
+    outputs: Mapping[str, Node],
     ids: list[int] | None,
     start: date | None,
     end: date | None,
 ) -> Iterator[pl.DataFrame]:
-    """Yield the terms in batches. Ranks are among all the lake's instruments, not only those in `ids`."""
-    own = {name: column(name) for name in ("close", "forward")}
-    own |= {name: term.node for name, term in terms.items() if not term.node.ranked}
+    """Yield the outputs in batches. Ranks are among all the lake's instruments, not only those in `ids`."""
+    own, ranked = split_ranked({name: column(name) for name in ("close", "forward")} | dict(outputs))
     spans = spanning(stored_series(snapshot, timeframe, ids), start, end)
     frames = (rows for rows in evaluate(snapshot, timeframe, own, spans) if rows.height)
-    if not (ranked := {name: term.node for name, term in terms.items() if name not in own}):
+    if not ranked:
         return frames
-    keys = {ID: pl.Int32(), **time_schema(timeframe)}
     asked = pl.col(ID).is_in(spans[ID].implode())
     pieces = (rows.filter(asked) for rows in panel(snapshot, timeframe, ranked, start, end, None))
-    ranks = pl.concat([pl.DataFrame(schema=keys | {name: terms[name].dtype for name in ranked}), *pieces])
-    return (
-        rows.join(
-            ranks.filter(pl.col(ID).is_between(rows[ID][0], rows[ID][-1])),
-            [*keys],
-            "left",
-            maintain_order="left",
-        )
-        for rows in frames
-    )
+    ranks, keys = pl.concat([no_rows(timeframe, ranked), *pieces]), [ID, *timeframe.time_columns]
+
+    def with_ranks(rows: pl.DataFrame) -> pl.DataFrame:
+        near = ranks.filter(pl.col(ID).is_between(rows[ID][0], rows[ID][-1]))
+        return rows.join(near, keys, "left", maintain_order="left")
+
+    return map(with_ranks, frames)

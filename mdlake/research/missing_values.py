@@ -26,8 +26,8 @@ from mdlake.research.engine.panel import panel
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
-# Evaluates terms on the bars that were scanned, at least for the given instruments.
-Evaluate = Callable[[Mapping[str, Term], pl.Series], Iterable[pl.DataFrame]]
+# Evaluates outputs on the bars that were scanned, at least for the given instruments.
+Evaluate = Callable[[Mapping[str, Node], pl.Series], Iterable[pl.DataFrame]]
 _FEW_BARS = 0.01  # a smaller fraction of scattered bars is not worth a note
 _DAY = pl.col("date")
 _OWN_BARS = ("day", 0)
@@ -58,9 +58,9 @@ def missing_values(
 
     values = {each.text: each for each in _values(root, lambda text: known.value(text).term)}
     columns = {text: f"_known_{at}" for at, text in enumerate(values)}
-    terms = {columns[text]: defined(each.term) for text, each in values.items()}
+    outputs = {columns[text]: defined(each.term).node for text, each in values.items()}
     totals: dict[str, list[pl.DataFrame]] = {text: [] for text in values}
-    for rows in evaluate(terms | {"_hit": known.scan(scan).term}, lacking):
+    for rows in evaluate(outputs | {"_hit": root.node}, lacking):
         rows = rows.join(series, ID, maintain_order="left")
         for text, value in values.items():
             has_value = pl.col(columns[text])
@@ -83,8 +83,8 @@ def missing_in_range(
 ) -> list[str]:
     """Run `missing_values` for a scan of every bar between two dates."""
 
-    def evaluate(terms: Mapping[str, Term], _: pl.Series) -> Iterator[pl.DataFrame]:
-        return panel(snapshot, timeframe, {name: term.node for name, term in terms.items()}, *dates, universe)
+    def evaluate(outputs: Mapping[str, Node], _: pl.Series) -> Iterator[pl.DataFrame]:
+        return panel(snapshot, timeframe, outputs, *dates, universe)
 
     return missing_values(snapshot, settings, scan, timeframe, undecided, evaluate)
 
@@ -158,7 +158,7 @@ def _notes(value: _Value, pieces: pl.DataFrame) -> Iterator[str]:
             f"{_remedy(value.term.node, start) or 'Remove it to cover the other days.'}"
         )
     elif (lost := int(rest["lost"].sum())) >= _FEW_BARS * int(rest["bars"].sum()):
-        names = rest.filter(pl.col("lost") > 0)["symbol"].sort().to_list()
+        names = rest.filter(pl.col("lost") > 0)["symbol"].sort()
         yield (
             f"{name} has no value on {counted(lost, 'bar')} of {name_some(names, 3)}, "
             f"so the scan leaves them out. {value.how_to_keep} {remedy}".rstrip()

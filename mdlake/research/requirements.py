@@ -29,7 +29,7 @@ def check_requirements(
     end: date | None = None,
 ) -> list[str]:
     """Raise a UsageError if missing data makes a value null for all of `ids`. Return notes on lesser gaps."""
-    externals = set(_external_inputs(each.term.node for each in expressions))
+    externals = set(external_inputs(each.term.node for each in expressions))
     kinds = {each.kind for each in externals}
     compared = {pair for each in expressions for pair in each.compared}
     notes = [*fixed_rate_notes(snapshot)] if "rate" in kinds else []
@@ -59,7 +59,7 @@ def check_requirements(
 
 def reads_others(root: Node) -> bool:
     """Tell whether another instrument's prices can change this value."""
-    return root.ranked or any(each.kind in ("symbol", "benchmark") for each in _external_inputs([root]))
+    return root.ranked or any(each.kind in ("symbol", "benchmark") for each in external_inputs([root]))
 
 
 def _check_ticker(known: Tickers, listed: pl.DataFrame, timeframe: Timeframe, ticker: str) -> None:
@@ -72,11 +72,12 @@ def _check_ticker(known: Tickers, listed: pl.DataFrame, timeframe: Timeframe, ti
         raise UsageError(str(lacks[-1]))
 
 
-def _external_inputs(roots: Iterable[Node]) -> Iterator[ExternalInput]:
+def external_inputs(roots: Iterable[Node]) -> Iterator[ExternalInput]:
+    """Yield what these nodes read from outside their own bars, at any depth."""
     for each in walk(roots):
         if each.external:
             yield each.external
-            yield from _external_inputs([each.external.inner] if each.external.inner else [])
+            yield from external_inputs([each.external.inner] if each.external.inner else [])
 
 
 def _why_missing(listed: pl.DataFrame, timeframe: Timeframe, symbol: str) -> str | None:
@@ -113,7 +114,7 @@ def _check_fundamentals(
         f"`{name}`"
         for name, field in FIELDS.items()
         if field.term.node in used
-        and any(each.kind == "company" for each in _external_inputs([field.term.node]))
+        and any(each.kind == "company" for each in external_inputs([field.term.node]))
     ]
     lack = f"There is no value for {' or '.join(fields)}. " if fields else ""
     if known.is_empty():

@@ -14,6 +14,7 @@ import polars as pl
 
 from mdlake.config import FILE_NAME, Settings, load_settings
 from mdlake.expr.compiler import Expression
+from mdlake.expr.graph import Node
 from mdlake.expr.terms import CLOSE
 from mdlake.model.enums import GapState
 from mdlake.model.errors import UsageError
@@ -21,7 +22,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import DEFAULT_SCANS, Definitions, definitions
 from mdlake.research.engine.cross_section import cross_section
-from mdlake.research.engine.evaluation import evaluate
+from mdlake.research.engine.evaluation import evaluate, split_ranked
 from mdlake.research.engine.panel import panel
 from mdlake.research.requirements import check_requirements
 from mdlake.research.scan_days import by_market, candidates, day_before, last_days, market_dates
@@ -46,8 +47,7 @@ def save_scans(tx: Transaction, settings: Settings, run: int) -> tuple[dict[str,
     """
     wanted = candidates(tx, Timeframe.D1, None, None).drop_nulls("date")
     scans, skipped = _runnable(tx, settings, wanted[ID])
-    terms = {"close": CLOSE} | {_column(name): scan.term for name, scan in scans.items()}
-    tonight = cross_section(tx, Timeframe.D1, terms, wanted)
+    tonight = cross_section(tx, Timeframe.D1, {"close": CLOSE.node} | _outputs(scans), wanted)
     listed = wanted.drop_nulls("last").join(tx.read(SCAN_PROGRESS), ID, "left", maintain_order="left")
     missed = _missed_days(tx, listed, run)
 
@@ -65,20 +65,19 @@ def saved_hits(snapshot: Snapshot, settings: Settings, since: date | str | None 
     """List every saved scan's hits on the last day. A scan that the lake lacks data for has no rows."""
     today = candidates(snapshot, Timeframe.D1, None, None).drop_nulls("date")
     scans, _ = _runnable(snapshot, settings, today[ID])
-    terms = {f"_{name}": scan.term for name, scan in scans.items()}
-    if today.is_empty() or not terms:
+    if today.is_empty() or not scans:
         return pl.DataFrame(schema=_HITS)
     earlier = day_before(snapshot, Timeframe.D1, market_dates(today), None, since)
-    now, before = (cross_section(snapshot, Timeframe.D1, terms, day) for day in (today, earlier))
+    now, before = (cross_section(snapshot, Timeframe.D1, _outputs(scans), day) for day in (today, earlier))
     named = now.join(today.select(ID, "symbol"), ID).sort("symbol")
     return pl.concat(
-        named.filter(column).select(
-            pl.lit(column[1:]).alias("scan"),
+        named.filter(_column(name)).select(
+            pl.lit(name).alias("scan"),
             "symbol",
             "date",
-            new=~pl.col(ID).is_in(before.filter(column)[ID].implode()),
+            new=~pl.col(ID).is_in(before.filter(_column(name))[ID].implode()),
         )
-        for column in terms
+        for name in scans
     )
 
 
@@ -123,6 +122,10 @@ def _runnable(
 
 def _column(scan: str) -> str:
     return f"_hit_{scan}"
+
+
+def _outputs(scans: Mapping[str, Expression]) -> dict[str, Node]:
+    return {_column(name): scan.term.node for name, scan in scans.items()}
 
 
 def _missed_days(snapshot: Snapshot, listed: pl.DataFrame, run: int) -> pl.DataFrame:
@@ -171,9 +174,7 @@ def _evaluate(
     snapshot: Snapshot, scans: Mapping[str, Expression], listed: pl.DataFrame, days: pl.DataFrame
 ) -> Iterator[pl.DataFrame]:
     """Evaluate the scans on these `instrument_id, date` rows. Peers are read only for scans with a rank."""
-    nodes = {_column(name): scan.term.node for name, scan in scans.items()}
-    ranked = {name: node for name, node in nodes.items() if node.ranked}
-    own = {name: node for name, node in nodes.items() if name not in ranked}
+    own, ranked = split_ranked(_outputs(scans))
     for part, start, end in _date_ranges(days):
         bounds = part.group_by(ID).agg(since=pl.min("date"), until=pl.max("date"))
         spans = listed.join(bounds, ID, maintain_order="left")

@@ -14,16 +14,17 @@ import polars as pl
 from mdlake.config import Settings
 from mdlake.expr.compiler import Expression
 from mdlake.expr.graph import Node
-from mdlake.expr.terms import CLOSE, Term
+from mdlake.expr.terms import CLOSE
 from mdlake.gaps.sessions import is_session
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import LONGEST_CLOSURE, MARKETS
-from mdlake.model.schemas import ID, time_schema
+from mdlake.model.schemas import ID
 from mdlake.model.text import name_some
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices.ordering import in_order
 from mdlake.research.definitions import Definitions, definitions
 from mdlake.research.engine.cross_section import cross_section
+from mdlake.research.engine.evaluation import no_rows, split_ranked
 from mdlake.research.engine.history import regular_bars
 from mdlake.research.engine.panel import panel
 from mdlake.research.missing_values import missing_bars, missing_in_range, missing_values
@@ -54,8 +55,9 @@ class Layout:
         if self.offset < 0 or (self.limit or 0) < 0:
             raise UsageError("A limit or an offset is a number of rows, zero or more.")
 
-
-_DEFAULT_LAYOUT = Layout()
+    @property
+    def expressions(self) -> list[str]:
+        return [*(self.columns or ()), *filter(None, [self.sort])]
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def run_scan(
     timeframe: Timeframe,
     on: date | None,
     universe: str | None,
-    layout: Layout = _DEFAULT_LAYOUT,
+    layout: Layout,
 ) -> ScanResult:
     """Scan the day `on`, or by default each market's last day."""
     known = definitions(settings)
@@ -90,7 +92,7 @@ def run_scan(
     table = CompiledLayout(layout, known, scan, timeframe, ranged=False)
     wanted = candidates(snapshot, timeframe, on, universe)
     notes = check_requirements(snapshot, timeframe, table.expressions, wanted[ID], on)
-    values = cross_section(snapshot, timeframe, table.terms | {"_hit": scan.term}, wanted, universe)
+    values = cross_section(snapshot, timeframe, table.outputs, wanted, universe)
     if on and values.is_empty():
         raise _no_bars(snapshot, timeframe, wanted, on)
     if on:
@@ -103,7 +105,9 @@ def run_scan(
     if layout.marks:
         earlier = day_before(snapshot, timeframe, dates, universe, layout.since)
         compared_with = market_dates(earlier)
-        before = cross_section(snapshot, timeframe, {"_was": scan.term}, earlier, universe).filter("_was")
+        before = cross_section(snapshot, timeframe, {"_was": scan.term.node}, earlier, universe).filter(
+            "_was"
+        )
         # An instrument that has no bar today, or has left the universe, is also dropped.
         before = before.join(earlier.select(ID, "symbol"), ID).select(ID, "symbol", "_was")
         named = named.join(before, [ID, "symbol"], "full", coalesce=True).with_columns(MARK.alias(STATUS))
@@ -111,9 +115,9 @@ def run_scan(
     hits = named.filter(HIT)
     undefined = wanted.filter(pl.col(ID).is_in(values[ID].filter(values["_hit"].is_null()).implode()))
 
-    def evaluate(terms: Mapping[str, Term], ids: pl.Series) -> list[pl.DataFrame]:
+    def evaluate(outputs: Mapping[str, Node], ids: pl.Series) -> list[pl.DataFrame]:
         chosen = wanted if scan.term.node.ranked else wanted.filter(pl.col(ID).is_in(ids.implode()))
-        return [cross_section(snapshot, timeframe, terms, chosen, universe)]
+        return [cross_section(snapshot, timeframe, outputs, chosen, universe)]
 
     undecided = undefined.select(ID, "date")
     notes += missing_values(snapshot, settings, name_or_expression, timeframe, undecided, evaluate)
@@ -156,16 +160,13 @@ def scan_range(
     table = CompiledLayout(layout, known, scan, timeframe, ranged=True)
     listed = roster(snapshot, timeframe).select(ID, "symbol", "market")
     notes = check_requirements(snapshot, timeframe, table.expressions, listed[ID], end)
-    terms = table.terms | {"_hit": scan.term}
     start = max(start or date.min, date(2, 1, 1))
-    dtypes = {name: term.dtype for name, term in terms.items()}
-    schema = {ID: pl.Int32(), **time_schema(timeframe), **dtypes, STATUS: pl.String()}
-    hits = [pl.DataFrame(schema=schema).join(listed, ID)]
+    hits = [no_rows(timeframe, table.outputs).with_columns(status=pl.lit(None, pl.String)).join(listed, ID)]
     dropped, ends = [*hits], [hits[0].select(ID, "date", "_hit")]
     undecided = [last_undecided(hits[0])]
     scanned = undefined = matched = 0
-    outputs = {name: term.node for name, term in terms.items()}
-    for rows in panel(snapshot, timeframe, outputs, start - LONGEST_CLOSURE * layout.marks, end, universe):
+    first = start - LONGEST_CLOSURE * layout.marks
+    for rows in panel(snapshot, timeframe, table.outputs, first, end, universe):
         carried = pl.concat(ends).unique(ID, keep="last")
         ends = [carried, rows.select(ID, "date", "_hit").filter(pl.col(ID).ne_missing(pl.col(ID).shift(-1)))]
         earlier = pl.col(ID).is_in(carried[ID].filter(carried["_hit"]).implode())
@@ -183,10 +184,8 @@ def scan_range(
     dates = dict(last.group_by("market").agg(pl.max("date")).sort("market").iter_rows())
     asked = snapshot, settings, name_or_expression, timeframe
     notes += missing_in_range(*asked, pl.concat(undecided), (start, end), universe)
-    pages = (table.page(pl.concat(each)) for each in (hits, dropped))
-    return ScanResult(
-        scan.text, next(pages), next(pages), dates, matched, scanned, 0, undefined, 0, tuple(notes)
-    )
+    page, dropped_page = table.page(pl.concat(hits)), table.page(pl.concat(dropped))
+    return ScanResult(scan.text, page, dropped_page, dates, matched, scanned, 0, undefined, 0, tuple(notes))
 
 
 def all_hits(
@@ -200,7 +199,7 @@ def all_hits(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return `instrument_id, date, [ts]` of every hit in the range, sorted, and `last_undecided`."""
     node = definitions(settings).scan(scan).term.node
-    none = pl.DataFrame(schema={ID: pl.Int32(), **time_schema(timeframe)})
+    none = no_rows(timeframe, {})
     hits, undecided = [none], [none.select(ID, "date")]
     for rows in panel(snapshot, timeframe, {"_hit": node}, start, end, universe):
         hits.append(rows.filter("_hit").drop("_hit"))
@@ -223,16 +222,14 @@ def values_on(
     """
     texts, known = list(texts), definitions(settings)
     expressions = [known.value(text) for text in texts]
-    terms = {f"_value_{number}": each.term for number, each in enumerate(expressions)}
+    outputs = {f"_value_{number}": each.term.node for number, each in enumerate(expressions)}
     wanted, itself = candidates(snapshot, timeframe, on, universe), pl.col(ID) == instrument
     check_requirements(snapshot, timeframe, expressions, wanted[ID], on)
-    # Only a rank needs the peers' values.
-    ranked = {name: term for name, term in terms.items() if term.node.ranked}
-    own = {name: term for name, term in terms.items() if name not in ranked}
+    own, ranked = split_ranked(outputs)
     found = cross_section(snapshot, timeframe, own, wanted.filter(itself))
     if ranked and found.height:
         found = found.join(cross_section(snapshot, timeframe, ranked, wanted, universe), ID)
-    return {text: found[name][0] for text, name in zip(texts, terms, strict=True)} if found.height else None
+    return {text: found[name][0] for text, name in zip(texts, outputs, strict=True)} if found.height else None
 
 
 def last_undecided(rows: pl.DataFrame) -> pl.DataFrame:
@@ -248,13 +245,12 @@ class CompiledLayout:
     ) -> None:
         self.layout = layout
         self._fixed = ["symbol", *timeframe.time_columns, *[STATUS] * layout.marks]
-        asked = [*(layout.columns or ()), *filter(None, [layout.sort])]
-        chosen = {text: known.value(text) for text in asked if text not in self._fixed}
+        chosen = {text: known.value(text) for text in layout.expressions if text not in self._fixed}
         shown = {"close": CLOSE} | (scan.mentions if layout.columns is None else {})
         shown |= {each.text: each.term for each in chosen.values()}
         names = {label: f"_shown_{at}" for at, label in enumerate(shown) if label not in self._fixed}
         self.expressions = [scan, *chosen.values()]
-        self.terms: dict[str, Term] = {name: shown[label] for label, name in names.items()}
+        self.outputs = {name: shown[label].node for label, name in names.items()} | {"_hit": scan.term.node}
         self._labels = {name: label for label, name in names.items()}
         usual = [timeframe.key, "symbol"] if ranged else ["symbol"]
         sort = chosen[layout.sort].text if layout.sort in chosen else layout.sort
@@ -280,11 +276,9 @@ def _ahead(wanted: pl.DataFrame) -> list[str]:
     """Write a note on the instruments that have bars after the day that was scanned."""
     ahead = wanted.filter(pl.col("last") > pl.col("date")).sort("market", "symbol")
     return [
-        (
-            f"Most of {market} has bars only up to {rows['date'][0]}, so that day was scanned. There are "
-            f"later bars of {name_some(rows['symbol'])}. To scan those, add "
-            f"`--on {rows['last'].max()!s}`."
-        )
+        f"Most of {market} has bars only up to {rows['date'][0]}, so that day was scanned. There are "
+        f"later bars of {name_some(rows['symbol'])}. To scan those, add "
+        f"`--on {rows['last'].max()!s}`."
         for (market,), rows in ahead.group_by("market", maintain_order=True)
     ]
 

@@ -9,7 +9,7 @@ from itertools import groupby
 import polars as pl
 from filelock import FileLock
 
-from mdlake.model.errors import UsageError
+from mdlake.model.errors import StoreError, UsageError
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.ticks import SPANS, TAPE, id_order, in_trade_order, joined
 from mdlake.store.manifest import HIDDEN
@@ -138,6 +138,18 @@ class TickStore:
         with self.files.transaction() as transaction:
             assert isinstance(transaction, TickTransaction)
             yield transaction
+
+
+def catch_up(lake: Store) -> None:
+    """Apply committed purges and merges to the ticks. If that fails, say what it means for the user."""
+    try:
+        TickStore(lake).follow_catalog()
+    except StoreError as error:
+        cause = getattr(error.__cause__, "strerror", None) or str(error).rstrip(".")
+        raise StoreError(
+            f"A purge or merge is committed, but its ticks could not be deleted or moved yet: {cause}. "
+            "Until then they are kept, but not shown. Every mdlake command tries again."
+        ) from error
 
 
 def _append(

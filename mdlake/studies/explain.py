@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, cast
 
 import polars as pl
 
+from mdlake.catalog.instruments import row_of
 from mdlake.config import Settings
 from mdlake.gaps.sessions import is_session
 from mdlake.ingest.quarantine import IN_QUARANTINE
@@ -102,7 +103,7 @@ def explain(
 ) -> Explanation:
     """Explain the scan's result for one instrument. `as_of` rebuilds the lake as it was after a run."""
     root = clauses(settings, scan)
-    instrument = snapshot.read(tables.INSTRUMENTS, [instrument_id]).row(0, named=True)
+    instrument = row_of(snapshot, instrument_id)
     day = on or _scanned_day(snapshot, timeframe, instrument, universe)
     if day is None:
         raise UsageError(
@@ -132,8 +133,7 @@ def explain(
         return bool(found and found[root.text])
 
     hindsight, name = None, scan.strip()
-    saved = name in definitions(settings).scans and timeframe is Timeframe.D1 and universe is None
-    if saved:
+    if name in definitions(settings).scans and timeframe is Timeframe.D1 and universe is None:
         hit = finding.cause is Cause.HIT
         # With a rank or a benchmark, a revision of another instrument can change the result.
         ids = None if reads_others(root.node) else [instrument_id]

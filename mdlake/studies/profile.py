@@ -8,6 +8,7 @@ from typing import Any, cast
 import polars as pl
 
 from mdlake.catalog.fundamentals import known_on, upcoming
+from mdlake.catalog.instruments import row_of
 from mdlake.config import Settings
 from mdlake.ingest.quarantine import IN_QUARANTINE
 from mdlake.model.arguments import MOST_ROWS
@@ -70,11 +71,9 @@ def profile(
     bars = bars.select(*timeframe.time_columns, *OHLCV, "flags")
     features, change = None, None
     if bars.height:
-        lines = compute_features(
-            snapshot, settings, AVERAGES, ids, timeframe, bars["date"][0], None
-        ).collect()
-        averages = pl.col(*AVERAGES) * (pl.col("factor") if adjusted else 1)
-        bars = bars.join(lines.select(timeframe.key, averages), timeframe.key, "left", maintain_order="left")
+        lines = compute_features(snapshot, settings, AVERAGES, ids, timeframe, bars["date"][0], None)
+        lines = lines.select(timeframe.key, pl.col(*AVERAGES) * (pl.col("factor") if adjusted else 1))
+        bars = bars.join(lines.collect(), timeframe.key, "left", maintain_order="left")
         texts = ["returns(1)", *known.features]
         features = _values(snapshot, settings, texts, instrument, timeframe, bars["date"][-1])
         change = features and features.pop("returns(1)")
@@ -83,7 +82,7 @@ def profile(
     newest = bars["date"][-1] if bars.height else date.min
     facts = known_on(snapshot, ids, None).with_columns(upcoming(newest)).select("known", *FACTS).to_dicts()
     return Profile(
-        snapshot.read(tables.INSTRUMENTS, ids).row(0, named=True),
+        row_of(snapshot, instrument),
         timeframe,
         adjusted,
         bars,

@@ -221,3 +221,22 @@ def test_doubts_about_old_history_share_one_line_unless_a_result_reaches_them(tm
         f"Older history, up to {days[5]}, is in doubt for AAA.",
         "In doubt: the prices of 1 hit.",
     ]
+
+
+@pytest.mark.parametrize(("symbol", "pair"), [("THYAO.XIST", "USD-TRY"), ("VOD.XLON", "GBP-USD")])
+def test_a_doubt_about_an_exchange_rate_reaches_the_results_that_convert_with_it(lake, symbol, pair):
+    lake.ingest(pl.concat([daily([200, 201] * 20, name) for name in (symbol, "AAA")]))
+    lake.ingest(with_bad_dividend(pair))
+    lake.add_members("abroad", symbol)
+    assert set(lake.status().doubts["symbol"]) == {pair}
+    assert told(lake, lambda: lake.scan("liquid()", universe="abroad")) == {pair}
+    assert told(lake, lambda: lake.explain("liquid()", symbol)) == {pair}
+    assert told(lake, lambda: lake.features("liquid()", symbol)) == {pair}
+    assert told(lake, lambda: lake.features(f'of("{symbol}", liquid())', "AAA")) == {pair}
+    assert told(lake, lambda: lake.features("liquid()", "AAA")) == set()
+    assert told(lake, lambda: lake.features("close", symbol)) == set()
+
+
+def test_saved_scans_without_a_hit_still_name_the_doubts(doubtful):
+    with pytest.warns(DoubtWarning, match="AAA"):
+        assert doubtful.saved_hits().is_empty()

@@ -1,4 +1,4 @@
-"""Evaluate terms on one day for each instrument, from stored features where possible and else from bars."""
+"""Evaluate outputs on one day for each instrument, from stored features where possible and else from bars."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -8,11 +8,10 @@ import polars as pl
 
 from mdlake.expr.graph import ROW, Node, walk
 from mdlake.expr.kernels.stateful import is_stateful
-from mdlake.expr.terms import Term
-from mdlake.model.schemas import ID, time_schema
+from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.checkpoints import read_note
-from mdlake.research.engine.evaluation import evaluate
+from mdlake.research.engine.evaluation import evaluate, no_rows
 from mdlake.research.engine.inputs import InputReader
 from mdlake.research.engine.panel import Ranking, panel
 from mdlake.research.engine.program import Program
@@ -24,16 +23,14 @@ from mdlake.store.tables import Table
 def cross_section(
     snapshot: Snapshot,
     timeframe: Timeframe,
-    terms: Mapping[str, Term],
+    outputs: Mapping[str, Node],
     wanted: pl.DataFrame,
     universe: str | None = None,
 ) -> pl.DataFrame:
     """Return a row for each instrument that has a bar on its `date`. Intraday, use the day's last bar.
 
-    `wanted` comes from `scan_days.candidates` for `universe`, and must be complete if any term is ranked.
+    `wanted` comes from `scan_days.candidates` for `universe`, and must be complete if any output is ranked.
     """
-    outputs = {name: term.node for name, term in terms.items()}
-    dtypes = {name: term.dtype for name, term in terms.items()}
     wanted = wanted.filter(pl.col("date").is_between("first", "last"))
     if wanted.is_empty():
         pieces = []
@@ -41,7 +38,7 @@ def cross_section(
         pieces = _ranked(snapshot, timeframe, outputs, wanted, universe)
     else:
         pieces = _own(snapshot, timeframe, outputs, wanted)
-    return pl.concat([pl.DataFrame(schema={ID: pl.Int32(), **time_schema(timeframe), **dtypes}), *pieces])
+    return pl.concat([no_rows(timeframe, outputs), *pieces])
 
 
 def _ranked(

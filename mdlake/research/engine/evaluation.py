@@ -15,7 +15,7 @@ import polars as pl
 
 from mdlake.expr.graph import Node
 from mdlake.model.parallel import ahead, side_by_side
-from mdlake.model.schemas import ID
+from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
 from mdlake.prices.ordering import slices
@@ -100,6 +100,18 @@ def run(
                 yield from ((piece, known) for piece in slices(rows, ID, _SLICE_ROWS))
 
     return side_by_side(lambda piece: finish(*piece), pieces())
+
+
+def no_rows(timeframe: Timeframe, outputs: Mapping[str, Node]) -> pl.DataFrame:
+    """Return an empty frame with the columns that `evaluate` yields."""
+    dtypes = {name: each.dtype for name, each in outputs.items()}
+    return pl.DataFrame(schema={ID: pl.Int32(), **time_schema(timeframe), **dtypes})
+
+
+def split_ranked(outputs: Mapping[str, Node]) -> tuple[dict[str, Node], dict[str, Node]]:
+    """Separate the outputs that need only the instrument itself from those that need its peers."""
+    ranked = {name: each for name, each in outputs.items() if each.ranked}
+    return {name: each for name, each in outputs.items() if name not in ranked}, ranked
 
 
 def with_keys(rows: pl.DataFrame, timeframe: Timeframe, result: Result) -> pl.DataFrame:

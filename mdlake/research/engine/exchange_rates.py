@@ -7,6 +7,7 @@ The rate comes from the first of these that has one:
 3. A fixed rate.
 """
 
+from collections.abc import Iterable
 from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
@@ -61,6 +62,12 @@ def fixed_rate_notes(snapshot: Snapshot) -> list[str]:
         for currency in sorted(used & _RECENT.keys())
         if _pairs(snapshot, currency).is_empty()
     ]
+
+
+def rate_pairs(snapshot: Snapshot, units: Iterable[str]) -> set[int]:
+    """Find the instruments whose closes give the exchange rates of these price units."""
+    currencies = {_FRACTIONS.get(unit, (unit, 1))[0] for unit in units if unit not in _DOLLARS}
+    return {pair for currency in currencies for pair in _pairs(snapshot, currency)[ID]}
 
 
 def _rates_on(snapshot: Snapshot, currency: str, days: pl.Series) -> pl.Series:
