@@ -138,11 +138,11 @@ def fundamentals(
             decimal=decimal,
             encoding=encoding,
         )
-        raise typer.Exit(_tell(learned))
+        raise typer.Exit(_report_fundamentals(learned))
     if refresh:
         with showing_progress(lake.events):
             learned = lake.refresh_fundamentals(symbols or None)
-        exit_code = _tell(learned)
+        exit_code = _report_fundamentals(learned)
     if links:
         show(lake.link_table(symbols or None), form)
     else:
@@ -180,7 +180,7 @@ def _formatted(value: object) -> str:
     return str(value)
 
 
-def _tell(learned: "Learned") -> int:
+def _report_fundamentals(learned: "Learned") -> int:
     found, written = counted(learned.found, "symbol"), counted(learned.written, "new row")
     say(f"Run {learned.run}: fundamentals of {found}, {written}.")
     for note in learned.notes:

@@ -146,7 +146,7 @@ def rename(
 ) -> None:
     """Give an instrument a new ticker. It keeps its history, and both tickers find it."""
     change = open_lake().rename(old, new, on)
-    _tell(f"{old.upper()} is {change.symbol} from {on}. Both names find its whole history.", change)
+    _report_change(f"{old.upper()} is {change.symbol} from {on}. Both names find its whole history.", change)
 
 
 @app.command()
@@ -155,7 +155,7 @@ def merge(
 ) -> None:
     """Merge two instruments that are the same security. This cannot be undone."""
     change = open_lake().merge(old, into)
-    _tell(f"Merged {old.upper()} into {change.symbol} in run {change.run}.", change)
+    _report_change(f"Merged {old.upper()} into {change.symbol} in run {change.run}.", change)
 
 
 @app.command()
@@ -173,7 +173,7 @@ def delist(
         raise UsageError("Give either --on with the first day on which it no longer traded, or --undo.")
     if on:
         change = open_lake().delist(symbol, on, split=split)
-        _tell(f"Delisted {change.symbol}. Its bars stay, and scans on earlier dates see it.", change)
+        _report_change(f"Delisted {change.symbol}. Its bars stay, and scans on earlier dates see it.", change)
     else:
         say(f"{open_lake().relist(symbol).symbol} is listed again.")
 
@@ -198,5 +198,5 @@ def lookup(
     show(rows.filter(symbol=lake.lookup(symbol, on)) if symbol and on else rows, form)
 
 
-def _tell(headline: str, change: "Change") -> None:
+def _report_change(headline: str, change: "Change") -> None:
     say("\n".join([headline, *change.notes]))

@@ -60,7 +60,7 @@ def quarantine(
         settled=settled,
     )
     if release or discard:
-        _tell(lake.release(rows) if release else lake.discard(rows))
+        _report_run(lake.release(rows) if release else lake.discard(rows))
     elif form is not Format.TABLE:
         show(rows, form)
     elif rows.is_empty():
@@ -106,7 +106,7 @@ def fix(
     given = {"open": opening, "high": high, "low": low, "close": close, "volume": volume}
     given |= {"split": split, "dividend": dividend, "factor": factor}
     values = {name: value for name, value in given.items() if value is not None}
-    _tell(open_lake().fix(symbol, on, timeframe, remove=remove, confirm=confirm, **values))
+    _report_run(open_lake().fix(symbol, on, timeframe, remove=remove, confirm=confirm, **values))
 
 
 @app.command()
@@ -115,7 +115,7 @@ def undo(run: Annotated[int, argument("RUN")]) -> None:
     lake = open_lake()
     with showing_progress(lake.events):
         report = lake.undo(run)
-    _tell(report)
+    _report_run(report)
 
 
 @app.command()
@@ -153,7 +153,7 @@ def backup(folder: Annotated[Path, argument("DIR")]) -> None:
     say(f"{folder} is a complete copy, which --lake opens. Copied {files:,} new files, {size / 1e6:,.1f} MB.")
 
 
-def _tell(report: "Report") -> None:
+def _report_run(report: "Report") -> None:
     from mdlake.render.runs import outcome
 
     say(f"{outcome(report)} `mdlake undo {report.run}` reverses it.")

@@ -82,7 +82,7 @@ def add(
 ) -> None:
     """Add members, for all dates or for a range of dates."""
     lake = open_lake(create="empty")
-    _tell_of(lake.add_members(name, symbols, start=start, end=end, market=market), name)
+    _report_change(lake.add_members(name, symbols, start=start, end=end, market=market), name)
 
 
 @universe.command()
@@ -125,10 +125,10 @@ def load(
     lake = open_lake(create="empty")
     loaded = lake.load_universe(name, file, on=on, market=market, encoding=encoding, date_format=date_format)
     say(f"Read {file} as {_FORMS[loaded.form]}.")
-    _tell_of(loaded, name)
+    _report_change(loaded, name)
 
 
-def _tell_of(change: "MembershipChange", name: str) -> None:
+def _report_change(change: "MembershipChange", name: str) -> None:
     say(f"{name}: membership changed for {change.changed:,} of the {change.named:,} named.")
     if change.added:
         say(f"Added {name_some(list(change.added))} with no provider. To fetch one, run `mdlake add SYMBOL`.")

@@ -13,7 +13,7 @@ from mdlake.model.enums import GapState
 from mdlake.model.text import counted, name_some
 from mdlake.providers.contract import Cause
 from mdlake.render.cells import WIDTH, labelled, text_table
-from mdlake.schedule import state as roster
+from mdlake.schedule import state
 from mdlake.status import IS_MINOR, IS_REFRESH, Status
 
 # The names of a status's frames, and their headings.
@@ -127,9 +127,9 @@ def _headline(status: Status) -> str:
 
 
 def _scheduler(status: Status) -> Iterator[Finding]:
-    state, seen, serious = status.scheduler.row(0)
-    if state != roster.RUNNING:
-        yield Finding(serious, f"{state}, last seen {seen:%Y-%m-%d %H:%M} UTC", "schedule")
+    condition, seen, serious = status.scheduler.row(0)
+    if condition != state.RUNNING:
+        yield Finding(serious, f"{condition}, last seen {seen:%Y-%m-%d %H:%M} UTC", "schedule")
         return
     coming = [
         f"{job} {due:%a %H:%M}".replace(" ", "\N{NO-BREAK SPACE}")
@@ -195,9 +195,9 @@ def _stale(status: Status) -> Iterator[Finding]:
 
 
 def _gaps(gaps: pl.DataFrame) -> Iterator[Finding]:
-    for state, count, bars, requested, symbols, serious in gaps.iter_rows():
-        if state != GapState.QUARANTINED:
-            text = f"{count:,} {state} ({counted(bars, 'bar')}): {name_some(symbols)}"
+    for gap_state, count, bars, requested, symbols, serious in gaps.iter_rows():
+        if gap_state != GapState.QUARANTINED:
+            text = f"{count:,} {gap_state} ({counted(bars, 'bar')}): {name_some(symbols)}"
             yield Finding(serious, text, "gaps --fill" if requested else "gaps")
 
 

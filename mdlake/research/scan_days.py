@@ -32,8 +32,8 @@ _REFERENCE = (pl.col("asset_class") == AssetClass.MACRO.value) | (
 def candidates(
     snapshot: Snapshot, timeframe: Timeframe, on: date | None, universe: str | None
 ) -> pl.DataFrame:
-    """List the `roster` rows that belong to this scan, each with the `date` to scan."""
-    listed = roster(snapshot, timeframe)
+    """List the `scannable` rows that belong to this scan, each with the `date` to scan."""
+    listed = scannable(snapshot, timeframe)
     if on:
         return on_days(snapshot, listed, dict.fromkeys(listed["market"].unique(), on), universe)
     reached = last_days(listed)
@@ -45,7 +45,7 @@ def candidates(
     return _up_to(snapshot, timeframe, listed, reached, universe)
 
 
-def roster(snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
+def scannable(snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
     """List the instruments that scans include, with their `stored_series` columns (null without bars)."""
     columns = [ID, "symbol", "market", "asset_class", "benchmark", "active", "delisted"]
     listed = snapshot.read(tables.INSTRUMENTS, columns=columns)
@@ -64,7 +64,7 @@ def day_before(
     That is the previous trading day, or the last one up to `since`. "refresh" means the day that the market
     had reached before its newest daily bars arrived.
     """
-    listed = roster(snapshot, timeframe)
+    listed = scannable(snapshot, timeframe)
     if since == "refresh":
         limits = last_days(listed.join(snapshot.read(SCAN_PROGRESS), ID), "scanned_before")
     elif since is None:
@@ -199,7 +199,7 @@ def on_days(
 
 def step_day(snapshot: Snapshot, timeframe: Timeframe, day: date | None, steps: int) -> date | None:
     """Move `steps` days from `day`, counting only days with bars. None stands for the newest day."""
-    series = roster(snapshot, timeframe).drop_nulls("last")
+    series = scannable(snapshot, timeframe).drop_nulls("last")
     if series.is_empty():
         return None
     newest = max(last_days(series).values())

@@ -29,7 +29,7 @@ from mdlake.research.engine.history import regular_bars
 from mdlake.research.engine.panel import panel
 from mdlake.research.missing_values import missing_bars, missing_in_range, missing_values
 from mdlake.research.requirements import check_requirements
-from mdlake.research.scan_days import candidates, day_before, last_trading_day, market_dates, roster
+from mdlake.research.scan_days import candidates, day_before, last_trading_day, market_dates, scannable
 from mdlake.store.snapshot import Snapshot
 
 STATUS = "status"
@@ -158,7 +158,7 @@ def scan_range(
     known = definitions(settings)
     scan = known.scan(name_or_expression)
     table = CompiledLayout(layout, known, scan, timeframe, ranged=True)
-    listed = roster(snapshot, timeframe).select(ID, "symbol", "market")
+    listed = scannable(snapshot, timeframe).select(ID, "symbol", "market")
     notes = check_requirements(snapshot, timeframe, table.expressions, listed[ID], end)
     start = max(start or date.min, date(2, 1, 1))
     hits = [no_rows(timeframe, table.outputs).with_columns(status=pl.lit(None, pl.String)).join(listed, ID)]
@@ -238,7 +238,10 @@ def last_undecided(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 class CompiledLayout:
-    """A compiled layout. Its columns are numbered, since Polars reads some labels as patterns."""
+    """The `outputs` that a layout needs, and the steps that turn their rows into a page of hits.
+
+    The outputs are numbered until `labelled` names them, since Polars reads some labels as patterns.
+    """
 
     def __init__(
         self, layout: Layout, known: Definitions, scan: Expression, timeframe: Timeframe, ranged: bool
@@ -296,9 +299,8 @@ def _warming_up(snapshot: Snapshot, timeframe: Timeframe, undefined: pl.DataFram
         return 0
     if timeframe.intraday or (undefined["date"] != undefined["last"]).any():
         rows = regular_bars(snapshot, timeframe, undefined[ID], None, cast(date, undefined["date"].max()))
-        so_far = rows.join(undefined.lazy().select(ID, day="date"), ID).filter(
-            pl.col("date") <= pl.col("day")
-        )
+        days = undefined.lazy().select(ID, day="date")
+        so_far = rows.join(days, ID).filter(pl.col("date") <= pl.col("day"))
         undefined = undefined.drop("bars").join(so_far.group_by(ID).len("bars").collect(), ID)
     return int((missing_bars(scan, timeframe, undefined) > 0).sum())
 

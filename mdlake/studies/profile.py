@@ -20,7 +20,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.features import compute_features
 from mdlake.research.requirements import check_requirements
-from mdlake.research.scan_days import by_market, last_days, roster
+from mdlake.research.scan_days import by_market, last_days, scannable
 from mdlake.research.scans import values_on
 from mdlake.store import prices, tables
 from mdlake.store.snapshot import Snapshot
@@ -122,7 +122,7 @@ def marks(
 
 def _ahead_on(snapshot: Snapshot, instrument: int) -> date | None:
     """Return the instrument's last day if it is after its market's, so that scans match the bars shown."""
-    listed = roster(snapshot, Timeframe.D1)
+    listed = scannable(snapshot, Timeframe.D1)
     reached = by_market(last_days(listed))
     return cast(date | None, listed.filter(pl.col(ID) == instrument, pl.col("last") > reached)["last"].max())
 

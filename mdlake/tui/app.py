@@ -21,7 +21,7 @@ from mdlake.tui.session import FAILURES, Go, Job, Keys, Session, error_text, key
 from mdlake.tui.view import View
 from mdlake.tui.widgets.bars import TABS
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Confirm, Reading
+from mdlake.tui.widgets.dialogs import Confirm, PageDialog
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.pickers import Finder
 
@@ -131,7 +131,7 @@ class Workstation(App[None], inherit_bindings=False):
             self.job.interrupt()
 
     def action_find(self) -> None:
-        Finder(self.session.lake, "Find").put(self, lambda found: self.post_message(Go("instrument", found)))
+        Finder(self.session.lake, "Find").open(self, lambda found: self.post_message(Go("instrument", found)))
 
     def action_full_screen(self) -> None:
         if self.screen.maximized:
@@ -143,12 +143,12 @@ class Workstation(App[None], inherit_bindings=False):
         self.theme = "light" if self.current_theme.dark else "dark"
 
     def action_help(self) -> None:
-        self.push_screen(Reading(f"Help: {TABS[self.current_mode][0]}", help.manual(self.screen)))
+        self.push_screen(PageDialog(f"Help: {TABS[self.current_mode][0]}", help.manual(self.screen)))
 
     async def action_quit(self) -> None:
         if self.job and not isinstance(self.screen, Confirm):
             question = f"{self.job.title} is still running. Stop it and quit? What it has committed is kept."
-            Confirm("Quit", question).put(self, lambda _: self.exit())
+            Confirm("Quit", question).open(self, lambda _: self.exit())
         else:
             self.exit()
 
@@ -170,7 +170,7 @@ class Workstation(App[None], inherit_bindings=False):
             severity: Any = "warning" if report.exit_code else "information"
             self.notify(printable(outcome(report)), severity=severity, markup=False)
         except FAILURES as error:
-            self.push_screen(Reading.of(job.title, error_text(error)))
+            self.push_screen(PageDialog.of(job.title, error_text(error)))
         ticking.stop()
         self.job = None
         self._show_job()

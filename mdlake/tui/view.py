@@ -24,7 +24,7 @@ from mdlake.render.status import doubt_sentences
 from mdlake.tui.session import FAILURES, Answer, Go, Job, Scope, Session, error_text, with_doubts
 from mdlake.tui.widgets.bars import JobBar, KeyBar, TabBar, Tabs
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Confirm, Line, Prompt, Reading, badge
+from mdlake.tui.widgets.dialogs import Confirm, Line, PageDialog, Prompt, badge
 from mdlake.tui.widgets.grid import Grid
 
 
@@ -67,7 +67,7 @@ class View(Screen[None]):
             return
         self._loaded = self.session.version
         self.load()
-        self.ask("day", lambda: self.coverage()["last"].max(), self._date, lambda _: self._date("?"))
+        self.ask("day", lambda: self.coverage()["last"].max(), self._show_day, lambda _: self._show_day("?"))
 
     def coverage(self) -> pl.DataFrame:
         """Return the lake's stored series, which are read once for each version of the lake."""
@@ -94,24 +94,24 @@ class View(Screen[None]):
                 for found in await asyncio.to_thread(unless_outdated):
                     then(found)
             except FAILURES as error:
-                (failed or self.complain)(error_text(error))
+                (failed or self.show_error)(error_text(error))
 
         self.run_worker(answer, group=topic, exclusive=True)  # type: ignore[arg-type]
 
     def start(self, title: str, work: Callable[[], Report], question: str | None = None) -> None:
         """Start a job that writes to the lake. With a `question`, the user must agree first."""
         if question:
-            Confirm(title, question).put(self.app, lambda _: self.start(title, work))
+            Confirm(title, question).open(self.app, lambda _: self.start(title, work))
         else:
             self.post_message(Job(title, work))
 
-    def complain(self, message: str) -> None:
-        self.app.push_screen(Reading.of("That did not work", message))
+    def show_error(self, message: str) -> None:
+        self.app.push_screen(PageDialog.of("That did not work", message))
 
     def tell(self, message: str) -> None:
         self.notify(printable(message), markup=False)
 
-    def read(self, title: str, work: Callable[[], Drawing]) -> None:
+    def open_page(self, title: str, work: Callable[[], Drawing]) -> None:
         """Open a page at once, and fill it when the work is done. Doubts about its prices come first."""
 
         def show(found: tuple[Drawing, list[str]]) -> None:
@@ -126,7 +126,7 @@ class View(Screen[None]):
 
             page.reader.show(draw)
 
-        page = Reading.of(title, "Working…")
+        page = PageDialog.of(title, "Working…")
         self.app.push_screen(page)
         self.ask(
             "page",
@@ -140,7 +140,7 @@ class View(Screen[None]):
             result = self.lake.explain(scan, symbol, day, scope.timeframe, scope.universe)
             return partial(draw_explanation, result=result)
 
-        self.read(f"Explain {symbol}", work)
+        self.open_page(f"Explain {symbol}", work)
 
     def preview(
         self, chart: Chart, symbol: str | None, end: date | None = None, timeframe: str = "1d"
@@ -182,7 +182,7 @@ class View(Screen[None]):
         def named(path: str) -> None:
             with suppress(OSError, RuntimeError):  # the export says what is wrong with such a name
                 if Path(path).expanduser().is_file():
-                    Confirm("Export", f"{path} exists. Replace it?").put(self.app, lambda _: write(path))
+                    Confirm("Export", f"{path} exists. Replace it?").open(self.app, lambda _: write(path))
                     return
             if path:
                 write(path)
@@ -190,9 +190,9 @@ class View(Screen[None]):
         question = (
             "Enter a file name that ends in .csv, .tsv, .parquet, .json or .xlsx, or .txt for a watchlist."
         )
-        Prompt("Export", question, f"{event.grid.id}.csv").put(self.app, named)
+        Prompt("Export", question, f"{event.grid.id}.csv").open(self.app, named)
 
-    def _date(self, day: object) -> None:
+    def _show_day(self, day: object) -> None:
         self.tab_bar.day = str(day or "")
         self.tab_bar.refresh()
 

@@ -19,9 +19,11 @@ def matched(
     key = timeframe.key
     if market == other:
         return ours.select(pl.col(key).unique()).with_columns(_theirs=key)
-    seen = _closing(timeframe, other, theirs).select(_CLOSED, _theirs=key, _their_date="date")
+    seen = _with_close_times(timeframe, other, theirs).select(_CLOSED, _theirs=key, _their_date="date")
     sessions = _sessions(other).select(_session="date", **{_CLOSED: "close"})
-    found = _closing(timeframe, market, ours).join_asof(seen, on=_CLOSED).join_asof(sessions, on=_CLOSED)
+    found = (
+        _with_close_times(timeframe, market, ours).join_asof(seen, on=_CLOSED).join_asof(sessions, on=_CLOSED)
+    )
     days = max(timeframe.length.days, 1)
     current = pl.col("_their_date") > pl.col("_session") - pl.duration(days=days)
     return found.filter(current).select(key, "_theirs")
@@ -37,7 +39,7 @@ def _sessions(market: str) -> pl.DataFrame:
     return calendars.days(MARKETS[market]).filter("trading")
 
 
-def _closing(timeframe: Timeframe, market: str, rows: pl.DataFrame) -> pl.DataFrame:
+def _with_close_times(timeframe: Timeframe, market: str, rows: pl.DataFrame) -> pl.DataFrame:
     times = rows.select(timeframe.time_columns).unique(timeframe.key)
     day = last_session(market, times["date"]) if timeframe is Timeframe.W1 else times["date"]
     closes = calendars.days(MARKETS[market]).select(_day="date", _close="close")

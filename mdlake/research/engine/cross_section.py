@@ -37,7 +37,7 @@ def cross_section(
     elif any(each.ranked for each in outputs.values()):
         pieces = _ranked(snapshot, timeframe, outputs, wanted, universe)
     else:
-        pieces = _own(snapshot, timeframe, outputs, wanted)
+        pieces = _unranked(snapshot, timeframe, outputs, wanted)
     return pl.concat([no_rows(timeframe, outputs), *pieces])
 
 
@@ -54,11 +54,11 @@ def _ranked(
         days = cast(date, wanted["date"].min()), cast(date, wanted["date"].max())
         frames = panel(snapshot, timeframe, outputs, *days, universe)
         return [_on_the_day(rows.lazy(), wanted) for rows in frames]
-    pieces = _own(snapshot, timeframe, ranking.inputs, wanted)
+    pieces = _unranked(snapshot, timeframe, ranking.inputs, wanted)
     return [ranking.apply(pl.concat(pieces))] if pieces else []
 
 
-def _own(
+def _unranked(
     snapshot: Snapshot, timeframe: Timeframe, outputs: Mapping[str, Node], wanted: pl.DataFrame
 ) -> list[pl.DataFrame]:
     pieces = []

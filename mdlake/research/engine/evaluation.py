@@ -43,11 +43,11 @@ def evaluate(
         spans = spans.with_columns(anchor="since")
     elif stored and program.depths.items() <= stored.items():
         resumable = checkpoints.with_checkpoints(snapshot, timeframe, program, spans).drop_nulls("anchor")
-        yield from _wanted(snapshot, timeframe, program, resumable)
+        yield from _requested_rows(snapshot, timeframe, program, resumable)
         spans = spans.join(resumable, ID, "anti", maintain_order="left")
     if program.stateful and all(each.memory for each in program.stateful.values()):
         spans = yield from _on_tails(snapshot, timeframe, outputs, spans)
-    yield from _wanted(snapshot, timeframe, program, spans)
+    yield from _requested_rows(snapshot, timeframe, program, spans)
 
 
 def _on_tails(
@@ -71,7 +71,7 @@ def _on_tails(
     return spans
 
 
-def _wanted(
+def _requested_rows(
     snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: pl.DataFrame
 ) -> Iterator[pl.DataFrame]:
     if not spans.is_empty():

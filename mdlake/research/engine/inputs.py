@@ -61,10 +61,10 @@ class InputReader:
             elif kind == "period":
                 program = Program(self._inner(kind, name))
                 added = longer_bars.last_closed(
-                    self.snapshot, self.timeframe, name, program, self._placed(times)
+                    self.snapshot, self.timeframe, name, program, self._with_markets(times)
                 )
             else:
-                added = self._from_other_instrument(kind, name, self._placed(times))
+                added = self._from_other_instrument(kind, name, self._with_markets(times))
             rows = rows.hstack(added)
         return rows
 
@@ -90,7 +90,7 @@ class InputReader:
     def _inner(self, kind: str, name: str) -> dict[str, Node]:
         return {key: external.inner for key, external in self._wanted[kind, name].items() if external.inner}
 
-    def _placed(self, times: pl.DataFrame) -> pl.DataFrame:
+    def _with_markets(self, times: pl.DataFrame) -> pl.DataFrame:
         return times.hstack(segments.spread(self._catalog.select(ID, "market", "benchmark"), times))
 
     def _from_other_instrument(self, kind: str, name: str, rows: pl.DataFrame) -> pl.DataFrame:
@@ -157,8 +157,9 @@ def as_known(
 
 
 def _with_base(snapshot: Snapshot, reports: pl.DataFrame) -> pl.DataFrame:
+    """Add the close and the split factor of each report's day, from which its ratios are updated."""
     ranges = reports.group_by(ID).agg(anchor=pl.min("known"), until=pl.max("known"))
-    spans = history.stored_series(snapshot, Timeframe.D1, ranges[ID]).join(ranges, ID, maintain_order="left")
+    spans = stored_series(snapshot, Timeframe.D1, ranges[ID]).join(ranges, ID, maintain_order="left")
     columns = [ID, "date", *_BASE]
     batches = history.batches(snapshot, Timeframe.D1, spans, columns, lookback=1)
     bars = pl.concat([tables.bars(Timeframe.D1).empty()[columns], *(rows[columns] for rows in batches)])

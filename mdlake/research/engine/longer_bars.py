@@ -35,9 +35,9 @@ def last_closed(
     spans = history.stored_series(snapshot, Timeframe.D1, ranges[ID]).join(ranges, ID, maintain_order="left")
     gaps = snapshot.read(tables.GAPS, spans[ID]).filter(timeframe=Timeframe.D1.value)
     # A window that skips incomplete periods needs earlier ones, so read such a series from its start.
-    holed = pl.col(ID).is_in(gaps.filter(UNFILLED)[ID].implode())
+    has_gaps = pl.col(ID).is_in(gaps.filter(UNFILLED)[ID].implode())
     spans = spans.with_columns(
-        anchor=pl.when(holed | bool(program.stateful)).then("first").otherwise("anchor")
+        anchor=pl.when(has_gaps | bool(program.stateful)).then("first").otherwise("anchor")
     )
     gaps = gaps.join(spans.select(ID, "weekends"), ID)
     # Room for the period under way, and for one at the start that may be read only in part.
@@ -47,19 +47,21 @@ def last_closed(
     ]
     columns = [ID, "date", *(name for name in OHLCV if name in program.columns), *FACTORS]
     for days in ahead(history.batches(snapshot, Timeframe.D1, spans, columns, lookback)):
-        broken = _broken(days, gaps, period)
-        bars = _merged(days.hstack(segments.spread(spans.select(ID, "weekends"), days)), period, broken)
+        incomplete = _incomplete_periods(days, gaps, period)
+        bars = _period_bars(
+            days.hstack(segments.spread(spans.select(ID, "weekends"), days)), period, incomplete
+        )
         values = program.apply(bars, ID, "date")
         pieces.append(
-            pl.concat([values, broken], how="diagonal").sort(ID, "date") if broken.height else values
+            pl.concat([values, incomplete], how="diagonal").sort(ID, "date") if incomplete.height else values
         )
     found = rows.join_asof(pl.concat(pieces), on="date", by=ID, check_sortedness=False)
     if timeframe is not Timeframe.D1:
-        found = _unless_behind(found, segments.spread(spans.select(ID, "last"), rows)[0], [*program.outputs])
+        found = _null_if_stale(found, segments.spread(spans.select(ID, "last"), rows)[0], [*program.outputs])
     return found.select(*program.outputs)
 
 
-def _broken(days: pl.DataFrame, gaps: pl.DataFrame, period: str) -> pl.DataFrame:
+def _incomplete_periods(days: pl.DataFrame, gaps: pl.DataFrame, period: str) -> pl.DataFrame:
     """List `instrument_id, date` for the periods that have a missing session."""
     gaps = gaps.filter(pl.col(ID).is_in(days[ID].unique().implode()))
     start, end = segments.positions(days, gaps, first_date="left", last_date="right")
@@ -70,20 +72,20 @@ def _broken(days: pl.DataFrame, gaps: pl.DataFrame, period: str) -> pl.DataFrame
     return missing.select(ID, date=period_end(period, _DAY, _WEEKENDS)).unique()
 
 
-def _merged(days: pl.DataFrame, period: str, broken: pl.DataFrame) -> pl.DataFrame:
+def _period_bars(days: pl.DataFrame, period: str, incomplete: pl.DataFrame) -> pl.DataFrame:
     """Build each period's bar, in its last day's prices and dated on its last possible trading day."""
     days = days.with_columns(date=period_end(period, _DAY, _WEEKENDS))
     bars = (
         days.lazy()
         .group_by(pl.lit(pl.Series("_period", segments.key(days, "date"))).set_sorted(), maintain_order=True)
         .agg(pl.last(ID, "date"), *aggregate_bars(days.columns))
-        .join(broken.lazy(), [ID, "date"], "anti", maintain_order="left")
+        .join(incomplete.lazy(), [ID, "date"], "anti", maintain_order="left")
         .with_columns(pl.int_range(pl.len(), dtype=pl.Int32).over(ID).alias(ROW.key))
     )
     return bars.collect(engine="in-memory").set_sorted(ID)
 
 
-def _unless_behind(found: pl.DataFrame, last: pl.Series, names: list[str]) -> pl.DataFrame:
+def _null_if_stale(found: pl.DataFrame, last: pl.Series, names: list[str]) -> pl.DataFrame:
     """Set the values to null where they would be stale, because the daily bars end too early."""
     for market in found["market"].unique():
         due = closings.last_session(market, found["date"])

@@ -14,7 +14,7 @@ from mdlake.research.engine import closings
 from mdlake.research.engine.evaluation import evaluate, wanted_rows
 from mdlake.research.engine.history import spanning
 from mdlake.research.engine.program import Program
-from mdlake.research.scan_days import roster, scan_periods
+from mdlake.research.scan_days import scan_periods, scannable
 from mdlake.store.snapshot import Snapshot
 
 _RANKED_CELLS = 50_000_000  # held at once
@@ -32,7 +32,7 @@ def panel(
 
     In each frame, an instrument's rows are together and in time order. Later frames have only its later rows.
     """
-    listed = roster(snapshot, timeframe).drop_nulls("last")
+    listed = scannable(snapshot, timeframe).drop_nulls("last")
     stays = scan_periods(snapshot, listed, universe)
 
     def own(nodes: Mapping[str, Node], first: date | None, last: date | None) -> Iterator[pl.DataFrame]:

@@ -15,7 +15,7 @@ from mdlake.render.profile import draw_panel
 from mdlake.tui.session import NO_BARS, Go, Keys, Scope, Session, after, key
 from mdlake.tui.view import View, timeframes_of
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Line, Reader, titled
+from mdlake.tui.widgets.dialogs import Line, PageView, titled
 
 _OVERLAYS = [
     {"sma 20": "sma(close, 20)", "sma 50": "sma(close, 50)"},
@@ -47,7 +47,7 @@ class Instrument(View):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.heading, self.doubt, self.chart = Line(), Line(), Chart("candles")
-        self.details = titled(Reader(id="panel"), "Details")
+        self.details = titled(PageView(id="panel"), "Details")
         self.symbol, self.timeframe, self.adjusted, self._overlays = "", "1d", True, _OVERLAYS[0]
         self._trail: Sequence[str] = ()
         self._scan: str | None = None
@@ -182,7 +182,7 @@ class Instrument(View):
 
     def action_facts(self) -> None:
         if self.symbol:
-            self.read(self.symbol, partial(self._panel, self.symbol, self.timeframe))
+            self.open_page(self.symbol, partial(self._panel, self.symbol, self.timeframe))
 
     def action_explain(self) -> None:
         if self._scan:

@@ -21,7 +21,7 @@ from mdlake.render.status import (
 from mdlake.tui.session import Go, Session
 from mdlake.tui.view import View
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Line, Reading, badge, titled
+from mdlake.tui.widgets.dialogs import Line, PageDialog, badge, titled
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.table import Look
 
@@ -134,18 +134,20 @@ class Overview(View):
             self.post_message(Go(name))
         elif name == "doubts":
             texts = doubt_sentences(self._status.doubts)
-            self.app.push_screen(Reading.of("Prices in doubt", "\n".join(texts) or "No prices are in doubt."))
+            self.app.push_screen(
+                PageDialog.of("Prices in doubt", "\n".join(texts) or "No prices are in doubt.")
+            )
         elif name == "clock":
-            self.app.push_screen(Reading.of("The clock is wrong", first["message"]))
+            self.app.push_screen(PageDialog.of("The clock is wrong", first["message"]))
         elif name == "incidents":
             self.post_message(Go("live"))
         elif name == "scheduler":
             jobs = table_of(self._status.jobs)
-            self.app.push_screen(Reading("The scheduler's jobs, which `mdlake schedule` runs", jobs))
+            self.app.push_screen(PageDialog("The scheduler's jobs, which `mdlake schedule` runs", jobs))
         elif name == "stale" and first and not first["fetched"]:
             overdue = table_of(self._status.stale.select("symbol", "timeframe", "last", "due"))
             self.app.push_screen(
-                Reading("Stale: import newer bars, or fetch them with `mdlake add SYMBOL`", overdue)
+                PageDialog("Stale: import newer bars, or fetch them with `mdlake add SYMBOL`", overdue)
             )
         elif name == "stale":
             self.post_message(Go("gaps", first.get("symbol"), first.get("timeframe")))

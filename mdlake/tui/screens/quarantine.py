@@ -147,4 +147,4 @@ class Quarantine(View):
         question = (
             f"{complaint}Give the values on the stored bars' scale. No later fetch or import changes a fix."
         )
-        Prompt(title, question, typed, selected=False).put(self.app, fix)
+        Prompt(title, question, typed, selected=False).open(self.app, fix)

@@ -126,7 +126,7 @@ class Scans(View):
         except ExpressionError as error:
             self.box.point_at(error)
         except UsageError as error:
-            self.complain(str(error))
+            self.show_error(str(error))
         else:
             self.scan = self.box.value
             self.hits.focus()
@@ -210,7 +210,7 @@ class Scans(View):
         asked = Prompt(
             "Date", "Scan which day, as YYYY-MM-DD? Leave it empty for the newest.", str(self.day or "")
         )
-        asked.put(self.app, lambda text: self.ask("date", partial(as_date, text or None), go))
+        asked.open(self.app, lambda text: self.ask("date", partial(as_date, text or None), go))
 
     def action_universe(self) -> None:
         def offer(universes: pl.DataFrame) -> None:
@@ -236,7 +236,7 @@ class Scans(View):
         """Let the user choose a value for one field of the scope. Each choice is shown with its size."""
         rows = pl.DataFrame({field: list(sizes), "size": list(sizes.values())})
         picker = Picker(title, rows, getattr(self.scope, field))
-        picker.put(self.app, lambda row: self._change_scope(replace(self.scope, **{field: row[field]})))
+        picker.open(self.app, lambda row: self._change_scope(replace(self.scope, **{field: row[field]})))
 
     def _change_scope(self, scope: Scope) -> None:
         if scope.timeframe != self.scope.timeframe:
@@ -251,7 +251,7 @@ class Scans(View):
             self.action_explain_any()
 
     def action_explain_any(self) -> None:
-        Finder(self.lake, "Explain which symbol?").put(self.app, self._explain)
+        Finder(self.lake, "Explain which symbol?").open(self.app, self._explain)
 
     def _explain(self, symbol: str) -> None:
         self.explain(self.scan, symbol, self.day, self.scope)
@@ -263,7 +263,7 @@ class Scans(View):
             return partial(draw_study, result=self.lake.study(scan, short=short, universe=universe))
 
         if self.scope.timeframe == Timeframe.D1:
-            self.read("Study", work)
+            self.open_page("Study", work)
         else:
             self.tell("A study runs on daily bars. Choose 1d with b first.")
 
@@ -278,12 +278,12 @@ class Scans(View):
 
         def save(name: str, replace: bool = False) -> None:
             if not replace and self.saved.current and name in self.saved.values("scan"):
-                Confirm("Save", f"Replace the scan {name}?").put(self.app, partial(save, name))
+                Confirm("Save", f"Replace the scan {name}?").open(self.app, partial(save, name))
             else:
                 work = partial(self.lake.save_scan, name, text, replace=replace)
                 self.ask("save", work, lambda _: saved(name))
 
-        Prompt("Save to lake.toml", f"Enter a name for this scan.\n{text}").put(self.app, save)
+        Prompt("Save to lake.toml", f"Enter a name for this scan.\n{text}").open(self.app, save)
 
 
 def _listed(result: ScanResult, timeframe: str) -> pl.DataFrame:

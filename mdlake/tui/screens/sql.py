@@ -195,7 +195,7 @@ class Sql(View):
             return table_of(columns.select(column="column_name", type="column_type"))
 
         if self._listed == "views" and (row := self.sidebar.current):
-            self.read(row["name"], partial(describe, row["name"]))
+            self.open_page(row["name"], partial(describe, row["name"]))
 
 
 def _daily_first(view: str) -> int:

@@ -49,7 +49,7 @@ class Line(Static):
         self.update(content)
 
 
-class Reader(VerticalScroll):
+class PageView(VerticalScroll):
     """A scrolling page that is redrawn whenever its width changes."""
 
     BINDINGS: ClassVar[Keys] = [
@@ -85,7 +85,7 @@ class Dialog(ModalScreen[Reply | None]):
     def compose(self) -> ComposeResult:
         yield self._box
 
-    def put(self, app: App[Any], then: Callable[[Reply], object]) -> None:
+    def open(self, app: App[Any], then: Callable[[Reply], object]) -> None:
         """Show the dialog, and pass the reply to `then` unless the user cancels."""
 
         def answered(reply: Reply | None) -> None:
@@ -106,15 +106,15 @@ class Dialog(ModalScreen[Reply | None]):
             self.action_close()
 
 
-class Reading(Dialog[None]):
+class PageDialog(Dialog[None]):
     BINDINGS: ClassVar[Keys] = [key("q,enter,space,f1", "close", "Close")]
 
     def __init__(self, title: str, drawing: Drawing | None = None) -> None:
-        self.reader = titled(Reader(drawing, classes="box"), title, "↑↓ scroll · esc close")
+        self.reader = titled(PageView(drawing, classes="box"), title, "↑↓ scroll · esc close")
         super().__init__(self.reader)
 
     @classmethod
-    def of(cls, title: str, text: str) -> "Reading":
+    def of(cls, title: str, text: str) -> "PageDialog":
         return cls(title, prose(text))
 
 

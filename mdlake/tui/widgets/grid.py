@@ -12,7 +12,7 @@ from textual.message import Message
 
 from mdlake import Cursor
 from mdlake.tui.session import FAILURES, Keys, Row, error_text, key
-from mdlake.tui.widgets.dialogs import Prompt, Reading, titled
+from mdlake.tui.widgets.dialogs import PageDialog, Prompt, titled
 from mdlake.tui.widgets.table import Look, Sheet, Table
 
 _AHEAD = 2_000
@@ -189,7 +189,7 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
     def action_cell(self) -> None:
         if row := self.current:
             name = self._cell_column
-            self.app.push_screen(Reading.of(name, "null" if row[name] is None else str(row[name])))
+            self.app.push_screen(PageDialog.of(name, "null" if row[name] is None else str(row[name])))
 
     def action_copy(self) -> None:
         if row := self.current:
@@ -207,7 +207,7 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
         question = Prompt(
             "Filter", "Show only the rows that contain this text. Leave it empty for all.", self.sheet.filter
         )
-        question.put(self.app, lambda text: self.arrange_rows(self.sheet.order, text))
+        question.open(self.app, lambda text: self.arrange_rows(self.sheet.order, text))
 
     def action_export(self) -> None:
         if len(self.sheet):
