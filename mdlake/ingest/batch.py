@@ -37,8 +37,8 @@ class Batch:
     basis: Basis
     rank: Rank
     bars: pl.DataFrame
-    actions: pl.DataFrame
-    coverage: pl.DataFrame
+    actions: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=BATCH_ACTIONS))
+    coverage: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=COVERAGE))
     # The user asked for these days, so a whole history may replace a stored one that disagrees with it.
     deliberate: bool = True
     # A file may have been saved before its last bar closed, so that bar ranks below a provider's.

@@ -59,9 +59,8 @@ class Backfill:
 
     def _holes(self) -> Iterator[tuple[PairState, Hole]]:
         for state in list(self._normalizer.pairs.values()):
-            yield from (
-                (state, hole) for hole in (state.tape.holes[:] if state.tape else []) if not hole.lost
-            )
+            if state.tape:
+                yield from ((state, hole) for hole in state.tape.holes[:] if not hole.lost)
 
     def _next_hole(self) -> tuple[PairState, Hole] | None:
         now = time.perf_counter()

@@ -8,7 +8,7 @@ from threading import Event
 import polars as pl
 
 from mdlake.events import Notice
-from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch
+from mdlake.ingest.batch import Batch
 from mdlake.live import candles
 from mdlake.live.status import State
 from mdlake.model.enums import Basis, Rank
@@ -90,15 +90,13 @@ def due(lake: Snapshot, ticks: TickSnapshot, now: datetime) -> list[CandleBatch]
 
 def deliver(commit: Commit, batches: list[CandleBatch]) -> None:
     """Withdraw the candles that lack trades, and pass the new ones through the quality gate."""
-    no_actions, no_coverage = pl.DataFrame(schema=BATCH_ACTIONS), pl.DataFrame(schema=COVERAGE)
     for batch in batches:
         # The batch was made without the write lock, so the lake may have changed since.
         commit.withdraw(batch.timeframe, _stored(commit.tx, batch.timeframe, batch.withdrawn))
         items = commit.tx.read(tables.INSTRUMENTS, batch.bars[ID], columns=[ID, "symbol"])
         if items.height:
             bars = batch.bars.join(items, ID, "semi", maintain_order="left")
-            built = Batch(batch.timeframe, SOURCE, Basis.TRADED, Rank.TICKS, bars, no_actions, no_coverage)
-            commit.deliver(built, items)
+            commit.deliver(Batch(batch.timeframe, SOURCE, Basis.TRADED, Rank.TICKS, bars), items)
 
 
 def _traded_minutes(ticks: TickSnapshot, wanted: pl.DataFrame) -> pl.DataFrame:
@@ -142,9 +140,9 @@ class Compactor:
                 self._candles += compact(self._context).candles
                 self._problem = None
             except MdlakeError as error:  # keep streaming, since the candles can be built later
-                if not self._problem:
-                    self._context.store.bus.publish(Notice(f"Candles are not being built: {error}"))
-                self._problem = f"Candles are not being built: {error}"
+                known, self._problem = self._problem, f"Candles are not being built: {error}"
+                if not known:
+                    self._context.store.bus.publish(Notice(self._problem))
 
     def state(self) -> State:
         return State(problem=self._problem, counts={"candles": self._candles})

@@ -8,12 +8,11 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from threading import Event
 from typing import Any
 
 from mdlake.config import Settings
-from mdlake.events import Bus, Notice
+from mdlake.events import Notice
 from mdlake.live.backfill import Backfill
 from mdlake.live.normalizer import Frame, Normalizer, PairState
 from mdlake.live.quarantine import Quarantine
@@ -28,6 +27,7 @@ from mdlake.model.errors import UsageError
 from mdlake.providers.contract import ProviderError
 from mdlake.providers.exchanges.client import proxy_for
 from mdlake.providers.rate_limit import backoff
+from mdlake.store.store import Store
 from mdlake.store.ticks import TickStore
 
 _GATHER_SECONDS = 0.004  # frames wait up to this long to be processed as one batch
@@ -39,19 +39,11 @@ _ROUND_SECONDS = 0.5
 
 
 class Feeds:
-    def __init__(
-        self,
-        root: Path,
-        store: TickStore,
-        stream: Stream,
-        settings: Settings,
-        routes: Sequence[Route],
-        bus: Bus,
-    ) -> None:
+    def __init__(self, store: Store, stream: Stream, settings: Settings, routes: Sequence[Route]) -> None:
         stream.join(WRITER, replay=True)  # so that nothing is trimmed before the writer first runs
-        self._root, self._store, self._stream, self._settings = root, store, stream, settings
-        self._routes, self._bus = routes, bus
-        self._quarantine = Quarantine(root, bus)
+        self._root, self._bus, self._store = store.root, store.bus, TickStore(store)
+        self._stream, self._settings, self._routes = stream, settings, routes
+        self._quarantine = Quarantine(store.root, store.bus)
         self._sources: list[Source] = []
         self._outbox: Outbox | None = None
         self._suspects: dict[tuple[Key, int, int], Position] = {}
@@ -71,18 +63,7 @@ class Feeds:
             if source.backfill:
                 counts["missing"] += source.backfill.missing()
                 problems.append(source.backfill.problem)
-        feeds = [
-            {
-                "feed": feed.route.name,
-                "symbols": len(feed.route.subscriptions),
-                **{
-                    name: getattr(feed, name)
-                    for name in ("state", "since", "messages", "reconnects", "error")
-                },
-            }
-            for source in self._sources
-            for feed in source.feeds
-        ]
+        feeds = [feed.row() for source in self._sources for feed in source.feeds]
         return State(problem=next(filter(None, problems), None), counts=dict(counts), feeds=feeds)
 
     async def _run(self, outbox: Outbox, stop: Event) -> None:
@@ -175,12 +156,12 @@ class Source:
         self.settings, self.renew_seconds = settings.provider(venue.name), venue.renew_seconds
         self.client = venue.client(self.settings)
         self.normalizer = normalizer
-        self.feeds = [Feed(route, self, notify) for route in routes]
+        self.feeds = [Feed(route, self) for route in routes]
         self.backfill = None
         if isinstance(venue, TradeVenue):
             hours = settings.stream.fill_hours
             self.backfill = Backfill(venue, self.client, normalizer, self.settings, hours, notify)
-        self._venue, self._depth, self._notify = venue, settings.stream.depth, notify
+        self._venue, self._depth, self.notify = venue, settings.stream.depth, notify
         self._looking_up = asyncio.Lock()
         self._silent_since: dict[PairState, int] = {}
 
@@ -228,7 +209,7 @@ class Source:
             )
             if not pairs:
                 raise UsageError(message)
-            self._notify(message)
+            self.notify(message)
         for name, pair in pairs.items():
             self.normalizer.follow(wanted[name], pair)
 
@@ -236,12 +217,12 @@ class Source:
 class Feed:
     """One connection to a venue. It timestamps each message, and reconnects whenever it is dropped."""
 
-    def __init__(self, route: Route, source: Source, notify: Callable[[str], object]) -> None:
+    def __init__(self, route: Route, source: Source) -> None:
         self.route = route
         self.state, self.since = "connecting", time.time()
         self.messages = self.reconnects = 0
         self.error: str | None = None
-        self._source, self._notify = source, notify
+        self._source = source
         self._sockets: list[Any] = []
         self._frames: list[Frame] = []
         self._next_handover = 0.0
@@ -266,11 +247,16 @@ class Feed:
                 self.reconnects += 1
                 failures = 0 if time.time() - self.since > _STEADY_SECONDS else failures
             if self.state != "retrying":
-                self._notify(f"{self.route.name} is not connected, and keeps trying: {reason}")
+                self._source.notify(f"{self.route.name} is not connected, and keeps trying: {reason}")
                 self.state, self.since = "retrying", time.time()
             self.error = reason
             await asyncio.sleep(max(backoff(self._source.settings, failures), asked_wait or 0))
             failures += 1
+
+    def row(self) -> dict[str, Any]:
+        """Describe this connection as a row of `LiveStatus.feeds`."""
+        shown = {name: getattr(self, name) for name in ("state", "since", "messages", "reconnects", "error")}
+        return {"feed": self.route.name, "symbols": len(self.route.subscriptions), **shown}
 
     def drop(self, reason: str) -> None:
         """Drop the connection, so that `run` reconnects."""
@@ -297,7 +283,7 @@ class Feed:
                     await socket.send(message)
             if self.state != "live":
                 if self.error:
-                    self._notify(f"{self.route.name} is connected again.")
+                    self._source.notify(f"{self.route.name} is connected again.")
                 self.state, self.since, self.error = "live", time.time(), None
                 self._source.connected(self.route)
             await asyncio.wait(ends, timeout=self._source.renew_seconds, return_when=asyncio.FIRST_COMPLETED)

@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
+from functools import cache, partial
 from itertools import permutations
 from typing import Any
 
@@ -92,13 +92,9 @@ class Pulse:
         if self.newest is not None and self._burst is not None and first - self._burst < _ONE_BURST_SECONDS:
             self.newest = max(self.newest, last)
             return
-        market = self.subscription.market
         # A gap across a market closure or an outage says nothing about the usual pace.
-        if (
-            self.newest
-            and not self.fault
-            and _trading_since(market, first) == _trading_since(market, self.newest)
-        ):
+        opened = partial(_trading_since, self.subscription.market)
+        if self.newest and not self.fault and opened(first) == opened(self.newest):
             self._gaps.append(max(first - self.newest, 0))
         self._burst, self.newest = first, max(self.newest or last, last)
 
@@ -181,11 +177,8 @@ class Drift:
             permutations([(feed, of.instrument) for feed in pulse.feeds], 2),
             key=lambda pair: inner[pair[1]] - self._whole[pair[0]],
         )
-        short, allowed = (
-            inner[ahead] - self._whole[behind],
-            max(inner[ahead] * self._share, _LEAST_DIFFERENCE),
-        )
-        if short > allowed:
+        allowed = max(inner[ahead] * self._share, _LEAST_DIFFERENCE)
+        if inner[ahead] - self._whole[behind] > allowed:
             message = (
                 f"{of.symbol}: {behind[0]} brought {self._whole[behind]:,} ticks in {duration(self._window)} "
                 f"and {ahead[0]} brought {self._whole[ahead]:,}. Reconnecting {behind[0]}."

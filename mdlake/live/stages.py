@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing, suppress
 from threading import Event, Thread
-from typing import Protocol
 
 import polars as pl
 
@@ -22,7 +21,7 @@ from mdlake.ledger.runs import Clock
 from mdlake.live.compaction import Compactor
 from mdlake.live.feed import Feeds
 from mdlake.live.monitors import Monitors
-from mdlake.live.status import Stage, State, claim, write_state
+from mdlake.live.status import Stage, claim, write_state
 from mdlake.live.stream import Consumer, MemoryStream, Stream, TickBatch, open_stream
 from mdlake.live.stream.contract import MONITORS, WRITER
 from mdlake.live.subscription import routes, subscriptions
@@ -42,9 +41,7 @@ _STOPPING_ORDER = (Stage.FEEDS, Stage.WRITER, Stage.MONITORS, Stage.COMPACTOR)
 _CONSUMER_SHUTDOWN_SECONDS = 2
 
 
-class Worker(Protocol):
-    def run(self, stop: Event) -> None: ...
-    def state(self) -> State: ...
+Worker = Feeds | Writer | Monitors | Compactor  # each has `run(stop)` and `state()`
 
 
 class Task(Thread):
@@ -125,9 +122,7 @@ def _worker(stage: Stage, store: Store, tick_stream: Stream, settings: Settings,
     if stage is Stage.COMPACTOR:
         return Compactor(Context(store, settings, clock))
     wanted = routes(subscriptions(store.snapshot(), settings, clock().date()), settings.stream.redundant)
-    if stage is Stage.FEEDS:
-        return Feeds(store.root, TickStore(store), tick_stream, settings, wanted, store.bus)
-    return Monitors(store, tick_stream, settings, wanted)
+    return (Feeds if stage is Stage.FEEDS else Monitors)(store, tick_stream, settings, wanted)
 
 
 def _stop(own: list[Task], consumer_tasks: list[Task], reporter: Task) -> None:
@@ -208,17 +203,14 @@ class Reporter:
             state.transport = self._tick_stream.transport
             state.consumers = [{"consumer": name, "lag_seconds": lag} for name, lag in lags.items()]
             write_state(self._store.root, stage, state)
-            problems |= {state.problem} if state.problem and stage is not Stage.COMPACTOR else set()
-        problems |= {
-            f"The consumer {task.name} has stopped: {task.error!r}"
-            for task in self._consumer_tasks
-            if task.error
-        }
+            if state.problem and stage is not Stage.COMPACTOR:  # the compactor reports its own
+                problems.add(state.problem)
+        for task in self._consumer_tasks:
+            if task.error:
+                problems.add(f"The consumer {task.name} has stopped: {task.error!r}")
         if isinstance(self._tick_stream, MemoryStream):
-            skipping = list(self._tick_stream.skipped)
-            problems |= {
-                f"The consumer {name} fell more than buffer_mb behind, and missed ticks." for name in skipping
-            }
+            for name in list(self._tick_stream.skipped):
+                problems.add(f"The consumer {name} fell more than buffer_mb behind, and missed ticks.")
         for message in sorted(problems - self._reported):
             self._store.bus.publish(Notice(message))
         self._reported = problems

@@ -99,6 +99,5 @@ def _hole_rows(key: Key, tape: Tape) -> Iterator[Row]:
 
 
 def _frame(rows: Sequence[Row], columns: Columns) -> pl.DataFrame:
-    return pl.DataFrame(rows, columns | {"first": pl.Int64(), "last": pl.Int64()}, orient="row").cast(
-        pl.Schema(columns)
-    )
+    in_microseconds = columns | {"first": pl.Int64(), "last": pl.Int64()}
+    return pl.DataFrame(rows, in_microseconds, orient="row").cast(pl.Schema(columns))

@@ -7,7 +7,7 @@ import polars as pl
 
 from mdlake.catalog.routing import SERIES
 from mdlake.events import Notice
-from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch
+from mdlake.ingest.batch import Batch
 from mdlake.ingest.precedence import same_values
 from mdlake.model.enums import Basis, Rank
 from mdlake.model.errors import UsageError
@@ -92,8 +92,7 @@ def _rebuild(commit: Commit, timeframe: Timeframe, due: pl.DataFrame) -> None:
     )
     if changed_bars.is_empty():
         return
-    no_actions, no_coverage = pl.DataFrame(schema=BATCH_ACTIONS), pl.DataFrame(schema=COVERAGE)
-    batch = Batch(timeframe, source, Basis.TRADED, _RANK, changed_bars[bars.columns], no_actions, no_coverage)
+    batch = Batch(timeframe, source, Basis.TRADED, _RANK, changed_bars[bars.columns])
     commit.deliver(batch, due.join(changed_bars, ID, "semi").select(ID, "symbol"), newest=False)
 
 

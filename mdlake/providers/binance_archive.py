@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from urllib.parse import quote
 
 import polars as pl
@@ -20,7 +21,7 @@ from mdlake.model.enums import AssetClass
 from mdlake.model.schemas import INSTANT, OHLCV, bar_schema
 from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
+from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request, as_bars
 from mdlake.providers.exchanges import Binance
 from mdlake.providers.exchanges.client import from_status
 from mdlake.providers.http import Http
@@ -32,6 +33,7 @@ _MICROSECONDS_FROM = 10**14  # spot files changed from milliseconds in 2025
 _COLUMNS = {"time": pl.Int64(), **dict.fromkeys(OHLCV, pl.Float64())}
 _UNREADABLE = (ValueError, RuntimeError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError)
 
+_NO_CANDLES = pl.DataFrame(schema=bar_schema(Timeframe.M1))
 _OPENED = datetime(2017, 7, 1, tzinfo=UTC)
 _DAY = timedelta(days=1)
 _PUBLISHED_WITHIN = timedelta(days=14)  # a month's file is due on the next month's first Monday
@@ -46,7 +48,7 @@ class BinanceArchive(Provider):
 
     def __init__(self, settings: ProviderSettings) -> None:
         super().__init__(settings)
-        self._files = ArchiveFiles(settings)
+        self._http = Http(NAME, "https://data.binance.vision", settings, _LARGEST_MB)
         self._api = Binance(settings)
 
     @classmethod
@@ -70,7 +72,7 @@ class BinanceArchive(Provider):
         recent = request.now < next_month + _PUBLISHED_WITHIN
         part = replace(request, start=start, end=end)
         candles = self._candles(part, start, (month, next_month), recent)
-        page = Page(_bars(candles, timeframe))
+        page = Page(as_bars(candles, pl.col("ts"), timeframe))
         resume = end
         if recent and not candles.is_empty():
             resume = min(end, _midnight(candles["ts"][-1]) + _DAY)
@@ -80,26 +82,19 @@ class BinanceArchive(Provider):
         return replace(page, next_start=resume if resume < last else None)
 
     def close(self) -> None:
-        self._files.http.close()
+        self._http.close()
         self._api.close()
 
     def _candles(
         self, part: Request, start: datetime, month: tuple[datetime, datetime], recent: bool
     ) -> pl.DataFrame:
         """Read the requested part of a month from the monthly file and any daily files that it needs."""
-        no_candles = pl.DataFrame(schema=bar_schema(Timeframe.M1))
-
-        def file(first: datetime, stop: datetime) -> pl.DataFrame | None:
-            try:
-                return self._files.candles(part.provider_symbol, part.timeframe, first, stop)
-            except DamagedFile:
-                # It counts as a file with no candles: a month's days are fetched, and a day becomes a gap.
-                return no_candles
+        file = partial(self._file, part.provider_symbol, part.timeframe)
 
         days = [month[0] + number * _DAY for number in range((month[1] - month[0]).days)]
         days = [day for day in days if start < day + _DAY <= part.now and day < part.end]
         monthly = file(*month) if month[1] <= part.now else None
-        files = [no_candles]
+        files = [_NO_CANDLES]
         if monthly is not None:
             files.append(monthly)
             covered = set(monthly["ts"].dt.date().unique())
@@ -121,30 +116,11 @@ class BinanceArchive(Provider):
             message = f"{NAME} has no files from {start:%Y-%m-%d} on yet, and the API failed: {error}"
             raise ProviderError(Cause.UNSUPPORTED, message) from None
 
-
-def _midnight(instant: datetime) -> datetime:
-    return datetime(instant.year, instant.month, instant.day, tzinfo=UTC)
-
-
-def _bars(candles: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
-    key = timeframe.key
-    return candles.select(pl.col("ts").cast(bar_schema(timeframe)[key]).alias(key), *OHLCV)
-
-
-class DamagedFile(Exception):
-    """The archive has the file, but its checksum is missing or wrong, or its contents are invalid."""
-
-
-class ArchiveFiles:
-    def __init__(self, settings: ProviderSettings) -> None:
-        self.http = Http(NAME, "https://data.binance.vision", settings, _LARGEST_MB)
-
-    def candles(
-        self, symbol: str, timeframe: Timeframe, start: datetime, end: datetime
-    ) -> pl.DataFrame | None:
+    def _file(self, symbol: str, timeframe: Timeframe, start: datetime, end: datetime) -> pl.DataFrame | None:
         """Download the candles of one whole month or day, or return None if there is no such file.
 
-        Raise `DamagedFile` if the file lacks a checksum, fails it, or contains anything but those candles.
+        A file that lacks a checksum, fails it, or holds anything else counts as one with no candles. A
+        month's days are then fetched one by one, and a day becomes a gap.
         """
         spot, _, settlement = symbol.partition(":")
         pair = quote(spot.replace("/", ""), safe="")
@@ -158,24 +134,25 @@ class ArchiveFiles:
         stated = re.match(rb"[0-9a-f]{64}\b", (self._get(f"{path}.CHECKSUM") or b"").lower())
         if not stated and not packed.startswith(b"PK"):
             # With neither a zip file nor a checksum, something other than the archive has answered.
-            raise self.http.unreadable(f"sent no zip file for {name}")
+            raise self._http.unreadable(f"sent no zip file for {name}")
         if not stated or hashlib.sha256(packed).hexdigest() != stated[0].decode():
-            raise DamagedFile(name)
+            return _NO_CANDLES
         try:
             candles = _read(_unpack(packed))
         except _UNREADABLE:
-            raise DamagedFile(name) from None
-        if not candles["ts"].is_between(start, end, "left").fill_null(False).all():
-            raise DamagedFile(name)
-        return candles
+            return _NO_CANDLES
+        return candles if candles["ts"].is_between(start, end, "left").fill_null(False).all() else _NO_CANDLES
 
     def _get(self, path: str) -> bytes | None:
-        reply = self.http.call("GET", path)
+        reply = self._http.call("GET", path)
         if reply.status in (200, 404):
             return reply.body if reply.status == 200 else None
-        raise from_status(NAME, reply.status, reply.headers) or self.http.unreadable(
-            f"answered HTTP {reply.status}"
-        )
+        refusal = from_status(NAME, reply.status, reply.headers)
+        raise refusal or self._http.unreadable(f"answered HTTP {reply.status}")
+
+
+def _midnight(instant: datetime) -> datetime:
+    return datetime(instant.year, instant.month, instant.day, tzinfo=UTC)
 
 
 def _unpack(packed: bytes) -> bytes:

@@ -13,7 +13,7 @@ from mdlake.config import ProviderSettings
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import MdlakeError
 from mdlake.model.fundamentals import Facts
-from mdlake.model.schemas import ACTIONS
+from mdlake.model.schemas import ACTIONS, INSTANT, OHLCV, bar_schema
 from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
 
@@ -52,6 +52,12 @@ class Page:
     # Where the provider says that the symbol trades, and what it is. The lake reports a contradiction.
     zone: str | None = None
     asset_class: AssetClass | None = None
+
+
+def as_bars(rows: pl.DataFrame, opening: pl.Expr, timeframe: Timeframe) -> pl.DataFrame:
+    """Select the columns of `bar_schema`, given each row's opening instant. A day is a UTC day."""
+    key = timeframe.key
+    return rows.select(opening.cast(INSTANT).cast(bar_schema(timeframe)[key]).alias(key), *OHLCV)
 
 
 class Cause(StrEnum):

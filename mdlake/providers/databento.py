@@ -23,11 +23,11 @@ from mdlake.model import calendars
 from mdlake.model.calendars import local_date
 from mdlake.model.enums import AssetClass
 from mdlake.model.markets import Market
-from mdlake.model.schemas import INSTANT, OHLCV, PRICES, bar_schema
+from mdlake.model.schemas import PRICES, bar_schema
 from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices.resample import aggregate_bars
-from mdlake.providers.contract import Cause, HistoryCost, Page, Provider, ProviderError, Request
+from mdlake.providers.contract import Cause, HistoryCost, Page, Provider, ProviderError, Request, as_bars
 from mdlake.providers.http import Http, Reply
 
 KEY_VARIABLE = "DATABENTO_API_KEY"
@@ -184,9 +184,8 @@ def _cost_limit_of(settings: ProviderSettings) -> CostLimit:
 
 
 def _dollars(amount: Decimal) -> str:
-    return (
-        f"${amount:,.2f}" if amount >= 1 or amount == round(amount, 2) else f"${Decimal(f'{amount:.3g}'):f}"
-    )
+    in_cents = amount >= 1 or amount == round(amount, 2)
+    return f"${amount:,.2f}" if in_cents else f"${Decimal(f'{amount:.3g}'):f}"
 
 
 class _Range(msgspec.Struct):
@@ -319,17 +318,11 @@ def read_bars(body: bytes, timeframe: Timeframe) -> pl.DataFrame:
         raise ValueError(f"records that are not {timeframe} bars")
     if records["ts_event"].is_duplicated().any():
         raise ValueError("several bars for one time, as a dataset of several venues does")
-    key = timeframe.key
-    opening = (pl.col("ts_event") // 1_000).cast(INSTANT).cast(bar_schema(timeframe)[key])
     # Rounding gives the nearest double, which Polars' division by a constant can miss.
     prices = [pl.when(pl.col(name) != _UNDEFINED).then((pl.col(name) / 1e9).round(9)) for name in PRICES]
-    return (
-        records.select(
-            opening.alias(key), *prices, pl.col("volume").cast(pl.Float64), contract="instrument_id"
-        )
-        .select(key, *OHLCV, "contract")
-        .sort(key)
-    )
+    values = records.with_columns(*prices, pl.col("volume").cast(pl.Float64))
+    bars = as_bars(values, pl.col("ts_event") // 1_000, timeframe)
+    return bars.with_columns(contract=records["instrument_id"]).sort(timeframe.key)
 
 
 def fold_evenings(bars: pl.DataFrame, market: Market) -> pl.DataFrame:

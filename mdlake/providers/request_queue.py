@@ -19,7 +19,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import count
 from math import inf
 from queue import Empty, Full, Queue
@@ -204,10 +203,8 @@ class RequestQueue(Generic[Result]):
             error = failure
         except BaseException as fault:  # a Polars panic is not an Exception, and must not kill the worker
             reason = f"{type(fault).__name__}: {fault}"
-            error = ProviderError(
-                Cause.BAD_REPLY,
-                f"{self._provider.name}'s reply could not be read ({reason}). Try again later.",
-            )
+            message = f"{self._provider.name}'s reply could not be read ({reason}). Try again later."
+            error = ProviderError(Cause.BAD_REPLY, message)
         with self._changed:
             self._changed.notify_all()
             self._in_flight -= 1
@@ -262,7 +259,8 @@ class RequestQueue(Generic[Result]):
             return None
         if spent:
             return task.result(error)
-        wait = (self._rate_limit_backoff if unexplained else partial(backoff, settings))(task.failures - 1)
+        earlier = task.failures - 1
+        wait = self._rate_limit_backoff(earlier) if unexplained else backoff(settings, earlier)
         self._queue(task, now + (error.retry_after or wait))
         return None
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import date, datetime
 from hashlib import sha256
-from typing import TYPE_CHECKING
 
 import msgspec
 import polars as pl
@@ -17,10 +16,6 @@ from mdlake.events import Bus, Notice
 from mdlake.events.redis import RedisError
 from mdlake.studies.pairs import Correlations, Pairs, Panel, correlate, find_pairs
 from mdlake.sync.cache import COINTEGRATION_LIFE, CORRELATION_LIFE, Cache, Value
-
-if TYPE_CHECKING:
-    pass
-
 
 _MOST_SYMBOLS = 200  # a wider matrix is quicker to compute than to read
 

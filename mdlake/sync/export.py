@@ -59,17 +59,17 @@ def write(
 
     Text in a CSV file is escaped so that a spreadsheet cannot run it as a formula, unless `plain` is set.
     """
-    target = as_path(path)
+    target, to_stdout = as_path(path), str(path) == STDOUT
     # The lake's own lake.toml may be a link to a file elsewhere.
-    if str(path) != STDOUT and (owned_by_a_lake(target) or target == (lake / FILE_NAME).resolve()):
+    if not to_stdout and (owned_by_a_lake(target) or target == (lake / FILE_NAME).resolve()):
         raise UsageError(
             f"{path} is among a lake's own files, so it was left alone. Export to another place."
         )
     kind = FileFormat.of(path, file_format)
-    if str(path) != STDOUT and (target.is_dir() or not target.parent.is_dir()):
+    if not to_stdout and (target.is_dir() or not target.parent.is_dir()):
         problem = "is a folder" if target.is_dir() else "is in a folder that does not exist"
         raise UsageError(f"{path} {problem}. Name a file in a folder that exists.")
-    replaceable = str(path) != STDOUT and (target.is_file() or not Path(path).expanduser().exists())
+    replaceable = not to_stdout and (target.is_file() or not Path(path).expanduser().exists())
     heights: list[int] = []
 
     def count(batch: pl.DataFrame) -> pl.DataFrame:
@@ -84,7 +84,7 @@ def write(
             with draft.open("r+b") as written:
                 if replaceable:
                     os.fsync(written.fileno())
-                elif str(path) == STDOUT:
+                elif to_stdout:
                     shutil.copyfileobj(written, sys.stdout.buffer)
                 else:  # a pipe or a device, which must not be replaced by a file
                     with Path(path).open("wb") as stream:

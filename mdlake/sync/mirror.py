@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 import msgspec
 from filelock import FileLock
@@ -45,15 +44,6 @@ class _Record(msgspec.Struct):
     files: dict[str, str | None] = {}  # the data file that each name holds, if that is certain
 
 
-class Destination(Protocol):
-    """A place for a mirror. A file appears there either complete or not at all."""
-
-    def sizes(self) -> dict[str, int]: ...
-    def read(self, name: str) -> bytes: ...
-    def write(self, name: str, content: bytes) -> None: ...
-    def delete(self, name: str) -> None: ...
-
-
 def mirror(store: Store, target: str | os.PathLike[str], endpoint: str | None) -> Mirrored:
     """Bring the mirror at `target` up to the lake's newest commit."""
     try:
@@ -65,7 +55,7 @@ def mirror(store: Store, target: str | os.PathLike[str], endpoint: str | None) -
         raise MdlakeError(f"The mirror at {target} failed: {cause}. Run it again to go on.") from None
 
 
-def _update(store: Store, place: Destination) -> Mirrored:
+def _update(store: Store, place: "Folder | Bucket") -> Mirrored:
     snapshot, sizes = store.snapshot(), place.sizes()
     # Ticks go first, since a running stream supersedes their files within minutes.
     wanted = dict([*_files(TickStore(store).snapshot(), store.root), *_files(snapshot, store.root)])
@@ -112,7 +102,7 @@ def _files(snapshot: Snapshot, lake: Path) -> Iterator[tuple[str, tuple[Snapshot
             yield (snapshot.root / visible_name(folder, part)).relative_to(lake).as_posix(), (snapshot, part)
 
 
-def _read_record(place: Destination, snapshot: Snapshot) -> _Record:
+def _read_record(place: "Folder | Bucket", snapshot: Snapshot) -> _Record:
     try:
         record = msgspec.json.decode(place.read(RECORD), type=_Record)
     except msgspec.DecodeError:
@@ -122,7 +112,7 @@ def _read_record(place: Destination, snapshot: Snapshot) -> _Record:
     return record
 
 
-def destination(target: str, endpoint: str | None, lake: Path) -> Destination:
+def destination(target: str, endpoint: str | None, lake: Path) -> "Folder | Bucket":
     """Check the user's target, and open it as a folder or a bucket."""
     if target.startswith(_S3):
         prefix = target.removeprefix(_S3).rstrip("/")
@@ -148,6 +138,8 @@ def destination(target: str, endpoint: str | None, lake: Path) -> Destination:
 
 
 class Folder:
+    """A local folder. As in a `Bucket`, a file appears there either complete or not at all."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 

@@ -55,16 +55,11 @@ class Binance(TradeVenue):
         address = client.urls["api"]["ws"]["spot"].removesuffix("/ws") + "/stream"
         channels = ["aggTrade", "bookTicker", "depth5@100ms"] if depth else ["aggTrade"]
         # One message per channel keeps each within the 200 streams that ccxt allows a subscription.
-        return {
-            address: [
-                {
-                    "method": "SUBSCRIBE",
-                    "params": [f"{pair.lower()}@{channel}" for pair in pairs],
-                    "id": number,
-                }
-                for number, channel in enumerate(channels, start=1)
-            ]
-        }
+        messages = [
+            {"method": "SUBSCRIBE", "params": [f"{pair.lower()}@{channel}" for pair in pairs], "id": number}
+            for number, channel in enumerate(channels, start=1)
+        ]
+        return {address: messages}
 
     def decode(self, frame: str | bytes) -> Sequence[Trade | Quote]:
         try:

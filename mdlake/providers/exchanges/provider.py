@@ -18,10 +18,10 @@ import polars as pl
 from mdlake.config import ProviderSettings
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import suggest
-from mdlake.model.schemas import INSTANT, OHLCV, bar_schema
+from mdlake.model.schemas import OHLCV
 from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.contract import Cause, HistoryCost, Page, Provider, ProviderError, Request
+from mdlake.providers.contract import Cause, HistoryCost, Page, Provider, ProviderError, Request, as_bars
 from mdlake.providers.exchanges.client import by_symbol, failure, from_exception, make_client
 
 # A quote currency has three letters or more, and is not a preferred series or warrant: BRK/B, BAC/PRA.
@@ -97,7 +97,7 @@ class Exchange(Provider):
             raise from_exception(self.name, error, self.error_codes) from error
         more = span.slot(resume) < min(span.end, span.now)
         return Page(
-            _bars(candles, request.timeframe),
+            as_bars(candles, pl.col("time") * 1000, request.timeframe),
             next_start=EPOCH + resume * MILLISECOND if more else None,
             currency=market["quote"],
         )
@@ -167,8 +167,8 @@ class CursorExchange(Exchange):
     """A venue that returns the oldest candles from a given time on, skipping periods that have none."""
 
     @abstractmethod
-    def _latest_rows(self, span: Span) -> Any:
-        """Make one call to the venue for its newest rows, wherever the span starts."""
+    def _rows(self, span: Span, latest: bool = False) -> Any:
+        """Make one call to the venue. With `latest`, ask for its newest rows, wherever the span starts."""
 
     def _page(self, span: Span) -> tuple[pl.DataFrame, int]:
         reply = self._frame(self._rows(span))
@@ -178,7 +178,7 @@ class CursorExchange(Exchange):
         if not candles.is_empty():
             # Advance by less than a whole step, since the candle after a misaligned one opens sooner.
             return candles, candles["time"][-1] + 1
-        latest = self._frame(self._latest_rows(span))
+        latest = self._frame(self._rows(span, latest=True))
         missed = span.cut(latest)
         if missed.is_empty() or latest["time"][0] <= span.slot(span.start):
             return missed, span.end
@@ -243,9 +243,3 @@ def recognise(text: str) -> str | None:
 def _epoch(instant: datetime) -> int:
     """Convert to epoch milliseconds, rounding up so that a half-open range keeps the same candles."""
     return -((EPOCH - instant) // MILLISECOND)
-
-
-def _bars(candles: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
-    key = timeframe.key
-    opening = (pl.col("time") * 1000).cast(INSTANT).cast(bar_schema(timeframe)[key])
-    return candles.select(opening.alias(key), *OHLCV)

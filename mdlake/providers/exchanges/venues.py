@@ -22,13 +22,8 @@ class Binance(CursorExchange):
     concurrency = 8
     market_query = MappingProxyType({"showPermissionSets": "false"})  # most of the reply's size
 
-    def _rows(self, span: Span) -> Any:
-        return self._klines(span, startTime=span.start)
-
-    def _latest_rows(self, span: Span) -> Any:
-        return self._klines(span)
-
-    def _klines(self, span: Span, **bounds: int) -> Any:
+    def _rows(self, span: Span, latest: bool = False) -> Any:
+        bounds = {} if latest else {"startTime": span.start}
         query = {"symbol": span.pair, "interval": span.timeframe.value, "limit": 1000}
         return self._client.publicGetKlines({**query, **bounds, "endTime": span.end - 1})
 
@@ -43,14 +38,8 @@ class Kraken(CursorExchange):
     time_unit = 1000
     error_codes = MappingProxyType({"EQuery:Unknown asset pair": Cause.UNKNOWN_SYMBOL})
 
-    def _rows(self, span: Span) -> Any:
-        # `since` is exclusive.
-        return self._ohlc(span, since=(span.slot(span.start) - span.step) // 1000)
-
-    def _latest_rows(self, span: Span) -> Any:
-        return self._ohlc(span)
-
-    def _ohlc(self, span: Span, **bounds: int) -> Any:
+    def _rows(self, span: Span, latest: bool = False) -> Any:
+        bounds = {} if latest else {"since": (span.slot(span.start) - span.step) // 1000}  # it is exclusive
         query = {"pair": span.pair, "interval": self._client.timeframes[span.timeframe], **bounds}
         return self._client.publicGetOHLC(query)["result"][span.pair]
 

@@ -50,21 +50,16 @@ class Simulated(Provider):
                 f"The simulated market lists no {symbol}. Use a symbol that does not start with {_UNLISTED}."
             )
             raise ProviderError(Cause.UNKNOWN_SYMBOL, message)
-        if (
-            request not in self._failed
-            and Random(f"{seed} {symbol} {request.now.timestamp()}").random() < _OUTAGES
-        ):
+        luck = Random(f"{seed} {symbol} {request.now.timestamp()}").random()
+        if luck < _OUTAGES and request not in self._failed:
             self._failed.add(request)
             raise ProviderError(Cause.UNAVAILABLE, "A simulated outage. Try again.", retry_after=0.002)
-        return market.page(
-            seed, request, request.start or request.now - (self.depth[request.timeframe] or _EVER)
-        )
+        start = request.start or request.now - (self.depth[request.timeframe] or _EVER)
+        return market.page(seed, request, start)
 
     def facts(self, listing: Listing, symbol: str, now: datetime) -> Facts | None:
         from mdlake.providers.simulated import market
 
-        return (
-            None
-            if symbol.startswith(_UNLISTED)
-            else market.fundamentals(self.settings.seed, symbol, listing, now)
-        )
+        if symbol.startswith(_UNLISTED):
+            return None
+        return market.fundamentals(self.settings.seed, symbol, listing, now)

@@ -28,11 +28,7 @@ _ANY_BONUS_RATIO = frozenset(["XIST", "XTAI", "XSHG", "XSHE"])
 
 
 def read_actions(
-    chart: Chart,
-    market: Market,
-    span: tuple[date, date],
-    rate: Rate,
-    index: Index,
+    chart: Chart, market: Market, span: tuple[date, date], rate: Rate, index: Index
 ) -> tuple[pl.DataFrame, tuple[date, date] | None]:
     """Return the actions inside `span`, and the part of `span` for which they are complete."""
     first, last = span
@@ -57,9 +53,8 @@ def read_actions(
             dividends[day] += gain
     if dividends:
         scale = later_splits(np.array(list(dividends), dtype="datetime64[D]"), chart.splits)
-        for day, cash in zip(
-            dividends, restore(np.array(list(dividends.values())), scale).tolist(), strict=True
-        ):
+        amounts = restore(np.array(list(dividends.values())), scale).tolist()
+        for day, cash in zip(dividends, amounts, strict=True):
             if np.isnan(cash):
                 first = max(first, day + timedelta(days=1))
             elif cash:

@@ -125,10 +125,8 @@ def read_chart(symbol: str, status: int, body: bytes, timeframe: Timeframe, zone
     columns = msgspec.structs.astuple(quote)
     if any(len(column) != len(result.timestamp) for column in columns):
         raise bad_reply(symbol, "its columns differ in length")
-    if (
-        result.timestamp
-        and {"60m": "1h"}.get(meta.data_granularity or "", meta.data_granularity) != timeframe
-    ):
+    granularity = "1h" if meta.data_granularity == "60m" else meta.data_granularity
+    if result.timestamp and granularity != timeframe:
         raise bad_reply(symbol, f"it holds {meta.data_granularity} rows instead of {timeframe}")
 
     payments = [*events.dividends.values(), *events.capital_gains.values()]
@@ -195,10 +193,8 @@ def _applied_splits(listed: dict[date, float], days: Days, closes: Floats) -> di
         if day - first <= _LONG_WEEKEND and applied.get(first) == ratio:
             sides = days < np.datetime64(first), days >= np.datetime64(day)
             before, after = (closes[side & (closes > 0)] for side in sides)
-            if (
-                not (before.size and after.size)
-                or abs(np.log(after[0] / before[-1])) < abs(np.log(ratio)) / 2
-            ):
+            priced = before.size and after.size
+            if not priced or abs(np.log(after[0] / before[-1])) < abs(np.log(ratio)) / 2:
                 continue
         applied[day] = ratio
     return applied

@@ -1,6 +1,6 @@
 """Parse a quoteSummary reply into a company's fundamentals."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -48,7 +48,7 @@ def read_summary(status: int, body: bytes, market: Market, now: datetime) -> Fac
     earnings = results[0].get("calendarEvents", {}).get("earnings", {}).get("earningsDate", [])
     expected = [local_date(market, _instant(_bare(seconds))) for seconds in earnings]
     currency, units = SUB_UNITS.get(fields.get("currency", ""), (_text(fields, "currency"), 1))
-    ratios = {
+    ratios: dict[str, Any] = {
         "pe": _ratio(fields, "trailingPE", "trailingEps", units),
         "forward_pe": _ratio(fields, "forwardPE", "forwardEps", units),
         "price_to_book": _ratio(fields, "priceToBook", "bookValue", units),
@@ -58,6 +58,7 @@ def read_summary(status: int, body: bytes, market: Market, now: datetime) -> Fac
     reported_in = _text(fields, "financialCurrency")
     if reported_in and reported_in not in (currency, fields.get("currency")):
         ratios = _without_mixed_currencies(ratios)
+    ex_date = _number(fields, "exDividendDate")
     return Facts(
         name=_text(fields, "longName") or _text(fields, "shortName"),
         sector=_text(fields, "sector"),
@@ -66,14 +67,11 @@ def read_summary(status: int, body: bytes, market: Market, now: datetime) -> Fac
         currency=currency,
         market_value=_number(fields, "marketCap"),
         shares=_number(fields, "sharesOutstanding"),
-        pe=ratios["pe"],
-        forward_pe=ratios["forward_pe"],
-        price_to_book=ratios["price_to_book"],
-        price_to_sales=ratios["price_to_sales"],
-        ev_to_ebitda=ratios["ev_to_ebitda"],
         # An estimate comes as a range, whose first day is the cautious one.
         next_earnings=min((day for day in expected if day >= local_date(market, now)), default=None),
-        next_ex_dividend=_utc_date(_number(fields, "exDividendDate")),
+        # Yahoo gives an ex-date as midnight in UTC, wherever the market is.
+        next_ex_dividend=None if ex_date is None else _instant(ex_date).date(),
+        **ratios,
     )
 
 
@@ -105,17 +103,10 @@ def _ratio(fields: dict[str, Any], name: str, per_share: str, units: int) -> flo
     """Read a ratio, or recompute it where Yahoo may have divided a price in pence by a figure in pounds."""
     if units == 1:
         return _number(fields, name)
-    price, figure = (
-        _number(fields, "currentPrice") or _number(fields, "previousClose"),
-        _number(fields, per_share),
-    )
+    price = _number(fields, "currentPrice") or _number(fields, "previousClose")
+    figure = _number(fields, per_share)
     return price / units / figure if price and figure else None
 
 
 def _instant(seconds: float) -> datetime:
     return _EPOCH + timedelta(seconds=seconds)
-
-
-def _utc_date(seconds: float | None) -> date | None:
-    """Read an ex-date, which Yahoo gives as midnight UTC wherever the market is."""
-    return None if seconds is None else _instant(seconds).date()

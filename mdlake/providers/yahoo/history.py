@@ -78,8 +78,8 @@ class History:
         # A split that is only announced has not been applied.
         applied = max([today, *chart.days[-1:].tolist()])
         chart = replace(chart, splits={day: ratio for day, ratio in chart.splits.items() if day <= applied})
-        rate = partial(_rate, cache(partial(self._exchange_rates, window)))
-        index = cache(partial(self._other_chart, "^GSPC", window, listing.market.zone))
+        other_chart = cache(partial(self._other_chart, window))
+        rate, index = partial(_rate, other_chart), partial(other_chart, "^GSPC", listing.market.zone)
         return chart, Page(
             pl.DataFrame(),
             *read_actions(chart, listing.market, (first, today), rate, index),
@@ -136,10 +136,7 @@ class History:
         edges = (start.astimezone(UTC), (next_start or request.end).astimezone(UTC))
         return bars.filter(pl.col("ts").is_between(*edges, "left")), next_start
 
-    def _exchange_rates(self, window: tuple[datetime, datetime], pair: str) -> Chart | None:
-        return self._other_chart(f"{pair.removeprefix('USD')}=X", window, "Europe/London")
-
-    def _other_chart(self, symbol: str, window: tuple[datetime, datetime], zone: str) -> Chart | None:
+    def _other_chart(self, window: tuple[datetime, datetime], symbol: str, zone: str) -> Chart | None:
         try:
             return self._chart(symbol, Timeframe.D1, window, zone)
         except ProviderError as error:
@@ -169,8 +166,9 @@ def _unscaled(chart: Chart) -> Floats:
     return as_traded(chart.values, np.ones(len(chart.days)))
 
 
-def _rate(charts: Callable[[str], Chart | None], paid: str, quoted: str, day: date) -> float | None:
-    if (chart := charts(paid + quoted)) is None:
+def _rate(charts: Callable[[str, str], Chart | None], paid: str, quoted: str, day: date) -> float | None:
+    """Find the last close of a currency pair before `day`."""
+    if (chart := charts(f"{paid}{quoted}=X".removeprefix("USD"), "Europe/London")) is None:
         return None
     recent = (chart.days < np.datetime64(day)) & (chart.days >= np.datetime64(day - _LEAD))
     closes = chart.values[3, recent & (chart.values[3] > 0)]
