@@ -15,16 +15,15 @@ from mdlake.formats.columns import plain, role_of
 from mdlake.formats.options import Options
 from mdlake.formats.sources import Source
 from mdlake.formats.symbols import PLACE_HEADINGS, find_columns, place_symbols
-from mdlake.formats.tables import OVERFLOW, Table, frame_table, tables_by_file
-from mdlake.formats.values import decimal_mark, parse_days, parse_numbers, says_nothing, unreadable
+from mdlake.formats.tables import Table, frame_table, tables_by_file
+from mdlake.formats.values import SIGNS, decimal_mark, parse_days, parse_numbers, says_nothing, unreadable
 from mdlake.model.errors import InputError
 from mdlake.model.fundamentals import EVENTS, FIGURES, LABELS
 from mdlake.model.markets import Market
 from mdlake.model.symbols import FIAT
 from mdlake.providers.registry import find_listing
 
-_SIGNS = {"US$": "USD", "$": "USD", "€": "EUR", "£": "GBP", "₺": "TRY", "TL": "TRY", "₹": "INR", "₩": "KRW"}
-_SIGNS |= {"C$": "CAD", "CA$": "CAD", "A$": "AUD", "HK$": "HKD", "NZ$": "NZD", "R$": "BRL", "S$": "SGD"}
+_SIGNS = SIGNS | {"US$": "USD", "$": "USD"}
 _CURRENCY = re.compile(rf"[A-Z]{{0,2}}\$|[€£₺₹₩]|(?<![A-Za-z])(?i:{'|'.join(sorted(FIAT))}|TL)(?![A-Za-z])")
 _DOLLARS = {"CAD", "AUD", "NZD", "HKD", "SGD", "TWD", "MXN", "ARS", "CLP", "COP"}  # all written $ at home
 _SCALE_WORD = re.compile(r"(?i)\b(thousand|million|billion|crore|lakh)s\b|^(thousand|million|billion|crore)$")
@@ -126,11 +125,7 @@ def _read(
     cells = pl.concat(list(table.blocks(at + 1, len(header))) or [pl.DataFrame()])
     if cells.is_empty():
         raise InputError("It has a header and no rows.")
-    if OVERFLOW in cells.columns and (long := cells[OVERFLOW].str.strip_chars() != "").any():
-        line = first_line + long.arg_true()[0]
-        raise InputError(
-            f"{table.unit.capitalize()} {line} has more cells than the header. Quote those with commas."
-        )
+    table.refuse_overflow(cells, first_line)
     columns = {field: cells[str(position)].alias(field) for field, (position, _) in found.items()}
     mark = options.decimal or _decimal_mark([column for field, column in columns.items() if field in FIGURES])
     read = []

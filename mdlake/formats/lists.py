@@ -42,6 +42,7 @@ _MEMBERSHIP_HEADINGS = {
     "action": "action event change type",
 }
 _ROLES = {name: role for role, names in _MEMBERSHIP_HEADINGS.items() for name in names.split()}
+_SYMBOL_ROLES = ("symbol", "added", "removed")
 _JOINS = dict.fromkeys("add added addition in join joined inclusion +".split(), True) | dict.fromkeys(
     "remove removed removal delete deleted deletion out drop dropped leave left exclusion -".split(), False
 )
@@ -99,6 +100,8 @@ def _under_header(table: Table) -> pl.DataFrame | None:
         if not (blocks := list(table.blocks(at + 1, len(header)))):
             return _symbol_frame([])
         cells = pl.concat(blocks).select(pl.all().cast(pl.String).str.strip_chars().replace("", None))
+        if column:  # an unquoted comma before the symbol would move it
+            table.refuse_overflow(cells, table.first_line(at + 1))
         symbol = pl.col(str(column)).str.strip_prefix("=").str.strip_chars("\"'")
         remark = symbol.str.contains(" ") & (pl.sum_horizontal(pl.all().is_not_null()) == 1)
         cells = cells.filter(
@@ -198,7 +201,7 @@ def _dated_cells(table: Table, market: Market | None) -> pl.DataFrame | None:
         }
         if "symbol" in roles and "date" not in roles:  # then these two hold dates
             roles = {{"added": "from", "removed": "left"}.get(role, role): n for role, n in roles.items()}
-        if roles.keys() & {"symbol", "added", "removed"} and roles.keys() & {"date", "from", "to", "left"}:
+        if roles.keys() & _SYMBOL_ROLES and roles.keys() & {"date", "from", "to", "left"}:
             texts = {role: pl.col(n).cast(pl.String).str.strip_chars() for role, n in roles.items()}
             filled = {role: pl.when(_is_filled(text, role)).then(text) for role, text in texts.items()}
             blank = pl.all_horizontal(cell.is_null() for cell in filled.values())
@@ -206,10 +209,12 @@ def _dated_cells(table: Table, market: Market | None) -> pl.DataFrame | None:
             cells = pl.concat(blocks).filter(~blank) if blocks else None
             if cells is None or cells.is_empty():
                 raise InputError("It has a header and no members.")
+            if str(len(row) - 1) in map(roles.get, _SYMBOL_ROLES):  # further symbols would be lost
+                table.refuse_overflow(pl.concat(blocks), table.first_line(at + 1))
             cells = cells.select(**filled, **find_columns(row, cells, PLACE_HEADINGS))
             return cells.with_columns(
                 place_symbols(cells.with_columns(symbol=role), market).alias(role)
-                for role in ("symbol", "added", "removed")
+                for role in _SYMBOL_ROLES
                 if role in roles
             )
     return None

@@ -109,7 +109,7 @@ PLACE_HEADINGS = {
 }
 
 
-def symbol_in(name: str, vendor: Vendor) -> str | None:
+def symbol_in(name: str, vendor: Vendor, placing: "Placing") -> str | None:
     """Find the symbol in a name such as daily_adjusted_AAPL or IBE-MC-1d. A company's name is not one."""
     if written := vendor.from_stem(name, "symbol"):
         *root, country = written.split("_")
@@ -135,7 +135,7 @@ def symbol_in(name: str, vendor: Vendor) -> str | None:
     word = words[0]
     if chinese := with_chinese_market(word.upper()):
         return chinese
-    if pair := as_pair(word.upper().rstrip("0123456789")):
+    if pair := placing.pair(word.upper().rstrip("0123456789")):
         return pair
     ticker = re.split(r"[.=]", word.lstrip("^"))[0]
     like_a_ticker = word == word.upper() or (word.islower() and len(ticker) <= 5)
@@ -179,6 +179,12 @@ class Placing:
         """Parse a symbol, or return None. The loader reports such a symbol, and goes on with the others."""
         return find_listing(symbol, self.market, self.asset_class)
 
+    def pair(self, name: str) -> str | None:
+        """Write BTCUSDT as BTC-USDT, but leave a name such as HYUNDAI alone in a market of shares."""
+        of_shares = self.asset_class is AssetClass.EQUITY or (self.market and not self.market.round_the_clock)
+        pair = as_pair(name)
+        return None if pair and of_shares and may_be_a_share(pair) else pair
+
     def is_bare(self, symbol: str) -> bool:
         """Test whether a symbol is in the US only because nothing names its market."""
         listing = self.listing(symbol)
@@ -194,6 +200,12 @@ class Placing:
             if listing := self.listing(symbol):
                 found.setdefault(listing.market.zone, []).append(symbol)
         return found
+
+
+def may_be_a_share(pair: str) -> bool:
+    """Test for a pair that may be a ticker cut in two, such as HYUN-DAI or GEN-SOL."""
+    base, _, quote = pair.partition("-")
+    return "USD" not in quote and base not in CRYPTO_QUOTES | FIAT
 
 
 def canonical_spelling(symbol: str, placing: Placing, vendor: Vendor) -> str:

@@ -58,6 +58,13 @@ class Table(ABC):
     def first_line(self, skip: int) -> int:
         return skip + 1
 
+    def refuse_overflow(self, cells: pl.DataFrame, first_line: int) -> None:
+        """Refuse a row with more cells than the header, since its values may be in the wrong columns."""
+        if OVERFLOW in cells and cells[OVERFLOW].count():
+            for row in (cells[OVERFLOW].str.strip_chars() != "").arg_true():
+                place = f"{self.unit.capitalize()} {first_line + row}"
+                raise InputError(f"{place} has more cells than the header. Quote those with commas.")
+
     @abstractmethod
     def may_have_decimal_commas(self, columns: Sequence[int]) -> bool:
         """Tell whether it is worth searching these columns for their decimal mark."""

@@ -35,7 +35,6 @@ from mdlake.formats.vendors import UNKNOWN_VENDOR, archive_section, binance_note
 from mdlake.model.enums import AssetClass, Basis
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import INSTANT
-from mdlake.model.symbols import as_pair
 
 # Plain column names, as in `columns`.
 _SIDES = {"side", "action", "buysell", "bs", "direction", "transactiontype", "transcode", "type", "tradetype"}
@@ -216,6 +215,7 @@ class _TickParser:
         roles, width = self._layout.roles, len(self._layout.names)
         floats = self._numeric if self._notation.decimal == "." else []
         for block in self._table.blocks(self._layout.skip, width, floats):
+            self._table.refuse_overflow(block, self._line)
             cells = block.select(**{role: str(at) for role, at in roles.items()})
             yield self._valid_rows(self._convert(cells), cells)
             self._line += block.height
@@ -275,12 +275,13 @@ class _TickParser:
             raise InputError("--symbol names one instrument, and this holds several. Leave it out.")
         if given or "symbol" not in layout.roles:
             stem = re.sub(r"(?i)[-_ ](agg)?(trades?|ticks?)\b.*", "", self._table.stem)
-            if not (named := given or layout.symbol or symbol_in(stem, UNKNOWN_VENDOR)):
+            if not (named := given or layout.symbol or symbol_in(stem, UNKNOWN_VENDOR, self.placing)):
                 raise InputError("Neither a column nor its name gives its symbol. Pass --symbol.")
             written = written.clear(len(written)).fill_null(named)
         if given or layout.vendor == "mdlake":
             return written
-        canonical = {each: as_pair(each.upper()) or each.upper() for each in written.drop_nulls().unique()}
+        distinct = written.drop_nulls().unique()
+        canonical = {each: self.placing.pair(each.upper()) or each.upper() for each in distinct}
         perpetual = venue.str.contains(_DERIVATIVES) | layout.futures
         suffix = perpetual.replace_strict({True: ".PERP", False: ""}, return_dtype=pl.String)
         return written.replace(canonical).str.replace(r"-(SWAP|PERP)$", "") + suffix

@@ -27,7 +27,8 @@ from mdlake.model.symbols import FIAT
 _MISSING = r"^(|--?|\u2013|\u2014|null|nan|none|nd|n[./]?a\.?|<na>|\.|#[^\d#].*|err:\d{3})$"
 _CURRENCY = r"[A-Z]{0,2}\$|[€£¥₺₹₩₽]|USD|EUR|GBP|TRY|TL|CHF|JPY|INR"
 _DECORATION = _CURRENCY + "|^=|[\\s\"'\N{RIGHT SINGLE QUOTATION MARK}]"
-_SIGNS = {"€": "EUR", "£": "GBP", "₺": "TRY", "TL": "TRY", "₹": "INR", "₩": "KRW", "₽": "RUB", "R$": "BRL"}
+SIGNS = {"€": "EUR", "£": "GBP", "₺": "TRY", "TL": "TRY", "₹": "INR", "₩": "KRW", "₽": "RUB", "R$": "BRL"}
+SIGNS |= {"C$": "CAD", "CA$": "CAD", "A$": "AUD", "HK$": "HKD", "NZ$": "NZD", "S$": "SGD"}
 _EXPONENTS = {"K": "e3", "k": "e3", "M": "e6", "B": "e9", "T": "e12"}
 _DIGITS = re.compile(r"[\d.,]*\d")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -456,7 +457,7 @@ def is_number_or_missing(cell: str) -> bool:
 def currency_of(cell: str) -> str | None:
     """Name the currency that is written beside a number, unless several share its sign."""
     found = re.search(_CURRENCY, cell)
-    return found and (found[0] if len(found[0]) == 3 and found[0].isalpha() else _SIGNS.get(found[0]))
+    return found and (found[0] if len(found[0]) == 3 and found[0].isalpha() else SIGNS.get(found[0]))
 
 
 def rough_number(cell: str) -> float:

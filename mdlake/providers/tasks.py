@@ -96,12 +96,14 @@ def _join(pages: list[Page], key: str) -> Page:
     """Join several pages into one. Rows that disagree are all kept, for the quality gate to check."""
     if len(pages) == 1:
         return replace(pages[0], next_start=None)
+    close_sources = [page.close_sources for page in pages if page.close_sources is not None]
     return Page(
         _without_overlap([page.bars for page in pages]).sort(key, maintain_order=True),
         _without_overlap([page.actions for page in pages]).sort("date", "kind", maintain_order=True),
         _unbroken(sorted(page.action_dates for page in pages if page.action_dates)),
         currency=next((page.currency for page in pages if page.currency), None),
         name=next((page.name for page in pages if page.name), None),
+        close_sources=pl.concat(close_sources).unique("date", keep="last") if close_sources else None,
         zone=pages[0].zone,
         asset_class=pages[0].asset_class,
     )

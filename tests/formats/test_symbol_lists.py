@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from mdlake.formats.lists import read_symbols
+from mdlake.formats.lists import read_memberships, read_symbols
 from mdlake.model.errors import UsageError
 from tests.formats.test_as_saved import written
 
@@ -42,3 +42,16 @@ def test_what_is_no_list(save, content, words):
 
 def test_an_encoding(save):
     assert read_symbols(save("AAPL\r\nMSFT".encode("utf-16")), "utf-16") == ["AAPL", "MSFT"]
+
+
+def test_an_unquoted_comma_is_refused_if_it_moves_the_symbol(save):
+    assert read_symbols(save("Symbol,Name\nAAPL,Apple, Inc.\n")) == ["AAPL"]
+    with pytest.raises(UsageError, match="Line 3 has more cells than the header"):
+        read_symbols(save("Name,Symbol\nMicrosoft,MSFT\nApple, Inc.,AAPL\n"))
+
+
+def test_members_beyond_the_last_column_are_not_dropped(save):
+    remarks = read_memberships(save("date,added,reason\n2024-03-01,AAPL,large, liquid\n"))
+    assert remarks.rows["symbol"].to_list() == ["AAPL"]
+    with pytest.raises(UsageError, match="Line 2 has more cells than the header"):
+        read_memberships(save("date,tickers\n2024-03-01,AAPL,MSFT\n"))

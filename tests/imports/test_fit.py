@@ -350,3 +350,24 @@ def test_the_printed_command_runs_as_it_is(save, tmp_path):
     done = mdlake(*arguments, cwd=tmp_path)
     assert done.returncode == 0
     assert [words for words in ["SOL-USD", "12 inserted", "as traded"] if words not in done.stdout] == []
+
+
+@pytest.mark.parametrize("options", [{"market": "XNSE"}, {"market": "XNSE", "asset_class": "EQUITY"}])
+def test_a_share_whose_ticker_ends_like_a_coin_stays_in_the_given_market(lake, save, options):
+    lake.import_files(save(table(DAYS[:1]).write_csv(), "GENSOL.csv"), **options)
+    lake.import_files(save(table(DAYS[:1]).write_csv(), "ADA-USDT.csv"), market="XNSE")
+    assert sorted(lake.bars().collect()["symbol"]) == ["ADA-USDT", "GENSOL.XNSE"]
+
+
+@pytest.mark.parametrize(("sign", "currency"), [("C$", "CAD"), ("A$", "AUD"), ("HK$", "HKD")])
+@pytest.mark.parametrize("place", ["cells", "header"])
+def test_prices_in_another_dollar_are_not_taken_for_a_us_share(read_text, sign, currency, place):
+    header, cell = (f"Close ({sign})", "131.2") if place == "header" else ("Close", f"{sign}131.2")
+    text = f"Date,{header}\n" + "".join(f"{day},{cell}\n" for day in DAYS)
+    assert f"Its prices are in {currency}" in read_text(text, "RY.csv").refusal
+
+
+def test_a_name_that_only_ends_like_a_coin_is_questioned_if_it_skips_weekends(read_text, us_days):
+    assert "no prices on weekends" in read_text(table(us_days[:20]).write_csv(), "HYUNDAI.csv").refusal
+    every_day = [date(2024, 3, 1) + timedelta(days=n) for n in range(20)]
+    assert read_text(table(every_day).write_csv(), "LINKETH.csv").reading.symbols == ("LINK-ETH",)

@@ -2,6 +2,7 @@
 
 from datetime import date, timedelta
 
+import polars as pl
 import pytest
 
 from mdlake.providers.contract import Page
@@ -38,3 +39,11 @@ def test_days_that_no_page_covers_are_not_claimed_as_free_of_actions():
     bars = flat_bars([START], [1])
     spans = [(date(2024, 1, 1), date(2024, 1, 31)), None, (date(2024, 2, 20), date(2024, 3, 1)), (DAY, DAY)]
     assert joined(*((bars, actions(), span) for span in spans)).action_dates == (date(2024, 2, 20), DAY)
+
+
+def test_corrected_closes_stay_marked_when_pages_are_joined():
+    marked = pl.DataFrame({"date": [DAY], "close_source": ["next open"]})
+    first = Page(flat_bars([START], [1]), next_start=START + HOUR)
+    second = Page(flat_bars([START + HOUR], [2]), close_sources=marked)
+    provider = Scripted(lambda request: first if request.start == START else second)
+    assert fetch(provider, "A", NOW, "1h", START).page.close_sources.equals(marked)

@@ -12,7 +12,7 @@ from mdlake.formats.bars.times import Clock
 from mdlake.formats.columns import plain
 from mdlake.formats.options import Options
 from mdlake.formats.rows import ZONE, NeedsOptions
-from mdlake.formats.symbols import Placing, market_named
+from mdlake.formats.symbols import Placing, market_named, may_be_a_share
 from mdlake.formats.tradingview import FUTURES
 from mdlake.formats.vendors import UNKNOWN_VENDOR
 from mdlake.model.enums import AssetClass
@@ -113,9 +113,12 @@ def _clues(part: Part, bare: set[str], currencies: dict[str, str], options: Opti
 
 
 def _is_guessed_pair(part: Part) -> bool:
-    base, _, quote = (part.symbol or "").partition("-")
-    apart = re.search(f"(?i){re.escape(base)}[ _(]+{re.escape(quote)}", part.table.sheet or part.table.stem)
-    return bool(apart) and quote in FIAT and base not in CRYPTO_QUOTES | FIAT
+    """Test for a pair from a name that may mean a share: SAP_EUR, or HYUNDAI."""
+    name, pair = (part.table.sheet or part.table.stem).upper(), (part.symbol or "").upper()
+    base, _, quote = pair.partition("-")
+    if re.search(f"{re.escape(base)}[ _(]+{re.escape(quote)}", name):
+        return quote in FIAT and base not in CRYPTO_QUOTES | FIAT
+    return bool(quote) and base + quote in name and may_be_a_share(pair)
 
 
 def _doubts(part: Part, shares: list[str], currencies: dict[str, str]) -> Iterator[tuple[str, Market | None]]:

@@ -35,7 +35,7 @@ from mdlake.formats.columns import (
 )
 from mdlake.formats.options import Options
 from mdlake.formats.rows import SYMBOL, NeedsOptions
-from mdlake.formats.symbols import canonical_in, from_terminal, symbol_in
+from mdlake.formats.symbols import Placing, canonical_in, from_terminal, symbol_in
 from mdlake.formats.tables import Head, Table
 from mdlake.formats.values import (
     Notation,
@@ -131,7 +131,8 @@ def prepare(table: Table, options: Options) -> Part:
     layout, header = _find_layout(table, options)
     symbol = None
     if not layout.groups[0][0] and "symbol" not in layout.roles:
-        named = (symbol_in(name, layout.vendor) for name in (table.sheet, table.stem) if name)
+        placing = Placing.of(layout.vendor, options)
+        named = (symbol_in(name, layout.vendor, placing) for name in (table.sheet, table.stem) if name)
         symbol = options.symbol or header.symbol or next(filter(None, named), None)
         if not symbol:
             raise NeedsOptions("Neither a column nor its name gives its symbol.", {"symbol": SYMBOL})
@@ -255,7 +256,7 @@ def _check_names(roles: Roles, names: list[str], options: Options) -> None:
 def _currency(roles: Roles, names: list[str], rows: Head) -> str | None:
     if "close" not in roles:
         return None
-    found = re.search(r"[(\[_ ](\w{3}|[€£₺₹])[)\]]?$", names[roles["close"]])
+    found = re.search(r"[(\[_ ](\w{3}|[€£₺₹]|[A-Z]{1,2}\$)[)\]]?$", names[roles["close"]])
     if found and (named := currency_of(found[1]) or currency_code(found[1])):
         return named
     return next(filter(None, (currency_of(row[roles["close"]]) for row in rows[:3])), None)
@@ -277,7 +278,7 @@ def _wide_layout(header: Header, rows: Head, vendor: Vendor, stem: str, options:
     # FRED's older files differ from a stock's only by the name of the series.
     if names == ["DATE", stem] and not re.fullmatch(r"[A-Z]{1,5}|.*[\W_].*", stem):
         vendor = FRED
-    if not (found := _symbol_columns(names, rows, vendor, stem)):
+    if not (found := _symbol_columns(names, rows, vendor, stem, options)):
         return None
     date, columns = found
     classified = options.asset_class or vendor.asset_class
@@ -298,7 +299,7 @@ def _wide_layout(header: Header, rows: Head, vendor: Vendor, stem: str, options:
 
 
 def _symbol_columns(
-    names: list[str], rows: Head, vendor: Vendor, stem: str
+    names: list[str], rows: Head, vendor: Vendor, stem: str, options: Options
 ) -> tuple[int, dict[str, int]] | None:
     """Find the column of dates, and the column of each symbol. Return None for any other kind of table."""
     if any(role_of(name) == "close" and name.isalpha() and name not in _ALSO_TICKERS for name in names):
@@ -328,7 +329,7 @@ def _symbol_columns(
         return None
     if vendor.base:
         return date, {f"{vendor.base}-{name}": at for name, at in columns.items()}
-    if len(columns) == 1 and symbol_in(stem, vendor) not in (None, *columns):
+    if len(columns) == 1 and symbol_in(stem, vendor, Placing.of(vendor, options)) not in (None, *columns):
         return None  # such as a column of RSI in AAPL.csv
     if len(FIAT.intersection(columns)) * 2 > len(columns):
         first = next(name for name in columns if name in FIAT)

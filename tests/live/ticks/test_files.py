@@ -181,3 +181,17 @@ def test_the_notation_of_trades_is_found_beyond_their_first_rows(lake):
     assert imported(lake, "AAPL.csv", text).refusals == []
     ticks = lake.ticks()
     assert (ticks["ts"].min().month, ticks["price"][-1], ticks["quantity"][-1]) == (4, 10.25, 0.5)
+
+
+@pytest.mark.parametrize(("name", "column"), [("GENSOL_trades.csv", ""), ("day.csv", "symbol")])
+def test_trades_of_a_share_whose_ticker_ends_like_a_coin_stay_in_the_given_market(lake, name, column):
+    text = f"time,price,size,{column or 'note'}\n2024-03-04T05:00:01Z,950.5,10,GENSOL\n"
+    assert imported(lake, name, text, market="XNSE").new_ticks == 1
+    assert lake.ticks()["symbol"].to_list() == ["GENSOL.XNSE"]
+
+
+def test_a_trade_with_an_unquoted_comma_refuses_its_file(lake):
+    text = "time,price,size\n2024-03-04T15:00:01Z,999.5,10\n2024-03-04T15:00:02Z,1,000.5,10\n"
+    result = imported(lake, "ACME.csv", text)
+    assert result.new_ticks == 0
+    assert "Line 3 has more cells than the header" in result.refusals[0].reason
