@@ -123,7 +123,10 @@ def symbol_in(name: str, vendor: Vendor, placing: "Placing") -> str | None:
     if len(words) > 1 and (listed := tradingview.recognise(words[0], ".".join(words[1:]))):
         return listed
     if len(words) > 1 and words[1].upper() in CRYPTO_QUOTES | FIAT:
-        return f"{words[0]}-{words[1]}".upper()
+        joined = f"{words[0]}-{words[1]}".upper()
+        # With --market XETR, SAP_EUR is more likely a share and its currency.
+        at_home = placing.market and str(placing.market.currency).upper() == words[1].upper()
+        return None if at_home and may_be_a_share(joined) and joined not in name.upper() else joined
     if len(words) > 1 and (words[-1] in ("D", "W", "M", "H") or (words[-1].isdigit() and as_pair(words[0]))):
         words.pop()  # the timeframe, as a letter or in minutes
     if len(words) > 1 and re.fullmatch(r"[A-Z]{1,2}", words[1]) and not words[0].islower():

@@ -371,3 +371,14 @@ def test_a_name_that_only_ends_like_a_coin_is_questioned_if_it_skips_weekends(re
     assert "no prices on weekends" in read_text(table(us_days[:20]).write_csv(), "HYUNDAI.csv").refusal
     every_day = [date(2024, 3, 1) + timedelta(days=n) for n in range(20)]
     assert read_text(table(every_day).write_csv(), "LINKETH.csv").reading.symbols == ("LINK-ETH",)
+
+
+def test_an_exchange_column_keeps_a_share_from_becoming_a_pair(read_text):
+    text = table(DAYS[:1] * 2, symbol=["HYUNDAI", "BTCUSDT"], exchange=["NSE", "Binance"]).write_csv()
+    assert read_text(text).bars["symbol"].to_list() == ["BTC-USDT", "HYUNDAI.XNSE"]
+
+
+def test_a_name_with_the_given_markets_currency_is_no_pair(read_text):
+    text = table(DAYS).write_csv()
+    assert "--symbol" in read_text(text, "SAP_EUR.csv", market=MARKETS["XETR"]).refusal
+    assert read_text(text, "ADA-EUR.csv", market=MARKETS["XETR"]).reading.symbols == ("ADA-EUR",)

@@ -26,6 +26,7 @@ from mdlake.formats.values import (
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import PRICES
+from mdlake.model.symbols import as_pair
 from mdlake.model.text import name_some
 from mdlake.providers.registry import find_listing
 
@@ -190,6 +191,10 @@ def name_rows(
     placing = Placing.of(layout.vendor, options)
     written = frame["symbol"].unique(maintain_order=True)
     canonical = {symbol: canonical_spelling(symbol, placing, layout.vendor) for symbol in written}
+    if "exchange" in frame.columns:  # HYUNDAI on a stock exchange is not the pair HYUN-DAI
+        for symbol, exchange in frame.select("symbol", "exchange").drop_nulls().unique().iter_rows():
+            if as_pair(ticker := symbol.upper()) and not Placing(market_named(exchange), None).pair(ticker):
+                canonical[symbol] = ticker
     if options.symbol:
         if len(names := dict.fromkeys(canonical.values())) > 1:
             raise InputError(
