@@ -12,11 +12,18 @@ from pathlib import Path
 import polars as pl
 
 from mdlake.formats.columns import plain, role_of
+from mdlake.formats.numbers_and_dates import (
+    SIGNS,
+    decimal_mark,
+    parse_days,
+    parse_numbers,
+    says_nothing,
+    unreadable,
+)
 from mdlake.formats.options import Options
 from mdlake.formats.sources import Source
 from mdlake.formats.symbols import PLACE_HEADINGS, find_columns, place_symbols
 from mdlake.formats.tables import Table, frame_table, tables_by_file
-from mdlake.formats.values import SIGNS, decimal_mark, parse_days, parse_numbers, says_nothing, unreadable
 from mdlake.model.errors import InputError
 from mdlake.model.fundamentals import EVENTS, FIGURES, LABELS
 from mdlake.model.markets import Market

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import polars as pl
 
+from mdlake.formats.numbers_and_dates import parse_day
 from mdlake.formats.rows import LEAN, TICKER_HISTORY, Reading
 from mdlake.formats.tables import Table, TextTable
-from mdlake.formats.values import parse_day
 from mdlake.model import calendars
 from mdlake.model.enums import ActionKind, Basis
 from mdlake.model.errors import InputError

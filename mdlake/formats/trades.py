@@ -17,11 +17,7 @@ import polars as pl
 
 from mdlake.formats import sources
 from mdlake.formats.columns import find_roles, plain, role_of, zone_in
-from mdlake.formats.options import Options
-from mdlake.formats.rows import EXCHANGE_ZONE, PREVIEW_ROWS, STATED_ZONE, TRADES, UNREADABLE, Reading, Refusal
-from mdlake.formats.symbols import Placing, symbol_in
-from mdlake.formats.tables import Table
-from mdlake.formats.values import (
+from mdlake.formats.numbers_and_dates import (
     bare_text,
     find_notation,
     in_utc,
@@ -31,6 +27,10 @@ from mdlake.formats.values import (
     unreadable,
     with_time,
 )
+from mdlake.formats.options import Options
+from mdlake.formats.rows import EXCHANGE_ZONE, PREVIEW_ROWS, STATED_ZONE, TRADES, UNREADABLE, Reading, Refusal
+from mdlake.formats.symbols import Placing, symbol_in
+from mdlake.formats.tables import Table
 from mdlake.formats.vendors import UNKNOWN_VENDOR, archive_section, binance_note
 from mdlake.model.enums import AssetClass, Basis
 from mdlake.model.errors import InputError

@@ -141,4 +141,6 @@ def test_ingesting_a_frame_loads_no_file_reader(lake):
     )
     inserted, *loaded = subprocess.check_output([sys.executable, "-c", script, lake.path], text=True).split()
     assert inserted == "1"
-    assert not {"mdlake.formats.sources", "mdlake.formats.tables", "mdlake.formats.values"} & set(loaded)
+    assert not {"mdlake.formats.sources", "mdlake.formats.tables", "mdlake.formats.numbers_and_dates"} & set(
+        loaded
+    )

@@ -12,10 +12,7 @@ import polars as pl
 
 from mdlake.formats.bars.layout import Part
 from mdlake.formats.columns import NUMBER_ROLES, role_of
-from mdlake.formats.options import Options
-from mdlake.formats.symbols import Placing, canonical_spelling, market_named, pair_or_ticker
-from mdlake.formats.tables import OVERFLOW, TextTable
-from mdlake.formats.values import (
+from mdlake.formats.numbers_and_dates import (
     bare_text,
     is_time_of_day,
     parse_numbers,
@@ -23,6 +20,9 @@ from mdlake.formats.values import (
     unreadable,
     with_time,
 )
+from mdlake.formats.options import Options
+from mdlake.formats.symbols import Placing, canonical_spelling, market_named, pair_or_ticker
+from mdlake.formats.tables import OVERFLOW, TextTable
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import PRICES

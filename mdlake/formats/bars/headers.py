@@ -11,17 +11,17 @@ from itertools import combinations, pairwise, permutations
 from statistics import median
 
 from mdlake.formats.columns import ACTION_ROLES, IGNORED, parse_columns, plain, ranked_role, role_of
-from mdlake.formats.options import Options
-from mdlake.formats.rows import NeedsOptions
-from mdlake.formats.symbols import from_terminal
-from mdlake.formats.tables import Head, Table
-from mdlake.formats.values import (
+from mdlake.formats.numbers_and_dates import (
     is_number_or_missing,
     is_time_of_day,
     looks_like_timestamp,
     looks_numeric,
     rough_number,
 )
+from mdlake.formats.options import Options
+from mdlake.formats.rows import NeedsOptions
+from mdlake.formats.symbols import from_terminal
+from mdlake.formats.tables import Head, Table
 from mdlake.formats.vendors import Vendor
 from mdlake.model.errors import InputError, suggest
 from mdlake.model.schemas import OHLCV, PRICES

@@ -33,11 +33,7 @@ from mdlake.formats.columns import (
     role_of,
     zone_in,
 )
-from mdlake.formats.options import Options
-from mdlake.formats.rows import SYMBOL, NeedsOptions
-from mdlake.formats.symbols import Placing, canonical_in, from_terminal, symbol_in
-from mdlake.formats.tables import Head, Table
-from mdlake.formats.values import (
+from mdlake.formats.numbers_and_dates import (
     Notation,
     currency_code,
     currency_of,
@@ -49,6 +45,10 @@ from mdlake.formats.values import (
     parse_day,
     rough_number,
 )
+from mdlake.formats.options import Options
+from mdlake.formats.rows import SYMBOL, NeedsOptions
+from mdlake.formats.symbols import Placing, canonical_in, from_terminal, symbol_in
+from mdlake.formats.tables import Head, Table
 from mdlake.formats.vendors import FRED, Vendor, find_vendor
 from mdlake.model.errors import InputError
 from mdlake.model.schemas import OHLCV, PRICES

@@ -8,10 +8,10 @@ from datetime import time, timedelta
 import polars as pl
 
 from mdlake.formats.bars.layout import Layout, Part
+from mdlake.formats.numbers_and_dates import in_utc
 from mdlake.formats.options import Options
 from mdlake.formats.rows import EXCHANGE_ZONE, STATED_ZONE
 from mdlake.formats.symbols import Placing
-from mdlake.formats.values import in_utc
 from mdlake.model.errors import InputError
 from mdlake.model.markets import MARKETS
 from mdlake.model.timeframes import Timeframe
