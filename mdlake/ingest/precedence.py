@@ -39,7 +39,8 @@ def judge(incoming: pl.DataFrame, stored: pl.DataFrame, batch: Batch, slack: pl.
         slack, ID, "left", maintain_order="left"
     )
     rank, old_rank = pl.col("rank"), pl.col("rank_old")
-    same = same_values(OHLCV, *(pl.col(name).fill_null(0.0) for name in ("volume_slack", "price_slack")))
+    slacks = (pl.col(name).fill_null(0.0) for name in ("volume_slack", "price_slack"))
+    paired, same = paired.with_columns(same=same_values(OHLCV, *slacks)), pl.col("same")
     worse = ((pl.col("flags") & _WORSE) != 0) & ((pl.col("flags_old") & _WORSE) == 0) & fetched
     worse |= pl.col("open").is_null() & pl.col("open_old").is_not_null()
     # Hourly bars are served for two years only, and the close that they gave is better than an inferred one.
@@ -52,10 +53,11 @@ def judge(incoming: pl.DataFrame, stored: pl.DataFrame, batch: Batch, slack: pl.
         .then(pl.lit("unchanged", _OUTCOME))
         .otherwise(pl.lit("updated", _OUTCOME))
     )
-    new = ~same & fault.is_null()
+    paired = paired.with_columns(fault)
+    new = ~same & pl.col("fault").is_null()
     # The same prices from a better source change the bar's source and rank.
     confirms = same & ((rank < old_rank) | ((rank == old_rank) & (pl.col("basis") != pl.col("basis_old"))))
-    return paired.select(*incoming.columns, fault, outcome=outcome, wins=new | confirms, new=new)
+    return paired.select(*incoming.columns, "fault", outcome=outcome, wins=new | confirms, new=new)
 
 
 def combine(judged: pl.DataFrame, stored: pl.DataFrame, key: str) -> pl.DataFrame:

@@ -39,14 +39,14 @@ def write_bars(
             .when(_differs([*_ORIGIN, "run"] if restoring else _ORIGIN))
             .then(pl.lit(CONFIRMED))
         )
-        written = (
-            after.join(old, key, "left", suffix="_old", maintain_order="left")
-            .with_columns(reason=reason)
-            .filter(pl.col("reason").is_not_null() | _differs(_DERIVED))
+        paired = after.join(old, key, "left", suffix="_old", maintain_order="left")
+        written = paired.with_columns(reason=reason).filter(
+            pl.col("reason").is_not_null() | _differs(_DERIVED)
         )
         if not restoring:
             written = written.with_columns(run=pl.when(pl.col("reason").is_null()).then("run").otherwise(run))
-        replaced, removed = written.drop_nulls("rank_old"), overwritten.join(after, key, "anti")
+        replaced, all_stay = written.drop_nulls("rank_old"), paired["rank_old"].count() == before.height
+        removed = overwritten.clear() if all_stay else overwritten.join(after, key, "anti")
         dropped = pl.concat([replaced.select(place), removed.select(place)])
         overwritten = pl.concat([before.join(replaced.select(*key, "reason").drop_nulls(), key), removed])
     if written.is_empty() and dropped.is_empty():
