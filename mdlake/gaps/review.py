@@ -42,6 +42,8 @@ from mdlake.store.transaction import Transaction
 IN_LIFE = pl.col("active") & (pl.col("last_date") < pl.col("delisted")).fill_null(True)
 _ROWS_AT_ONCE = 4_000_000
 _SINCE = pl.col("since")
+_PLACE = [*SERIES, "date", "ts", "run"]
+_NONE_KEPT_OUT = tables.QUARANTINE.empty().select(*_PLACE, "reason", at="ts")
 _SHOWN = "timeframe first last bars state cause first_date last_date attempts retry_at run".split()
 
 
@@ -61,6 +63,8 @@ def update_gaps(
     """Store the gaps as they now are, and return a request for each new one that a provider may fill."""
     before, after = review(tx, settings, scope, ids)
     _store(tx, before, after)
+    if after.is_empty():
+        return []
     key = list(tables.GAPS.key)
     raised = after.drop_nulls("requested").join(before.drop_nulls("requested"), key, "anti")
     windows = named(tx, raised).select("symbol", "timeframe", "first", "last")
@@ -122,6 +126,9 @@ def review(
     """Return the stored gaps, and the gaps as they are now."""
     stored, series = snapshot.read(tables.GAPS, ids), routed_series(snapshot, settings, scope.now.date(), ids)
     quarantined = _kept_out(snapshot, ids)
+    # A run's last commit mostly has nothing left to review.
+    if stored.is_empty() and quarantined.is_empty() and not _may_lack_bars(series, scope):
+        return stored, stored
     due = _due(series, stored, quarantined, _sessions_seen_in_peers(snapshot, series), scope)
     outdated, found = [stored.clear()], []
     batch = (pl.col("bars") * _fraction_to_read()).cum_sum().over("timeframe", "market") // _ROWS_AT_ONCE
@@ -129,9 +136,7 @@ def review(
         timeframe, market = Timeframe(name), MARKETS[code]
         runs = _stretches(snapshot, group, timeframe, market)
         spans = runs.group_by(ID).agg(pl.col("start").min(), pl.col("end").max())
-        whole = (pl.col("start").dt.date() >= _SINCE).fill_null(True) | (pl.col("first") >= _SINCE)
-        anchors = group.join(spans, ID, "left").select(*SERIES, anchor=pl.when(~whole).then("start"))
-        old = stored.join(anchors, SERIES).filter((pl.col("first") > pl.col("anchor")).fill_null(True))
+        outdated.append(old := _gaps_in_spans(stored, group, spans))
         until = pl.min_horizontal(pl.lit(scope.now, INSTANT), pl.col("delisted").cast(INSTANT))
         tails = spans.join(group.filter(pl.col("kept") | pl.col("ended")), ID).select(
             ID, start="end", end=until + timedelta(days=8)
@@ -143,14 +148,32 @@ def review(
         slots = pl.concat([inside, after.with_columns(pl.col("hole") + runs.height)]).sort(ID, "at")
         slots = _without_untraded(slots, snapshot, timeframe)
         slots = drop_unquoted(slots.with_columns(timeframe=pl.lit(name)), group, "at").drop("timeframe")
-        outdated.append(old := old.drop("anchor"))
         if not old.is_empty():
             found.append(states.mark_filled(old, slots, spans, scope.run))
         if not slots.is_empty():
             found.append(_with_states(slots, timeframe, group, old, quarantined, scope))
+    if stored.is_empty() and not found:
+        return stored, stored
     kept = stored.join(pl.concat(outdated), [*SERIES, "first"], "anti")
     gaps = drop_unquoted(pl.concat([kept, *map(tables.GAPS.conform, found)]), series, "first", "last")
     return stored, with_requests(gaps, series, scope.now)
+
+
+def _may_lack_bars(series: pl.DataFrame, scope: Review) -> bool:
+    """Return whether any series has changed, is delisted, or is to be checked for overdue bars."""
+    if scope.tails is None or scope.tails.height:
+        return True
+    return series["changed_from"].count() > 0 or series["ended"].any()
+
+
+def _gaps_in_spans(stored: pl.DataFrame, series: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """Select the stored gaps of `series` that lie after the first bar that was read again."""
+    if stored.is_empty():
+        return stored
+    whole = (pl.col("start").dt.date() >= _SINCE).fill_null(True) | (pl.col("first") >= _SINCE)
+    anchors = series.join(spans, ID, "left").select(*SERIES, anchor=pl.when(~whole).then("start"))
+    inside = (pl.col("first") > pl.col("anchor")).fill_null(True)
+    return stored.join(anchors, SERIES).filter(inside).drop("anchor")
 
 
 def _without_untraded(slots: pl.DataFrame, snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
@@ -202,23 +225,23 @@ def _due(
 ) -> pl.DataFrame:
     """Find the series to review, each with the first day to look at as `since`."""
     unfilled = stored.filter(UNFILLED)
-    asked = scope.answers.group_by(SERIES).agg(pl.col("start").min())
     judged = series if scope.tails is None else series.join(scope.tails, SERIES, "semi")
-    # A gap after the last bar is dropped once the series is no longer fetched.
-    trailing = unfilled.join(series.filter(~pl.col("kept")), SERIES, suffix="_bar").filter(
-        pl.col("last_date") > pl.col("last_bar"), ~(pl.col("ended") & IN_LIFE)
-    )
     days = [
         series.select(*SERIES, since="changed_from"),
         new_sessions,
         judged.filter("kept").select(*SERIES, since=pl.col("last") + timedelta(days=1)),
-        _unlisted_last_sessions(series.filter("ended"), unfilled),
-        trailing.select(*SERIES, since="first_date"),
         quarantined.filter(run=scope.run).select(*SERIES, since="date"),
-        unfilled.join(asked, SERIES)
-        .filter(pl.col("last") >= pl.col("start"))
-        .select(*SERIES, since="first_date"),
     ]
+    if series["ended"].any():
+        days.append(_unlisted_last_sessions(series.filter("ended"), unfilled))
+    if unfilled.height:
+        # A gap after the last bar is dropped once the series is no longer fetched.
+        trailing = unfilled.join(series.filter(~pl.col("kept")), SERIES, suffix="_bar").filter(
+            pl.col("last_date") > pl.col("last_bar"), ~(pl.col("ended") & IN_LIFE)
+        )
+        asked = scope.answers.group_by(SERIES).agg(pl.col("start").min())
+        answered = unfilled.join(asked, SERIES).filter(pl.col("last") >= pl.col("start"))
+        days += [gaps.select(*SERIES, since="first_date") for gaps in (trailing, answered)]
     since = pl.concat(days).drop_nulls().group_by(SERIES).agg(_SINCE.min())
     return series.join(since, SERIES).sort(ID)
 
@@ -266,11 +289,12 @@ def _stretches(
 
 def _kept_out(snapshot: Snapshot, ids: list[int] | None) -> pl.DataFrame:
     """List the bars that are quarantined, discarded or removed by a fix."""
-    columns = [*SERIES, "date", "ts", "run"]
+    if not snapshot.has(tables.QUARANTINE) and not snapshot.has(tables.REMOVALS):
+        return _NONE_KEPT_OUT
     quarantined = snapshot.scan(tables.QUARANTINE, ids).filter(pl.col("state").is_in(["held", "discarded"]))
     standing = snapshot.scan(tables.REMOVALS, ids).filter(pl.col("lifted_by").is_null())
-    removed = standing.select(*columns, reason=pl.lit("removed by a fix"))
-    rows = pl.concat([quarantined.select(*columns, "reason"), removed]).drop_nulls("timeframe")
+    removed = standing.select(*_PLACE, reason=pl.lit("removed by a fix"))
+    rows = pl.concat([quarantined.select(*_PLACE, "reason"), removed]).drop_nulls("timeframe")
     return rows.with_columns(at=pl.coalesce("ts", pl.col("date").cast(INSTANT))).collect()
 
 
@@ -320,4 +344,5 @@ def _store(tx: Transaction, before: pl.DataFrame, after: pl.DataFrame) -> None:
     def only_in(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
         return rows.join(others, rows.columns, "anti", nulls_equal=True)
 
-    tx.swap(tables.GAPS, only_in(before, after).select(*SERIES, "first"), only_in(after, before))
+    if not after.equals(before):
+        tx.swap(tables.GAPS, only_in(before, after).select(*SERIES, "first"), only_in(after, before))

@@ -46,8 +46,10 @@ def observed_days(snapshot: Snapshot, market: Market, start: date | None = None)
     """
     if market.round_the_clock:
         return OBSERVED.to_frame()
-    extra = _extra_sessions(snapshot, market.code, start).to_frame().with_columns(trading=True, known=True)
-    return pl.concat([extra, _without_calendar(snapshot, market, start)]).sort("date")
+    extra, decided = _extra_sessions(snapshot, market.code, start), _without_calendar(snapshot, market, start)
+    if extra.is_empty() and decided.is_empty():
+        return decided
+    return pl.concat([extra.to_frame().with_columns(trading=True, known=True), decided]).sort("date")
 
 
 def in_session(snapshot: Snapshot, markets: Iterable[str], start: date | None, end: date) -> pl.Expr:
@@ -103,11 +105,16 @@ def _without_calendar(snapshot: Snapshot, market: Market, start: date | None) ->
 
 def _stocks(snapshot: Snapshot, market: str) -> pl.DataFrame:
     """Give `instrument_id, first, last` of the daily series that decide a market's sessions."""
-    listed = snapshot.read(tables.INSTRUMENTS, columns=[ID, "market", "asset_class"]).filter(market=market)
+    return _all_stocks(snapshot).filter(market=market)[[ID, "first", "last"]]
+
+
+@memoized(tables.INSTRUMENTS, tables.SERIES)
+def _all_stocks(snapshot: Snapshot) -> pl.DataFrame:
+    listed = snapshot.read(tables.INSTRUMENTS, columns=[ID, "market", "asset_class"])
     series = snapshot.read(tables.SERIES, columns=[ID, "timeframe", "bars", "first", "last"])
     daily = series.filter(pl.col("bars") > 0, timeframe=Timeframe.D1.value).join(listed, ID)
     is_stock = pl.col("asset_class") != AssetClass.MACRO.value
-    return daily.filter(is_stock | ~is_stock.any()).select(ID, "first", "last")
+    return daily.filter(is_stock | ~is_stock.any().over("market"))
 
 
 def _shares(bars: pl.LazyFrame, stocks: pl.DataFrame) -> pl.DataFrame:

@@ -13,6 +13,7 @@ from mdlake.ingest.batch import Batch
 from mdlake.ingest.checks.actions import validate_actions
 from mdlake.ingest.plan import Plan
 from mdlake.model.enums import SPLICE_KIND, ActionKind, Rank
+from mdlake.model.faults import FAULT
 from mdlake.model.schemas import ID
 from mdlake.prices import factors, unadjust
 from mdlake.prices.factors import IS_DIVIDEND, IS_SPLIT
@@ -26,12 +27,18 @@ _SIX_DECIMALS = 2e-6
 # Vendors correct an ex-date by a few days at most.
 MOVED_WITHIN = timedelta(days=7)
 _LONG_WEEKEND = timedelta(days=4)
+_NONE_UNLISTED = pl.DataFrame(schema={**tables.ACTIONS.columns, "moved_to": pl.Date})
+_NONE_REJECTED = pl.DataFrame(schema={**tables.ACTIONS.columns, "fault": FAULT})
 
 
 def reconcile(plan: Plan) -> None:
     """Work out the actions that the batch's instruments would have, before any price is consulted."""
     batch, covered, removed, run = plan.batch, plan.old_coverage, plan.removals, plan.run
     older, stored = _split_by_age(plan.old_actions, batch)
+    if stored.is_empty() and batch.actions.is_empty():
+        plan.actions, plan.changed_actions = in_order(older, KEY), stored[KEY]
+        plan.unlisted_splits, plan.rejected_actions = _NONE_UNLISTED, _NONE_REJECTED
+        return
     rank = batch.action_rank.value
     is_splice = pl.col("kind") == SPLICE_KIND
     stated = tables.ACTIONS.conform(
@@ -83,7 +90,7 @@ def reconcile(plan: Plan) -> None:
 def _split_by_age(stored: pl.DataFrame, batch: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Separate the actions that are too old for the batch to affect, which is mostly all, from the rest."""
     earliest = pl.concat([batch.actions["date"], batch.coverage["first"]]).min()
-    if not isinstance(earliest, date):
+    if stored.is_empty() or not isinstance(earliest, date):
         return stored, stored.clear()
     day, since = pl.col("date"), pl.lit(earliest) - MOVED_WITHIN
     # A dividend from an adjusted file follows every split up to that file's day.
@@ -93,6 +100,8 @@ def _split_by_age(stored: pl.DataFrame, batch: Batch) -> tuple[pl.DataFrame, pl.
 
 def of_changed_instruments(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return both lists, without the instruments whose actions are identical. Both are in key order."""
+    if old.equals(new):
+        return old.clear(), new.clear()
     counts = [each[ID].rle().struct.unnest() for each in (old, new)]
     alike = pl.col(ID).is_in(counts[0].join(counts[1], ["value", "len"])["value"].implode())
     left, right = old.filter(alike), new.filter(alike)
@@ -148,6 +157,8 @@ def _one_per_day(actions: pl.DataFrame) -> pl.DataFrame:
 
 def _within(actions: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     """Select the actions on days that `spans` cover for their kind. Factors count as splits."""
+    if actions.is_empty() or spans.is_empty():
+        return actions.clear()
     family = pl.when(IS_DIVIDEND).then("kind").otherwise(pl.lit(ActionKind.SPLIT.value))
     inside = (
         actions.select(*KEY, family=family)
@@ -162,6 +173,8 @@ def _unlisted_splits(absent: pl.DataFrame, new: pl.DataFrame, source: str) -> pl
 
     A split that is now listed as another kind of action is left out.
     """
+    if absent.is_empty():
+        return _NONE_UNLISTED
     own, cash = pl.col("source") == source, pl.col("cash")
     splits = absent.filter(IS_SPLIT | (~IS_DIVIDEND & own))
     near = splits.join(new.select(ID, moved_to="date", cash=IS_DIVIDEND), ID)
@@ -173,6 +186,8 @@ def _unlisted_splits(absent: pl.DataFrame, new: pl.DataFrame, source: str) -> pl
 
 def twins(actions: pl.DataFrame, others: pl.DataFrame, within: timedelta = _LONG_WEEKEND) -> pl.DataFrame:
     """Select the `actions` that match one of `others` in kind and size, dated a few days apart at most."""
+    if actions.is_empty() or others.is_empty():
+        return actions.clear()
     alike = actions.join(
         others.select(ID, "kind", other_date="date", other_value="value"), [ID, "kind"]
     ).filter(

@@ -40,14 +40,15 @@ _CHANGES = {
     "minor": pl.Boolean(),  # a bar whose prices hardly change, as when only its volume does
     "overlap": pl.Boolean(),  # a bar that is a correction only as part of a whole history on a new scale
 }
+_NO_CHANGES = pl.DataFrame(schema=_CHANGES)
 
 
 def plan_confirmed(snapshot: Snapshot, batch: Batch, plan_for: Callable[[Batch], Plan]) -> Plan:
     """Plan a merge, and plan it again without any corrections that are not confirmed yet."""
-    plan, no_changes = plan_for(batch), pl.DataFrame(schema=_CHANGES)
+    plan = plan_for(batch)
     damaged = _off_scale(plan)
     if batch.settled.is_empty():
-        plan.changes, plan.withheld, plan.damaged = no_changes, no_changes, damaged
+        plan.changes, plan.withheld, plan.damaged = _NO_CHANGES, _NO_CHANGES, damaged
         return plan
 
     skipped = []
@@ -57,7 +58,7 @@ def plan_confirmed(snapshot: Snapshot, batch: Batch, plan_for: Callable[[Batch],
         skipped.append(rows.with_columns(fault=Fault.DEGRADED.mark))
 
     changes = _changes(snapshot, plan, batch)
-    waiting, withheld = _unconfirmed(changes, batch, plan.now), [no_changes]
+    waiting, withheld = _unconfirmed(changes, batch, plan.now), [_NO_CHANGES]
     # Leaving one change out can cause another, as when a dividend follows a split.
     while waiting.height:
         withheld.append(waiting)
@@ -76,6 +77,8 @@ def plan_confirmed(snapshot: Snapshot, batch: Batch, plan_for: Callable[[Batch],
 
 def accepted(plan: Plan) -> pl.DataFrame:
     """Select the changes that are made tonight."""
+    if plan.withheld.is_empty():
+        return plan.changes
     return plan.changes.join(plan.withheld, KEY, "anti", nulls_equal=True)
 
 
@@ -92,6 +95,9 @@ def record(tx: Transaction, plan: Plan, withdrawn: pl.DataFrame) -> None:
 
     known = tx.read(tables.DOUBTS)
     of_reads = pl.col("cause").is_in([Cause.CHANGED_HISTORY.label, Cause.DAMAGED_HISTORY.label])
+    reread = known.filter(complete, of_reads)
+    if all(rows.is_empty() for rows in (changes, withheld, withdrawn, plan.damaged, plan.ratios, reread)):
+        return
     # A doubt from a whole history says more than a few days of it can, so it stays.
     from_history = known.filter(~complete, cause=Cause.CHANGED_HISTORY.label)
     # A second change of scale usually reverses the first.
@@ -114,7 +120,7 @@ def record(tx: Transaction, plan: Plan, withdrawn: pl.DataFrame) -> None:
         raised,
     ]
     superseded = [
-        known.filter(complete, of_reads),
+        reread,
         known.join(raised, [ID, "cause"], "semi"),
         rescaled_before.join(ratios, ID, "semi"),
     ]
@@ -147,9 +153,11 @@ def _all_rows_within(plan: Plan, days: pl.DataFrame) -> pl.DataFrame:
 
 def _changes(snapshot: Snapshot, plan: Plan, batch: Batch) -> pl.DataFrame:
     """List what a plan changes in the stored daily bars and actions, in the columns of `_CHANGES`."""
-    found = [pl.DataFrame(schema=_CHANGES), _changed_actions(plan, batch)]
+    found = [_NO_CHANGES, _changed_actions(plan, batch)]
     if batch.timeframe is Timeframe.D1:
         found.append(_changed_bars(plan, batch))
+    if all(rows.is_empty() for rows in found):
+        return _NO_CHANGES
     changes = pl.concat(found, how="diagonal").select(*_CHANGES)
     return _with_first_sightings(snapshot, _allowing_fills(snapshot, changes), plan.now)
 
@@ -174,7 +182,7 @@ def _changed_bars(plan: Plan, batch: Batch) -> pl.DataFrame:
         .join(batch.settled.select(ID, "bars_before").drop_nulls(), ID)
     )
     if bars.is_empty():
-        return pl.DataFrame(schema=_CHANGES)
+        return _NO_CHANGES
     old = plan.stored.filter(pl.col(ID).is_in(bars[ID].unique().implode())).select(ID, "date", *PRICES)
     bars = bars.join(old, [ID, "date"], "left", suffix="_old")
     gaps = [(pl.col(name) / pl.col(f"{name}_old")).log().abs().fill_nan(None) for name in PRICES]
@@ -199,6 +207,8 @@ def _is_among(days: pl.DataFrame) -> pl.Expr:
 
 
 def _changed_actions(plan: Plan, batch: Batch) -> pl.DataFrame:
+    if plan.old_actions.equals(plan.actions):
+        return _NO_CHANGES
     old, new = (
         rows.filter(~unadjust.IS_SPLICE) for rows in of_changed_instruments(plan.old_actions, plan.actions)
     )
@@ -212,7 +222,7 @@ def _changed_actions(plan: Plan, batch: Batch) -> pl.DataFrame:
         .sort(KEY)
     )
     if changes.is_empty():
-        return pl.DataFrame(schema=_CHANGES)
+        return _NO_CHANGES
 
     def near(others: pl.DataFrame) -> pl.Expr:
         pairs = changes.select(KEY).join(others.select(ID, other="date"), ID)
@@ -248,6 +258,8 @@ def _with_first_sightings(snapshot: Snapshot, changes: pl.DataFrame, now: dateti
 
 def _unconfirmed(changes: pl.DataFrame, batch: Batch, now: datetime) -> pl.DataFrame:
     """Pick the corrections that must wait. Prices and actions belong together, so they wait together."""
+    if changes.is_empty():
+        return changes
     confirmed = batch.is_complete & (pl.col("seen") <= now - NIGHT)
     return changes.filter("correction").filter(~confirmed | (~confirmed & ~pl.col("minor")).any().over(ID))
 

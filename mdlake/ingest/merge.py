@@ -318,9 +318,11 @@ def _write_prices(tx: Transaction, plan: Plan, old_actions: pl.DataFrame, action
 
 def _progress(valid: pl.DataFrame, faulty: pl.DataFrame, key: str) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the series whose newest bars are kept out by a continuity check, and how far each has come."""
+    newest = pl.col(key).max()
+    if faulty.is_empty():
+        return faulty[[ID, "fault"]], valid.group_by(ID).agg(newest)
     superseded = [Fault.OUTRANKED, Fault.DEGRADED, Fault.REMOVED, Fault.COVERED]
     passed = faulty.filter(pl.col("fault").is_in([fault.name for fault in superseded]))
-    newest = pl.col(key).max()
     reached = pl.concat([valid.group_by(ID).agg(newest), passed.select(ID, key)]).group_by(ID).agg(newest)
     blocked = (
         faulty.filter(pl.col("fault").is_in([fault.name for fault in Fault if fault.blocks_series]))

@@ -20,6 +20,8 @@ _VALUES = [*OHLCV, "value"]
 def add(tx: Transaction, faulty: pl.DataFrame, run: int) -> pl.DataFrame:
     """Store the rows whose `fault` quarantines them. Return `faulty`, marking those that were seen before."""
     faulty = faulty.with_row_index("row")
+    if faulty.is_empty():
+        return faulty
     bad = faulty.join(FAULTS.filter(outcome=QUARANTINED), "fault")
     if bad.is_empty():
         return faulty
@@ -37,6 +39,8 @@ def add(tx: Transaction, faulty: pl.DataFrame, run: int) -> pl.DataFrame:
 
 def supersede(tx: Transaction, accepted: pl.DataFrame, run: int) -> None:
     """Close the quarantined rows of earlier runs that a valid row has now replaced."""
+    if accepted.is_empty() or not tx.has(tables.QUARANTINE):
+        return
     quarantined = tx.read(tables.QUARANTINE, accepted[ID].unique()).filter(
         pl.col("run") != run, state=IN_QUARANTINE
     )

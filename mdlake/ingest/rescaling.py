@@ -205,6 +205,8 @@ def with_later_growth(rows: pl.DataFrame, splits: pl.DataFrame) -> pl.DataFrame:
 def _disputed_splits(batch: Batch, known: pl.DataFrame, removed: pl.DataFrame) -> pl.DataFrame:
     """List the splits and factors that the reply lacks, and the inverse of those that it should not have."""
     standing = known.filter(_IS_CAPITAL, ~IS_SPLICE)
+    if standing.is_empty() and removed.is_empty():
+        return standing
     listed = tables.ACTIONS.conform(batch.actions.filter(_IS_CAPITAL)).unique(KEY)
     fixes = standing.filter(rank=Rank.FIX.value)
     overruled = listed.join(pl.concat([fixes[KEY], removed[KEY], twins(listed, fixes)[KEY]]), KEY, "semi")

@@ -62,6 +62,8 @@ def write_bars(
 
 def write_actions(tx: Transaction, before: pl.DataFrame, after: pl.DataFrame, run: int) -> None:
     """Replace some instruments' actions, which were `before`, with `after`."""
+    if before.is_empty() and after.is_empty():
+        return
     columns = list(tables.ACTIONS.columns)
     dropped = before.join(after, columns, "anti", nulls_equal=True)
     added = after.join(before, columns, "anti", nulls_equal=True)
@@ -87,7 +89,8 @@ def _differs(columns: list[str]) -> pl.Expr:
 
 
 def _keep_revisions(tx: Transaction, overwritten: pl.DataFrame, run: int) -> None:
-    tx.append(tables.REVISIONS, overwritten.with_columns(written_by="run", run=run))
+    if overwritten.height:
+        tx.append(tables.REVISIONS, overwritten.with_columns(written_by="run", run=run))
 
 
 def _note_absence(tx: Transaction, places: pl.DataFrame, run: int) -> None:

@@ -15,6 +15,7 @@ COUNTS: Columns = {
     "reason": pl.String(),
     "rows": pl.Int64(),
 }
+_NO_COUNTS = pl.DataFrame(schema=COUNTS)
 
 
 def count(
@@ -26,11 +27,8 @@ def count(
 ) -> pl.DataFrame:
     """Count the rows by instrument and outcome, with the check and the reason where there is one."""
     flagged = merged.filter("new", pl.col("flags") != 0).select(ID, "flags")
-    marks = pl.concat(
-        flagged.filter(flag.is_set).select(ID, fault=fault.mark) for flag, fault in DOUBTS.items()
-    )
     counts = [
-        pl.DataFrame(schema=COUNTS),
+        _NO_COUNTS,
         *(
             valid.select(ID)
             .filter(valid["outcome"] == name)
@@ -39,18 +37,26 @@ def count(
             .with_columns(outcome=pl.lit(name))
             for name in valid["outcome"].unique()
         ),
-        _by_fault(faulty),
-        _by_fault(marks).with_columns(outcome=pl.lit(FLAGGED)),
-        new_actions.group_by(ID).len("rows").with_columns(outcome=pl.lit(NEW_ACTIONS)),
-        _by_fault(faulty_actions)
-        .filter(outcome=QUARANTINED)
-        .with_columns(outcome=pl.lit(QUARANTINED_ACTIONS)),
     ]
+    if faulty.height:
+        counts.append(_by_fault(faulty))
+    if flagged.height:
+        marks = pl.concat(
+            flagged.filter(flag.is_set).select(ID, fault=fault.mark) for flag, fault in DOUBTS.items()
+        )
+        counts.append(_by_fault(marks).with_columns(outcome=pl.lit(FLAGGED)))
+    if new_actions.height:
+        counts.append(new_actions.group_by(ID).len("rows").with_columns(outcome=pl.lit(NEW_ACTIONS)))
+    if faulty_actions.height:
+        quarantined = _by_fault(faulty_actions).filter(outcome=QUARANTINED)
+        counts.append(quarantined.with_columns(outcome=pl.lit(QUARANTINED_ACTIONS)))
     return pl.concat(counts, how="diagonal_relaxed")
 
 
 def by_kind(rows: pl.DataFrame, outcome: str) -> pl.DataFrame:
     """Count changes to stored history: actions by their `kind`, and bars, which have none."""
+    if rows.is_empty():
+        return _NO_COUNTS
     counts = rows.group_by(ID, reason=pl.col("kind").fill_null("bar")).len("rows")
     return (
         counts.with_columns(outcome=pl.lit(outcome), check_name=pl.lit("history"))

@@ -237,6 +237,8 @@ def _release(lock: FileLock) -> None:
 
 def _close_abandoned(store: Store, tx: Transaction) -> None:
     running = tx.scan(tables.RUNS).filter(status=RUNNING).collect()
+    if running.is_empty():
+        return
     dead = running.filter(pl.col("run").is_in([run for run in running["run"] if not is_alive(store, run)]))
     tx.put(
         tables.RUNS, dead.with_columns(status=pl.lit(INTERRUPTED), message=pl.lit("The process was killed."))

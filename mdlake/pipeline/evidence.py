@@ -49,6 +49,10 @@ def review(tx: Transaction, changed: pl.DataFrame, now: datetime) -> None:
     """Bring the doubts up to date, given the rows of `series` whose bars have `changed`."""
     since = changed.filter(timeframe=Timeframe.D1.value).select(ID, "changed_from")
     stored = tx.read(tables.DOUBTS)
+    if stored.is_empty():
+        found = pl.concat([_in_bars(tx, since), _in_quarantine(tx), _in_gaps(tx)])
+        doubts.replace(tx, stored, _downgrade_old(tx, found), now)
+        return
     # One doubt describes a whole range on a wrong scale, so read all of it.
     whole = pl.col(ID).is_in(stored.filter(cause=Cause.WRONG_SCALE.label)[ID].implode())
     since = since.with_columns(changed_from=pl.when(whole).then(date.min).otherwise("changed_from"))
@@ -104,6 +108,8 @@ def _downgrade_old(snapshot: Snapshot, found: pl.DataFrame) -> pl.DataFrame:
 
 
 def _in_bars(snapshot: Snapshot, since: pl.DataFrame) -> pl.DataFrame:
+    if since.is_empty():
+        return tables.DOUBTS.empty()
     flagged = (
         snapshot.scan(tables.bars(Timeframe.D1), since[ID], cast(date, since["changed_from"].min()))
         .select(ID, "date", "flags")
@@ -266,6 +272,8 @@ def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
 
 
 def _in_gaps(snapshot: Snapshot) -> pl.DataFrame:
+    if not snapshot.has(tables.GAPS):
+        return tables.DOUBTS.empty()
     empty = snapshot.scan(tables.GAPS).filter(timeframe=Timeframe.D1.value, state=GapState.EMPTY.value)
     return describe(_latest(empty.select(ID, date="last_date").collect()), Cause.MISSING_BARS)
 

@@ -60,6 +60,8 @@ def missing(
     also: tuple[date, ...] = (),
 ) -> pl.DataFrame:
     """Return `instrument_id, hole, at` for each bar that belongs in `holes` and has closed by `now`."""
+    if holes.is_empty():
+        return pl.DataFrame(schema={ID: holes[ID].dtype, "hole": pl.get_index_type(), "at": INSTANT})
     hours, length = _expected(market, timeframe, also), min(timeframe.length, _DAY)
     reach = holes.sort(ID, "start").with_row_index("hole")
     rows = pl.int_ranges(

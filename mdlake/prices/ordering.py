@@ -4,12 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+_FEW_ROWS = 200  # sorting this many by several columns is quicker than checking their order
+
 
 def in_order(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """Sort `rows` by `key`, keeping ties in their given order.
 
     Bars mostly arrive in order, and checking that costs far less than sorting.
     """
+    if 1 < rows.height <= _FEW_ROWS and len(key) > 1:
+        return rows.sort(key, maintain_order=True)
     if _is_in_order(rows, key):
         marked = rows.get_column(key[0]).set_sorted()  # which makes grouping quick
         return rows.clone().replace_column(rows.get_column_index(key[0]), marked)

@@ -165,6 +165,8 @@ def _days_of_newest_hits(snapshot: Snapshot, listed: pl.DataFrame) -> dict[str, 
 
 def _date_ranges(days: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, date, date]]:
     """Split `instrument_id, date` rows where their dates are far apart, to avoid reading the days between."""
+    if days.is_empty():
+        return
     apart = (pl.col("date").diff() > timedelta(days=31)).fill_null(False)
     for part in days.sort("date").with_columns(_stretch=apart.cum_sum()).partition_by("_stretch"):
         yield part.select(_KEY), cast(date, part["date"].min()), cast(date, part["date"].max())
@@ -190,7 +192,7 @@ def _hits(results: pl.DataFrame, scans: Mapping[str, Expression]) -> pl.DataFram
     found = (
         results.filter(_column(name)).with_columns(scan=pl.lit(name), expression=pl.lit(scan.text))
         for name, scan in scans.items()
-        if _column(name) in results
+        if _column(name) in results and results[_column(name)].any()
     )
     return pl.concat([SCAN_HITS.empty(), *map(SCAN_HITS.conform, found)])
 

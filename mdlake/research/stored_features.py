@@ -30,14 +30,13 @@ _CHANGED = pl.col("changed_from").is_not_null()
 def update_features(tx: Transaction, settings: Settings) -> int:
     """Recompute the series marked `changed_from`, or all if the definitions changed. Return how many."""
     marked = tx.read(tables.SERIES).filter(_CHANGED)
-    recomputed = 0
+    changed, recomputed = set(marked["timeframe"]), 0
     for timeframe in Timeframe:
         stored = _StoredFeatures(tx, settings, timeframe)
-        ids = marked.filter(timeframe=timeframe)[ID]
         if tx.note(stored.features) != stored.note:
             recomputed += stored.rebuild()
-        elif not ids.is_empty():
-            recomputed += stored.update(ids)
+        elif timeframe in changed:
+            recomputed += stored.update(marked.filter(timeframe=timeframe)[ID])
     clear_changed(tx)
     return recomputed
 

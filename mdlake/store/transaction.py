@@ -51,16 +51,21 @@ class Transaction(Snapshot):
 
     def put(self, table: Table, rows: pl.DataFrame) -> None:
         """Add rows, replacing any with the same key."""
-        self.swap(table, table.conform(rows).select(table.key), rows)
+        rows = table.conform(rows)
+        self.swap(table, rows[list(table.key)], rows)
 
     def delete(self, table: Table, keys: pl.DataFrame) -> None:
         self.swap(table, keys, self.read(table, []))
 
     def swap(self, table: Table, keys: pl.DataFrame, rows: pl.DataFrame) -> None:
         """Drop the rows that match `keys`, and add `rows`. The columns of `keys` include the leading key."""
-        keys = keys.cast({name: table.columns[name] for name in keys.columns})
-        dates = keys.get_column("date", default=pl.Series(dtype=pl.Date))
-        stale = self._holding(table, keys[table.key[0]], cast(date, dates.min()), cast(date, dates.max()))
+        if keys.is_empty():
+            self.append(table, rows)
+            return
+        if keys.dtypes != [table.columns[name] for name in keys.columns]:
+            keys = keys.cast({name: table.columns[name] for name in keys.columns})
+        first, last = (keys["date"].min(), keys["date"].max()) if "date" in keys.columns else (None, None)
+        stale = self._holding(table, keys[table.key[0]], cast(date, first), cast(date, last))
         self._write(
             table,
             rows,
@@ -130,7 +135,7 @@ class Transaction(Snapshot):
 
         jobs: list[Callable[[], list[Part]]] = []
         for period in incoming.keys() | {part.period for part in stale}:
-            old, new = by_period.pop(period, []), incoming.get(period, rows.clear())
+            old, new = by_period.pop(period, []), incoming[period] if period in incoming else rows.clear()
             jobs += self._rewrites(table, period, old, new, stale, survivors)
         for part in chain.from_iterable(side_by_side(call, jobs)):
             by_period.setdefault(part.period, []).append(part)

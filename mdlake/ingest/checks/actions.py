@@ -69,6 +69,8 @@ def _unshown_dividends(dividends: pl.DataFrame, actions: pl.DataFrame, bars: pl.
     That is so for a very large one, as in the wrong unit, and for a sizeable one that comes with a split
     and was not scaled by it.
     """
+    if dividends.is_empty():
+        return dividends
     size = -pl.col("step").log()
     sizeable = dividends.filter(
         pl.col("step") > 0, size > _NOTICEABLE_DIVIDEND, pl.col("rank") != Rank.FIX.value
@@ -98,8 +100,7 @@ def duplicate_actions(
     Any other stays only if the prices show it too. Where the bars cannot tell, an action that was
     `accepted` on an earlier run stays, or else the earliest.
     """
-    repeats = _repeats(actions)
-    if repeats.is_empty():
+    if actions.height < 2 or (repeats := _repeats(actions)).is_empty():
         return actions.clear()
     known = accepted.select(*_KEY, "value", known=True)
     judged = _with_fit(repeats, actions, daily_bars).join(known, [*_KEY, "value"], "left")

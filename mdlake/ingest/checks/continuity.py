@@ -9,7 +9,7 @@ import polars as pl
 from mdlake.config import GateSettings
 from mdlake.ingest.plan import Plan
 from mdlake.model.enums import AssetClass, Rank
-from mdlake.model.faults import DOUBTS, MASK, STEP_FLAGS, Fault, Flag, first_fault
+from mdlake.model.faults import DOUBTS, FAULT, MASK, STEP_FLAGS, Fault, Flag, first_fault
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.prices import factors
@@ -55,14 +55,20 @@ def check_scale(plan: Plan, actions: pl.DataFrame) -> Verdict:
     """
     bars, key, in_full = plan.bars, plan.batch.timeframe.key, _read_in_full(plan.incoming, plan.rescaled)
     steps, splits = _steps(bars, actions, key), actions.filter(IS_SPLIT)
+    if in_full.len():
+        # What the user has released or fixed is not judged again.
+        in_full = in_full.filter(~in_full.is_in(bars.filter(Flag.RELEASED.is_set)[ID].implode()))
+    flagged = in_full.filter(in_full.is_in(bars.filter(Flag.SCALE_IN_DOUBT.is_set)[ID].implode()))
+    if steps.is_empty():
+        no_bars, fault = bars[[ID, key]].clear(), pl.Series("fault", dtype=FAULT)
+        return Verdict(no_bars.hstack([fault]), no_bars, splits.clear().hstack([fault]), flagged)
+
     breaks = _split_breaks(steps, splits, math.log1p(plan.rules.split_tolerance))
     sure = breaks.filter("sure")
     flips = _unit_flips(steps.join(sure, [ID, key], "anti"), plan.instruments)
     quarantined, doubtful = _judge(bars, breaks, flips.filter(~pl.col("stored_as_real")), key)
 
     if in_full.len():
-        # What the user has released or fixed is not judged again.
-        in_full = in_full.filter(~in_full.is_in(bars.filter(Flag.RELEASED.is_set)[ID].implode()))
         broken = in_full.filter(in_full.is_in(pl.concat([breaks[ID], flips[ID]]).implode()))
         if broken.len():
             afresh = pl.col(ID).is_in(broken.implode())
@@ -76,7 +82,6 @@ def check_scale(plan: Plan, actions: pl.DataFrame) -> Verdict:
     contradicted = splits.join(between_stored.select(ID, "apart", seen="date"), ID).filter(
         pl.col("date").is_between(pl.col("seen") - pl.col("apart"), "seen", closed="right")
     )
-    flagged = in_full.filter(in_full.is_in(bars.filter(Flag.SCALE_IN_DOUBT.is_set)[ID].implode()))
     # A split that was accepted earlier is not judged again.
     unshown = without(contradicted.select(splits.columns), plan.old_actions, [ID, "date", "kind", "value"])
     return Verdict(quarantined, doubtful, unshown.with_columns(fault=Fault.SPLIT_UNSHOWN.mark), flagged)
@@ -192,6 +197,8 @@ def _steps(bars: pl.DataFrame, actions: pl.DataFrame, key: str) -> pl.DataFrame:
         .filter(_MOVE.is_finite())
         .collect()
     )
+    if steps.is_empty():
+        return steps.with_columns(cash=pl.lit(None, pl.Float64), dividend_move=0.0)
     dividends = actions.filter(pl.col(ID).is_in(steps[ID].implode()), IS_DIVIDEND)
     # Measured on the ex-date's own close, since the one before it may be on a wrong scale.
     paid = -(pl.col("cash") / pl.col("close")).log1p()

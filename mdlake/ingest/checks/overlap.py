@@ -59,6 +59,14 @@ def mismatches(plan: Plan, pairs: pl.DataFrame) -> pl.DataFrame:
     batch, incoming, day = plan.batch, plan.incoming, pl.col("date")
     series = plan.own_series.join(plan.instruments.select(ID, "asset_class"), ID)
     given = incoming.group_by(ID).agg(start=day.min(), end=day.max(), rows=pl.len()).join(series, ID)
+    # If a provider lacks a stock's last bars and resumes long after them, the ticker has been reused.
+    reused = given.filter(
+        pl.col("start") > pl.col("last") + _LONG_PAUSE,
+        pl.col("asset_class") == AssetClass.EQUITY.value,
+        pl.lit(batch.fetched and not batch.timeframe.intraday),
+    ).select(ID, fault=Fault.UNRELATED.mark, until=pl.lit(None, pl.Date))
+    if pairs.is_empty():
+        return reused
     as_traded = ~CAME_ADJUSTED & pl.col("adjusted_to_old").is_null()
     # A provider's whole history can move all its own bars to another scale, but not a better source's.
     # Where its own bars beside those stay as they are, the better source has only overruled some days.
@@ -101,13 +109,7 @@ def mismatches(plan: Plan, pairs: pl.DataFrame) -> pl.DataFrame:
         )
         .drop_nulls("fault")
     )
-    # If a provider lacks a stock's last bars and resumes long after them, the ticker has been reused.
-    reused = given.filter(
-        pl.col("start") > pl.col("last") + _LONG_PAUSE,
-        pl.col("asset_class") == AssetClass.EQUITY.value,
-        pl.lit(batch.fetched and not batch.timeframe.intraday),
-    )
-    return pl.concat([judged, reused.select(ID, fault=Fault.UNRELATED.mark)], how="diagonal")
+    return pl.concat([judged, reused])
 
 
 def set_aside_mismatches(plan: Plan, mismatches: pl.DataFrame) -> pl.DataFrame:

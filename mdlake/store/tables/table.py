@@ -62,6 +62,8 @@ class Table:
 
     def conform(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Put `rows` in this table's columns and types, with nulls for the columns that they lack."""
+        if rows.columns == self._empty.columns and rows.dtypes == self._empty.dtypes:
+            return rows.clone()
         # Working on the columns themselves takes a tenth of the time that a query would.
         given = {column.name: column for column in rows.get_columns()}
         columns = []
@@ -99,6 +101,9 @@ def advance(cuts: Cuts | None, timeframe: Timeframe, newest: date) -> Cuts:
 
 def split(rows: pl.DataFrame, cuts: Cuts, timeframe: Timeframe) -> Iterator[tuple[str, pl.DataFrame]]:
     """Yield each period's name and its rows, in their given order."""
+    if isinstance(first := rows["date"].min(), date) and first >= cuts.recent_start:
+        yield RECENT, rows
+        return
     day = pl.col("date")
     days = rows.select(pl.date_range(day.min(), day.max()).alias("date"))
     name = day.dt.year().cast(pl.String)
