@@ -98,7 +98,7 @@ def _corrected(report: Report) -> Iterator[str]:
 def _doubts(doubts: pl.DataFrame) -> Iterator[str]:
     """Explain the doubts that make the lake untrusted, and only name the others, which may be weeks old."""
     serious = doubts.filter("serious").head(_MOST_DOUBTS)
-    listed = doubts.slice(serious.height)
+    listed = doubts.join(serious, "symbol", "anti", maintain_order="left")
     yield from map(explained, serious.iter_rows(named=True))
     if listed.height:
         yield f"{'Also ' * bool(serious.height)}{name_some(symbols_of(listed))}: see `mdlake status`."
