@@ -5,7 +5,7 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.model.fundamentals import EVENTS, FACTS, FIGURES, LABELS, SUB_UNITS
+from mdlake.model.fundamentals import EVENTS, FIGURES, FUNDAMENTAL_COLUMNS, LABELS, SUB_UNITS
 from mdlake.model.schemas import ID
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
@@ -40,7 +40,7 @@ def record(tx: Transaction, incoming: pl.DataFrame, settled_before: date = date.
     """
     if incoming.is_empty():
         return Recorded(0, incoming.select(_KEY))
-    given = [name for name in FACTS if name in incoming.columns]
+    given = [name for name in FUNDAMENTAL_COLUMNS if name in incoming.columns]
     stored = tx.read(tables.FUNDAMENTALS, incoming[ID])
     incoming = _in_currency(tx, _clean(tables.FUNDAMENTALS.conform(incoming))).unique(_KEY, keep="last")
     matched = incoming.join(stored.with_columns(matched=True), _KEY, "left", suffix="_stored")
@@ -61,13 +61,17 @@ def record(tx: Transaction, incoming: pl.DataFrame, settled_before: date = date.
         return pl.lit(name not in given) & (fresh | _carries(name, "carried_stored"))
 
     carried = pl.concat_str(
-        [pl.when(is_carried(name)).then(pl.lit(name)) for name in FACTS], separator=",", ignore_nulls=True
+        [pl.when(is_carried(name)).then(pl.lit(name)) for name in FUNDAMENTAL_COLUMNS],
+        separator=",",
+        ignore_nulls=True,
     )
-    merged = matched.select(*_KEY, *map(chosen, FACTS), "source", "run", carried=carried, fresh=fresh)
+    merged = matched.select(
+        *_KEY, *map(chosen, FUNDAMENTAL_COLUMNS), "source", "run", carried=carried, fresh=fresh
+    )
     others = stored.join(incoming, _KEY, "anti").with_columns(fresh=False)
     history = _carry_over(pl.concat([others, merged]).sort(_KEY))
     changed = history.filter(~(pl.col("fresh") & _is_unchanged()))
-    changed = changed.join(stored, [*_KEY, *FACTS], "anti", nulls_equal=True)
+    changed = changed.join(stored, [*_KEY, *FUNDAMENTAL_COLUMNS], "anti", nulls_equal=True)
     tx.put(tables.FUNDAMENTALS, changed)
     overwritten = stored.join(changed.select(*_KEY, revised_by="run"), _KEY)
     tx.append(FUNDAMENTAL_REVISIONS, overwritten.filter(pl.col("revised_by") > pl.col("run")))
@@ -85,7 +89,9 @@ def forget_after(tx: Transaction, run: int) -> None:
         )
         versions = pl.concat([tx.read(tables.FUNDAMENTALS, later[ID]), earlier])
         kept = versions.filter(pl.col("run") <= run).sort(_KEY)
-        own = kept.with_columns(pl.when(~_carries(name)).then(name).alias(name) for name in FACTS)
+        own = kept.with_columns(
+            pl.when(~_carries(name)).then(name).alias(name) for name in FUNDAMENTAL_COLUMNS
+        )
         tx.swap(tables.FUNDAMENTALS, later.unique(), _carry_over(own))
 
 
@@ -109,7 +115,7 @@ def _carry_over(history: pl.DataFrame) -> pl.DataFrame:
         stated = ~_carries(name) | pl.col(ID).is_first_distinct()
         return pl.when(stated).then(pl.int_range(pl.len())).forward_fill()
 
-    filled = history.with_columns(pl.col(name).gather(last_stated(name)) for name in FACTS)
+    filled = history.with_columns(pl.col(name).gather(last_stated(name)) for name in FUNDAMENTAL_COLUMNS)
     same_currency = pl.col("currency").eq_missing(pl.col("currency").gather(last_stated("market_value")))
     return filled.with_columns(*upcoming(pl.col("known")), pl.when(same_currency).then("market_value"))
 
@@ -120,7 +126,7 @@ def _is_unchanged() -> pl.Expr:
         # An expected date that has simply passed is not a change.
         return pl.when(value >= pl.col("known")).then(value) if name in EVENTS else value
 
-    return pl.all_horizontal(pl.col(name).eq_missing(before(name)) for name in FACTS)
+    return pl.all_horizontal(pl.col(name).eq_missing(before(name)) for name in FUNDAMENTAL_COLUMNS)
 
 
 def _in_currency(snapshot: Snapshot, incoming: pl.DataFrame) -> pl.DataFrame:

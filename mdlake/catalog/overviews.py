@@ -8,7 +8,7 @@ import polars as pl
 from mdlake.catalog import fundamentals, instruments, mappings, resolver, universes
 from mdlake.catalog.links import Links, links_of
 from mdlake.catalog.tickers import Tickers
-from mdlake.model.fundamentals import FACTS
+from mdlake.model.fundamentals import FUNDAMENTAL_COLUMNS
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
@@ -74,7 +74,7 @@ def fundamental_table(
     named = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"])
     rows = fundamentals.known_on(snapshot, ids, day).join(named, ID)
     rows = rows.with_columns(fundamentals.upcoming(day or today))
-    return rows.select("symbol", "known", *FACTS, "source").sort("symbol")
+    return rows.select("symbol", "known", *FUNDAMENTAL_COLUMNS, "source").sort("symbol")
 
 
 def link_table(snapshot: Snapshot, ids: list[int] | None, today: date) -> pl.DataFrame:

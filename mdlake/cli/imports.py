@@ -165,7 +165,7 @@ def _show_fundamentals(lake: "Lake", symbols: list[str] | None, on: str | None, 
     elif symbols and len(symbols) == 1 and not rows.is_empty():
         whole = rows.hstack(lake.link_table(symbols).drop("symbol")).row(0, named=True)
         lines = [(name, _formatted(value)) for name, value in whole.items() if value is not None]
-        show(pl.DataFrame(lines, ["fact", "value"], orient="row"), form)
+        show(pl.DataFrame(lines, ["field", "value"], orient="row"), form)
     elif not rows.is_empty():
         show(
             rows.select(_AT_A_GLANCE).with_columns(pl.col("market_value").round(), pl.col("pe").round(1)),

@@ -61,12 +61,12 @@ def add(
         str | None, option("P", "Fetch from this provider, instead of the one under [routes] in lake.toml.")
     ] = None,
     new: Annotated[
-        bool, flag("--new", "The ticker has been reused, and now belongs to another company.")
+        bool, flag("--new", "Add a new instrument, because the ticker now belongs to another company.")
     ] = False,
     encoding: EncodingOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Add symbols for each refresh to fetch."""
+    """Add symbols, so that each refresh fetches their bars."""
     import polars as pl
 
     refuse_files(symbols, "--file")
@@ -170,10 +170,13 @@ def delist(
 ) -> None:
     """Mark an instrument as delisted. Scans of earlier dates still include it."""
     if undo == bool(on) or (undo and split):
-        raise UsageError("Give either --on with the first day on which it no longer traded, or --undo.")
+        raise UsageError("Give either --on, with the first day without trading, or --undo.")
     if on:
         change = open_lake().delist(symbol, on, split=split)
-        _report_change(f"Delisted {change.symbol}. Its bars stay, and scans on earlier dates see it.", change)
+        _report_change(
+            f"Delisted {change.symbol}. Its bars are kept, and scans of earlier dates still include it.",
+            change,
+        )
     else:
         say(f"{open_lake().relist(symbol).symbol} is listed again.")
 
@@ -192,10 +195,12 @@ def lookup(
     """
 
     if on and not symbol:
-        raise UsageError("Name the ticker to look up on that day.")
+        raise UsageError("--on needs a ticker to look up.")
     lake = open_lake()
     rows = lake.tickers(symbol)
     show(rows.filter(symbol=lake.lookup(symbol, on)) if symbol and on else rows, form)
+    if rows.is_empty() and not symbol:
+        say("No instrument has been renamed or delisted.")
 
 
 def _report_change(headline: str, change: "Change") -> None:

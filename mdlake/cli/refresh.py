@@ -88,7 +88,9 @@ def refresh(
 
 @app.command()
 def build(
-    timeframe: Annotated[str, argument("TIMEFRAME", "The one to build: 5m, 15m, 30m, 1h, 4h, 1d or 1w.")],
+    timeframe: Annotated[
+        str, argument("TIMEFRAME", "The timeframe to build: 5m, 15m, 30m, 1h, 4h, 1d or 1w.")
+    ],
     symbols: Symbols = None,
     form: FormatOption = Format.TABLE,
 ) -> None:

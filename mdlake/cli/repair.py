@@ -47,7 +47,7 @@ def quarantine(
 
     if release and (discard or not (symbols or run)):
         raise UsageError(
-            "--release needs a symbol or --run to say which rows, and does not go with --discard."
+            "--release needs a symbol or --run to choose the rows. It cannot be used with --discard."
         )
     lake = open_lake()
     rows = lake.quarantine(
@@ -80,7 +80,7 @@ def fix(
     ],
     timeframe: TimeframeOption = "1d",
     opening: Annotated[
-        float | None, option("X", "The bar's open, on the same scale as bars_1d.", "--open")
+        float | None, option("X", "The bar's open, on the same scale as the stored bars.", "--open")
     ] = None,
     high: Annotated[float | None, option("X", "The bar's high.")] = None,
     low: Annotated[float | None, option("X", "The bar's low.")] = None,
@@ -124,8 +124,12 @@ def verify(
         list[str] | None, symbols_argument("[SYMBOL]...", "With --deep, compare only these symbols.")
     ] = None,
     deep: Annotated[bool, flag("--deep", "Compare all daily history with the provider's.")] = False,
-    provider: Annotated[str | None, option("P", "Compare with this provider instead.")] = None,
-    repair: Annotated[bool, flag("--repair", "Repair damaged files, factors and features first.")] = False,
+    provider: Annotated[
+        str | None, option("P", "Compare history with this provider's, instead of each symbol's own.")
+    ] = None,
+    repair: Annotated[
+        bool, flag("--repair", "Repair damaged files, factors and features before checking.")
+    ] = False,
     backup: Annotated[Path | None, option("DIR", "Repair from this backup.", "--from")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
@@ -141,7 +145,7 @@ def verify(
     if problems.height:
         raise typer.Exit(1)
     agrees = " History agrees with the provider's." if deep or provider else ""
-    say(f"Every file is as it was committed, and factors and features equal a rebuild.{agrees}")
+    say(f"Every file is intact, and the stored factors and features match freshly computed ones.{agrees}")
 
 
 @app.command()

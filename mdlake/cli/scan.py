@@ -116,7 +116,10 @@ def explain(
 @app.command()
 def functions(
     search: Annotated[
-        str, typer.Argument(metavar="[WORD]", help="Only those that mention this word.", show_default=False)
+        str,
+        typer.Argument(
+            metavar="[WORD]", help="List only the functions that mention this word.", show_default=False
+        ),
     ] = "",
     form: FormatOption = Format.TABLE,
 ) -> None:

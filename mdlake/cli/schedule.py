@@ -48,7 +48,7 @@ def schedule(
         show(jobs, form)
         return
     if not jobs["job"].str.starts_with("refresh").any():
-        say("No instrument has a provider yet. Those that you `mdlake add` get their jobs at once.")
+        say("No instrument has a provider yet. Jobs appear as soon as you run `mdlake add`.")
     say(table(jobs.select("job", "next")))
     log = Bus()
     log.subscribe(Notice, lambda notice: say(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}Z  {notice.message}"))

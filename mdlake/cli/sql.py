@@ -45,7 +45,7 @@ def sql(
         show(lake.sql(text, as_of=as_of), form)
         return
     if as_of is not None:
-        raise UsageError("The shell always shows the newest data. Give --as-of a query.")
+        raise UsageError("The shell always shows the newest data. To use --as-of, give a query too.")
     raise typer.Exit(_run_shell(lake.path, form))
 
 
@@ -71,7 +71,7 @@ def _run_shell(root: Path, form: Format) -> int:
         raise MdlakeError("The DuckDB shell is not installed. Install the duckdb-cli package.")
     views, is_current = shell_script(root)
     if not is_current:
-        say("The shell may miss the last commit, whose files are not linked yet. `mdlake sql QUERY` sees it.")
+        say("The shell may not see the newest changes yet. `mdlake sql QUERY` always does.")
     # The shell uses Ctrl-C to cancel a query, so it must not end this process.
     signal.signal(signal.SIGINT, lambda *_: None)
     mode = [] if form is Format.TABLE else [f"-{form}"]

@@ -75,7 +75,7 @@ def gaps(
     every: Annotated[
         bool,
         flag(
-            "--all", "List gaps in every state. With --fill, also retry those that a provider has answered."
+            "--all", "List gaps in every state. With --fill, also retry those that a provider said it lacks."
         ),
     ] = False,
     fill: Annotated[

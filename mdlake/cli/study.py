@@ -39,7 +39,9 @@ def study(
     short: Annotated[bool, flag("--short", "Sell each hit short.")] = False,
     cooldown: Annotated[
         int,
-        option("N", "Count a hit only if its instrument had none in the N days before. 0 counts every hit."),
+        option(
+            "N", "Skip a hit if the same instrument had one in the N days before. With 0, none is skipped."
+        ),
     ] = 5,
     start: StartOption = None,
     end: EndOption = None,

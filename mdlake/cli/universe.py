@@ -120,7 +120,8 @@ def load(
 ) -> None:
     """Load members from a file.
 
-    The file can be a plain list, rows of symbol, from and to, additions and removals, or dated lists.
+    It may hold a plain list of symbols, each member's first and last day, a log of additions and removals,
+    or the full list for each of several dates.
     """
     lake = open_lake(create="empty")
     loaded = lake.load_universe(name, file, on=on, market=market, encoding=encoding, date_format=date_format)
@@ -131,4 +132,6 @@ def load(
 def _report_change(change: "MembershipChange", name: str) -> None:
     say(f"{name}: membership changed for {change.changed:,} of the {change.named:,} named.")
     if change.added:
-        say(f"Added {name_some(list(change.added))} with no provider. To fetch one, run `mdlake add SYMBOL`.")
+        say(
+            f"Added {name_some(list(change.added))} with no provider. To fetch bars, run `mdlake add SYMBOL`."
+        )

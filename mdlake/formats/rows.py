@@ -22,7 +22,7 @@ PREVIEW_ROWS = 5
 SYMBOL, MARKET, ZONE, ENCODING = "SYMBOL", "MARKET", "ZONE", "ENCODING"
 
 # A reading's `zone` if its times carry an offset, and if they are taken as the exchange's local time.
-STATED_ZONE, EXCHANGE_ZONE = "as stamped", "the exchange's"
+STATED_ZONE, EXCHANGE_ZONE = "as written", "the exchange's"
 
 
 @dataclass(frozen=True)

@@ -276,7 +276,7 @@ class _TickParser:
         if given or "symbol" not in layout.roles:
             stem = re.sub(r"(?i)[-_ ](agg)?(trades?|ticks?)\b.*", "", self._table.stem)
             if not (named := given or layout.symbol or symbol_in(stem, UNKNOWN_VENDOR, self.placing)):
-                raise InputError("Neither a column nor its name gives its symbol. Pass --symbol.")
+                raise InputError("No symbol is in its columns or in its file name. Pass --symbol.")
             written = written.clear(len(written)).fill_null(named)
         if given or layout.vendor == "mdlake":
             return written

@@ -224,7 +224,7 @@ class Loader:
         if len(notes) > _MOST_LISTED:
             yield f"And {len(notes) - _MOST_LISTED:,} more like these: see `mdlake lookup`."
         if named := name_some(self.new_symbols, _MOST_LISTED):
-            yield f"Added {named} with no provider. `mdlake add SYMBOL` has one fetched from now on."
+            yield f"Added {named} with no provider. To fetch new bars, run `mdlake add SYMBOL`."
 
 
 def _find_contradicted(snapshot: Snapshot, bars: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:

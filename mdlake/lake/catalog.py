@@ -56,10 +56,10 @@ class Catalog(Base):
         provider: str | None = None,
         new: bool | None = None,
     ) -> pl.DataFrame:
-        """Add symbols for each refresh to fetch, daily and in any other `timeframes`. Return their rows.
+        """Add symbols, and return their rows. Each refresh fetches their daily bars and any `timeframes`.
 
-        By default, a delisted instrument's ticker is taken to mean a new company, and a renamed
-        instrument's old ticker still means that instrument. Pass `new` to decide this yourself.
+        By default, adding a delisted ticker creates a new instrument, while the old ticker of a renamed
+        instrument still means that instrument. Pass `new` to choose for yourself.
         """
         from mdlake.catalog import resolver
 
@@ -154,7 +154,7 @@ class Catalog(Base):
             return relist(tx, id_of(tx, symbol))
 
     def universes(self, on: Day = None) -> pl.DataFrame:
-        """List the universes, with their `members` on a day, all they `ever` had, and their `last_change`."""
+        """List the universes. `members` counts their members on a day, and `ever` adds the past ones."""
         from mdlake.catalog import overviews
 
         return overviews.universe_table(self._store.snapshot(), self._or_today(on))

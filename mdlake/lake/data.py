@@ -34,7 +34,7 @@ class Data(Base):
         adjusted: bool = True,
         as_of: int | None = None,
     ) -> pl.LazyFrame:
-        """Read the bars from `start` through `end`, with each symbol's in time order.
+        """Read the bars from `start` through `end`. Each symbol's bars are in time order.
 
         Prices are adjusted to today, or as traded with `adjusted=False`.
         """
@@ -49,7 +49,7 @@ class Data(Base):
         return bars
 
     def ticks(self, symbols: Symbols = None, start: Day = None, end: Day = None) -> pl.DataFrame:
-        """Read the ticks from `start` through `end`, as traded, with each symbol's in order.
+        """Read the ticks from `start` through `end`, as traded. Each symbol's ticks are in order.
 
         A date, or a time without a zone, is in the exchange's time zone.
         """

@@ -75,7 +75,7 @@ class Quality(Base):
     def fill_gaps(
         self, symbols: Symbols = None, timeframe: str | None = None, *, again: bool = False
     ) -> Report:
-        """Fetch the gaps that the provider or its fallback has not yet answered. With `again`, fetch all."""
+        """Fetch missing bars from the provider, then its fallback. `again` also retries those they lacked."""
         from mdlake.ledger.runs import check_clock
         from mdlake.pipeline import backfill
 
@@ -153,7 +153,7 @@ class Quality(Base):
     ) -> pl.DataFrame:
         """Check the files, factors and features, and return a row for each problem, with its remedy.
 
-        `deep` also compares the daily history of `symbols` with `provider`, by default each one's own.
+        `deep` also compares the daily history of `symbols` with their provider's, or with that of `provider`.
         """
         from mdlake.repair import compare, verify
 

@@ -155,7 +155,7 @@ class Research(Base):
         return function_table()
 
     def vocabulary(self) -> dict[str, str]:
-        """Map each name that this lake's expressions can use to its meaning. A function's ends in "("."""
+        """Map each name that expressions can use to its meaning. The names of functions end in "("."""
         from mdlake.research.reference import vocabulary
 
         return vocabulary(self.settings)

@@ -116,7 +116,7 @@ class Normalizer:
                     if ts - received > lead.allowed and number is not None:
                         if live:
                             lead.early(ts, received)
-                        raise ValueError("it is stamped in the future, or this machine's clock is behind")
+                        raise ValueError("its timestamp is in the future, or this machine's clock is behind")
                     if not 0 < price < infinity and not (state.subscription.signed and -infinity < price < 0):
                         raise ValueError("its price is impossible")
                     if quantity is not None and not 0 < quantity < infinity:

@@ -10,7 +10,7 @@ from mdlake.model.schemas import Columns
 LABELS = ["name", "sector", "industry", "exchange", "currency"]
 FIGURES = ["market_value", "shares", "pe", "forward_pe", "price_to_book", "price_to_sales", "ev_to_ebitda"]
 EVENTS = ["next_earnings", "next_ex_dividend"]
-FACTS: Columns = {
+FUNDAMENTAL_COLUMNS: Columns = {
     **dict.fromkeys(LABELS, pl.String()),
     **dict.fromkeys(FIGURES, pl.Float64()),
     **dict.fromkeys(EVENTS, pl.Date()),

@@ -83,9 +83,9 @@ def draw_breadth(page: Page, days: pl.DataFrame) -> None:
 def _tally(page: Page, result: Pairs) -> None:
     passing, surviving = ((result.table[name] < _LEVEL).sum() for name in ("p_value", "q_value"))
     page.paragraph(
-        f"Of {result.tested:,} pairs, {passing:,} have p below {_LEVEL}, where chance alone gives about "
-        f"{result.tested * _LEVEL:,.0f}. By q, which allows for the number of pairs tested, that falls to "
-        f"{surviving:,}. Name two symbols to see their spread."
+        f"Of {result.tested:,} pairs, {passing:,} have p below {_LEVEL}. Chance alone would give about "
+        f"{result.tested * _LEVEL:,.0f}. The q value allows for the number of pairs tested, and "
+        f"it is below {_LEVEL} for {surviving:,}. Name two symbols to see their spread."
     )
 
 
@@ -101,7 +101,7 @@ def _spread(page: Page, result: Pairs) -> None:
         charts.lines(spread["date"].to_list(), {name: spread["z_score"].to_list()}, page.width, 16, band=band)
     )
     page.print()
-    passes = "It passes at 5%. If this pair was picked from many, use its q from that test instead."
+    passes = "It passes at 5%. If you picked this pair from many, judge it by its q in that larger test."
     page.paragraph(passes if p_value < _LEVEL else "It fails at 5%: nothing shows that this spread reverts.")
 
 

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from mdlake.model.text import counted
 from mdlake.render import charts
 from mdlake.render.cells import percent, share
 from mdlake.render.page import Page
@@ -20,7 +21,7 @@ _COUNTS = {
     "trades": "Trades",
     "late_exit": "  exited late, after a gap",
     "delisted": "  delisted, at last close",
-    "stopped": "  bars end, at last close",
+    "stopped": "  data ended, at last close",
     "pending": "Pending",
     "no_entry": "No open to enter at",
 }
@@ -66,7 +67,7 @@ def _estimates(page: Page, summary: pl.DataFrame) -> None:
     if estimates:
         page.heading("Excess over random picks of the same days, with 95% intervals")
         page.print(charts.intervals(estimates, page.width, percent))
-        wider = f" The intervals allow for trying {summary.height} horizons." * (summary.height > 1)
+        wider = f" The intervals are widened, as {summary.height} horizons were tried." * (summary.height > 1)
         thin = any(low is None for low, _, _ in estimates.values())
         few = " A missing interval means that the trades cover too few separate periods." if thin else ""
         page.paragraph(f"● differs from zero; ○ could be chance.{wider}{few}", "dim")
@@ -85,6 +86,6 @@ def _years(page: Page, result: Study) -> None:
         f"{share(row['hit_rate']):>9}": row[drawn]
         for row in years.iter_rows(named=True)
     }
-    page.heading(f"By year, days held: {horizon}")
+    page.heading(f"By year, holding for {counted(horizon, 'day')}")
     page.table([["Year   Trades     Mean   Median  Hit rate", title]])
     page.print(charts.bars(rows, page.width, percent))

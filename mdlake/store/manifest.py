@@ -123,7 +123,7 @@ def write_manifest(root: Path, manifest: Manifest) -> None:
 
 
 def replace_file(path: Path, content: bytes, mode: int | None = None) -> None:
-    """Replace a file atomically. Only the holder of the write lock may call this."""
+    """Replace a file atomically. The caller must hold the write lock."""
     draft = path.with_name(f".{path.name}.draft")
     draft.unlink(missing_ok=True)
     write_file(draft, content, mode)

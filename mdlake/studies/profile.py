@@ -14,7 +14,7 @@ from mdlake.ingest.quarantine import IN_QUARANTINE
 from mdlake.model.arguments import MOST_ROWS
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import Flag
-from mdlake.model.fundamentals import FACTS
+from mdlake.model.fundamentals import FUNDAMENTAL_COLUMNS
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
@@ -80,7 +80,12 @@ def profile(
     texts = [scan.text for scan in known.scans.values()]
     verdicts = _values(snapshot, settings, texts, instrument, Timeframe.D1, _ahead_on(snapshot, instrument))
     newest = bars["date"][-1] if bars.height else date.min
-    facts = known_on(snapshot, ids, None).with_columns(upcoming(newest)).select("known", *FACTS).to_dicts()
+    latest = (
+        known_on(snapshot, ids, None)
+        .with_columns(upcoming(newest))
+        .select("known", *FUNDAMENTAL_COLUMNS)
+        .to_dicts()
+    )
     return Profile(
         row_of(snapshot, instrument),
         timeframe,
@@ -91,7 +96,7 @@ def profile(
         None if verdicts is None else [name for name, scan in known.scans.items() if verdicts[scan.text]],
         snapshot.read(tables.MEMBERS, ids).filter(pl.col("last").is_null())["universe"].to_list(),
         snapshot.read(tables.ACTIONS, ids).select("date", "kind", "value"),
-        {name: value for each in facts for name, value in each.items() if value is not None},
+        {name: value for each in latest for name, value in each.items() if value is not None},
         _health(snapshot, instrument, timeframe),
     )
 

@@ -263,7 +263,7 @@ def test_a_trade_from_the_future_spoils_no_candle_and_no_checkpoint(tmp_path, bi
         until(lambda: holes(lake) == [("2", "4", "lost")])
     with streaming(lake, binance):
         until(lambda: stored_ids(lake) == [1, 2, 4, 5, 6])
-    assert "stamped in the future" in lake.live_quarantine()["reason"][0]
+    assert "timestamp is in the future" in lake.live_quarantine()["reason"][0]
     assert column(lake, "select close from bars_1m") == [price_of(5)]
 
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from mdlake import UsageError
-from mdlake.model.fundamentals import FACTS
+from mdlake.model.fundamentals import FUNDAMENTAL_COLUMNS
 from tests.support import daily, make_lake, sessions
 
 DAYS = sessions(30)
@@ -41,7 +41,7 @@ def lake(tmp_path_factory):
 
 
 def test_every_stored_fundamental_can_be_used(lake):
-    assert KNOWN.keys() == FACTS.keys()
+    assert KNOWN.keys() == FUNDAMENTAL_COLUMNS.keys()
     names = ["market_value_currency" if name == "currency" else name for name in KNOWN]
     assert lake.scan("symbol == 'AAA'", DAYS[10], columns=names).select(names).row(0) == tuple(KNOWN.values())
     moved = lake.scan("price_to_sales < 2 and ev_to_ebitda < 8 and name == 'Aaa Corp'")

@@ -23,7 +23,7 @@ def run(lake, *words):
         (["show", "aapl", "--traded"], "159.54 (-2.14%) on 2018-02-07. 1d bars, as traded."),
         (["explain", "close > 160", "AAPL"], "close = 159.54"),
         (["study", "returns(1) < -0.25", "--short"], "23 signals from 23 hits"),
-        (["pairs", "--bars", "40", "--top", "3"], "where chance alone gives"),
+        (["pairs", "--bars", "40", "--top", "3"], "Chance alone would give"),
         (["pairs", "GOOG", "GOOGL"], "z-score of log GOOG"),
         (["correlations"], "GOOG GOOGL"),
         (["correlations", "KO", "PEP"], "KO   1.00  0.68"),

@@ -234,7 +234,7 @@ def find_basis(
     if steps is False and declared in (Basis.TRADED, Basis.UNKNOWN):
         return Basis.SPLITS, "no step at splits"
     if declared is not Basis.UNKNOWN:
-        return declared, "the layout"
+        return declared, "usual for this layout"
     if layout.roles.keys() & KINDS.keys():
         return Basis.TRADED, "it has action columns"
     return Basis.UNKNOWN, "nothing tells"

@@ -135,7 +135,7 @@ def prepare(table: Table, options: Options) -> Part:
         named = (symbol_in(name, layout.vendor, placing) for name in (table.sheet, table.stem) if name)
         symbol = options.symbol or header.symbol or next(filter(None, named), None)
         if not symbol:
-            raise NeedsOptions("Neither a column nor its name gives its symbol.", {"symbol": SYMBOL})
+            raise NeedsOptions("No symbol is in its columns or in its file name.", {"symbol": SYMBOL})
     day = parse_day(written, None) if (written := layout.vendor.from_stem(table.stem, "day")) else None
     prices = [layout.roles[role] for role in PRICES if role in layout.roles]
     dates = None if day else layout.roles["date"]

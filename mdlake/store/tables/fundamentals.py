@@ -1,6 +1,6 @@
 """The tables of company fundamentals, dated by when they became known."""
 
-from mdlake.model.fundamentals import FACTS
+from mdlake.model.fundamentals import FUNDAMENTAL_COLUMNS
 from mdlake.model.schemas import ID
 from mdlake.store.tables.table import DATE, SERIAL, TEXT, Table
 
@@ -8,7 +8,7 @@ from mdlake.store.tables.table import DATE, SERIAL, TEXT, Table
 # fields that its source did not give, and that repeat the row before.
 FUNDAMENTALS = Table(
     "fundamentals",
-    {ID: SERIAL, "known": DATE, **FACTS, "source": TEXT, "run": SERIAL, "carried": TEXT},
+    {ID: SERIAL, "known": DATE, **FUNDAMENTAL_COLUMNS, "source": TEXT, "run": SERIAL, "carried": TEXT},
     (ID, "known"),
     on_merge="fill",
     on_purge="delete",

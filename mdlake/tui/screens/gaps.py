@@ -29,7 +29,7 @@ class Gaps(View):
     NAME, AUTO_FOCUS = "gaps", "#coverage"
     BINDINGS: ClassVar[Keys] = [
         key("f", "fill", "Fill", "Fetch this instrument's gaps again"),
-        key("F", "fill_all", "Fill all", "Fetch every gap that a provider has not yet answered"),
+        key("F", "fill_all", "Fill all", "Fetch every gap that is open or failed"),
         key("t", "map_timeframe", "Timeframe", "Show the next timeframe"),
     ]
 

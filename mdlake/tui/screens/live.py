@@ -37,7 +37,7 @@ class Live(View):
         self.skew = Grid(
             "skew",
             "Clock skew, ms",
-            "The time received minus the exchange's time, over the last minute.",
+            "How long after the exchange's timestamp ticks arrived, over the last minute.",
             Look(("venue",)),
         )
         self.alerts = Grid(

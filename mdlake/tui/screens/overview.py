@@ -54,7 +54,8 @@ class Overview(View):
         self.markets = Grid(
             "markets",
             "Markets",
-            "`complete` is the last day that every series has. `current` counts those that are up to date.",
+            "`complete` is the last day that all series have, apart from those far behind."
+            " `current` counts the series that are up to date.",
             Look(("market", "timeframe")),
         )
         self.hits = Grid(

@@ -41,7 +41,7 @@ class Quarantine(View):
         self.around = Grid(
             "neighbours",
             "Neighbours",
-            "The quarantined row is as its source sent it. `basis` says how each row's source adjusted it.",
+            "The quarantined row is shown as it arrived. `basis` says how each row's source adjusted it.",
         )
 
     def panes(self) -> ComposeResult:
@@ -144,7 +144,5 @@ class Quarantine(View):
                 title, partial(self.lake.fix, symbol, when, timeframe, remove=None, confirm=False, **values)
             )
 
-        question = (
-            f"{complaint}Give the values on the stored bars' scale. No later fetch or import changes a fix."
-        )
+        question = f"{complaint}Use the same scale as the stored bars. No fetch or import overwrites a fix."
         Prompt(title, question, typed, selected=False).open(self.app, fix)

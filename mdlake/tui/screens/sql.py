@@ -53,7 +53,7 @@ class Sql(View):
         self.sidebar = Grid(
             "sidebar",
             "",
-            "Enter runs a view, or puts a saved or earlier query in the editor, where Ctrl-Z undoes that.",
+            "Enter runs a view, or copies a query into the editor. Ctrl-Z there restores your text.",
             Look(("name",), hidden={"source"}, header=False),
         )
         self.results = Grid("results", "Result", "G fetches all the remaining rows.", Look(plain=True))

@@ -23,7 +23,7 @@ _NO_MARKS = pl.DataFrame(schema={"date": pl.Date, "kind": pl.String, "detail": p
 
 
 class Chart(Widget, can_focus=True):
-    help = "Rising candles are hollow. The top line gives the cursor's candle, and the last line its marks."
+    help = "Rising candles are hollow. The top and bottom lines describe the candle at the cursor."
     ALLOW_SELECT = False
     BINDINGS: ClassVar[Keys] = [
         key("left,h", "move(-1)", "Earlier candle", show=False),
