@@ -88,11 +88,13 @@ def fetch_now(context: Context, ids: list[int] | None) -> Learned:
             left, "No provider has its fundamentals. For a stock, use `mdlake add` or --file."
         )
         problems |= {answer.inquiry.listing.symbol: str(answer.error) for answer in answers if answer.error}
-        missed = sum(not (answer.facts or answer.error) for answer in answers)
+        missed = sum(not (answer.fundamentals or answer.error) for answer in answers)
         notes = [f"The provider has no fundamentals for {missed:,} of them."] if missed else []
         if not answers and not problems:
             notes.append("No stock is fetched from a provider of fundamentals. Use `mdlake add` or --file.")
-        learned = Learned(run.number, sum(bool(answer.facts) for answer in answers), written, problems, notes)
+        learned = Learned(
+            run.number, sum(bool(answer.fundamentals) for answer in answers), written, problems, notes
+        )
         with run.last_commit() as commit:
             return record_outcome(commit, learned)
 
@@ -193,16 +195,16 @@ def _store(run: Run, shares: pl.DataFrame, answers: list[Answer]) -> int:
             "known": local_date(answer.inquiry.listing.market, answer.inquiry.now),
             "source": answer.inquiry.provider.name,
             "run": run.number,
-            **asdict(answer.facts),
+            **asdict(answer.fundamentals),
         }
         for answer in answers
-        if answer.facts
+        if answer.fundamentals
     ]
     asked = [
         (
             ids[answer.inquiry.listing.symbol],
             today,
-            FAILED if answer.error else FOUND if answer.facts else NONE,
+            FAILED if answer.error else FOUND if answer.fundamentals else NONE,
         )
         for answer in answers
         if not answer.halted

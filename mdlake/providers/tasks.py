@@ -134,7 +134,7 @@ class Answer:
     """The outcome of a request for fundamentals."""
 
     inquiry: "Inquiry"
-    facts: Facts | None  # None, with no error, if the provider has none
+    fundamentals: Facts | None  # None, with no error, if the provider has none
     error: ProviderError | None = None
     halted: bool = False
 

@@ -1,4 +1,4 @@
-"""Undo and as-of across changes to the catalog and to company facts."""
+"""Undo and as-of across changes to the catalog and to fundamentals."""
 
 import polars as pl
 import pytest
