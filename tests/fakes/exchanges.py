@@ -111,7 +111,8 @@ class FakeBinance(FakeExchange):
 
     def _markets(self):
         common = {"status": "TRADING", "isSpotTradingAllowed": True, "permissions": ["SPOT"]}
-        common |= {"baseAssetPrecision": 8, "quotePrecision": 8, "orderTypes": ["LIMIT"], "filters": []}
+        common |= {"baseAssetPrecision": 8, "quotePrecision": 8, "orderTypes": ["LIMIT"]}
+        common["filters"] = [{"filterType": "PRICE_FILTER", "tickSize": "0.01"}]
         symbols = [
             common | {"symbol": name, "baseAsset": base, "quoteAsset": quote}
             for name, (base, quote) in self._pairs.items()
