@@ -227,7 +227,8 @@ def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
     quarantined = snapshot.scan(tables.QUARANTINE).filter(state=quarantine.IN_QUARANTINE).collect()
     if quarantined.is_empty():
         return tables.DOUBTS.empty()
-    bars = quarantined.filter(timeframe=Timeframe.D1.value).join(_daily_series(snapshot, quarantined[ID]), ID)
+    daily = quarantined.join(_daily_series(snapshot, quarantined[ID]), ID)
+    bars = daily.filter(timeframe=Timeframe.D1.value)
     # Either side may have the wrong scale. Any other bad row only leaves a hole.
     on_scale = pl.col("reason").is_in(_SCALE_FAULTS)
     stretches = (
@@ -238,9 +239,7 @@ def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
     )
     unapplied = quarantine.unapplied_actions(snapshot)
     # A provider's scaled prices look the same for one split that is listed twice as for two real ones.
-    repeated_splits = quarantined.filter(
-        IS_SPLIT, reason=Fault.DUPLICATE_ACTION.reason, rank=Rank.PROVIDER.value
-    ).join(_daily_series(snapshot, quarantined[ID]), ID)
+    repeated_splits = daily.filter(IS_SPLIT, reason=Fault.DUPLICATE_ACTION.reason, rank=Rank.PROVIDER.value)
     return pl.concat(
         [
             describe(
@@ -251,24 +250,24 @@ def _in_quarantine(snapshot: Snapshot) -> pl.DataFrame:
                 pl.lit("mdlake quarantine SYMBOL"),
             ),
             describe(_latest(bars.filter(~on_scale, "fetched")), Cause.MISSING_BARS),
-            describe(
+            _describe_actions(
                 unapplied,
-                Cause.QUARANTINED_ACTION,
-                serious_if(pl.col("last") - _DAY <= YEAR),
                 pl.format("adjusted prices before {} lack a {}, which is quarantined", "date", "kind"),
-                pl.format("mdlake quarantine SYMBOL --on {}", "date"),
             ),
-            describe(
+            _describe_actions(
                 repeated_splits.join(unapplied, [ID, "date"], "anti"),
-                Cause.QUARANTINED_ACTION,
-                serious_if(pl.col("last") - _DAY <= YEAR),
                 pl.format(
                     "the split of {} is taken for a repeat; if it is real, earlier prices are wrong", "date"
                 ),
-                pl.format("mdlake quarantine SYMBOL --on {}", "date"),
             ),
         ]
     )
+
+
+def _describe_actions(actions: pl.DataFrame, reason: pl.Expr) -> pl.DataFrame:
+    level = serious_if(pl.col("last") - _DAY <= YEAR)
+    command = pl.format("mdlake quarantine SYMBOL --on {}", "date")
+    return describe(actions, Cause.QUARANTINED_ACTION, level, reason, command)
 
 
 def _in_gaps(snapshot: Snapshot) -> pl.DataFrame:
