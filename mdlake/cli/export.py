@@ -7,11 +7,14 @@ import typer
 from mdlake.cli.app import App, Format, FormatOption, app
 from mdlake.cli.output import show_unless_empty
 from mdlake.cli.parameters import (
+    ColumnOption,
+    DescendingOption,
     EndOption,
     Scan,
     ScanDayOption,
     ScanEndOption,
     ScanStartOption,
+    SortOption,
     StartOption,
     Symbols,
     TimeframeOption,
@@ -94,13 +97,14 @@ def features(
     timeframe: TimeframeOption = "1d",
     start: StartOption = None,
     end: EndOption = None,
+    column: ColumnOption = None,
     form: FileFormatOption = None,
     plain: PlainOption = False,
 ) -> None:
     """Export the lake's features, for all history by default."""
     refuse_files(symbols, "--to")
     lake = open_lake()
-    _write(lake, lake.features(None, symbols or None, timeframe, start, end), to, form, plain)
+    _write(lake, lake.features(column or None, symbols or None, timeframe, start, end), to, form, plain)
 
 
 @export.command()
@@ -112,12 +116,26 @@ def scan(
     end: ScanEndOption = None,
     timeframe: TimeframeOption = "1d",
     universe: UniverseOption = None,
+    column: ColumnOption = None,
+    sort: SortOption = None,
+    descending: DescendingOption = False,
     form: FileFormatOption = None,
     plain: PlainOption = False,
 ) -> None:
     """Export a scan's hits. A .txt file gets a watchlist for TradingView."""
     lake = open_lake()
-    _write(lake, lake.scan(scan, on, timeframe, universe, start=start, end=end), to, form, plain)
+    hits = lake.scan(
+        scan,
+        on,
+        timeframe,
+        universe,
+        start=start,
+        end=end,
+        columns=column or None,
+        sort=sort,
+        descending=descending,
+    )
+    _write(lake, hits, to, form, plain)
 
 
 @export.command()

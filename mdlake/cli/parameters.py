@@ -91,6 +91,12 @@ ScanDayOption = Annotated[
 ]
 ScanStartOption = Annotated[str | None, start_option("Scan every bar from this day.")]
 ScanEndOption = Annotated[str | None, end_option("Scan every bar up to this day.")]
+ColumnOption = Annotated[
+    list[str] | None,
+    option("[NAME=]EXPR", "Show this expression instead of the usual values. You can repeat this option."),
+]
+SortOption = Annotated[str | None, option("EXPR", "Sort the hits by this expression or named column.")]
+DescendingOption = Annotated[bool, flag("--descending", "Put the largest value first.")]
 MarketOption = Annotated[
     str | None, option("M", "The market of tickers with no suffix, such as US, XIST or XMAD.")
 ]

@@ -10,14 +10,16 @@ from mdlake.cli.app import Format, FormatOption, app
 from mdlake.cli.output import new_page, show, show_unless_empty
 from mdlake.cli.parameters import (
     AsOfOption,
+    ColumnOption,
+    DescendingOption,
     Scan,
     ScanDayOption,
     ScanEndOption,
     ScanStartOption,
+    SortOption,
     Symbol,
     TimeframeOption,
     UniverseOption,
-    flag,
     option,
     scan_argument,
 )
@@ -37,12 +39,9 @@ def scan(
     ] = None,
     timeframe: TimeframeOption = "1d",
     universe: UniverseOption = None,
-    column: Annotated[
-        list[str] | None,
-        option("EXPR", "Show this expression instead of the scan's own values. You can repeat this option."),
-    ] = None,
-    sort: Annotated[str | None, option("EXPR", "Sort the hits by this expression.")] = None,
-    descending: Annotated[bool, flag("--descending", "Put the largest value first.")] = False,
+    column: ColumnOption = None,
+    sort: SortOption = None,
+    descending: DescendingOption = False,
     limit: Annotated[int | None, option("N", "Show at most N hits.")] = None,
     offset: Annotated[int, option("N", "Skip the first N hits.")] = 0,
     as_of: AsOfOption = None,
@@ -56,7 +55,7 @@ def scan(
 
     lake = open_lake()
     if condition is None:
-        show(lake.saved_scans(), form)
+        show(lake.saved_scans().select("scan", "expression", "bars"), form)
         say(f"Run one with `{launcher()} scan NAME`. Your own go under [scans] in lake.toml.")
         return
     result = lake.scan_result(

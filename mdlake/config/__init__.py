@@ -4,6 +4,7 @@ import os
 import tomllib
 from pathlib import Path
 from string import Template
+from types import UnionType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
@@ -159,6 +160,15 @@ class Server(Section, frozen=True):
             raise UsageError("A url in lake.toml has a stray $. Write it as $$.") from None
 
 
+class SavedScan(Section, frozen=True, omit_defaults=True):
+    """A scan's condition, with the columns and the order in which its hits are shown."""
+
+    when: str
+    columns: tuple[str, ...] | None = None
+    sort: str | None = None
+    descending: bool = False
+
+
 class Settings(Section, frozen=True):
     providers: dict[str, ProviderSettings] = field(default_factory=dict)
     routes: Routes = field(default_factory=Routes)
@@ -173,7 +183,7 @@ class Settings(Section, frozen=True):
     timescale: Server = field(default_factory=Server)
     # None means the default set, and an empty table means none.
     features: dict[str, str] | None = None
-    scans: dict[str, str] | None = None
+    scans: dict[str, str | SavedScan] | None = None
 
     def provider(self, name: str) -> ProviderSettings:
         return self.providers.get(name, ProviderSettings())
@@ -206,6 +216,10 @@ def load_settings(folder: Path) -> Settings:
 def _refuse_unknown_keys(table: Any, kind: Any, path: Path, prefix: str) -> None:
     """Refuse an unknown key and suggest the nearest one, which msgspec would not do."""
     if not isinstance(table, dict):
+        return
+    if isinstance(kind, UnionType):
+        for option in get_args(kind):
+            _refuse_unknown_keys(table, option, path, prefix)
         return
     if get_origin(kind) is dict:
         expected = dict.fromkeys(table, get_args(kind)[1])

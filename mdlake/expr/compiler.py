@@ -46,6 +46,16 @@ _ADVICE: dict[type[ast.AST], str] = {
     ast.BitXor: "Write `**` for a power.",
     ast.Subscript: "For an earlier bar, write `lag(close, 1)`.",
 }
+# What other scanners call our functions.
+_OTHER_NAMES = {
+    **dict.fromkeys(["ref", "shift", "delay", "prev"], "lag"),
+    **dict.fromkeys(["ma", "mean", "avg"], "sma"),
+    **dict.fromkeys(["cross", "crossover"], "crosses_above"),
+    "crossunder": "crosses_below",
+    "hhv": "highest",
+    "llv": "lowest",
+    "roc": "returns",
+}
 _GRAMMAR = (
     "This is not part of the language. You can use numbers, text, names, functions, + - * / **, "
     "comparisons, `x in (a, b)`, `and`, `or`, `not` and `x if c else y`."
@@ -178,7 +188,8 @@ class _Compiler:
 
     def _call(self, call: ast.Call, name: ast.Name) -> Term:
         if not (function := FUNCTIONS.get(name.id)):
-            hint = suggest(name.id, FUNCTIONS)
+            ours = FUNCTIONS.get(_OTHER_NAMES.get(name.id.lower(), ""))
+            hint = f" Write it as in `{ours.example}`." if ours else suggest(name.id, FUNCTIONS)
             raise self.source.error(f"There is no function {name.id!r}.{hint} See `mdlake functions`.", name)
         outer = dict(self.mentions)
         try:
@@ -191,6 +202,8 @@ class _Compiler:
                 f"The arguments do not match {function.usage}. An example is `{function.example}`."
             )
         parameters = function.signature.parameters
+        if corrected := _with_bars_in_place(call, function):
+            raise TermError(f"The arguments of {function.usage} are in another order. Write `{corrected}`.")
         for key, given in bound.arguments.items():
             bound.arguments[key] = self._argument(function, parameters[key], given)
         term = function.build(*bound.args, **bound.kwargs)
@@ -212,6 +225,8 @@ class _Compiler:
             if number is not None and number % 1 == 0 and 1 <= number <= MAX_WINDOW:
                 return int(number)
             wanted = f"a whole number of bars from 1 to {MAX_WINDOW:,}"
+            if number is not None and number < 0:
+                wanted += ". Bars are counted back with no minus sign, and later bars cannot be read"
         elif parameter.annotation is float:
             if number is not None and number >= 0:
                 return number
@@ -223,3 +238,16 @@ class _Compiler:
         else:
             return term
         raise TermError(f"In {function.usage}, {parameter.name} must be {wanted}.", term)
+
+
+def _with_bars_in_place(call: ast.Call, function: Function) -> str | None:
+    """Correct a call that has its number of bars and its value swapped, as in `rsi(close, 14)`."""
+    kinds = [parameter.annotation for parameter in function.signature.parameters.values()][:2]
+    match kinds, call.args:
+        case [first, second], [ast.Name(name), ast.Constant(int())] if (first, second) == (int, Term):
+            swapped = name in COLUMNS
+        case [first, second], [ast.Constant(int()), ast.Name(name)] if (first, second) == (Term, int):
+            swapped = name in COLUMNS
+        case _:
+            swapped = False
+    return ast.unparse(ast.Call(call.func, call.args[::-1], call.keywords)) if swapped else None

@@ -3,6 +3,8 @@
 import ast
 import re
 import warnings
+from collections.abc import Mapping
+from contextlib import suppress
 
 from mdlake.model.errors import ExpressionError
 
@@ -13,6 +15,29 @@ TOO_DEEP = (
     f"This is nested more than {MAX_DEPTH} deep, including the features and scans that it uses. Simplify it."
 )
 _CONTEXT = 60  # characters shown on each side of an error
+_QUOTED = r"""("[^"]*"|'[^']*')"""
+_PER_CENT = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+) ?%(?! ?[\d(])")
+# Text in quotes, or a name that is neither a function's nor a keyword argument's.
+_TEXT_OR_NAME = re.compile(_QUOTED + r"|\b([^\W\d]\w*)\b(?!\s*(\(|=(?!=)))")
+
+
+def substitute(text: str, values: Mapping[str, str]) -> str:
+    """Replace names in an expression with other expressions. A text that is too long to parse is left."""
+    if len(text) > MAX_LENGTH:
+        return text
+
+    def replacement(found: re.Match[str]) -> str:
+        if (value := values.get(found[2])) is None:
+            return found[0]
+        return value if found[0] == text.strip() or _is_one_operand(value) else f"({value})"
+
+    return _TEXT_OR_NAME.sub(replacement, text)
+
+
+def _is_one_operand(text: str) -> bool:
+    with suppress(ExpressionError):  # the mistake is reported when the text is compiled
+        return isinstance(Source(text, None).parse(), ast.Call | ast.Name | ast.Constant)
+    return False
 
 
 class Source:
@@ -36,6 +61,12 @@ class Source:
             # Python would ignore everything after a #.
             if character == "#" or not character.isprintable():
                 raise self._error_at(f"The character {character!r} has no meaning here.", at, at + 1)
+        if percent := _PER_CENT.search(re.sub(_QUOTED, lambda text: "_" * len(text[0]), self.text)):
+            raise self._error_at(
+                f"Write {percent[0]} as {float(percent[1]) / 100:g}, because returns and other changes are "
+                "fractions. Only percentiles and oscillators such as rsi run from 0 to 100.",
+                *percent.span(),
+            )
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse(self.text, mode="eval").body
@@ -69,8 +100,8 @@ class Source:
 
     def _hint(self, at: int) -> str:
         rest = self.text[at:]
-        if re.search(r"\d([kKmMbB]\b|%)", self.text[max(at - 1, 0) : at + 3]):
-            return " Write numbers in full, as in 1_000_000 or 1e6, and 5% as 0.05."
+        if re.search(r"\d[kKmMbB]\b", self.text[max(at - 1, 0) : at + 3]):
+            return " Write numbers in full, as in 1_000_000 or 1e6."
         if rest.startswith(("&", "|", "!", "AND", "OR", "NOT")):
             return " Join conditions with `and`, `or` and `not`, in lower case."
         return " Compare with `==`, `<=` or `>=`." if rest.startswith("=") else ""

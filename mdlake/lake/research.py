@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack
 
 import polars as pl
 
+from mdlake.config import SavedScan
 from mdlake.lake.base import Base, id_of, ids_of
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
 from mdlake.model.errors import UsageError
@@ -50,7 +51,8 @@ class Research(Base):
     ) -> pl.LazyFrame:
         """Compute expressions, by default the lake's own features, for every bar in that day's own prices.
 
-        A dictionary's keys name the columns. Otherwise each column is named after its expression.
+        A dictionary's keys name the columns, and so does "name=expression". Any other column is named after
+        its expression.
         """
         from mdlake import doubt_warnings
         from mdlake.research.features import compute_features
@@ -94,6 +96,8 @@ class Research(Base):
         """Run a scan. Return its hits, the new and dropped ones, its dates, and counts of what it left out.
 
         With `start` or `end`, it scans every bar in that range. `columns` and `sort` take any expressions.
+        A column such as "up=returns(5)" has a name, which `scan`, `sort` and later columns can use.
+
         New and dropped hits are found by comparing with the previous trading day, or with `since`. That is
         a day, or "refresh" for the last day that the lake had before its newest bars arrived.
         """
@@ -113,7 +117,7 @@ class Research(Base):
             result = scan_range(*asked, *days, universe, layout)
         else:
             raise UsageError("Give one day to scan, or the start and end of a range, but not both.")
-        texts, hits = [result.expression, *layout.expressions], result.hits["symbol"]
+        texts, hits = [result.expression, *result.columns], result.hits["symbol"]
         doubt_warnings.warn_of_scan(self.events, snapshot, settings, texts, hits, universe, days)
         return result
 
@@ -123,14 +127,30 @@ class Research(Base):
 
         definitions(self.settings).scan(scan)
 
-    def save_scan(self, name: str, expression: str, *, replace: bool = False) -> None:
-        """Check a scan and write it to `lake.toml`. The file's comments and the default scans are kept."""
+    def save_scan(
+        self,
+        name: str,
+        expression: str,
+        *,
+        columns: str | Sequence[str] | None = None,
+        sort: str | None = None,
+        descending: bool = False,
+        replace: bool = False,
+    ) -> None:
+        """Check a scan and write it to `lake.toml`. The file's comments and the default scans are kept.
+
+        `columns`, `sort` and `descending` say how its hits are shown, unless a call asks for something else.
+        """
         from mdlake.research import saved_scans
 
-        saved_scans.save_scan(self._store, name, expression, replace)
+        shown = None if columns is None else tuple(as_list(columns))
+        saved_scans.save_scan(self._store, name, SavedScan(expression, shown, sort, descending), replace)
 
     def saved_scans(self) -> pl.DataFrame:
-        """Return `scan, expression, bars` for each saved scan. `bars` is how much history it needs."""
+        """Return `scan, expression, bars, columns, sort, descending` for each saved scan.
+
+        `bars` is how much history it needs.
+        """
         from mdlake.research.reference import scan_table
 
         return scan_table(self.settings)

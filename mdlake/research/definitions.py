@@ -6,10 +6,11 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
-from mdlake.config import FILE_NAME, Settings
+from mdlake.config import FILE_NAME, SavedScan, Settings
 from mdlake.expr.compiler import Expression, compile_expression
-from mdlake.expr.parser import Source
+from mdlake.expr.parser import Source, substitute
 from mdlake.expr.terms import COLUMNS, TermError
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
@@ -53,6 +54,9 @@ DEFAULT_SCANS = {name: f"{condition} and liquid()" for name, condition in _CONDI
 # The features that a call asks for: expressions, with or without names, or None for the lake's own.
 Features = Mapping[str, str] | str | Sequence[str] | None
 _LONGEST_NAME = 63
+_NAMED_COLUMN = re.compile(r"\s*(\w+)\s*=(?!=)(.*)", re.DOTALL)
+# The columns of a scan's hits that are not computed. They can be asked for and sorted by.
+HIT_KEYS = ("symbol", "date", "ts", "status")
 # Reserved names: the views' columns, those that they use internally, and the export's partition folders.
 _VIEW_COLUMNS = {
     *COLUMNS,
@@ -102,9 +106,16 @@ class _Scope:
 class Definitions:
     """A lake's features and saved scans, compiled. None stands for the default set."""
 
-    def __init__(self, features: Mapping[str, str] | None, scans: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, features: Mapping[str, str] | None, scans: Mapping[str, str | SavedScan] | None
+    ) -> None:
+        self.layouts = {
+            name: SavedScan(scan) if isinstance(scan, str) else scan
+            for name, scan in (DEFAULT_SCANS if scans is None else scans).items()
+        }
+        conditions = {name: spell_out(scan.when, scan.columns) for name, scan in self.layouts.items()}
         feature_entries = _entries("features", DEFAULT_FEATURES if features is None else features)
-        scan_entries = _entries("scans", DEFAULT_SCANS if scans is None else scans)
+        scan_entries = _entries("scans", conditions)
         _check_names(feature_entries)
         for entry in feature_entries:
             if len(entry.name.encode()) > _LONGEST_NAME:
@@ -125,14 +136,36 @@ class Definitions:
         self._scope = _Scope(by_priority)
         self.features = {entry.name: self._scope.compile(entry) for entry in feature_entries}
         self.scans = {entry.name: self._scope.compile(entry) for entry in scan_entries}
+        for name, scan in self.layouts.items():
+            self.columns(scan.columns or (), f"{FILE_NAME}, [scans] {name}")
+            if scan.sort is not None and scan.sort not in HIT_KEYS:
+                self.value(spell_out(scan.sort, scan.columns), f"{FILE_NAME}, [scans] {name}")
 
     def scan(self, name_or_expression: str) -> Expression:
         source = Source(name_or_expression, None)
         return self.scans.get(source.text) or compile_expression(source, self._scope, condition=True)
 
-    def value(self, text: str) -> Expression:
+    def value(self, text: str, origin: str | None = None) -> Expression:
         """Compile any expression. It may use the lake's features and saved scans."""
-        return compile_expression(Source(text, None), self._scope)
+        return compile_expression(Source(text, origin), self._scope)
+
+    def columns(self, texts: Sequence[str], origin: str | None = None) -> dict[str, Expression]:
+        """Compile a result's columns, by their headings. `name=expression` gives a column a name.
+
+        A column may use the names of those before it. The keys that every result has are left out.
+        """
+        compiled, named = {}, []
+        for at, text in enumerate(texts):
+            name, expression = _split_name(text)
+            if name:
+                named.append(_Entry(name, Source(expression, origin or f"Column {name!r}")))
+                _check_names(named, "column", HIT_KEYS)
+            if expression not in HIT_KEYS or name:
+                value = self.value(
+                    spell_out(expression, texts[:at]), named[-1].source.origin if name else origin
+                )
+                compiled[name or Source(expression, origin).text] = value
+        return compiled
 
     def named(self, name: str) -> Expression | None:
         return self._scope.resolve(name, 0)
@@ -146,13 +179,25 @@ class Definitions:
         if wrong := [each for each in texts if not isinstance(each, str)]:
             raise UsageError(f'An expression must be text, such as "rsi(14)", not {wrong[0]!r}.')
         if not isinstance(expressions, Mapping):
-            # Every result has the symbol and the close already.
-            values = (self.value(str(text)) for text in texts)
-            return {each.text: each for each in values if each.text not in ("symbol", "close")}
+            # Every result has the close already.
+            return {name: each for name, each in self.columns(texts).items() if name != "close"}
         entries = [_Entry(name, Source(text, f"Feature {name!r}")) for name, text in expressions.items()]
         _check_names(entries)
         scope = _Scope(entries, self._scope)
         return {entry.name: scope.compile(entry) for entry in entries}
+
+
+def spell_out(text: str, columns: Sequence[str] | None) -> str:
+    """Replace the names that `columns` define with their expressions."""
+    for name, expression in map(_split_name, reversed(columns or ())):
+        if name and isinstance(text, str):
+            text = substitute(text, {name: expression})
+    return text
+
+
+def _split_name(column: str) -> tuple[str | None, str]:
+    named = _NAMED_COLUMN.fullmatch(column) if isinstance(column, str) else None
+    return (named[1], named[2].strip()) if named else (None, column)
 
 
 def definitions(settings: Settings) -> Definitions:
@@ -167,7 +212,7 @@ def check_definitions(settings: Settings) -> None:
 
 
 @lru_cache(maxsize=8)
-def _definitions(*sections: tuple[tuple[str, str], ...] | None) -> Definitions:
+def _definitions(*sections: tuple[tuple[str, Any], ...] | None) -> Definitions:
     return Definitions(*(None if pairs is None else dict(pairs) for pairs in sections))
 
 
@@ -178,17 +223,17 @@ def _entries(section: str, texts: Mapping[str, str]) -> list[_Entry]:
     ]
 
 
-def _check_names(features: list[_Entry]) -> None:
+def _check_names(features: list[_Entry], noun: str = "feature", reserved: Iterable[str] = ()) -> None:
     """Check that the features' names are valid and distinct as SQL columns, which ignore letter case."""
-    taken = {name: f"the column {name!r}" for name in _VIEW_COLUMNS}
+    taken = {name: f"the column {name!r}" for name in (*_VIEW_COLUMNS, *reserved)}
     for entry in features:
         name = str(entry.name)
         usable = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
         if not usable or keyword.iskeyword(name) or name.startswith("_"):
             raise entry.source.whole_error(
-                "A feature's name must start with a letter and have only letters, digits and _. It cannot "
+                f"A {noun}'s name must start with a letter and have only letters, digits and _. It cannot "
                 "be a keyword such as `and`."
             )
         if other := taken.get(name.lower()):
             raise entry.source.whole_error(f"This name clashes with {other}. Choose another.")
-        taken[name.lower()] = f"the feature {name!r} (SQL ignores letter case)"
+        taken[name.lower()] = f"the {noun} {name!r} (SQL ignores letter case)"

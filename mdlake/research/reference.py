@@ -34,9 +34,20 @@ def function_table() -> pl.DataFrame:
 
 
 def scan_table(settings: Settings) -> pl.DataFrame:
-    scans = definitions(settings).scans.items()
-    rows = [(name, scan.text, scan.term.node.warmup + 1) for name, scan in scans]
-    return pl.DataFrame(rows, {"scan": pl.String, "expression": pl.String, "bars": pl.Int64}, orient="row")
+    known = definitions(settings)
+    rows = [
+        (name, scan.text, scan.term.node.warmup + 1, layout.columns, layout.sort, layout.descending)
+        for (name, scan), layout in zip(known.scans.items(), known.layouts.values(), strict=True)
+    ]
+    schema = {
+        "scan": str,
+        "expression": str,
+        "bars": int,
+        "columns": list[str],
+        "sort": str,
+        "descending": bool,
+    }
+    return pl.DataFrame(rows, schema, orient="row")
 
 
 def manual_page() -> str:

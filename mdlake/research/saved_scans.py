@@ -10,9 +10,10 @@ from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from typing import cast
 
+import msgspec
 import polars as pl
 
-from mdlake.config import FILE_NAME, Settings, load_settings
+from mdlake.config import FILE_NAME, SavedScan, Settings, load_settings
 from mdlake.expr.compiler import Expression
 from mdlake.expr.graph import Node
 from mdlake.expr.terms import CLOSE
@@ -81,7 +82,7 @@ def saved_hits(snapshot: Snapshot, settings: Settings, since: date | str | None 
     )
 
 
-def save_scan(store: Store, name: str, expression: str, replace: bool) -> None:
+def save_scan(store: Store, name: str, scan: SavedScan, replace: bool) -> None:
     """Add a scan to lake.toml, keeping the user's comments and layout."""
     import tomlkit
 
@@ -91,11 +92,16 @@ def save_scan(store: Store, name: str, expression: str, replace: bool) -> None:
         scans = DEFAULT_SCANS if settings.scans is None else settings.scans
         if name in scans and not replace:
             raise UsageError(f"There is a scan named {name!r} already. Choose another name, or replace it.")
-        Definitions(settings.features, scans | {name: expression})
+        Definitions(settings.features, {**scans, name: scan})
         written = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
         document = tomlkit.parse(written)
         # A new [scans] section replaces the default scans, so write them into it too.
-        document.setdefault("scans", scans)[name] = expression
+        section = document.setdefault("scans", scans)
+        if scan == SavedScan(scan.when):
+            section[name] = scan.when
+        else:
+            section[name] = tomlkit.inline_table()
+            section[name].update(msgspec.to_builtins(scan))
         text = tomlkit.dumps(document)
         if "\r\n" in written:
             text = text.replace("\r\n", "\n").replace("\n", "\r\n")

@@ -5,14 +5,13 @@ for display. Studies and explanations use the plainer `all_hits` and `values_on`
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import cast
 
 import polars as pl
 
-from mdlake.config import Settings
-from mdlake.expr.compiler import Expression
+from mdlake.config import SavedScan, Settings
 from mdlake.expr.graph import Node
 from mdlake.expr.terms import CLOSE
 from mdlake.gaps.sessions import is_session
@@ -22,7 +21,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.text import name_some
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices.ordering import in_order
-from mdlake.research.definitions import Definitions, definitions
+from mdlake.research.definitions import HIT_KEYS, Definitions, definitions, spell_out
 from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.engine.evaluation import no_rows, split_ranked
 from mdlake.research.engine.history import regular_bars
@@ -43,7 +42,7 @@ MARK = pl.when(HIT & WAS).then(pl.lit(STILL_IN)).when(HIT).then(pl.lit(NEW)).whe
 class Layout:
     """Which columns a scan's hits show, in what order, and which page of them."""
 
-    columns: Sequence[str] | None = None  # expressions; by default, what the scan mentions
+    columns: Sequence[str] | None = None  # `[name=]expression`; by default, what the scan mentions
     sort: str | None = None  # a column or any expression; by default, date and symbol
     descending: bool = False
     limit: int | None = None
@@ -54,10 +53,6 @@ class Layout:
     def __post_init__(self) -> None:
         if self.offset < 0 or (self.limit or 0) < 0:
             raise UsageError("A limit or an offset is a number of rows, zero or more.")
-
-    @property
-    def expressions(self) -> list[str]:
-        return [*(self.columns or ()), *filter(None, [self.sort])]
 
 
 @dataclass(frozen=True)
@@ -75,6 +70,7 @@ class ScanResult:
     warming_up: int  # the undefined instruments that have too few bars so far
     notes: tuple[str, ...]  # what the lake lacks for some instruments, such as a benchmark
     compared_with: dict[str, date] = field(default_factory=dict)  # each market's earlier day, for marks
+    columns: tuple[str, ...] = ()  # the expressions that were shown or sorted by, without names
 
 
 def run_scan(
@@ -87,9 +83,8 @@ def run_scan(
     layout: Layout,
 ) -> ScanResult:
     """Scan the day `on`, or by default each market's last day."""
-    known = definitions(settings)
-    scan = known.scan(name_or_expression)
-    table = CompiledLayout(layout, known, scan, timeframe, ranged=False)
+    table = CompiledLayout(layout, definitions(settings), name_or_expression, timeframe, ranged=False)
+    scan, name_or_expression = table.scan, table.condition
     wanted = candidates(snapshot, timeframe, on, universe)
     notes = check_requirements(snapshot, timeframe, table.expressions, wanted[ID], on)
     values = cross_section(snapshot, timeframe, table.outputs, wanted, universe)
@@ -135,6 +130,7 @@ def run_scan(
         warming_up=_warming_up(snapshot, timeframe, undefined, scan.term.node),
         notes=tuple(notes),
         compared_with=compared_with,
+        columns=table.columns,
     )
 
 
@@ -155,9 +151,8 @@ def scan_range(
         raise UsageError(
             "Over a range, each bar is compared with the previous one. Leave out --since, or scan one day."
         )
-    known = definitions(settings)
-    scan = known.scan(name_or_expression)
-    table = CompiledLayout(layout, known, scan, timeframe, ranged=True)
+    table = CompiledLayout(layout, definitions(settings), name_or_expression, timeframe, ranged=True)
+    scan, name_or_expression = table.scan, table.condition
     listed = scannable(snapshot, timeframe).select(ID, "symbol", "market")
     notes = check_requirements(snapshot, timeframe, table.expressions, listed[ID], end)
     start = max(start or date.min, date(2, 1, 1))
@@ -185,7 +180,8 @@ def scan_range(
     asked = snapshot, settings, name_or_expression, timeframe
     notes += missing_in_range(*asked, pl.concat(undecided), (start, end), universe)
     page, dropped_page = table.page(pl.concat(hits)), table.page(pl.concat(dropped))
-    return ScanResult(scan.text, page, dropped_page, dates, matched, scanned, 0, undefined, 0, tuple(notes))
+    counts = matched, scanned, 0, undefined, 0
+    return ScanResult(scan.text, page, dropped_page, dates, *counts, tuple(notes), columns=table.columns)
 
 
 def all_hits(
@@ -244,19 +240,26 @@ class CompiledLayout:
     """
 
     def __init__(
-        self, layout: Layout, known: Definitions, scan: Expression, timeframe: Timeframe, ranged: bool
+        self, layout: Layout, known: Definitions, condition: str, timeframe: Timeframe, ranged: bool
     ) -> None:
-        self.layout = layout
+        self.layout = layout = _with_saved(layout, known.layouts.get(str(condition).strip()))
+        saved = str(condition).strip() in known.scans
+        self.condition = condition if saved else spell_out(condition, layout.columns)
+        chosen = known.columns(layout.columns or ())
+        self.scan = known.scan(self.condition)
+        sort = layout.sort and " ".join(layout.sort.split())
         self._fixed = ["symbol", *timeframe.time_columns, *[STATUS] * layout.marks]
-        chosen = {text: known.value(text) for text in layout.expressions if text not in self._fixed}
-        shown = {"close": CLOSE} | (scan.mentions if layout.columns is None else {})
-        shown |= {each.text: each.term for each in chosen.values()}
-        names = {label: f"_shown_{at}" for at, label in enumerate(shown) if label not in self._fixed}
-        self.expressions = [scan, *chosen.values()]
-        self.outputs = {name: shown[label].node for label, name in names.items()} | {"_hit": scan.term.node}
+        if sort and sort not in chosen and sort not in self._fixed:
+            chosen[sort] = known.value(spell_out(sort, layout.columns))
+        shown = {"close": CLOSE} | (self.scan.mentions if layout.columns is None else {})
+        shown |= {label: each.term for label, each in chosen.items()}
+        names = {label: f"_shown_{at}" for at, label in enumerate(shown) if label not in HIT_KEYS}
+        self.expressions = [self.scan, *chosen.values()]
+        self.columns = tuple(each.text for each in chosen.values())
+        self.outputs = {name: shown[label].node for label, name in names.items()}
+        self.outputs["_hit"] = self.scan.term.node
         self._labels = {name: label for label, name in names.items()}
         usual = [timeframe.key, "symbol"] if ranged else ["symbol"]
-        sort = chosen[layout.sort].text if layout.sort in chosen else layout.sort
         self._order = list(dict.fromkeys([names.get(sort, sort), *usual] if sort else usual))
 
     def leading(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -273,6 +276,17 @@ class CompiledLayout:
 
     def labelled(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.select(*self._fixed, *self._labels).rename(self._labels)
+
+
+def _with_saved(layout: Layout, saved: SavedScan | None) -> Layout:
+    """Use a saved scan's columns and order where the call gives none."""
+    if saved is None:
+        return layout
+    if layout.sort is None and saved.sort and (saved.sort != STATUS or layout.marks):
+        # With other columns, the saved ones no longer define the names that the order uses.
+        sort = saved.sort if layout.columns is None else spell_out(saved.sort, saved.columns)
+        layout = replace(layout, sort=sort, descending=saved.descending or layout.descending)
+    return replace(layout, columns=saved.columns) if layout.columns is None else layout
 
 
 def _ahead(wanted: pl.DataFrame) -> list[str]:
