@@ -75,7 +75,8 @@ def large_lake() -> Path:
 
 def cached(name: str, build: Callable[[Path], object]) -> Path:
     """A lake in the temporary folder, built again when the way of storing it changes."""
-    layout = [(table.folder, table.columns) for table in tables.ALL], VERSION, inspect.getsource(files.write)
+    priced = [(table.folder, table.columns) for table in tables.ALL if table.timeframe]
+    layout = priced, VERSION, inspect.getsource(files.write)
     path = Path(tempfile.gettempdir(), "mdlake-benchmarks", f"{name}-{zlib.crc32(repr(layout).encode()):x}")
     path.parent.mkdir(exist_ok=True)
     with FileLock(path.with_suffix(".lock")):

@@ -180,7 +180,9 @@ class Definitions:
             raise UsageError(f'An expression must be text, such as "rsi(14)", not {wrong[0]!r}.')
         if not isinstance(expressions, Mapping):
             # Every result has the close already.
-            return {name: each for name, each in self.columns(texts).items() if name != "close"}
+            return {
+                name: each for name, each in self.columns(list(map(str, texts))).items() if name != "close"
+            }
         entries = [_Entry(name, Source(text, f"Feature {name!r}")) for name, text in expressions.items()]
         _check_names(entries)
         scope = _Scope(entries, self._scope)
