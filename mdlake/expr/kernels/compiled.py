@@ -1,0 +1,69 @@
+"""The `@kernel` decorator, which compiles a loop over NumPy arrays with Numba when it is first called.
+
+Importing Numba takes longer than most commands do, so nothing here imports it until then. The machine code is
+kept on disk: beside the source or, if that folder is read-only, in the user's cache folder.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, update_wrapper
+from typing import Any, TypeVar, cast
+
+Loop = TypeVar("Loop", bound=Callable[..., Any])
+_LOADING = threading.RLock()
+
+
+def kernel(loop: Loop) -> Loop:
+    """Compile `loop` on first use. It runs without the GIL, and a division by zero gives infinity or NaN.
+
+    A kernel may call the other kernels of its own file. Numba would not notice a change to another file's.
+    """
+    return cast(Loop, _Kernel(loop))
+
+
+class _Kernel:
+    def __init__(self, loop: Callable[..., Any]) -> None:
+        update_wrapper(self, loop)
+        self._loop, self._dispatcher = loop, None
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return (self._dispatcher or self._load())(*arguments, **keywords)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Tell Numba what this is, when another kernel calls it."""
+        return self._load()._numba_type_
+
+    def _load(self) -> Any:
+        with _LOADING:
+            if self._dispatcher is None:
+                dispatcher = _numba().njit(nogil=True, error_model="numpy")(self._loop)
+                with suppress(RuntimeError):  # with no folder to write to, each process compiles for itself
+                    dispatcher.enable_caching()
+                self._dispatcher = dispatcher
+        return self._dispatcher
+
+
+@cache
+def _numba() -> Any:
+    import numba
+    from numba.core import event
+
+    class Notice(event.Listener):
+        """Explains the first pause. Loading a kernel from the disk is not a compilation."""
+
+        given = False
+
+        def on_start(self, started: Any) -> None:
+            if not self.given and started.data["dispatcher"].py_func.__module__.startswith("mdlake."):
+                self.given = True
+                if sys.stderr and sys.stderr.isatty():
+                    print("Compiling calculations for this machine. This happens once.", file=sys.stderr)
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    event.register("numba:compile", Notice())  # type: ignore[no-untyped-call]
+    return numba
