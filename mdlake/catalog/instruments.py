@@ -8,11 +8,12 @@ from typing import Any
 
 import polars as pl
 
+from mdlake.catalog import types
 from mdlake.catalog.fundamentals import known_on
 from mdlake.model.enums import AssetClass
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
-from mdlake.model.symbols import Listing, identify
+from mdlake.model.symbols import Listing, identify, type_by_form
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.memo import memoized
@@ -100,6 +101,8 @@ def append(tx: Transaction, listings: Mapping[int, Listing]) -> dict[str, int]:
     ]
     added = pl.DataFrame(rows, schema=tables.INSTRUMENTS.columns)
     tx.append(tables.INSTRUMENTS, added)
+    in_us = {number: each.ticker for number, each in listings.items() if each.market.code == "US"}
+    types.record(tx, {number: type_by_form(ticker) for number, ticker in in_us.items()}, "ticker")
     return dict(added.select("symbol", ID).iter_rows())
 
 

@@ -5,11 +5,12 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.catalog import fundamentals, instruments, mappings, resolver, universes
+from mdlake.catalog import fundamentals, instruments, mappings, resolver, types, universes
 from mdlake.catalog.links import Links, links_of
 from mdlake.catalog.tickers import Tickers
 from mdlake.model.fundamentals import FUNDAMENTAL_COLUMNS
 from mdlake.model.schemas import ID
+from mdlake.model.symbols import upper_case
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
@@ -27,7 +28,8 @@ def instrument_table(snapshot: Snapshot, text: str) -> pl.DataFrame:
         .agg(pl.col("timeframe").str.join(",").alias("timeframes"), pl.min("first"), pl.max("last"))
     )
     found = instruments.search(instruments.directory(snapshot), text)
-    return found.join(listed.join(spans, ID, "left").drop(ID), "symbol", maintain_order="left")
+    described = listed.join(spans, ID, "left").join(types.types_of(snapshot), ID, "left")
+    return found.join(described.drop(ID), "symbol", maintain_order="left")
 
 
 def coverage_table(snapshot: Snapshot) -> pl.DataFrame:
@@ -45,7 +47,7 @@ def ticker_table(snapshot: Snapshot, symbols: list[str] | None) -> pl.DataFrame:
     known = Tickers(snapshot)
     ids = set(known.dated) if symbols is None else set()
     for text in symbols or []:
-        found = [each.instrument_id for each in known.under(text.strip().upper())]
+        found = [each.instrument_id for each in known.under(upper_case(text))]
         ids.update(found or resolver.resolve(snapshot, [text]))
     rows = [(known.symbols[one], each.ticker, *each.span.stored) for one in ids for each in known.of(one)]
     schema = {"symbol": pl.String, "traded_as": pl.String, "first": pl.Date, "last": pl.Date}

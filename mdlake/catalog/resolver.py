@@ -19,7 +19,7 @@ from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ID
-from mdlake.model.symbols import Listing, refuse_list_name
+from mdlake.model.symbols import Listing, refuse_list_name, upper_case
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.registry import recognise
 from mdlake.providers.yahoo.symbols import spell
@@ -48,7 +48,7 @@ def resolve(
 
 
 def _find(snapshot: Snapshot, known: Tickers, text: str, days: Span) -> int:
-    typed = text.strip().upper()
+    typed = upper_case(text)
     if known.knows(typed):
         return known.find(typed, days)
     try:
@@ -80,7 +80,7 @@ def listings_for(
     found, refused = {}, {}
     for text in texts:
         # A symbol that the lake has needs no guessing, unless the user places it elsewhere.
-        row = known.get(text.strip().upper())
+        row = known.get(upper_case(text))
         agrees = (
             row and (not market or market.code == row["market"]) and asset_class in (None, row["asset_class"])
         )
@@ -93,7 +93,7 @@ def listings_for(
     respelt = {
         text: listing
         for text, listing in found.items()
-        if listing.symbol not in known and listing.symbol != text.strip().upper()
+        if listing.symbol not in known and listing.symbol != upper_case(text)
     }
     return found | _under_other_symbols(stored, respelt), refused
 
@@ -146,7 +146,7 @@ def add(
     stored = instruments.ids_by_symbol(tx)
     before = list(stored.values())
     for text in texts:
-        if market is None and asset_class is None and text.strip().upper() not in stored:
+        if market is None and asset_class is None and upper_case(text) not in stored:
             refuse_list_name(text)
     tickers, _ = resolve_or_register(tx, texts, market, asset_class)
     notes = _instruments_to_add(tx, dict.fromkeys(tickers.values()), new)

@@ -15,6 +15,7 @@ from mdlake.config import FILE_NAME, Settings
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
+from mdlake.model.symbols import upper_case
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.registry import newest_ticker_only, provider_class
 from mdlake.store import tables
@@ -126,7 +127,9 @@ def assign(
     check_serves(provider, AssetClass(row["asset_class"]))
     if not provider_symbol.strip():
         raise UsageError(f"Give the symbol that {provider} uses for {row['symbol']}.")
-    mappings.assign(tx, instrument_id, provider, provider_symbol.strip().upper(), *dates)
+    typed = provider_symbol.strip()
+    case_matters = upper_case(typed) != typed.upper()  # CpK is not CPK
+    mappings.assign(tx, instrument_id, provider, typed if case_matters else typed.upper(), *dates)
     if use or row["provider"] is None:
         pinned = provider != settings.routes.provider(row["asset_class"])
         instruments.update(tx, pl.DataFrame({ID: instrument_id, "provider": provider, "pinned": pinned}))

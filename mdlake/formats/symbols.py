@@ -23,7 +23,7 @@ from mdlake.model.enums import AssetClass
 from mdlake.model.errors import InputError
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.markets import ALIASES, MARKETS, Market
-from mdlake.model.symbols import CRYPTO_QUOTES, FIAT, Listing, as_pair
+from mdlake.model.symbols import CRYPTO_QUOTES, FIAT, Listing, as_pair, upper_case
 from mdlake.providers.registry import find_listing, recognise
 
 _VENDORS = (
@@ -215,6 +215,8 @@ def canonical_spelling(symbol: str, placing: Placing, vendor: Vendor) -> str:
     """Rewrite a symbol from a table's cell as the lake spells it."""
     # Full-width letters, or the stop that ends a line, make no other company. But RR. is London's.
     symbol = unicodedata.normalize("NFKC", symbol)
+    if upper_case(symbol) != symbol.strip().upper():  # CpK is a US preferred share, and CPK another company
+        return f"{upper_case(symbol)}.US"
     symbol = (symbol if vendor.name == "mdlake" else from_terminal(symbol) or symbol).upper()
     symbol = symbol if len(symbol) == len("RR.") and placing.market is None else symbol.rstrip(".")
     if vendor.name == "mdlake":  # a lake writes no market after a US ticker, whatever its form

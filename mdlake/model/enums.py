@@ -19,6 +19,24 @@ class AssetClass(StrEnum):
         raise UsageError(f"There is no asset class {value!r}. Use one of {', '.join(cls)}.")
 
 
+class InstrumentType(StrEnum):
+    """The kind of security that an equity is."""
+
+    STOCK = "stock"
+    ADR = "adr"
+    ETF = "etf"
+    FUND = "fund"  # a closed-end or mutual fund
+    PREFERRED = "preferred"
+    WARRANT = "warrant"
+    UNIT = "unit"
+    RIGHT = "right"
+    NOTE = "note"  # listed debt, exchange-traded notes included
+
+    @classmethod
+    def _missing_(cls, value: object) -> None:
+        raise UsageError(f"There is no type {value!r}. Use one of {', '.join(cls)}.")
+
+
 class Basis(StrEnum):
     """How a source has already adjusted its prices."""
 

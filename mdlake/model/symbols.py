@@ -1,10 +1,15 @@
-"""Canonical symbols, and what each one says about its instrument."""
+"""Canonical symbols, and what each one says about its instrument.
+
+A canonical symbol is in upper case. A US ticker shows its issue after a full stop: BRK.B is a share class,
+C.PRK a preferred series, ACHR.WS and GRP.WS.A warrants, AIIA.U a unit and AIIA.RT a right. A further .WI
+means when issued, and .CL called.
+"""
 
 import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from mdlake.model.enums import AssetClass
+from mdlake.model.enums import AssetClass, InstrumentType
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS, Market
 
@@ -28,6 +33,17 @@ _INDEX_MARKETS = {market.benchmark: market.code for market in reversed(MARKETS.v
 _KIND_SUFFIXES = {"IDX": AssetClass.MACRO, "FUT": AssetClass.FUTURE, "PERP": AssetClass.CRYPTO}
 _MARKET_CLASSES = {"CRYPTO": AssetClass.CRYPTO, "FX": AssetClass.FX, "FUT": AssetClass.FUTURE}
 
+# The consolidated tape's (CQS) spelling, in which a lower-case letter names the issue: CpK, AIIAr, WFw.
+_CQS = re.compile(r"([A-Z]+)(?:(p)([A-Z]?)|(r))?(w)?(\.[A-Z.]+)?")
+_ISSUE = re.compile(r"([A-Z]+)(?:(\.PR)([A-Z]?)|(\.RT))?(\.WI)?(\.[A-Z.]+)?")
+_TYPES_BY_FORM = {
+    r"[A-Z]+\.PR[A-Z]?(\.[A-Z]+)?": InstrumentType.PREFERRED,
+    r"[A-Z]+\.WS(\.[A-Z]+)*": InstrumentType.WARRANT,
+    r"[A-Z]+\.U": InstrumentType.UNIT,
+    r"[A-Z]+\.RT(\.[A-Z]+)?": InstrumentType.RIGHT,
+}
+# The tickers on which US exchanges test their systems. They have prices, but nothing trades.
+TEST_TICKER = r"^(Z[A-Z]ZZ[CT]|[A-Z]TEST|ZXYZ|ZBZX|ZEXIT|ZIEXT|ZXIET|ZTST|ZVV|CBO|CBX|IGZ)(\.|$)"
 
 # Well-known lists of stocks, without their punctuation, and the symbol of each one's index.
 _LISTS = {
@@ -61,7 +77,7 @@ class Listing:
 
 def identify(text: str, market: Market | None = None, asset_class: AssetClass | None = None) -> Listing:
     """Read a canonical symbol. `market` and `asset_class` apply to a ticker that does not name its own."""
-    symbol = text.strip().upper()
+    symbol = upper_case(text)
     if asset_class is None and market is not None:
         asset_class = _MARKET_CLASSES.get(market.code)
     is_coin = (asset_class or _pair_class(symbol.removesuffix(".PERP"))) is AssetClass.CRYPTO
@@ -86,6 +102,35 @@ def identify(text: str, market: Market | None = None, asset_class: AssetClass | 
             pair = split_pair(symbol) or symbol
             return _listing(pair, pair, kind, market)
     return _on_exchange(symbol, market or MARKETS["US"])
+
+
+def from_cqs(text: str) -> str:
+    """Rewrite a US ticker from the consolidated tape's spelling in ours: CpK is C.PRK, and CPK stays CPK."""
+    if not (parts := _CQS.fullmatch(text)):
+        return text
+    root, preferred, series, right, when_issued, rest = parts.groups("")
+    return f"{root}{preferred and '.PR'}{series}{right and '.RT'}{when_issued and '.WI'}{rest}"
+
+
+def to_cqs(ticker: str) -> str:
+    """Rewrite a canonical US ticker in the consolidated tape's spelling: C.PRK is CpK."""
+    if not (parts := _ISSUE.fullmatch(ticker)):
+        return ticker
+    root, preferred, series, right, when_issued, rest = parts.groups("")
+    return f"{root}{preferred and 'p'}{series}{right and 'r'}{when_issued and 'w'}{rest}"
+
+
+def upper_case(text: str) -> str:
+    """Put a symbol from a user or a file in upper case, without making CpK into CPK, another company."""
+    text = text.strip()
+    # Two letters, such as Hp, are more likely a capitalised word than a preferred share.
+    return (text if text.isupper() or len(text) <= 2 else from_cqs(text)).upper()
+
+
+def type_by_form(ticker: str) -> InstrumentType | None:
+    """Tell a US ticker's type from its ending, if it has one that says so."""
+    forms = _TYPES_BY_FORM.items() if "." in ticker else ()
+    return next((kind for form, kind in forms if re.fullmatch(form, ticker)), None)
 
 
 def numbered(listing: Listing, number: int) -> str:

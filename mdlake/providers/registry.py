@@ -17,7 +17,7 @@ from mdlake.config import ProviderSettings, Settings
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.markets import ALIASES, MARKETS, Market
-from mdlake.model.symbols import FIAT, Listing, as_pair, identify
+from mdlake.model.symbols import FIAT, Listing, as_pair, identify, upper_case
 from mdlake.providers import exchanges
 from mdlake.providers.contract import Provider
 from mdlake.providers.quota import Quota
@@ -132,9 +132,11 @@ def recognise(text: str, market: Market | None = None, asset_class: AssetClass |
 
     `market` and `asset_class` apply when the symbol itself does not show them.
     """
-    typed = text.strip().upper()
+    typed = upper_case(text)
     ticker, _, suffix = typed.rpartition(".")
-    if ticker and suffix in ALIASES and suffix != "CME":  # Yahoo's .CME ends a futures contract
+    if typed != text.strip().upper():  # BACp is BAC.PR, which is not in Prague
+        market = MARKETS["US"]
+    elif ticker and suffix in ALIASES and suffix != "CME":  # Yahoo's .CME ends a futures contract
         typed, market = ticker, MARKETS[ALIASES[suffix]]
     elif market is None and _LONDON_TICKER.fullmatch(typed):
         market = MARKETS["XLON"]

@@ -6,7 +6,7 @@ import pytest
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
-from mdlake.model.symbols import identify
+from mdlake.model.symbols import from_cqs, identify, to_cqs
 from mdlake.providers.registry import NAMES, provider_class, recognise
 
 spell = provider_class("yahoo").spell
@@ -96,3 +96,19 @@ def test_spelling_loads_no_client_library():
         "print(*{'yfinance', 'ccxt', 'httpx', 'pandas', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    """
+    CpK:C.PRK CPK:CPK BACp:BAC.PR BRK.B:BRK.B SPAQ.WS:SPAQ.WS GRP.WS.A:GRP.WS.A LGC.U:LGC.U LTNr:LTN.RT
+    WFw:WF.WI CpL.CL:C.PRL.CL AIIArw:AIIA.RT.WI PSApR:PSA.PRR
+    """.split(),
+)
+def test_the_consolidated_tapes_spellings_round_trip(spellings):
+    theirs, ours = spellings.split(":")
+    assert (from_cqs(theirs), to_cqs(ours), recognise(theirs).symbol) == (ours, theirs, ours)
+
+
+def test_a_capitalised_ticker_is_not_taken_for_a_preferred_share():
+    assert [recognise(text).symbol for text in ("Hp", "Cpk", "cpk")] == ["HP", "CPK", "CPK"]

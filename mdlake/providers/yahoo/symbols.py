@@ -50,7 +50,7 @@ _US_ISSUES = [
 ]
 _US_TICKER = re.compile(r"([A-Z]+)(?:[./-]|(?=[$^+=]))(.+)")
 # With --market US these endings are a US listing's own, though Yahoo also uses them for exchanges.
-_US_ENDING = re.compile(r"[A-Z]+\.([A-Z]|PR|CL)")
+_US_ENDING = re.compile(r"[A-Z]+\.([A-Z]|PR|(PR[A-Z]?\.)?CL)")
 _CANADA = {"XTSE", "XTSX", "XCNQ", "NEOE"}
 _CANADIAN_SERIES = re.compile(r"[.-](?:(P)R[.-]?|(PF|WT|DB)[.-])([A-Z])$")
 

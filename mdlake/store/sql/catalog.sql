@@ -1,5 +1,6 @@
 -- view: instruments
-select symbol, * exclude (symbol) from $instruments
+select symbol, i.* exclude (symbol), type
+from $instruments as i left join $instrument_types using (instrument_id) order by instrument_id
 
 -- view: provider_symbols
 select symbol, t.* exclude (instrument_id), instrument_id

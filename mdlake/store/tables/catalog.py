@@ -57,6 +57,17 @@ SYMBOLS = Table(
     synced=True,
 )
 
+# The kind of security, where it is known, and who said so.
+INSTRUMENT_TYPES = Table(
+    "instrument_types",
+    {ID: SERIAL, "type": TEXT, "source": TEXT},
+    (ID,),
+    on_merge="fill",
+    on_purge="delete",
+    derived=False,
+    synced=True,
+)
+
 # The instruments that were purged, or merged into a `successor`, numbered in order. The tick store commits
 # apart from the catalog, and follows this record.
 RETIREMENT = "retirement"
@@ -70,4 +81,4 @@ RETIRED = Table(
     synced=False,
 )
 
-TABLES = [INSTRUMENTS, PROVIDER_SYMBOLS, MEMBERS, SYMBOLS, RETIRED]
+TABLES = [INSTRUMENTS, PROVIDER_SYMBOLS, MEMBERS, SYMBOLS, INSTRUMENT_TYPES, RETIRED]
