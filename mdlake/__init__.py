@@ -9,6 +9,7 @@ from mdlake.model.market_data import MarketData
 
 if TYPE_CHECKING:
     from mdlake.catalog.links import Links as Links
+    from mdlake.digest import Digest as Digest
     from mdlake.identity.change import Change as Change
     from mdlake.identity.universes import MembershipChange as MembershipChange
     from mdlake.imports.files import Imported as Imported
@@ -37,6 +38,7 @@ _MODULE_OF = {
     "Compacted": "mdlake.live.compaction",
     "Correlations": "mdlake.studies.pairs",
     "Cursor": "mdlake.store.queries",
+    "Digest": "mdlake.digest",
     "Explanation": "mdlake.studies.explain",
     "Imported": "mdlake.imports.files",
     "Lake": "mdlake.lake",

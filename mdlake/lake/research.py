@@ -16,6 +16,7 @@ from mdlake.model.markets import find_market
 from mdlake.model.timeframes import Timeframe
 
 if TYPE_CHECKING:
+    from mdlake.digest import Digest
     from mdlake.research.scans import ScanResult
     from mdlake.store.snapshot import Snapshot
     from mdlake.studies.explain import Explanation
@@ -167,6 +168,12 @@ class Research(Base):
         hits = saved_scans.saved_hits(snapshot, settings, since)
         doubt_warnings.warn_of_saved_hits(self.events, snapshot, settings, hits["symbol"])
         return hits
+
+    def digest(self) -> Digest:
+        """Return tonight's digest: the market, the saved scans' hits, the watchlist and how past hits did."""
+        from mdlake.digest import Digest
+
+        return Digest(self._store, self._daily(), self.settings, self._clock())
 
     def functions(self) -> pl.DataFrame:
         """Return `name, family, function, example, bars, meaning` for each function and built-in name."""

@@ -1,7 +1,7 @@
 """The scans that are saved in lake.toml.
 
 - `save_scans` stores their hits after a run, for every day that has arrived since they last ran.
-- `saved_hits` lists their current hits.
+- `saved_hits` lists their current hits, and `marked_hits` the dropped ones too.
 - `save_scan` adds one to lake.toml.
 """
 
@@ -27,6 +27,7 @@ from mdlake.research.engine.evaluation import evaluate, split_ranked
 from mdlake.research.engine.panel import panel
 from mdlake.research.requirements import check_requirements
 from mdlake.research.scan_days import by_market, candidates, day_before, last_days, market_dates
+from mdlake.research.scans import DROPPED, MARK, NEW, STATUS
 from mdlake.store import tables
 from mdlake.store.manifest import with_retries, write_file
 from mdlake.store.snapshot import Snapshot
@@ -38,7 +39,7 @@ from mdlake.store.transaction import Transaction
 _LONGEST_CATCH_UP = timedelta(days=366)
 _ONE_DAY = timedelta(days=1)
 _KEY = [ID, "date"]
-_HITS = {"scan": pl.String(), "symbol": pl.String(), "date": pl.Date(), "new": pl.Boolean()}
+_MARKED = {"scan": pl.String(), "symbol": pl.String(), "date": pl.Date(), STATUS: pl.String()}
 
 
 def save_scans(tx: Transaction, settings: Settings, run: int) -> tuple[dict[str, int], list[str]]:
@@ -64,22 +65,38 @@ def save_scans(tx: Transaction, settings: Settings, run: int) -> tuple[dict[str,
 
 def saved_hits(snapshot: Snapshot, settings: Settings, since: date | str | None = None) -> pl.DataFrame:
     """List every saved scan's hits on the last day. A scan that the lake lacks data for has no rows."""
-    today = candidates(snapshot, Timeframe.D1, None, None).drop_nulls("date")
-    scans, _ = _runnable(snapshot, settings, today[ID])
-    if today.is_empty() or not scans:
-        return pl.DataFrame(schema=_HITS)
-    earlier = day_before(snapshot, Timeframe.D1, market_dates(today), None, since)
-    now, before = (cross_section(snapshot, Timeframe.D1, _outputs(scans), day) for day in (today, earlier))
-    named = now.join(today.select(ID, "symbol"), ID).sort("symbol")
-    return pl.concat(
-        named.filter(_column(name)).select(
-            pl.lit(name).alias("scan"),
-            "symbol",
-            "date",
-            new=~pl.col(ID).is_in(before.filter(_column(name))[ID].implode()),
-        )
-        for name in scans
+    marked, _ = marked_hits(snapshot, settings, candidates(snapshot, Timeframe.D1, None, None), since)
+    return marked.filter(pl.col(STATUS) != DROPPED).select(
+        "scan", "symbol", "date", new=pl.col(STATUS) == NEW
     )
+
+
+def marked_hits(
+    snapshot: Snapshot, settings: Settings, today: pl.DataFrame, since: date | str | None
+) -> tuple[pl.DataFrame, list[str]]:
+    """Mark every saved scan's hits among `today`, the `candidates`, as new, still in or dropped.
+
+    Return `scan, symbol, date, status`, and a note on each scan that could not run.
+    """
+    today = today.drop_nulls("date")
+    scans, skipped = _runnable(snapshot, settings, today[ID])
+    if today.is_empty() or not scans:
+        return pl.DataFrame(schema=_MARKED), skipped
+    days = market_dates(today)
+
+    def hits_among(wanted: pl.DataFrame, flag: str) -> pl.DataFrame:
+        results = cross_section(snapshot, Timeframe.D1, _outputs(scans), wanted)
+        long = results.unpivot(list(_outputs(scans)), index=ID, variable_name="scan", value_name=flag)
+        return long.filter(flag).join(wanted.select(ID, "symbol", "market"), ID).drop(ID)
+
+    now, before = (
+        hits_among(today, "_hit"),
+        hits_among(day_before(snapshot, Timeframe.D1, days, None, since), "_was"),
+    )
+    order = pl.col("scan").cast(pl.Enum(list(_outputs(scans))))
+    marked = now.join(before, ["scan", "symbol", "market"], "full", coalesce=True).sort(order, "symbol")
+    scan = pl.col("scan").str.strip_prefix(_column(""))
+    return marked.select(scan, "symbol", date=by_market(days), status=MARK), skipped
 
 
 def save_scan(store: Store, name: str, scan: SavedScan, replace: bool) -> None:

@@ -22,6 +22,13 @@ _COUNTS = {
     "new_lows": "low <= lowest(low, 252)",
 }
 _SHARES = {"above_50": "close > sma(close, 50)", "above_200": "close > sma(close, 200)"}
+_SCHEMA = {
+    "market": str,
+    "date": date,
+    **dict.fromkeys(["members", *_COUNTS], int),
+    **dict.fromkeys(_SHARES, float),
+    "ad_line": int,
+}
 
 
 def breadth(
@@ -45,6 +52,24 @@ def breadth(
         members = members.with_columns(pl.min_horizontal("last", reached))
     end = min(end or date.max, cast(date, members["last"].max()))
     start = start or max(end, date(2, 1, 1)) - timedelta(days=365)
+    return _counted(snapshot, settings, members, start, end)
+
+
+def recent_breadth(
+    snapshot: Snapshot, settings: Settings, days: dict[str, date], span: timedelta
+) -> pl.DataFrame:
+    """Give the breadth of the markets in `days`, each over the `span` that ends on its day."""
+    if not days:
+        return pl.DataFrame(schema=_SCHEMA)
+    members = with_daily_bars(snapshot).join(memberships(snapshot, None), ID)
+    members = members.filter(pl.col("market").is_in(days), pl.col("asset_class") != AssetClass.MACRO.value)
+    members = members.with_columns(pl.min_horizontal("last", by_market(days)), joined=by_market(days) - span)
+    return _counted(snapshot, settings, members, min(days.values()) - span, max(days.values()))
+
+
+def _counted(
+    snapshot: Snapshot, settings: Settings, members: pl.DataFrame, start: date, end: date
+) -> pl.DataFrame:
     ids = members[ID].unique().to_list()
     flags = compute_features(snapshot, settings, _COUNTS | _SHARES, ids, Timeframe.D1, start, end)
     periods = members.select(ID, "market", "joined", left=pl.min_horizontal("left", "last"))
