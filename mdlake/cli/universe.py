@@ -1,4 +1,4 @@
-"""The command `universe` and its subcommands."""
+"""The command `universe` with its subcommands, and `note`, which keeps the watchlist."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mdlake.cli.app import App, Format, FormatOption, app
-from mdlake.cli.output import show
+from mdlake.cli.output import show, show_unless_empty
 from mdlake.cli.parameters import (
     DateFormatOption,
     EncodingOption,
@@ -127,6 +127,28 @@ def load(
     loaded = lake.load_universe(name, file, on=on, market=market, encoding=encoding, date_format=date_format)
     say(f"Read {file} as {_FORMS[loaded.form]}.")
     _report_change(loaded, name)
+
+
+@app.command()
+def note(
+    symbol: Annotated[str | None, symbols_argument("[SYMBOL]")] = None,
+    text: Annotated[list[str] | None, argument("[TEXT]", 'The note. Use "" to add no note.')] = None,
+    undo: Annotated[bool, flag("--undo", "Delete the symbol's newest note.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Put a symbol on the watchlist with a dated note, or read the notes.
+
+    Without TEXT it lists the symbol's notes, and without SYMBOL it lists all notes. The watchlist is the
+    universe named watchlist, so `mdlake universe remove watchlist SYMBOL` takes a symbol off it.
+    """
+    lake = open_lake()
+    show_unless_empty(notes := lake.note(symbol, " ".join(text) if text else None, undo=undo), form)
+    if undo:
+        say("Deleted the newest note.")
+    if symbol and text:
+        say(f"{lake.lookup(symbol)} is on the watchlist.")
+    elif notes.is_empty() and not undo:
+        say('There is no note yet. `mdlake note SYMBOL "TEXT"` writes one.')
 
 
 def _report_change(change: "MembershipChange", name: str) -> None:

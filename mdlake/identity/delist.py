@@ -20,6 +20,7 @@ from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.run import Kind, start_run
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.catalog import NOTES
 from mdlake.store.tables.fundamentals import FUNDAMENTAL_REVISIONS
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 from mdlake.store.transaction import Transaction
@@ -114,6 +115,7 @@ def _divide_records(tx: Transaction, instrument_id: int, successor: int, day: da
     for table, column in [
         (tables.QUARANTINE, "date"),
         (tables.REMOVALS, "date"),
+        (NOTES, "date"),
         (tables.FUNDAMENTALS, "known"),
         (FUNDAMENTAL_REVISIONS, "known"),
     ]:

@@ -212,6 +212,20 @@ class Catalog(Base):
         with self._store.transaction() as tx:
             return universes.add_members(tx, universe, given, _market(market), None)
 
+    def note(self, symbol: str | None = None, text: str | None = None, *, undo: bool = False) -> pl.DataFrame:
+        """Write a dated note on an instrument, put it on the watchlist, and return its `symbol, date, text`.
+
+        The watchlist is the universe `watchlist`. An empty `text` adds to it without a note. With no `text`
+        the notes are only read, and with no `symbol` all of them are. `undo` deletes the newest note.
+        """
+        from mdlake.catalog import notes
+
+        if undo or text is not None:
+            with self._store.transaction() as tx:
+                notes.change_notes(tx, ids_of(tx, symbol), text, undo, self._clock())
+        snapshot = self._store.snapshot()
+        return notes.note_table(snapshot, ids_of(snapshot, symbol))
+
     def fundamentals(self, symbols: Symbols = None, on: Day = None) -> pl.DataFrame:
         """Return each company's fundamentals as known now, or `on` a day. A company with none has no row."""
         from mdlake.catalog import overviews

@@ -13,3 +13,7 @@ from $members as t join $instruments using (instrument_id)
 -- view: symbols
 select symbol, coalesce(traded_as, symbol) as traded_as, first, last, instrument_id
 from $instruments left join $symbols using (instrument_id)
+
+-- view: notes
+select symbol, date, text, instrument_id
+from $instrument_notes join $instruments using (instrument_id) order by note

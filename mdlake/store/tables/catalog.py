@@ -68,6 +68,17 @@ INSTRUMENT_TYPES = Table(
     synced=True,
 )
 
+# The user's notes, numbered in order. The table's folder is not `notes`, which a user may have already.
+NOTES = Table(
+    "instrument_notes",
+    {ID: SERIAL, "note": SERIAL, "date": DATE, "text": TEXT},
+    (ID, "note"),
+    on_merge="move",
+    on_purge="delete",
+    derived=False,
+    synced=False,
+)
+
 # The instruments that were purged, or merged into a `successor`, numbered in order. The tick store commits
 # apart from the catalog, and follows this record.
 RETIREMENT = "retirement"
@@ -81,4 +92,4 @@ RETIRED = Table(
     synced=False,
 )
 
-TABLES = [INSTRUMENTS, PROVIDER_SYMBOLS, MEMBERS, SYMBOLS, INSTRUMENT_TYPES, RETIRED]
+TABLES = [INSTRUMENTS, PROVIDER_SYMBOLS, MEMBERS, SYMBOLS, INSTRUMENT_TYPES, NOTES, RETIRED]
