@@ -55,16 +55,18 @@ def _cumulative(actions: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
 
 def _as_of(cumulative: pl.DataFrame, rows: pl.DataFrame, day: str) -> list[pl.Series]:
     """Look up each factor after the last action up to the row's `day`. Before the first action it is 1."""
-    actions, days = segments.key(cumulative, "date"), segments.key(rows, day)
-    if len(days) > len(actions) and (days[1:] >= days[:-1]).all():  # the few are looked up among the many
-        passed = np.arange(len(actions) + 1).repeat(
-            np.diff(days.searchsorted(actions), prepend=0, append=len(days))
-        )
-    else:
-        passed = actions.searchsorted(days, "right")
-    passed *= np.append(0, cumulative[ID].to_numpy())[passed] == rows[ID].to_numpy()
+    actions, days, lengths = segments.key(cumulative, "date"), segments.key(rows, day), None
+    owners = rows[ID].to_numpy()
+    if len(days) > len(actions) and (days[1:] >= days[:-1]).all():
+        # The factors change only at an action or a new instrument, so only those rows are looked up.
+        changes = np.union1d(days.searchsorted(actions), segments.bounds(rows)[0])
+        changes = changes[changes < len(days)]
+        days, owners, lengths = days[changes], owners[changes], np.diff(changes, append=len(days))
+    passed = actions.searchsorted(days, "right")
+    passed *= np.append(0, cumulative[ID].to_numpy())[passed] == owners
+    found = {each.name: np.append(1.0, each.to_numpy())[passed] for each in cumulative.drop(ID, "date")}
     return [
-        pl.Series(each.name, np.append(1.0, each.to_numpy())[passed]) for each in cumulative.drop(ID, "date")
+        pl.Series(name, each if lengths is None else each.repeat(lengths)) for name, each in found.items()
     ]
 
 

@@ -19,6 +19,7 @@ from mdlake.store.tables import Table
 _ROW_GROUP = 32_768
 _FACTORS = ["forward", "forward_split"]  # they change only with an action
 _SEARCHED = ["date", "ts", "run", "flags"]  # besides the key
+_ALWAYS_GIVEN = [ID, "date", "ts", "close", "source", "basis", "rank", "run", *_FACTORS]  # by a bar
 _READ_BYTES = 2**20
 _SMALL_BYTES, _SMALL_ROWS = 2**17, 10_000
 
@@ -34,7 +35,7 @@ def write(path: Path, table: Table, rows: pl.DataFrame) -> None:
     repeating = [name for name, kind in rows.schema.items() if kind == pl.String or name in _FACTORS]
     with pyarrow.OSFile(os.fspath(path), "wb") as sink:
         pyarrow.parquet.write_table(
-            rows.to_arrow(compat_level=pl.CompatLevel.newest()),
+            _as_arrow(table, rows),
             sink,
             row_group_size=_group_rows(rows) if daily and table.name == "bars" else _ROW_GROUP,
             compression={name: "none" if kind in plain else "lz4" for name, kind in rows.schema.items()},
@@ -44,6 +45,18 @@ def write(path: Path, table: Table, rows: pl.DataFrame) -> None:
         )
     with path.open("r+b") as file:
         os.fsync(file.fileno())
+
+
+def _as_arrow(table: Table, rows: pl.DataFrame) -> Any:
+    """Convert rows to Arrow. A column that is declared free of nulls is written twice as fast."""
+    import pyarrow
+
+    converted = rows.to_arrow(compat_level=pl.CompatLevel.newest())
+    if table.name != "bars":
+        return converted
+    complete = {name for name in _ALWAYS_GIVEN if name in rows and not rows[name].has_nulls()}
+    fields = [each.with_nullable(each.name not in complete) for each in converted.schema]
+    return pyarrow.table(converted.columns, pyarrow.schema(fields))
 
 
 def _group_rows(rows: pl.DataFrame) -> int:

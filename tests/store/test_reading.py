@@ -5,6 +5,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from mdlake import StoreError, UsageError
+from mdlake.model import calendars
+from mdlake.model.markets import MARKETS
 from mdlake.prices import segments
 from mdlake.store import prices
 from tests.support import Clock, closes, daily, make_lake, night_of, sessions
@@ -82,3 +84,18 @@ def test_no_query_leaves_anything_for_the_next(tmp_path):
             lake.sql(forgotten)
     assert (lake.sql(state).row(0), other.sql(state).row(0)) == (before, (before[0], 0))
     assert before[1] == 2
+
+
+def test_a_large_load_puts_each_bar_in_its_period(tmp_path):
+    days = calendars.sessions(MARKETS["US"], date(2005, 1, 1), date(2024, 3, 1))["date"]
+    rows = pl.concat(
+        pl.DataFrame({"symbol": f"S{n:02}", "date": days[n * 100 :]}).with_columns(
+            close=100 + n + pl.int_range(pl.len()) / 1000
+        )
+        for n in range(40)
+    )
+    lake = make_lake(tmp_path, settings="[features]\n[scans]\n")
+    lake.ingest(rows)
+    assert lake.bars().select(rows.columns).collect().equals(rows)
+    in_2023 = "from bars_1d where date between '2023-01-01' and '2023-12-31' select count(*)"
+    assert lake.sql(in_2023).item() == 40 * 250

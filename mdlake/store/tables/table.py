@@ -77,6 +77,7 @@ class Table:
 
 RECENT = "recent"
 _ARCHIVE = "archive"
+_MANY_ROWS = 100_000
 
 
 class Cuts(msgspec.Struct, frozen=True):
@@ -118,5 +119,13 @@ def split(rows: pl.DataFrame, cuts: Cuts, timeframe: Timeframe) -> Iterator[tupl
     )
     spans = days.group_by(period.alias("period")).agg(first=day.min(), last=day.max())
     for period_name, first, last in spans.iter_rows():
-        if (own := rows if spans.height == 1 else rows.filter(day.is_between(first, last))).height:
+        if (own := rows if spans.height == 1 else _kept(rows, rows["date"].is_between(first, last))).height:
             yield period_name, own
+
+
+def _kept(rows: pl.DataFrame, wanted: pl.Series) -> pl.DataFrame:
+    """Filter `rows`. Long stretches of them, such as most of a first load, are sliced instead of copied."""
+    if rows.height > _MANY_ROWS and (stretches := wanted.rle().struct.unnest()).height * 500 < wanted.sum():
+        slices = stretches.with_columns(start=pl.col("len").cum_sum() - pl.col("len")).filter("value")
+        return pl.concat(map(rows.slice, slices["start"], slices["len"]), rechunk=False)
+    return rows.filter(wanted)
