@@ -10,7 +10,7 @@ from typing import cast
 
 import polars as pl
 
-from mdlake.config import RefreshSettings
+from mdlake.config import Settings
 from mdlake.ledger import doubts
 from mdlake.ledger.doubts import NIGHT, Cause
 from mdlake.model import calendars
@@ -19,7 +19,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import evidence
 from mdlake.pipeline.plan import FetchTask, mappings_by_provider, split_by_symbol
 from mdlake.providers.contract import HistoryCost
-from mdlake.providers.registry import provider_class
+from mdlake.providers.registry import provider_class, reach
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
@@ -36,7 +36,7 @@ _AUDITED = pl.col("audited")
 def with_audits(
     snapshot: Snapshot,
     tasks: list[FetchTask],
-    settings: RefreshSettings,
+    settings: Settings,
     now: datetime,
     scarce: Collection[str],
 ) -> list[FetchTask]:
@@ -49,14 +49,15 @@ def with_audits(
     free = [each for each, task in ordinary.items() if task.provider in routine]
     fetched = snapshot.read(tables.SERIES, ordinary).drop_nulls("fetched_to")
     audits = fetched.select(ID).unique().join(snapshot.read(tables.AUDITS), ID, "left")
-    period = max(settings.audit_days - _DAYS_TO_CONFIRM, 1) if settings.audit_days else None
+    days = settings.refresh.audit_days
+    period = max(days - _DAYS_TO_CONFIRM, 1) if days else None
     due = _due_for_doubts(snapshot, audits, period, now)
     if period:
         daily = audits.filter(pl.col(ID).is_in(free)).join(
             fetched.filter(timeframe="1d").select(ID, "fetched_to"), ID
         )
         due |= _due_routinely(daily, period, now)
-    whole = whole_histories(snapshot, [ordinary[each] for each in due])
+    whole = whole_histories(snapshot, [ordinary[each] for each in due], settings)
     # Daily bars come first, since they bring the actions that the other timeframes are adjusted by.
     planned = []
     for task in tasks:
@@ -67,7 +68,9 @@ def with_audits(
     return planned
 
 
-def whole_histories(snapshot: Snapshot, tasks: Collection[FetchTask]) -> dict[int, FetchTask]:
+def whole_histories(
+    snapshot: Snapshot, tasks: Collection[FetchTask], settings: Settings
+) -> dict[int, FetchTask]:
     """Make a task for all the daily bars of each task's instrument, under its current provider symbol."""
     tasks = [task for task in tasks if _can_be_audited(task)]
     ids = [task.instrument_id for task in tasks]
@@ -84,7 +87,7 @@ def whole_histories(snapshot: Snapshot, tasks: Collection[FetchTask]) -> dict[in
     mappings, whole = mappings_by_provider(snapshot, ids), {}
     for task in tasks:
         request, day = task.requests[-1], starts.get(task.instrument_id)
-        market, depth = request.listing.market, provider_class(task.provider).depth[Timeframe.D1]
+        market, depth = request.listing.market, reach(task.provider, Timeframe.D1, settings)
         start = day and calendars.day_start(market, day)
         own = mappings[task.instrument_id, task.provider]
         for symbol, first, end in split_by_symbol(own, market, start, request.end):

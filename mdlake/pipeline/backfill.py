@@ -7,6 +7,7 @@ import polars as pl
 
 from mdlake.catalog.instruments import listing_of
 from mdlake.catalog.routing import SERIES, follow_routes, routed_series
+from mdlake.config import Settings
 from mdlake.events import Notice
 from mdlake.gaps.review import Review, named, reopen, update_gaps
 from mdlake.gaps.states import unasked
@@ -24,7 +25,7 @@ from mdlake.pipeline.plan import FetchTask, Row, mappings_by_provider, spare_req
 from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.prices.missing_bars import place
 from mdlake.providers.contract import Request
-from mdlake.providers.registry import provider_class
+from mdlake.providers.registry import provider_class, reach
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
@@ -89,7 +90,7 @@ def fill(
             )
         else:
             due = due.filter(~unasked("provider") | _FAILED | pl.col("provider").is_in(list(halted)))
-        windows = _join_into_windows(due.with_columns(source=role), now)
+        windows = _join_into_windows(due.with_columns(source=role), run.settings, now)
         if not urgent:
             spare = {name: float(spare_requests(run, name)) for name in set(windows["source"])}
             allowed = pl.col("source").replace_strict(spare, default=0, return_dtype=pl.Float64)
@@ -124,12 +125,12 @@ def _in_timeframe(timeframe: Timeframe | None) -> pl.Expr:
     return pl.col("timeframe") == timeframe.value if timeframe else pl.col("timeframe").is_not_null()
 
 
-def _join_into_windows(gaps: pl.DataFrame, now: datetime) -> pl.DataFrame:
+def _join_into_windows(gaps: pl.DataFrame, settings: Settings, now: datetime) -> pl.DataFrame:
     """Join nearby gaps into windows. The newest come first, while the providers still have them."""
     depths = {
-        f"{name} {timeframe}": depth
+        f"{name} {timeframe}": reach(name, timeframe, settings)
         for name in gaps["source"].unique()
-        for timeframe, depth in provider_class(name).depth.items()
+        for timeframe in provider_class(name).depth
     }
     depth = pl.format("{} {}", "source", "timeframe").replace_strict(
         depths, default=None, return_dtype=pl.Duration

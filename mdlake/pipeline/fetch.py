@@ -36,7 +36,7 @@ from mdlake.pipeline.plan import FetchTask, quota_is_scarce, settled_history
 from mdlake.pipeline.run import Run
 from mdlake.prices.missing_bars import place_of
 from mdlake.providers.contract import Cause, HistoryCost, Page
-from mdlake.providers.registry import ProviderPool, provider_class
+from mdlake.providers.registry import ProviderPool, provider_class, reach
 from mdlake.providers.tasks import Fetched, fetch_all
 from mdlake.store import tables
 from mdlake.store.series import advance_fetched
@@ -79,7 +79,7 @@ def collect_and_audit(run: Run, tasks: list[FetchTask], deliberate: bool) -> set
     """Fetch a refresh's tasks and tonight's audits. Return the providers that were given up on."""
     if not deliberate:
         scarce = [name for name in {each.provider for each in tasks} if quota_is_scarce(run, name)]
-        tasks = audit.with_audits(run.store.snapshot(), tasks, run.settings.refresh, run.clock(), scarce)
+        tasks = audit.with_audits(run.store.snapshot(), tasks, run.settings, run.clock(), scarce)
     first = collect(run, tasks, deliberate, "Fetching")
     # Reading a disputed history now lets it be corrected one night sooner.
     read = {task.instrument_id for task in tasks if task.complete}
@@ -90,7 +90,7 @@ def collect_and_audit(run: Run, tasks: list[FetchTask], deliberate: bool) -> set
         and task.provider not in first.halted
         and not quota_is_scarce(run, task.provider)
     ]
-    if not (whole := list(audit.whole_histories(run.store.snapshot(), unread).values())):
+    if not (whole := list(audit.whole_histories(run.store.snapshot(), unread, run.settings).values())):
         return first.halted
     return first.halted | collect(run, whole, False, "Reading whole histories again").halted
 
@@ -217,7 +217,7 @@ def _store_replies(commit: Commit, replies: Sequence[Reply], deliberate: bool) -
     # A bar that waits for confirmation is missing from the lake, but not from its provider.
     answering = (each for each in replies if not (each.task.audit and each.task.instrument_id in disputed))
     commit.answers = pl.DataFrame(
-        [row for each in answering for row in _gap_answers(each)], ANSWERS, orient="row"
+        [row for each in answering for row in _gap_answers(each, commit.settings)], ANSWERS, orient="row"
     )
     return disputed
 
@@ -367,11 +367,11 @@ def _record_audits(
         doubts.settle_confirmed(commit.tx, agreeing, merged.unconfirmed, commit.run, now)
 
 
-def _gap_answers(reply: Reply) -> Iterator[tuple[object, ...]]:
+def _gap_answers(reply: Reply, settings: Settings) -> Iterator[tuple[object, ...]]:
     """Yield rows of `ANSWERS`, which say why any bar that is still missing from the range was not given."""
     task, request, error = reply.task, reply.fetched.request, reply.fetched.error
     name, timeframe = task.provider, task.timeframe
-    depth = provider_class(name).depth.get(timeframe)
+    depth = reach(name, timeframe, settings)
     start = request.start or _EVER
     oldest = min(max(start, request.now - depth), request.end) if depth else start
     reached = request.end

@@ -30,7 +30,7 @@ from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.run import Run
 from mdlake.providers.contract import Cause, Request
 from mdlake.providers.quota import WINDOW
-from mdlake.providers.registry import provider_class
+from mdlake.providers.registry import reach
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
@@ -63,7 +63,7 @@ def plan(
     instruments: Sequence[Row],
     timeframe: Timeframe | None,
     start: date | None,
-    settings: RefreshSettings,
+    settings: Settings,
     now: datetime,
 ) -> list[FetchTask]:
     """Make the tasks for `timeframe`, or for each instrument's own timeframes.
@@ -80,11 +80,13 @@ def plan(
         end = min(now, calendars.day_start(listing.market, delisted)) if delisted else now
         # Daily bars come first, since the others are adjusted by their actions and closes.
         for each in dict.fromkeys(fetched_as(provider, each) for each in wanted):
-            depth = provider_class(provider).depth.get(each)
+            depth = reach(provider, each, settings)
             since = _fetch_start(
-                series.get((instrument[ID], each)), listing.market, each, start, depth, settings, now
+                series.get((instrument[ID], each)), listing.market, each, start, depth, settings.refresh, now
             )
-            actions_from = since and min(since.date(), now.date() - timedelta(days=settings.action_days))
+            actions_from = since and min(
+                since.date(), now.date() - timedelta(days=settings.refresh.action_days)
+            )
             requests = [
                 Request(listing, symbol, each, first, last, now, actions_from)
                 for symbol, first, last in split_by_symbol(

@@ -96,7 +96,7 @@ def _plan_tasks(
         imported = sources_for(tx, timeframe, ids).join(chosen.filter("active", ~fetchable), ID, "semi")
         derived = pl.concat([derived, DERIVED_TIMEFRAMES.conform(imported)])
         chosen = chosen.join(imported, ID, "anti")
-    tasks = plan(tx, chosen.filter(fetchable).to_dicts(), timeframe, start, commit.settings.refresh, now)
+    tasks = plan(tx, chosen.filter(fetchable).to_dicts(), timeframe, start, commit.settings, now)
     problems = [
         (
             task.instrument_id,

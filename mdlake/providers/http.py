@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from mdlake.config import ProviderSettings
 from mdlake.providers.contract import Cause, ProviderError
-from mdlake.providers.rate_limit import retry_after
+from mdlake.providers.rate_limit import await_turn, retry_after
 
 if TYPE_CHECKING:
     import httpx
@@ -44,6 +44,7 @@ class Http:
         with self._lock:
             client = self._client = self._client or httpx.Client()
         timeout = self._timeout * patience
+        await_turn()
         try:
             with client.stream(method, self._origin + path, timeout=timeout, **options) as response:
                 reply = Reply(response.status_code, response.headers, self._read(response))

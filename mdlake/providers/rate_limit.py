@@ -4,8 +4,9 @@ Times are seconds on `perf_counter`, because `monotonic` moves in steps of 16 ms
 """
 
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,6 +16,13 @@ from mdlake.providers.contract import Provider
 from mdlake.providers.quota import Quota
 
 _SYNC_SECONDS = 1
+# The request queue sets this on a worker's thread for as long as it calls a provider.
+PACER: ContextVar[Callable[[], None]] = ContextVar("pacer", default=lambda: None)
+
+
+def await_turn() -> None:
+    """Wait until the rate limit allows another request, and count it. `Http` calls this before each one."""
+    PACER.get()()
 
 
 @dataclass

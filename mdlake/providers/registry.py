@@ -8,7 +8,7 @@ import inspect
 import re
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -18,6 +18,7 @@ from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.markets import ALIASES, MARKETS, Market
 from mdlake.model.symbols import FIAT, Listing, as_pair, identify, upper_case
+from mdlake.model.timeframes import Timeframe
 from mdlake.providers import exchanges
 from mdlake.providers.contract import Provider
 from mdlake.providers.quota import Quota
@@ -96,6 +97,11 @@ def newest_ticker_only(name: str) -> bool:
         return provider_class(name).newest_ticker_only
     except UsageError:  # the provider's package was uninstalled, so its mappings keep their dates
         return False
+
+
+def reach(name: str, timeframe: Timeframe, settings: Settings) -> timedelta | None:
+    """Return how far back a provider serves a timeframe with these settings, or None for no limit."""
+    return provider_class(name).reach(timeframe, settings.provider(name))
 
 
 def open_provider(name: str, settings: Settings) -> Provider:

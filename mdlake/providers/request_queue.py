@@ -1,7 +1,7 @@
 """The request queue: which call to a provider goes next, when it goes, and when to stop calling.
 
 Each provider has its own queue and worker threads. A failed task waits out its backoff in the queue, not in a
-worker, so it delays no other task.
+worker, so it delays no other task. If one call makes several requests, each waits its turn and is counted.
 
 A streak of failures may mean a few bad symbols or an outage. To tell which, new tasks are then drawn from all
 over the queue. Once the streak is long, only the tasks in it are retried. If they still fail, the provider is
@@ -27,7 +27,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from mdlake.model.text import counted
 from mdlake.providers.contract import Cause, Provider, ProviderError
-from mdlake.providers.rate_limit import backoff, budget_of
+from mdlake.providers.rate_limit import PACER, backoff, budget_of
 
 Result = TypeVar("Result")
 
@@ -197,6 +197,9 @@ class RequestQueue(Generic[Result]):
     def _attempt(self, task: ProviderTask[Result]) -> Result | None:
         first_try, sent, result, error = not task.failures, perf_counter(), None, None
         after_cut_off = self._quota and self._quota.resumes
+        sent_before = count()
+        # Taking the task has paid for its first request.
+        PACER.set(lambda: self._pace() if next(sent_before) else None)
         try:
             result = task.advance()
         except ProviderError as failure:
@@ -219,6 +222,18 @@ class RequestQueue(Generic[Result]):
             if error is None and result is None:
                 self._queue(task, 0)
         return task.result(error) if error else result
+
+    def _pace(self) -> None:
+        """Count the request that a call has just had answered, and wait until it may send its next."""
+        with self._changed:
+            if self._quota:
+                self._quota.count_answer()
+            while not (self._stopped or self._halt) and (wait := self._budget.opens - perf_counter()) > 0:
+                self._changed.wait(min(wait, threading.TIMEOUT_MAX))
+                self._halt = self._halt or self._reason_to_halt(perf_counter())
+            if self._stopped or self._halt:
+                raise self._halt or ProviderError(Cause.UNAVAILABLE, "The run was stopped.")
+            self._budget.spend(perf_counter())
 
     def _end_streak(self, sent: float) -> None:
         if self._streak.own_pauses:

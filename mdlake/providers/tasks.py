@@ -9,6 +9,7 @@ import polars as pl
 from mdlake.model.fundamentals import Facts
 from mdlake.model.schemas import bar_schema
 from mdlake.model.symbols import Listing
+from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import Cause, Page, Provider, ProviderError, Request
 from mdlake.providers.request_queue import ProviderTask, run_tasks
 
@@ -46,22 +47,18 @@ class Download(ProviderTask[Fetched]):
 
     def begin(self) -> Fetched | None:
         """Limit the request to the history that the provider keeps. Return the result if none is left."""
-        name, request = self.provider.name, self.request
+        request = self.request
         try:
             self.provider.check_serves(request.timeframe)
         except ProviderError as error:
             return self.result(error)
-        depth = self.provider.depth[request.timeframe]
+        depth = self.provider.reach(request.timeframe, self.provider.settings)
         if depth is None or (request.start is not None and request.start >= request.now - depth):
             return None
         oldest = request.now - depth
         self._due = replace(request, start=oldest)
         if request.start is not None or request.end <= oldest:
-            self._too_old = ProviderError(
-                Cause.TOO_OLD,
-                f"{name} keeps {request.timeframe} bars only from {oldest:%Y-%m-%d %H:%M %Z}. "
-                "Import earlier ones from a file.",
-            )
+            self._too_old = too_old(self.provider, request.timeframe, oldest)
         return self.result(self._too_old) if request.end <= oldest else None
 
     def advance(self) -> Fetched | None:
@@ -86,10 +83,22 @@ class Download(ProviderTask[Fetched]):
         request, missing = self.request, None
         if error is not None:
             missing = (self._due.start if self._pages else request.start, request.end)
-        elif self._too_old is not None and (depth := self.provider.depth[request.timeframe]):
+        elif self._too_old and (depth := self.provider.reach(request.timeframe, self.provider.settings)):
             error, missing = self._too_old, (request.start, request.now - depth)
         page = _join(self._pages, request.timeframe.key) if self._pages else None
         return Fetched(self.provider.name, request, page, error, missing, halted)
+
+
+def too_old(provider: Provider, timeframe: Timeframe, oldest: datetime) -> ProviderError:
+    """Return the error for bars from before the `oldest` that a provider serves."""
+    name, since = provider.name, f"{timeframe} bars only from {oldest:%Y-%m-%d %H:%M %Z}"
+    if not provider.has_plans:
+        return ProviderError(Cause.TOO_OLD, f"{name} keeps {since}. Import earlier ones from a file.")
+    return ProviderError(
+        Cause.TOO_OLD,
+        f"{name}'s plan has {since}. For earlier ones, name a provider under [fallbacks] in lake.toml. "
+        f"If your plan goes further back, set history_days under [providers.{name}].",
+    )
 
 
 def _join(pages: list[Page], key: str) -> Page:

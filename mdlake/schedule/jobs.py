@@ -25,7 +25,7 @@ def ingest_intraday(context: Context, command: str, market: str) -> Report:
         chosen = snapshot.read(tables.INSTRUMENTS).filter(is_fetched(now.date()), market=market)
         intraday = pl.col("timeframes").str.extract_all(r"\d+[mh]").list.join(",")
         chosen = chosen.with_columns(intraday).filter(pl.col("timeframes") != "")
-        tasks = plan(snapshot, chosen.to_dicts(), None, None, run.settings.refresh, now)
+        tasks = plan(snapshot, chosen.to_dicts(), None, None, run.settings, now)
         collect(run, stalest_first(snapshot, tasks), False, "Fetching")
     return run.report
 
