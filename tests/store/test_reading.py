@@ -97,5 +97,5 @@ def test_a_large_load_puts_each_bar_in_its_period(tmp_path):
     lake = make_lake(tmp_path, settings="[features]\n[scans]\n")
     lake.ingest(rows)
     assert lake.bars().select(rows.columns).collect().equals(rows)
-    in_2023 = "from bars_1d where date between '2023-01-01' and '2023-12-31' select count(*)"
+    in_2023 = "select count(*) from bars_1d where year(date) = 2023"
     assert lake.sql(in_2023).item() == 40 * 250
