@@ -12,6 +12,7 @@ from mdlake.catalog.spans import Span
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
+from mdlake.model.metrics import SEC
 from mdlake.model.schemas import ID
 from mdlake.model.symbols import Listing
 from mdlake.providers.registry import newest_ticker_only
@@ -43,7 +44,8 @@ def add(tx: Transaction, rows: pl.DataFrame) -> None:
 
 def find_clashes(snapshot: Snapshot, rows: pl.DataFrame) -> dict[int, str]:
     """Explain, by instrument, why some of `rows` cannot be stored."""
-    rows = tables.PROVIDER_SYMBOLS.conform(rows)
+    # A company's share classes have one CIK.
+    rows = tables.PROVIDER_SYMBOLS.conform(rows).filter(pl.col("provider") != SEC)
     existing = pl.concat([snapshot.read(tables.PROVIDER_SYMBOLS), rows])
     clashes = rows.join(existing, ["provider", "provider_symbol"], suffix="_other").filter(
         pl.col(ID) != pl.col(f"{ID}_other"), _OVERLAPS

@@ -7,7 +7,7 @@ query to `store/sql/`. Purging, merging, repair, backup and sync then follow the
 from mdlake.store.tables import audits, catalog, fundamentals, gaps, ledger, prices, research
 from mdlake.store.tables.audits import AUDITS, DOUBTS, PENDING_CORRECTIONS
 from mdlake.store.tables.catalog import INSTRUMENTS, MEMBERS, PROVIDER_SYMBOLS, SYMBOLS
-from mdlake.store.tables.fundamentals import FUNDAMENTALS
+from mdlake.store.tables.fundamentals import FUNDAMENTALS, METRICS
 from mdlake.store.tables.gaps import GAPS
 from mdlake.store.tables.ledger import ALERTS, OUTCOMES, QUARANTINE, REVISIONS, RUN_CHECKS, RUN_ITEMS, RUNS
 from mdlake.store.tables.prices import ACTION_COVERAGE, ACTIONS, REMOVALS, SCALES, SERIES, bars
@@ -29,6 +29,7 @@ __all__ = [
     "GAPS",
     "INSTRUMENTS",
     "MEMBERS",
+    "METRICS",
     "OUTCOMES",
     "PENDING_CORRECTIONS",
     "PROVIDER_SYMBOLS",

@@ -1,6 +1,7 @@
 """The tables of company fundamentals, dated by when they became known."""
 
 from mdlake.model.fundamentals import FUNDAMENTAL_COLUMNS
+from mdlake.model.metrics import METRIC_COLUMNS
 from mdlake.model.schemas import ID
 from mdlake.store.tables.table import DATE, SERIAL, TEXT, Table
 
@@ -36,4 +37,54 @@ INQUIRIES = Table(
     synced=False,
 )
 
-TABLES = [FUNDAMENTALS, FUNDAMENTAL_REVISIONS, INQUIRIES]
+# Figures from filings and from the user's files. A restatement is a new row with a later `known`.
+METRICS = Table(
+    "metrics",
+    {ID: SERIAL, **METRIC_COLUMNS, "run": SERIAL},
+    (ID, "name", "known", "period_end"),
+    on_merge="fill",
+    on_purge="delete",
+    derived=False,
+    synced=True,
+)
+# The user's figures that a later run has overwritten.
+METRIC_REVISIONS = Table(
+    "metric_revisions",
+    {**METRICS.columns, "revised_by": SERIAL},
+    (ID, "name", "known"),
+    on_merge="fill",
+    on_purge="delete",
+    derived=False,
+    synced=False,
+)
+# The names that the user's files have added to the language, with the run that first brought each.
+METRIC_NAMES = Table(
+    "metric_names",
+    {"run": SERIAL, "name": TEXT},
+    ("run", "name"),
+    on_merge="keep",
+    on_purge="keep",
+    derived=False,
+    synced=False,
+)
+# What the SEC last said of an instrument's company. A null `cik` means that none could be matched to it.
+# `filing` is the newest filing whose figures are stored, and `reported` the day of the newest report.
+FILERS = Table(
+    "filers",
+    {
+        ID: SERIAL,
+        "cik": TEXT,
+        "asked": DATE,
+        "filing": TEXT,
+        "reported": DATE,
+        "name": TEXT,
+        "industry": TEXT,
+    },
+    (ID, "cik"),
+    on_merge="drop",
+    on_purge="delete",
+    derived=False,
+    synced=False,
+)
+
+TABLES = [FUNDAMENTALS, FUNDAMENTAL_REVISIONS, INQUIRIES, METRICS, METRIC_REVISIONS, METRIC_NAMES, FILERS]

@@ -19,7 +19,7 @@ from mdlake.store.views import definitions as duckdb_views
 from mdlake.sync.timescale.database import Database, quoted
 from mdlake.sync.timescale.pieces import ALL, LAKE_ROW, PIECES, STORE, VIEWS, Relation
 
-_PORTABLE = {"bars", "series", "actions", "symbols", "gaps", "scan_hits", "ticks"}
+_PORTABLE = {"bars", "series", "actions", "symbols", "gaps", "scan_hits", "ticks", "metrics"}
 
 _CREATE_SCHEMAS = f"""
     create schema if not exists {STORE};
