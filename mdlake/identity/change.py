@@ -1,17 +1,20 @@
-"""What renames, merges and delistings have in common."""
+"""Running a rename, a merge or a delisting that the user asks for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, timedelta
 
 import polars as pl
 
-from mdlake.catalog import instruments
-from mdlake.ledger.runs import SUCCEEDED, RunLog
+from mdlake.catalog import instruments, renames
+from mdlake.ledger.runs import SUCCEEDED
 from mdlake.model.arguments import as_date
 from mdlake.model.calendars import FIRST_DAY
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
-from mdlake.store.transaction import Transaction
+from mdlake.pipeline import Context
+from mdlake.pipeline.commit import Commit
+from mdlake.pipeline.run import Kind, start_run
 
 _AHEAD = timedelta(days=7)  # the next trading day may come after a long weekend
 
@@ -20,7 +23,7 @@ _AHEAD = timedelta(days=7)  # the next trading day may come after a long weekend
 class Change:
     symbol: str  # the instrument's symbol afterwards
     notes: tuple[str, ...]
-    run: int | None = None  # if bars were moved
+    run: int
 
 
 def effective_day(on: date | str, today: date) -> date:
@@ -30,10 +33,19 @@ def effective_day(on: date | str, today: date) -> date:
     return day
 
 
-def report_change(tx: Transaction, instrument_id: int, notes: list[str], run: int | None = None) -> Change:
-    """Describe a change to the caller, and record it in the ledger if it belongs to a run."""
-    symbol = str(instruments.row_of(tx, instrument_id)["symbol"])
-    if run:
-        item = {"symbol": symbol, "status": SUCCEEDED, "timeframe": "1d", "reason": " ".join(notes)}
-        RunLog(tx, run).record(pl.DataFrame({ID: pl.Series([instrument_id], dtype=pl.Int32), **item}))
-    return Change(symbol, tuple(notes), run)
+def make_change(
+    context: Context, command: str, instrument_id: int, step: Callable[[Commit], list[str]]
+) -> Change:
+    """Take a `step` as a run of its own, and record the notes that it returns in the ledger."""
+    with start_run(context, command, Kind.EDIT) as run, run.last_commit() as commit:
+        notes = step(commit)
+        symbol = str(instruments.row_of(commit.tx, instrument_id)["symbol"])
+        item = {"symbol": symbol, "status": SUCCEEDED, "timeframe": "1d", "reason": " ".join(notes) or None}
+        commit.log.record(pl.DataFrame({ID: pl.Series([instrument_id], dtype=pl.Int32), **item}))
+    return Change(symbol, tuple(notes), run.number)
+
+
+def rename(context: Context, instrument_id: int, new: str, day: date) -> Change:
+    return make_change(
+        context, "rename", instrument_id, lambda commit: renames.rename(commit.tx, instrument_id, new, day)
+    )

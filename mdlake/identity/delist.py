@@ -5,11 +5,12 @@ from datetime import date
 import polars as pl
 
 from mdlake.catalog import instruments, mappings, tickers
+from mdlake.catalog.delistings import last_bar, set_delisting
 from mdlake.catalog.routing import missing_mappings
-from mdlake.catalog.spans import DAY, Span, within
+from mdlake.catalog.spans import DAY, Span
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import GateSettings
-from mdlake.identity.change import Change, report_change
+from mdlake.identity.change import Change, make_change
 from mdlake.ingest import edit, revisions
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import FLAGS_AS_MASK, FLAGS_AS_TEXT, STEP_FLAGS
@@ -17,9 +18,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context, derived_timeframes
 from mdlake.pipeline.commit import Commit
-from mdlake.pipeline.run import Kind, start_run
 from mdlake.store import tables
-from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.catalog import NOTES
 from mdlake.store.tables.fundamentals import FUNDAMENTAL_REVISIONS
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
@@ -28,31 +27,39 @@ from mdlake.store.transaction import Transaction
 _DAY = pl.col("date")
 
 
-def delist(tx: Transaction, instrument_id: int, day: date) -> Change:
+def delist(context: Context, instrument_id: int, day: date) -> Change:
     """Delist an instrument. `day` is its first day without trading, or the day of its last bar."""
+    return make_change(
+        context, "delist", instrument_id, lambda commit: _delist(commit.tx, instrument_id, day)
+    )
+
+
+def relist(context: Context, instrument_id: int) -> Change:
+    return make_change(context, "relist", instrument_id, lambda commit: _relist(commit.tx, instrument_id))
+
+
+def split(context: Context, instrument_id: int, day: date) -> Change:
+    """Delist an instrument, and move all that it has from `day` on to a successor with the same ticker."""
+    return make_change(context, "delist", instrument_id, lambda commit: [_split(commit, instrument_id, day)])
+
+
+def _delist(tx: Transaction, instrument_id: int, day: date) -> list[str]:
     row, newest = instruments.row_of(tx, instrument_id), last_bar(tx, instrument_id)
     if newest and newest > day:
         raise UsageError(
             f"{row['symbol']} has bars after {day}, through {newest}. If that was its last day, use "
             f"--on {newest + DAY}. If the bars from {day} on are another company's, add --split."
         )
-    _set_delisting(tx, instrument_id, day + DAY if newest == day else day)
-    notes = [f"It has a bar on {day}, so that counts as its last day."] if newest == day else []
-    return report_change(tx, instrument_id, notes)
+    set_delisting(tx, instrument_id, day + DAY if newest == day else day)
+    return [f"It has a bar on {day}, so that counts as its last day."] if newest == day else []
 
 
-def relist(tx: Transaction, instrument_id: int) -> Change:
+def _relist(tx: Transaction, instrument_id: int) -> list[str]:
     row = instruments.row_of(tx, instrument_id)
     if not row["delisted"]:
         raise UsageError(f"{row['symbol']} is not delisted.")
-    _set_delisting(tx, instrument_id, None)
-    return report_change(tx, instrument_id, [])
-
-
-def split(context: Context, instrument_id: int, day: date) -> Change:
-    """Delist an instrument, and move all that it has from `day` on to a successor with the same ticker."""
-    with start_run(context, "delist", Kind.EDIT) as run, run.last_commit() as commit:
-        return report_change(commit.tx, instrument_id, [_split(commit, instrument_id, day)], run.number)
+    set_delisting(tx, instrument_id, None)
+    return []
 
 
 def _split(commit: Commit, instrument_id: int, day: date) -> str:
@@ -65,7 +72,7 @@ def _split(commit: Commit, instrument_id: int, day: date) -> str:
     if not ((series["first"] < day).any() and (series["last"] >= day).any()):
         raise UsageError(f"{row['symbol']} has no bars on one side of {day}, so there is nothing to split.")
     ticker, mapped = known.newest(instrument_id).ticker, tx.read(tables.PROVIDER_SYMBOLS, [instrument_id])
-    _set_delisting(tx, instrument_id, day)
+    set_delisting(tx, instrument_id, day)
     successor, note = tickers.add_issuer(tx, ticker, Span(day, known.life(instrument_id).last))
     kept = {name: row[name] for name in ("name", "currency", "provider", "pinned", "timeframes", "active")}
     instruments.overwrite(tx, successor, **kept)
@@ -137,34 +144,3 @@ def _divide_records(tx: Transaction, instrument_id: int, successor: int, day: da
 def _since(spans: pl.DataFrame, day: date) -> pl.DataFrame:
     reaching = spans.filter(pl.col("last").fill_null(date.max) >= day)
     return reaching.with_columns(first=pl.max_horizontal("first", pl.lit(day)))
-
-
-def last_bar(snapshot: Snapshot, instrument_id: int) -> date | None:
-    # A week's bar is dated by its end, which may come after the last trade.
-    series = snapshot.read(tables.SERIES, [instrument_id]).filter(pl.col("timeframe") != Timeframe.W1.value)
-    return max(series["last"].drop_nulls(), default=None)
-
-
-def _set_delisting(tx: Transaction, instrument_id: int, day: date | None) -> None:
-    known = Tickers(tx)
-    symbol, current = known.symbols[instrument_id], known.newest(instrument_id)
-    if day and day <= current.span.first:
-        raise UsageError(f"{symbol} cannot be delisted on {day}: it has its ticker {current.span}.")
-    span = Span(current.span.first, day - DAY if day else date.max)
-    for other in known.under(current.ticker):
-        if other.instrument_id != instrument_id and other.span.meets(span):
-            raise UsageError(
-                f"{symbol} cannot have the ticker {current.ticker} {span}: it is {known.describe(other)}. "
-                f"If they are one company, run `mdlake merge {symbol} {known.symbols[other.instrument_id]}`."
-            )
-    own = [
-        each._replace(span=Span(each.span.first)) if each.span.last == current.span.last else each
-        for each in known.of(instrument_id)
-    ]
-    life = Span(last=span.last)
-    tickers.record(
-        tx, {instrument_id: [each._replace(span=kept) for each in own for kept in within([each.span], life)]}
-    )
-    instruments.overwrite(tx, instrument_id, delisted=day)
-    if not day and symbol != current.ticker and current.ticker not in known.ids:
-        instruments.set_symbol(tx, instruments.row_of(tx, instrument_id), current.ticker)

@@ -10,12 +10,12 @@ from itertools import permutations
 import polars as pl
 
 from mdlake.catalog import instruments, mappings, tickers
+from mdlake.catalog.delistings import last_bar
+from mdlake.catalog.renames import follow_ticker
 from mdlake.catalog.spans import DAY, Span, without
 from mdlake.catalog.tickers import Tickers, TickerSpan
 from mdlake.catalog.universes import Universe
-from mdlake.identity.change import Change, report_change
-from mdlake.identity.delist import last_bar
-from mdlake.identity.rename import follow_ticker
+from mdlake.identity.change import Change, make_change
 from mdlake.ingest import quarantine, revisions
 from mdlake.ingest.checks import overlap
 from mdlake.ingest.edit import Edit
@@ -27,7 +27,6 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context, derived_timeframes
 from mdlake.pipeline.commit import Commit
-from mdlake.pipeline.run import Kind, start_run
 from mdlake.prices.factors import IS_DIVIDEND
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
@@ -41,8 +40,7 @@ _MOVED_DAYS = 7
 
 def merge(context: Context, old: int, into: int) -> Change:
     """Merge the instrument `old` into the instrument `into`, as a run of its own."""
-    with start_run(context, "merge", Kind.EDIT) as run, run.last_commit() as commit:
-        return report_change(commit.tx, into, _merge(commit, old, into), run.number)
+    return make_change(context, "merge", into, lambda commit: _merge(commit, old, into))
 
 
 def _merge(commit: Commit, old: int, into: int) -> list[str]:

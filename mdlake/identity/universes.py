@@ -1,6 +1,8 @@
 """Changing a universe's members. Each ticker means the instrument that had it on the row's date."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
 
@@ -15,6 +17,8 @@ from mdlake.formats.lists import Memberships
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ID
+from mdlake.pipeline import Context
+from mdlake.pipeline.run import Kind, start_run
 from mdlake.store.transaction import Transaction
 
 
@@ -24,6 +28,14 @@ class MembershipChange:
     named: int  # the instruments in it
     changed: int  # those whose membership changed
     added: tuple[str, ...]  # the symbols that the lake did not know; they have no provider
+
+
+@contextmanager
+def universe_run(context: Context, universe: str) -> Iterator[Transaction]:
+    """Open the transaction of a run that changes a universe."""
+    with start_run(context, "universe", Kind.CATALOG) as run, run.last_commit() as commit:
+        yield commit.tx
+        commit.log.add_message(f"Changed the members of {universe}.")
 
 
 def add_members(

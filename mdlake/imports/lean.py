@@ -10,6 +10,7 @@ from datetime import date
 import polars as pl
 
 from mdlake.catalog import instruments, tickers
+from mdlake.catalog.renames import follow_ticker
 from mdlake.catalog.resolver import RowResolver, add_unknown_issuers, listings_for
 from mdlake.catalog.spans import DAY, Span, without
 from mdlake.catalog.tickers import Tickers, TickerSpan
@@ -19,7 +20,6 @@ from mdlake.formats.rows import LEAN, Rows
 from mdlake.identity import merge
 from mdlake.identity.delist import clear_first_moves
 from mdlake.identity.merge import winners
-from mdlake.identity.rename import follow_ticker
 from mdlake.imports.bars import Loader, record_success
 from mdlake.ingest import edit, revisions
 from mdlake.ingest.batch import BATCH_ACTIONS

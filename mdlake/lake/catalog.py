@@ -118,11 +118,10 @@ class Catalog(Base):
 
     def rename(self, old: str, new: str, on: date | str) -> Change:
         """Give an instrument the ticker that it has traded under since `on`. Both tickers will find it."""
-        from mdlake.identity.change import effective_day
-        from mdlake.identity.rename import rename
+        from mdlake.identity.change import effective_day, rename
 
-        with self._store.transaction() as tx:
-            return rename(tx, old, new, effective_day(on, self._clock().date()))
+        day = effective_day(on, self._clock().date())
+        return rename(self._context, id_of(self._store.snapshot(), old), new, day)
 
     def merge(self, old: str, into: str) -> Change:
         """Merge two instruments that are the same security. The bars that both have must match."""
@@ -141,17 +140,14 @@ class Catalog(Base):
         from mdlake.identity import change, delist
 
         day = change.effective_day(on, self._clock().date())
-        if split:
-            return delist.split(self._context, id_of(self._store.snapshot(), symbol), day)
-        with self._store.transaction() as tx:
-            return delist.delist(tx, id_of(tx, symbol), day)
+        step = delist.split if split else delist.delist
+        return step(self._context, id_of(self._store.snapshot(), symbol), day)
 
     def relist(self, symbol: str) -> Change:
         """Undo a delisting."""
         from mdlake.identity.delist import relist
 
-        with self._store.transaction() as tx:
-            return relist(tx, id_of(tx, symbol))
+        return relist(self._context, id_of(self._store.snapshot(), symbol))
 
     def universes(self, on: Day = None) -> pl.DataFrame:
         """List the universes. `members` counts their members on a day, and `ever` adds the past ones."""
@@ -178,7 +174,7 @@ class Catalog(Base):
         from mdlake.identity import universes
 
         given = universes.typed_memberships(as_list(symbols), *as_stored_span(start, end))
-        with self._store.transaction() as tx:
+        with universes.universe_run(self._context, universe) as tx:
             return universes.add_members(tx, universe, given, _market(market), self._clock().date())
 
     def remove_members(self, universe: str, symbols: Symbols, *, on: Day = None, forget: bool = False) -> int:
@@ -189,7 +185,7 @@ class Catalog(Base):
         from mdlake.identity import universes
 
         day, chosen = self._or_today(as_stored_date(on)), None if symbols is None else as_list(symbols)
-        with self._store.transaction() as tx:
+        with universes.universe_run(self._context, universe) as tx:
             return universes.remove_members(tx, universe, chosen, day, forget)
 
     def load_universe(
@@ -209,7 +205,7 @@ class Catalog(Base):
         given = read_memberships(Path(path), encoding, date_format, _market(market))
         if day := as_stored_date(on):
             given = Memberships("snapshots", given.members_on(day))
-        with self._store.transaction() as tx:
+        with universes.universe_run(self._context, universe) as tx:
             return universes.add_members(tx, universe, given, _market(market), None)
 
     def note(self, symbol: str | None = None, text: str | None = None, *, undo: bool = False) -> pl.DataFrame:

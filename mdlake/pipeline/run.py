@@ -51,6 +51,7 @@ class Step(Flag):
 
 class Kind(Enum):
     RECORDS = Step(0)  # writes no bars
+    CATALOG = Step.FORGET_REFUSAL  # writes no bars, and makes only one commit
     SCHEDULED_FETCH = Step.CHECK_DEFINITIONS | Step.SYNC
     CANDLES = Step.CHECK_DEFINITIONS | Step.CATCH_UP
     LOAD = Step.CHECK_DEFINITIONS | Step.CATCH_UP | Step.SCANS

@@ -25,7 +25,10 @@ from mdlake.store.transaction import Transaction
 _DAY_BEFORE = pl.col("since") - pl.duration(days=1)
 _CANNOT_BE_UNDONE = {
     "merge": "It changed the catalog; a backup from before it has both instruments.",
-    "delist": "It changed the catalog; `mdlake merge` makes the two instruments one again.",
+    "delist": "It changed the catalog. Use `mdlake delist --undo`, or `mdlake merge` after --split.",
+    "relist": "It changed the catalog. Use `mdlake delist`.",
+    "rename": "It changed the catalog. Rename the instrument back, on the same date.",
+    **dict.fromkeys(["universe", "list"], "It changed the catalog. Use `mdlake universe`."),
     "fundamentals": "To correct fundamentals, load a file with `mdlake fundamentals --file F --replace`.",
     BUILD: "Derived bars follow the finer ones, so correct those.",
 }

@@ -5,11 +5,9 @@ from datetime import date
 import polars as pl
 
 from mdlake.catalog import instruments, mappings, tickers
-from mdlake.catalog.resolver import resolve
 from mdlake.catalog.routing import spell
 from mdlake.catalog.spans import Span, without
 from mdlake.catalog.tickers import Tickers, TickerSpan
-from mdlake.identity.change import Change, report_change
 from mdlake.model.errors import UsageError
 from mdlake.model.symbols import Listing
 from mdlake.providers.registry import newest_ticker_only, recognise
@@ -17,15 +15,14 @@ from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
 
-def rename(tx: Transaction, old: str, new: str, day: date) -> Change:
-    """Rename an instrument. `day` is its first day under the new ticker."""
-    [instrument_id] = resolve(tx, [old])
+def rename(tx: Transaction, instrument_id: int, new: str, day: date) -> list[str]:
+    """Rename an instrument, and return notes for the user. `day` is its first day under the new ticker."""
     row, known = instruments.row_of(tx, instrument_id), Tickers(tx)
     current, symbol = known.newest(instrument_id), _symbol_like(instruments.listing_of(row), new)
     if symbol == current.ticker:
         if day == current.span.first:
-            return report_change(tx, instrument_id, [])
-        raise UsageError(f"{old} is called {symbol} already, {current.span}.")
+            return []
+        raise UsageError(f"{row['symbol']} is called {symbol} already, {current.span}.")
     if not current.span.has(day):
         raise UsageError(
             f"{row['symbol']} cannot be renamed on {day}: it has the ticker {current.ticker} {current.span}. "
@@ -48,9 +45,7 @@ def rename(tx: Transaction, old: str, new: str, day: date) -> Change:
     ]
     tickers.record(tx, {instrument_id: [*earlier, TickerSpan(taken, symbol, instrument_id)]})
     instruments.set_symbol(tx, row, symbol)
-    return report_change(
-        tx, instrument_id, notes + follow_ticker(tx, instrument_id, current.ticker, symbol, day)
-    )
+    return notes + follow_ticker(tx, instrument_id, current.ticker, symbol, day)
 
 
 def follow_ticker(tx: Transaction, instrument_id: int, old: str, new: str, day: date) -> list[str]:
