@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mdlake.studies.explain import Explanation as Explanation
     from mdlake.studies.pairs import Correlations as Correlations
     from mdlake.studies.pairs import Pairs as Pairs
+    from mdlake.studies.price_chart import PriceChart as PriceChart
     from mdlake.studies.profile import Profile as Profile
     from mdlake.studies.study import Study as Study
     from mdlake.sync.cache import Price as Price
@@ -50,6 +51,7 @@ _MODULE_OF = {
     "Mirrored": "mdlake.sync.mirror",
     "Pairs": "mdlake.studies.pairs",
     "Price": "mdlake.sync.cache",
+    "PriceChart": "mdlake.studies.price_chart",
     "Profile": "mdlake.studies.profile",
     "Report": "mdlake.ledger.report",
     "ScanResult": "mdlake.research.scans",

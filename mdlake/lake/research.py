@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
-from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar, Unpack, overload
 
 import polars as pl
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mdlake.store.snapshot import Snapshot
     from mdlake.studies.explain import Explanation
     from mdlake.studies.pairs import Correlations, Pairs, Panel
+    from mdlake.studies.price_chart import PriceChart
     from mdlake.studies.profile import Profile
     from mdlake.studies.study import Study
     from mdlake.sync.cached_results import Results
@@ -37,6 +38,14 @@ class ScanOptions(TypedDict, total=False):
     limit: int | None
     offset: int
     as_of: int | None
+
+
+class ChartOptions(TypedDict, total=False):
+    adjusted: bool
+    bars: int
+    end: Day
+    overlays: str | Sequence[str]
+    panes: str | Sequence[str]
 
 
 class Research(Base):
@@ -277,16 +286,55 @@ class Research(Base):
         doubt_warnings.warn_of_breadth(self.events, snapshot, universe, result)
         return result
 
-    def show(self, symbol: str, timeframe: str = "1d", *, adjusted: bool = True, bars: int = 500) -> Profile:
-        """Return an instrument's newest bars, features, actions, fundamentals, data health and scan hits."""
+    @overload
+    def show(
+        self,
+        symbol: str,
+        timeframe: str = "1d",
+        *,
+        details: Literal[True] = True,
+        **options: Unpack[ChartOptions],
+    ) -> Profile: ...
+
+    @overload
+    def show(
+        self, symbol: str, timeframe: str = "1d", *, details: Literal[False], **options: Unpack[ChartOptions]
+    ) -> PriceChart: ...
+
+    def show(
+        self,
+        symbol: str,
+        timeframe: str = "1d",
+        *,
+        adjusted: bool = True,
+        bars: int = 500,
+        end: Day = None,
+        overlays: str | Sequence[str] = (),
+        panes: str | Sequence[str] = (),
+        details: bool = True,
+    ) -> PriceChart:
+        """Return an instrument's newest bars, features, actions, fundamentals, data health and scan hits.
+
+        The timeframe may also be "1mo", for months. `overlays` and `panes` are expressions to chart among the
+        prices and below them. With `details=False` it returns only the chart, which is quicker and may `end`
+        on an earlier day.
+        """
         from mdlake import doubt_warnings
+        from mdlake.studies.price_chart import ChartRequest, price_chart, source_timeframe
         from mdlake.studies.profile import profile
 
-        snapshot = self._snapshot()
-        instrument = id_of(snapshot, symbol)
-        snapshot = self._with_bars(snapshot, Timeframe(timeframe), [instrument])
-        result = profile(snapshot, self.settings, instrument, Timeframe(timeframe), adjusted, bars)
-        doubt_warnings.warn_of_instruments(self.events, snapshot, [instrument])
+        if details and end is not None:
+            raise UsageError(
+                "The details describe an instrument as it is now. Pass details=False with `end`."
+            )
+        snapshot, settings = self._snapshot(), self.settings
+        ids = [id_of(snapshot, symbol)]
+        asked = ChartRequest(timeframe, adjusted, bars, as_date(end), as_list(overlays), as_list(panes))
+        source = self._with_bars(snapshot, source_timeframe(snapshot, ids[0], timeframe), ids)
+        result = price_chart(source, settings, ids[0], asked)
+        if details:
+            result = profile(self._with_bars(snapshot, result.timeframe, ids), settings, result)
+        doubt_warnings.warn_of_instruments(self.events, snapshot, ids)
         return result
 
     def marks(self, symbol: str, timeframe: str = "1d", scan: str | None = None) -> pl.DataFrame:

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from mdlake.model.errors import UsageError
 
+MONTHLY = "1mo"  # only a chart has monthly bars, which it builds from daily ones
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 

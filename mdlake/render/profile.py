@@ -8,10 +8,12 @@ from rich.text import Text
 
 from mdlake.catalog.links import Links
 from mdlake.model.text import counted, printable
+from mdlake.model.timeframes import MONTHLY
 from mdlake.render import charts
 from mdlake.render.cells import figure, percent
 from mdlake.render.page import Page
-from mdlake.studies.profile import AVERAGES, Health, Profile
+from mdlake.studies.price_chart import AVERAGES
+from mdlake.studies.profile import Health, Profile
 from mdlake.sync.cache import Sentiment
 
 _LEAD, _CHART_ROWS, _RECENT_ACTIONS = 14, 22, 4
@@ -31,7 +33,7 @@ def draw_profile(
     if profile.bars.height:
         _chart(page, profile, fills)
     else:
-        page.paragraph(f"It has no {profile.timeframe} bars. Load some with `mdlake refresh` or `import`.")
+        page.paragraph(f"It has no {profile.interval} bars. Load some with `mdlake refresh` or `import`.")
     page.print()
     for title, values in _figures(profile).items():
         _columns(page, title, values)
@@ -108,7 +110,7 @@ def _chart(page: Page, profile: Profile, fills: pl.DataFrame) -> None:
     when = f"{bar['ts']:%Y-%m-%d %H:%M %Z}" if profile.timeframe.intraday else bar["date"]
     change = "" if profile.change is None else f" ({percent(profile.change)})"
     basis = "adjusted" if profile.adjusted else "as traded"
-    page.paragraph(f"{figure(bar['close'], 7)}{change} on {when}. {profile.timeframe} bars, {basis}.")
+    page.paragraph(f"{figure(bar['close'], 7)}{change} on {when}. {profile.interval} bars, {basis}.")
     page.print()
     averages = [name for name in AVERAGES if profile.bars[name].count()]
     # The chart places marks by `date`, so intraday bars put their time in that column.
@@ -122,12 +124,13 @@ def _marks(profile: Profile, fills: pl.DataFrame) -> dict[date, str]:
     actions = pl.DataFrame([*profile.marks.items()], {"date": pl.Date, "mark": pl.String}, orient="row")
     marks = actions.filter(pl.col("date") >= bars["date"][0]).sort("date")
     marks = marks.join_asof(bars.select("date", bar=key), on="date", strategy="forward")
+    length = timedelta(days=31) if profile.interval == MONTHLY else profile.timeframe.length
     # An intraday bar is dated by its opening, and a week by its end.
     placed = fills.select(pl.col(key).cast(bars.schema[key]), "side").join_asof(
         bars.select(key, bar=key),
         on=key,
         strategy="backward" if profile.timeframe.intraday else "forward",
-        tolerance=profile.timeframe.length - timedelta.resolution,
+        tolerance=length - timedelta.resolution,
     )
     side = pl.col("side")
     sides = placed.group_by("bar").agg(

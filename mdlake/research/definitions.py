@@ -57,6 +57,7 @@ _LONGEST_NAME = 63
 _NAMED_COLUMN = re.compile(r"\s*(\w+)\s*=(?!=)(.*)", re.DOTALL)
 # The columns of a scan's hits that are not computed. They can be asked for and sorted by.
 HIT_KEYS = ("symbol", "date", "ts", "status")
+MENTIONED = "*"  # among a scan's columns, it adds the values that the condition mentions, after the others
 # Reserved names: the views' columns, those that they use internally, and the export's partition folders.
 _VIEW_COLUMNS = {
     *COLUMNS,
@@ -160,7 +161,7 @@ class Definitions:
             if name:
                 named.append(_Entry(name, Source(expression, origin or f"Column {name!r}")))
                 _check_names(named, "column", HIT_KEYS)
-            if expression not in HIT_KEYS or name:
+            if expression not in (*HIT_KEYS, MENTIONED) or name:
                 value = self.value(
                     spell_out(expression, texts[:at]), named[-1].source.origin if name else origin
                 )

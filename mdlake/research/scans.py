@@ -21,7 +21,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.text import name_some
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices.ordering import in_order
-from mdlake.research.definitions import HIT_KEYS, Definitions, definitions, spell_out
+from mdlake.research.definitions import HIT_KEYS, MENTIONED, Definitions, definitions, spell_out
 from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.engine.evaluation import no_rows, split_ranked
 from mdlake.research.engine.history import regular_bars
@@ -253,6 +253,13 @@ class CompiledLayout:
             chosen[sort] = known.value(spell_out(sort, layout.columns))
         shown = {"close": CLOSE} | (self.scan.mentions if layout.columns is None else {})
         shown |= {label: each.term for label, each in chosen.items()}
+        if MENTIONED in (layout.columns or ()):
+            nodes = [term.node for term in shown.values()]
+            shown |= {
+                label: term
+                for label, term in self.scan.mentions.items()
+                if label not in shown and term.node not in nodes
+            }
         names = {label: f"_shown_{at}" for at, label in enumerate(shown) if label not in HIT_KEYS}
         self.expressions = [self.scan, *chosen.values()]
         self.columns = tuple(each.text for each in chosen.values())

@@ -1,33 +1,31 @@
 """One instrument's profile for `mdlake show`, and the events that are marked on its chart."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import date
 from typing import Any, cast
 
 import polars as pl
 
 from mdlake.catalog.fundamentals import known_on, upcoming
-from mdlake.catalog.instruments import row_of
 from mdlake.config import Settings
 from mdlake.ingest.quarantine import IN_QUARANTINE
-from mdlake.model.arguments import MOST_ROWS
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import Flag
 from mdlake.model.fundamentals import FUNDAMENTAL_COLUMNS
-from mdlake.model.schemas import ID, OHLCV
+from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.features import compute_features
 from mdlake.research.requirements import check_requirements
 from mdlake.research.scan_days import by_market, last_days, scannable
 from mdlake.research.scans import values_on
-from mdlake.store import prices, tables
+from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.gaps import UNFILLED
 from mdlake.studies.explain import Value
+from mdlake.studies.price_chart import PriceChart
 
-AVERAGES = {"sma_20": "sma(close, 20)", "sma_50": "sma(close, 50)"}
 _RECENT_RUNS = 200
 
 
@@ -41,13 +39,8 @@ class Health:
 
 
 @dataclass(frozen=True)
-class Profile:
-    instrument: dict[str, Any]  # its row of `instruments`
-    timeframe: Timeframe
-    adjusted: bool
-    bars: pl.DataFrame = field(repr=False)  # the newest, with AVERAGES on the same basis
-    change: float | None  # the last bar's return, with any dividend
-    features: dict[str, Value]  # the lake's own, on the last bar
+class Profile(PriceChart):
+    features: dict[str, Value]  # the lake's own, on the last finished bar of the timeframe
     scans: list[str] | None  # the saved scans that it matches; None if it has no bar on their day
     universes: list[str]
     actions: pl.DataFrame = field(repr=False)
@@ -60,23 +53,14 @@ class Profile:
         return {day: kind[0].upper() for day, kind in self.actions.select("date", "kind").sort("kind").rows()}
 
 
-def profile(
-    snapshot: Snapshot, settings: Settings, instrument: int, timeframe: Timeframe, adjusted: bool, count: int
-) -> Profile:
-    """Collect an instrument's last `count` bars, features, scans, fundamentals and data quality."""
-    if not isinstance(count, int) or count < 2:
-        raise UsageError(f"Show 2 bars or more, not {count!r}.")
+def profile(snapshot: Snapshot, settings: Settings, chart: PriceChart) -> Profile:
+    """Add an instrument's features, scans, fundamentals and data quality to its chart."""
+    instrument, timeframe, bars = chart.instrument[ID], chart.timeframe, chart.bars
     ids, known = [instrument], definitions(settings)
-    bars = prices.bars(snapshot, timeframe, ids, None, None, adjusted).tail(min(count, MOST_ROWS)).collect()
-    bars = bars.select(*timeframe.time_columns, *OHLCV, "flags")
-    features, change = None, None
-    if bars.height:
-        lines = compute_features(snapshot, settings, AVERAGES, ids, timeframe, bars["date"][0], None)
-        lines = lines.select(timeframe.key, pl.col(*AVERAGES) * (pl.col("factor") if adjusted else 1))
-        bars = bars.join(lines.collect(), timeframe.key, "left", maintain_order="left")
-        texts = ["returns(1)", *known.features]
-        features = _values(snapshot, settings, texts, instrument, timeframe, bars["date"][-1])
-        change = features and features.pop("returns(1)")
+    series = snapshot.read(tables.SERIES, ids).filter(pl.col("bars") > 0, timeframe=timeframe.value)
+    features = None
+    if series.height:
+        features = _values(snapshot, settings, [*known.features], instrument, timeframe, series["last"][0])
     texts = [scan.text for scan in known.scans.values()]
     verdicts = _values(snapshot, settings, texts, instrument, Timeframe.D1, _ahead_on(snapshot, instrument))
     newest = bars["date"][-1] if bars.height else date.min
@@ -87,11 +71,7 @@ def profile(
         .to_dicts()
     )
     return Profile(
-        row_of(snapshot, instrument),
-        timeframe,
-        adjusted,
-        bars,
-        change if isinstance(change, float) else None,
+        *(getattr(chart, each.name) for each in fields(chart)),
         features or {},
         None if verdicts is None else [name for name, scan in known.scans.items() if verdicts[scan.text]],
         snapshot.read(tables.MEMBERS, ids).filter(pl.col("last").is_null())["universe"].to_list(),

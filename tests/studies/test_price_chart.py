@@ -1,0 +1,65 @@
+"""The bars of a chart, and the expressions that are drawn with them."""
+
+from datetime import date
+
+import polars as pl
+import pytest
+
+from mdlake import UsageError
+from tests.support import Clock, daily, make_lake, night_of, sessions
+
+# From Monday 4 March 2024 to Wednesday 8 May. Friday 29 March is a holiday.
+DAYS = sessions(47)
+SPLIT = DAYS.index(date(2024, 4, 3))
+
+
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
+    lake = make_lake(tmp_path_factory.mktemp("chart") / "lake", Clock(night_of(DAYS[-1])))
+    closes = [(100.0 + at) * (2 if at < SPLIT else 1) for at in range(47)]
+    split = [2.0 if at == SPLIT else 1.0 for at in range(47)]
+    lake.ingest(pl.concat([daily(closes, "AAA", split=split), daily(range(50, 97), "BBB")], how="diagonal"))
+    return lake
+
+
+def test_each_expression_is_adjusted_by_its_own_units(lake):
+    asked = {"overlays": ["lag(close, 1)", "close - 2"], "panes": ["v=volume", "returns(1)", 'of("BBB")']}
+    adjusted, traded = (lake.show("AAA", adjusted=each, details=False, **asked) for each in (True, False))
+    assert adjusted.overlays.row(1) == (100, 100) and traded.overlays.row(1) == (200, 200)
+    assert adjusted.panes.row(1) == pytest.approx((2000, 0.01, 51))
+    assert traded.panes.row(1) == pytest.approx((1000, 0.01, 51))
+
+
+@pytest.mark.parametrize("adjusted", [True, False])
+def test_weeks_are_the_lakes_own_and_then_the_week_under_way(lake, adjusted):
+    chart = lake.show("AAA", "1w", adjusted=adjusted, overlays="sma(close, 2)")
+    columns = ["date", "open", "high", "low", "close", "volume"]
+    weeks = lake.bars("AAA", "1w", adjusted=adjusted).select(columns).collect().rows()
+    assert chart.bars.select(columns).rows() == [*weeks, (DAYS[-1], 144, 146, 144, 146, 3000)]
+    means = lake.features({"mean": "sma(close, 2)"}, "AAA", "1w").collect()
+    expected = means["mean"] * means["factor"] if adjusted else means["mean"]
+    assert chart.overlays.to_series().to_list() == pytest.approx([*expected, None])
+    assert chart.change == pytest.approx(146 / 143 - 1)
+
+
+def test_months_count_months_unless_they_need_another_instrument(lake):
+    chart = lake.show("AAA", "1mo", overlays="sma(close, 2)", panes='of("BBB")')
+    assert chart.bars.select("date", "open", "close").rows() == [
+        (date(2024, 3, 29), 100, 118),
+        (date(2024, 4, 30), 119, 140),
+        (DAYS[-1], 141, 146),
+    ]
+    assert chart.overlays.to_dict(as_series=False) == {"sma(close, 2)": [None, 129, None]}
+    assert chart.panes.to_dict(as_series=False) == {'of("BBB"), daily': [68, 90, 96]}
+
+
+def test_a_chart_that_ends_early_sees_nothing_later(lake):
+    chart = lake.show("BBB", "1w", end=DAYS[6], bars=2, overlays="close", details=False)
+    assert (chart.bars["close"].to_list(), chart.overlays["close"].to_list()) == ([54, 56], [54, None])
+    with pytest.raises(UsageError, match="is text"):
+        lake.show("AAA", panes="market")
+
+
+def test_a_star_among_the_columns_adds_what_the_scan_mentions(lake):
+    hits = lake.scan("returns(1) > 0 and close > sma(close, 3)", columns=["*", "up=returns(1)"])
+    assert hits.columns == ["symbol", "date", "close", "up", "sma(close, 3)"]
