@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.fakes.vendor import KEYS
 from tests.fakes.yahoo import FakeYahoo
 from tests.servers import PASSWORD, RedisServer, unavailable
 from tests.support import Desk, make_lake
@@ -17,6 +18,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # The workers already fill the cores. Two threads in each are enough to show a dependence on their order.
 os.environ.setdefault("POLARS_MAX_THREADS", "2")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# This also keeps a developer's own keys out of the tests.
+os.environ.update(KEYS)
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -41,6 +41,7 @@ class ProviderSettings(Section, frozen=True):
     seed: int = 0
     max_cost: NotNegative = 0  # US dollars per run, for providers that bill each call
     dataset: str | None = None
+    paid: bool = False  # the account is not on the free plan, whose limits are the defaults
     history_days: Count | Literal["all"] | None = None  # how far back a paid plan goes
 
 

@@ -149,6 +149,13 @@ class ProviderError(MdlakeError):
         self.retry_after = retry_after
 
 
+class QuotaSpent(ProviderError):
+    """The plan allows no more requests for a while, so the provider is not called again in this run."""
+
+    def __init__(self, message: str, wait: timedelta) -> None:
+        super().__init__(Cause.RATE_LIMITED, message, wait.total_seconds())
+
+
 class Provider(ABC):
     """A source of bars. It writes no files and never retries. Several threads call `fetch` at once."""
 

@@ -39,6 +39,10 @@ class Http:
 
         `patience` multiplies the timeout, and `options` are passed to httpx.
         """
+        return self.check(self.send(method, path, patience=patience, **options))
+
+    def send(self, method: str, path: str, *, patience: float = 1, **options: Any) -> Reply:
+        """Send a request as `call` does, but return the reply whatever its status."""
         import httpx
 
         with self._lock:
@@ -47,13 +51,16 @@ class Http:
         await_turn()
         try:
             with client.stream(method, self._origin + path, timeout=timeout, **options) as response:
-                reply = Reply(response.status_code, response.headers, self._read(response))
+                return Reply(response.status_code, response.headers, self._read(response))
         except httpx.TimeoutException:
             problem = f"did not answer in {timeout:g} s. Try again, or raise timeout_seconds"
             raise self._failure(Cause.TIMEOUT, problem) from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             problem = f"cannot be reached ({type(error).__name__}). Check the network, and any url"
             raise self._failure(Cause.UNAVAILABLE, problem) from None
+
+    def check(self, reply: Reply) -> Reply:
+        """Return the reply, unless it is a server error or a rate limit."""
         if reply.status == 429:
             problem = "is getting too many requests (HTTP 429). Wait, or lower requests_per_second"
             raise self._failure(Cause.RATE_LIMITED, problem, retry_after(reply.headers))

@@ -30,6 +30,7 @@ _MODULES = {
     "yahoo": "yahoo",
     **dict.fromkeys(["binance", "kraken", "coinbase", "okx", "bybit"], "exchanges"),
     "binance_archive": "binance_archive",
+    **{name: f"vendors.{name}" for name in ["massive", "eodhd", "tiingo", "alpaca"]},
     "databento": "databento",
     "simulated": "simulated",
 }

@@ -26,7 +26,7 @@ from time import perf_counter
 from typing import ClassVar, Generic, TypeVar
 
 from mdlake.model.text import counted
-from mdlake.providers.contract import Cause, Provider, ProviderError
+from mdlake.providers.contract import Cause, Provider, ProviderError, QuotaSpent
 from mdlake.providers.rate_limit import PACER, backoff, budget_of
 
 Result = TypeVar("Result")
@@ -266,6 +266,9 @@ class RequestQueue(Generic[Result]):
         if error.cause is Cause.REFUSED and not self._halt:
             message = f"{error} The remaining requests to {self._provider.name} were not sent."
             self._halt = ProviderError(Cause.REFUSED, message, error.retry_after)
+        if isinstance(error, QuotaSpent) and not self._halt:
+            message = f"{error} Run again {self._resume_time(error.retry_after)}."
+            self._halt = ProviderError(error.cause, message, error.retry_after)
         self._halt = self._halt or self._reason_to_halt(now)
         if self._halt:
             return task.result(self._halt, halted=True)

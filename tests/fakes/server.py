@@ -22,7 +22,7 @@ class Fault:
 class Loopback:
     """Subclasses override `answer`. A body is bytes, text, or anything else as JSON.
 
-    `query` has a form's fields too, and any `authorization` header.
+    `query` has a form's fields too, and any header that carries a key.
 
     A fault applies to the requests for which `when(path, query)` holds, `times` times or for ever.
     """
@@ -102,8 +102,9 @@ class _Handler(BaseHTTPRequestHandler):
         query = dict(parse_qsl(target.query))
         if self.headers.get_content_type() == "application/x-www-form-urlencoded":
             query |= parse_qsl(sent.decode())
-        if "Authorization" in self.headers:
-            query["authorization"] = self.headers["Authorization"]
+        for name in ("authorization", "apca-api-key-id", "apca-api-secret-key"):
+            if name in self.headers:
+                query[name] = self.headers[name]
         outcome = self.server.loopback._outcome(unquote(target.path), query)
         if outcome == HANG:
             self.server.loopback._closing.wait()

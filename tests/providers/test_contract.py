@@ -16,16 +16,23 @@ from mdlake.providers.contract import Cause, Provider, ProviderError
 from mdlake.providers.registry import NAMES, recognise
 from mdlake.providers.tasks import fetch_all
 from tests.fakes import exchanges
+from tests.fakes.alpaca import FakeAlpaca
 from tests.fakes.archive import FakeArchive
 from tests.fakes.databento import FakeDatabento
+from tests.fakes.eodhd import FakeEodhd
+from tests.fakes.massive import FakeMassive
 from tests.fakes.server import Loopback, use_proxy
+from tests.fakes.tiingo import FakeTiingo
 from tests.fakes.yahoo import FakeYahoo
 from tests.providers.asking import actions, ask, connect, fetch, page, utc
 
 NOW = utc("2024-03-15 23:58")
 DAY = timedelta(days=1)
+ACTED = actions((date(2023, 3, 1), "dividend", 0.77), (date(2023, 6, 1), "split", 7.0))
+DAILY_ONLY = ["eodhd", "tiingo"]
 REMOTE = [name for name in NAMES if name != "simulated"]
-SHARES = {"yahoo": FakeYahoo, "databento": FakeDatabento}
+VENDORS = {"massive": FakeMassive, "eodhd": FakeEodhd, "tiingo": FakeTiingo, "alpaca": FakeAlpaca}
+SHARES = {"yahoo": FakeYahoo, "databento": FakeDatabento, **VENDORS}
 COINS = {
     "binance": exchanges.FakeBinance,
     "kraken": exchanges.FakeKraken,
@@ -45,7 +52,7 @@ class Source:
 
     @property
     def intraday(self):
-        return Timeframe.H1 if Timeframe.H1 in self.provider.depth else Timeframe.M1
+        return next((each for each in (Timeframe.H1, Timeframe.M1) if each in self.provider.depth), None)
 
 
 def bars(key, times, offset):
@@ -70,14 +77,15 @@ def sources():
         server = SHARES[name]() if name in SHARES else COINS[name]()
         server.now = NOW
         stack.enter_context(server)
-        provider = stack.enter_context(closing(connect(name, server)))
+        provider = stack.enter_context(closing(connect(name, server, paid=True)))
         shares = name in SHARES
         symbols = ["AAA", "BBB"] if shares else ["BTC/USDT", "ETH/USDT"]
         for offset, symbol in zip((100, 300), symbols, strict=True):
+            spelled = provider.spell(recognise(symbol)) if shares else symbol
             for timeframe in ("1m", "1h", "1d"):
-                server.serve(symbol, truth(timeframe, offset), timeframe=timeframe)
-        if name == "yahoo":
-            server.serve("AAA", truth("1d", 100), actions((date(2023, 6, 1), "split", 7.0)))
+                server.serve(spelled, truth(timeframe, offset), timeframe=timeframe)
+        if name == "yahoo" or name in VENDORS:
+            server.serve(provider.spell(recognise("AAA")), truth("1d", 100), ACTED)
         return Source(provider, server, symbols, "ZZZZ" if shares else "ZZZZ/USDT")
 
     with ExitStack() as stack:
@@ -93,11 +101,16 @@ def source(request, sources):
 
 
 remote = pytest.mark.parametrize("source", REMOTE, indirect=True)
+intraday = pytest.mark.parametrize(
+    "source", [each for each in NAMES if each not in DAILY_ONLY], indirect=True
+)
 
 
 @pytest.mark.parametrize("daily", [True, False])
 def test_one_schema_in_order(source, daily):
-    timeframe = Timeframe.D1 if daily else source.intraday
+    if (timeframe := Timeframe.D1 if daily else source.intraday) is None:
+        assert fetch(source.provider, source.symbols[0], NOW, "1m").error.cause is Cause.UNSUPPORTED
+        return
     got = page(source.provider, source.symbols[0], NOW, timeframe, NOW - 9 * DAY)
     assert (got.bars.schema, got.actions.schema) == (bar_schema(timeframe), ACTIONS)
     times = got.bars[timeframe.key]
@@ -110,6 +123,13 @@ def test_all_history_comes_as_traded(source):
     assert_frame_equal(page(source.provider, source.symbols[0], NOW).bars, truth("1d", 100), check_exact=True)
 
 
+@pytest.mark.parametrize("source", ["yahoo", *VENDORS], indirect=True)
+def test_actions_come_as_they_were_paid(source):
+    got = page(source.provider, source.symbols[0], NOW, start=NOW - 5 * DAY, actions_from=date(2023, 1, 1))
+    assert_frame_equal(got.actions, ACTED, check_exact=True)
+    assert got.action_dates == (date(2023, 1, 1), NOW.date())
+
+
 def test_a_daily_range_includes_its_start_and_not_its_end(source):
     market = recognise(source.symbols[0]).market
     start, end = day_start(market, date(2024, 3, 5)), day_start(market, date(2024, 3, 8))
@@ -118,6 +138,7 @@ def test_a_daily_range_includes_its_start_and_not_its_end(source):
         assert got.bars["date"].dt.day().to_list() == days
 
 
+@intraday
 def test_an_intraday_range_includes_its_start_and_not_its_end(source):
     for seconds, minutes in [("00", [0, 1, 2]), ("01", [1, 2, 3])]:
         start, end = (utc(f"2024-03-15 15:{minute}:{seconds}") for minute in ("00", "03"))
@@ -125,6 +146,7 @@ def test_an_intraday_range_includes_its_start_and_not_its_end(source):
         assert got.bars["ts"].dt.minute().to_list() == minutes
 
 
+@intraday
 def test_pages_join_to_the_whole_range(source):
     provider, symbol = source.provider, source.symbols[0]
     timeframe, span = {"yahoo": ("1m", 12 * DAY), "simulated": ("1h", 200 * DAY)}.get(
@@ -162,7 +184,7 @@ def test_concurrent_requests_give_the_rows_of_serial_ones(source):
     jobs = [
         (provider, ask(provider, symbol, NOW, timeframe, NOW - days * DAY))
         for symbol in source.symbols
-        for timeframe in ("1d", source.intraday)
+        for timeframe in ("1d", source.intraday or "1d")
         for days in (2, 5, 11)
     ]
     together = {result.request: result.page for result in fetch_all(jobs)}

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import date, timedelta
-from fractions import Fraction
-from math import isclose
 from typing import TypeVar
 
 import numpy as np
@@ -14,6 +12,7 @@ from mdlake.model.enums import ActionKind
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ACTIONS
+from mdlake.providers.spin_offs import split_or_factor
 from mdlake.providers.yahoo.chart import Chart, Payment
 from mdlake.providers.yahoo.prices import later_splits, restore
 
@@ -24,8 +23,6 @@ Rate = Callable[[str, str, date], float | None]
 # Fetches the stock market's chart for the same days, if there is one.
 Index = Callable[[], Chart | None]
 
-_ANY_BONUS_RATIO = frozenset(["XIST", "XTAI", "XSHG", "XSHE"])
-
 
 def read_actions(
     chart: Chart, market: Market, span: tuple[date, date], rate: Rate, index: Index
@@ -34,9 +31,7 @@ def read_actions(
     first, last = span
     # Unusable and repeated events are passed on, so that the merge quarantines them.
     rows = [
-        (day, ActionKind.SPLIT, ratio)
-        if not 0 < ratio < np.inf or _is_share_split(ratio, market)
-        else (day, ActionKind.FACTOR, 1 / ratio)
+        (day, *split_or_factor(ratio, market))
         for day, ratio in (chart.splits | chart.unapplied_splits).items()
         if first <= day <= last and ratio != 1
     ]
@@ -61,15 +56,6 @@ def read_actions(
                 rows.append((day, ActionKind.DIVIDEND, cash))
     columns = [list(column) for column in zip(*sorted(rows), strict=True)]
     return pl.DataFrame(columns or None, ACTIONS, orient="col"), (first, last) if first <= last else None
-
-
-def _is_share_split(ratio: float, market: Market) -> bool:
-    """Tell a real split from a spin-off, which Yahoo lists as a split with a ratio such as 1324:1000."""
-    if ratio < 1 or market.code in _ANY_BONUS_RATIO:
-        return True
-    declared = isclose(Fraction(ratio).limit_denominator(100), ratio, rel_tol=1e-6)
-    rounded_thirds = abs(ratio * 3 - round(ratio * 3)) < 0.0011 and ratio > 1.1
-    return declared or rounded_thirds
 
 
 def _cash(
