@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from mdlake.schedule.scheduler import Scheduler as Scheduler
     from mdlake.status import Status as Status
     from mdlake.store.queries import Cursor as Cursor
+    from mdlake.studies.breadth import Breadth as Breadth
     from mdlake.studies.explain import Explanation as Explanation
     from mdlake.studies.pairs import Correlations as Correlations
     from mdlake.studies.pairs import Pairs as Pairs
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 # `Lake` and the types that its methods return load on first use, so that `mdlake --help` need not wait.
 _MODULE_OF = {
+    "Breadth": "mdlake.studies.breadth",
     "Change": "mdlake.identity.change",
     "Compacted": "mdlake.live.compaction",
     "Correlations": "mdlake.studies.pairs",

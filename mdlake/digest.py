@@ -1,17 +1,23 @@
 """The digest: what a trader wants to know after the nightly refresh. `render/html/digest.py` draws it."""
 
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import cached_property
 
 import polars as pl
 
+from mdlake.catalog.notes import WATCHLIST, note_table
 from mdlake.config import Settings
 from mdlake.ledger.doubts import is_old, open_doubts
+from mdlake.model.drawable import Drawable
 from mdlake.model.enums import AssetClass
+from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.research.definitions import HIT_KEYS, definitions
 from mdlake.research.saved_scans import marked_hits
 from mdlake.research.scan_days import candidates, market_dates
+from mdlake.research.scans import NEW, Layout, run_scan
 from mdlake.status import Status, read_status
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
@@ -19,22 +25,25 @@ from mdlake.store.store import Store
 from mdlake.studies import market, past_hits
 from mdlake.studies.breadth import recent_breadth
 
-WATCHLIST = "watchlist"
 BREADTH_DAYS, EARNINGS_DAYS = 92, 7
 # Breadth says nothing about a handful of instruments, or about currencies and futures.
 _FEWEST_FOR_BREADTH = 10
 _HAS_BREADTH = pl.col("asset_class").is_in([AssetClass.EQUITY.value, AssetClass.CRYPTO.value])
 
 
-class Digest:
+class Digest(Drawable):
     """The lake's last day in frames, each computed on first use.
 
     A quote is `symbol, name, sector, market, date, close, change, week, month, relative_volume`.
     `close` is as traded. The changes are over 1, 5 and 20 sessions, as fractions, and include dividends.
     """
 
-    def __init__(self, store: Store, snapshot: Snapshot, settings: Settings, now: datetime) -> None:
+    def __init__(
+        self, store: Store, snapshot: Snapshot, settings: Settings, now: datetime, *, scanned: bool = False
+    ) -> None:
+        self._scanned = scanned  # whether a run has just stored the saved scans' hits
         self._store, self._snapshot, self._settings, self.now = store, snapshot, settings, now
+        self.drawn_from(snapshot, settings, None)  # its page lists the doubts below the verdict
 
     def __repr__(self) -> str:
         return f"Digest({', '.join(f'{code} {day}' for code, day in self.dates.items())})"
@@ -96,6 +105,31 @@ class Digest:
             .select("scan", "status", *market.SHOWN)
         )
 
+    @cached_property
+    def scans(self) -> dict[str, str]:
+        """Map each saved scan's name to its condition."""
+        return {name: scan.text for name, scan in definitions(self._settings).scans.items()}
+
+    @cached_property
+    def new(self) -> dict[str, list[str]]:
+        """Map each saved scan that has new hits to their symbols, in the order of `scan_hits`."""
+        names = self.hits.filter(status=NEW)["scan"].unique(maintain_order=True)
+        return {name: self.scan_hits[name].filter(status=NEW)["symbol"].to_list() for name in names}
+
+    @cached_property
+    def scan_hits(self) -> dict[str, pl.DataFrame]:
+        """Split `hits` by scan. A scan that was saved with an order or with columns has them here.
+
+        Those columns are the fields of one struct, `columns`, so that no name of theirs can clash.
+        """
+        parts, layouts = self.hits.partition_by("scan", as_dict=True), definitions(self._settings).layouts
+        found = {name: parts.get((name,), self.hits.clear()) for name in self.scans}
+        for name, hits in found.items():
+            if hits.height and (layouts[name].columns or layouts[name].sort):
+                with suppress(UsageError):  # a column may need data that the lake lacks
+                    found[name] = self._laid_out(name, hits)
+        return found
+
     @property
     def skipped_scans(self) -> list[str]:
         """Say why each saved scan that could not run was skipped."""
@@ -105,6 +139,11 @@ class Digest:
     def watchlist(self) -> pl.DataFrame:
         """Quote the members of the universe `watchlist`, each on its own last day if it is behind."""
         return self._watched.join(self._quoted.drop("symbol"), ID, "left").select(market.SHOWN).sort("symbol")
+
+    @cached_property
+    def notes(self) -> pl.DataFrame:
+        """Give `symbol, date, text` for the notes on the watchlist's members, oldest first."""
+        return note_table(self._snapshot, self._watched[ID].to_list())
 
     @cached_property
     def earnings(self) -> pl.DataFrame:
@@ -127,13 +166,26 @@ class Digest:
         """Give `scan, hits, rose, median, mean, excess` for each scan's `past_hits`."""
         return past_hits.summarize(self.past_hits)
 
+    @property
+    def is_simulated(self) -> bool:
+        """Tell whether any instrument gets its prices from the simulated market."""
+        return "simulated" in self._snapshot.read(tables.INSTRUMENTS, columns=[ID, "provider"])["provider"]
+
+    def _laid_out(self, name: str, hits: pl.DataFrame) -> pl.DataFrame:
+        saved = definitions(self._settings).layouts[name]
+        own = run_scan(self._snapshot, self._settings, name, Timeframe.D1, None, None, Layout()).hits
+        values = own.drop(*HIT_KEYS, "close", strict=False)
+        own = own.select("symbol", *[values.to_struct("columns")] if saved.columns and values.width else [])
+        joined = hits.join(own.with_row_index("place"), "symbol", "left", maintain_order="left")
+        return (joined.sort("place", nulls_last=True) if saved.sort else joined).drop("place")
+
     @cached_property
     def _candidates(self) -> pl.DataFrame:
         return candidates(self._snapshot, Timeframe.D1, None, None).drop_nulls("date")
 
     @cached_property
     def _marked(self) -> tuple[pl.DataFrame, list[str]]:
-        return marked_hits(self._snapshot, self._settings, self._candidates, "refresh")
+        return marked_hits(self._snapshot, self._settings, self._candidates, "refresh", self._scanned)
 
     @cached_property
     def _watched(self) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Warnings that a result uses an instrument whose prices are in doubt.
 
 Each function finds the instruments behind one kind of result. If no doubt is open, it reads nothing more.
+Those for results that can be drawn also return the notice, for the page to repeat.
 The research modules load only when one is, so that reading bars and running SQL start quickly.
 """
 
@@ -47,26 +48,30 @@ def _any_doubt(snapshot: Snapshot) -> bool:
     return snapshot.has(tables.DOUBTS) and bool(_in_doubt(snapshot))
 
 
-def warn_of_instruments(bus: Bus, snapshot: Snapshot, ids: Collection[int] | None) -> None:
+def warn_of_instruments(bus: Bus, snapshot: Snapshot, ids: Collection[int] | None) -> Notice | None:
     """Warn about a result that shows these instruments. None means all of them."""
-    if _any_doubt(snapshot):
-        _warn(bus, snapshot, _in_doubt(snapshot) if ids is None else ids)
+    if not _any_doubt(snapshot):
+        return None
+    return _warn(bus, snapshot, _in_doubt(snapshot) if ids is None else ids)
 
 
-def warn_of_symbols(bus: Bus, snapshot: Snapshot, symbols: Iterable[str], start: date | None = None) -> None:
-    if _any_doubt(snapshot):
-        _warn(bus, snapshot, _ids(snapshot, symbols), start=start)
+def warn_of_symbols(
+    bus: Bus, snapshot: Snapshot, symbols: Iterable[str], start: date | None = None
+) -> Notice | None:
+    return _warn(bus, snapshot, _ids(snapshot, symbols), start=start) if _any_doubt(snapshot) else None
 
 
-def warn_of_breadth(bus: Bus, snapshot: Snapshot, universe: str | None, result: pl.DataFrame) -> None:
+def warn_of_breadth(
+    bus: Bus, snapshot: Snapshot, universe: str | None, result: pl.DataFrame
+) -> Notice | None:
     if not _any_doubt(snapshot) or result.is_empty():
-        return
+        return None
     days = cast(Days, (result["date"].min(), result["date"].max()))
     counted = snapshot.read(tables.INSTRUMENTS, _members(snapshot, universe, days)).filter(
         pl.col("market").is_in(result["market"].implode()),
         (pl.col("asset_class") != AssetClass.MACRO.value) | bool(universe),
     )
-    _warn(bus, snapshot, set(counted[ID]), start=days[0])
+    return _warn(bus, snapshot, set(counted[ID]), start=days[0])
 
 
 def warn_of_features(
@@ -108,10 +113,10 @@ def warn_of_scan(
     universe: str | None,
     days: Days,
     noun: str = "hit",
-) -> None:
+) -> Notice | None:
     """Warn about a scan or a study. `texts` are its expressions, and `hits` the symbols that it picked."""
     if not _any_doubt(snapshot):
-        return
+        return None
     from mdlake.research.definitions import definitions
 
     known, scanned = definitions(settings), _members(snapshot, universe, days)
@@ -120,7 +125,7 @@ def warn_of_scan(
         with suppress(UsageError):  # a scan may be sorted by a fixed column, such as `symbol`
             expressions.append(known.value(text))
     inputs = _inputs(snapshot, expressions, scanned, universe, days)
-    _warn(bus, snapshot, _ids(snapshot, hits.unique()), scanned | inputs, noun, days[0])
+    return _warn(bus, snapshot, _ids(snapshot, hits.unique()), scanned | inputs, noun, days[0])
 
 
 def warn_of_saved_hits(bus: Bus, snapshot: Snapshot, settings: Settings, hits: pl.Series) -> None:
@@ -155,21 +160,22 @@ def _warn(
     others: Collection[int] = (),
     noun: str = "instrument",
     start: date | None = None,
-) -> None:
+) -> Notice | None:
     """Publish a notice about a result that begins on `start`. If nothing listens, issue a Python warning."""
     first = _in_doubt(snapshot).intersection(shown)
     second = _in_doubt(snapshot).intersection(others) - first
     if not first and not second:
-        return
+        return None
     doubts = [_open(snapshot).filter(pl.col(ID).is_in(list(ids))) for ids in (first, second)]
-    message = notice(doubts[0], doubts[1], noun, start)
+    found = Notice(notice(doubts[0], doubts[1], noun, start), tuple(symbols_of(pl.concat(doubts))))
     if bus.has_handler(Notice):
-        bus.publish(Notice(message, tuple(symbols_of(pl.concat(doubts)))))
-        return
+        bus.publish(found)
+        return found
     level = 1  # Python shows a warning once for each line that it points at, so that must be the caller's
     while sys._getframe(level).f_globals.get("__name__", "").startswith("mdlake."):
         level += 1
-    warnings.warn(message, DoubtWarning, stacklevel=level + 1)
+    warnings.warn(found.message, DoubtWarning, stacklevel=level + 1)
+    return found
 
 
 def _ids(snapshot: Snapshot, symbols: Iterable[str]) -> set[int]:

@@ -21,6 +21,7 @@ TOPICS = {
     "universe": "Instruments",
     "status": "Check and repair",
     "repair": "Check and repair",
+    "digest": "Research",
     "scan": "Research",
     "study": "Research",
     "sql": "Research",

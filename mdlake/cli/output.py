@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mdlake.cli.app import Format
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from mdlake import Report
+    from mdlake.model.drawable import Drawable
     from mdlake.render.page import Page
 
 _MOST_ROWS, _CSV_ROWS = 2_000, 100_000
@@ -41,6 +43,15 @@ def show_report(report: "Report", form: Format) -> None:
         print_lines(report_lines(report))
     else:
         show(report_items(report), form)
+
+
+def write_page(result: "Drawable", path: str | None, in_browser: bool = False) -> None:
+    say(f"Wrote {shortened(result.write_html(path, open=in_browser))}.")
+
+
+def shortened(path: Path) -> Path:
+    """Give a path from the current folder, if it lies inside it."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -108,6 +108,7 @@ DateFormatOption = Annotated[
     str | None, option("FORMAT", "How the file writes dates, such as %d/%m/%Y or %m/%d/%y.")
 ]
 DecimalOption = Annotated[str | None, option("MARK", "The file's decimal mark: a point or a comma.")]
+HtmlOption = Annotated[str | None, option("FILE", "Also write the result as a web page with charts.")]
 AsOfOption = Annotated[int | None, option("RUN", "Use prices as they were known after this run.")]
 
 

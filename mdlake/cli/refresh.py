@@ -1,12 +1,13 @@
 """The commands `demo`, `init`, `refresh` and `build`."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from mdlake.cli.app import Format, FormatOption, app
-from mdlake.cli.output import show_report, table
+from mdlake.cli.output import shortened, show_report, table
 from mdlake.cli.parameters import Symbols, argument, flag, start_option, timeframe_option
 from mdlake.cli.session import (
     DEMO_FOLDER,
@@ -49,6 +50,9 @@ def demo(form: FormatOption = Format.TABLE) -> None:
     say(f'  {command} sql "select symbol, date, close, rsi_14 from latest_1d order by rsi_14 limit 5"')
     say(f"  {command} tui")
     say(f"  {launcher()} refresh      (real prices, into ./lake)")
+    if tonight.digest:
+        say(f"\nTonight's digest, with charts, is in {shortened(Path(tonight.digest))}. To see it, run:")
+        say(f"  {command} digest --open")
     raise typer.Exit(tonight.exit_code)
 
 
@@ -83,6 +87,8 @@ def refresh(
     show_report(replace(report, message=None), form)
     if report.message:
         say(report.message)
+    if report.digest:
+        say(f"Tonight's digest is in {shortened(Path(report.digest))}.")
     raise typer.Exit(report.exit_code)
 
 

@@ -2,16 +2,17 @@
 
 import re
 import textwrap
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mdlake.cli.app import Format, FormatOption, app
-from mdlake.cli.output import new_page, show, show_unless_empty
+from mdlake.cli.output import new_page, show, show_unless_empty, write_page
 from mdlake.cli.parameters import (
     AsOfOption,
     ColumnOption,
     DescendingOption,
+    HtmlOption,
     Scan,
     ScanDayOption,
     ScanEndOption,
@@ -20,11 +21,16 @@ from mdlake.cli.parameters import (
     Symbol,
     TimeframeOption,
     UniverseOption,
+    flag,
     option,
     scan_argument,
 )
 from mdlake.cli.session import launcher, open_lake, say
 from mdlake.model.errors import UsageError
+from mdlake.model.text import counted
+
+if TYPE_CHECKING:
+    from mdlake import Lake
 
 
 @app.command()
@@ -37,6 +43,7 @@ def scan(
         str | None,
         option("DATE|refresh", "Mark the hits that are new since this day, or since the last refresh."),
     ] = None,
+    new: Annotated[bool, flag("--new", "List only the new hits.")] = False,
     timeframe: TimeframeOption = "1d",
     universe: UniverseOption = None,
     column: ColumnOption = None,
@@ -45,15 +52,24 @@ def scan(
     limit: Annotated[int | None, option("N", "Show at most N hits.")] = None,
     offset: Annotated[int, option("N", "Skip the first N hits.")] = 0,
     as_of: AsOfOption = None,
+    html: HtmlOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the instruments that meet a condition.
 
-    Without a condition, it lists the saved scans.
+    Without a condition, it lists the saved scans, or with --new, the new hits of all of them.
     """
     from mdlake.render.scans import scan_summary
 
     lake = open_lake()
+    if condition is None and (new or html):
+        if any([on, start, end, universe, column, sort, limit, offset, as_of, html, timeframe != "1d"]):
+            raise UsageError(
+                f"Name a scan to use with these options, as in `{launcher()} scan oversold --new`. "
+                f"`{launcher()} digest` writes a page of all saved scans."
+            )
+        _list_new_hits(lake, since, form)
+        return
     if condition is None:
         show(lake.saved_scans().select("scan", "expression", "bars"), form)
         say(f"Run one with `{launcher()} scan NAME`. Your own go under [scans] in lake.toml.")
@@ -72,16 +88,25 @@ def scan(
         offset=offset,
         as_of=as_of,
         since=since,
+        new=new,
     )
     show_unless_empty(result.hits, form)
-    ranged = bool(start or end)
     if result.dates:
-        say(" ".join(scan_summary(result, ranged, since is not None)))
+        say(" ".join(scan_summary(result, since is not None)))
     else:
-        where = " in that range" if ranged else ""
+        where = " in that range" if result.ranged else ""
         say(f"There are no {timeframe} bars to scan{where}. Load some with `{launcher()} refresh`.")
     for note in result.notes:
         say(note)
+    if html is not None:
+        write_page(result, html)
+
+
+def _list_new_hits(lake: "Lake", since: str | None, form: Format) -> None:
+    hits = lake.saved_hits(since).filter("new").drop("new")
+    show_unless_empty(hits, form)
+    scans = counted(hits["scan"].n_unique(), "saved scan")
+    say(f"{counted(hits.height, 'new hit')} in {scans}." if hits.height else "No saved scan has a new hit.")
 
 
 @app.command()

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from mdlake.cli.app import Format, FormatOption, app
-from mdlake.cli.output import new_page, show
+from mdlake.cli.output import new_page, show, write_page
 from mdlake.cli.parameters import (
     EndOption,
+    HtmlOption,
     Scan,
     StartOption,
     Symbol,
@@ -49,6 +50,7 @@ def study(
     trades: Annotated[
         str | None, option("FILE", "Write every trade to this file, in any format that `export` writes.")
     ] = None,
+    html: HtmlOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show the returns that followed a scan's past hits.
@@ -73,6 +75,8 @@ def study(
         new_page().warn(result.warnings)
     if trades is not None:
         say(f"Wrote {lake.export(result.trades, trades):,} trades to {trades}.")
+    if html is not None:
+        write_page(result, html)
 
 
 @app.command("show")
@@ -80,18 +84,31 @@ def show_instrument(
     symbol: Symbol,
     timeframe: TimeframeOption = "1d",
     traded: Annotated[bool, flag("--traded", "Chart prices as traded, instead of adjusted.")] = False,
+    overlay: Annotated[
+        list[str] | None,
+        option("[NAME=]EXPR", "Draw this among the prices, instead of the averages. You can repeat it."),
+    ] = None,
+    pane: Annotated[
+        list[str] | None, option("[NAME=]EXPR", "Draw this below the prices. You can repeat it.")
+    ] = None,
+    bars: Annotated[int, option("N", "How many of the newest bars a web page gets.")] = 500,
+    html: HtmlOption = None,
 ) -> None:
     """Show one instrument's chart, features, actions, data health and scan hits."""
     from mdlake.render.profile import draw_profile
 
     lake = open_lake()
-    found = lake.show(symbol, timeframe, adjusted=not traded)
+    found = lake.show(
+        symbol, timeframe, adjusted=not traded, bars=bars, overlays=overlay or (), panes=pane or ()
+    )
     try:
         sentiment = lake.sentiment(symbol)
     except MdlakeError as error:
         sentiment = None
         say(f"Sentiment is left out. {error}")
     draw_profile(new_page(), found, lake.links(symbol), lake.fills(symbol), sentiment)
+    if html is not None:
+        write_page(found, html)
 
 
 @app.command()
@@ -102,6 +119,7 @@ def pairs(
     bars: Bars = 252,
     prices: Annotated[bool, flag("--prices", "Test the prices instead of their logarithms.")] = False,
     top: Top = None,
+    html: HtmlOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Test pairs of instruments for cointegration.
@@ -117,6 +135,8 @@ def pairs(
     else:
         show(result.table.head(min(top or count, count)), form)
     page.warn(pair_warnings(result))
+    if html is not None:
+        write_page(result, html)
 
 
 @app.command()
@@ -148,6 +168,7 @@ def breadth(
     market: Annotated[str | None, option("M", "Only this market, such as US.")] = None,
     start: StartOption = None,
     end: EndOption = None,
+    html: HtmlOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show how many instruments rose, fell or closed above their averages.
@@ -163,3 +184,5 @@ def breadth(
         say("No member has a daily bar in this range. Check --start and --end.")
     else:
         draw_breadth(new_page(), days)
+    if html is not None:
+        write_page(days, html)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from mdlake.events import Bus
-from mdlake.lake.base import Folder, now, root_of
+from mdlake.lake.base import Folder, now, root_of, write_digest
 from mdlake.lake.catalog import Catalog
 from mdlake.lake.data import Data
 from mdlake.lake.live import Live
@@ -46,4 +46,4 @@ class Lake(Data, Research, Catalog, Quality, Live):
         """Create or refresh a lake of simulated prices. It needs no network."""
         from mdlake.pipeline import create
 
-        return create.demo(root_of(path), events or Bus(), clock)
+        return create.demo(root_of(path), events or Bus(), clock, write_digest)

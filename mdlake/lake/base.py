@@ -6,7 +6,7 @@ import os
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mdlake.config import Settings, load_settings
 from mdlake.events import Bus, Notice
@@ -52,7 +52,7 @@ class Base:
     def _context(self) -> Context:
         from mdlake.pipeline import Context
 
-        return Context(self._store, self.settings, self._clock)
+        return Context(self._store, self.settings, self._clock, write_digest)
 
     def _snapshot(self, as_of: int | None = None, ids: list[int] | None = None) -> Snapshot:
         """Return the newest commit, or the lake as it was when run `as_of` ended.
@@ -95,6 +95,13 @@ class Base:
         from mdlake.store.scratch import ScratchSnapshots
 
         return ScratchSnapshots()
+
+
+def write_digest(store: Store, settings: Settings, at: datetime, scanned: bool) -> dict[str, Any]:
+    """End a refresh with its digest. The pages' code loads only then."""
+    from mdlake.render.html import nightly
+
+    return nightly.write_digest(store, settings, at, scanned)
 
 
 def root_of(path: Folder) -> Path:

@@ -91,7 +91,7 @@ class Live(Base):
         """Return a scheduler for your own loop. Enter it with `with`, and call `tick` every few seconds."""
         from mdlake.schedule.scheduler import Scheduler
 
-        return Scheduler(self._store, self.settings, self._clock)
+        return Scheduler(self._context)
 
     def next_runs(self) -> pl.DataFrame:
         """Return `job, next, last, status, run, message` for the running scheduler, or one started now."""

@@ -17,8 +17,10 @@ from mdlake.model.timeframes import Timeframe
 
 if TYPE_CHECKING:
     from mdlake.digest import Digest
+    from mdlake.events import Notice
     from mdlake.research.scans import ScanResult
     from mdlake.store.snapshot import Snapshot
+    from mdlake.studies.breadth import Breadth
     from mdlake.studies.explain import Explanation
     from mdlake.studies.pairs import Correlations, Pairs, Panel
     from mdlake.studies.price_chart import PriceChart
@@ -38,6 +40,7 @@ class ScanOptions(TypedDict, total=False):
     limit: int | None
     offset: int
     as_of: int | None
+    new: bool
 
 
 class ChartOptions(TypedDict, total=False):
@@ -102,6 +105,7 @@ class Research(Base):
         as_of: int | None = None,
         marks: bool = True,
         since: Day = None,
+        new: bool = False,
     ) -> ScanResult:
         """Run a scan. Return its hits, the new and dropped ones, its dates, and counts of what it left out.
 
@@ -109,13 +113,14 @@ class Research(Base):
         A column such as "up=returns(5)" has a name, which `scan`, `sort` and later columns can use.
 
         New and dropped hits are found by comparing with the previous trading day, or with `since`. That is
-        a day, or "refresh" for the last day that the lake had before its newest bars arrived.
+        a day, or "refresh" for the last day that the lake had before its newest bars arrived. With `new`,
+        only the new hits are listed.
         """
         from mdlake import doubt_warnings
         from mdlake.research.scans import Layout, run_scan, scan_range
 
         shown = None if columns is None else as_list(columns)
-        layout = Layout(shown, sort, descending, limit, offset, marks, since)
+        layout = Layout(shown, sort, descending, limit, offset, marks or new, since, new)
         length = Timeframe(timeframe)
         snapshot, settings = self._with_bars(self._snapshot(as_of), length), self.settings
         asked = snapshot, settings, scan, length
@@ -128,8 +133,8 @@ class Research(Base):
         else:
             raise UsageError("Give one day to scan, or the start and end of a range, but not both.")
         texts, hits = [result.expression, *result.columns], result.hits["symbol"]
-        doubt_warnings.warn_of_scan(self.events, snapshot, settings, texts, hits, universe, days)
-        return result
+        doubt = doubt_warnings.warn_of_scan(self.events, snapshot, settings, texts, hits, universe, days)
+        return result.drawn_from(snapshot, settings, doubt)
 
     def check_scan(self, scan: str) -> None:
         """Check a scan without reading any data. An `ExpressionError` says where the mistake is."""
@@ -179,10 +184,17 @@ class Research(Base):
         return hits
 
     def digest(self) -> Digest:
-        """Return tonight's digest: the market, the saved scans' hits, the watchlist and how past hits did."""
+        """Return tonight's digest: the market, the saved scans' hits, the watchlist and how past hits did.
+
+        Its `write_html` writes the page again that each refresh leaves in `reports/latest.html`.
+        """
+        from mdlake import doubt_warnings
         from mdlake.digest import Digest
 
-        return Digest(self._store, self._daily(), self.settings, self._clock())
+        snapshot, settings = self._snapshot(), self.settings
+        result = Digest(self._store, snapshot, settings, self._clock())
+        doubt_warnings.warn_of_symbols(self.events, snapshot, result.doubts["symbol"])
+        return result
 
     def functions(self) -> pl.DataFrame:
         """Return `name, family, function, example, bars, meaning` for each function and built-in name."""
@@ -243,8 +255,10 @@ class Research(Base):
         asked, dates = (self._daily(), self.settings), (as_date(start), as_date(end))
         result = run_study(*asked, scan, lengths, short, cooldown, dates, universe)
         texts, traded = [result.expression, "benchmark()"], result.trades["symbol"]
-        doubt_warnings.warn_of_scan(self.events, *asked, texts, traded, universe, dates, "traded instrument")
-        return result
+        doubt = doubt_warnings.warn_of_scan(
+            self.events, *asked, texts, traded, universe, dates, "traded instrument"
+        )
+        return result.drawn_from(*asked, doubt)
 
     def pairs(
         self,
@@ -258,8 +272,10 @@ class Research(Base):
         """Test every pair for cointegration (Engle-Granger), on the last `bars` adjusted closes to `on`."""
         from mdlake.studies.pairs import find_pairs
 
-        panel = self._panel(symbols, universe, on, bars)
-        return self._cached(lambda results: results.pairs(panel, logs)) or find_pairs(panel, logs)
+        snapshot = self._daily()
+        panel, doubt = self._panel(snapshot, symbols, universe, on, bars)
+        result = self._cached(lambda results: results.pairs(panel, logs)) or find_pairs(panel, logs)
+        return result.drawn_from(snapshot, self.settings, doubt)
 
     def correlations(
         self, symbols: Symbols = None, *, universe: str | None = None, on: Day = None, bars: int = 252
@@ -267,15 +283,15 @@ class Research(Base):
         """Correlate daily returns, over the last `bars` adjusted closes up to `on`."""
         from mdlake.studies.pairs import correlate
 
-        panel = self._panel(symbols, universe, on, bars)
+        panel, _ = self._panel(self._daily(), symbols, universe, on, bars)
         return self._cached(lambda results: results.correlations(panel)) or correlate(panel)
 
     def breadth(
         self, universe: str | None = None, *, market: str | None = None, start: Day = None, end: Day = None
-    ) -> pl.DataFrame:
+    ) -> Breadth:
         """Count, by market and day, the instruments that rose, fell or closed above their averages.
 
-        It covers the last year by default.
+        The result is a Polars frame, which covers the last year by default.
         """
         from mdlake import doubt_warnings
         from mdlake.studies.breadth import breadth
@@ -283,8 +299,8 @@ class Research(Base):
         code = find_market(market).code if market else None
         snapshot = self._daily()
         result = breadth(snapshot, self.settings, universe, code, as_date(start), as_date(end))
-        doubt_warnings.warn_of_breadth(self.events, snapshot, universe, result)
-        return result
+        doubt = doubt_warnings.warn_of_breadth(self.events, snapshot, universe, result)
+        return result.drawn_from(snapshot, self.settings, doubt)
 
     @overload
     def show(
@@ -334,8 +350,8 @@ class Research(Base):
         result = price_chart(source, settings, ids[0], asked)
         if details:
             result = profile(self._with_bars(snapshot, result.timeframe, ids), settings, result)
-        doubt_warnings.warn_of_instruments(self.events, snapshot, ids)
-        return result
+        doubt = doubt_warnings.warn_of_instruments(self.events, snapshot, ids)
+        return result.drawn_from(snapshot, settings, doubt)
 
     def marks(self, symbol: str, timeframe: str = "1d", scan: str | None = None) -> pl.DataFrame:
         """Return `date, kind, detail` for an instrument's actions, gaps and scan hits, to mark on a chart.
@@ -356,14 +372,15 @@ class Research(Base):
 
         return cached_result(settings, self.events, self._snapshot().manifest.lake_id, self._clock(), ask)
 
-    def _panel(self, symbols: Symbols, universe: str | None, on: Day, bars: int) -> Panel:
+    def _panel(
+        self, snapshot: Snapshot, symbols: Symbols, universe: str | None, on: Day, bars: int
+    ) -> tuple[Panel, Notice | None]:
         from mdlake import doubt_warnings
         from mdlake.studies.pairs import read_panel
 
-        snapshot = self._daily()
         panel = read_panel(snapshot, ids_of(snapshot, symbols, on, on), universe, as_date(on), bars)
-        doubt_warnings.warn_of_symbols(self.events, snapshot, panel.symbols, panel.closes["date"][0])
-        return panel
+        first = panel.closes["date"][0]
+        return panel, doubt_warnings.warn_of_symbols(self.events, snapshot, panel.symbols, first)
 
     def _daily(self) -> Snapshot:
         return self._with_bars(self._snapshot(), Timeframe.D1)

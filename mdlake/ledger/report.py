@@ -46,6 +46,7 @@ class Report:
     alerts: pl.DataFrame = field(repr=False)
     doubts: pl.DataFrame = field(repr=False)  # raised about the run's symbols by its end, and still open
     scans: dict[str, int] = field(default_factory=dict)  # hits by saved scan, for a run that has just ended
+    digest: str | None = None  # the path of the page that a refresh has just written
 
     @property
     def failures(self) -> pl.DataFrame:

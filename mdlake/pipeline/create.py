@@ -14,7 +14,7 @@ from mdlake.ledger.report import Report
 from mdlake.ledger.runs import Clock
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
-from mdlake.pipeline import Context
+from mdlake.pipeline import Context, DigestWriter
 from mdlake.pipeline.refresh import refresh
 from mdlake.research.definitions import DEFAULT_FEATURES, DEFAULT_SCANS, check_definitions
 from mdlake.research.stored_features import update_features
@@ -57,7 +57,7 @@ def _commented_settings() -> str:
     return template.substitute(features=lines(DEFAULT_FEATURES), scans=lines(DEFAULT_SCANS))
 
 
-def demo(root: Path, bus: Bus, clock: Clock) -> list[Report]:
+def demo(root: Path, bus: Bus, clock: Clock, write_digest: DigestWriter) -> list[Report]:
     """Load simulated history as of a week ago if the lake is new, and then refresh it as of now."""
     is_new = not is_lake(root)
     if is_new and not (root / FILE_NAME).exists():
@@ -72,4 +72,4 @@ def demo(root: Path, bus: Bus, clock: Clock) -> list[Report]:
         create_lake(root, empty=False)
     store = Store.open(root, bus)
     history = [refresh(Context(store, settings, lambda: clock() - _DEMO_DELAY))] if is_new else []
-    return [*history, refresh(Context(store, settings, clock))]
+    return [*history, refresh(Context(store, settings, clock, write_digest))]

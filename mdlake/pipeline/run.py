@@ -8,15 +8,17 @@
 2. Each commit is one transaction (`Run.commit`). The caller delivers batches and edits (`commit.py`).
    Derived timeframes, gaps, doubts and features then catch up in the same transaction (`_catch_up`).
 3. The last commit also runs the saved scans and records how the run ended (`Run.last_commit`).
-4. Redis and TimescaleDB are updated (`publish.py`), and `on_finish` is called.
+4. Redis and TimescaleDB are updated (`publish.py`), the digest is written and `on_finish` is called.
 
 A run's `Kind` says which of the optional steps it takes.
 """
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from enum import Enum, Flag, auto
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
@@ -45,7 +47,7 @@ class Step(Flag):
     SCANS = auto()
     SIGNALS = auto()  # raise the events for retraining and for watched pairs
     SYNC = auto()
-    ON_FINISH = auto()
+    ON_FINISH = auto()  # write the digest, and then call `on_finish`
     FORGET_REFUSAL = auto()  # a `UsageError` leaves no run in the ledger, since nothing was changed
 
 
@@ -77,10 +79,15 @@ def start_run(context: Context, command: str, kind: Kind) -> Iterator["Run"]:
                 tx.delete(tables.RUNS, pl.DataFrame({"run": [run.number]}))
         if Step.ON_FINISH in kind.value:
             known = read_report(store.snapshot(), run.number).summary() if run else {"command": command}
-            announce(settings, store.bus, known | {"status": FAILED, "exit_code": 1, "message": str(error)})
+            news = run.write_digest() if run else {}
+            announce(
+                settings, store.bus, known | news | {"status": FAILED, "exit_code": 1, "message": str(error)}
+            )
         raise
     if Step.ON_FINISH in kind.value:
-        announce(settings, store.bus, run.report.summary())
+        news = run.write_digest()
+        run.report = replace(run.report, digest=news.get("digest"))
+        announce(settings, store.bus, run.report.summary() | news)
 
 
 class _NewerRunError(Exception):
@@ -168,6 +175,10 @@ class Run:
     def report(self) -> Report:
         """Read the report of this run, once it has ended."""
         return read_report(self.store.snapshot(), self.number, self._scan_hits)
+
+    def write_digest(self) -> dict[str, Any]:
+        write = self.context.write_digest
+        return write(self.store, self.settings, self.clock(), self.ended) if write else {}
 
     def close(self) -> None:
         self.providers.close()

@@ -19,15 +19,41 @@ _COUNTS = {
 
 
 def draw_pairs(page: Page, result: Pairs, top: int) -> None:
-    page.paragraph(f"Cointegration of {'log ' * result.logs}prices: {_span(result.panel)}", "bold")
+    page.paragraph(pairs_heading(result), "bold")
     page.print()
     rows = [
-        [a, b, figure(hedge, 3), fixed(statistic), _chance(p), _chance(q), fixed(life, 1), fixed(z)]
+        [a, b, figure(hedge, 3), fixed(statistic), chance(p), chance(q), fixed(life, 1), fixed(z)]
         for a, b, hedge, statistic, p, q, _, life, z in result.table.head(top).rows()
     ]
     page.table([["a", "b", "hedge ratio", "statistic", "p", "q", "half-life", "z-score"], *rows], 2)
     page.print()
-    (_spread if result.table.height == 1 else _tally)(page, result)
+    if result.table.height > 1:
+        page.paragraph(f"{pairs_verdict(result)} Name two symbols to see their spread.")
+    elif result.tested:
+        _spread(page, result)
+
+
+def pairs_heading(result: Pairs) -> str:
+    return f"Cointegration of {'log ' * result.logs}prices: {_span(result.panel)}"
+
+
+def pairs_verdict(result: Pairs) -> str:
+    """Say whether a single pair passes, or how many of several do."""
+    passing, surviving = ((result.table[name] < _LEVEL).sum() for name in ("p_value", "q_value"))
+    if result.table.height > 1:
+        return (
+            f"Of {result.tested:,} pairs, {passing:,} have p below {_LEVEL}. Chance alone would give about "
+            f"{result.tested * _LEVEL:,.0f}. The q value allows for the number of pairs tested, and "
+            f"it is below {_LEVEL} for {surviving:,}."
+        )
+    if passing:
+        return "It passes at 5%. If you picked this pair from many, judge it by its q in that larger test."
+    return "It fails at 5%: nothing shows that this spread reverts."
+
+
+def spread_name(result: Pairs, a: str, b: str, hedge: float) -> str:
+    first, second = (f"log {name}" if result.logs else name for name in (a, b))
+    return f"z-score of {first} {'-' if hedge >= 0 else '+'} {figure(abs(hedge), 3)} x {second}"
 
 
 def pair_warnings(result: Pairs) -> list[str]:
@@ -80,29 +106,15 @@ def draw_breadth(page: Page, days: pl.DataFrame) -> None:
     page.table([["Market", "Day", *_COUNTS.values(), "Above 50", "Above 200"], *rows], 2)
 
 
-def _tally(page: Page, result: Pairs) -> None:
-    passing, surviving = ((result.table[name] < _LEVEL).sum() for name in ("p_value", "q_value"))
-    page.paragraph(
-        f"Of {result.tested:,} pairs, {passing:,} have p below {_LEVEL}. Chance alone would give about "
-        f"{result.tested * _LEVEL:,.0f}. The q value allows for the number of pairs tested, and "
-        f"it is below {_LEVEL} for {surviving:,}. Name two symbols to see their spread."
-    )
-
-
 def _spread(page: Page, result: Pairs) -> None:
-    if not result.tested:
-        return
-    a, b, hedge, p_value = result.table.select("a", "b", "hedge_ratio", "p_value").row(0)
-    spread = result.spread(a, b)
-    first, second = (f"log {name}" if result.logs else name for name in (a, b))
-    name = f"z-score of {first} {'-' if hedge >= 0 else '+'} {figure(abs(hedge), 3)} x {second}"
+    a, b, hedge = result.table.select("a", "b", "hedge_ratio").row(0)
+    spread, name = result.spread(a, b), spread_name(result, a, b, hedge)
     band = ("±2", [-2.0] * spread.height, [2.0] * spread.height)
     page.print(
         charts.lines(spread["date"].to_list(), {name: spread["z_score"].to_list()}, page.width, 16, band=band)
     )
     page.print()
-    passes = "It passes at 5%. If you picked this pair from many, judge it by its q in that larger test."
-    page.paragraph(passes if p_value < _LEVEL else "It fails at 5%: nothing shows that this spread reverts.")
+    page.paragraph(pairs_verdict(result))
 
 
 def _span(panel: Panel) -> str:
@@ -110,5 +122,5 @@ def _span(panel: Panel) -> str:
     return f"{len(panel.symbols):,} symbols, {len(days):,} bars, {days[0]} to {days[-1]}"
 
 
-def _chance(value: float | None) -> str:
+def chance(value: float | None) -> str:
     return "<0.0001" if value is not None and value < 1e-4 else fixed(value, 4)

@@ -43,7 +43,7 @@ def draw_profile(
         "Actions": [_actions(profile)],
         "Fills": [_fills(fills)] if fills.height else [],
         "Sentiment": [_sentiment(sentiment)] if sentiment else [],
-        "Data": [*_state(profile), *_health(profile.health)],
+        "Data": data_notes(profile),
         "Links": _addresses(links),
     }
     for title, lines in sections.items():
@@ -174,6 +174,10 @@ def _actions(profile: Profile) -> str:
     recent = profile.actions.tail(_RECENT_ACTIONS).reverse().rows()
     texts = [f"{day} {kind} {figure(value)}" for day, kind, value in recent]
     return _and_earlier(texts, profile.actions.height) or "none known"
+
+
+def data_notes(profile: Profile) -> list[str]:
+    return [*_state(profile), *_health(profile.health)]
 
 
 def _state(profile: Profile) -> Iterator[str]:

@@ -6,7 +6,8 @@ from mdlake.model.text import counted, name_some
 from mdlake.research.scans import ScanResult
 
 
-def scan_summary(result: ScanResult, ranged: bool, since: bool) -> Iterator[str]:
+def scan_summary(result: ScanResult, since: bool = False) -> Iterator[str]:
+    ranged = result.ranged
     markets: dict[str, list[str]] = {}
     for market, day in result.dates.items():
         markets.setdefault(str(day), []).append(market)

@@ -37,13 +37,18 @@ def draw_study(page: Page, result: Study) -> None:
     page.warn(result.warnings)
 
 
-def _figures(page: Page, result: Study) -> None:
-    summary, days = result.summary, result.trades["signal"]
-    page.paragraph(result.expression)
-    page.paragraph(
+def study_scope(result: Study) -> str:
+    days = result.trades["signal"]
+    return (
         f"{result.signals:,} signals from {result.hits:,} hits, {days[0]} to {days[-1]}, "
         f"{'sold short' if result.short else 'bought'} at the next open. Returns are before costs."
     )
+
+
+def _figures(page: Page, result: Study) -> None:
+    summary = result.summary
+    page.paragraph(result.expression)
+    page.paragraph(study_scope(result))
     page.print()
     rows = [["Days held", *map(str, summary["horizon"])]]
     rows += [

@@ -72,31 +72,38 @@ def saved_hits(snapshot: Snapshot, settings: Settings, since: date | str | None 
 
 
 def marked_hits(
-    snapshot: Snapshot, settings: Settings, today: pl.DataFrame, since: date | str | None
+    snapshot: Snapshot,
+    settings: Settings,
+    today: pl.DataFrame,
+    since: date | str | None,
+    stored: bool = False,
 ) -> tuple[pl.DataFrame, list[str]]:
     """Mark every saved scan's hits among `today`, the `candidates`, as new, still in or dropped.
 
-    Return `scan, symbol, date, status`, and a note on each scan that could not run.
+    Return `scan, symbol, date, status`, and a note on each scan that could not run. `stored` says that
+    `save_scans` has just stored today's hits, so that they need not be found again.
     """
     today = today.drop_nulls("date")
     scans, skipped = _runnable(snapshot, settings, today[ID])
-    if today.is_empty() or not scans:
+    never_hit = stored and not snapshot.has(SCAN_HITS)
+    if today.is_empty() or not scans or never_hit:
         return pl.DataFrame(schema=_MARKED), skipped
-    days = market_dates(today)
+    days, order = market_dates(today), pl.col("scan").cast(pl.Enum(list(scans)), strict=False)
 
-    def hits_among(wanted: pl.DataFrame, flag: str) -> pl.DataFrame:
-        results = cross_section(snapshot, Timeframe.D1, _outputs(scans), wanted)
-        long = results.unpivot(list(_outputs(scans)), index=ID, variable_name="scan", value_name=flag)
-        return long.filter(flag).join(wanted.select(ID, "symbol", "market"), ID).drop(ID)
+    def found(wanted: pl.DataFrame) -> pl.DataFrame:
+        return _hits(cross_section(snapshot, Timeframe.D1, _outputs(scans), wanted), scans)
 
-    now, before = (
-        hits_among(today, "_hit"),
-        hits_among(day_before(snapshot, Timeframe.D1, days, None, since), "_was"),
+    def named(hits: pl.DataFrame, wanted: pl.DataFrame, flag: str) -> pl.DataFrame:
+        listed = hits.join(wanted.select(ID, "symbol", "market"), ID)
+        return listed.select(order, "symbol", "market", pl.lit(True).alias(flag)).drop_nulls("scan")
+
+    earlier = day_before(snapshot, Timeframe.D1, days, None, since)
+    now = named(_stored_hits(snapshot, today.select(_KEY)) if stored else found(today), today, "_hit")
+    marked = now.join(
+        named(found(earlier), earlier, "_was"), ["scan", "symbol", "market"], "full", coalesce=True
     )
-    order = pl.col("scan").cast(pl.Enum(list(_outputs(scans))))
-    marked = now.join(before, ["scan", "symbol", "market"], "full", coalesce=True).sort(order, "symbol")
-    scan = pl.col("scan").str.strip_prefix(_column(""))
-    return marked.select(scan, "symbol", date=by_market(days), status=MARK), skipped
+    shown = pl.col("scan").cast(pl.String), "symbol", by_market(days).alias("date"), MARK.alias(STATUS)
+    return marked.sort("scan", "symbol").select(shown), skipped
 
 
 def save_scan(store: Store, name: str, scan: SavedScan, replace: bool) -> None:

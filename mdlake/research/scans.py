@@ -15,6 +15,7 @@ from mdlake.config import SavedScan, Settings
 from mdlake.expr.graph import Node
 from mdlake.expr.terms import CLOSE
 from mdlake.gaps.sessions import is_session
+from mdlake.model.drawable import Drawable
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import LONGEST_CLOSURE, MARKETS
 from mdlake.model.schemas import ID
@@ -49,6 +50,7 @@ class Layout:
     offset: int = 0
     marks: bool = False  # whether to mark each row as new, still in or dropped
     since: date | str | None = None  # compare with this day instead, or with that of the last "refresh"
+    only_new: bool = False  # whether to list only the rows that are marked as new
 
     def __post_init__(self) -> None:
         if self.offset < 0 or (self.limit or 0) < 0:
@@ -56,7 +58,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class ScanResult:
+class ScanResult(Drawable):
     """A scan's hits and counts. For a range, the counts are of bars, and `no_bar` and `warming_up` are 0."""
 
     expression: str
@@ -71,6 +73,8 @@ class ScanResult:
     notes: tuple[str, ...]  # what the lake lacks for some instruments, such as a benchmark
     compared_with: dict[str, date] = field(default_factory=dict)  # each market's earlier day, for marks
     columns: tuple[str, ...] = ()  # the expressions that were shown or sorted by, without names
+    timeframe: Timeframe = Timeframe.D1
+    ranged: bool = False
 
 
 def run_scan(
@@ -131,6 +135,7 @@ def run_scan(
         notes=tuple(notes),
         compared_with=compared_with,
         columns=table.columns,
+        timeframe=timeframe,
     )
 
 
@@ -181,7 +186,17 @@ def scan_range(
     notes += missing_in_range(*asked, pl.concat(undecided), (start, end), universe)
     page, dropped_page = table.page(pl.concat(hits)), table.page(pl.concat(dropped))
     counts = matched, scanned, 0, undefined, 0
-    return ScanResult(scan.text, page, dropped_page, dates, *counts, tuple(notes), columns=table.columns)
+    return ScanResult(
+        scan.text,
+        page,
+        dropped_page,
+        dates,
+        *counts,
+        tuple(notes),
+        columns=table.columns,
+        timeframe=timeframe,
+        ranged=True,
+    )
 
 
 def all_hits(
@@ -273,6 +288,7 @@ class CompiledLayout:
         """Sort the rows, and keep those up to the end of the page."""
         layout = self.layout
         descending = [layout.descending and not at for at in range(len(self._order))]
+        rows = rows.filter(pl.col(STATUS) != STILL_IN) if layout.only_new else rows
         ordered = rows.sort(self._order, descending=descending, nulls_last=True)
         return (
             ordered if layout.limit is None else ordered.head(min(layout.offset + layout.limit, rows.height))

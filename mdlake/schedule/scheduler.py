@@ -18,10 +18,10 @@ from apscheduler.schedulers.base import BaseScheduler  # type: ignore[import-unt
 from filelock import Timeout
 
 from mdlake.catalog import routing
-from mdlake.config import Settings, load_settings
+from mdlake.config import load_settings
 from mdlake.events import GapFillRequest, Notice, Progress
 from mdlake.ledger.report import Report
-from mdlake.ledger.runs import CONTINUITY_SCAN, DONE, FAILED, GAP_FILL, Clock
+from mdlake.ledger.runs import CONTINUITY_SCAN, DONE, FAILED, GAP_FILL
 from mdlake.model.errors import MdlakeError, UsageError
 from mdlake.pipeline import Context
 from mdlake.pipeline.listener import Listener
@@ -30,7 +30,6 @@ from mdlake.providers.contract import Cause
 from mdlake.schedule.state import JobState, read_state, scheduler_lock, write_state
 from mdlake.schedule.timetable import QUEUES, Job, list_jobs
 from mdlake.store import tables
-from mdlake.store.store import Store
 
 _HEARTBEAT = timedelta(minutes=1)
 _RETRIES = 3
@@ -39,8 +38,9 @@ _RETRIES = 3
 class Scheduler:
     """The lake's only scheduler, as a context manager. Leaving it stops the jobs and keeps their bars."""
 
-    def __init__(self, store: Store, settings: Settings, clock: Clock) -> None:
-        self._store, self._settings, self._clock = store, settings, clock
+    def __init__(self, context: Context) -> None:
+        self._store, self._settings, self._clock = context.store, context.settings, context.clock
+        self._write_digest = context.write_digest
         self._engine, self._exits = _Engine(), ExitStack()
         self._jobs: dict[str, Job] = {}
         self._inputs: object = None  # what the jobs were planned from
@@ -172,7 +172,7 @@ class Scheduler:
 
     def _work(self, job: Job) -> Report | None:
         # A cost limit is tracked for each settings object, so every run gets its own copy.
-        return job.work(Context(self._store, deepcopy(self._settings), self._clock))
+        return job.work(Context(self._store, deepcopy(self._settings), self._clock, self._write_digest))
 
     def _scan(self, job: Job) -> Report | None:
         """Scan for overdue series, unless a fetch is itself overdue, as after a sleep, and about to run."""

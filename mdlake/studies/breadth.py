@@ -1,11 +1,12 @@
 """Market breadth: how many of a market's instruments take part in its moves."""
 
 from datetime import date, timedelta
-from typing import cast
+from typing import Any, cast
 
 import polars as pl
 
 from mdlake.config import Settings
+from mdlake.model.drawable import Drawable
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
@@ -31,6 +32,13 @@ _SCHEMA = {
 }
 
 
+class Breadth(Drawable, pl.DataFrame):
+    """A frame of breadth that a notebook shows as figures. A frame made from it is shown as a table."""
+
+    def _repr_html_(self, **options: Any) -> str:
+        return super()._repr_html_() if self.source else pl.DataFrame._repr_html_(self, **options)
+
+
 def breadth(
     snapshot: Snapshot,
     settings: Settings,
@@ -38,7 +46,7 @@ def breadth(
     market: str | None,
     start: date | None,
     end: date | None,
-) -> pl.DataFrame:
+) -> Breadth:
     """Count advances, declines, new highs and new lows for each market and day. The default is one year."""
     members = with_daily_bars(snapshot).join(memberships(snapshot, universe), ID)
     members = members if universe else members.filter(pl.col("asset_class") != AssetClass.MACRO.value)
@@ -52,7 +60,7 @@ def breadth(
         members = members.with_columns(pl.min_horizontal("last", reached))
     end = min(end or date.max, cast(date, members["last"].max()))
     start = start or max(end, date(2, 1, 1)) - timedelta(days=365)
-    return _counted(snapshot, settings, members, start, end)
+    return Breadth(_counted(snapshot, settings, members, start, end))
 
 
 def recent_breadth(

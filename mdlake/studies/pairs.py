@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
+from mdlake.model.drawable import Drawable
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import Flag
 from mdlake.model.markets import LONGEST_CLOSURE
@@ -40,7 +41,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Pairs:
+class Pairs(Drawable):
     # a, b, hedge_ratio, statistic, p_value, q_value, lags, half_life, z_score; the strongest first
     table: pl.DataFrame
     panel: Panel

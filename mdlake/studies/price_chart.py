@@ -16,6 +16,7 @@ from mdlake.config import Settings
 from mdlake.expr.compiler import Expression
 from mdlake.expr.terms import PLAIN, PRICE, Power
 from mdlake.model.arguments import MOST_ROWS
+from mdlake.model.drawable import Drawable
 from mdlake.model.errors import ExpressionError, UsageError
 from mdlake.model.schemas import OHLCV
 from mdlake.model.timeframes import MONTHLY, Timeframe
@@ -42,7 +43,7 @@ class ChartRequest:
 
 
 @dataclass(frozen=True)
-class PriceChart:
+class PriceChart(Drawable):
     instrument: dict[str, Any]  # its row of `instruments`
     timeframe: Timeframe  # daily for a monthly chart, since no lake stores months
     interval: str  # the length of a candle: the timeframe, or "1mo"

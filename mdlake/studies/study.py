@@ -17,6 +17,7 @@ from typing import Any
 import polars as pl
 
 from mdlake.config import Settings
+from mdlake.model.drawable import Drawable
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.text import counted
@@ -71,7 +72,7 @@ RATING = (
 
 
 @dataclass(frozen=True)
-class Study:
+class Study(Drawable):
     """A study's results. Returns are fractions, with dividends and before costs. Any gain is positive."""
 
     verdict: str  # says whether the picks did better than random picks of the same days

@@ -1,0 +1,29 @@
+"""The digest in a few lines of text, for a terminal or a notification."""
+
+from mdlake.digest import Digest
+from mdlake.model.text import name_some
+from mdlake.render.cells import percent
+from mdlake.render.status import verdict
+
+_MOST_BENCHMARKS = 3
+
+
+def message(digest: Digest) -> str:
+    """Give the verdict, the benchmarks' changes and each scan's new names, marking those in doubt."""
+    in_doubt = set(digest.doubts["symbol"])
+
+    def named(symbol: str) -> str:
+        return symbol + " (in doubt)" * (symbol in in_doubt)
+
+    lines = [": ".join(verdict(digest.status))]
+    if digest.dates:
+        leading = digest.benchmarks.head(_MOST_BENCHMARKS)["symbol", "market", "date", "change"].rows()
+        moves = [
+            f"{named(symbol)} {percent(change)}"
+            for symbol, market, day, change in leading
+            if day == digest.dates[market]
+        ]
+        lines.append(", ".join([str(max(digest.dates.values())), *moves]))
+        new = [f"New in {scan}: {name_some(map(named, symbols))}" for scan, symbols in digest.new.items()]
+        lines += new or ["No saved scan has a new hit."]
+    return "\n".join(lines)

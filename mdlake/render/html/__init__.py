@@ -1,0 +1,40 @@
+"""Results as web pages that need no network. Plotly draws their figures.
+
+To draw another kind of result, make it `Drawable`, write a function that fills a `Document` with it, and list
+that function here.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mdlake.model.drawable import Drawable
+from mdlake.model.errors import UsageError
+from mdlake.render.html import comparisons, digest, instruments, studies
+from mdlake.render.html.document import Document, open_in_browser
+
+_DRAWINGS: dict[str, Callable[[Document, Any], None]] = {
+    "Breadth": comparisons.draw_breadth,
+    "Digest": digest.draw_digest,
+    "Pairs": comparisons.draw_pairs,
+    "PriceChart": instruments.draw_chart,
+    "Profile": instruments.draw_profile,
+    "ScanResult": instruments.draw_scan,
+    "Study": studies.draw_study,
+}
+
+
+def draw(result: Drawable) -> Document:
+    if result.source is None:
+        raise UsageError("Only a result as `Lake` returned it can be drawn, and not a changed copy of one.")
+    document = Document(result.source)
+    _DRAWINGS[type(result).__name__](document, result)
+    return document
+
+
+def write(result: Drawable, path: str | os.PathLike[str] | None, show: bool) -> Path:
+    written = draw(result).save(path)
+    if show:
+        open_in_browser(written)
+    return written

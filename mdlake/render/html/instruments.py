@@ -1,0 +1,195 @@
+"""Candlestick charts: one instrument's large one, and a scan's grid of small ones."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from mdlake.catalog.fundamentals import known_on
+from mdlake.catalog.instruments import directory
+from mdlake.model.schemas import ID, OHLCV
+from mdlake.model.text import counted
+from mdlake.model.timeframes import Timeframe
+from mdlake.render.html import figures
+from mdlake.render.html.document import Document
+from mdlake.render.html.elements import (
+    Column,
+    Content,
+    Html,
+    change,
+    column,
+    columns,
+    facts,
+    frame_columns,
+    note,
+    panel,
+    price,
+    table,
+    tag,
+    value,
+    warnings,
+)
+from mdlake.render.profile import data_notes
+from mdlake.render.scans import scan_summary
+from mdlake.research.scans import NEW, STATUS, ScanResult
+from mdlake.store import tables
+from mdlake.studies import chart_bars
+from mdlake.studies.price_chart import AVERAGES, PriceChart
+from mdlake.studies.profile import Profile
+
+_MOST_CHARTS, _MOST_ROWS, _MOST_FACTS, _RECENT_ACTIONS = 500, 2_000, 4, 8
+_AVERAGES = {name: name.replace("sma_", "SMA ") for name in chart_bars.AVERAGES}
+
+
+def draw_chart(document: Document, chart: PriceChart) -> None:
+    instrument, snapshot = chart.instrument, document.source.snapshot
+    symbol, ids = instrument["symbol"], [instrument[ID]]
+    company = next(known_on(snapshot, ids, None).iter_rows(named=True), {})
+    about = [
+        instrument["name"] or company.get("name"),
+        company.get("sector"),
+        instrument["market"],
+        instrument["currency"],
+    ]
+    document.begin(f"chart-{symbol}", symbol, " · ".join(filter(None, about)))
+    if chart.bars.is_empty():
+        document.add(note(f"It has no {chart.interval} bars. Load some with `mdlake refresh` or `import`."))
+        return
+    last, basis = chart.bars.row(-1, named=True), "adjusted to today" if chart.adjusted else "as traded"
+    when = f"{value(last[chart.timeframe.key])} · {chart.interval} bars, {basis}"
+    quote = tag("p.quote", tag("b", price(last["close"])), change(chart.change), tag("small", when))
+    figure = document.keep(_large_chart(chart, snapshot.read(tables.ACTIONS, ids)))
+    document.add(tag("section.panel", quote, tag("div.chart", data_figure=figure)))
+
+
+def draw_profile(document: Document, profile: Profile) -> None:
+    draw_chart(document, profile)
+    company = {name: each for name, each in profile.fundamentals.items() if name != "name"}
+    actions = profile.actions.reverse().head(_RECENT_ACTIONS).rows()
+    sections: dict[str, dict[str, Content]] = {
+        "Features": {name: value(each) for name, each in profile.features.items()},
+        "Fundamentals": {name.replace("_", " "): value(each) for name, each in company.items()},
+        "Dividends and splits": {f"{day} {kind}": value(size) for day, kind, size in actions},
+    }
+    lists = {"Saved scans": profile.scans, "Universes": profile.universes}
+    state = [
+        facts({title: ", ".join(names) for title, names in lists.items() if names}),
+        map(note, data_notes(profile)),
+    ]
+    shown = (panel(title, facts(values)) for title, values in sections.items() if values)
+    document.add(columns(shown, panel("In this lake", state)))
+
+
+def _large_chart(chart: PriceChart, actions: pl.DataFrame) -> figures.Figure:
+    bars = chart.bars
+    overlays = (
+        chart.overlays if chart.overlays.width else bars[list(AVERAGES)].rename(_AVERAGES, strict=False)
+    )
+    actions = actions.filter(pl.col("date").is_between(bars["date"][0], bars["date"][-1]))
+    marks = (
+        (bars["date"].search_sorted(day, "left"), kind[0].upper(), f"{kind} {value(size)}")
+        for day, kind, size in actions["date", "kind", "value"].rows()
+    )
+    return figures.candles(
+        chart.instrument["symbol"],
+        bars.select(_as_text(pl.col(chart.timeframe.key), chart.timeframe)).to_series().to_list(),
+        {name: figures.rounded(bars[name]) for name in OHLCV},
+        {each.name: figures.rounded(each) for each in overlays},
+        {each.name: figures.rounded(each) for each in chart.panes},
+        marks,
+    )
+
+
+def draw_scan(document: Document, result: ScanResult) -> None:
+    hits, timeframe = result.hits, result.timeframe
+    summary = " ".join(scan_summary(result)) if result.dates else "No bars to scan."
+    document.begin("scan", counted(result.matched, "hit"), tag("code", result.expression), summary)
+    keys = hits.select("symbol", *timeframe.time_columns).head(_MOST_CHARTS)
+    names = dict(directory(document.source.snapshot).select("symbol", "name").iter_rows())
+    charts = small_charts(document, keys, timeframe)
+    values = hits.drop(*keys.columns, STATUS, "close", strict=False)
+    shown = frame_columns(values)
+    dated = keys[timeframe.key].n_unique() > 1
+
+    def cards() -> Iterator[Html]:
+        for at, row in enumerate(hits.head(_MOST_CHARTS).iter_rows(named=True)):
+            flags = [tag("span.flag.new", NEW)] * (row.get(STATUS) == NEW)
+            flags += [tag("span.flag", value(row[timeframe.key]))] * dated
+            details = {each.heading: each.cell(row) for each in shown[:_MOST_FACTS]}
+            quote = tag("b", price(row["close"]))
+            yield card(
+                document, row["symbol"], names.get(row["symbol"]), charts.get(at), flags, quote, details
+            )
+
+    if hits.height:
+        rest = f" The first {_MOST_CHARTS} have charts." * (hits.height > _MOST_CHARTS)
+        cut = f"These are the first {_MOST_ROWS:,} rows." * (hits.height > _MOST_ROWS)
+        listed = [
+            Column("Symbol", lambda row: document.symbol(row["symbol"]), "text"),
+            Column("Name", lambda row: names.get(row["symbol"]), "text name wide"),
+            column("Date", timeframe.key, style="text"),
+            *[column("Status", STATUS, style="text")] * (STATUS in hits),
+            column("Close", "close", price),
+            *shown,
+        ]
+        document.add(
+            legend(f"Closes are as traded, and charts are adjusted to today.{rest}"),
+            tag("div.cards", cards()),
+            panel("All hits", table(hits.head(_MOST_ROWS), listed), cut and note(cut)),
+        )
+    document.add(warnings(result.notes))
+
+
+def small_charts(document: Document, hits: pl.DataFrame, timeframe: Timeframe) -> dict[int, int]:
+    """Store a chart for each row of `hits` that has a bar. Map the rows' numbers to those of the figures."""
+    if hits.is_empty():
+        return {}
+    snapshot, settings, _ = document.source
+    windows = chart_bars.around(snapshot, settings, timeframe, hits).with_columns(
+        pl.col(timeframe.key).list.eval(_as_text(pl.element(), timeframe)),
+        pl.col(*OHLCV, *_AVERAGES).list.eval(pl.element().round_sig_figs(6)),
+    )
+    symbols = hits["symbol"].to_list()
+
+    def chart(window: dict[str, Any]) -> figures.Figure:
+        times, symbol = window[timeframe.key], symbols[window["row"]]
+        return figures.candles(
+            symbol + " (in doubt)" * (symbol in document.in_doubt),
+            times,
+            {name: window[name] for name in OHLCV},
+            {label: window[name] for name, label in _AVERAGES.items()},
+            marks=[(window["at"], "▲", "the hit")] * (window["at"] < len(times) - 1),
+        )
+
+    return {each["row"]: document.keep(chart(each)) for each in windows.sort("row").iter_rows(named=True)}
+
+
+def card(
+    document: Document,
+    symbol: str,
+    name: str | None,
+    figure: int | None,
+    flags: Content,
+    quote: Content,
+    details: dict[str, Content],
+    *below: Content,
+) -> Html:
+    """Show an instrument's name, its quote, a small chart and a few values."""
+    return tag(
+        "article.card",
+        tag("div.top", tag("span", document.symbol(symbol, figure), flags), tag("span", quote)),
+        tag("small.name", name),
+        None if figure is None else tag("div.plot.small", data_figure=figure, data_open=figure),
+        facts(details),
+        below,
+    )
+
+
+def legend(text: str) -> Html:
+    """Name the averages that the small charts show."""
+    keys = (tag(f"span.key.line{at}", label) for at, label in enumerate(_AVERAGES.values()))
+    return tag("p.note", keys, f"{text} Select a chart to enlarge it.")
+
+
+def _as_text(times: pl.Expr, timeframe: Timeframe) -> pl.Expr:
+    return times.dt.to_string("%Y-%m-%d %H:%M %Z" if timeframe.intraday else "%Y-%m-%d")
