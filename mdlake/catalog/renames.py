@@ -9,6 +9,7 @@ from mdlake.catalog.routing import spell
 from mdlake.catalog.spans import Span, without
 from mdlake.catalog.tickers import Tickers, TickerSpan
 from mdlake.model.errors import UsageError
+from mdlake.model.metrics import SEC
 from mdlake.model.symbols import Listing
 from mdlake.providers.registry import newest_ticker_only, recognise
 from mdlake.store import tables
@@ -54,7 +55,7 @@ def follow_ticker(tx: Transaction, instrument_id: int, old: str, new: str, day: 
     current_mappings = tx.read(tables.PROVIDER_SYMBOLS, [instrument_id]).filter(pl.col("last").is_null())
     for _, provider, symbol, first, _ in current_mappings.iter_rows():
         spelled = spell(provider, row, new)
-        if symbol == spelled:
+        if symbol == spelled or provider == SEC:  # a company keeps its CIK
             continue
         if not spelled or symbol != spell(provider, row, old):
             notes.append(f"{provider} is still asked for {symbol}. `mdlake map` changes that.")

@@ -8,12 +8,13 @@ from typing import Any
 
 import polars as pl
 
-from mdlake.catalog import instruments, mappings
+from mdlake.catalog import ciks, instruments, mappings
 from mdlake.catalog.spans import Span
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import FILE_NAME, Settings
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
+from mdlake.model.metrics import SEC
 from mdlake.model.schemas import ID
 from mdlake.model.symbols import upper_case
 from mdlake.model.timeframes import Timeframe
@@ -104,6 +105,8 @@ def check_providers(settings: Settings) -> None:
 
 def check_serves(name: str, asset_class: AssetClass, timeframes: Iterable[Timeframe] = ()) -> None:
     provider = provider_class(name)
+    if not provider.depth:
+        raise UsageError(f"{name} has no bars. Choose another provider.")
     if asset_class not in provider.asset_classes:
         raise UsageError(f"{name} has no {asset_class} data. Choose another provider.")
     for timeframe in timeframes:
@@ -124,6 +127,9 @@ def assign(
 ) -> None:
     """Set a provider's symbol. The provider is used if `use` says so, or if the instrument has none."""
     row = instruments.row_of(tx, instrument_id)
+    if provider == SEC and not use and row["asset_class"] == AssetClass.EQUITY:
+        ciks.assign(tx, instrument_id, provider_symbol, dates)
+        return
     check_serves(provider, AssetClass(row["asset_class"]))
     if not provider_symbol.strip():
         raise UsageError(f"Give the symbol that {provider} uses for {row['symbol']}.")

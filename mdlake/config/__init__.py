@@ -41,6 +41,7 @@ class ProviderSettings(Section, frozen=True):
     seed: int = 0
     max_cost: NotNegative = 0  # US dollars per run, for providers that bill each call
     dataset: str | None = None
+    contact: str | None = None  # a name and an e-mail address, which the SEC requires
     paid: bool = False  # the account is not on the free plan, whose limits are the defaults
     history_days: Count | Literal["all"] | None = None  # how far back a paid plan goes
 
@@ -186,6 +187,12 @@ class Settings(Section, frozen=True):
     # None means the default set, and an empty table means none.
     features: dict[str, str] | None = None
     scans: dict[str, str | SavedScan] | None = None
+    # The user's own columns, which expressions can use. They come from the lake, and not from the file.
+    own_names: tuple[str, ...] = ()
+
+    @property
+    def fetches_filings(self) -> bool:
+        return bool((self.provider("sec").contact or "").strip())
 
     def provider(self, name: str) -> ProviderSettings:
         return self.providers.get(name, ProviderSettings())
@@ -227,6 +234,7 @@ def _refuse_unknown_keys(table: Any, kind: Any, path: Path, prefix: str) -> None
         expected = dict.fromkeys(table, get_args(kind)[1])
     elif isinstance(kind, type) and issubclass(kind, Section):
         expected = {entry.name: entry.type for entry in msgspec.structs.fields(kind)}
+        expected.pop("own_names", None)
     else:
         return
     for key, value in table.items():

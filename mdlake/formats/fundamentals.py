@@ -21,6 +21,7 @@ from mdlake.formats.numbers_and_dates import (
     unreadable,
 )
 from mdlake.formats.options import Options
+from mdlake.formats.own_columns import numeric_columns, read_own
 from mdlake.formats.sources import Source
 from mdlake.formats.symbols import PLACE_HEADINGS, find_columns, place_symbols
 from mdlake.formats.tables import Table, frame_table, tables_by_file
@@ -84,18 +85,24 @@ _OF_HOLDINGS = re.compile(r"weight|quantity|costbasis|notionalvalue|ofnetassets|
 @dataclass(frozen=True)
 class FundamentalsFile:
     rows: pl.DataFrame  # `symbol`, perhaps `known`, and the fields that the file has
-    ignored: list[str]  # the headings that were not recognised
+    own: pl.DataFrame  # for the same rows: the other numbers under their headings, and perhaps `period_end`
+    ignored: list[str]  # the headings of the columns that were not used
 
 
-def read_fundamentals(path: Path | pl.DataFrame, options: Options) -> FundamentalsFile:
+def read_fundamentals(path: Path | pl.DataFrame, options: Options, dated: bool) -> FundamentalsFile:
+    """Read the file. Its other numbers are read too if it has a date column, or the user has `dated` it."""
     try:
         for table in _tables(path, options.encoding):
             for at, row in enumerate(table.head):
                 found = _headings(row)
-                if "symbol" in found and found.keys() - {"symbol", "known"}:
-                    return _read(table, at, found, options)
+                has_dates, fields = dated or "known" in found, found.keys() - {"symbol", "known"}
+                if "symbol" in found and (fields or has_dates):
+                    file = _read(table, at, found, options, has_dates)
+                    if fields or file.own.width:
+                        return file
         raise InputError(
-            f"It has no header with a symbol column and one of {', '.join([*LABELS, *FIGURES, *EVENTS])}."
+            f"It has no header with a symbol column and one of {', '.join([*LABELS, *FIGURES, *EVENTS])}. "
+            "Numbers of your own can have any heading, but need a date column or --on."
         )
     except InputError as error:
         raise InputError(f"{path}: {error}" if isinstance(path, Path) else str(error)) from None
@@ -126,7 +133,7 @@ def _headings(row: list[str]) -> dict[str, tuple[int, float | None]]:
 
 
 def _read(
-    table: Table, at: int, found: dict[str, tuple[int, float | None]], options: Options
+    table: Table, at: int, found: dict[str, tuple[int, float | None]], options: Options, dated: bool
 ) -> FundamentalsFile:
     header, first_line = table.head[at], table.first_line(at + 1)
     cells = pl.concat(list(table.blocks(at + 1, len(header))) or [pl.DataFrame()])
@@ -134,7 +141,15 @@ def _read(
         raise InputError("It has a header and no rows.")
     table.refuse_overflow(cells, first_line)
     columns = {field: cells[str(position)].alias(field) for field, (position, _) in found.items()}
-    mark = options.decimal or _decimal_mark([column for field, column in columns.items() if field in FIGURES])
+    used = {position for position, _ in found.values()}
+    unused = [
+        (cell, cells[str(position)]) for position, cell in enumerate(header) if cell and position not in used
+    ]
+    others = dict(unused) if dated else {}
+    if dated and len(others) < len(unused):
+        raise InputError("Two of its columns have the same heading. Rename one of them.")
+    figures = [column for field, column in columns.items() if field in FIGURES]
+    mark = options.decimal or _decimal_mark([*figures, *numeric_columns(others).values()])
     read = []
     for field, column in columns.items():
         if field in FIGURES:
@@ -166,12 +181,14 @@ def _read(
             prices = parse_numbers(beside["price"], mark) if "price" in beside else None
             _check_against_shares(rows["market_value"] / rows["shares"], prices)
         rows = _with_currency(rows, header[position], columns["market_value"], options.market)
-    rows = rows.filter(pl.col("symbol") != "")
+    has_symbol, own = rows["symbol"] != "", read_own(others, mark, options.date_format)
+    rows = rows.filter(has_symbol)
     if "known" in found:
         _check_known(rows["known"], header[found["known"][0]])
-    used = {position for position, _ in found.values()}
     return FundamentalsFile(
-        rows, [cell for position, cell in enumerate(header) if cell and position not in used]
+        rows,
+        pl.DataFrame([values.filter(has_symbol) for values in own.values()]),
+        [heading for heading, _ in unused if heading not in own],
     )
 
 

@@ -4,7 +4,7 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.catalog import instruments, mappings, tickers
+from mdlake.catalog import ciks, instruments, mappings, tickers
 from mdlake.catalog.delistings import last_bar, set_delisting
 from mdlake.catalog.routing import missing_mappings
 from mdlake.catalog.spans import DAY, Span
@@ -20,7 +20,7 @@ from mdlake.pipeline import Context, derived_timeframes
 from mdlake.pipeline.commit import Commit
 from mdlake.store import tables
 from mdlake.store.tables.catalog import NOTES
-from mdlake.store.tables.fundamentals import FUNDAMENTAL_REVISIONS
+from mdlake.store.tables.fundamentals import FUNDAMENTAL_REVISIONS, METRIC_REVISIONS
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 from mdlake.store.transaction import Transaction
 
@@ -71,6 +71,7 @@ def _split(commit: Commit, instrument_id: int, day: date) -> str:
     )
     if not ((series["first"] < day).any() and (series["last"] >= day).any()):
         raise UsageError(f"{row['symbol']} has no bars on one side of {day}, so there is nothing to split.")
+    ciks.forget(tx, instrument_id)
     ticker, mapped = known.newest(instrument_id).ticker, tx.read(tables.PROVIDER_SYMBOLS, [instrument_id])
     set_delisting(tx, instrument_id, day)
     successor, note = tickers.add_issuer(tx, ticker, Span(day, known.life(instrument_id).last))
@@ -125,6 +126,8 @@ def _divide_records(tx: Transaction, instrument_id: int, successor: int, day: da
         (NOTES, "date"),
         (tables.FUNDAMENTALS, "known"),
         (FUNDAMENTAL_REVISIONS, "known"),
+        (tables.METRICS, "known"),
+        (METRIC_REVISIONS, "known"),
     ]:
         owner = pl.when(pl.col(column) >= day).then(to_successor).otherwise(ID)
         tx.swap(table, only, tx.read(table, [instrument_id]).with_columns(owner))

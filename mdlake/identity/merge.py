@@ -9,7 +9,7 @@ from itertools import permutations
 
 import polars as pl
 
-from mdlake.catalog import instruments, mappings, tickers
+from mdlake.catalog import ciks, instruments, mappings, tickers
 from mdlake.catalog.delistings import last_bar
 from mdlake.catalog.renames import follow_ticker
 from mdlake.catalog.spans import DAY, Span, without
@@ -219,5 +219,6 @@ def absorb(tx: Transaction, old: int, into: int, day: date | None = None) -> Non
         roll.spans[into] += roll.spans[old]
         roll.save(tx)
     mappings.hand_over(tx, old, into, day)
+    ciks.follow_mappings(tx, into)
     instruments.follow_benchmark(tx, *(instruments.row_of(tx, each)["symbol"] for each in (old, into)))
     instruments.purge(tx, [old], successor=into)

@@ -1,5 +1,7 @@
 """The names and columns of dated figures, which come from companies' filings or from the user's files."""
 
+from typing import NamedTuple
+
 import polars as pl
 
 from mdlake.model.schemas import Columns
@@ -54,3 +56,12 @@ METRIC_COLUMNS: Columns = {
     "filing": pl.String(),  # the accession number
     "cik": pl.String(),
 }
+
+
+class Reading(NamedTuple):
+    """One thing to read about a figure on each day."""
+
+    name: str
+    # `value`, `year_ago` or `currency`; `days_since` it became known; or `priced`, which is the value where
+    # it can be compared with the instrument's price.
+    part: str = "value"

@@ -18,12 +18,14 @@ from mdlake.model.enums import AssetClass
 from mdlake.model.schemas import ID
 from mdlake.pipeline import Context
 from mdlake.pipeline.commit import Commit
+from mdlake.pipeline.filings import Outcome, fetch_filings, refresh_filings
 from mdlake.pipeline.plan import spare_requests
 from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.providers.contract import Cause
 from mdlake.providers.registry import provider_class
 from mdlake.providers.request_queue import run_tasks
 from mdlake.providers.tasks import Answer, Inquiry
+from mdlake.research.metrics import missing_split_notes
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.fundamentals import INQUIRIES
@@ -34,6 +36,8 @@ _FAILURES_IN_A_ROW = 4
 _NIGHTLY_TIMEOUT_SECONDS = 5
 _FEW = 100
 _OUTAGE_SYMBOLS = 12
+_REMEDIES = "`mdlake add` or --file. For US stocks, you can also set `contact` under [providers.sec]."
+_NO_PROVIDER = f"No provider has its fundamentals. For a stock, use {_REMEDIES}"
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Learned:
 
 def refresh_fundamentals(run: Run, ids: list[int] | None) -> None:
     """Fetch and commit those that are due. A failure gives one notice, and does not fail the run."""
+    refresh_filings(run, ids)
     if not run.settings.refresh.fundamentals_days:
         return
     try:
@@ -83,18 +88,20 @@ def fetch_now(context: Context, ids: list[int] | None) -> Learned:
         shares = own_first.unique(ID, keep="first", maintain_order=True)
         answers = _fetch(run, shares, patient=True)
         written = _store(run, shares, answers)
-        left = snapshot.read(tables.INSTRUMENTS, ids or []).join(shares, ID, "anti")["symbol"]
-        problems = dict.fromkeys(
-            left, "No provider has its fundamentals. For a stock, use `mdlake add` or --file."
-        )
+        filings = fetch_filings(run, ids, True) if run.settings.fetches_filings else Outcome()
+        symbols = dict(snapshot.read(tables.INSTRUMENTS, ids, columns=[ID, "symbol"]).iter_rows())
+        left = [symbols[each] for each in sorted(set(ids or []) - {*shares[ID], *filings.found})]
+        problems = {symbol: filings.unmatched.pop(symbol, _NO_PROVIDER) for symbol in left}
         problems |= {answer.inquiry.listing.symbol: str(answer.error) for answer in answers if answer.error}
+        problems |= filings.failed
         missed = sum(not (answer.fundamentals or answer.error) for answer in answers)
         notes = [f"The provider has no fundamentals for {missed:,} of them."] if missed else []
-        if not answers and not problems:
-            notes.append("No stock is fetched from a provider of fundamentals. Use `mdlake add` or --file.")
-        learned = Learned(
-            run.number, sum(bool(answer.fundamentals) for answer in answers), written, problems, notes
-        )
+        notes += [*filings.notes, *missing_split_notes(run.store.snapshot(), filings.found)]
+        found = {answer.inquiry.listing.symbol for answer in answers if answer.fundamentals}
+        found |= {symbols[each] for each in filings.found if each in symbols}
+        if not (answers or problems or notes or found):
+            notes.append(f"No stock is fetched from a provider of fundamentals. Use {_REMEDIES}")
+        learned = Learned(run.number, len(found), written + filings.written, problems, notes)
         with run.last_commit() as commit:
             return record_outcome(commit, learned)
 

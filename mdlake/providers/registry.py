@@ -34,7 +34,8 @@ _MODULES = {
     "databento": "databento",
     "simulated": "simulated",
 }
-NAMES = tuple(_MODULES)
+NAMES = tuple(_MODULES)  # those that have bars
+_MODULES["sec"] = "sec"
 
 # What may follow a US ticker: a share class, warrant, unit, right, when-issued or preferred line, or the
 # number of a reused ticker's earlier owner. Other letters are some vendor's name for an exchange.

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from mdlake.catalog import fundamentals, instruments
+from mdlake.catalog import fundamentals, instruments, metrics
 from mdlake.catalog.tickers import Tickers
 from mdlake.config import Settings
 from mdlake.ingest import edit, revisions
@@ -27,6 +27,7 @@ class AsOfReader:
         def roll_back(tx: Transaction) -> None:
             edit.apply(tx, revisions.back_to_run(snapshot, run, ids), settings.gate, tx.serial("run"))
             fundamentals.forget_after(tx, run)
+            metrics.forget_after(tx, run)
             _reactivate_removed(tx)
             _return_tickers(tx)
             update_features(tx, settings)

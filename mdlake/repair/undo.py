@@ -49,7 +49,8 @@ def _plan_undo(commit: Commit, target: int) -> Edit:
     notes = [f"Undid run {target}."]
     if changed_since:
         notes.append(f"{changed_since:,} of its rows stay as later runs changed them.")
-    if tx.scan(tables.FUNDAMENTALS).filter(run=target).head(1).collect().height:
+    fetched = (tx.scan(table).filter(run=target).head(1) for table in (tables.FUNDAMENTALS, tables.METRICS))
+    if any(rows.collect().height for rows in fetched):
         notes.append("The fundamentals that it fetched are kept.")
     commit.log.set(message=" ".join(notes))
     removals = tx.read(tables.REMOVALS).filter((pl.col("run") == target) | (pl.col("lifted_by") == target))

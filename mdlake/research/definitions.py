@@ -59,7 +59,7 @@ _NAMED_COLUMN = re.compile(r"\s*(\w+)\s*=(?!=)(.*)", re.DOTALL)
 HIT_KEYS = ("symbol", "date", "ts", "status")
 MENTIONED = "*"  # among a scan's columns, it adds the values that the condition mentions, after the others
 # Reserved names: the views' columns, those that they use internally, and the export's partition folders.
-_VIEW_COLUMNS = {
+VIEW_COLUMNS = {
     *COLUMNS,
     ID,
     *"symbol date ts adj_close factor forward forward_split scale changed_from timeframe period".split(),
@@ -228,7 +228,7 @@ def _entries(section: str, texts: Mapping[str, str]) -> list[_Entry]:
 
 def _check_names(features: list[_Entry], noun: str = "feature", reserved: Iterable[str] = ()) -> None:
     """Check that the features' names are valid and distinct as SQL columns, which ignore letter case."""
-    taken = {name: f"the column {name!r}" for name in (*_VIEW_COLUMNS, *reserved)}
+    taken = {name: f"the column {name!r}" for name in (*VIEW_COLUMNS, *reserved)}
     for entry in features:
         name = str(entry.name)
         usable = name.isidentifier() and unicodedata.is_normalized("NFKC", name)

@@ -27,6 +27,8 @@ class Loopback:
     A fault applies to the requests for which `when(path, query)` holds, `times` times or for ever.
     """
 
+    noted_headers = ()  # any others to put in `query`
+
     def __init__(self):
         self.requests = []
         self._faults = []
@@ -102,7 +104,10 @@ class _Handler(BaseHTTPRequestHandler):
         query = dict(parse_qsl(target.query))
         if self.headers.get_content_type() == "application/x-www-form-urlencoded":
             query |= parse_qsl(sent.decode())
-        for name in ("authorization", "apca-api-key-id", "apca-api-secret-key"):
+        for name in (
+            *self.server.loopback.noted_headers,
+            *("authorization", "apca-api-key-id", "apca-api-secret-key"),
+        ):
             if name in self.headers:
                 query[name] = self.headers[name]
         outcome = self.server.loopback._outcome(unquote(target.path), query)

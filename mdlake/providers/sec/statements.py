@@ -23,7 +23,7 @@ _SHORTEST_QUARTER, _LONGEST_QUARTER, _SHORTEST_YEAR = 75, 125, 350
 _DAY_BEFORE = (1, 0, 2, 3, -1)  # filers are sometimes a day out with a period's start
 _YEAR_BEFORE = sorted(range(357, 374), key=lambda days: abs(days - 365))
 # A figure expires when the next report is overdue: after a quarter or a year, and the time allowed to file.
-_QUARTERLY_LIFE, _YEARLY_LIFE = 200, 500
+QUARTERLY_LIFE, _YEARLY_LIFE = 200, 500
 
 _MONEY = [name for name in (*FLOWS, *BALANCES) if name not in SPLIT_POWERS]
 _NEVER_NEGATIVE = {"revenue", "capital_spending", "assets", "debt", "cash"}
@@ -267,7 +267,7 @@ def _as_date(ordinal: pl.Expr) -> pl.Expr:
 
 
 _NAME = pl.col("name")
-_LIFE = pl.when(pl.col("form").is_in(FOREIGN_FORMS)).then(_YEARLY_LIFE).otherwise(_QUARTERLY_LIFE)
+_LIFE = pl.when(pl.col("form").is_in(FOREIGN_FORMS)).then(_YEARLY_LIFE).otherwise(QUARTERLY_LIFE)
 _COLUMNS = [
     pl.col("name", "value", "year_ago", "reason", "form", "filing"),
     pl.when(~_NAME.is_in(["shares", SPLIT])).then("currency").alias("currency"),

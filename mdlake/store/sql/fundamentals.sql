@@ -10,4 +10,4 @@ from $fundamentals as t join $instruments as i using (instrument_id)
 select
     symbol, t.name, period_end, known, value, source, year_ago, t.currency, usable, expires, share_basis,
     reason, form, filing, cik, run, instrument_id
-from $metrics as t join $instruments using (instrument_id)
+from $instrument_metrics as t join $instruments using (instrument_id)

@@ -39,7 +39,7 @@ INQUIRIES = Table(
 
 # Figures from filings and from the user's files. A restatement is a new row with a later `known`.
 METRICS = Table(
-    "metrics",
+    "instrument_metrics",
     {ID: SERIAL, **METRIC_COLUMNS, "run": SERIAL},
     (ID, "name", "known", "period_end"),
     on_merge="fill",

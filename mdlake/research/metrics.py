@@ -1,0 +1,279 @@
+"""Read dated figures as they were known on each day, and say where one came from.
+
+A per-share figure is stored in the shares of its filing. It is scaled here, by the splits that the lake knows
+now, so it does not matter whether the filing or the split was loaded first.
+
+The filings also show each split's ratio, though not its date. If the lake lacks such a split, its prices and
+those filings count different shares, and no ratio of the two is given (`_filed_splits`).
+"""
+
+from collections.abc import Collection
+from datetime import date, timedelta
+from typing import Any
+
+import polars as pl
+
+from mdlake.catalog.types import types_of
+from mdlake.model.metrics import (
+    BALANCES,
+    EARNINGS,
+    FLOWS,
+    FOREIGN_FORMS,
+    QUARTER,
+    SPLIT,
+    SPLIT_POWERS,
+    Reading,
+)
+from mdlake.model.schemas import ID
+from mdlake.model.text import name_some
+from mdlake.prices import factors, segments
+from mdlake.store import tables
+from mdlake.store.memo import memoized
+from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables import METRICS
+from mdlake.store.tables.catalog import INSTRUMENT_TYPES
+
+_DAY = timedelta(days=1)
+_EARLY_OR_LATE = timedelta(days=45)  # a filing may show a split this long before or after its ex-date
+_SAME_RATIO = 0.03
+_SMALLEST_MISSED = 1.04
+_NAME, _END, _BASIS = pl.col("name"), pl.col("period_end"), pl.col("share_basis")
+_ALWAYS = [ID, "name", "period_end", "known", "usable", "expires", "value"]
+_NEEDS = {"year_ago": ["year_ago"], "currency": ["currency"], "priced": ["currency", "form"]}
+
+
+def read_figures(
+    snapshot: Snapshot, rows: pl.DataFrame, readings: Collection[Reading], intraday: bool = False
+) -> dict[Reading, pl.Series]:
+    """Return each reading for `rows`, which have `instrument_id` and `date`.
+
+    Share counts and per-share figures are in the shares of a day whose `forward_split` is 1.
+    """
+    names = {each.name for each in readings}
+    columns = [name for each in readings for name in _NEEDS.get(each.part, ())]
+    columns += ["share_basis", "form"] * bool(names & SPLIT_POWERS.keys())
+    days = rows.select(ID, "date")
+    stored = _current(snapshot, days, names, list(dict.fromkeys([*_ALWAYS, *columns])))
+    if intraday:  # the hour at which a figure came out is not stored
+        stored = stored.with_columns(usable=pl.col("known") + _DAY)
+    keys, found = segments.key(days, "date"), {}
+    for name in names:
+        own = stored.filter(name=name)
+        parts = {each.part for each in readings if each.name == name}
+        if name in SPLIT_POWERS or "priced" in parts:
+            own = _for_the_listing(snapshot, own, SPLIT_POWERS.get(name, 0))
+        after = pl.Series(segments.key(own, "usable").searchsorted(keys, "right"))
+        # The first row is a blank, for the days before any figure.
+        needed = own.select(
+            pl.col(ID).alias("owner"),
+            pl.col("expires").fill_null(date.max),
+            *{"known" if part == "days_since" else part for part in parts},
+        )
+        latest = days.hstack(pl.concat([needed.clear(1), needed], rechunk=True)[after])
+        holds = (pl.col("owner") == pl.col(ID)) & (pl.col("date") <= pl.col("expires"))
+        if "days_since" in parts:
+            since = (pl.col("date") - pl.col("known")).dt.total_days().cast(pl.Float64)
+            latest = latest.with_columns(days_since=since)
+        for values in latest.select(pl.when(holds).then(part).alias(part) for part in parts):
+            found[Reading(name, values.name)] = values
+    priced = [each for each in found if each.part == "priced"]
+    if priced and len(unfit := _lacking_a_split(snapshot, days)):
+        found |= {each: found[each].clone().scatter(unfit, None) for each in priced}
+    return found
+
+
+def _current(
+    snapshot: Snapshot, days: pl.DataFrame, names: Collection[str], columns: list[str]
+) -> pl.DataFrame:
+    """Read the rows that may hold on these days. A restatement of an earlier period never does."""
+    if days.is_empty():
+        return METRICS.empty()[columns]
+    first, last = days["date"].min(), days["date"].max()
+    rows = (
+        snapshot.scan(METRICS, days[ID].unique())
+        .filter(pl.col("expires").is_null() | (pl.col("expires") >= first), pl.col("usable") <= last)
+        .filter(_NAME.is_in(list(names)))
+        .select(columns)
+        .collect()
+    )
+    # Number the figures of each instrument, so that one running maximum serves them all.
+    end = pl.struct(ID, "name").rle_id().cast(pl.Int64) * 2**32 + _END.to_physical()
+    return rows.filter(_END.is_null() | (end == end.cum_max()))
+
+
+def _for_the_listing(snapshot: Snapshot, rows: pl.DataFrame, power: int) -> pl.DataFrame:
+    """Put per-share figures in the listing's shares, and add the values that can be `priced` against it."""
+    listings = _listings(snapshot)
+    rows = rows.join(listings, ID, "left", maintain_order="left")
+    other_shares = pl.col("is_receipt") | pl.col("form").is_in(FOREIGN_FORMS)
+    if power:
+        moved = rows.join(_moved_bases(snapshot), [ID, "share_basis"], "left", maintain_order="left")
+        bases = moved.select(ID, date=pl.coalesce("moved_to", "share_basis"))
+        factor = factors.forward(bases, _splits(snapshot), "forward_split")["forward_split"] ** -float(power)
+        rows = rows.with_columns(
+            pl.when(~other_shares).then(pl.col(name) * factor).alias(name)
+            for name in ("value", "year_ago")
+            if name in rows
+        )
+    if "currency" not in rows:
+        return rows
+    same_currency = (pl.col("currency") == pl.col("quoted_in")).fill_null(True)
+    return rows.with_columns(priced=pl.when(same_currency).then("value"))
+
+
+@memoized(tables.INSTRUMENTS, INSTRUMENT_TYPES)
+def _listings(snapshot: Snapshot) -> pl.DataFrame:
+    listed = snapshot.read(tables.INSTRUMENTS, columns=[ID, "currency"]).join(types_of(snapshot), ID, "left")
+    return listed.select(ID, quoted_in="currency", is_receipt=pl.col("type").eq_missing("adr"))
+
+
+@memoized(tables.ACTIONS)
+def _splits(snapshot: Snapshot) -> pl.DataFrame:
+    return snapshot.scan(tables.ACTIONS).filter(factors.IS_SPLIT).collect()
+
+
+@memoized(METRICS, tables.ACTIONS)
+def _filed_splits(snapshot: Snapshot) -> pl.DataFrame:
+    """List the splits that filings show, each `after` one filing's day and `by` the next one's.
+
+    `missing` tells whether the lake lacks it. `ex_date` is the lake's date, if that is outside those days.
+    """
+    shown = snapshot.scan(METRICS).filter(name=SPLIT).select(ID, ratio="value", after=_BASIS, by="known")
+    rows, splits = shown.collect().with_row_index("row"), _splits(snapshot)
+
+    def is_same(ratio: pl.Expr) -> pl.Expr:
+        return (ratio / pl.col("ratio") - 1).abs() < _SAME_RATIO
+
+    rows = rows.with_columns(growth=factors.between(rows, splits, "forward_split", "after", "by"))
+    near = pl.col("date").is_between(pl.col("after") - _EARLY_OR_LATE, pl.col("by") + _EARLY_OR_LATE)
+    nearby = rows.filter(~is_same(pl.col("growth"))).join(splits, ID).filter(near, is_same(pl.col("value")))
+    rows = rows.join(nearby.select("row", ex_date="date").unique("row"), "row", "left", maintain_order="left")
+    is_large = (pl.col("ratio") / pl.col("growth")).log().abs().exp() > _SMALLEST_MISSED
+    return rows.with_columns(missing=is_large & pl.col("ex_date").is_null())
+
+
+def _moved_bases(snapshot: Snapshot) -> pl.DataFrame:
+    """Find the filings that count in the shares of another day, because a split was near."""
+    splits, ex_date = _filed_splits(snapshot), pl.col("ex_date")
+    early = splits.filter(ex_date > pl.col("by")).select(ID, share_basis="by", moved_to=ex_date)
+    late = splits.filter(ex_date <= pl.col("after")).select(ID, share_basis="after", moved_to=ex_date - _DAY)
+    return pl.concat([early, late]).unique([ID, "share_basis"])
+
+
+@memoized(METRICS, tables.ACTIONS, tables.SERIES)
+def _missing_splits(snapshot: Snapshot) -> pl.DataFrame:
+    """List the splits that the lake lacks and that bear on its prices, `since` a day and up to the day `by`.
+
+    Prices that came from an adjusted file are affected from their first day. Others are only until a filing
+    has shown the split.
+    """
+    missing = _filed_splits(snapshot).filter("missing")
+    series = snapshot.read(tables.SERIES, missing[ID]).group_by(ID)
+    prices = series.agg(pl.min("first"), pl.max("last", "adjusted_to"))
+    after = pl.col("after")
+    rows = missing.join(prices, ID).with_columns(
+        since=pl.when(pl.col("adjusted_to") > after).then(date.min).otherwise(after + _DAY)
+    )
+    return rows.filter(pl.col("by") >= pl.col("first"), pl.col("since") <= pl.col("last")).sort(ID, "by")
+
+
+def _lacking_a_split(snapshot: Snapshot, days: pl.DataFrame) -> pl.Series:
+    """Return the positions of the days whose prices may count other shares than the filings do."""
+    affected = days.with_row_index("at").join(_missing_splits(snapshot).select(ID, "since", "by"), ID)
+    return affected.filter(pl.col("date").is_between("since", "by"))["at"].unique().sort()
+
+
+def missing_split_notes(snapshot: Snapshot, ids: Collection[int] | None) -> list[str]:
+    """Write a note on the instruments whose filings show a split that the lake lacks."""
+    missing = _missing_splits(snapshot).filter(True if ids is None else pl.col(ID).is_in(list(ids)))
+    named = missing.join(snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]), ID).sort("symbol", "by")
+    if named.is_empty():
+        return []
+    others = named["symbol"].unique(maintain_order=True)[1:]
+    also = (
+        f" The same goes for {name_some(others)}; `mdlake explain` gives each one's." if len(others) else ""
+    )
+    return [_describe_split(named.row(0, named=True)) + also]
+
+
+def _describe_split(split: dict[str, Any]) -> str:
+    days = f"up to {split['by']}" if split["since"] == date.min else f"from {split['since']} to {split['by']}"
+    symbol, ratio = split["symbol"], f"{split['ratio']:.6g}"
+    return (
+        f"{symbol}'s filings show a split of {ratio} for 1 between {split['after']} and {split['by']}, which "
+        f"the lake lacks. So {days} its prices may not fit `eps` and `shares`, and the filings give no "
+        f"market value or price ratios. Add it with `mdlake fix {symbol} --on EX_DATE --split {ratio}`."
+    )
+
+
+def describe_sources(
+    snapshot: Snapshot, instrument: int, day: date, readings: Collection[Reading]
+) -> list[str]:
+    """Say which filing or file each figure came from on a day, or why there is none."""
+    stored = snapshot.read(METRICS, [instrument])
+    listing = snapshot.read(tables.INSTRUMENTS, [instrument]).join(_listings(snapshot), ID).row(0, named=True)
+    lines = []
+    for name in sorted({each.name for each in readings}):
+        own = stored.filter(name=name)
+        usable = own.filter(pl.col("usable") <= day)
+        if latest := usable.filter(_END.is_null() | (_END.eq(_END.cum_max()))).tail(1).to_dicts():
+            is_priced = Reading(name, "priced") in readings
+            lines.append(
+                f"{name}: {_source(latest[0])}. {_obstacle(latest[0], listing, day, is_priced)}".strip()
+            )
+        elif own.height:
+            lines.append(f"{name}: none was known yet. The first can be used from {own['usable'][0]}.")
+        elif stored["cik"].count() and name in (*FLOWS, *BALANCES):
+            lines.append(f"{name}: the company's filings do not give it.")
+    if any(each.part == "priced" or each.name in SPLIT_POWERS for each in readings):
+        missing = _missing_splits(snapshot).filter(
+            pl.col(ID) == instrument, pl.lit(day).is_between("since", "by")
+        )
+        lines += [_describe_split(split | {"symbol": listing["symbol"]}) for split in missing.to_dicts()]
+    return lines
+
+
+def _source(row: dict[str, Any]) -> str:
+    if not row["cik"]:
+        return f"known since {row['known']}, from {row['source']}"
+    filing = f"the {row['form']} filed on {row['known']} ({row['filing']})"
+    if row["name"] == EARNINGS:
+        return filing
+    span = "on" if row["name"] in BALANCES else "the quarter to" if QUARTER in row["name"] else "the year to"
+    return f"{span} {row['period_end']}, from {filing}"
+
+
+def _obstacle(row: dict[str, Any], listing: dict[str, Any], day: date, is_priced: bool) -> str:
+    if row["reason"]:
+        return str(row["reason"])
+    if row["expires"] and row["expires"] < day:
+        return f"It was too old to use after {row['expires']}."
+    if row["name"] in SPLIT_POWERS and (listing["is_receipt"] or row["form"] in FOREIGN_FORMS):
+        return "It is not used, because the US listing may stand for several of the company's own shares."
+    if is_priced and row["currency"] not in (None, listing["quoted_in"]):
+        return f"It is in {row['currency']}, so it is not compared with a price in {listing['quoted_in']}."
+    if row["name"] in ("eps", "equity") and is_priced and row["value"] <= 0:
+        return "It is not above zero, so there is no ratio."
+    return ""
+
+
+def last_quarters(snapshot: Snapshot, instrument: int, count: int) -> pl.DataFrame:
+    """List a company's latest quarters as last restated, the oldest first, with `eps` in today's shares."""
+    stored, names = snapshot.read(METRICS, [instrument]), [name + QUARTER for name in FLOWS]
+    rows = stored.filter(_NAME.is_in(names))
+    quarters = rows.filter(pl.col("value").is_not_null()).group_by("period_end")
+    table = quarters.agg(filed=pl.min("known"), currency=pl.col("currency").sort_by("known").last())
+    # The filings' own splits bring a figure to the newest filing's shares, and the lake's take it from there.
+    newest = stored["share_basis"].max() or date.min
+    later = _splits(snapshot).filter(pl.col(ID) == instrument, pl.col("date") > newest)["value"].product()
+    since = [
+        pl.when(_BASIS.lt(day)).then(ratio).otherwise(1.0)
+        for day, ratio in stored.filter(name=SPLIT).select("known", "value").rows()
+    ]
+    for name in FLOWS:
+        value = pl.col("value")
+        for ratio in [*since, pl.lit(later)] if name in SPLIT_POWERS else ():
+            value = value / ratio
+        latest = rows.filter(name=name + QUARTER).unique("period_end", keep="last", maintain_order=True)
+        table = table.join(latest.select("period_end", value.alias(name)), "period_end", "left")
+    return table.sort("period_end").tail(count).select("period_end", "filed", *FLOWS, "currency")
