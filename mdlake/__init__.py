@@ -10,6 +10,7 @@ from mdlake.model.market_data import MarketData
 if TYPE_CHECKING:
     from mdlake.catalog.links import Links as Links
     from mdlake.digest import Digest as Digest
+    from mdlake.expr.polars_expression import expression as expression
     from mdlake.identity.change import Change as Change
     from mdlake.identity.universes import MembershipChange as MembershipChange
     from mdlake.imports.files import Imported as Imported
@@ -61,6 +62,7 @@ _MODULE_OF = {
     "Sentiment": "mdlake.sync.cache",
     "Status": "mdlake.status",
     "Study": "mdlake.studies.study",
+    "expression": "mdlake.expr.polars_expression",
 }
 
 __all__ = [

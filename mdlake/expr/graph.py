@@ -1,11 +1,11 @@
-"""A calculation as a graph of formulas on arrays.
+"""A calculation as a graph. Nodes with the same structure are equal, so each is computed once.
 
-Nodes with the same structure are equal, so each is computed once. Formulas work on arrays of doubles in which
-NaN means null. A condition is 1 or 0, and a text is a numeric code.
+Most nodes are formulas, which build a Polars expression from those of their inputs. The others are kernels,
+which are compiled loops over each instrument's bars. `plan.py` turns a graph into a lazy Polars plan.
 """
 
 from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from hashlib import blake2b
 from typing import Any, Literal, NamedTuple
@@ -19,11 +19,6 @@ Mask = NDArray[np.bool_]
 Formula = Callable[..., Any]
 
 NUMBER, CONDITION, TEXT = pl.Float64(), pl.Boolean(), pl.String()
-# Polars keeps the codes for as long as some column uses them.
-_CODED = pl.Series(dtype=pl.Categorical(pl.Categories("texts", "mdlake")))
-# Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it returns each to the
-# system, and allocating new pages makes every formula three times as slow.
-np.empty(30 * 2**20, np.uint8)
 
 
 class Dependency(IntEnum):
@@ -31,30 +26,36 @@ class Dependency(IntEnum):
 
     OWN_BARS = 0
     EXTERNAL = 1
-    MARKET_PEERS = 2
-    ALL_PEERS = 3
-
-
-class Ceiling(NamedTuple):
-    """An upper bound on a node's absolute value: `times` its instrument's `peak`, or just `times`."""
-
-    times: float
-    peak: str | None = None
+    EARLIER_RANKS = 2  # comparisons with peers that were made beforehand, and arrive as an external column
+    MARKET_PEERS = 3
+    ALL_PEERS = 4
 
 
 class ExternalInput(NamedTuple):
     """A column that comes from outside the instrument's bars, and that the engine adds to them."""
 
-    kind: Literal["catalog", "company", "rate", "symbol", "benchmark", "period"]
+    kind: Literal["catalog", "company", "rate", "symbol", "benchmark", "period", "peers"]
     name: str = ""
     inner: "Node | None" = None  # what to compute on the other bars
     dtype: pl.DataType = NUMBER
 
 
+class State(NamedTuple):
+    """The numbers that a stateful kernel carries from one bar to the next.
+
+    A kernel that can start in the middle of a history has an `unknown` state. From that, it must give null
+    until the earlier bars no longer matter, which usually takes `settles_in` bars.
+    """
+
+    initial: tuple[float, ...]  # before an instrument's first bar
+    unknown: tuple[float, ...] | None = None
+    settles_in: int = 0
+
+
 @dataclass(frozen=True)
 class Node:
     key: str  # a digest of the whole structure, and the name of the node's column
-    formula: Formula = field(compare=False)  # takes the inputs' arrays, then the parameters
+    formula: Formula = field(compare=False)  # takes the inputs, then the parameters
     inputs: tuple["Node", ...] = field(default=(), compare=False, repr=False)
     parameters: tuple[float, ...] = field(default=(), compare=False)
     lookback: int = field(default=0, compare=False)  # how many earlier rows of its inputs it reads
@@ -62,19 +63,27 @@ class Node:
     dtype: pl.DataType = field(default=NUMBER, compare=False)
     dependency: Dependency = field(default=Dependency.OWN_BARS, compare=False)
     external: ExternalInput | None = field(default=None, compare=False)
-    ceiling: Ceiling | None = field(default=None, compare=False)
+    is_kernel: bool = field(default=False, compare=False)
+    state: State | None = field(default=None, compare=False)
 
     @property
     def is_column(self) -> bool:
         return not self.key.startswith("#")
 
     @property
-    def ranked(self) -> bool:
-        """Tell whether it compares the instrument with its peers."""
-        return self.dependency >= Dependency.MARKET_PEERS
+    def is_window(self) -> bool:
+        """Tell whether it reads other rows of its inputs than its own."""
+        return self.is_kernel or ROW in self.inputs
 
-    def bounded_by(self, ceiling: Ceiling | None, times: float = 1) -> "Node":
-        return replace(self, ceiling=ceiling and ceiling._replace(times=ceiling.times * times))
+    @property
+    def ranked(self) -> bool:
+        """Tell whether it compares the instrument with its peers, on this bar or on earlier ones."""
+        return self.dependency >= Dependency.EARLIER_RANKS
+
+    @property
+    def cross_sectional(self) -> bool:
+        """Tell whether it must be computed on the rows of all the peers at once."""
+        return self.dependency >= Dependency.MARKET_PEERS
 
 
 def node(
@@ -84,14 +93,18 @@ def node(
     delay: int = 0,
     dtype: pl.DataType = NUMBER,
     dependency: Dependency = Dependency.OWN_BARS,
+    is_kernel: bool = False,
+    state: State | None = None,
 ) -> Node:
     """Build a node. `delay` is how many bars it stays null for, in addition to its lookback."""
     inputs = tuple(each for each in arguments if isinstance(each, Node))
+    if is_kernel or ROW in inputs:
+        inputs = tuple(map(through_time, inputs))
     parameters = tuple(each for each in arguments if not isinstance(each, Node))
     key = _digest(formula.__name__, [each.key for each in inputs], parameters)
     warmup = max((each.warmup for each in inputs), default=0) + lookback + delay
     dependency = max([dependency, *(each.dependency for each in inputs)])
-    return Node(key, formula, inputs, parameters, lookback, warmup, dtype, dependency)
+    return Node(key, formula, inputs, parameters, lookback, warmup, dtype, dependency, None, is_kernel, state)
 
 
 def column(name: str) -> Node:
@@ -99,10 +112,15 @@ def column(name: str) -> Node:
 
 
 def external_node(external: ExternalInput, warmup: int = 0) -> Node:
-    key = _digest(external.kind, external.name, external.inner and external.inner.key)
-    return Node(
-        key, _read, warmup=warmup, dtype=external.dtype, dependency=Dependency.EXTERNAL, external=external
-    )
+    inner = external.inner
+    key = _digest(external.kind, external.name, inner and inner.key)
+    dependency = Dependency.EARLIER_RANKS if inner and inner.ranked else Dependency.EXTERNAL
+    return Node(key, _read, warmup=warmup, dtype=external.dtype, dependency=dependency, external=external)
+
+
+def through_time(x: Node) -> Node:
+    """Make `x` usable on one instrument's bars. A comparison with peers becomes an external column."""
+    return external_node(ExternalInput("peers", "", x, x.dtype), x.warmup) if x.cross_sectional else x
 
 
 def constant(value: float) -> Node:
@@ -110,7 +128,7 @@ def constant(value: float) -> Node:
 
 
 def text_constant(text: str) -> Node:
-    return Node(_digest("text", text), lambda: as_array(pl.Series([text])), dtype=TEXT)
+    return Node(_digest("text", text), lambda: pl.lit(text, TEXT), dtype=TEXT)
 
 
 def constant_value(candidate: Node) -> float | None:
@@ -131,21 +149,15 @@ def walk(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
     return list(done)
 
 
-def as_array(column: pl.Series) -> Array:
-    if column.dtype != NUMBER:
-        column = (column.cast(_CODED.dtype) if column.dtype == TEXT else column).to_physical().cast(NUMBER)
-    return column.to_numpy()
+def frontier(roots: Iterable[Node], is_given: Callable[[Node], bool]) -> list[Node]:
+    """List the nodes nearest to the roots for which `is_given` is true."""
+    roots = list(roots)
+    given = set(filter(is_given, walk(roots)))
+    return [each for each in walk(roots, given) if each in given]
 
 
-def as_column(values: Array, dtype: pl.DataType = NUMBER) -> pl.Series:
-    column = pl.Series(np.ascontiguousarray(values), nan_to_null=True)
-    if dtype == TEXT:
-        column = column.cast(pl.UInt32).cat.to(_CODED.dtype)
-    return column if dtype == NUMBER else column.cast(dtype)
-
-
-def _literal(value: float) -> Array:
-    return np.array([value], np.float64)
+def _literal(value: float) -> pl.Expr:
+    return pl.lit(value, CONDITION if isinstance(value, bool) else NUMBER)
 
 
 def _read() -> None:
@@ -158,9 +170,5 @@ def _digest(*structure: object) -> str:
 
 # Each row's position among the bars read for its instrument, from 0.
 ROW = column("_row")
-# Each row's offset from the first bar that is requested or that follows a checkpoint.
-STEP = "_step"
 # Ranks compare the rows that have the same value in this column.
 MOMENT = column("_moment")
-# The greatest adjusted price and volume in an instrument's history.
-PEAK_PRICE, PEAK_VOLUME = "peak_price", "peak_volume"

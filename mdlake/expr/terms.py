@@ -7,17 +7,14 @@ back to the day's prices (`in_own_prices`).
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import polars as pl
 
+from mdlake.expr import arithmetic
 from mdlake.expr.graph import (
     CONDITION,
-    PEAK_PRICE,
-    PEAK_VOLUME,
     TEXT,
-    Array,
-    Ceiling,
     Formula,
     Node,
     column,
@@ -25,24 +22,46 @@ from mdlake.expr.graph import (
     constant_value,
     node,
     text_constant,
-    walk,
+    through_time,
 )
-from mdlake.expr.kernels import arithmetic
 from mdlake.model.schemas import PRICES
 
-
-class Power(NamedTuple):
-    """The units of a term, as exponents: `close` is (1, 0), `close * volume` is (1, 1) and a ratio (0, 0)."""
-
-    price: float
-    volume: float
-
-    def times(self, factor: float) -> "Power":
-        return Power(self.price * factor + 0.0, self.volume * factor + 0.0)
-
-
-PLAIN, PRICE, VOLUME = Power(0.0, 0.0), Power(1.0, 0.0), Power(0.0, 1.0)
 _FORWARD, _FORWARD_SPLIT = column("forward"), column("forward_split")
+_HUGE = 1e300  # a larger adjusted value could overflow when it is converted back
+
+
+@dataclass(frozen=True)
+class Power:
+    """The units of a term: the factors that adjust it, each with its exponent.
+
+    `close` is adjusted by its forward factor, `close / benchmark(close)` by that divided by the benchmark's,
+    and a ratio of one instrument's prices by nothing.
+    """
+
+    factors: tuple[tuple[Node, float], ...] = ()
+
+    @staticmethod
+    def of(*factors: tuple[Node, float]) -> "Power":
+        """Add up the exponents of each factor, and put the factors in a fixed order."""
+        totals: dict[Node, float] = {}
+        for factor, exponent in sorted(factors, key=lambda pair: pair[0].key):
+            totals[factor] = totals.get(factor, 0.0) + exponent
+        return Power(tuple((factor, exponent) for factor, exponent in totals.items() if exponent))
+
+    @property
+    def price(self) -> float:
+        """Give the exponent of the instrument's own price."""
+        return dict(self.factors).get(_FORWARD, 0.0)
+
+    @property
+    def volume(self) -> float:
+        return -dict(self.factors).get(_FORWARD_SPLIT, 0.0)
+
+    def times(self, multiple: float) -> "Power":
+        return Power.of(*((factor, exponent * multiple) for factor, exponent in self.factors))
+
+
+PLAIN, PRICE, VOLUME = Power(), Power.of((_FORWARD, 1)), Power.of((_FORWARD_SPLIT, -1))
 
 
 class TermError(Exception):
@@ -75,7 +94,7 @@ class Term:
         """Return the node as a number. A condition counts as 1 or 0."""
         if self.text:
             raise TermError('This is text, which can only be compared, as in `sector == "Energy"`.', self)
-        return node(arithmetic.as_number, self.node).bounded_by(Ceiling(1)) if self.condition else self.node
+        return node(arithmetic.as_number, self.node) if self.condition else self.node
 
     @property
     def as_condition(self) -> Node:
@@ -89,18 +108,6 @@ class Term:
     @property
     def adjusted(self) -> Node:
         """Return the node adjusted for splits and dividends, so that it can go inside a window."""
-        if self.node.ranked:
-            raise TermError(
-                "A comparison with other instruments is only made on the day scanned, so it cannot go "
-                "inside a window. Put the window inside it, as in `rank(lag(returns(20), 1))`.",
-                self,
-            )
-        if self.power is None and any(each.external and each.external.inner for each in walk([self.node])):
-            raise TermError(
-                "This cannot be adjusted for splits and dividends. If it uses another instrument's prices, "
-                'put the window inside, as in `of("VIX", sma(close, 10))`, or use a ratio.',
-                self,
-            )
         if self.power is None:
             raise TermError(
                 "This cannot be adjusted for splits and dividends, so it cannot go inside a window. Use a "
@@ -108,12 +115,11 @@ class Term:
                 "`sma(close, 20) - 1`.",
                 self,
             )
-        if self.node.formula is _restated and self.node.parameters == self.power.times(-1):
-            return self.node.inputs[0]
-        restated = _restate(self.number, self.power)
-        if self.node.is_column:
-            return restated.bounded_by(Ceiling(1, PEAK_PRICE if self.power == PRICE else PEAK_VOLUME))
-        return restated
+        x = self.number
+        if x.formula is _restated and _restate(x.inputs[0], self.power.times(-1)) == x:
+            return x.inputs[0]
+        restated = _restate(x, self.power)
+        return through_time(restated if x.is_column or restated is x else node(_below_huge, restated))
 
     @property
     def signed(self) -> bool:
@@ -123,7 +129,7 @@ class Term:
     def like(self, adjusted: Node) -> "Term":
         """Convert one of this term's `adjusted` values, such as a lagged one, back to its type and prices."""
         picked = in_own_prices(adjusted, self.power)
-        return equal(picked, literal(1.0)) if self.condition else picked
+        return condition(arithmetic.same, picked.node, constant(1.0)) if self.condition else picked
 
 
 COLUMNS = {name: Term(column(name), PRICE) for name in PRICES} | {"volume": Term(column("volume"), VOLUME)}
@@ -145,15 +151,23 @@ def in_own_prices(adjusted: Node, power: Power | None) -> Term:
 
 
 def _restate(x: Node, power: Power) -> Node:
-    return x if power == PLAIN else node(_restated, x, _FORWARD, _FORWARD_SPLIT, *power)
+    if power == PLAIN:
+        return x
+    factors, exponents = zip(*power.factors, strict=True)
+    return node(_restated, x, *factors, *exponents)
 
 
-def _restated(x: Array, forward: Array, forward_split: Array, price: float, volume: float) -> Array:
-    for factor, exponent in ((forward, price), (forward_split, -volume)):
-        if exponent:
-            scale = factor if abs(exponent) == 1 else factor ** abs(exponent)
-            x = x * scale if exponent > 0 else x / scale
-    return x
+def _restated(x: pl.Expr, *factors_then_exponents: Any) -> pl.Expr:
+    count = len(factors_then_exponents) // 2
+    factors, exponents = factors_then_exponents[:count], factors_then_exponents[count:]
+    for factor, exponent in zip(factors, exponents, strict=True):
+        scale = factor if abs(exponent) == 1 else factor ** abs(exponent)
+        x = x * scale if exponent > 0 else x / scale
+    return x if all(abs(each) == 1 for each in exponents) else arithmetic.finite(x)
+
+
+def _below_huge(x: pl.Expr) -> pl.Expr:
+    return pl.when(x.abs() < _HUGE).then(x)
 
 
 def shared_power(*terms: Term) -> Power | None:
@@ -181,7 +195,8 @@ def multiply(a: Term, b: Term) -> Term:
 
 
 def divide(a: Term, b: Term) -> Term:
-    return Term(node(arithmetic.divide, a.number, b.number), _combined(a.power, b.power, -1))
+    formula = arithmetic.divide if constant_value(b.node) is None else arithmetic.divide_by_constant
+    return Term(node(formula, a.number, b.number), _combined(a.power, b.power, -1))
 
 
 def scaled(x: Term, factor: float) -> Term:
@@ -189,7 +204,7 @@ def scaled(x: Term, factor: float) -> Term:
 
 
 def _combined(a: Power | None, b: Power | None, sign: int) -> Power | None:
-    return a and b and Power(a.price + sign * b.price, a.volume + sign * b.volume)
+    return a and b and Power.of(*a.factors, *b.times(sign).factors)
 
 
 def exponentiate(base: Term, exponent: Term) -> Term:
@@ -216,7 +231,7 @@ def above(a: Term, b: Term) -> Term:
 
 def equal(a: Term, b: Term) -> Term:
     if a.text and b.text:
-        return condition(arithmetic.equal, a.node, b.node)
+        return condition(arithmetic.same, a.node, b.node)
     return condition(arithmetic.equal, a.number, b.number)
 
 

@@ -1,24 +1,25 @@
-"""Keep the `features`, `latest` and `feature_state` tables up to date with the bars."""
+"""Keep the `features`, `latest`, `scan_inputs` and `feature_state` tables up to date with the bars."""
 
-from collections.abc import Iterator
 from datetime import date
 from functools import lru_cache
 
+import numpy as np
 import polars as pl
 
 from mdlake.config import Settings
-from mdlake.expr.graph import Dependency, column, walk
-from mdlake.expr.kernels.stateful import is_stateful
+from mdlake.expr.graph import Dependency, column, frontier
+from mdlake.expr.plan import Plan
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
 from mdlake.research.definitions import Definitions, definitions
-from mdlake.research.engine import checkpoints, evaluation
+from mdlake.research.engine import checkpoints
 from mdlake.research.engine.checkpoints import Note
-from mdlake.research.engine.history import stored_series
-from mdlake.research.engine.program import PEAKS, Program
+from mdlake.research.engine.evaluation import in_batches
+from mdlake.research.engine.history import Batch, History, stored_series
 from mdlake.store import tables
 from mdlake.store.series import clear_changed
+from mdlake.store.tables.research import SCAN_INPUTS
 from mdlake.store.transaction import Transaction
 
 _WRITE_ROWS = 1_000_000
@@ -33,7 +34,7 @@ def update_features(tx: Transaction, settings: Settings) -> int:
     changed, recomputed = set(marked["timeframe"]), 0
     for timeframe in Timeframe:
         stored = _StoredFeatures(tx, settings, timeframe)
-        if tx.note(stored.features) != stored.note:
+        if tx.note(stored.features) != stored.note.text():
             recomputed += stored.rebuild()
         elif timeframe in changed:
             recomputed += stored.update(marked.filter(timeframe=timeframe)[ID])
@@ -49,15 +50,21 @@ class _StoredFeatures:
         history, refresh = settings.feature_history, settings.refresh
         self.history = history.intraday if timeframe.intraday else history.daily
         self.overlap = refresh.intraday_overlap_days if timeframe.intraday else refresh.overlap_days
-        self.dtypes, self.program, self.note = _plan(definitions(settings), timeframe, self.history)
+        self.plan, self.note = _plan(definitions(settings), timeframe, self.history)
 
     def rebuild(self) -> int:
-        no_rows = pl.DataFrame(schema=self.features.columns | self.dtypes)
-        no_state = pl.DataFrame(schema=checkpoints.checkpoint_schema(self.program) | {"kept_from": pl.Date()})
-        self.tx.reset(self.features, no_rows, self.note)
-        self.tx.reset(self.latest, pl.DataFrame(schema=self.latest.columns | self.dtypes))
-        self.tx.reset(self.state, no_state)
+        names = [name for name, _ in self.note.features]
+        state = {"anchor": pl.Date(), "kept_from": pl.Date(), "price_range": pl.Float64()}
+        state |= dict.fromkeys(self.plan.state_columns, pl.Float64())
+        self.tx.reset(self.features, self._no_rows(self.features, names), self.note.text())
+        self.tx.reset(self.latest, self._no_rows(self.latest, names))
+        self.tx.reset(self.state, pl.DataFrame(schema=self.state.columns | state))
+        if self.timeframe is Timeframe.D1:
+            self.tx.reset(SCAN_INPUTS, self._no_rows(SCAN_INPUTS, [*names, *self.note.scan_inputs]))
         return self.update(stored_series(self.tx, self.timeframe)[ID])
+
+    def _no_rows(self, table: tables.Table, outputs: list[str]) -> pl.DataFrame:
+        return pl.DataFrame(schema=table.columns | {name: self.plan.outputs[name].dtype for name in outputs})
 
     def update(self, ids: pl.Series) -> int:
         if ids.is_empty():
@@ -68,25 +75,18 @@ class _StoredFeatures:
             .join(spans, ID, "left")
             .select(ID, since=pl.col("stale_from").fill_null(date.min), keep_from=pl.col("moved_to"))
         )
-        # The order of a program's checkpoint columns follows the order in which its expressions are
-        # written, which the note ignores. They are matched by name, and keep their stored order.
-        no_state = tx.read(self.state, [])
-        latest, states = [tx.read(self.latest, [])], [no_state.drop("kept_from")]
-        rows = [tx.read(self.features, [])]
-        for wanted, last, state in self._computed(spans):
-            if sum(each.height for each in rows) >= _WRITE_ROWS:
-                done = pl.col(ID).is_in(pl.concat(latest)[ID].implode())
-                tx.replace_tails(self.features, unwritten.filter(done), pl.concat(rows))
-                unwritten, rows = unwritten.filter(~done), []
-            rows.append(wanted)
-            latest.append(last)
-            states.append(state.select(states[0].columns))
-        tx.replace_tails(self.features, unwritten, pl.concat(rows))
-        tx.swap(self.latest, ids.to_frame(), pl.concat(latest))
-        # A resumed series keeps the peaks of the bars that were not read again.
-        state = pl.concat(states).join(spans.select(ID, "kept_from", *PEAKS), ID, suffix="_before")
-        state = state.with_columns(pl.max_horizontal(peak, f"{peak}_before") for peak in PEAKS)
-        tx.swap(self.state, ids.to_frame(), state.select(no_state.columns))
+        small = [self.latest, self.state, *[SCAN_INPUTS] * bool(self.note.scan_inputs)]
+        new = {table: [tx.read(table, [])] for table in (self.features, *small)}
+        for computed in in_batches(History(tx, self.timeframe), self.plan, spans, self._compute):
+            if sum(each.height for each in new[self.features]) >= _WRITE_ROWS:
+                done = pl.col(ID).is_in(pl.concat(new[self.latest])[ID].implode())
+                tx.replace_tails(self.features, unwritten.filter(done), pl.concat(new[self.features]))
+                unwritten, new[self.features] = unwritten.filter(~done), new[self.features][:1]
+            for table, frames in new.items():
+                frames.append(computed[table][frames[0].columns])
+        tx.replace_tails(self.features, unwritten, pl.concat(new[self.features]))
+        for table in small:
+            tx.swap(table, ids.to_frame(), pl.concat(new[table]))
         return len(ids)
 
     def _spans(self, ids: pl.Series) -> pl.DataFrame:
@@ -104,11 +104,11 @@ class _StoredFeatures:
                 moved_to=pl.when(kept_from > was).then(kept_from),
             )
         )
-        spans = checkpoints.with_checkpoints(self.tx, self.timeframe, self.program, spans)
+        spans = checkpoints.with_checkpoints(self.tx, self.timeframe, self.plan, spans)
         # An intraday series may have no regular bar in the kept days, and `latest` needs its last one.
-        if self.program.stateful or self.timeframe.intraday:
-            return spans
-        return checkpoints.with_peak_bounds(self.tx, self.timeframe, spans, kept_from)
+        whole = self.plan.resumed or self.timeframe.intraday
+        start = pl.col("first") if whole else pl.max_horizontal("first", kept_from)
+        return spans.with_columns(pl.col("anchor").fill_null(start))
 
     def _history_start(self) -> pl.Expr:
         if self.history == "all":
@@ -116,52 +116,45 @@ class _StoredFeatures:
         start = pl.col("last") - pl.duration(days=self.history)
         return start.dt.truncate("1w" if self.timeframe.intraday else "1mo")
 
-    def _computed(self, spans: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, ...]]:
-        """Yield the rows to store, the latest rows and the new checkpoints, for each slice."""
-
-        def finish(bars: pl.DataFrame, known: pl.DataFrame | None) -> tuple[pl.DataFrame, ...]:
-            anchors = checkpoints.anchors(bars, self.overlap + 1)
-            result = self.program.run(bars, known, anchors)
-            computed = evaluation.with_keys(bars, self.timeframe, result)
-            first, length = segments.bounds(bars)
-            return (
-                evaluation.wanted_rows(computed[[*self.features.columns, *self.dtypes]], spans),
-                computed[[*self.latest.columns, *self.dtypes]][first + length - 1],
-                checkpoints.new_checkpoints(computed, anchors, result),
-            )
-
-        return evaluation.run(self.tx, self.timeframe, self.program, spans, finish)
+    def _compute(self, batch: Batch) -> dict[tables.Table, pl.DataFrame]:
+        """Compute each table's new rows, which may have more columns than it stores."""
+        anchors = checkpoints.next_anchors(batch, self.overlap + 1)
+        runs = batch.runs._replace(next_anchor=anchors)
+        rows, _, states = self.plan.run(batch.rows, runs, [ID, *self.timeframe.time_columns])
+        latest = rows[runs.end - 1]
+        stored = rows[[*self.features.columns, *(name for name, _ in self.note.features)]]
+        checkpoint = {
+            ID: latest[ID],
+            "anchor": rows["date"][np.minimum(anchors, runs.end - 1)],
+            "kept_from": batch.spans["kept_from"],
+            "price_range": latest.get_column("_range", default=pl.Series(np.zeros(latest.height))),
+        }
+        return {
+            self.features: segments.between(stored, batch.since, runs.end),
+            self.latest: latest,
+            self.state: pl.DataFrame(checkpoint | states),
+            SCAN_INPUTS: segments.between(rows, np.maximum(runs.end - 2, runs.anchor), runs.end),
+        }
 
 
 @lru_cache(32)  # every commit checks every timeframe's note
-def _plan(
-    known: Definitions, timeframe: Timeframe, history: int | str
-) -> tuple[dict[str, pl.DataType], Program, str]:
-    """Return the stored features' types, the program that computes them, and their `Note` as text."""
-    # A feature that depends on anything but the instrument's own bars is computed when it is asked for.
-    terms = {
-        name: each.term
-        for name, each in known.features.items()
-        if each.term.node.dependency is Dependency.OWN_BARS
-    }
-    dtypes = {name: term.dtype for name, term in terms.items()}
-
-    nodes = {name: term.node for name, term in terms.items()}
-    # Saved scans also run every night, so their stateful indicators need checkpoints too.
+def _plan(known: Definitions, timeframe: Timeframe, history: int | str) -> tuple[Plan, Note]:
+    """Return the plan that computes everything that is stored, and the note that describes it."""
+    # A value that depends on anything but the instrument's own bars is computed when it is asked for.
+    nodes = {name: each.term.node for name, each in known.features.items()}
+    features = {name: each for name, each in nodes.items() if each.dependency is Dependency.OWN_BARS}
     scans = [scan.term.node for scan in known.scans.values()] if timeframe is Timeframe.D1 else []
-    needed = Program({each.key: each for each in [*nodes.values(), *scans]})
-    depths = {key: depth + _SPARE_DEPTH for key, depth in needed.depths.items()}
-    carried = {
-        f"_{each.key}": each
-        for each in walk(scans)
-        if is_stateful(each) and each.dependency is Dependency.OWN_BARS
-    }
-    bar = {
-        name: column(name)
-        for name in tables.latest(timeframe).columns
-        if name not in (ID, *timeframe.time_columns)
-    }
-    program = Program(bar | nodes | carried | checkpoints.SIZES, depths=depths)
-    columns = [(name, each.key) for name, each in nodes.items()]
-    note = Note(history=history, features=columns, depths=program.depths).text()
-    return dtypes, program, note
+    windows = frontier(scans, lambda each: each.is_window and each.dependency is Dependency.OWN_BARS)
+    scan_inputs = {each.key: each for each in windows}
+    outputs = features | scan_inputs
+
+    needed = Plan({each.key: each for each in [*outputs.values(), *scans]}, patience=0, depth=_SPARE_DEPTH)
+    depths = {each.key: n for each, n in needed.depths.items() if each.dependency is Dependency.OWN_BARS}
+    if outputs:
+        outputs |= {each.key: each for each in checkpoints.UNFORGETTING} | {"_range": checkpoints.PRICE_RANGE}
+        # These go back as far as the bars that are read anyway, so that a new window over them can resume.
+        depths |= {each.key: needed.lookback for each in checkpoints.UNFORGETTING}
+    bar = [name for name in tables.latest(timeframe).columns if name not in (ID, *timeframe.time_columns)]
+    plan = Plan({name: column(name) for name in bar} | outputs, stored=depths)
+    columns = [(name, each.key) for name, each in features.items()]
+    return plan, Note(history=history, features=columns, scan_inputs=sorted(scan_inputs), depths=depths)

@@ -100,14 +100,14 @@ def test_every_way_to_a_value_agrees(bench, seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_a_new_recursion_on_a_tail_equals_one_on_all_history(bench, seed):
+def test_a_new_recursion_from_mid_history_equals_one_on_all_history(bench, seed):
     """Also after a fall by thirty orders of magnitude, a long flat spell, and beside a short history."""
     rows = [random_bars(seed, 1500, instrument) for instrument in (1, 2, 3, 4)]
     prices, place = pl.col("open", "high", "low", "close"), pl.int_range(pl.len())
     rows[1] = rows[1].with_columns(prices * pl.when(place < 1200).then(1e30).otherwise(1))
     rows[2] = rows[2].with_columns(pl.when(place < 1000).then(prices).otherwise(7).name.keep(), forward=1.0)
     rows[3] = rows[3][1480:]
-    lake = bench(pl.concat(rows)[:-1], features={}, scans={})
+    lake = bench(pl.concat(rows)[:-1], features={"x": "close"}, scans={})
     lake.hold(pl.concat(rows))
     texts = ["rsi(7)", "ema(close, 9)", "lag(macd_signal(3, 8, 4), 5)", "adx(4)", "ema(volume, 5)", "atr(8)"]
     texts += ["streak(close > 0)", "bars_since(close > 1e20)", *expressions(seed, 6).values()]

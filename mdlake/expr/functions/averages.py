@@ -1,10 +1,10 @@
 """Moving averages and other statistics of the last n bars."""
 
-import numpy as np
+import polars as pl
 
-from mdlake.expr import terms
+from mdlake.expr import arithmetic, terms
 from mdlake.expr.functions.registry import function
-from mdlake.expr.graph import Array, Node, node
+from mdlake.expr.graph import Node, node
 from mdlake.expr.kernels import windows
 from mdlake.expr.kernels.stateful import smooth
 from mdlake.expr.terms import CLOSE, HIGH, LOW, PRICE, Term, in_own_prices
@@ -100,12 +100,12 @@ def _extreme(x: Term, adjusted: Node) -> Term:
     return Term(node(_own_if_reached, adjusted, x.adjusted, x.number, restated.node), x.power)
 
 
-def _own_if_reached(extreme: Array, adjusted: Array, own: Array, restated: Array) -> Array:
-    return np.where(extreme == adjusted, own, restated)
+def _own_if_reached(extreme: pl.Expr, adjusted: pl.Expr, own: pl.Expr, restated: pl.Expr) -> pl.Expr:
+    return pl.when(extreme == adjusted).then(own).otherwise(restated)
 
 
-def _typical(high: Array, low: Array, close: Array) -> Array:
-    return (high + low + close) / 3
+def _typical(high: pl.Expr, low: pl.Expr, close: pl.Expr) -> pl.Expr:
+    return arithmetic.divide_by_constant(high + low + close, 3)
 
 
-TYPICAL = node(_typical, HIGH.adjusted, LOW.adjusted, CLOSE.adjusted).bounded_by(CLOSE.adjusted.ceiling)
+TYPICAL = node(_typical, HIGH.adjusted, LOW.adjusted, CLOSE.adjusted)

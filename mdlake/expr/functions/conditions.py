@@ -1,12 +1,11 @@
 """Conditions over time."""
 
-import numpy as np
+import polars as pl
 
-from mdlake.expr import terms
+from mdlake.expr import arithmetic, terms
 from mdlake.expr.functions.averages import lag, sum_
 from mdlake.expr.functions.registry import function
-from mdlake.expr.graph import Array, node
-from mdlake.expr.kernels import arithmetic
+from mdlake.expr.graph import node
 from mdlake.expr.kernels.stateful import FIRST_BAR, running_sum
 from mdlake.expr.terms import Term
 
@@ -45,24 +44,20 @@ def any_(condition: Term, n: int) -> Term:
 @function("streak(returns(1) > 0)")
 def streak(condition: Term) -> Term:
     """The number of bars in a row, up to this one, on which the condition was true. A null ends a streak."""
-    true_on = count(condition, 1).node
-    return Term(
-        node(
-            arithmetic.alongside, running_sum(true_on, node(_broken, true_on, FIRST_BAR), whole=True), true_on
-        )
-    )
+    true_on = Term(condition.as_condition).adjusted
+    return Term(node(arithmetic.alongside, running_sum(true_on, node(_broken, true_on, FIRST_BAR)), true_on))
 
 
 @function("bars_since(close > 0)")
 def bars_since(condition: Term) -> Term:
     """The number of bars since the condition was last true: 0 if it is now, and null if it never was."""
-    true_on = count(condition, 1).node
-    return Term(running_sum(node(_unless, true_on), true_on, whole=True))
+    true_on = Term(condition.as_condition).adjusted
+    return Term(running_sum(node(_unless, true_on), true_on))
 
 
-def _broken(true_on: Array, first: Array) -> Array:
-    return np.maximum(first, _unless(true_on))
+def _broken(true_on: pl.Expr, first: pl.Expr) -> pl.Expr:
+    return pl.when(first).then(1.0).otherwise(_unless(true_on))
 
 
-def _unless(true_on: Array) -> Array:
-    return np.where(true_on == 1, 0.0, 1.0)
+def _unless(true_on: pl.Expr) -> pl.Expr:
+    return pl.when(true_on == 1).then(0.0).otherwise(1.0)

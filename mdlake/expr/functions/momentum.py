@@ -1,12 +1,12 @@
 """How far and how fast the price has moved."""
 
-import numpy as np
+import polars as pl
 
-from mdlake.expr import terms
+from mdlake.expr import arithmetic, terms
 from mdlake.expr.functions.averages import TYPICAL, exponential, highest, lag, lowest, sma, wilder
 from mdlake.expr.functions.registry import function
-from mdlake.expr.graph import Array, Ceiling, Node, node
-from mdlake.expr.kernels import arithmetic, windows
+from mdlake.expr.graph import Node, node
+from mdlake.expr.kernels import windows
 from mdlake.expr.terms import CLOSE, HIGH, LOW, OPEN, PRICE, Term, TermError, in_own_prices
 
 _LONGEST_CCI = 500
@@ -24,7 +24,7 @@ def returns(n: int, x: Term = CLOSE) -> Term:
 def change(x: Term, n: int) -> Term:
     """The value minus the value n bars ago."""
     moved = node(arithmetic.subtract, x.adjusted, windows.lag(x.adjusted, n))
-    return in_own_prices(moved.bounded_by(x.adjusted.ceiling, 2), x.power)
+    return in_own_prices(moved, x.power)
 
 
 @function("gap()")
@@ -39,17 +39,15 @@ def gap() -> Term:
 def rsi(n: int, x: Term = CLOSE) -> Term:
     """Wilder's relative strength index, from 0 to 100. Null until the value first changes."""
     moved = change(x, 1).adjusted
-    gain, movement = node(arithmetic.positive_part, moved), node(np.abs, moved)
-    return Term(percentage(*(wilder(each.bounded_by(moved.ceiling), n) for each in (gain, movement))))
+    gain, movement = node(arithmetic.positive_part, moved), node(arithmetic.absolute, moved)
+    return Term(percentage(*(wilder(each, n) for each in (gain, movement))))
 
 
 @function("macd()")
 def macd(fast: int = 12, slow: int = 26, signal: int = 9) -> Term:
     """The MACD line: the fast EMA of the close minus the slow one. Null until its signal line has a value."""
     line = _macd_line(fast, slow)
-    return in_own_prices(
-        node(arithmetic.alongside, line, exponential(line, signal)).bounded_by(line.ceiling), PRICE
-    )
+    return in_own_prices(node(arithmetic.alongside, line, exponential(line, signal)), PRICE)
 
 
 @function("macd_signal()")
@@ -99,11 +97,11 @@ def cci(n: int) -> Term:
 
 def percentage(part: Node, whole: Node) -> Node:
     """Express `part` as a percentage of `whole`, which must be at least as large."""
-    return node(_percentage, part, whole).bounded_by(Ceiling(100))
+    return node(_percentage, part, whole)
 
 
-def _percentage(part: Array, whole: Array) -> Array:
-    return np.minimum(arithmetic.share(part, whole), 1.0) * 100
+def _percentage(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
+    return arithmetic.share(part, whole).clip(None, 1.0) * 100
 
 
 def _macd_line(fast: int, slow: int) -> Node:
@@ -111,5 +109,4 @@ def _macd_line(fast: int, slow: int) -> Node:
         raise TermError(f"The fast length ({fast}) must be shorter than the slow one ({slow}).")
     # As in TA-Lib, both averages start on the same bar.
     close = CLOSE.adjusted
-    line = node(arithmetic.subtract, exponential(close, fast, skip=slow - fast), exponential(close, slow))
-    return line.bounded_by(close.ceiling, 2)
+    return node(arithmetic.subtract, exponential(close, fast, skip=slow - fast), exponential(close, slow))

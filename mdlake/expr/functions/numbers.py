@@ -2,37 +2,34 @@
 
 from functools import reduce
 
-import numpy as np
-
-from mdlake.expr import terms
+from mdlake.expr import arithmetic, terms
 from mdlake.expr.functions.registry import function
 from mdlake.expr.graph import node
-from mdlake.expr.kernels import arithmetic
 from mdlake.expr.terms import Term
 
 
 @function("abs(close - open)", shown=False)
 def abs_(x: Term) -> Term:
     """The absolute value."""
-    return terms.alike(np.abs)(x)
+    return terms.alike(arithmetic.absolute)(x)
 
 
 @function("sign(close - open)", shown=False)
 def sign(x: Term) -> Term:
     """1 if x is positive, -1 if it is negative, and 0 if it is zero."""
-    return Term(node(np.sign, x.number))
+    return Term(node(arithmetic.sign, x.number))
 
 
 @function("min(open, close)", shown=False)
 def min_(x: Term, y: Term, *more: Term) -> Term:
     """The smallest of several values on the same bar. Null if any of them is null."""
-    return reduce(terms.alike(np.minimum), (x, y, *more))
+    return reduce(terms.alike(arithmetic.lesser), (x, y, *more))
 
 
 @function("max(open, close)", shown=False)
 def max_(x: Term, y: Term, *more: Term) -> Term:
     """The largest of several values on the same bar. Null if any of them is null."""
-    return reduce(terms.alike(np.maximum), (x, y, *more))
+    return reduce(terms.alike(arithmetic.greater), (x, y, *more))
 
 
 @function("log(close / open)", shown=False)
@@ -44,13 +41,13 @@ def log(x: Term) -> Term:
 @function("exp(close / open - 1)", shown=False)
 def exp(x: Term) -> Term:
     """e to the power of x."""
-    return terms.of_ratios(np.exp, x)
+    return terms.of_ratios(arithmetic.exp, x)
 
 
 @function("sqrt(high * low)", shown=False)
 def sqrt(x: Term) -> Term:
     """The square root. Null if x is negative."""
-    return Term(node(np.sqrt, x.number), x.power and x.power.times(0.5))
+    return Term(node(arithmetic.root, x.number), x.power and x.power.times(0.5))
 
 
 @function("defined(volume)", shown=False)

@@ -3,9 +3,9 @@
 from mdlake.expr import terms
 from mdlake.expr.functions.momentum import returns
 from mdlake.expr.functions.registry import function
-from mdlake.expr.graph import Dependency, ExternalInput, external_node
+from mdlake.expr.graph import Dependency, ExternalInput, Node, external_node, through_time
 from mdlake.expr.kernels import windows
-from mdlake.expr.terms import CLOSE, PLAIN, Term, TermError
+from mdlake.expr.terms import CLOSE, Power, Term, TermError
 
 # The benchmark's adjusted close. Its scale is arbitrary, so use it only in ratios.
 _BENCHMARK = Term(external_node(ExternalInput("benchmark", inner=CLOSE.adjusted)))
@@ -14,13 +14,13 @@ _BENCHMARK = Term(external_node(ExternalInput("benchmark", inner=CLOSE.adjusted)
 @function('of("VIX", close)')
 def of(symbol: str, x: Term = CLOSE) -> Term:
     """The value of x for another instrument, on its latest bar that had closed when this bar closed."""
-    return _from_other_instrument(ExternalInput("symbol", symbol.strip().upper(), x.node), x)
+    return _from_other_instrument(ExternalInput("symbol", symbol.strip().upper()), x)
 
 
 @function("benchmark(close > sma(close, 200))")
 def benchmark(x: Term = CLOSE) -> Term:
     """The value of x for the instrument's own benchmark."""
-    return _from_other_instrument(ExternalInput("benchmark", inner=x.node), x)
+    return _from_other_instrument(ExternalInput("benchmark"), x)
 
 
 @function("beta(60)")
@@ -69,15 +69,12 @@ def monthly(x: Term) -> Term:
 
 
 def _from_other_instrument(external: ExternalInput, x: Term) -> Term:
-    if x.node.ranked:
-        raise TermError(
-            "Only the instrument that is scanned can be compared with its peers. Move the comparison "
-            "outside this function.",
-            x,
-        )
-    # This instrument's factors cannot adjust another instrument's prices.
-    power = PLAIN if x.power == PLAIN else None
-    return Term(external_node(external._replace(dtype=x.dtype), x.node.warmup), power)
+    def theirs(inner: Node) -> Node:
+        return external_node(external._replace(inner=through_time(inner), dtype=inner.dtype), inner.warmup)
+
+    # The other instrument's prices are adjusted by its own factors.
+    power = x.power and Power.of(*((theirs(factor), exponent) for factor, exponent in x.power.factors))
+    return Term(theirs(x.node), power)
 
 
 def _longer(period: str, x: Term, days: int) -> Term:

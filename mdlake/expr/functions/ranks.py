@@ -1,14 +1,12 @@
 """Comparisons of an instrument with its peers at the same time. Peers without a value are left out."""
 
-import numpy as np
 import polars as pl
 
-from mdlake.expr import terms
+from mdlake.expr import arithmetic, terms
 from mdlake.expr.fields import FIELDS, catalog_field
 from mdlake.expr.functions.registry import function
-from mdlake.expr.graph import MOMENT, Array, Dependency, Formula, as_array, as_column, node
-from mdlake.expr.kernels import arithmetic
-from mdlake.expr.terms import Term, TermError
+from mdlake.expr.graph import MOMENT, Dependency, Formula, Node, node
+from mdlake.expr.terms import PLAIN, Term, TermError
 from mdlake.model.errors import suggest
 
 _EVERYONE = terms.literal(True)
@@ -19,7 +17,6 @@ _GROUPS = {
     "industry": [_MARKET, FIELDS["industry"].term.node],
     "universe": [],
 }
-_X = pl.col("x")
 _DIGITS = 12  # values that agree to this many significant digits are tied
 
 
@@ -38,7 +35,9 @@ def percentile(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term
 @function("peer_zscore(returns(20))")
 def peer_zscore(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
     """How many population standard deviations x lies above the mean of its group."""
-    return _compared(_zscore, x, within, among)
+    mean, spread = (_compared(formula, x, within, among).node for formula in (_mean, _spread))
+    distance = node(arithmetic.subtract, _eligible_values(x, within, among), mean)
+    return Term(node(arithmetic.divide, distance, node(arithmetic.zero_if_noise, spread, mean)))
 
 
 @function("peer_mean(close > sma(close, 50))")
@@ -46,49 +45,43 @@ def peer_mean(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
     """The mean of x in the instrument's group. For a condition, the fraction of the group for which it is
     true.
     """
-    return _compared(_mean, x, within, among)
+    # A mean of several instruments' prices has no one factor that could adjust it.
+    return Term(_compared(_mean, x, within, among).node, PLAIN if x.power == PLAIN else None)
 
 
 def _compared(formula: Formula, x: Term, within: str, among: Term) -> Term:
+    values = _eligible_values(x, within, among)
+    dependency = Dependency.MARKET_PEERS if _GROUPS[within] else Dependency.ALL_PEERS
+    return Term(node(formula, values, MOMENT, *_GROUPS[within], dependency=dependency))
+
+
+def _eligible_values(x: Term, within: str, among: Term) -> Node:
+    """Give `x` for the instruments that are compared, and null for the others."""
     if within not in _GROUPS:
         raise TermError(
             f"within must be one of {', '.join(_GROUPS)}.{suggest(within, _GROUPS)}", terms.literal(within)
         )
-    groups = _GROUPS[within]
-    eligible = node(_eligible, x.number, among.as_condition, (groups or [_MARKET])[-1])
-    dependency = Dependency.MARKET_PEERS if groups else Dependency.ALL_PEERS
-    return Term(node(formula, eligible, MOMENT, *groups, dependency=dependency))
+    return node(_eligible, x.number, among.as_condition, *_GROUPS[within][1:])
 
 
-def _eligible(x: Array, among: Array, group: Array) -> Array:
-    return arithmetic.set_null(x.copy(), (among != 1) | np.isnan(group))
+def _eligible(x: pl.Expr, among: pl.Expr, *groups: pl.Expr) -> pl.Expr:
+    return pl.when(among, *(each.is_not_null() for each in groups)).then(x)
 
 
-def _in_groups(x: Array, groups: tuple[Array, ...], *statistics: pl.Expr) -> list[Array]:
-    """Compute each statistic of `_X` within each group. A row that has no group gets null."""
-    keys = {f"group_{at}": as_column(each) for at, each in enumerate(groups)}
-    grouped = pl.all_horizontal(pl.col(list(keys)).is_not_null())
-    found = pl.DataFrame({"x": as_column(x), **keys}).select(
-        pl.when(grouped).then(each.over(list(keys))).alias(str(at)) for at, each in enumerate(statistics)
-    )
-    return [as_array(each) for each in found]
+def _rank(x: pl.Expr, *groups: pl.Expr) -> pl.Expr:
+    return x.round_sig_figs(_DIGITS).rank("min", descending=True).over(groups).cast(pl.Float64)
 
 
-def _rank(x: Array, *groups: Array) -> Array:
-    return _in_groups(x, groups, _X.round_sig_figs(_DIGITS).rank("min", descending=True))[0]
+def _percentile(x: pl.Expr, *groups: pl.Expr) -> pl.Expr:
+    place, count = x.round_sig_figs(_DIGITS).rank("average").over(groups), x.count().over(groups)
+    return arithmetic.divide((place - 1) * 100, count.cast(pl.Float64) - 1)
 
 
-def _percentile(x: Array, *groups: Array) -> Array:
-    place, count = _in_groups(x, groups, _X.round_sig_figs(_DIGITS).rank("average"), _X.count())
-    return (place - 1) * 100 / (count - 1)
+def _mean(x: pl.Expr, *groups: pl.Expr) -> pl.Expr:
+    mean, size = x.mean().over(groups), x.abs().mean().over(groups)
+    grouped = pl.all_horizontal(each.is_not_null() for each in groups)
+    return pl.when(grouped, size.is_finite()).then(arithmetic.zero_if_noise(mean, size))
 
 
-def _mean(x: Array, *groups: Array) -> Array:
-    mean, size = _in_groups(x, groups, _X.mean(), _X.abs().mean())
-    return arithmetic.zero_if_noise(arithmetic.set_null(mean.copy(), np.isinf(size)), size)
-
-
-def _zscore(x: Array, *groups: Array) -> Array:
-    mean, [spread] = _mean(x, *groups), _in_groups(x, groups, _X.std(ddof=0))
-    spread = arithmetic.zero_if_noise(arithmetic.finite(spread), mean)
-    return arithmetic.subtract(x, mean) / spread
+def _spread(x: pl.Expr, *groups: pl.Expr) -> pl.Expr:
+    return arithmetic.finite(x.std(ddof=0).over(groups))

@@ -1,14 +1,14 @@
 """The direction of the price, and how steady it is."""
 
-import numpy as np
+import polars as pl
 
-from mdlake.expr import terms
+from mdlake.expr import arithmetic, terms
 from mdlake.expr.functions.averages import sum_, wilder
 from mdlake.expr.functions.momentum import change, percentage
 from mdlake.expr.functions.registry import function
 from mdlake.expr.functions.volatility import true_range
-from mdlake.expr.graph import Array, Node, node
-from mdlake.expr.kernels import arithmetic, windows
+from mdlake.expr.graph import Node, node
+from mdlake.expr.kernels import windows
 from mdlake.expr.kernels.stateful import FIRST_BAR
 from mdlake.expr.terms import HIGH, LOW, Term, TermError, in_own_prices
 
@@ -38,7 +38,7 @@ def minus_di(n: int) -> Term:
 def adx(n: int) -> Term:
     """Wilder's average directional index, from 0 to 100: the strength of a trend in either direction."""
     up, down = (_smoothed(each, n) for each in _directions())
-    lead = node(np.abs, node(arithmetic.subtract, up, down))
+    lead = node(arithmetic.absolute, node(arithmetic.subtract, up, down))
     return Term(wilder(percentage(lead, node(arithmetic.add, up, down)), n))
 
 
@@ -56,22 +56,19 @@ def aroon_down(n: int) -> Term:
 
 def _directions() -> tuple[Node, Node]:
     rise, fall = change(HIGH, 1).adjusted, node(arithmetic.negate, change(LOW, 1).adjusted)
-    up, down = (
-        node(_dominant, *pair, HIGH.adjusted).bounded_by(rise.ceiling)
-        for pair in ((rise, fall), (fall, rise))
-    )
+    up, down = (node(_dominant, *pair, HIGH.adjusted) for pair in ((rise, fall), (fall, rise)))
     return up, down
 
 
-def _dominant(move: Array, other: Array, price: Array) -> Array:
+def _dominant(move: pl.Expr, other: pl.Expr, price: pl.Expr) -> pl.Expr:
     # Moves that differ only by the prices' rounding are equal, and equal moves count for neither side.
     lead = arithmetic.zero_if_noise(move - other, price)
-    return arithmetic.alongside(arithmetic.positive_part(move) * (lead > 0), lead)
+    return arithmetic.positive_part(move) * (lead > 0)
 
 
 def _smoothed(x: Node, n: int) -> Node:
     """Smooth as TA-Lib does: the first bar counts as zero in the seed, and the seed itself is null."""
-    level = wilder(node(_zero_at_first, x, FIRST_BAR, delay=-1).bounded_by(x.ceiling), n)
+    level = wilder(node(_zero_at_first, x, FIRST_BAR, delay=-1), n)
     return node(arithmetic.alongside, level, windows.lag(level, 1))
 
 
@@ -80,9 +77,9 @@ def _indicator(direction: Node, n: int) -> Term:
     return terms.scaled(Term(share), 100)
 
 
-def _zero_at_first(x: Array, first: Array) -> Array:
-    return np.where(first == 1, 0.0, x)
+def _zero_at_first(x: pl.Expr, first: pl.Expr) -> pl.Expr:
+    return pl.when(first).then(0.0).otherwise(x)
 
 
-def _freshness(age: Array, n: int) -> Array:
-    return (n - age) * 100 / n
+def _freshness(age: pl.Expr, n: int) -> pl.Expr:
+    return arithmetic.divide_by_constant((n - age) * 100, n)

@@ -1,12 +1,10 @@
 """Measures of volatility, and channels around the price."""
 
-import numpy as np
-
-from mdlake.expr import terms
+from mdlake.expr import arithmetic, terms
 from mdlake.expr.functions.averages import ema, highest, lag, lowest, rma, sma
 from mdlake.expr.functions.registry import function
 from mdlake.expr.graph import node
-from mdlake.expr.kernels import arithmetic, windows
+from mdlake.expr.kernels import windows
 from mdlake.expr.terms import CLOSE, HIGH, LOW, PRICE, Term, in_own_prices
 
 
@@ -35,8 +33,11 @@ def volatility(n: int, bars_a_year: float = 252) -> Term:
 def true_range() -> Term:
     """The bar's range from low to high, extended to include the previous close."""
     before = windows.lag(CLOSE.adjusted, 1)
-    top, bottom = node(np.maximum, HIGH.adjusted, before), node(np.minimum, LOW.adjusted, before)
-    return in_own_prices(node(arithmetic.subtract, top, bottom).bounded_by(before.ceiling, 2), PRICE)
+    top, bottom = (
+        node(arithmetic.greater, HIGH.adjusted, before),
+        node(arithmetic.lesser, LOW.adjusted, before),
+    )
+    return in_own_prices(node(arithmetic.subtract, top, bottom), PRICE)
 
 
 @function("atr(14)")

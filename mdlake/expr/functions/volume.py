@@ -1,14 +1,14 @@
 """Indicators that use volume."""
 
-import numpy as np
+import polars as pl
 
-from mdlake.expr import terms
+from mdlake.expr import arithmetic, terms
 from mdlake.expr.fields import catalog_field
 from mdlake.expr.functions.averages import TYPICAL, lag, sma, typical_price
 from mdlake.expr.functions.momentum import change, percentage
 from mdlake.expr.functions.registry import function
-from mdlake.expr.graph import Array, ExternalInput, column, external_node, node
-from mdlake.expr.kernels import arithmetic, windows
+from mdlake.expr.graph import CONDITION, ExternalInput, column, external_node, node
+from mdlake.expr.kernels import windows
 from mdlake.expr.kernels.stateful import FIRST_BAR, running_sum
 from mdlake.expr.terms import CLOSE, PRICE, TRADED, VOLUME, Term, in_own_prices
 
@@ -51,8 +51,8 @@ def mfi(n: int) -> Term:
     """The money flow index: the percentage of the last n bars' turnover that came on bars whose typical price
     rose. Null if the window has a negative price.
     """
-    direction = node(np.sign, change(typical_price(), 1).adjusted)
-    sides = node(arithmetic.positive_part, direction), node(np.abs, direction)
+    direction = node(arithmetic.sign, change(typical_price(), 1).adjusted)
+    sides = node(arithmetic.positive_part, direction), node(arithmetic.absolute, direction)
     flows = (windows.total(node(_turnover, _FLOW, side), n, signed=False) for side in sides)
     return Term(percentage(*flows))
 
@@ -68,20 +68,20 @@ def vwap(n: int) -> Term:
 def session_vwap() -> Term:
     """The typical price of the day's bars so far, weighted by volume."""
     day = column("date")
-    opens = node(_differs, day, windows.lag(day, 1), delay=-1)
+    opens = node(_differs, day, windows.lag(day, 1), delay=-1, dtype=CONDITION)
     priced = node(arithmetic.alongside, TRADED.adjusted, _FLOW)  # a bar with no typical price has no weight
     return in_own_prices(
         node(arithmetic.divide, running_sum(_FLOW, opens), running_sum(priced, opens)), PRICE
     )
 
 
-def _signed(volume: Array, moved: Array, first: Array) -> Array:
-    return np.where(first == 1, volume, volume * np.sign(moved))
+def _signed(volume: pl.Expr, moved: pl.Expr, first: pl.Expr) -> pl.Expr:
+    return pl.when(first).then(volume).otherwise(volume * moved.sign())
 
 
-def _turnover(flow: Array, side: Array) -> Array:
-    return arithmetic.set_null(flow * side, flow < 0)
+def _turnover(flow: pl.Expr, side: pl.Expr) -> pl.Expr:
+    return pl.when(flow >= 0).then(flow * side)
 
 
-def _differs(a: Array, b: Array) -> Array:
-    return np.where(a == b, 0.0, 1.0)
+def _differs(a: pl.Expr, b: pl.Expr) -> pl.Expr:
+    return a.ne_missing(b)

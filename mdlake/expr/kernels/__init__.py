@@ -1,1 +1,1 @@
-"""The NumPy calculations from which every function of the language is built."""
+"""The loops that Polars has no quick equal for. Numba compiles them, and Polars plans call them."""

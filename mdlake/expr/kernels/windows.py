@@ -1,160 +1,186 @@
 """Rolling statistics over the last n bars.
 
-Many instruments lie end to end in one array. A window runs over the whole array, and is then set to null
-where it reached into the previous instrument. Windows are built by merging shorter ones, not from a running
-total, so a result depends only on the values inside its window.
+A window kernel is `loop(starts, ends, out, *inputs, *parameters, n)`. It fills in `out` for each run of one
+instrument's rows, from `starts[run]` to before `ends[run]`. NaN means null, and `out` begins as all NaN.
+
+A running total would keep the rounding error of a huge value after that value had left the window. So these
+kernels take every nth row as a `pivot`, which the next n windows all contain. Each of those windows is the
+rows from the pivot on, combined with some `older` rows, and both parts are accumulated away from the pivot.
 """
 
-from collections.abc import Callable
+import math
 
 import numpy as np
+import polars as pl
 
-from mdlake.expr.graph import ROW, Array, Formula, Node, as_array, as_column, node
-from mdlake.expr.kernels import arithmetic
+from mdlake.expr.arithmetic import TOLERANCE, finite
+from mdlake.expr.graph import ROW, Array, Formula, Node, node
+from mdlake.expr.kernels.compiled import kernel
+from mdlake.prices.segments import Index
 
-# Statistics of every window of one length, such as their sums, starting with the first full window.
-Summary = tuple[Array, ...]
-# Takes the newer window, the older one next to it, and their lengths.
-Merge = Callable[[Summary, Summary, int, int], Summary]
+
+def window(loop: Formula, *arguments: Node | float, n: int) -> Node:
+    """Build a node from a window kernel."""
+    return node(loop, *arguments, n, lookback=n - 1, is_kernel=True)
 
 
 def lag(x: Node, n: int) -> Node:
-    return _window(_oldest, x, n=n + 1).bounded_by(x.ceiling)
+    return node(_lag, ROW, x, n, lookback=n, dtype=x.dtype)
+
+
+def median(x: Node, n: int) -> Node:
+    return node(_median, ROW, x, n, lookback=n - 1)
 
 
 def total(x: Node, n: int, signed: bool) -> Node:
-    """Sum each window. `signed` values can cancel, so they use a slower sum that gives an exact zero."""
-    return _window(_total, x, signed, n=n)
+    """Sum each window. `signed` values can cancel, and a sum that is only rounding error is then zero."""
+    return window(_total, x, signed, 1, n=n)
 
 
 def mean(x: Node, n: int, signed: bool) -> Node:
-    return _window(_mean, x, signed, n=n).bounded_by(x.ceiling)
+    return window(_total, x, signed, n, n=n)
 
 
 def aged_total(x: Node, n: int) -> Node:
     """Sum each value times its age in bars."""
-    return _window(_aged_total, x, n=n)
+    return window(_aged_total, x, n=n)
 
 
 def deviation(x: Node, n: int) -> Node:
-    return _window(_deviation, x, n=n)
+    return window(_deviation, x, n=n)
 
 
 def covariance(x: Node, y: Node, n: int) -> Node:
-    return _window(_covariance, x, y, n=n)
+    return window(_covariance, x, y, n=n)
 
 
 def mean_distance(x: Node, n: int) -> Node:
-    """Compute the mean absolute deviation. It takes n passes, since every window has its own mean."""
-    return _window(_mean_distance, x, n=n)
+    """Compute the mean absolute deviation. It takes n steps a bar, since every window has its own mean."""
+    return window(_mean_distance, x, n=n)
 
 
 def highest(x: Node, n: int) -> Node:
-    return _window(_extreme, x, True, n=n).bounded_by(x.ceiling)
+    return window(_extreme, x, 1.0, n=n)
 
 
 def lowest(x: Node, n: int) -> Node:
-    return _window(_extreme, x, False, n=n).bounded_by(x.ceiling)
-
-
-def median(x: Node, n: int) -> Node:
-    return _window(_median, x, n=n).bounded_by(x.ceiling)
+    return window(_extreme, x, -1.0, n=n)
 
 
 def age_of_highest(x: Node, n: int) -> Node:
     """Count the bars since the window's highest value. If values tie, the newest counts."""
-    return _window(_age_of_highest, x, n=n)
+    return window(_age_of_highest, x, n=n)
 
 
-def _window(statistic: Formula, *arguments: Node | float, n: int) -> Node:
-    """Build a node from `statistic`, which returns a value for each full window of the array."""
-
-    def formula(row: Array, *given: Array) -> Array:
-        values = np.empty(len(row))
-        if len(row) >= n:
-            values[n - 1 :] = statistic(*given)
-        return arithmetic.set_null(values, row < n - 1)
-
-    formula.__name__ = statistic.__name__
-    return node(formula, ROW, *arguments, n, lookback=n - 1)
+def _lag(row: pl.Expr, x: pl.Expr, n: int) -> pl.Expr:
+    return pl.when(row >= n).then(x.shift(n))
 
 
-def _summarised(single: Summary, n: int, merge: Merge) -> Summary:
-    """Build windows of n bars from those of one bar, by doubling their length or adding one."""
-    if n == 1:
-        return single
-    newer, older = (1, n - 1) if n % 2 else (n // 2, n // 2)
-    old = _summarised(single, older, merge)
-    new = single if newer == 1 else old
-    return merge(tuple(each[older:] for each in new), tuple(each[:-newer] for each in old), newer, older)
+def _median(row: pl.Expr, x: pl.Expr, n: int) -> pl.Expr:
+    return pl.when(row >= n - 1).then(finite(x.rolling_median(n)))
 
 
-def _oldest(x: Array, n: int) -> Array:
-    return x[: len(x) - n + 1]
+@kernel
+def _finite(value: float) -> float:
+    return value if abs(value) < math.inf else math.nan
 
 
-def _total(x: Array, signed: bool, n: int) -> Array:
-    add = arithmetic.add if signed else np.add
-    return _summarised((x,), n, lambda new, old, *_: (add(new[0], old[0]),))[0]
+@kernel
+def _total(starts: Index, ends: Index, out: Array, x: Array, signed: bool, divisor: int, n: int) -> None:
+    older, older_size = np.zeros(n), np.zeros(n)
+    for run in range(len(starts)):
+        for pivot in range(starts[run] + n - 1, ends[run], n):
+            total = size = 0.0
+            for age in range(1, n):
+                total, size = total + x[pivot - age], size + abs(x[pivot - age])
+                older[n - 1 - age], older_size[n - 1 - age] = total, size
+            total = size = 0.0
+            for step in range(min(n, ends[run] - pivot)):
+                total, size = total + x[pivot + step], size + abs(x[pivot + step])
+                whole = total + older[step]
+                noise = signed and abs(whole) < TOLERANCE / 2 * (size + older_size[step]) < math.inf
+                out[pivot + step] = 0.0 if noise else _finite(whole / divisor)
 
 
-def _mean(x: Array, signed: bool, n: int) -> Array:
-    return _total(x, signed, n) / n
+@kernel
+def _aged_total(starts: Index, ends: Index, out: Array, x: Array, n: int) -> None:
+    older, older_aged = np.zeros(n), np.zeros(n)
+    for run in range(len(starts)):
+        for pivot in range(starts[run] + n - 1, ends[run], n):
+            total = aged = 0.0
+            for age in range(1, n):
+                total, aged = total + x[pivot - age], aged + age * x[pivot - age]
+                older[n - 1 - age], older_aged[n - 1 - age] = total, aged
+            total = aged = 0.0
+            for step in range(min(n, ends[run] - pivot)):
+                total, aged = total + x[pivot + step], aged + total
+                out[pivot + step] = _finite(aged + older_aged[step] + step * older[step] + 0 * total)
 
 
-def _aged_total(x: Array, n: int) -> Array:
-    def merge(new: Summary, old: Summary, newer: int, older: int) -> Summary:
-        return new[0] + old[0] + old[1] * newer, new[1] + old[1]
-
-    return _summarised((x * 0.0, x), n, merge)[0]
-
-
-def _moments(n: int, *series: Array) -> Summary:
-    """Return the summed products of deviations, then the sums, by Chan, Golub and LeVeque's method."""
-
-    def merge(new: Summary, old: Summary, newer: int, older: int) -> Summary:
-        sums = list(zip(new[1:], old[1:], strict=True))
-        apart = [a - (b if newer == older else b * (newer / older)) for a, b in sums]
-        products = apart[0] * apart[-1]
-        products *= older / (newer * (newer + older))
-        for within, length in ((new[0], newer), (old[0], older)):
-            if length > 1:
-                products += within
-        return products, *(a + b for a, b in sums)
-
-    return _summarised((series[0] * series[-1] * 0.0 if n == 1 else series[0], *series), n, merge)
+@kernel
+def _covariance(starts: Index, ends: Index, out: Array, x: Array, y: Array, n: int) -> None:
+    """Sum the distances from the pivot's values, which are small enough to lose no precision."""
+    older = np.zeros((n, 3))
+    for run in range(len(starts)):
+        for pivot in range(starts[run] + n - 1, ends[run], n):
+            xs = ys = products = 0.0
+            for age in range(1, n):
+                dx, dy = x[pivot - age] - x[pivot], y[pivot - age] - y[pivot]
+                xs, ys, products = xs + dx, ys + dy, products + dx * dy
+                older[n - 1 - age, 0], older[n - 1 - age, 1], older[n - 1 - age, 2] = xs, ys, products
+            xs = ys = products = 0.0
+            for step in range(min(n, ends[run] - pivot)):
+                dx, dy = x[pivot + step] - x[pivot], y[pivot + step] - y[pivot]
+                xs, ys, products = xs + dx, ys + dy, products + dx * dy
+                centre = (xs + older[step, 0]) * (ys + older[step, 1]) * (1 / n)
+                out[pivot + step] = _finite((products + older[step, 2] - centre) * (1 / n))
 
 
-def _deviation(x: Array, n: int) -> Array:
-    squares, total = _moments(n, x)
-    spread = squares / n
-    return arithmetic.zero_if_noise(np.sqrt(spread, out=spread), total * (1 / n))
+@kernel
+def _deviation(starts: Index, ends: Index, out: Array, x: Array, n: int) -> None:
+    _covariance(starts, ends, out, x, x, n)
+    for at in range(len(out)):
+        spread = math.sqrt(abs(out[at]))
+        out[at] = 0.0 if spread < TOLERANCE * abs(x[at]) else spread
 
 
-def _covariance(x: Array, y: Array, n: int) -> Array:
-    return _moments(n, x, y)[0] / n
+@kernel
+def _mean_distance(starts: Index, ends: Index, out: Array, x: Array, n: int) -> None:
+    _total(starts, ends, out, x, False, n, n)
+    for run in range(len(starts)):
+        for at in range(starts[run] + n - 1, ends[run]):
+            centre, total = out[at], 0.0
+            for age in range(n):
+                total += abs(x[at - age] - centre)
+            out[at] = 0.0 if total / n < TOLERANCE * abs(centre) else _finite(total / n)
 
 
-def _mean_distance(x: Array, n: int) -> Array:
-    centre = _mean(x, False, n)
-    distances = sum((np.abs(x[age : age + len(centre)] - centre) for age in range(n)), np.zeros(len(centre)))
-    return arithmetic.zero_if_noise(distances / n, centre)
+@kernel
+def _extreme(starts: Index, ends: Index, out: Array, x: Array, sign: float, n: int) -> None:
+    """Find the highest of `sign * x`. `nulls` is zero until it meets a NaN, which `max` would ignore."""
+    older, older_nulls = np.full(n, -math.inf), np.zeros(n)
+    for run in range(len(starts)):
+        for pivot in range(starts[run] + n - 1, ends[run], n):
+            best, nulls = -math.inf, 0.0
+            for age in range(1, n):
+                best, nulls = max(best, sign * x[pivot - age]), nulls + 0 * x[pivot - age]
+                older[n - 1 - age], older_nulls[n - 1 - age] = best, nulls
+            best, nulls = -math.inf, 0.0
+            for step in range(min(n, ends[run] - pivot)):
+                best, nulls = max(best, sign * x[pivot + step]), nulls + 0 * x[pivot + step]
+                out[pivot + step] = sign * max(best, older[step]) + nulls + older_nulls[step]
 
 
-def _extreme(x: Array, greatest: bool, n: int) -> Array:
-    if n == 1:
-        return x
-    half = _extreme(x, greatest, n - n // 2)  # two of them may overlap
-    return (np.maximum if greatest else np.minimum)(half[n // 2 :], half[: -(n // 2)])
-
-
-def _median(x: Array, n: int) -> Array:
-    return arithmetic.finite(as_array(as_column(x).rolling_median(n))[n - 1 :])
-
-
-def _age_of_highest(x: Array, n: int) -> Array:
-    def merge(new: Summary, old: Summary, newer: int, older: int) -> Summary:
-        old_wins = arithmetic.above(old[0], new[0])
-        return np.maximum(new[0], old[0]), arithmetic.choose(old_wins, old[1] + newer, new[1])
-
-    return _summarised((x, x * 0.0), n, merge)[1]
+@kernel
+def _age_of_highest(starts: Index, ends: Index, out: Array, x: Array, n: int) -> None:
+    _extreme(starts, ends, out, x, 1.0, n)
+    newest = 0  # the newest row that ties with the window's highest
+    for at in range(len(out)):
+        best = out[at]
+        if not math.isnan(best):
+            floor = best - TOLERANCE * abs(best)
+            if x[at] >= floor or not (at - n < newest and x[newest] == best):
+                newest = at
+                while x[newest] < floor:
+                    newest -= 1
+            out[at] = at - newest

@@ -1,100 +1,79 @@
 """Checkpoints, from which stateful indicators resume without reading the whole history.
 
 A checkpoint is their state before the first bar of its `anchor` day. It is valid until a bar on or before
-that day changes, so it is placed a little earlier than the days that a refresh reads again. Each instrument's
-peak price and volume are stored with it. They bound the error of an indicator that has no checkpoint and runs
-on a tail.
-"""
+that day changes, so it is placed a little earlier than the days that a refresh reads again.
 
-from functools import reduce
+An indicator that has no checkpoint starts in the middle of the history, early enough to forget what it
+missed. That would take longer after a price far larger than any since, so a checkpoint also records the
+`PRICE_RANGE`, and an instrument with an extreme one is computed from its first bar.
+"""
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from mdlake.expr.graph import PEAK_PRICE, PEAK_VOLUME, STEP, Array, as_array, as_column, column, node
-from mdlake.expr.terms import TRADED
-from mdlake.model.schemas import ID, OHLCV, PRICES
+from mdlake.expr.functions.volume import obv
+from mdlake.expr.graph import node, walk
+from mdlake.expr.kernels.stateful import FIRST_BAR, running_highest, running_lowest
+from mdlake.expr.plan import Plan
+from mdlake.expr.terms import CLOSE, HIGH, LOW
+from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.prices import segments
 from mdlake.prices.segments import Index
-from mdlake.research.engine import history
-from mdlake.research.engine.program import PEAKS, Program, Result
+from mdlake.research.engine.history import Batch
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
-
-def _largest(forward: Array, *prices: Array) -> Array:
-    return reduce(np.fmax, map(np.abs, prices)) * forward
+_WIDEST_RANGE = 10_000
 
 
-# The outputs that `new_checkpoints` needs.
-SIZES = {
-    f"_{PEAK_PRICE}": node(_largest, *map(column, ["forward", *PRICES])),
-    f"_{PEAK_VOLUME}": TRADED.adjusted,
-}
+def _range(high: pl.Expr, highest_close: pl.Expr, low: pl.Expr, lowest_close: pl.Expr) -> pl.Expr:
+    return pl.max_horizontal(high, highest_close) / pl.min_horizontal(low, lowest_close)
 
 
-def checkpoint_schema(program: Program) -> dict[str, pl.DataType]:
-    return {ID: pl.Int32(), "anchor": pl.Date(), **program.state_schema, **PEAKS}
+# The highest adjusted price so far, divided by the lowest.
+PRICE_RANGE = node(
+    _range,
+    *(running_highest(each.adjusted, FIRST_BAR) for each in (HIGH, CLOSE)),
+    *(running_lowest(each.adjusted, FIRST_BAR) for each in (LOW, CLOSE)),
+)
+# These never forget and have no parameters, so they get checkpoints whether or not anything uses them yet.
+UNFORGETTING = [each for each in walk([PRICE_RANGE, obv().node]) if each.state]
 
 
 def with_checkpoints(
-    snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: pl.DataFrame
+    snapshot: Snapshot, timeframe: Timeframe, plan: Plan, spans: pl.DataFrame
 ) -> pl.DataFrame:
     """Add each span's checkpoint, or nulls if it has no valid one on or before its `since` day."""
-    stored = snapshot.read(tables.feature_state(timeframe), spans[ID], columns=[*checkpoint_schema(program)])
+    columns = [ID, "anchor", *plan.state_columns]
+    stored = snapshot.read(tables.feature_state(timeframe), spans[ID], columns=columns)
     anchor, changed = pl.col("anchor"), pl.col("changed_from")
     usable = stored.join(spans, ID).filter(anchor <= pl.col("since"), changed.is_null() | (anchor < changed))
-    return spans.join(usable.select(stored.columns), ID, "left", maintain_order="left")
+    return spans.join(usable[columns], ID, "left", maintain_order="left")
 
 
-def with_peaks(snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame) -> pl.DataFrame:
-    """Keep the spans whose stored peaks are current, and add those peaks."""
-    stored = snapshot.read(tables.feature_state(timeframe), spans[ID], columns=[ID, *PEAKS])
-    return spans.filter(pl.col("changed_from").is_null()).join(stored, ID, maintain_order="left")
-
-
-def with_peak_bounds(
-    snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame, day: pl.Expr
+def anchored_safely(
+    snapshot: Snapshot, timeframe: Timeframe, plan: Plan, spans: pl.DataFrame
 ) -> pl.DataFrame:
-    """Anchor on `day` the spans that have no checkpoint. The program must have no stateful indicator.
-
-    Such a program needs only an upper bound on the earlier bars' peaks, which takes one unordered pass.
-    """
-    if (fresh := spans.filter(pl.col("anchor").is_null(), day > pl.col("first"))).is_empty():
-        return spans
-    extremes = pl.col(*OHLCV, "forward").abs().max(), pl.min("forward_split")
-    bars = history.regular_bars(snapshot, timeframe, fresh[ID], None, None)
-    peaks = _peaks(Program(SIZES).apply(bars.group_by(ID).agg(extremes).collect(), ID))
-    return spans.update(fresh.select(ID, anchor=day).join(peaks, ID), ID)
+    """Move the anchor to the first bar, unless the plan's `unresumed` indicators can start in mid-history."""
+    forgetting = all(each.state and each.state.unknown for each in plan.unresumed)
+    if not forgetting or not read_note(snapshot, timeframe).depths:
+        return spans.with_columns(anchor="first")
+    ranges = snapshot.read(tables.feature_state(timeframe), spans[ID], columns=[ID, "price_range"])
+    usual = ranges[ID].filter(ranges["price_range"].is_between(1, _WIDEST_RANGE))
+    safe = pl.col(ID).is_in(usual.implode()) & pl.col("changed_from").is_null()
+    return spans.with_columns(anchor=pl.when(safe).then("anchor").otherwise("first"))
 
 
-def anchors(rows: pl.DataFrame, days: int) -> Index:
+def next_anchors(batch: Batch, days: int) -> Index:
     """Find each new checkpoint's row, `days` trading days before the last. A checkpoint never moves back."""
-    first, length = segments.bounds(rows)
-    day = rows["date"].rle_id().to_numpy().astype(np.int32)
-    at: Index = np.searchsorted(day, day[first + length - 1] - days).clip(
-        first - rows[STEP].to_numpy()[first]
-    )
-    return at
+    day = batch.rows["date"].rle_id().to_numpy().astype(np.int32)
+    rows: Index = np.searchsorted(day, day[batch.runs.end - 1] - days).clip(batch.runs.anchor)
+    return rows
 
 
-def new_checkpoints(rows: pl.DataFrame, at: Index, result: Result) -> pl.DataFrame:
-    """Build the checkpoints. Their peaks cover only these `rows`, which must have the SIZES outputs."""
-    peaks = _peaks(rows)
-    anchor = rows["date"][np.minimum(at, rows.height - 1)]
-    return peaks.select(ID, anchor=anchor, **result.states).hstack(peaks.drop(ID))
-
-
-def _peaks(rows: pl.DataFrame) -> pl.DataFrame:
-    first, _ = segments.bounds(rows)
-    greatest = (as_column(np.fmax.reduceat(as_array(rows[size]), first)) for size in SIZES)
-    return pl.DataFrame({ID: rows[ID][first], **dict(zip(PEAKS, greatest, strict=True))})
-
-
-# Raise this when a formula's results change: every lake then rebuilds its features.
-VERSION = 3
+# Raise this when a formula's results or a kernel's state change: every lake then rebuilds its features.
+VERSION = 4
 
 
 class Note(msgspec.Struct):
@@ -103,6 +82,7 @@ class Note(msgspec.Struct):
     version: int = VERSION
     history: int | str | None = None
     features: list[tuple[str, str]] = []  # each column's name and its node's key
+    scan_inputs: list[str] = []  # the keys of the other nodes that the table of that name holds
     depths: dict[str, int] = {}  # the stateful indicators that the checkpoints cover
 
     def text(self) -> str:

@@ -1,105 +1,87 @@
-"""Run a program on stored bars.
+"""Evaluate expressions on stored bars, for batches of instruments in parallel.
 
-1. `checkpoints.with_checkpoints` finds where each instrument's stateful indicators can resume. Those that
-   cannot try the recent tail of their history (`_on_tails`), and start from their first bar if that is too
-   short.
-2. `history.batches` reads the bars from there, and the earlier ones that windows need.
+1. Each instrument gets an `anchor` day: that of its checkpoint, or else the first day that is wanted.
+2. `History.read` reads its bars from there, and the earlier ones that the plan needs.
 3. `InputReader.attach` adds the columns that come from outside the bars.
-4. `Program.run` computes slices of each batch in parallel.
+4. `Plan.run` computes the outputs.
+5. An instrument that turns out to need more history goes round again with four times as much.
 """
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import TypeVar
 
 import polars as pl
 
 from mdlake.expr.graph import Node
-from mdlake.model.parallel import ahead, side_by_side
+from mdlake.expr.plan import Plan
+from mdlake.model.parallel import side_by_side
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
-from mdlake.prices.ordering import slices
-from mdlake.research.engine import checkpoints, history
-from mdlake.research.engine.checkpoints import read_note
+from mdlake.research.engine import checkpoints
+from mdlake.research.engine.history import Batch, History
 from mdlake.research.engine.inputs import InputReader
-from mdlake.research.engine.program import Program, Result
 from mdlake.store.snapshot import Snapshot
 
-_SLICE_ROWS = 160_000  # smaller ones wait for the GIL, and larger ones leave the processor's cache
-_TAIL_MULTIPLES = (1, 3)
 Finished = TypeVar("Finished")
 
 
 def evaluate(
-    snapshot: Snapshot, timeframe: Timeframe, outputs: Mapping[str, Node], spans: pl.DataFrame
+    snapshot: Snapshot,
+    timeframe: Timeframe,
+    outputs: Mapping[str, Node],
+    spans: pl.DataFrame,
+    universe: str | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Yield `instrument_id`, the time columns and the outputs for each span's bars.
 
-    `spans` is `history.stored_series` with the columns `since` and `until` added. No output may be ranked.
+    `spans` is `history.stored_series` with the columns `since` and `until` added. No output may be
+    cross-sectional. Ranks inside a window are among the members of `universe`.
     """
-    stored = read_note(snapshot, timeframe).depths
-    program = Program(outputs, depths=stored)
-    if not program.stateful:
-        spans = spans.with_columns(anchor="since")
-    elif stored and program.depths.items() <= stored.items():
-        resumable = checkpoints.with_checkpoints(snapshot, timeframe, program, spans).drop_nulls("anchor")
-        yield from _requested_rows(snapshot, timeframe, program, resumable)
-        spans = spans.join(resumable, ID, "anti", maintain_order="left")
-    if program.stateful and all(each.memory for each in program.stateful.values()):
-        spans = yield from _on_tails(snapshot, timeframe, outputs, spans)
-    yield from _requested_rows(snapshot, timeframe, program, spans)
+    history, stored = History(snapshot, timeframe), checkpoints.read_note(snapshot, timeframe).depths
+    plan = Plan(outputs, stored=stored)
+    reader = InputReader(snapshot, timeframe, plan.externals, universe)
+    if plan.resumed:
+        resumable = checkpoints.with_checkpoints(snapshot, timeframe, plan, spans).drop_nulls("anchor")
+        yield from from_anchors(history, plan, resumable, reader.attach)
+        spans, plan = spans.join(resumable, ID, "anti", maintain_order="left"), Plan(outputs)
+    yield from from_anchors(history, plan, spans.with_columns(anchor="since"), reader.attach)
 
 
-def _on_tails(
-    snapshot: Snapshot, timeframe: Timeframe, outputs: Mapping[str, Node], spans: pl.DataFrame
-) -> Generator[pl.DataFrame, None, pl.DataFrame]:
-    """Yield the instruments whose earlier bars provably do not matter, and return the other spans."""
-    if spans.is_empty() or read_note(snapshot, timeframe).history is None:
-        return spans
-    first, last, since = (pl.col(name).cast(pl.Int32) for name in ("first", "last", "since"))
-    bars_before = pl.col("bars") * (since - first) / (last - first + 1)
-    for tail_multiple in _TAIL_MULTIPLES:
-        program = Program(outputs, tail_multiple=tail_multiple)
-        if (long := spans.filter(bars_before > program.lookback)).is_empty():
-            break
-        tried = checkpoints.with_peaks(snapshot, timeframe, long).with_columns(anchor="since")
-        proved = set(tried[ID])
-        for rows, unproved_ids in _computed(snapshot, timeframe, program, tried):
-            proved -= set(unproved_ids)
-            yield rows.filter(~pl.col(ID).is_in(unproved_ids)) if unproved_ids else rows
-        spans = spans.filter(~pl.col(ID).is_in(proved))
-    return spans
-
-
-def _requested_rows(
-    snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: pl.DataFrame
+def from_anchors(
+    history: History, plan: Plan, spans: pl.DataFrame, attach: Callable[[pl.DataFrame], pl.DataFrame]
 ) -> Iterator[pl.DataFrame]:
-    if not spans.is_empty():
-        yield from (rows for rows, _ in _computed(snapshot, timeframe, program, spans))
+    """Yield the outputs from each span's `since` to its `until`, and on `plan.depth` earlier bars."""
+
+    def compute(plan: Plan, batch: Batch) -> tuple[pl.DataFrame, list[int]]:
+        rows, unsettled, _ = plan.run(attach(batch.rows), batch.runs, [ID, *history.timeframe.time_columns])
+        start = (batch.since - plan.depth).clip(batch.runs.first)
+        wanted = segments.between(rows, start[~unsettled], batch.runs.end[~unsettled])
+        return wanted, batch.spans[ID].filter(unsettled).to_list()
+
+    if plan.unresumed and not spans.is_empty():
+        spans = checkpoints.anchored_safely(history.snapshot, history.timeframe, plan, spans)
+    while not spans.is_empty():
+        unsettled = []
+        for rows, ids in in_batches(history, plan, spans, partial(compute, plan)):
+            unsettled += ids
+            yield rows
+        if not unsettled:
+            return
+        spans, plan = spans.filter(pl.col(ID).is_in(unsettled)), plan.more_patient()
 
 
-def run(
-    snapshot: Snapshot,
-    timeframe: Timeframe,
-    program: Program,
-    spans: pl.DataFrame,
-    finish: Callable[[pl.DataFrame, pl.DataFrame | None], Finished],
+def in_batches(
+    history: History, plan: Plan, spans: pl.DataFrame, compute: Callable[[Batch], Finished]
 ) -> Iterator[Finished]:
-    """Call `finish` in parallel on slices of whole instruments, with the state of their earlier bars."""
-    reader = InputReader(snapshot, timeframe, program.externals, evaluate)
-    anchored = spans.get_column("anchor", default=pl.repeat(None, spans.height, eager=True)).is_not_null()
+    """Read the bars that the plan needs, and call `compute` on several batches of them at a time."""
 
-    def pieces() -> Iterator[tuple[pl.DataFrame, pl.DataFrame | None]]:
-        resumed, whole = spans.filter(anchored), spans.filter(~anchored).with_columns(anchor="first")
-        for group in filter(len, (resumed, whole)):
-            known = None
-            if group is resumed and program.stateful:
-                known = group.select(ID, *program.state_schema).sort(ID)
-            batches = history.batches(snapshot, timeframe, group, program.columns, program.lookback)
-            for rows in ahead(map(reader.attach, batches)):
-                yield from ((piece, known) for piece in slices(rows, ID, _SLICE_ROWS))
+    def work(group: pl.DataFrame) -> list[Finished]:
+        return [compute(batch) for batch in history.read(group, plan.columns, plan.lookback)]
 
-    return side_by_side(lambda piece: finish(*piece), pieces())
+    for finished in side_by_side(work, history.groups(spans, plan.lookback)):
+        yield from finished
 
 
 def no_rows(timeframe: Timeframe, outputs: Mapping[str, Node]) -> pl.DataFrame:
@@ -114,27 +96,8 @@ def split_ranked(outputs: Mapping[str, Node]) -> tuple[dict[str, Node], dict[str
     return {name: each for name, each in outputs.items() if name not in ranked}, ranked
 
 
-def with_keys(rows: pl.DataFrame, timeframe: Timeframe, result: Result) -> pl.DataFrame:
-    """Join the key columns of `rows` to the outputs that were computed from them."""
-    return pl.DataFrame([*map(rows.get_column, [ID, *timeframe.time_columns]), *result.columns])
-
-
-def _computed(
-    snapshot: Snapshot, timeframe: Timeframe, program: Program, spans: pl.DataFrame
-) -> Iterator[tuple[pl.DataFrame, list[int]]]:
-    """Yield each slice's requested rows, and the instruments whose tails were too short."""
-    whole = (spans["since"] <= spans["first"]).all()
-
-    def finish(rows: pl.DataFrame, known: pl.DataFrame | None) -> tuple[pl.DataFrame, list[int]]:
-        result = program.run(rows, known)
-        computed = with_keys(rows, timeframe, result)
-        return computed if whole else wanted_rows(computed, spans), result.unproved_ids
-
-    return run(snapshot, timeframe, program, spans, finish)
-
-
 def wanted_rows(computed: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    """Keep the rows from each span's `since` to its `until`, dropping those read only to warm up."""
+    """Keep the rows from each span's `since` to its `until`."""
     if computed.is_empty():
         return computed
     near = spans.filter(pl.col(ID).is_between(computed[ID][0], computed[ID][-1]))

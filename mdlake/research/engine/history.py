@@ -2,20 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
-from typing import cast
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from mdlake.expr.graph import ROW, STEP
+from mdlake.expr.plan import Runs
 from mdlake.model.faults import REGULAR
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
+from mdlake.prices.segments import Index
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 _BATCH_ROWS = 500_000
+_MOST_DAYS = (date.max - date.min).days
 _SHORT_SESSION = timedelta(hours=6)
 
 
@@ -40,28 +42,6 @@ def regular_bars(
     return rows.filter(REGULAR) if timeframe.intraday else rows
 
 
-def batches(
-    snapshot: Snapshot, timeframe: Timeframe, spans: pl.DataFrame, columns: Iterable[str], lookback: int
-) -> Iterator[pl.DataFrame]:
-    """Yield each instrument's bars from `lookback` bars before its `anchor` day to its `until` day.
-
-    `spans` is `stored_series` with those two columns added. Rows are numbered by ROW and STEP.
-    """
-    days = days_for(lookback, timeframe)
-    columns = [name for name in dict.fromkeys([ID, *timeframe.time_columns, *columns]) if name != ROW.key]
-    while not spans.is_empty():
-        short = []
-        for batch in _batched(spans, days):
-            start, end = cast(date, batch["_start"].min()), cast(date, batch["until"].max())
-            rows = regular_bars(snapshot, timeframe, batch[ID], start, end).select(columns).collect()
-            rows, lacking = _numbered(segments.together(rows), batch, start, lookback)
-            short += lacking
-            if not rows.is_empty():
-                yield rows
-        # A series with gaps needs more days than estimated.
-        spans, days = spans.filter(pl.col(ID).is_in(short)), days * 4
-
-
 def days_for(bars: int, timeframe: Timeframe) -> int:
     """Estimate how many calendar days hold this many bars, allowing for weekends and holidays."""
     if not bars or timeframe is Timeframe.W1:
@@ -70,31 +50,63 @@ def days_for(bars: int, timeframe: Timeframe) -> int:
     return round(sessions * 1.47) + (4 if timeframe.intraday else 8)
 
 
-def _batched(spans: pl.DataFrame, days: int) -> list[pl.DataFrame]:
-    """Group the instruments that start at about the same time, so that none is read from too far back."""
-    first, last, anchor, until = (
-        pl.col(name).cast(pl.Int32) for name in ("first", "last", "anchor", "until")
-    )
-    start = pl.max_horizontal(first, anchor - days)
-    age = (until.max() - start).clip(1).log(1.25).floor()
-    rows = pl.col("bars") * (until - start + 1).clip(0) / (last - first + 1)
-    return (
-        spans.with_columns(_start=start.cast(pl.Date), _age=pl.when(start > first).then(age), _rows=rows)
-        .with_columns(_batch=pl.col("_rows").cum_sum().over("_age") // _BATCH_ROWS)
-        .partition_by("_age", "_batch")
-    )
+class Batch(NamedTuple):
+    rows: pl.DataFrame
+    spans: pl.DataFrame  # a row for each instrument that has any bars in `rows`
+    runs: Runs
+    since: Index  # each one's first row on or after its `since` day
 
 
-def _numbered(
-    rows: pl.DataFrame, batch: pl.DataFrame, start: date, lookback: int
-) -> tuple[pl.DataFrame, list[int]]:
-    """Number the rows of the instruments that have enough bars since `start`, and list the other ids."""
-    bounds = batch.with_columns(start=start)
-    start_row, anchor, end = segments.positions(rows, bounds, start="left", anchor="left", until="right")
-    short = (anchor - start_row < lookback) & (batch["first"] < start).to_numpy()
-    begin = np.where(short, end, np.maximum(start_row, anchor - lookback))
-    length, lead = (end - begin).astype(np.int32), (anchor - begin).astype(np.int32)
-    row = np.arange(length.sum(), dtype=np.int32)
-    row -= (length.cumsum(dtype=np.int32) - length).repeat(length)
-    numbers = [pl.Series(ROW.key, row), pl.Series(STEP, row - lead.repeat(length))]
-    return segments.between(rows, begin, end).hstack(numbers), batch[ID].filter(short).to_list()
+class History:
+    """Reads the bars of spans, which are `stored_series` with `anchor`, `since` and `until` added."""
+
+    def __init__(self, snapshot: Snapshot, timeframe: Timeframe) -> None:
+        self.snapshot, self.timeframe = snapshot, timeframe
+
+    def groups(self, spans: pl.DataFrame, lookback: int) -> list[pl.DataFrame]:
+        """Group the instruments that start at about the same time, so that none is read from too far back."""
+        first, last, anchor, until = (
+            pl.col(name).cast(pl.Int32) for name in ("first", "last", "anchor", "until")
+        )
+        start = pl.max_horizontal(first, anchor - self.days_for(lookback))
+        age = (until.max() - start).clip(1).log(1.25).floor()
+        rows = pl.col("bars") * (until - start + 1).clip(0) / (last - first + 1)
+        return (
+            spans.with_columns(_age=pl.when(start > first).then(age), _rows=rows)
+            .with_columns(_batch=pl.col("_rows").cum_sum().over("_age") // _BATCH_ROWS)
+            .partition_by("_age", "_batch")
+        )
+
+    def read(self, spans: pl.DataFrame, columns: Iterable[str], lookback: int) -> Iterator[Batch]:
+        """Yield each instrument's bars from `lookback` bars before its `anchor` day to its `until` day."""
+        columns = list(dict.fromkeys([ID, *self.timeframe.time_columns, *columns]))
+        days = self.days_for(lookback)
+        while not spans.is_empty():
+            earliest = pl.max_horizontal("first", pl.col("anchor") - timedelta(days=days))
+            start, end = spans.select(earliest.min(), pl.max("until")).row(0)
+            rows = self.bars(spans, start, end, columns)
+            first, anchor, since, until = segments.positions(
+                rows,
+                spans.with_columns(start=start),
+                start="left",
+                anchor="left",
+                since="left",
+                until="right",
+            )
+            short = (anchor - first < lookback) & (spans["first"] < start).to_numpy()
+            first = np.maximum(first, anchor - lookback)
+            if (kept := ~short & (first < until)).any():
+                first, anchor, since, until = first[kept], anchor[kept], since[kept], until[kept]
+                moved = until - (until - first).cumsum()
+                those = spans.filter(kept)
+                runs = Runs(first - moved, anchor - moved, until - moved, those)
+                yield Batch(segments.between(rows, first, until), those, runs, since - moved)
+            # A series with gaps needs more days than estimated.
+            spans, days = spans.filter(short), min(days * 4, _MOST_DAYS)
+
+    def days_for(self, bars: int) -> int:
+        return min(days_for(bars, self.timeframe), _MOST_DAYS)
+
+    def bars(self, spans: pl.DataFrame, start: date, end: date, columns: list[str]) -> pl.DataFrame:
+        rows = regular_bars(self.snapshot, self.timeframe, spans[ID], start, end)
+        return segments.together(rows.select(columns).collect())

@@ -1,10 +1,13 @@
 """Add the columns that come from outside an instrument's bars.
 
-They are catalog fields, fundamentals, exchange rates, and values from other instruments or longer timeframes.
+They are catalog fields, fundamentals, exchange rates, values from other instruments or longer timeframes, and
+ranks that a window reads. The last three are evaluations themselves, so their modules import this one, and
+are imported here only when they are used.
 """
 
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable
 from datetime import date, timedelta
 from functools import cache, cached_property
 from typing import cast
@@ -21,23 +24,21 @@ from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
-from mdlake.research.engine import closings, history, longer_bars
+from mdlake.research.engine import closings
 from mdlake.research.engine.exchange_rates import dollar_values
-from mdlake.research.engine.history import spanning, stored_series
-from mdlake.research.engine.program import Program
+from mdlake.research.engine.history import History, spanning, stored_series
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 _PENNY_STOCKS = {"USD": 5.0} | dict.fromkeys(SUB_UNITS, 100.0)
 _BASE = ["close", "forward_split"]  # taken from the last daily bar on the day of the report
-Evaluate = Callable[[Snapshot, Timeframe, Mapping[str, Node], pl.DataFrame], Iterator[pl.DataFrame]]
 
 
 class InputReader:
     def __init__(
-        self, snapshot: Snapshot, timeframe: Timeframe, nodes: Iterable[Node], evaluate: Evaluate
+        self, snapshot: Snapshot, timeframe: Timeframe, nodes: Iterable[Node], universe: str | None
     ) -> None:
-        self.snapshot, self.timeframe, self._evaluate = snapshot, timeframe, evaluate
+        self.snapshot, self.timeframe, self.universe = snapshot, timeframe, universe
         # By kind, and then by the series that they are computed on.
         self._wanted: dict[tuple[str, str], dict[str, ExternalInput]] = defaultdict(dict)
         for each in nodes:
@@ -45,6 +46,9 @@ class InputReader:
             kind, name, inner, _ = each.external
             self._wanted[kind, name if inner else ""][each.key] = each.external
         self._series = cache(self._read_series)
+        self._ranks: list[pl.DataFrame] = []
+        self._ranked_days: tuple[date, date] | None = None
+        self._ranking = threading.Lock()
 
     def attach(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Add the external columns. Each instrument's `rows` must be together and in time order."""
@@ -59,13 +63,12 @@ class InputReader:
             elif kind == "rate":
                 added = [dollar_values(self.snapshot, self._catalog, times).alias(key) for key in names]
             elif kind == "period":
-                program = Program(self._inner(kind, name))
-                added = longer_bars.last_closed(
-                    self.snapshot, self.timeframe, name, program, self._with_markets(times)
-                )
+                added = self._from_longer_bars(name, self._with_markets(times))
+            elif kind == "peers":
+                added = self._from_peers(times)
             else:
                 added = self._from_other_instrument(kind, name, self._with_markets(times))
-            rows = rows.hstack(added)
+            rows = rows.hstack([each.cast(externals[each.name].dtype) for each in added])
         return rows
 
     @cached_property
@@ -93,6 +96,29 @@ class InputReader:
     def _with_markets(self, times: pl.DataFrame) -> pl.DataFrame:
         return times.hstack(segments.spread(self._catalog.select(ID, "market", "benchmark"), times))
 
+    def _from_longer_bars(self, period: str, rows: pl.DataFrame) -> pl.DataFrame:
+        from mdlake.research.engine.longer_bars import last_closed
+
+        return last_closed(self.snapshot, self.timeframe, period, self._inner("period", period), rows)
+
+    def _from_peers(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Look up the rows' ranks. All the batches share them, so each day is ranked only once."""
+        from mdlake.research.engine.evaluation import no_rows
+        from mdlake.research.engine.panel import panel
+
+        outputs, day = self._inner("peers", ""), timedelta(days=1)
+        start, end = cast(date, rows["date"].min()), cast(date, rows["date"].max())
+        with self._ranking:
+            since, until = self._ranked_days or (end + day, end)
+            for first, last in ((start, since - day), (until + day, end)):
+                if first <= last:
+                    frames = panel(self.snapshot, self.timeframe, outputs, first, last, self.universe)
+                    self._ranks += map(segments.together, frames)
+            self._ranked_days = min(start, since), max(end, until)
+            near = pl.col(ID).is_between(rows[ID].min(), rows[ID].max())
+            ranks = [no_rows(self.timeframe, outputs), *(each.filter(near) for each in self._ranks)]
+        return rows.join(pl.concat(ranks), rows.columns, "left", maintain_order="left")[list(outputs)]
+
     def _from_other_instrument(self, kind: str, name: str, rows: pl.DataFrame) -> pl.DataFrame:
         key, dates = self.timeframe.key, rows["date"]
         start, end = cast(date, dates.min()) - LONGEST_CLOSURE, cast(date, dates.max()) + timedelta(days=1)
@@ -111,9 +137,11 @@ class InputReader:
         self, kind: str, name: str, instrument: int | None, start: date, end: date
     ) -> tuple[str | None, pl.DataFrame]:
         """Return the instrument's market and values, or None and no rows if the lake lacks it."""
+        from mdlake.research.engine.evaluation import evaluate
+
         outputs, source_id = self._inner(kind, name), self._catalog.filter(pl.col(ID).eq_missing(instrument))
         spans = spanning(stored_series(self.snapshot, self.timeframe, source_id[ID]), start, end)
-        if pieces := list(self._evaluate(self.snapshot, self.timeframe, outputs, spans)):
+        if pieces := list(evaluate(self.snapshot, self.timeframe, outputs, spans, self.universe)):
             return source_id["market"].item(), pl.concat(pieces)
         kinds = {key: external.dtype for key, external in self._wanted[kind, name].items()}
         return None, pl.DataFrame(schema={**time_schema(self.timeframe), **kinds})
@@ -158,9 +186,10 @@ def as_known(
 
 def _with_base(snapshot: Snapshot, reports: pl.DataFrame) -> pl.DataFrame:
     """Add the close and the split factor of each report's day, from which its ratios are updated."""
-    ranges = reports.group_by(ID).agg(anchor=pl.min("known"), until=pl.max("known"))
+    ranges = reports.group_by(ID).agg(anchor=pl.min("known"), since=pl.min("known"), until=pl.max("known"))
     spans = stored_series(snapshot, Timeframe.D1, ranges[ID]).join(ranges, ID, maintain_order="left")
     columns = [ID, "date", *_BASE]
-    batches = history.batches(snapshot, Timeframe.D1, spans, columns, lookback=1)
+    history = History(snapshot, Timeframe.D1)
+    batches = (each.rows for group in history.groups(spans, 1) for each in history.read(group, columns, 1))
     bars = pl.concat([tables.bars(Timeframe.D1).empty()[columns], *(rows[columns] for rows in batches)])
     return reports.join_asof(bars.rename({"date": "known"}), on="known", by=ID, check_sortedness=False)

@@ -7,13 +7,13 @@ from datetime import date, timedelta
 import polars as pl
 
 from mdlake.expr.graph import MOMENT, Dependency, Node, constant_value, walk
+from mdlake.expr.plan import Plan
 from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine import closings
 from mdlake.research.engine.evaluation import evaluate, wanted_rows
 from mdlake.research.engine.history import spanning
-from mdlake.research.engine.program import Program
 from mdlake.research.scan_days import scan_periods, scannable
 from mdlake.store.snapshot import Snapshot
 
@@ -39,11 +39,11 @@ def panel(
         wanted = spanning(stays, first, last)
         outer = wanted.group_by(ID).agg(pl.min("since"), pl.max("until"))
         spans = listed.join(outer, ID, maintain_order="left")
-        for rows in evaluate(snapshot, timeframe, nodes, spans):
+        for rows in evaluate(snapshot, timeframe, nodes, spans, universe):
             if (rows := rows if wanted.height == spans.height else wanted_rows(rows, wanted)).height:
                 yield rows
 
-    if not any(each.ranked for each in outputs.values()):
+    if not any(each.cross_sectional for each in outputs.values()):
         yield from own(outputs, start, end)
         return
     ranking = Ranking(outputs, timeframe)
@@ -76,16 +76,20 @@ class Ranking:
 
     def __init__(self, outputs: Mapping[str, Node], timeframe: Timeframe) -> None:
         self.timeframe = timeframe
-        own = {each for each in walk(outputs.values()) if not each.ranked and constant_value(each) is None}
+        own = {
+            each
+            for each in walk(outputs.values())
+            if not each.cross_sectional and constant_value(each) is None
+        }
         own.discard(MOMENT)
         self.inputs = {each.key: each for each in walk(outputs.values(), own) if each in own}
         self.across_markets = any(each.dependency is Dependency.ALL_PEERS for each in outputs.values())
-        self._program = Program(outputs, own)
+        self._plan = Plan(outputs, own)
 
     def apply(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Compute the outputs from rows that hold the `inputs`, comparing rows of the same date or time."""
         timed = rows.with_columns(rows[self.timeframe.key].alias(MOMENT.key))
-        return self._program.apply(timed, ID, *self.timeframe.time_columns)
+        return self._plan.apply(timed, ID, *self.timeframe.time_columns)
 
     def apply_across(self, rows: pl.DataFrame, markets: pl.DataFrame) -> pl.DataFrame:
         """Compare each market's rows with those of other markets that had closed by then. Sort the result."""

@@ -62,6 +62,18 @@ def feature_state(timeframe: Timeframe) -> Table:
     )
 
 
+# Each instrument's last two daily bars, with its features and the windows that the saved scans use. A saved
+# scan of the last day, and of the day before for its marks, then computes no indicator.
+SCAN_INPUTS = Table(
+    "scan_inputs",
+    latest(Timeframe.D1).columns,
+    (ID, "date"),
+    open_ended=True,
+    on_merge="drop",
+    on_purge="delete",
+    derived=True,
+    synced=False,
+)
 SCAN_HITS = Table(
     "scan_hits",
     {ID: SERIAL, "date": DATE, "scan": TEXT, "close": NUMBER, "expression": TEXT, "run": SERIAL},
@@ -87,6 +99,7 @@ SCAN_PROGRESS = Table(
 
 TABLES = [
     *(table(each) for table in (features, latest, feature_state) for each in Timeframe),
+    SCAN_INPUTS,
     SCAN_HITS,
     SCAN_PROGRESS,
 ]
