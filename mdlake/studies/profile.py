@@ -17,6 +17,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.features import compute_features
+from mdlake.research.metrics import last_quarters
 from mdlake.research.requirements import check_requirements
 from mdlake.research.scan_days import by_market, last_days, scannable
 from mdlake.research.scans import values_on
@@ -26,7 +27,7 @@ from mdlake.store.tables.gaps import UNFILLED
 from mdlake.studies.explain import Value
 from mdlake.studies.price_chart import PriceChart
 
-_RECENT_RUNS = 200
+_RECENT_RUNS, _QUARTERS = 200, 8
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Profile(PriceChart):
     actions: pl.DataFrame = field(repr=False)
     fundamentals: dict[str, Any]  # the newest known; empty if none
     health: Health = field(repr=False)
+    # The last eight from filings, the oldest first: `period_end`, `filed`, `revenue`, `eps` and the like.
+    quarters: pl.DataFrame = field(repr=False)
 
     @property
     def marks(self) -> dict[date, str]:
@@ -78,6 +81,7 @@ def profile(snapshot: Snapshot, settings: Settings, chart: PriceChart) -> Profil
         snapshot.read(tables.ACTIONS, ids).select("date", "kind", "value"),
         {name: value for each in latest for name, value in each.items() if value is not None},
         _health(snapshot, instrument, timeframe),
+        last_quarters(snapshot, instrument, _QUARTERS),
     )
 
 
