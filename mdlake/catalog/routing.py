@@ -157,10 +157,24 @@ def add_missing_mappings(tx: Transaction, ids: list[int]) -> None:
     mappings.add(tx, spelled.filter(~pl.col(ID).is_in(list(mappings.find_clashes(tx, spelled)))))
 
 
-def missing_mappings(snapshot: Snapshot, ids: list[int]) -> pl.DataFrame:
-    """Build mappings for instruments that lack their provider's. A reused ticker is limited to their days."""
-    unmapped = snapshot.read(tables.INSTRUMENTS, ids).join(
-        snapshot.read(tables.PROVIDER_SYMBOLS), [ID, "provider"], "anti"
+def fallback_mappings(snapshot: Snapshot, ids: list[int], provider: str) -> pl.DataFrame:
+    """List the mappings to use with a fallback: the stored ones, or else its usual spelling."""
+    # A delisted stock's ticker may be another company's by now.
+    listed = snapshot.read(tables.INSTRUMENTS, ids).filter(pl.col("delisted").is_null())[ID].to_list()
+    spelled = missing_mappings(snapshot, listed, provider)
+    free = spelled.remove(pl.col(ID).is_in(list(mappings.find_clashes(snapshot, spelled))))
+    return pl.concat([snapshot.read(tables.PROVIDER_SYMBOLS, ids).filter(provider=provider), free])
+
+
+def missing_mappings(snapshot: Snapshot, ids: list[int], provider: str | None = None) -> pl.DataFrame:
+    """Build the mappings that instruments lack for `provider`, or else for their own.
+
+    A reused ticker is limited to their days.
+    """
+    unmapped = (
+        snapshot.read(tables.INSTRUMENTS, ids)
+        .with_columns(provider=pl.lit(provider) if provider else "provider")
+        .join(snapshot.read(tables.PROVIDER_SYMBOLS), [ID, "provider"], "anti")
     )
     known, spelled = Tickers(snapshot), []
     for row in unmapped.drop_nulls("provider").iter_rows(named=True):

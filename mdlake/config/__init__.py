@@ -58,7 +58,7 @@ class Routes(Section, frozen=True):
 
 
 class Fallbacks(Section, frozen=True):
-    """The provider to ask for gaps that an instrument's own provider cannot fill."""
+    """The provider to ask when an instrument's own is down, lacks some bars, or is in doubt."""
 
     equity: str | None = None
     crypto: str | None = None

@@ -1,6 +1,7 @@
 """Doubts, which record evidence that an instrument's prices may be wrong, and the notices about them.
 
-`pipeline.evidence` and `ingest.corrections` raise them. While one is open, its instrument is audited.
+`pipeline.evidence`, `pipeline.second_opinion` and `ingest.corrections` raise them. While one is open, its
+instrument is audited.
 """
 
 from collections.abc import Iterable
@@ -48,6 +49,7 @@ class Cause(Enum):
     UNLISTED_SPLIT = "unlisted split", 90
     REPEATED_BAR = "repeated bar", 90
     CHANGED_HISTORY = "changed history", None
+    DISPUTED = "disputed", None
     WRONG_SCALE = "wrong scale", None
     WRONG_MARKET = "wrong market", None
     STRAY_FIX = "stray fix", None

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from mdlake.catalog.instruments import listing_of
-from mdlake.catalog.routing import SERIES, follow_routes, routed_series
+from mdlake.catalog.routing import SERIES, fallback_mappings, follow_routes, routed_series
 from mdlake.config import Settings
 from mdlake.events import Notice
 from mdlake.gaps.review import Review, named, reopen, update_gaps
@@ -154,15 +154,12 @@ def _join_into_windows(gaps: pl.DataFrame, settings: Settings, now: datetime) ->
 
 def _tasks(snapshot: Snapshot, windows: pl.DataFrame, rank: Rank, now: datetime) -> Iterator[FetchTask]:
     mappings = mappings_by_provider(snapshot) if windows.height else {}
-    taken = {(row["provider"], row["provider_symbol"]) for rows in mappings.values() for row in rows}
+    for (name,), rows in windows.filter(rank is Rank.FALLBACK).group_by("source"):
+        usual = fallback_mappings(snapshot, rows[ID].unique().to_list(), name)
+        mappings |= {(key, name): own.to_dicts() for (key,), own in usual.group_by(ID)}
     for window in windows.iter_rows(named=True):
         listing, name, timeframe = listing_of(window), window["source"], Timeframe(window["timeframe"])
         known = mappings.get((window[ID], name), [])
-        # A delisted stock's ticker may be another company's by now.
-        if not known and rank is Rank.FALLBACK and not window["delisted"]:
-            spelled = provider_class(name).spell(listing)
-            if spelled and (name, spelled) not in taken:
-                known = [{"provider_symbol": spelled, "first": None, "last": None}]
         first, last = _with_overlap(snapshot, window, timeframe)
         start, end = first, last + timeframe.length
         if not timeframe.intraday:

@@ -24,11 +24,13 @@ from mdlake.pipeline import Context, derived_timeframes
 from mdlake.pipeline.backfill import fill
 from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.derived_timeframes import BUILD, register, sources_for
+from mdlake.pipeline.fallback import supply_the_night
 from mdlake.pipeline.fetch import collect_and_audit
 from mdlake.pipeline.fundamentals import refresh_fundamentals
 from mdlake.pipeline.plan import FetchTask, note_progress, plan, prioritize
 from mdlake.pipeline.region_block import move_blocked_pairs
 from mdlake.pipeline.run import Kind, Run, start_run
+from mdlake.pipeline.second_opinion import ask_second_opinions
 from mdlake.store import tables
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 
@@ -59,8 +61,10 @@ def refresh(
                 moved_tasks, also_derived = _plan_tasks(commit, moved, timeframe, start)
             halted |= collect_and_audit(run, moved_tasks, start is not None)
             derived = pl.concat([derived.remove(pl.col(ID).is_in(moved)), also_derived])
+        halted |= supply_the_night(run, tasks, halted)
         _start_building(run, derived)
         fill(run, ids, timeframe, halted=halted)
+        ask_second_opinions(run, halted)
         refresh_fundamentals(run, ids)
         store.bus.publish(Progress("Running saved scans", 0, None))
         with run.last_commit() as commit:

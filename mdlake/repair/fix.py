@@ -74,6 +74,11 @@ def fix(
         else:
             edit = _remove_action(commit, instrument_id, day, ActionKind(str(remove)))
         commit.edit(edit)
+        # The user has now decided between the provider and its fallback.
+        disputes = commit.tx.read(tables.DOUBTS, [instrument_id], day, day).filter(
+            doubts.IS_OPEN, not timeframe.intraday, cause=doubts.Cause.DISPUTED.label
+        )
+        doubts.settle(commit.tx, disputes, commit.run)
     return run.report
 
 
