@@ -1,0 +1,60 @@
+"""The S&P 500's members now and since 1996, from two repositories that volunteers keep on GitHub."""
+
+from datetime import date, timedelta
+from typing import cast
+
+import polars as pl
+
+from mdlake.model.enums import InstrumentType
+from mdlake.providers.lists.contract import BadListError, Download, MemberList, as_members, read_table
+
+ORIGIN = "https://raw.githubusercontent.com"
+_CURRENT = "/datasets/s-and-p-500-companies/main/data/constituents.csv"
+_HISTORY = "/fja05680/sp500/master/sp500_ticker_start_end.csv"
+_TOLERANCE = 0.02
+_FEW = 3
+_TICKER = r"^[A-Z][A-Z0-9]*(\.[A-Z])?$"
+
+
+def read(download: Download, today: date) -> dict[str, MemberList]:
+    members, history = _members(download(_CURRENT)), _history(download(_HISTORY))
+    # Neither file marks its end, but the index keeps its size, so each checks the other.
+    still_in = history["last"].null_count()
+    if abs(members.height - still_in) > max(_FEW, _TOLERANCE * still_in):
+        raise BadListError(
+            f"a file is cut short, since one has {members.height} current members and the other {still_in}"
+        )
+    changes = pl.concat([history["first"], history["last"] + timedelta(days=1)])
+    return {"sp500": MemberList(today, members, _TOLERANCE, members, history, cast(date, changes.max()))}
+
+
+def _members(body: bytes) -> pl.DataFrame:
+    columns = ["Symbol", "Security", "GICS Sector", "GICS Sub-Industry", "Date added", "CIK"]
+    rows = read_table(body, "constituents.csv", columns)
+    cik = pl.col("CIK").str.extract(r"^(\d{1,10})$").str.zfill(10)
+    members = rows.select(
+        ticker="Symbol",
+        issuer=cik,
+        name="Security",
+        type=pl.lit(InstrumentType.STOCK.value),
+        sector="GICS Sector",
+        industry="GICS Sub-Industry",
+        cik=cik,
+        joined=pl.col("Date added").str.head(10).str.to_date("%Y-%m-%d", strict=False),
+    )
+    _check(members, "constituents.csv", whole=bool(rows.height) and rows[-1, -1] is not None)
+    return as_members(members)
+
+
+def _history(body: bytes) -> pl.DataFrame:
+    rows = read_table(body, "sp500_ticker_start_end.csv", ["ticker", "start_date", "end_date"])
+    first, out = (pl.col(name).str.to_date("%Y-%m-%d", strict=False) for name in ("start_date", "end_date"))
+    spans = rows.select("ticker", first=first, last=out - timedelta(days=1))
+    readable = not spans["first"].has_nulls() and spans["last"].count() == rows["end_date"].count()
+    _check(spans, "sp500_ticker_start_end.csv", whole=bool(rows.height) and readable)
+    return spans.remove(pl.col("first") > pl.col("last"))
+
+
+def _check(rows: pl.DataFrame, file: str, whole: bool) -> None:
+    if not whole or not rows["ticker"].str.contains(_TICKER).fill_null(False).all():
+        raise BadListError(f"{file} is cut short, or has a row that cannot be read")
