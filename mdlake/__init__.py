@@ -9,6 +9,7 @@ from mdlake.model.market_data import MarketData
 
 if TYPE_CHECKING:
     from mdlake.catalog.links import Links as Links
+    from mdlake.catalog.list_updates import ListUpdate as ListUpdate
     from mdlake.digest import Digest as Digest
     from mdlake.expr.polars_expression import expression as expression
     from mdlake.identity.change import Change as Change
@@ -48,6 +49,7 @@ _MODULE_OF = {
     "Lake": "mdlake.lake",
     "Learned": "mdlake.pipeline.fundamentals",
     "Links": "mdlake.catalog.links",
+    "ListUpdate": "mdlake.catalog.list_updates",
     "Listener": "mdlake.pipeline.listener",
     "LiveStatus": "mdlake.live.status",
     "MembershipChange": "mdlake.identity.universes",

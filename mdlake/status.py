@@ -5,6 +5,7 @@ from datetime import date, datetime, timedelta
 
 import polars as pl
 
+from mdlake.catalog import lists
 from mdlake.catalog.routing import SERIES, is_listed, routed_series
 from mdlake.config import Settings
 from mdlake.gaps import freshness
@@ -18,9 +19,11 @@ from mdlake.ledger.runs import (
     FAILED,
     GAP_FILL,
     INTERRUPTED,
+    LIST,
     RECENT,
     REFRESH,
     RUNNING,
+    UNIVERSE,
     clock_problem,
     is_alive,
 )
@@ -44,7 +47,9 @@ _SYMBOLS = pl.col("symbol").unique().sort().alias("symbols")
 _JOB = pl.col("command").str.extract(r"^(\S+)")
 IS_REFRESH = _JOB == REFRESH
 # These jobs do not start a new night, and an interrupted one does not change the verdict.
-IS_MINOR = _JOB.is_in([CRYPTO_INGESTION, EQUITY_INGESTION, CONTINUITY_SCAN, GAP_FILL, "fundamentals"])
+IS_MINOR = _JOB.is_in(
+    [CRYPTO_INGESTION, EQUITY_INGESTION, CONTINUITY_SCAN, GAP_FILL, "fundamentals", LIST, UNIVERSE]
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,8 @@ class Status:
     incidents: pl.DataFrame  # since, kind, subject, message: those that a running stream has open
     doubts: pl.DataFrame  # symbol, cause, date, since, reason, command, serious
     clock: pl.DataFrame  # message, serious; a row only if this machine's clock was set back
+    lists: pl.DataFrame  # list, date, members, past_members, without_bars
+    tolerated: pl.DataFrame  # symbol: those from lists whose faults would otherwise be serious
 
     @property
     def frames(self) -> dict[str, pl.DataFrame]:
@@ -79,7 +86,13 @@ class Status:
     @property
     def exit_code(self) -> int:
         has_bars = self.markets["bars"].sum()
-        return 3 if self.troubles and (has_bars or self.runs.height) else 0 if has_bars else 1
+        return (
+            3
+            if self.troubles and (has_bars or self.runs.remove(_JOB.is_in([LIST, UNIVERSE])).height)
+            else 0
+            if has_bars
+            else 1
+        )
 
     @property
     def verdict(self) -> str:
@@ -106,15 +119,28 @@ def read_status(store: Store, settings: Settings, now: datetime) -> Status:
     recent = quarantined.filter(pl.col("urgent") | (pl.col("date") >= recent_from).fill_null(True))
     unresolved = pl.struct(ID, "run").is_in(recent[ID, "run"].to_struct().implode())
     schedule = state.read_schedule(store.root, now)
+    faults = {
+        "failed": _failed(snapshot, runs, listed),
+        "stale": _stale(series),
+        "gaps": _gaps(snapshot.read(tables.GAPS).join(catalog, ID).filter(UNFILLED, IN_LIFE), recent_from),
+        "quarantine": quarantined.with_columns(
+            serious=(pl.col("date").is_between(recent_from, now.date()) | pl.col("urgent")).fill_null(False)
+        ),
+        "alerts": alerts.select("symbol", "kind", "message", "run", serious=unresolved),
+        "doubts": doubts.drop(ID),
+    }
+    tolerated = _tolerated(snapshot, faults, catalog, settings.gate.tolerated_share)
+    counts = _SERIOUS & ~pl.col("symbol").is_in(tolerated["symbol"].implode())
+    faults = {name: rows.with_columns(counts) for name, rows in faults.items()}
     return Status(
         now,
         _markets(series),
         runs.filter(~IS_MINOR | (pl.col("run") == pl.col("run").max().over("command"))),
-        _failed(snapshot, runs, listed),
-        _stale(series),
-        _gaps(snapshot.read(tables.GAPS).join(catalog, ID).filter(UNFILLED, IN_LIFE), recent_from),
-        _quarantine(quarantined, recent_from, now.date()),
-        alerts.select("symbol", "kind", "message", "run", serious=unresolved),
+        faults["failed"],
+        faults["stale"].sort(~_SERIOUS, "symbol"),
+        _gaps_by_state(faults["gaps"]),
+        _quarantine_by_reason(faults["quarantine"]),
+        faults["alerts"],
         splits.collect()
         .join(names, ID)
         .select("symbol", "date", "value", "run")
@@ -128,9 +154,20 @@ def read_status(store: Store, settings: Settings, now: datetime) -> Status:
         _scheduler(schedule, runs),
         schedule.jobs,
         open_incidents(store.root),
-        by_priority(doubts.drop(ID)),
+        by_priority(faults["doubts"]),
         pl.DataFrame({"message": [clock_problem(snapshot, now)], "serious": True}).drop_nulls(),
+        lists.list_table(snapshot),
+        tolerated,
     )
+
+
+def _tolerated(
+    snapshot: Snapshot, faults: dict[str, pl.DataFrame], catalog: pl.DataFrame, share: float
+) -> pl.DataFrame:
+    """List the symbols from lists whose serious faults, of all kinds together, are few enough to pass."""
+    symbols = pl.concat(rows.filter(_SERIOUS).select("symbol") for rows in faults.values())
+    ids = lists.tolerated(snapshot, catalog.join(symbols, "symbol", "semi")[ID], catalog[ID], share)
+    return catalog.filter(pl.col(ID).is_in(ids)).select("symbol").sort("symbol")
 
 
 def _gaps(unfilled: pl.DataFrame, recent_from: date) -> pl.DataFrame:
@@ -138,8 +175,12 @@ def _gaps(unfilled: pl.DataFrame, recent_from: date) -> pl.DataFrame:
     failing = (pl.col("state") == GapState.FAILED.value) & pl.col("delisted").is_null()
     urgent = (pl.col("state") == GapState.OPEN.value) | failing
     serious = urgent & (pl.col("last_date") >= recent_from) & pl.col("requested").is_not_null()
+    return unfilled.with_columns(serious=serious)
+
+
+def _gaps_by_state(unfilled: pl.DataFrame) -> pl.DataFrame:
     return (
-        unfilled.group_by("state", serious=serious)
+        unfilled.group_by("state", "serious")
         .agg(pl.len().alias("gaps"), pl.col("bars").sum(), pl.col("requested").count(), _SYMBOLS)
         .select(pl.exclude("serious"), _SERIOUS)
         .sort("state", ~_SERIOUS)
@@ -153,10 +194,9 @@ def _is_missing_action(snapshot: Snapshot, doubts: pl.DataFrame) -> pl.Expr:
     return pl.struct(tables.ACTIONS.key).is_in(missing[tables.ACTIONS.key].to_struct().implode())
 
 
-def _quarantine(quarantined: pl.DataFrame, recent_from: date, today: date) -> pl.DataFrame:
-    serious = pl.col("date").is_between(recent_from, today) | pl.col("urgent")
+def _quarantine_by_reason(quarantined: pl.DataFrame) -> pl.DataFrame:
     return (
-        quarantined.group_by("check_name", "reason", serious=serious.fill_null(False))
+        quarantined.group_by("check_name", "reason", "serious")
         .agg(pl.len().alias("rows"), _SYMBOLS)
         .select(pl.exclude("serious"), _SERIOUS)
         .sort("serious", "rows", "reason", descending=[True, True, False])
@@ -244,7 +284,6 @@ def _stale(series: pl.DataFrame) -> pl.DataFrame:
         own.with_columns(serious=matters & ~dormant)
         .filter(behind, pl.col("kept") | pl.col("stale"))
         .select("symbol", "timeframe", "last", "due", pl.col("kept").alias("fetched"), "run", _SERIOUS)
-        .sort(~_SERIOUS, "symbol")
     )
 
 

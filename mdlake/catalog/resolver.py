@@ -9,13 +9,13 @@ from datetime import date
 
 import polars as pl
 
-from mdlake.catalog import instruments, mappings
+from mdlake.catalog import instruments, lists, mappings, types
 from mdlake.catalog.routing import check_serves, missing_mappings
 from mdlake.catalog.spans import DAY, Span
 from mdlake.catalog.tickers import Tickers, add_issuer
 from mdlake.catalog.universes import Universe
 from mdlake.config import Settings
-from mdlake.model.enums import AssetClass
+from mdlake.model.enums import AssetClass, InstrumentType
 from mdlake.model.errors import UsageError, suggest
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ID
@@ -141,6 +141,7 @@ def add(
     timeframes: Sequence[Timeframe] = (),
     provider: str | None = None,
     new: bool | None = None,
+    kind: InstrumentType | None = None,
 ) -> pl.DataFrame:
     """Have these symbols fetched. Return their instruments, with the extra columns `new` and `note`."""
     stored = instruments.ids_by_symbol(tx)
@@ -171,6 +172,8 @@ def add(
                 f"{row['provider']} has no symbol for {row['symbol']}. Give one with `mdlake map`, choose "
                 "another --provider, or import its bars from a file."
             )
+    types.record(tx, dict.fromkeys(ids, kind), types.USER)
+    lists.mark_as_users(tx, ids)
     if universe is not None:
         members = Universe(tx, universe)
         members.add_members(ids)

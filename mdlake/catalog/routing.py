@@ -18,7 +18,7 @@ from mdlake.model.metrics import SEC
 from mdlake.model.schemas import ID
 from mdlake.model.symbols import upper_case
 from mdlake.model.timeframes import Timeframe
-from mdlake.providers.registry import newest_ticker_only, provider_class
+from mdlake.providers.registry import LIST_PROVIDERS, newest_ticker_only, provider_class
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
@@ -93,7 +93,7 @@ def fetched_as(provider: str, timeframe: Timeframe) -> Timeframe:
 def check_providers(settings: Settings) -> None:
     """Check the providers that the settings name. A misspelt section would send requests to the real host."""
     try:
-        for name in settings.providers:
+        for name in settings.providers.keys() - LIST_PROVIDERS:
             provider_class(name)
         for asset_class in AssetClass:
             check_serves(settings.routes.provider(asset_class), asset_class)
@@ -149,6 +149,14 @@ def follow_routes(tx: Transaction, settings: Settings) -> None:
     if not moved.is_empty():
         instruments.update(tx, moved.select(ID, provider=route))
         add_missing_mappings(tx, moved[ID].to_list())
+
+
+def start_fetching(tx: Transaction, settings: Settings, ids: list[int], provider: str) -> None:
+    """Give equities a provider. It follows `[routes]` from then on if it is the one that they name."""
+    if ids:
+        pinned = provider != settings.routes.equity
+        instruments.update(tx, pl.DataFrame({ID: ids, "provider": provider, "pinned": pinned}))
+        add_missing_mappings(tx, ids)
 
 
 def add_missing_mappings(tx: Transaction, ids: list[int]) -> None:

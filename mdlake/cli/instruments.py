@@ -25,7 +25,7 @@ from mdlake.model.errors import UsageError
 from mdlake.model.text import counted, name_some
 
 if TYPE_CHECKING:
-    from mdlake import Change
+    from mdlake import Change, ListUpdate
 
 _MOST_LISTED = 20
 
@@ -51,6 +51,10 @@ def add(
     file: Annotated[
         Path | None, option("F", "Read the symbols from a list, or from a table with a symbol column.")
     ] = None,
+    lists: Annotated[
+        list[str] | None,
+        option("NAME", "Add the list sp500, us-stocks or us-etfs, and keep it current.", "--list"),
+    ] = None,
     market: MarketOption = None,
     asset_class: AssetClassOption = None,
     universe: Annotated[str | None, universe_option("Make them members of this universe.")] = None,
@@ -63,6 +67,9 @@ def add(
     new: Annotated[
         bool, flag("--new", "Add a new instrument, because the ticker now belongs to another company.")
     ] = False,
+    kind: Annotated[
+        str | None, option("TYPE", "Say what they are, such as stock, etf or preferred.", "--type")
+    ] = None,
     encoding: EncodingOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
@@ -77,9 +84,16 @@ def add(
 
         listed = read_symbols(file, encoding, market)
         typed += listed["symbol"].to_list()
-    if not typed:
-        raise UsageError("Name a symbol, or a list of them with --file.")
+    if not typed and not lists:
+        raise UsageError("Name a symbol, a file of them with --file, or a list such as `--list sp500`.")
+    if lists and any([market, asset_class, universe, timeframe, provider, new, kind]):
+        raise UsageError("--list takes no other options. Its instruments follow [routes] in lake.toml.")
     lake = open_lake(create="empty")
+    for name in lists or []:
+        _report_list(lake.add_list(name))
+    if not typed:
+        say("`mdlake refresh` fetches the bars, and keeps each list current.")
+        return
     added = lake.add(
         typed,
         market=market,
@@ -87,6 +101,7 @@ def add(
         universe=universe,
         timeframes=timeframe or (),
         provider=provider,
+        type=kind,
         # A saved list may be older than a delisting, whereas a typed ticker is one that trades today.
         new=new if new or file else None,
     )
@@ -205,3 +220,16 @@ def lookup(
 
 def _report_change(headline: str, change: "Change") -> None:
     say("\n".join([headline, *change.notes]))
+
+
+def _report_list(update: "ListUpdate") -> None:
+    is_new = len(update.joined) == update.members
+    changes = "" if is_new else f" Since the last update, {update.changes or 'nothing has changed'}."
+    say(f"{update.name} has {counted(update.members, 'member')} as of {update.date}.{changes}")
+    if update.past_members:
+        say(
+            f"Of its {counted(update.past_members, 'past member')}, {update.without_bars:,} have no bars "
+            "from their time in it, so studies leave them out. A refresh fetches what your provider has."
+        )
+    for note in update.notes:
+        say(note)

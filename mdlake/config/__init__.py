@@ -101,6 +101,7 @@ class GateSettings(Section, frozen=True):
     split_tolerance: Positive = 0.25
     settle_minutes: Annotated[float, Meta(ge=0, le=7 * 1_440)] = 30
     alert_after: Count = 3
+    tolerated_share: Annotated[float, Meta(ge=0, le=1)] = 0.02  # of the members that came from lists
     equity: ClassRules = field(default_factory=ClassRules)
     crypto: CryptoRules = field(default_factory=CryptoRules)
     fx: ClassRules = field(default_factory=ClassRules)

@@ -22,6 +22,7 @@ from mdlake.store import tables
 from mdlake.store.tables.catalog import NOTES
 from mdlake.store.tables.fundamentals import FUNDAMENTAL_REVISIONS, METRIC_REVISIONS
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
+from mdlake.store.tables.lists import LIST_ENTRIES
 from mdlake.store.transaction import Transaction
 
 _DAY = pl.col("date")
@@ -131,7 +132,7 @@ def _divide_records(tx: Transaction, instrument_id: int, successor: int, day: da
     ]:
         owner = pl.when(pl.col(column) >= day).then(to_successor).otherwise(ID)
         tx.swap(table, only, tx.read(table, [instrument_id]).with_columns(owner))
-    for table in (tables.MEMBERS, tables.ACTION_COVERAGE):
+    for table in (tables.MEMBERS, LIST_ENTRIES, tables.ACTION_COVERAGE):
         spans = tx.read(table, [instrument_id])
         before = spans.filter(pl.col("first").fill_null(date.min) < day)
         parts = [

@@ -8,12 +8,14 @@ from datetime import date, timedelta
 
 import polars as pl
 
+from mdlake.catalog import lists
 from mdlake.catalog.instruments import row_of
 from mdlake.catalog.resolver import RowResolver, resolve, resolve_or_register
 from mdlake.catalog.spans import Span
 from mdlake.catalog.tickers import Tickers
 from mdlake.catalog.universes import Universe, check_exists
 from mdlake.formats.lists import Memberships
+from mdlake.ledger.runs import UNIVERSE
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import Market
 from mdlake.model.schemas import ID
@@ -33,7 +35,7 @@ class MembershipChange:
 @contextmanager
 def universe_run(context: Context, universe: str) -> Iterator[Transaction]:
     """Open the transaction of a run that changes a universe."""
-    with start_run(context, "universe", Kind.CATALOG) as run, run.last_commit() as commit:
+    with start_run(context, UNIVERSE, Kind.CATALOG) as run, run.last_commit() as commit:
         yield commit.tx
         commit.log.add_message(f"Changed the members of {universe}.")
 
@@ -92,6 +94,8 @@ def typed_memberships(symbols: list[str], first: date | None, last: date | None)
 def remove_members(tx: Transaction, universe: str, symbols: list[str] | None, day: date, forget: bool) -> int:
     """End memberships from `day`, or `forget` them on all dates. Return how many changed."""
     check_exists(tx, universe)
+    if symbols is None:
+        lists.unfollow(tx, universe)
     members, day_before = Universe(tx, universe), None if forget else day - timedelta(days=1)
     for member in list(members.spans) if symbols is None else resolve(tx, symbols, day_before, day_before):
         if not members.spans[member]:

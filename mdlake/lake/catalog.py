@@ -12,12 +12,13 @@ import polars as pl
 
 from mdlake.lake.base import Base, id_of, ids_of, symbol_of
 from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_stored_date, as_stored_span
-from mdlake.model.enums import AssetClass
+from mdlake.model.enums import AssetClass, InstrumentType
 from mdlake.model.markets import Market, find_market
 from mdlake.model.timeframes import Timeframe
 
 if TYPE_CHECKING:
     from mdlake.catalog.links import Links
+    from mdlake.catalog.list_updates import ListUpdate
     from mdlake.identity.change import Change
     from mdlake.identity.universes import MembershipChange
     from mdlake.pipeline.fundamentals import Learned
@@ -55,19 +56,32 @@ class Catalog(Base):
         timeframes: str | Iterable[str] = (),
         provider: str | None = None,
         new: bool | None = None,
+        type: str | None = None,
     ) -> pl.DataFrame:
         """Add symbols, and return their rows. Each refresh fetches their daily bars and any `timeframes`.
 
         By default, adding a delisted ticker creates a new instrument, while the old ticker of a renamed
-        instrument still means that instrument. Pass `new` to choose for yourself.
+        instrument still means that instrument. Pass `new` to choose for yourself. `type`, such as "etf",
+        overrules what lists and providers say that they are.
         """
         from mdlake.catalog import resolver
 
         place, kind = _market(market), AssetClass(asset_class) if asset_class else None
         also = [Timeframe(name) for name in as_list(timeframes)]
-        settings = self.settings
+        settings, given = self.settings, InstrumentType(type.lower()) if type else None
         with self._store.transaction() as tx:
-            return resolver.add(tx, settings, as_list(symbols), place, kind, universe, also, provider, new)
+            return resolver.add(
+                tx, settings, as_list(symbols), place, kind, universe, also, provider, new, given
+            )
+
+    def add_list(self, name: str) -> ListUpdate:
+        """Download the list "sp500", "us-stocks" or "us-etfs", and add its instruments.
+
+        Each refresh then keeps the universe of that name current. Calling this again updates it now.
+        """
+        from mdlake.pipeline.lists import add_list
+
+        return add_list(self._context, name.strip().lower())
 
     def remove(self, symbols: str | Iterable[str], *, purge: bool = False) -> list[str]:
         """Stop fetching and scanning symbols. Their data stays, unless `purge` deletes it permanently."""

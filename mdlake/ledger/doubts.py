@@ -26,7 +26,7 @@ YEAR = timedelta(days=365)
 IS_OPEN = pl.col("settled_by").is_null()
 CONFIRM = pl.format("mdlake fix SYMBOL --on {} --confirm", "date")
 _KEY = list(tables.DOUBTS.key)
-_MOST_EXPLAINED = 3
+_MOST_EXPLAINED, _MOST_NAMED = 3, 6
 _YEAR_DAYS = 365  # about as far as the longest usual indicators look back
 _ALL = '`mdlake sql "from doubts"` gives each cause and the command that settles it.'
 
@@ -199,3 +199,12 @@ def by_priority(doubts: pl.DataFrame) -> pl.DataFrame:
 
 def symbols_of(doubts: pl.DataFrame) -> list[str]:
     return doubts["symbol"].unique(maintain_order=True).to_list()
+
+
+def doubts_by_cause(doubts: pl.DataFrame) -> str:
+    """Name the instruments in doubt. If they are too many to name, count them by cause instead."""
+    if len(names := symbols_of(doubts)) <= _MOST_NAMED:
+        return name_some(names, _MOST_NAMED)
+    causes = doubts.group_by("cause").agg(pl.col("symbol").unique(maintain_order=True))
+    largest_first = causes.sort(-pl.col("symbol").list.len().cast(pl.Int64), "cause")
+    return "; ".join(f"{cause} for {name_some(symbols, 3)}" for cause, symbols in largest_first.iter_rows())

@@ -53,6 +53,13 @@ class Report:
         return self.items.filter(status=FAILED).select("symbol", "timeframe", "cause", "reason")
 
     @property
+    def causes(self) -> pl.DataFrame:
+        """Group the failures by `cause`, the commonest first, with their `count` and `symbols`."""
+        symbols = pl.col("symbol").unique().sort()
+        grouped = self.failures.group_by("cause").agg(count=symbols.len(), symbols=symbols)
+        return grouped.sort("count", "cause", descending=[True, False])
+
+    @property
     def corrections(self) -> pl.DataFrame:
         """Count the old bars and actions that were changed because two nights agreed on them."""
         return self.checks.filter(outcome=CORRECTED).select("symbol", kind="reason", rows="rows")
@@ -66,6 +73,7 @@ class Report:
         plain = {name: value for name, value in vars(self).items() if not isinstance(value, pl.DataFrame)}
         lists = {
             "failures": self.failures,
+            "causes": self.causes.drop("symbols"),
             "stale": self.items.filter(cause="stale").select("symbol", "timeframe", "reason"),
             "splits": self.actions.filter(kind=ActionKind.SPLIT.value).sort("date", descending=True),
             "alerts": self.alerts,

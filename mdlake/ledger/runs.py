@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 from filelock import FileLock, Timeout
 
+from mdlake.catalog import lists
 from mdlake.events import DataQualityAlert
 from mdlake.ledger.counts import COUNTS, NEW_ACTIONS, QUARANTINED_ACTIONS
 from mdlake.model.enums import Rank
@@ -31,8 +32,10 @@ SUCCEEDED = "succeeded"
 # These are commands. The scheduler's refreshes and hourly runs add their market, as in "refresh US".
 REFRESH, CRYPTO_INGESTION, EQUITY_INGESTION = "refresh", "crypto_ingestion", "equity_ingestion"
 CONTINUITY_SCAN, GAP_FILL = "continuity_scan", "gap_fill"
+LIST, UNIVERSE = "list", "universe"
 # A problem with bars older than this is listed, but does not count as new.
 RECENT = timedelta(days=7)
+_FETCHES = (REFRESH, EQUITY_INGESTION)
 _TOTALS = ["received", *OUTCOMES, NEW_ACTIONS]
 _CLOCK_SLACK = timedelta(days=1)  # a daily bar's date can be ahead of the date in UTC
 
@@ -127,13 +130,24 @@ class RunLog:
             **merged.select(pl.col(_TOTALS).sum()).row(0, named=True),
         )
 
-    def finish(self, now: datetime) -> None:
+    def finish(self, now: datetime, tolerated_share: float) -> None:
         """End the run. It has failed only if nothing succeeded and no bar was stored."""
         status = DONE
-        if self.get("failed"):
+        if self.get("failed") and not self._tolerates_failures(tolerated_share):
             useful = (pl.col("status") != FAILED) | (pl.col("inserted") + pl.col("updated") > 0)
             status = PARTIAL if self.get("succeeded") or self.items().filter(useful).height else FAILED
         self.set(status=status, finished=now)
+
+    def _tolerates_failures(self, share: float) -> bool:
+        """Return whether a fetch failed only for a few instruments from lists, and if so say it."""
+        items = self.items()
+        failed = set(items.filter(status=FAILED)[ID])
+        if self.get("command").split()[0] not in _FETCHES or not self.get("succeeded"):
+            return False
+        if not failed or failed - lists.tolerated(self._tx, failed, items[ID], share):
+            return False
+        self.add_message("The failures are few, and all came from lists, so the run counts as done.")
+        return True
 
     def raise_alerts(self, threshold: int, now: datetime) -> list[DataQualityAlert]:
         """Store and return an alert for each instrument whose quarantined rows have reached `threshold`."""

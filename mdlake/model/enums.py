@@ -37,6 +37,10 @@ class InstrumentType(StrEnum):
         raise UsageError(f"There is no type {value!r}. Use one of {', '.join(cls)}.")
 
 
+# The shares of companies. An instrument of unknown type is taken for one.
+STOCK_TYPES = (InstrumentType.STOCK.value, InstrumentType.ADR.value)
+
+
 class Basis(StrEnum):
     """How a source has already adjusted its prices."""
 

@@ -128,7 +128,9 @@ def upper_case(text: str) -> str:
 
 
 def type_by_form(ticker: str) -> InstrumentType | None:
-    """Tell a US ticker's type from its ending, if it has one that says so."""
+    """Tell a US ticker's type from its ending, if it has one that says so, or from being a benchmark."""
+    if ticker in ("SPY", "QQQ"):
+        return InstrumentType.ETF
     forms = _TYPES_BY_FORM.items() if "." in ticker else ()
     return next((kind for form, kind in forms if re.fullmatch(form, ticker)), None)
 
@@ -162,10 +164,13 @@ def as_pair(symbol: str) -> str | None:
 def refuse_list_name(text: str) -> None:
     """Raise an error if a user gave the name of a list of stocks where a ticker belongs."""
     name = re.sub(r"[\s&_-]", "", text.upper())
+    if name in ("USSTOCKS", "USETFS"):
+        raise UsageError(f"{text!r} is a list, not a ticker. Run `mdlake add --list us-{name[2:].lower()}`.")
     if name in _LISTS:
+        from_file = f"save their tickers in a file and run `mdlake add --file FILE --universe {name.lower()}`"
         raise UsageError(
-            f"{text!r} is a list of stocks, not a ticker. To add its members, save their tickers in a file "
-            f"and run `mdlake add --file FILE --universe {name.lower()}`. "
+            f"{text!r} is a list of stocks, not a ticker. To add its members, "
+            f"{'run `mdlake add --list sp500`' if _LISTS[name] == '^GSPC' else from_file}. "
             f"For the index itself, run `mdlake add '{_LISTS[name]}'`."
         )
 

@@ -15,7 +15,7 @@ from typing import cast
 
 import polars as pl
 
-from mdlake.catalog import instruments
+from mdlake.catalog import instruments, types
 from mdlake.catalog.mappings import WRONG_MARKET, describe_mismatch
 from mdlake.config import Settings
 from mdlake.events import Progress
@@ -212,6 +212,7 @@ def _store_replies(commit: Commit, replies: Sequence[Reply], deliberate: bool) -
             advance_fetched(tx, timeframe, merged.reached, cut_short)
             unsettled = [*disputed, *merged.blocked[ID]]
             _update_names_and_units(tx, pages, catalog, unsettled)
+            types.record(tx, {instrument_id: page.type for instrument_id, page in pages}, batch.source)
             _record_new_units(commit, batch, merged, unsettled)
             _record_audits(commit, group, batch, merged, now)
     # A bar that waits for confirmation is missing from the lake, but not from its provider.

@@ -20,7 +20,7 @@ from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.pipeline import Context, derived_timeframes
+from mdlake.pipeline import Context, derived_timeframes, lists
 from mdlake.pipeline.backfill import fill
 from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.derived_timeframes import BUILD, register, sources_for
@@ -47,16 +47,20 @@ def refresh(
     if start and not calendars.FIRST_DAY <= start <= clock().date():
         raise UsageError(f"The start {start} must lie between {calendars.FIRST_DAY} and today.")
     ids = None if symbols is None else resolver.resolve(store.snapshot(), symbols)
-    if market:
-        catalog = store.snapshot().read(tables.INSTRUMENTS)
-        ids = catalog.filter(is_fetched(clock().date()), market=market)[ID].to_list()
+    covers_lists = symbols is None and market in (None, lists.US.code)
     with start_run(context, f"{REFRESH} {market}" if market else REFRESH, Kind.REFRESH) as run:
+        if covers_lists:
+            lists.update_lists(run)
+        if market:
+            catalog = store.snapshot().read(tables.INSTRUMENTS)
+            ids = catalog.filter(is_fetched(clock().date()), market=market)[ID].to_list()
         with run.commit(catch_up=False) as commit:
             routing.follow_routes(commit.tx, run.settings)
             planned, derived = _plan_tasks(commit, ids, timeframe, start)
         tasks = prioritize(run, planned, ask_all=bool(symbols or start))
         halted = collect_and_audit(run, tasks, start is not None)
-        if moved := move_blocked_pairs(run):
+        found = lists.find_past_members(run, start, halted) if covers_lists and not timeframe else []
+        if moved := [*(move_blocked_pairs(run) or []), *found]:
             with run.commit(catch_up=False) as commit:
                 moved_tasks, also_derived = _plan_tasks(commit, moved, timeframe, start)
             halted |= collect_and_audit(run, moved_tasks, start is not None)
@@ -68,6 +72,7 @@ def refresh(
         refresh_fundamentals(run, ids)
         store.bus.publish(Progress("Running saved scans", 0, None))
         with run.last_commit() as commit:
+            lists.tidy_up(commit)
             _mark_stale(commit, tasks)
             _mark_unadjusted(commit)
             note_progress(run, commit, planned, tasks)

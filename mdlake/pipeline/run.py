@@ -163,7 +163,7 @@ class Run:
                 store_session_closes(commit.tx, self.clock())
                 self._scan_hits, skipped = save_scans(commit.tx, self.settings, self.number)
                 commit.log.add_message(*skipped)
-            commit.log.finish(self.clock())
+            commit.log.finish(self.clock(), self.settings.gate.tolerated_share)
             if Step.SIGNALS in self._steps:
                 publish.signal_retraining(commit)
                 pairs = publish.signal_spreads(commit)

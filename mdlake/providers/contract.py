@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from mdlake.config import ProviderSettings
-from mdlake.model.enums import ActionKind, AssetClass
+from mdlake.model.enums import ActionKind, AssetClass, InstrumentType
 from mdlake.model.errors import MdlakeError
 from mdlake.model.fundamentals import Facts
 from mdlake.model.markets import Market
@@ -57,6 +57,7 @@ class Page:
     # Where the provider says that the symbol trades, and what it is. The lake reports a contradiction.
     zone: str | None = None
     asset_class: AssetClass | None = None
+    type: InstrumentType | None = None
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ _MODULES = {
 }
 NAMES = tuple(_MODULES)  # those that have bars
 _MODULES["sec"] = "sec"
+LIST_PROVIDERS = ("nasdaq", "sp500")  # they publish lists of instruments, and serve no bars
 
 # What may follow a US ticker: a share class, warrant, unit, right, when-issued or preferred line, or the
 # number of a reused ticker's earlier owner. Other letters are some vendor's name for an exchange.

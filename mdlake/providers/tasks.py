@@ -115,6 +115,7 @@ def _join(pages: list[Page], key: str) -> Page:
         close_sources=pl.concat(close_sources).unique("date", keep="last") if close_sources else None,
         zone=pages[0].zone,
         asset_class=pages[0].asset_class,
+        type=pages[0].type,
     )
 
 

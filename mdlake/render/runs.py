@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from mdlake.catalog.mappings import WRONG_MARKET
-from mdlake.ledger.doubts import explained, symbols_of
+from mdlake.ledger.doubts import doubts_by_cause, explained
 from mdlake.ledger.report import Report
 from mdlake.model.text import counted, name_some
 from mdlake.render.cells import labelled
 from mdlake.store.tables import OUTCOMES
 
-_MOST_LINES, _MOST_DOUBTS = 12, 5
+_MOST_LINES, _MOST_DOUBTS, _MOST_REASONS = 12, 5, 4
 
 
 def report_lines(report: Report) -> Iterator[str]:
@@ -68,11 +68,11 @@ def _sections(report: Report) -> dict[str, Iterable[str]]:
         "New actions": _actions(report.actions),
         "Features": ["recomputed where bars changed" if report.features_recomputed else "not recomputed"],
         "Scan hits": [hits] if hits else [],
-        "Alerts": [f"{kind} {symbol}: {message}" for symbol, kind, message in report.alerts.iter_rows()],
-        "Check": _by_reason(report.items.filter(cause=WRONG_MARKET)),
+        "Alerts": _alerts(report.alerts),
+        "Check": _by_cause(report.items.filter(cause=WRONG_MARKET)),
         "In doubt": _doubts(report.doubts),
-        "Stale": _by_reason(report.items.filter(cause="stale")),
-        "Failed": _by_reason(report.failures),
+        "Stale": _by_cause(report.items.filter(cause="stale")),
+        "Failed": _by_cause(report.failures),
         "Error" if report.exit_code == 1 else "Note": [report.message] if report.message else [],
     }
 
@@ -101,7 +101,7 @@ def _doubts(doubts: pl.DataFrame) -> Iterator[str]:
     listed = doubts.join(serious, "symbol", "anti", maintain_order="left")
     yield from map(explained, serious.iter_rows(named=True))
     if listed.height:
-        yield f"{'Also ' * bool(serious.height)}{name_some(symbols_of(listed))}: see `mdlake status`."
+        yield f"{'Also ' * bool(serious.height)}{doubts_by_cause(listed)}: see `mdlake status`."
 
 
 def _removed(checks: pl.DataFrame) -> Iterator[str]:
@@ -116,6 +116,31 @@ def _actions(actions: pl.DataFrame) -> Iterator[str]:
         described = [f"{symbol} {value:g} on {day}" for symbol, day, _, value in rows.head(3).iter_rows()]
         more = " and earlier ones" if rows.height > len(described) else ""
         yield f"{counted(rows.height, kind)}: {', '.join(described)}{more}"
+
+
+def _alerts(alerts: pl.DataFrame) -> Iterator[str]:
+    if alerts.height <= _MOST_REASONS:
+        yield from (f"{kind} {symbol}: {message}" for symbol, kind, message in alerts.iter_rows())
+        return
+    reason = pl.col("message").str.replace(r"^\d+ ", "")
+    groups = (
+        alerts.group_by("kind", reason)
+        .agg("symbol")
+        .sort(pl.col("symbol").list.len(), "message", descending=[True, False])
+    )
+    for kind, message, symbols in groups.iter_rows():
+        yield f"{kind} {name_some(symbols)}: {message}"
+
+
+def _by_cause(items: pl.DataFrame) -> Iterator[str]:
+    """List each cause's reasons, the commonest cause first. Many reasons become a count and an example."""
+    for rows in sorted(items.partition_by("cause"), key=len, reverse=True):
+        if len(lines := list(_by_reason(rows))) <= _MOST_REASONS:
+            yield from lines
+        else:
+            symbols = rows["symbol"].unique(maintain_order=True)
+            yield f"{rows['cause'][0]}, {counted(len(symbols), 'symbol')}: {name_some(symbols)}"
+            yield f"  For example, {lines[0]}"
 
 
 def _by_reason(items: pl.DataFrame) -> Iterator[str]:

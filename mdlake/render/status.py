@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 import polars as pl
 
-from mdlake.ledger.doubts import cause_of, explained, is_old, symbols_of
+from mdlake.ledger.doubts import cause_of, doubts_by_cause, explained, is_old, symbols_of
 from mdlake.ledger.runs import FAILED, PARTIAL, REFRESH, RUNNING
 from mdlake.model.enums import GapState
 from mdlake.model.text import counted, name_some
@@ -20,6 +20,8 @@ from mdlake.status import IS_MINOR, IS_REFRESH, Status
 TOPICS = {
     "clock": "Clock",
     "runs": "Last run",
+    "lists": "Lists",
+    "tolerated": "Tolerated",
     "doubts": "In doubt",
     "failed": "Failed",
     "stale": "Stale",
@@ -59,6 +61,9 @@ def verdict(status: Status) -> tuple[str, str]:
         reason = "; ".join(_TROUBLES[name] for name in status.troubles) + "."
     else:
         reason = NO_BARS if status.exit_code else ALL_WELL
+        if status.tolerated.height and not status.exit_code:
+            few = counted(status.tolerated.height, "instrument")
+            reason = f"the lake is current, apart from {few} from lists."
     return status.verdict.upper(), reason
 
 
@@ -71,8 +76,8 @@ def status_lines(status: Status, table: Callable[[pl.DataFrame, str], str] = tex
     for name, lines in findings(status).items():
         shown = lines or [Finding(False, "none")]
         if (hidden := len(shown) - _MOST_LINES) > 1:
-            names = symbols_of(status.doubts.slice(_MOST_LINES)) if name == "doubts" else []
-            rest = f"and {hidden:,} more" + (f": {name_some(names)}" if names else "")
+            causes = doubts_by_cause(status.doubts.slice(_MOST_LINES)) if name == "doubts" else ""
+            rest = f"and {hidden:,} more" + (f": {causes}" if causes else "")
             shown[_MOST_LINES:] = [Finding(shown[_MOST_LINES].serious, rest, "status --format csv")]
         for index, (serious, text, command) in enumerate(shown):
             step = f"  `mdlake {command}`" if command else ""
@@ -91,6 +96,8 @@ def findings(status: Status) -> dict[str, list[Finding]]:
     found = {
         **({"clock": [Finding(True, status.clock["message"].item())]} if status.clock.height else {}),
         "runs": _runs(status),
+        **({"lists": _lists(status.lists)} if status.lists.height else {}),
+        **({"tolerated": [_tolerated(status.tolerated)]} if status.tolerated.height else {}),
         "doubts": _doubts(status.doubts),
         "failed": _failed(status.failed),
         "stale": _stale(status),
@@ -155,6 +162,16 @@ def _runs(status: Status) -> Iterator[Finding]:
         )
 
 
+def _lists(lists: pl.DataFrame) -> Iterator[Finding]:
+    for name, day, members, past, without_bars in lists.iter_rows():
+        bias = f"; {without_bars:,} of {counted(past, 'past member')} have no bars" if past else ""
+        yield Finding(False, f"{name}: {counted(members, 'member')} as of {day}{bias}")
+
+
+def _tolerated(tolerated: pl.DataFrame) -> Finding:
+    return Finding(False, f"{_names(tolerated)}: from lists, so their faults below do not change the verdict")
+
+
 def _doubts(doubts: pl.DataFrame) -> Iterator[Finding]:
     for doubt in doubts.iter_rows(named=True):
         yield Finding(doubt["serious"], cause_of(doubt), doubt["command"].removeprefix("mdlake "))
@@ -174,14 +191,15 @@ def _stale(status: Status) -> Iterator[Finding]:
         limited=failed_with(Cause.RATE_LIMITED),
         asked=pl.col("run").is_not_null(),
         begun=pl.col("last").is_not_null(),
-    ).group_by("serious", "fetched", "unknown", "limited", "asked", "begun", maintain_order=True)
-    for (serious, fetched, is_unknown, limited, asked, begun), rows in groups:
+        dormant=~pl.col("serious") & ~pl.col("symbol").is_in(status.tolerated["symbol"].implode()),
+    ).group_by("serious", "dormant", "fetched", "unknown", "limited", "asked", "begun", maintain_order=True)
+    for (serious, dormant, fetched, is_unknown, limited, asked, begun), rows in groups:
         reached = f"newest bar {rows['last'].sort()[-1]}" if begun else "no bars yet"
         if not fetched:
             why, command = "no provider keeps these current, ", "add SYMBOL"
         elif limited:
             why, command = "waiting for the provider's quota, ", "refresh"
-        elif not serious:
+        elif dormant:
             why, command = "halted or no longer traded, ", "delist SYMBOL --on DATE"
         elif is_unknown and begun:
             why, command = "delisted, renamed or dropped by the provider, ", "delist SYMBOL --on DATE"

@@ -21,8 +21,9 @@ def provider_of(name: str) -> str:
     """Return the name of the provider that publishes a list."""
     if name not in _PROVIDER_OF:
         raise UsageError(
-            f"There is no list {name!r}.{suggest(name, _PROVIDER_OF)} The lists are {', '.join(_PROVIDER_OF)}. "
-            "For any other, save its tickers in a file and use `mdlake add --file FILE --universe NAME`."
+            f"There is no list {name!r}.{suggest(name, _PROVIDER_OF)} The lists are "
+            f"{', '.join(_PROVIDER_OF)}. For any other, save its tickers in a file and use "
+            "`mdlake add --file FILE --universe NAME`."
         )
     return _PROVIDER_OF[name]
 

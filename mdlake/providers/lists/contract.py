@@ -38,7 +38,9 @@ class MemberList:
 
 def as_members(rows: pl.DataFrame) -> pl.DataFrame:
     """Give rows the columns of `MEMBERS`, with nulls for those that they lack."""
-    return pl.concat([pl.DataFrame(schema=MEMBERS), rows], how="diagonal").unique("ticker", keep="first", maintain_order=True)
+    return pl.concat([pl.DataFrame(schema=MEMBERS), rows], how="diagonal").unique(
+        "ticker", keep="first", maintain_order=True
+    )
 
 
 def read_table(body: bytes, file: str, columns: list[str], separator: str = ",") -> pl.DataFrame:

@@ -1,27 +1,27 @@
 """Nasdaq Trader's symbol directory, which has every security that is listed on a US exchange."""
 
 import re
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 
 import polars as pl
 
-from mdlake.model.enums import InstrumentType
+from mdlake.model.enums import STOCK_TYPES, InstrumentType
 from mdlake.model.symbols import from_cqs, type_by_form
 from mdlake.providers.lists.contract import BadListError, Download, MemberList, as_members, read_table
 
 ORIGIN = "https://www.nasdaqtrader.com"
 _FOLDER = "/dynamic/SymDir/"
 _TICKER_COLUMNS = {"nasdaqlisted.txt": "Symbol", "otherlisted.txt": "CQS Symbol"}
-_LISTS = {"us-stocks": [InstrumentType.STOCK, InstrumentType.ADR], "us-etfs": [InstrumentType.ETF]}
+_LISTS = {"us-stocks": STOCK_TYPES, "us-etfs": (InstrumentType.ETF.value,)}
 _TOLERANCE = 0.05
 _MOST_APART = timedelta(days=7)
 _TICKER = r"^[A-Z][A-Za-z.]{0,13}$"
-_FOOTER = re.compile(r"File Creation Time: *(\d{8})")
+_FOOTER = re.compile(r"File Creation Time: *(\d{4})(\d{4})")  # month and day, then year
 
 _FUND_MANAGERS = "abrdn|blackrock|eaton vance|gabelli|the gabelli|invesco|john hancock|nuveen|royce|sprott"
 # The directory marks ETFs, and only a name tells the other types apart. The first rule that matches wins.
 _TYPES_BY_NAME = [
-    (InstrumentType.UNIT, r"\bunits?\b.*\bwarrant|\b(corporate|equity) units?\b|- units?$"),
+    (InstrumentType.UNIT, r"\bunits?\b.*\bwarrant|\b(corporate|equity) units?\b|- units?\.?$"),
     (InstrumentType.WARRANT, r"\b(warrants?|adw)\b"),
     (InstrumentType.ADR, r"\b(american|global) deposit[ao]ry|\bad[rs]s?\b|\bregistry sh"),
     (InstrumentType.UNIT, r"\bunits?\b.*\b(consist|compris)"),
@@ -54,7 +54,9 @@ def read(download: Download, today: date) -> dict[str, MemberList]:
     # A when-issued line trades for a few days, beside or before the share itself.
     lasting = directory.remove(pl.col("ticker").str.ends_with(".WI"))
     return {
-        name: MemberList(min(latest, today), lasting.filter(pl.col("type").is_in(types)), _TOLERANCE, directory)
+        name: MemberList(
+            min(latest, today), lasting.filter(pl.col("type").is_in(types)), _TOLERANCE, directory
+        )
         for name, types in _LISTS.items()
     }
 
@@ -65,7 +67,7 @@ def _read_file(body: bytes, file: str) -> tuple[date, pl.DataFrame]:
     rows = read_table(body, file, [ticker, "Security Name", "ETF", "Test Issue"], "|")
     footer = _FOOTER.match(rows[-1, 0] or "") if rows.height else None
     try:
-        made = datetime.strptime(footer[1] if footer else "", "%m%d%Y").date()
+        made = date.fromisoformat(footer[2] + footer[1] if footer else "")
     except ValueError:
         raise BadListError(f"{file} is cut short, since it does not end with its creation time") from None
     listed = rows.head(-1).filter(pl.col("Test Issue").ne_missing("Y"), pl.col(ticker).str.contains(_TICKER))
@@ -77,6 +79,9 @@ def _type() -> pl.Expr:
     return pl.coalesce(
         pl.when("etf").then(pl.lit(InstrumentType.ETF.value)),
         "by_form",
-        *(pl.when(name.str.contains(f"(?i){rule}")).then(pl.lit(kind.value)) for kind, rule in _TYPES_BY_NAME),
+        *(
+            pl.when(name.str.contains(f"(?i){rule}")).then(pl.lit(kind.value))
+            for kind, rule in _TYPES_BY_NAME
+        ),
         pl.lit(InstrumentType.STOCK.value),
     )

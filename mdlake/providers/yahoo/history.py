@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from mdlake.model.calendars import day_start, local_date
-from mdlake.model.enums import AssetClass
+from mdlake.model.enums import AssetClass, InstrumentType
 from mdlake.model.schemas import CLOSE_SOURCE, OHLCV, PRICES, bar_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices.resample import aggregate
@@ -37,6 +37,8 @@ _ASSET_CLASSES = {
     "CRYPTOCURRENCY": AssetClass.CRYPTO,
     "FUTURE": AssetClass.FUTURE,
 }
+# Yahoo calls preferred shares and warrants EQUITY too, so that says nothing about the type.
+_TYPES = {"ETF": InstrumentType.ETF, "MUTUALFUND": InstrumentType.FUND}
 _LONGEST_DELAY = timedelta(minutes=35)  # some exchanges reach Yahoo up to half an hour late
 
 
@@ -88,6 +90,7 @@ class History:
             name=chart.meta.long_name or chart.meta.short_name,
             zone=chart.meta.exchange_timezone_name,
             asset_class=_ASSET_CLASSES.get(chart.meta.instrument_type or ""),
+            type=_TYPES.get(chart.meta.instrument_type or ""),
         )
 
     def _fx_bars(self, request: Request, chart: Chart, wanted: pl.Series) -> pl.DataFrame:

@@ -4,7 +4,7 @@ To add one, define it in the file for its area and put it in that file's `TABLES
 query to `store/sql/`. Purging, merging, repair, backup and sync then follow the table's policies.
 """
 
-from mdlake.store.tables import audits, catalog, fundamentals, gaps, ledger, prices, research
+from mdlake.store.tables import audits, catalog, fundamentals, gaps, ledger, lists, prices, research
 from mdlake.store.tables.audits import AUDITS, DOUBTS, PENDING_CORRECTIONS
 from mdlake.store.tables.catalog import INSTRUMENTS, MEMBERS, PROVIDER_SYMBOLS, SYMBOLS
 from mdlake.store.tables.fundamentals import FUNDAMENTALS, METRICS
@@ -15,7 +15,9 @@ from mdlake.store.tables.research import SCAN_HITS, feature_state, features, lat
 from mdlake.store.tables.table import Table
 
 ALL = [
-    table for area in (catalog, prices, audits, gaps, fundamentals, research, ledger) for table in area.TABLES
+    table
+    for area in (catalog, lists, prices, audits, gaps, fundamentals, research, ledger)
+    for table in area.TABLES
 ]
 
 __all__ = [
