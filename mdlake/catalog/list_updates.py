@@ -16,7 +16,7 @@ from itertools import count
 
 import polars as pl
 
-from mdlake.catalog import fundamentals, instruments, lists, renames, routing, types
+from mdlake.catalog import ciks, fundamentals, instruments, lists, renames, routing, types
 from mdlake.catalog.delistings import set_delisting
 from mdlake.catalog.lists import Entry
 from mdlake.catalog.spans import DAY, Span, joined, within, without
@@ -26,7 +26,6 @@ from mdlake.config import Settings
 from mdlake.model.enums import AssetClass
 from mdlake.model.errors import MdlakeError, UsageError
 from mdlake.model.markets import MARKETS
-from mdlake.model.metrics import SEC
 from mdlake.model.schemas import ID
 from mdlake.model.symbols import identify
 from mdlake.model.text import name_some
@@ -310,6 +309,5 @@ def _describe(tx: Transaction, listed: MemberList, joiners: Mapping[str, int], s
     instruments.update(tx, rows.filter(pl.col("name_stored").is_null()).select(ID, "name"))
     sectors = rows.drop_nulls("sector").select(ID, "sector", "industry")
     fundamentals.record(tx, sectors.with_columns(known=listed.day, source=pl.lit(source), run=run))
-    ciks = rows.drop_nulls("cik").select(ID, provider=pl.lit(SEC), provider_symbol="cik")
-    if (ciks := ciks.join(tx.read(tables.PROVIDER_SYMBOLS), [ID, "provider"], "anti")).height:
-        tx.append(tables.PROVIDER_SYMBOLS, ciks)
+    if found := dict(rows.drop_nulls("cik").select(ID, "cik").iter_rows()):
+        ciks.record(tx, found)

@@ -90,7 +90,7 @@ def find_past_members(run: Run, start: date | None, halted: Collection[str]) -> 
             continue
         served = [number for number, has_bars in answers.items() if has_bars]
         with run.commit(catch_up=False) as commit:
-            unserved = pl.Series(ID, answers.keys() - set(served), pl.Int32).to_frame()
+            unserved = pl.Series(ID, list(answers.keys() - set(served)), pl.Int32).to_frame()
             past_members.record_unserved(commit.tx, unserved.with_columns(provider=pl.lit(name)))
             routing.start_fetching(commit.tx, run.settings, served, name)
             waiting = f" The next refresh asks for {len(requests) - len(answers):,} more." * (
