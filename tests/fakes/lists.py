@@ -26,7 +26,8 @@ class FakeLists(Loopback):
         )
         footer = f"File Creation Time: {day:%m%d%Y}18:00|||||||\r\n"
         self.files[NASDAQ] = (
-            "Symbol|Security Name|Market Category|Test Issue|Financial Status|Round Lot Size|ETF|NextShares\r\n"
+            "Symbol|Security Name|Market Category|Test Issue|Financial Status|Round Lot Size|ETF|"
+            "NextShares\r\n"
             + "".join(f"{ticker}|{name}|G|N|N|100|N|N\r\n" for ticker, name in names.items())
             + f"ZVZZT|NASDAQ TEST STOCK|G|Y|N|100|N|N\r\n{footer}"
         )
@@ -37,7 +38,7 @@ class FakeLists(Loopback):
         )
 
     def index(self, members, history):
-        """`members` has `ticker: (cik, date added)`, and `history` has `(ticker, first day, first day out)`."""
+        """`members` has `ticker: (cik, date added)`, and `history` has `(ticker, first day, day out)`."""
         self.files[CONSTITUENTS] = (
             "Symbol,Security,GICS Sector,GICS Sub-Industry,Headquarters Location,Date added,CIK,Founded\n"
             + "".join(

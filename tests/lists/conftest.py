@@ -17,7 +17,7 @@ class Market:
         self.lists, self.yahoo, self.clock = lists, yahoo, Clock()
         self.lake = make_lake(path, self.clock, settings, yahoo=yahoo, nasdaq=lists, sp500=lists)
 
-    def trades(self, *symbols, first=0, last=len(DAYS) - 1, level=50):
+    def trades(self, *symbols, first=0, last=89, level=50):
         for symbol in symbols:
             closes = [level + day / 10 for day in range(first, last + 1)]
             self.yahoo.serve(symbol, daily(closes, symbol, DAYS[first]))
