@@ -21,7 +21,7 @@ from mdlake.render.html.elements import (
 )
 from mdlake.studies.pairs import Pairs
 
-_MOST_SPREADS, _MOST_PAIRS = 6, 100
+_MOST_SPREADS, _MOST_PAIRS = 6, 15
 
 
 def draw_breadth(document: Document, days: pl.DataFrame) -> None:
@@ -73,9 +73,12 @@ def breadth_figures(rows: pl.DataFrame) -> dict[str, Content]:
 
 
 def above_averages(document: Document, rows: pl.DataFrame, height: int) -> Html:
-    series = {"Above the 50-day average": rows["above_50"], "Above the 200-day": rows["above_200"]}
+    shares = [
+        figures.line(rows["date"], rows[f"above_{bars}"], f"Above {bars}-day", colour)
+        for bars, colour in ((50, figures.BLUE), (200, figures.PURPLE))
+    ]
     axis = figures.by_session(rows["date"])
-    drawn = figures.figure(figures.lines(rows["date"], series), ".0%", axis, range=[0, 1.02], dtick=0.25)
+    drawn = figures.figure(shares, ".0%", axis, range=[0, 1.02], dtick=0.25)
     return document.plot(figures.with_levels(drawn, 0.5), height)
 
 
@@ -83,6 +86,18 @@ def draw_pairs(document: Document, result: Pairs) -> None:
     document.begin("pairs", "Pairs", pairs_heading(result))
     if result.tested:
         document.add(tag("aside.verdict", pairs_verdict(result)))
+    shown = [
+        *(column(side, side, document.symbol, "text") for side in "ab"),
+        column("Hedge ratio", "hedge_ratio", lambda ratio: fixed(ratio, 3)),
+        column("Statistic", "statistic", fixed, "wide"),
+        column("p", "p_value", chance),
+        column("q", "q_value", chance),
+        column("Half-life", "half_life", lambda days: fixed(days, 1)),
+        column("z-score", "z_score", fixed),
+    ]
+    count = result.table.height
+    cut = note(f"These are the strongest {_MOST_PAIRS} of {count:,}.") if count > _MOST_PAIRS else None
+    document.add(panel("Tests", table(result.table.head(_MOST_PAIRS), shown), cut))
     closes = result.panel.closes
     for a, b, hedge in result.table.drop_nulls("p_value").head(_MOST_SPREADS)["a", "b", "hedge_ratio"].rows():
         spread, axis = result.spread(a, b), figures.by_session(closes["date"])
@@ -96,17 +111,4 @@ def draw_pairs(document: Document, result: Pairs) -> None:
                 panel("Change in adjusted price", document.plot(moves)),
             ),
         )
-    shown = [
-        *(column(side, side, document.symbol, "text") for side in "ab"),
-        column("Hedge ratio", "hedge_ratio", lambda ratio: fixed(ratio, 3)),
-        column("Statistic", "statistic", fixed, "wide"),
-        column("p", "p_value", chance),
-        column("q", "q_value", chance),
-        column("Half-life", "half_life", lambda days: fixed(days, 1)),
-        column("z-score", "z_score", fixed),
-    ]
-    count = result.table.height
-    cut = note(f"These are the strongest {_MOST_PAIRS} of {count:,}.") if count > _MOST_PAIRS else None
-    document.add(
-        panel("Tests", table(result.table.head(_MOST_PAIRS), shown), cut), warnings(pair_warnings(result))
-    )
+    document.add(warnings(pair_warnings(result)))

@@ -56,7 +56,7 @@ def draw_digest(document: Document, digest: Digest) -> None:
     document.in_doubt = set(digest.doubts["symbol"])
     document.begin("latest", f"{day:%A} {day.day} {day:%B %Y}", " · ".join([written, *others]))
     if digest.is_simulated:
-        document.add(tag("aside.alert", "This lake has simulated prices, which are not real."))
+        document.add(tag("aside.doubt", "This lake has simulated prices, which are not real."))
     document.add(_verdict(digest))
     if not days:
         return
@@ -207,6 +207,7 @@ class _Page:
 
     def _scan(self, name: str, hits: pl.DataFrame) -> Html:
         new, still_in, dropped = (hits.filter(status=status) for status in (NEW, STILL_IN, DROPPED))
+        count = new.height + still_in.height
         own = frame_columns(hits["columns"].struct.unnest()) if "columns" in hits else []
 
         def new_card(row: Row) -> Html:
@@ -224,7 +225,7 @@ class _Page:
             tag(
                 "h3",
                 name,
-                tag("small", f"{new.height:,} new of {counted(new.height + still_in.height, 'hit')}"),
+                tag("small", f"{new.height:,} new of {counted(count, 'hit')}" if count else "no hits"),
             ),
             tag("p.note", tag("code", self.digest.scans[name])),
             tag("div.cards", cards[:_OPEN_CARDS]),
@@ -314,7 +315,8 @@ class _Page:
             f"New hits of the last {DAYS} days, from their close to the last one",
             table(summary, by_scan),
             note(
-                "A month of overlapping returns says little about a scan. Test one with `mdlake study NAME`."
+                "These are the stocks' own returns, so a short scan does well when they are negative. One month "
+                "says little about a scan: test it with `mdlake study NAME`."
             ),
         )
         each_hit = [

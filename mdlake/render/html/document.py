@@ -43,7 +43,7 @@ class Document:
         self.add(tag("header", tag("h1", title), (tag("p", each) for each in details if each)))
         if self.source.doubt:
             lines = self.source.doubt.message.splitlines()
-            self.add(tag("aside.alert", (tag("p", sentence(line.strip())) for line in lines)))
+            self.add(tag("aside.doubt", (tag("p", sentence(line.strip())) for line in lines)))
 
     def add(self, *content: Content) -> None:
         self._parts.append(markup(content))

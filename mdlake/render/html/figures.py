@@ -8,8 +8,8 @@ import polars as pl
 
 Figure = dict[str, Any]
 # These read well on both a light and a dark background.
-BLUE, ORANGE, GREY, GREEN, RED = "#3b7ddd", "#e8952a", "#8b93a1", "#1fa187", "#e5534b"
-_SERIES = [BLUE, ORANGE, "#a371f7", GREEN, RED, GREY]
+BLUE, ORANGE, PURPLE, GREY, GREEN, RED = "#3b7ddd", "#e8952a", "#a371f7", "#8b93a1", "#1fa187", "#e5534b"
+_SERIES = [BLUE, ORANGE, PURPLE, GREEN, RED, GREY]
 PERCENT, SIGNED_PERCENT = ",.1~%", "+,.2~%"
 
 

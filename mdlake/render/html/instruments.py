@@ -113,7 +113,7 @@ def draw_scan(document: Document, result: ScanResult) -> None:
 
     def cards() -> Iterator[Html]:
         for at, row in enumerate(hits.head(_MOST_CHARTS).iter_rows(named=True)):
-            flags = [tag("span.flag.new", NEW)] * (row.get(STATUS) == NEW)
+            flags = [tag("span.flag.new", NEW)] * (row.get(STATUS) == NEW and not result.ranged)
             flags += [tag("span.flag", value(row[timeframe.key]))] * dated
             details = {each.heading: each.cell(row) for each in shown[:_MOST_FACTS]}
             quote = tag("b", price(row["close"]))
@@ -133,9 +133,12 @@ def draw_scan(document: Document, result: ScanResult) -> None:
             *shown,
         ]
         document.add(
+            tag("nav", tag("a", "Charts", href="#charts"), tag("a", "Table", href="#table")),
+            tag("h2", "Charts", id="charts"),
             legend(f"Closes are as traded, and charts are adjusted to today.{rest}"),
             tag("div.cards", cards()),
-            panel("All hits", table(hits.head(_MOST_ROWS), listed), cut and note(cut)),
+            tag("h2", "Table", id="table"),
+            tag("section.panel", table(hits.head(_MOST_ROWS), listed), cut and note(cut)),
         )
     document.add(warnings(result.notes))
 

@@ -218,9 +218,10 @@
 
   function enlarge(chosen) {
     const chart = figures[(opener = chosen).dataset.open], place = element("div", "");
+    const about = [chosen.closest(".card")?.querySelector(".name")?.textContent, "adjusted to today"].filter(Boolean).join(" · ");
     const steps = element("div", "tools", button("\u2190", () => step(-1)), button("\u2192", () => step(1)), button("Close", () => dialog.close()));
     dialog.querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
-    dialog.replaceChildren(element("div", "top", element("b", "", chart.title), steps), place);
+    dialog.replaceChildren(element("div", "top", element("b", "", chart.title), steps), element("small", "", about), place);
     if (!dialog.open) dialog.showModal();
     if (frame) dialog.style.marginTop = `${Math.max(Math.min(chosen.getBoundingClientRect().top - 200, innerHeight - 640), 8)}px`;
     drawLarge(place, chart, Math.max(Math.min(innerHeight - 220, innerWidth, 460), 200));
