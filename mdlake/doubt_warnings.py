@@ -75,7 +75,12 @@ def warn_of_breadth(
 
 
 def warn_of_features(
-    bus: Bus, snapshot: Snapshot, settings: Settings, expressions: "Features", ids: Collection[int] | None
+    bus: Bus,
+    snapshot: Snapshot,
+    settings: Settings,
+    expressions: "Features",
+    ids: Collection[int] | None,
+    universe: str | None,
 ) -> None:
     if not _any_doubt(snapshot):
         return
@@ -83,7 +88,7 @@ def warn_of_features(
 
     features = definitions(settings).chosen_features(expressions)
     shown = _in_doubt(snapshot) if ids is None else ids
-    _warn(bus, snapshot, shown, _inputs(snapshot, features.values(), ids, None, (None, None)))
+    _warn(bus, snapshot, shown, _inputs(snapshot, features.values(), ids, universe, (None, None)))
 
 
 def warn_of_explanation(

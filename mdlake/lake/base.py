@@ -17,6 +17,8 @@ from mdlake.store.store import Store, is_lake
 from mdlake.store.tables.catalog import INSTRUMENTS, RETIREMENT
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from mdlake.ledger.runs import Clock
     from mdlake.model.timeframes import Timeframe
     from mdlake.pipeline import Context
@@ -119,6 +121,33 @@ def ids_of(snapshot: Snapshot, symbols: Symbols, start: Day = None, end: Day = N
     from mdlake.catalog import resolver
 
     return resolver.resolve(snapshot, as_list(symbols), as_date(start), as_date(end))
+
+
+def ids_in(
+    snapshot: Snapshot, symbols: Symbols, universe: str | None, start: Day, end: Day
+) -> list[int] | None:
+    """Resolve symbols to ids, and keep those that belonged to the universe at some time in the range."""
+    ids = ids_of(snapshot, symbols, start, end)
+    if universe is None:
+        return ids
+    from mdlake.research.frames import member_ids
+
+    return member_ids(snapshot, universe, ids, as_date(start), as_date(end))
+
+
+def shaped(
+    rows: pl.LazyFrame, snapshot: Snapshot, timeframe: Timeframe, universe: str | None, wide: str | bool
+) -> pl.LazyFrame:
+    """Apply the arguments `universe` and `wide` to bars or features."""
+    if universe is None and not wide:
+        return rows
+    from mdlake.research import frames
+
+    if universe is not None:
+        rows = frames.while_members(rows, snapshot, timeframe, universe)
+    return (
+        frames.widen(rows, timeframe, frames.only_feature(rows) if wide is True else wide) if wide else rows
+    )
 
 
 def id_of(snapshot: Snapshot, symbol: str, on: Day = None) -> int:

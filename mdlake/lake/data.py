@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import polars as pl
 
 from mdlake.config import FILE_NAME
-from mdlake.lake.base import Base, ids_of
+from mdlake.lake.base import Base, ids_in, ids_of, shaped
 from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_moment
 from mdlake.model.enums import Basis
 from mdlake.model.errors import UsageError
@@ -33,20 +33,23 @@ class Data(Base):
         *,
         adjusted: bool = True,
         as_of: int | None = None,
+        universe: str | None = None,
+        wide: str | bool = False,
     ) -> pl.LazyFrame:
         """Read the bars from `start` through `end`. Each symbol's bars are in time order.
 
-        Prices are adjusted to today, or as traded with `adjusted=False`.
+        Prices are adjusted to today, or as traded with `adjusted=False`. A `universe` keeps each day's
+        members. `wide` gives a column for each symbol, of the closes or of the column that it names.
         """
         from mdlake import doubt_warnings
         from mdlake.store import prices
 
         snapshot = self._snapshot(as_of, None if as_of is None else self._ids_at_any_time(symbols))
-        ids = ids_of(snapshot, symbols, start, end)
+        ids = ids_in(snapshot, symbols, universe, start, end)
         snapshot = self._with_bars(snapshot, Timeframe(timeframe), ids)
         bars = prices.bars(snapshot, Timeframe(timeframe), ids, as_date(start), as_date(end), adjusted)
         doubt_warnings.warn_of_instruments(self.events, snapshot, ids)
-        return bars
+        return shaped(bars, snapshot, Timeframe(timeframe), universe, "close" if wide is True else wide)
 
     def ticks(self, symbols: Symbols = None, start: Day = None, end: Day = None) -> pl.DataFrame:
         """Read the ticks from `start` through `end`, as traded. Each symbol's ticks are in order.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar, Unpack, overload
 import polars as pl
 
 from mdlake.config import SavedScan
-from mdlake.lake.base import Base, id_of, ids_of
+from mdlake.lake.base import Base, id_of, ids_in, ids_of, shaped
 from mdlake.model.arguments import Day, Symbols, as_date, as_list
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import find_market
@@ -61,21 +61,25 @@ class Research(Base):
         end: Day = None,
         *,
         as_of: int | None = None,
+        universe: str | None = None,
+        wide: str | bool = False,
     ) -> pl.LazyFrame:
         """Compute expressions, by default the lake's own features, for every bar in that day's own prices.
 
         A dictionary's keys name the columns, and so does "name=expression". Any other column is named after
-        its expression.
+        its expression. A `universe` keeps each day's members, and ranks among them. `wide` gives a column
+        for each symbol, of the only expression or of the column that it names.
         """
         from mdlake import doubt_warnings
         from mdlake.research.features import compute_features
 
         snapshot = self._snapshot(as_of)
-        ids = ids_of(snapshot, symbols, start, end)
-        asked = self._with_bars(snapshot, Timeframe(timeframe)), self.settings, expressions, ids
-        features = compute_features(*asked, Timeframe(timeframe), as_date(start), as_date(end))
-        doubt_warnings.warn_of_features(self.events, *asked)
-        return features
+        ids, length = ids_in(snapshot, symbols, universe, start, end), Timeframe(timeframe)
+        snapshot = self._with_bars(snapshot, length)
+        asked = snapshot, self.settings, expressions, ids
+        features = compute_features(*asked, length, as_date(start), as_date(end), universe)
+        doubt_warnings.warn_of_features(self.events, *asked, universe)
+        return shaped(features, snapshot, length, universe, wide)
 
     def scan(
         self,

@@ -30,6 +30,7 @@ def compute_features(
     timeframe: Timeframe,
     start: date | None,
     end: date | None,
+    universe: str | None = None,
 ) -> pl.LazyFrame:
     """Return a frame shaped like the `features_*` views, with each instrument's rows together in time order.
 
@@ -53,7 +54,7 @@ def compute_features(
         outputs = {name: feature.term.node for name, feature in features.items() if name in used}
         adjusted = {name: each for name, each in _ADJUSTED.items() if name in used}
         labels = prices.labels(snapshot).select(ID, *used & {"symbol"}, *["scale"] * bool(adjusted))
-        for computed in _computed(snapshot, timeframe, outputs, chosen, start, end):
+        for computed in _computed(snapshot, timeframe, outputs, chosen, start, end, universe):
             rows = computed.hstack(segments.spread(labels, computed))
             yield rows.with_columns(**adjusted) if adjusted else rows
 
@@ -67,15 +68,16 @@ def _computed(
     ids: list[int] | None,
     start: date | None,
     end: date | None,
+    universe: str | None,
 ) -> Iterator[pl.DataFrame]:
-    """Yield the outputs in batches. Ranks are among all the lake's instruments, not only those in `ids`."""
+    """Yield the outputs in batches. Ranks are among the universe or the whole lake, whatever `ids` are."""
     own, ranked = split_ranked({name: column(name) for name in ("close", "forward")} | dict(outputs))
     spans = spanning(stored_series(snapshot, timeframe, ids), start, end)
     frames = (rows for rows in evaluate(snapshot, timeframe, own, spans) if rows.height)
     if not ranked:
         return frames
     asked = pl.col(ID).is_in(spans[ID].implode())
-    pieces = (rows.filter(asked) for rows in panel(snapshot, timeframe, ranked, start, end, None))
+    pieces = (rows.filter(asked) for rows in panel(snapshot, timeframe, ranked, start, end, universe))
     ranks, keys = pl.concat([no_rows(timeframe, ranked), *pieces]), [ID, *timeframe.time_columns]
 
     def with_ranks(rows: pl.DataFrame) -> pl.DataFrame:

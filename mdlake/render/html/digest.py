@@ -315,8 +315,8 @@ class _Page:
             f"New hits of the last {DAYS} days, from their close to the last one",
             table(summary, by_scan),
             note(
-                "These are the stocks' own returns, so a short scan does well when they are negative. One month "
-                "says little about a scan: test it with `mdlake study NAME`."
+                "These are the stocks' own returns, so a short scan does well when they are negative. "
+                "One month says little about a scan: test it with `mdlake study NAME`."
             ),
         )
         each_hit = [
