@@ -181,6 +181,11 @@ class Provider(ABC):
         return self.requests_per_second
 
     @property
+    def default_concurrency(self) -> int:
+        """Return how many calls to make at once when the settings give no number."""
+        return self.concurrency
+
+    @property
     def bulk(self) -> Bulk:
         """Describe what can be served in bulk with these settings. By default, nothing can."""
         return Bulk()

@@ -128,7 +128,7 @@ class _Streak:
 class RequestQueue(Generic[Result]):
     def __init__(self, provider: Provider, tasks: deque[ProviderTask[Result]]) -> None:
         """Take over `tasks` and empty it, so that nothing keeps the pages of finished tasks in memory."""
-        self.workers = min(provider.settings.concurrency or provider.concurrency, len(tasks))
+        self.workers = min(provider.settings.concurrency or provider.default_concurrency, len(tasks))
         self._provider = provider
         self._settings = provider.settings
         self._budget = budget_of(provider)

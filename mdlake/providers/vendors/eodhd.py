@@ -66,6 +66,11 @@ class Eodhd(Vendor):
         return code and f"{code}.{_EXCHANGES[market]}"
 
     @property
+    def default_concurrency(self) -> int:
+        # When the free plan's few calls run out, they should not have gone to several unfinished symbols.
+        return self.concurrency if self.settings.paid else 1
+
+    @property
     def bulk(self) -> Bulk:
         # A whole exchange is the cheaper way only for far more symbols than the free plan's quota allows.
         return Bulk(
