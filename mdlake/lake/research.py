@@ -140,11 +140,14 @@ class Research(Base):
         doubt = doubt_warnings.warn_of_scan(self.events, snapshot, settings, texts, hits, universe, days)
         return result.drawn_from(snapshot, settings, doubt)
 
-    def check_scan(self, scan: str) -> None:
-        """Check a scan without reading any data. An `ExpressionError` says where the mistake is."""
-        from mdlake.research.definitions import definitions
+    def check_scan(self, scan: str, columns: Sequence[str] | None = None) -> None:
+        """Check a scan without reading any data. An `ExpressionError` says where the mistake is.
 
-        definitions(self.settings).scan(scan)
+        The scan may use the names that `columns` define.
+        """
+        from mdlake.research.definitions import definitions, spell_out
+
+        definitions(self.settings).scan(spell_out(scan, columns))
 
     def save_scan(
         self,

@@ -74,6 +74,45 @@ def fixed(value: float | None, decimals: int = 2) -> str:
     return "-" if value is None else f"{value:.{decimals}f}"
 
 
+def compact(amount: float, digits: int = 3) -> str:
+    """Format a large number with a letter for its size, such as 4.37M."""
+    for size, unit in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K")):
+        if abs(float(f"{amount:.{digits}g}")) >= size:
+            return f"{amount / size:.{digits}g}{unit}"
+    return f"{amount:.{digits}g}"
+
+
+def rounded(value: float) -> str:
+    """Format a value for a glance: two decimals, but three digits of a small or a very large number."""
+    if not math.isfinite(value) or abs(value) >= 1e6 or 0 < abs(value) < 1e-9:
+        return compact(value)
+    if abs(value) >= 1e4:
+        return f"{value:,.0f}"
+    return f"{value:,.{max(2 - math.floor(math.log10(abs(value) or 1)), 2)}f}"
+
+
+def price(value: float) -> str:
+    """Format a price to the cent, or to five digits if it is below 10 and finer than that."""
+    return f"{value:,.2f}" if abs(value) >= 10 or round(value, 2) == value else figure(value, 5)
+
+
+def rounded_cells(values: pl.Series, column: pl.Series) -> list[str]:
+    """Format some values of a column for a glance, with the same decimals wherever they show enough."""
+    sizes = column.alias("").filter(column.is_finite()).abs()
+    usual, whole = sizes.sort()[len(sizes) // 2] if len(sizes) else 0, (sizes == sizes.round()).all()
+    decimals = 0 if whole or usual >= 1e4 else 3 if 0 < usual < 0.1 else 2
+
+    def text(value: float) -> str:
+        if column.name in ("close", "last"):
+            return price(value)
+        if usual >= 1e5:
+            return compact(value)
+        lost = abs(value) >= 1e9 or 0 < abs(value) < 10.0**-decimals
+        return rounded(value) if lost else f"{value:,.{decimals}f}"
+
+    return ["" if value is None else text(value) for value in values.to_list()]
+
+
 def figure(value: object, digits: int = 6) -> str:
     """Format an expression's value, rounding a number to `digits` significant digits."""
     if value is None:

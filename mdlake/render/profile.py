@@ -9,14 +9,14 @@ from rich.text import Text
 from mdlake.catalog.links import Links
 from mdlake.model.text import counted, printable
 from mdlake.model.timeframes import MONTHLY
-from mdlake.render import charts
-from mdlake.render.cells import figure, percent
+from mdlake.render.candles import candles, with_lines
+from mdlake.render.cells import figure, percent, price
 from mdlake.render.page import Page
 from mdlake.studies.price_chart import AVERAGES
 from mdlake.studies.profile import Health, Profile
 from mdlake.sync.cache import Sentiment
 
-_LEAD, _CHART_ROWS, _RECENT_ACTIONS = 14, 22, 4
+_LEAD, _CHART_ROWS, _PANE_ROWS, _RECENT_ACTIONS = 14, 22, 5, 4
 _PANEL_WIDTH, _PANEL_ACTIONS = 44, 6
 _SIDES, _BOTH_SIDES = {"buy": "▲", "sell": "▼"}, "◆"
 
@@ -110,12 +110,14 @@ def _chart(page: Page, profile: Profile, fills: pl.DataFrame) -> None:
     when = f"{bar['ts']:%Y-%m-%d %H:%M %Z}" if profile.timeframe.intraday else bar["date"]
     change = "" if profile.change is None else f" ({percent(profile.change)})"
     basis = "adjusted" if profile.adjusted else "as traded"
-    page.paragraph(f"{figure(bar['close'], 7)}{change} on {when}. {profile.interval} bars, {basis}.")
+    page.paragraph(f"{price(bar['close'])}{change} on {when}. {profile.interval} bars, {basis}.")
     page.print()
-    averages = [name for name in AVERAGES if profile.bars[name].count()]
     # The chart places marks by `date`, so intraday bars put their time in that column.
-    bars = profile.bars.with_columns(date=profile.timeframe.key)
-    page.print(charts.candles(bars, page.width, _CHART_ROWS, overlays=averages, marks=_marks(profile, fills)))
+    bars, overlays = with_lines(profile.bars.with_columns(date=profile.timeframe.key), profile.overlays)
+    bars, panes = with_lines(bars, profile.panes)
+    overlays = overlays or [name for name in AVERAGES if bars[name].count()]
+    height, marks = _CHART_ROWS + _PANE_ROWS * len(panes), _marks(profile, fills) or None
+    page.print(candles(bars, page.width, height, overlays=overlays, panes=panes, marks=marks))
 
 
 def _marks(profile: Profile, fills: pl.DataFrame) -> dict[date, str]:

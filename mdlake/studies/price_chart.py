@@ -120,7 +120,9 @@ def _lines(settings: Settings, texts: Sequence[str], period: str | None, overlai
     One that needs more than the instrument's own bars cannot do that, and its heading then says "daily".
     """
     known, lines = definitions(settings), {}
-    for name, each in known.columns(texts).items():
+    if len(columns := known.columns(texts)) < len(texts):
+        raise UsageError("Give each expression of a chart once. It must be a number or a condition.")
+    for name, each in columns.items():
         if each.term.text:
             raise UsageError(f"{name} is text. A chart can draw only numbers and conditions.")
         units = _units(each, overlaid)

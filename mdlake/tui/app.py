@@ -16,10 +16,12 @@ from mdlake.model.errors import UsageError, suggest
 from mdlake.model.text import printable
 from mdlake.render.runs import outcome
 from mdlake.tui import help, themes
-from mdlake.tui.screens import gaps, instrument, live, overview, quarantine, runs, scans, sql
+from mdlake.tui.indicators import Indicators
+from mdlake.tui.screens import gaps, instrument, live, market, overview, picks, quarantine, runs, scans, sql
 from mdlake.tui.session import FAILURES, Go, Job, Keys, Session, error_text, key
+from mdlake.tui.stocks import StockView
 from mdlake.tui.view import View
-from mdlake.tui.widgets.bars import TABS
+from mdlake.tui.widgets.bars import TAB_KEYS, TABS
 from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Confirm, PageDialog
 from mdlake.tui.widgets.grid import Grid
@@ -34,6 +36,8 @@ _VIEWS: list[type[View]] = [
     instrument.Instrument,
     sql.Sql,
     live.Live,
+    market.Market,
+    picks.Picks,
 ]
 _POLL_SECONDS, _PROGRESS_SECONDS = 0.5, 0.1
 
@@ -45,8 +49,8 @@ class Workstation(App[None], inherit_bindings=False):
     VERTICAL_BREAKPOINTS = [(0, "-short"), (36, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[Keys] = [
         *(
-            key(str(number), f"go('{screen}')", names[0], f"Go to {names[0]}", show=False)
-            for number, (screen, names) in enumerate(TABS.items(), 1)
+            key(TAB_KEYS[screen], f"go('{screen}')", names[0], f"Go to {names[0]}", show=False)
+            for screen, names in TABS.items()
         ),
         key("r", "refresh", "Refresh", "Refresh: fetch new bars, then update features and scans"),
         key("ctrl+f", "find", "Find", "Find an instrument by symbol or name"),
@@ -60,9 +64,15 @@ class Workstation(App[None], inherit_bindings=False):
         Binding("ctrl+q", "quit", "Quit", priority=True),  # from inside any box or dialog
     ]
 
-    def __init__(self, lake: Lake, theme: str = "dark", keys: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        lake: Lake,
+        theme: str = "dark",
+        keys: Mapping[str, str] | None = None,
+        indicators: Indicators | None = None,
+    ) -> None:
         super().__init__()
-        self.session, self._keys = Session(lake), keys or {}
+        self.session, self._keys = Session(lake, indicators or Indicators()), keys or {}
         self.job: Job | None = None
         self.views: dict[str, View] = {}
         self._history: list[str] = []
@@ -181,7 +191,7 @@ class Workstation(App[None], inherit_bindings=False):
 
 
 def _actions() -> set[str]:
-    owners: list[Any] = [Workstation, *_VIEWS, Grid, Chart]
+    owners: list[Any] = [Workstation, *_VIEWS, StockView, Grid, Chart]
     return {binding.id for owner in owners for binding in vars(owner).get("BINDINGS", []) if binding.id}
 
 

@@ -13,23 +13,25 @@ from polars.exceptions import PanicException
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from mdlake import Lake, Report
+from mdlake import Digest, Lake, Report
 from mdlake.events import Notice, Progress
 from mdlake.model.errors import MdlakeError
 from mdlake.model.text import printable
+from mdlake.tui.indicators import Indicators
 
 Answer = TypeVar("Answer")
 Row = dict[str, Any]
 Keys = list[BindingType]
 FAILURES = (Exception, PanicException)
+WATCHLIST = "watchlist"
 NO_BARS = (
     "This lake has no bars. Fill it with `mdlake add SYMBOL` and `mdlake refresh`, or `mdlake import FILE`."
 )
 
 
 class Session:
-    def __init__(self, lake: Lake) -> None:
-        self.lake, self.version = lake, lake.version()
+    def __init__(self, lake: Lake, indicators: Indicators) -> None:
+        self.lake, self.version, self.indicators = lake, lake.version(), indicators
         self._answers: dict[str, tuple[object, object]] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -48,6 +50,34 @@ class Session:
             return self.lake.sql("from doubts order by serious desc, symbol, date desc")
 
         return self.shared(doubts)
+
+    def digest(self) -> Digest:
+        return self.shared(self.lake.digest)
+
+    def notes(self) -> pl.DataFrame:
+        return self.shared(self.lake.note)
+
+    def labels(self) -> pl.DataFrame:
+        """Give each instrument's `symbol`, `name` and `sector`, as they are known now."""
+
+        def labels() -> pl.DataFrame:
+            sectors = self.lake.fundamentals().select("symbol", "sector")
+            return self.shared(self.lake.search).select("symbol", "name").join(sectors, "symbol", "left")
+
+        return self.shared(labels)
+
+    def watchlist(self) -> pl.DataFrame:
+        """Give the `symbol` of each member of the watchlist, and the `first` day on which it was one."""
+
+        def watchlist() -> pl.DataFrame:
+            if WATCHLIST not in self.lake.universes()["universe"]:
+                return pl.DataFrame(schema={"symbol": pl.String, "first": pl.Date})
+            return self.lake.members(WATCHLIST).select("symbol", "first")
+
+        return self.shared(watchlist)
+
+    def watched(self) -> set[str]:
+        return set(self.watchlist()["symbol"])
 
 
 def with_doubts(lake: Lake, question: Callable[[], Answer]) -> tuple[Answer, list[str]]:
@@ -86,6 +116,7 @@ class Go(Message):
     scan: str | None = None
     scope: Scope = field(default_factory=Scope)  # of the `scan`
     trail: Sequence[str] = ()  # the list that `symbol` came from, for stepping to the next one
+    source: str | None = None  # what that list is called, if it is not a scan
 
 
 class Job(Message):

@@ -23,8 +23,8 @@ from mdlake.render.page import Drawing, Page, prose
 from mdlake.render.status import doubt_sentences
 from mdlake.tui.session import FAILURES, Answer, Go, Job, Scope, Session, error_text, with_doubts
 from mdlake.tui.widgets.bars import JobBar, KeyBar, TabBar, Tabs
-from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Confirm, Line, PageDialog, Prompt, badge
+from mdlake.tui.widgets.editors import ExpressionPrompt
 from mdlake.tui.widgets.grid import Grid
 
 
@@ -111,6 +111,12 @@ class View(Screen[None]):
     def tell(self, message: str) -> None:
         self.notify(printable(message), markup=False)
 
+    def changed(self, message: str) -> None:
+        """Say what the user's key has changed in the lake, and show the change at once."""
+        self.tell(message)
+        self.session.version = self.lake.version()
+        self.visit()
+
     def open_page(self, title: str, work: Callable[[], Drawing]) -> None:
         """Open a page at once, and fill it when the work is done. Doubts about its prices come first."""
 
@@ -142,15 +148,20 @@ class View(Screen[None]):
 
         self.open_page(f"Explain {symbol}", work)
 
-    def preview(
-        self, chart: Chart, symbol: str | None, end: date | None = None, timeframe: str = "1d"
+    def prompt_expressions(
+        self,
+        title: str,
+        question: str,
+        value: str,
+        check: Callable[[str], object],
+        then: Callable[[str], object],
     ) -> None:
-        if symbol and chart.display:
-            title = f"{symbol} · {timeframe} · adjusted"
-            show, failed = partial(chart.show, title), partial(chart.show, title, pl.DataFrame())
-            self.ask("preview", lambda: self.lake.bars(symbol, timeframe, end=end).collect(), show, failed)
-        else:
-            self.ask("preview", pl.DataFrame, partial(chart.show, ""))
+        """Ask for expressions, with completion, until `check` accepts them."""
+
+        def offer(meanings: dict[str, str]) -> None:
+            ExpressionPrompt(title, question, value, meanings, check).open(self.app, then)
+
+        self.ask("prompt", partial(self.session.shared, self.lake.vocabulary), offer)
 
     def show_doubts(self, line: Line, symbol: str | None) -> None:
         """Say why an instrument's prices are in doubt, or nothing if they are not."""

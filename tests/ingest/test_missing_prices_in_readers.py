@@ -81,9 +81,8 @@ def test_an_export_comes_back_the_same(lake, tmp_path, name):
 @pytest.mark.parametrize("symbol", ["NAV", "OLD"])
 def test_a_chart_draws_the_closes(lake, symbol):
     shown = run("--lake", lake.path, "show", symbol).stdout
-    assert "━ close" in shown
-    assert shown.count("━") > 30
-    assert "║" not in shown
+    assert "⠒⠒⠒ close" in shown
+    assert sum("⠀" < glyph <= "⣿" for glyph in shown) > 30
 
 
 @pytest.mark.asyncio
@@ -92,6 +91,6 @@ async def test_the_terminal_ui_charts_closes_at_any_zoom(lake):
         await user.press("6", "slash")
         await user.type("NAV")
         await user.press("enter")
-        await user.sees("━ close")
+        await user.sees("⠒⠒⠒ close")
         await user.press("minus")
         assert user.line(f"{DAYS[-1]}  C 108.98")

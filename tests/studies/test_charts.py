@@ -1,3 +1,4 @@
+import unicodedata
 from datetime import date
 
 import polars as pl
@@ -24,6 +25,7 @@ def test_charts_keep_to_the_size_given(values, width, height):
     bars = daily(closes).with_columns(mean=pl.col("close").cast(pl.Float64).rolling_mean(3))
     tall = [
         charts.candles(bars, width, height, overlays=["mean"], marks={date(2024, 3, 5): "D"}),
+        charts.candles(bars, width, height, panes=["mean", ["mean", "volume"]], log=True, stride=3),
         charts.lines(
             sessions(len(values)), {"a": values, "b": values}, width, height, band=("c", values, values)
         ),
@@ -37,12 +39,57 @@ def test_charts_keep_to_the_size_given(values, width, height):
     assert all(cell_len(line) <= width for chart in tall + flat for line in chart.plain.splitlines())
 
 
+def dots(chart, rows, columns):
+    """The Braille of the top left corner as a picture, by the numbering of the Unicode standard."""
+    numbers = [(1, 4), (2, 5), (3, 6), (7, 8)]
+    names = [
+        [unicodedata.name(glyph) for glyph in line.ljust(columns)[:columns]]
+        for line in chart.plain.split("\n")
+    ]
+    return [
+        "".join("#" if str(dot) in name else "." for name in line for dot in pair)
+        for line in names[:rows]
+        for pair in numbers
+    ]
+
+
 def test_candles_tell_rises_from_falls_without_colour():
-    bars = daily([14, 12], open=[12.0, 18.0], high=[16.0, 19.9], low=[10.0, 12.0])
-    chart = charts.candles(bars, 30, 14, marks={sessions(2)[1]: "split"}, volume=False)
-    assert column(chart, 0)[:11] == "   ││║║║││ "
-    assert column(chart, 2)[:11] == "│┃┃┃┃┃┃┃  s"
-    assert "2024-03-05" in chart.plain
+    bars = daily([15, 12], open=[12.0, 16.0], high=[16.0, 17.0], low=[10.0, 12.0])
+    chart = charts.candles(bars, 30, 6, marks={sessions(2)[1]: "split"}, volume=False)
+    assert dots(chart, 2, 4) == [
+        ".....#..",
+        ".#..###.",
+        "###.###.",
+        "#.#.###.",
+        "#.#.###.",
+        "###.###.",
+        ".#......",
+        ".#......",
+    ]
+    assert column(chart, 2)[2] == "s" and "2024-03-05" in chart.plain and "◂12.00" in chart.plain
+    narrow = charts.candles(bars, 30, 5, volume=False, stride=1)
+    assert dots(narrow, 2, 2) == ["..#.", "#.#.", "###.", "#.#.", "#.#.", "#.##", "#...", "#..."]
+
+
+def test_the_scale_fits_the_prices_and_says_where_a_far_overlay_lies():
+    bars = daily([1000, *range(100, 123)]).with_columns(far=5.0)
+    plain, overlaid = (charts.candles(bars, 30, 12, overlays=names, stride=1) for names in ([], ["far"]))
+    assert dots(plain, 8, 23) == dots(overlaid, 8, 23) and "far 5.00↓" in overlaid.plain
+    assert "#" in dots(plain, 8, 23)[0] and "#" in dots(plain, 8, 23)[-1]
+
+
+def test_steady_growth_is_straight_on_a_log_scale():
+    bars = daily([2.0**at for at in range(8)])
+    picture = dots(charts.candles(bars, 30, 5, volume=False, log=True, stride=1), 2, 8)
+    assert [line.index("#") for line in picture] == [14, 12, 10, 8, 6, 4, 2, 0]
+    assert "No log scale" in charts.candles(daily([-37, 20]), 60, 10, log=True).plain
+
+
+def test_a_pane_has_its_own_scale_and_is_read_at_the_cursor():
+    bars = daily([100, 101, 102]).with_columns(pl.Series("[b]", [0.5, 0.25, -0.75]))
+    text = charts.candles(bars, 60, 20, panes=["[b]"], cursor=1).plain
+    assert "[b] 0.250" in text and "┤0.500" in text and "┤-0.750" in text
+    assert "No room for 1 of the panes" in charts.candles(bars, 60, 10, panes=["[b]"]).plain
 
 
 def test_a_mark_from_before_the_bars_shown_is_left_out():

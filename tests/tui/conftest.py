@@ -1,4 +1,6 @@
 import shutil
+import webbrowser
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -47,3 +49,12 @@ def lake(template, tmp_path, monkeypatch):
     """No instrument in it has a provider, so that no key can reach one."""
     monkeypatch.chdir(tmp_path)
     return Lake(shutil.copytree(template, tmp_path / "lake"), clock=Clock(night_of(DAYS[-1])))
+
+
+@pytest.fixture(autouse=True)
+def opened(monkeypatch):
+    """The addresses that a browser was asked for. No key can start a real one."""
+    addresses = []
+    browser = SimpleNamespace(open=lambda address: addresses.append(address) or True)
+    monkeypatch.setattr(webbrowser, "get", lambda: browser)
+    return addresses

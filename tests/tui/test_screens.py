@@ -18,7 +18,7 @@ pytestmark = pytest.mark.asyncio
 
 async def test_how_the_screens_look(lake, snapshot):
     async with browsing(lake) as user:
-        for key in "123456":
+        for key in "12345690":
             await user.press(key)
             assert user.text == snapshot(name=user.view.NAME)
 
@@ -34,10 +34,12 @@ async def test_an_empty_lake_names_what_fills_it_and_takes_any_key(tmp_path):
         "mdlake add",
     ]
     async with browsing(lake) as user:
-        for key, text in zip("12345678", [*advice, "Ctrl-R", "mdlake stream"], strict=True):
+        for key, text in zip(
+            "1234567890", [*advice, "Ctrl-R", "mdlake stream", "mdlake add", "Press m"], strict=True
+        ):
             await user.press(key)
             assert text in user.text
-            await user.type("jlGgsyenpaodu-")
+            await user.type("jlGgsyenpaodu-vmMBtc")
             while user.app.screen is not user.view:
                 await user.press("escape")
 
@@ -58,7 +60,7 @@ async def test_the_mouse_opens_sorts_and_goes_back(lake):
         await user.click("dear", times=2)
         assert "BBB · 1d · adjusted" in user.text and "[bold]Big[/] Bakery[/]" in user.line("1 of 1 in dear")
         await user.click("5 Scans")
-        await user.click("close  date")
+        await user.click("close  change")
         assert user.view.hits.values("symbol") == ["CCC", "BBB", "AAA"]
         await user.click("2 Runs")
         await user.click("ingest")
@@ -127,12 +129,12 @@ async def test_the_chart_reads_either_basis_and_follows_the_scan(lake):
         assert "C 110" in user.line(f"{DAYS[100]}  O") and "S split 2" in user.text
         await user.press("h")
         assert "C 119" in user.line(f"{DAYS[99]}  O")
-        assert user.view.chart.bars["sma 20"][99] == pytest.approx(114.5)
+        assert user.view.chart.bars["sma20"][99] == pytest.approx(114.5)
         await user.press("a")
         assert "as traded" in user.text and "C 238" in user.line(f"{DAYS[99]}  O")
-        assert user.view.chart.bars["sma 20"][99] == pytest.approx(229)
+        assert user.view.chart.bars["sma20"][99] == pytest.approx(229)
         await user.press("G", "minus")
-        assert "O 117  H 120  L 116  C 119  V 1,994" in user.text
+        assert "O 117.00  H 120.00  L 116.00  C 119.00  V 1,994" in user.text
         await user.press("slash")
         await user.type("bkry")
         await user.press("enter")
@@ -146,7 +148,7 @@ async def test_a_fill_is_marked_on_its_day_and_on_its_intraday_bar(lake):
     async with browsing(lake) as user:
         await user.press("6")
         assert "▲ buy 10 at 119.5" in user.text
-        await user.press("t", "h")
+        await user.press("T", "h")
         assert "▲ buy 10" not in user.text
         await user.press("h")
         assert "14:05" in user.line("C 119") and "▲ buy 10 at 119.5" in user.text

@@ -1,87 +1,141 @@
 """The Instrument screen."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import polars as pl
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
-from mdlake.model.timeframes import Timeframe
+from mdlake import PriceChart, UsageError
+from mdlake.model.arguments import MOST_ROWS
+from mdlake.model.timeframes import MONTHLY
+from mdlake.render.cells import percent, price
 from mdlake.render.page import Drawing, prose
 from mdlake.render.profile import draw_panel
-from mdlake.tui.session import NO_BARS, Go, Keys, Scope, Session, after, key
-from mdlake.tui.view import View, timeframes_of
+from mdlake.tui.indicators import OVERLAYS, PANES, Drawn, Indicators
+from mdlake.tui.session import NO_BARS, Go, Keys, Scope, Session, after, error_text, key
+from mdlake.tui.stocks import STAR, Pick, StockView
+from mdlake.tui.view import timeframes_of
 from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Line, PageView, titled
 
-_OVERLAYS = [
-    {"sma 20": "sma(close, 20)", "sma 50": "sma(close, 50)"},
-    {"sma 50": "sma(close, 50)", "sma 200": "sma(close, 200)"},
-    {"upper band": "bb_upper(20)", "lower band": "bb_lower(20)"},
-    {},
-]
 _PANEL_DELAY = 0.15  # the panel scans the whole market, so it waits for the user to stop paging
+_PRICES_ALONE = Indicators("", "")
+_QUESTIONS = {
+    "overlays": "List the expressions to draw among the prices, such as ema(close, 21), highest(high, 50).",
+    "panes": "List the expressions to draw below the prices, such as rsi(14), strength(60). Those in square "
+    "brackets share a pane, as in [macd(), macd_signal()].",
+}
 
 
-class Instrument(View):
-    """This screen charts one instrument's candles and volume. Letters under the candles mark splits,
-    dividends and gaps. Dots mark scan hits, and triangles your fills. Move the cursor to a mark to read it.
+class _Read(NamedTuple):
+    chart: PriceChart
+    drawn: Drawn
+    timeframes: list[str]  # those that the instrument can be charted in
+    problem: str  # why the overlays and panes were left out
+    about: str  # its name and kind
+    watched: bool
+
+
+class Instrument(StockView):
+    """This screen charts one instrument, with any expressions among its prices or below them. Letters under
+    the candles mark splits, dividends, gaps and your notes. Dots mark scan hits, and triangles your fills.
+    Move the cursor to a mark to read it.
     """
 
     NAME, AUTO_FOCUS = "instrument", "#candles"
     BINDINGS: ClassVar[Keys] = [
-        key("slash", "app.find", "Find", "Find another instrument"),
-        key("n", "name(1)", "Next", "Next symbol in the scan, or in the lake"),
-        key("t", "timeframe", "Timeframe", "Next timeframe that has bars"),
-        key("a", "adjusted", "Adjust", "Switch between adjusted and as traded"),
+        key("n", "name(1)", "Next", "Next symbol in the list that you came from, or in the lake"),
+        key(
+            "t", "timeframe(1)", "Timeframe", "Next timeframe: daily, weekly, monthly, then any intraday ones"
+        ),
+        key(
+            "o", "preset('overlays')", "Overlay", "Next overlays: averages, short ones, Bollinger bands, none"
+        ),
+        key("v", "preset('panes')", "Pane", "Next panes: RSI, MACD, both, none"),
+        key("s", "scale", "Log", "Switch between a linear and a log scale"),
         key("i", "facts", "Info", "Features, fundamentals, providers and links"),
-        key("o", "overlays", "Overlay", "Next overlay: short averages, long ones, Bollinger bands, none"),
+        key("a", "adjusted", "Adjust", "Switch between adjusted and as traded"),
+        key("slash", "app.find", "Find", "Find another instrument"),
+        key("O", "type('overlays')", "Edit overlays", "Type any expressions to draw as overlays"),
+        key("V", "type('panes')", "Edit panes", "Type any expressions to draw in panes"),
         key("p,N", "name(-1)", "Previous", "Previous symbol", show=False),
+        key("T", "timeframe(-1)", "Shorter", "Previous timeframe", show=False),
         key("x", "explain", "Explain", "Explain this symbol in the scan that you came from", show=False),
         key("y", "copy_link", "Copy link", "Copy the address of its TradingView or Yahoo page", show=False),
     ]
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.heading, self.doubt, self.chart = Line(), Line(), Chart("candles")
+        self.heading, self.doubt, self.problem, self.chart = Line("title"), Line(), Line(), Chart("candles")
         self.details = titled(PageView(id="panel"), "Details")
-        self.symbol, self.timeframe, self.adjusted, self._overlays = "", "1d", True, _OVERLAYS[0]
+        self.symbol, self.timeframe, self.adjusted = "", "1d", True
         self._trail: Sequence[str] = ()
         self._scan: str | None = None
+        self._source: str | None = None
         self._scope = Scope()
         self._day: date | None = None
         self._timeframes: list[str] = []
         self._shown: object = None
 
     def panes(self) -> ComposeResult:
-        yield from (self.heading, self.doubt)
+        yield from (self.heading, self.doubt, self.problem)
         yield Horizontal(self.chart, self.details)
+
+    def picked(self) -> Pick | None:
+        return Pick(self.symbol, self.timeframe, self._scan, self.adjusted) if self.symbol else None
 
     def prepare(self, go: Go) -> None:
         self.symbol, self.timeframe = go.symbol or self.symbol, go.timeframe or self.timeframe
         self._trail, self._scan, self._day, self._shown = go.trail, go.scan, go.day, None
-        self._scope = go.scope
+        self._scope, self._source = go.scope, go.source or go.scan
 
     def load(self) -> None:
-        self.ask(
-            "chart", partial(self._read, self.symbol, self.timeframe, self.adjusted), self._show, self._fail
-        )
+        work = partial(self._read, self.symbol, self.timeframe, self.session.indicators)
+        self.ask("chart", work, self._show, self._fail)
 
-    def _read(self, symbol: str, timeframe: str, adjusted: bool) -> tuple[str, str, list[str], pl.DataFrame]:
+    def _read(self, symbol: str, timeframe: str, indicators: Indicators) -> _Read:
         series = self.coverage()
         if not (symbol := symbol or next(iter(series["symbol"]), "")):
-            return "", timeframe, [], pl.DataFrame()
+            raise UsageError(NO_BARS)
         stored = timeframes_of(series.filter(symbol=symbol))
-        if stored and timeframe not in stored:
-            timeframe = "1d" if "1d" in stored else stored[-1]
-        return symbol, timeframe, stored, self.lake.bars(symbol, timeframe, adjusted=adjusted).collect()
+        # Weeks and months are built from days, and days from intraday bars.
+        timeframes = stored if stored == ["1w"] else list(dict.fromkeys([*stored, "1d", "1w", MONTHLY]))
+        if timeframe not in timeframes or (
+            timeframe == "1d" and stored and "1d" not in stored and not self._shown
+        ):
+            timeframe = "1d" if "1d" in stored or not stored else stored[-1]
+        try:
+            chart, problem = self._chart(symbol, timeframe, indicators), ""
+        except UsageError as error:
+            indicators, problem = _PRICES_ALONE, error_text(error)
+            chart = self._chart(symbol, timeframe, indicators)
+        label = self.session.labels().filter(symbol=symbol).select("name", "sector").rows()
+        kind = [chart.instrument[name] for name in ("market", "currency")]
+        about = " · ".join(dict.fromkeys(filter(None, [*(label[0] if label else ()), *kind])))
+        return _Read(
+            chart, indicators.arrange(chart), timeframes, problem, about, symbol in self.session.watched()
+        )
+
+    def _chart(self, symbol: str, timeframe: str, indicators: Indicators) -> PriceChart:
+        return self.lake.show(
+            symbol,
+            timeframe,
+            adjusted=self.adjusted,
+            bars=MOST_ROWS,
+            overlays=indicators.overlays,
+            panes=indicators.in_panes,
+            details=False,
+        )
 
     def _fail(self, message: str) -> None:
         self.heading.say((self.symbol, "bold"))
         self.chart.show("", pl.DataFrame(), message)
+        self.problem.say()
         self.show_doubts(self.doubt, None)
         self._clear_details()
 
@@ -90,44 +144,47 @@ class Instrument(View):
         self.workers.cancel_group(self, "panel")
         self.details.show(None)
 
-    def _show(self, found: tuple[str, str, list[str], pl.DataFrame]) -> None:
-        self.symbol, self.timeframe, self._timeframes, bars = found
-        if not self.symbol:
-            self._fail(NO_BARS)
-            return
+    def _show(self, found: _Read) -> None:
+        chart, (bars, overlays, panes) = found.chart, found.drawn
+        self.symbol, self.timeframe, self._timeframes = (
+            chart.instrument["symbol"],
+            chart.interval,
+            found.timeframes,
+        )
+        self._show_heading(found)
         self.show_doubts(self.doubt, self.symbol)
-        same, self._shown = self._shown == found[:2], found[:2]
-        title = f"{self.symbol} · {self.timeframe} · {'adjusted' if self.adjusted else 'as traded'}"
-        self.chart.show(title, bars, "It has no bars yet. Press r to refresh.", keep_place=same)
+        self.problem.say(
+            (found.problem and f"The overlays and panes are left out. {found.problem}", "$warning")
+        )
+        same, self._shown = self._shown == (self.symbol, self.timeframe), (self.symbol, self.timeframe)
+        title = f"{self.symbol} · {self.timeframe} · {'adjusted' if chart.adjusted else 'as traded'}"
+        empty = "It has no bars yet. Press r to refresh."
+        self.chart.logarithmic = self.session.indicators.log
+        self.chart.show(title, bars, empty, overlays=overlays, panes=panes, keep_place=same)
         if not same:
-            self._show_heading(pl.DataFrame())
+            self.chart.mark()
             self._clear_details()
             if self._day:
                 self.chart.go_to(self._day)
-        self.ask("chart", partial(self._annotate, bars), self._show_annotated, self.tell)
+        self.ask("chart", partial(self._marks, chart), self._show_marks, self.tell)
 
-    def _annotate(self, bars: pl.DataFrame) -> tuple[pl.DataFrame, list[str], pl.DataFrame, pl.DataFrame]:
-        symbol, timeframe, overlays = self.symbol, Timeframe(self.timeframe), self._overlays
-        if overlays and bars.height:
-            asked = {f"line_{at}": text for at, text in enumerate(overlays.values())}
-            scale = pl.col("factor") if self.adjusted else 1
-            lines = self.lake.features(asked, symbol, timeframe).select(
-                timeframe.key,
-                *((pl.col(line) * scale).alias(name) for line, name in zip(asked, overlays, strict=True)),
-            )
-            bars = bars.join(lines.collect(), timeframe.key, "left", maintain_order="left")
+    def _marks(self, chart: PriceChart) -> pl.DataFrame:
+        symbol = chart.instrument["symbol"]
         fills = self.lake.fills(symbol).select(
             "date",
             "ts",
             kind="side",
             detail=pl.format("{} at {}", "quantity", "price").str.replace_all(r"\.0\b", ""),
         )
-        marks = pl.concat([self.lake.marks(symbol, timeframe, self._scan), fills], how="diagonal")
-        return bars, list(overlays), marks, self.session.shared(self.lake.search).filter(symbol=symbol)
+        # A note that was written after the last bar goes under that bar.
+        day = pl.min_horizontal("date", pl.lit(chart.bars["date"].max(), pl.Date))
+        notes = self.session.notes().filter(symbol=symbol).select(day, kind=pl.lit("note"), detail="text")
+        # Candles that are built from daily bars lack whatever those lack.
+        timeframe = chart.timeframe if chart.timeframe.intraday else "1d"
+        return pl.concat([self.lake.marks(symbol, timeframe, self._scan), fills, notes], how="diagonal")
 
-    def _show_annotated(self, found: tuple[pl.DataFrame, list[str], pl.DataFrame, pl.DataFrame]) -> None:
-        self.chart.decorate(*found[:3])
-        self._show_heading(found[3])
+    def _show_marks(self, marks: pl.DataFrame) -> None:
+        self.chart.mark(marks)
         if self.details.display:
             work = partial(self._panel, self.symbol, self.timeframe)
             self.ask(
@@ -143,12 +200,18 @@ class Instrument(View):
         links, mappings = self.lake.links(symbol), self.lake.mappings(symbol)
         return partial(draw_panel, profile=profile, links=links, mappings=mappings)
 
-    def _show_heading(self, listing: pl.DataFrame) -> None:
-        about = " · ".join(dict.fromkeys(filter(None, listing.row(0)[1:]))) if listing.height else ""
-        place = ""
+    def _show_heading(self, found: _Read) -> None:
+        bars, change, place = found.chart.bars, found.chart.change, ""
         if self.symbol in self._trail:
-            place = f"   {self._trail.index(self.symbol) + 1:,} of {len(self._trail):,} in {self._scan}"
-        self.heading.say((self.symbol, "bold"), f"  {about}".rstrip(), (place, "$primary"))
+            place = f"   {self._trail.index(self.symbol) + 1:,} of {len(self._trail):,} in {self._source}"
+        self.heading.say(
+            (self.symbol, "bold"),
+            (f" {STAR}" * found.watched, "$primary"),
+            f"  {price(bars['close'][-1])}" if bars.height else "",
+            ("" if change is None else f" {percent(change)}", "$error" if (change or 0) < 0 else "$success"),
+            (place, "$primary"),
+            f"   {found.about}".rstrip(),
+        )
 
     def on_resize(self) -> None:
         if self.symbol:
@@ -165,19 +228,38 @@ class Instrument(View):
         elif self.symbol:
             go(self.coverage()["symbol"].unique(maintain_order=True).to_list())
 
-    def action_timeframe(self) -> None:
+    def action_timeframe(self, step: int) -> None:
         if len(self._timeframes) > 1:
-            self.timeframe = after(self._timeframes, self.timeframe)
+            self.timeframe = after(self._timeframes[::step], self.timeframe)
             self.load()
-        else:
-            self.tell("It has bars of no other timeframe. `mdlake refresh --timeframe T` fetches some.")
+        elif self.symbol:
+            self.tell("It has only weekly bars. `mdlake refresh` fetches daily ones.")
 
     def action_adjusted(self) -> None:
         self.adjusted = not self.adjusted
         self.load()
 
-    def action_overlays(self) -> None:
-        self._overlays = after(_OVERLAYS, self._overlays)
+    def action_scale(self) -> None:
+        self.session.indicators = replace(self.session.indicators, log=not self.session.indicators.log)
+        self.chart.logarithmic = self.session.indicators.log
+        self.chart.refresh()
+
+    def action_preset(self, place: str) -> None:
+        presets = OVERLAYS if place == "overlays" else PANES
+        self._draw(place, after(presets, self.session.indicators.typed(place)))
+
+    def action_type(self, place: str) -> None:
+        def check(text: str) -> None:
+            self._chart(self.symbol, self.timeframe, _PRICES_ALONE.retyped(place, text))
+
+        if self.symbol:
+            typed = self.session.indicators.typed(place)
+            self.prompt_expressions(
+                place.capitalize(), _QUESTIONS[place], typed, check, partial(self._draw, place)
+            )
+
+    def _draw(self, place: str, text: str) -> None:
+        self.session.indicators = self.session.indicators.retyped(place, text)
         self.load()
 
     def action_facts(self) -> None:

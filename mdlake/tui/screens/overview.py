@@ -1,5 +1,6 @@
 """The Overview screen."""
 
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -19,7 +20,7 @@ from mdlake.render.status import (
     with_doubt_column,
 )
 from mdlake.tui.session import Go, Session
-from mdlake.tui.view import View
+from mdlake.tui.stocks import QUOTES, Pick, StockView
 from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import Line, PageDialog, badge, titled
 from mdlake.tui.widgets.grid import Grid
@@ -34,7 +35,7 @@ _VERDICTS = {
 _RUN_TABS = {"failed": "symbols", "alerts": "alerts", "splits": "actions", "revisions": "revisions"}
 
 
-class Overview(View):
+class Overview(StockView):
     """This screen says whether last night's data can be trusted, and lists the new hits of your saved scans.
     Press Enter or double-click on a row to see its details.
     """
@@ -59,13 +60,23 @@ class Overview(View):
             Look(("market", "timeframe")),
         )
         self.hits = Grid(
-            "news", "New scan hits", "Hits that were not hits on the previous day.", Look(("scan", "symbol"))
+            "news",
+            "New scan hits",
+            "Hits that were not hits on the previous day.",
+            replace(QUOTES, key=("scan", "symbol")),
         )
         self._status: Status | None = None
 
     def panes(self) -> ComposeResult:
         yield self.verdict
         yield Container(self.checks, self.markets, self.hits, self.chart, id="board")
+
+    def picked(self) -> Pick | None:
+        row = self.hits.current
+        return Pick(row["symbol"], scan=row["scan"]) if row else None
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return self.hits.has_focus or action not in ("watch", "unwatch", "browser")
 
     def on_mount(self) -> None:
         # Bars can become overdue without any commit, so an open window must check again.
@@ -100,10 +111,14 @@ class Overview(View):
             pl.col("first").alias("since"),
         )
         self.markets.show(markets, "No instruments yet. `mdlake add SYMBOL` adds one.")
-        self.ask("hits", lambda: self.session.shared(self.lake.saved_hits), self._show_hits, self.hits.tell)
+        self.ask("hits", self._read_hits, self._show_hits, self.hits.tell)
+
+    def _read_hits(self) -> pl.DataFrame:
+        hits = self.session.shared(self.lake.saved_hits)
+        return hits.join(self.session.labels(), "symbol", "left", maintain_order="left")
 
     def _show_hits(self, hits: pl.DataFrame) -> None:
-        new = hits.filter("new").select("symbol", "scan", "date")
+        new = hits.filter("new").select("symbol", "scan", *["name"] * bool(hits["name"].count()), "date")
         new = with_doubt_column(new, self._status.doubts) if self._status else new
         titled(self.hits, f"New scan hits: {new.height:,} of {hits.height:,}")
         self.hits.show(new, "No saved scan has a new hit.")

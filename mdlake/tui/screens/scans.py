@@ -1,8 +1,8 @@
 """The Scans screen."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date
 from functools import partial
 from typing import Any, ClassVar
 
@@ -10,36 +10,36 @@ import polars as pl
 from textual import on
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
-from textual.widgets import Input
 
-from mdlake import Lake, ScanResult
+from mdlake import ScanResult
 from mdlake.model.arguments import as_date
 from mdlake.model.errors import ExpressionError, UsageError
 from mdlake.model.text import counted
 from mdlake.model.timeframes import Timeframe
-from mdlake.render.charts import sparkline
 from mdlake.render.page import Drawing
 from mdlake.render.scans import left_out, scan_heading
-from mdlake.render.status import with_doubt_column
 from mdlake.render.study import draw_study
-from mdlake.tui.session import Go, Keys, Scope, Session, key, with_doubts
-from mdlake.tui.view import View, timeframes_of
+from mdlake.tui.expressions import split_list
+from mdlake.tui.hit_list import DEFAULT_COLUMNS, HitList, computed
+from mdlake.tui.session import Go, Keys, Row, Scope, Session, key, with_doubts
+from mdlake.tui.stocks import QUOTES, Pick, StockView
+from mdlake.tui.view import timeframes_of
 from mdlake.tui.widgets.chart import Chart
 from mdlake.tui.widgets.dialogs import MUTED, Confirm, Line, Prompt, titled
-from mdlake.tui.widgets.editors import ExpressionBox
+from mdlake.tui.widgets.editors import ExpressionBox, ScanBox
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.pickers import Finder, Picker
 from mdlake.tui.widgets.table import Look
 
-_TRENDS = {"1 week": timedelta(weeks=1), "3 months": timedelta(days=92), "1 year": timedelta(weeks=52)}
-_TREND_WIDTH = 12
-_LEVELS = 6  # out of eight, so that the sparklines of adjacent rows do not touch
 _NOTHING_TO_SCAN = "There are no {} to scan. Press b or u to choose others, or `mdlake add` and `refresh`."
-# The day that was scanned, the result, the lines of its notice about doubts, and the open doubts.
-_Scanned = tuple[date | None, ScanResult, list[str], pl.DataFrame]
+_DEFINITION = ("expression", "columns", "sort", "descending")
+_COLUMNS = (
+    "List the expressions to show. NAME=EXPRESSION gives one a heading, and * adds what the scan mentions. "
+    "An empty list restores the usual columns. Afterwards, w saves them with the scan."
+)
 
 
-class Scans(View):
+class Scans(StockView):
     """This screen runs a saved scan or any expression, for any day, timeframe and universe. New hits come
     first. Symbols that dropped out since the previous day come last, and are left out of an export.
     """
@@ -47,11 +47,12 @@ class Scans(View):
     NAME, AUTO_FOCUS = "scans", "#saved"
     BINDINGS: ClassVar[Keys] = [
         key("i", "edit", "Edit", "Edit the expression"),
+        key("c", "columns", "Columns", "Choose and name the columns"),
         key("left_square_bracket", "day(-1)", "Earlier", "Scan the trading day before"),
         key("right_square_bracket", "day(1)", "Later", "Scan the trading day after"),
         key("x", "explain", "Explain", "Explain why this symbol is or is not a hit"),
         key("t", "study(False)", "Study", "Study what followed this scan's hits"),
-        key("w", "save", "Save", "Save the expression to lake.toml"),
+        key("w", "save", "Save", "Save the expression, its columns and their order to lake.toml"),
         key("u", "universe", "Universe", "Scan only the members of a universe"),
         key("b", "bars", "Bars", "Scan the bars of another timeframe"),
         key("d", "date", "Date", "Scan a day of your choice"),
@@ -61,21 +62,22 @@ class Scans(View):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.box, self.chart = ExpressionBox(), Chart("preview", "pane roomy")
+        self.box, self.chart = ScanBox(), Chart("preview", "pane roomy")
         self.doubt_counts, self.doubt = Line("doubts"), Line()
         self.saved = Grid(
             "saved",
             "Saved, newest day",
             "The scans of lake.toml, with their newest hits.",
-            Look(("scan",), hidden={"text"}),
+            Look(("scan",), hidden=_DEFINITION),
         )
         self.hits = Grid(
             "hits",
             "Hits",
             "Enter opens the chart, where n moves to the next hit. Values are in that day's own prices.",
-            Look(("symbol",), drawn=_TRENDS, exported=pl.col("status") != "dropped"),
+            QUOTES,
         )
-        self.scan, self._picked = "", ("", "")  # the saved scan at the cursor, and its text
+        self.scan, self._picked = "", Row()  # the saved scan at the cursor, with its definition
+        self.columns: Sequence[str] = DEFAULT_COLUMNS
         self.day: date | None = None
         self.scope = Scope()
         self._steps = 0  # steps from `day` that were requested but not yet taken
@@ -86,6 +88,18 @@ class Scans(View):
         yield Horizontal(self.saved, Vertical(self.hits, self.chart))
         yield self.doubt
 
+    def picked(self) -> Pick | None:
+        (scan, _, scope), row = self._shown, self.hits.current
+        return (
+            Pick(row["symbol"], scope.timeframe, scan if row["status"] != "dropped" else None)
+            if row
+            else None
+        )
+
+    @property
+    def _is_saved(self) -> bool:
+        return self.scan == self._picked.get("scan")
+
     def load(self) -> None:
         self.ask("saved", self.lake.saved_scans, self._show_saved, self.saved.tell)
         self._run()
@@ -95,11 +109,11 @@ class Scans(View):
             counts = hits.group_by("scan").agg(hits=pl.len(), new=pl.sum("new"))
             rows = scans.join(counts, "scan", "left", maintain_order="left")
             self.saved.show(
-                rows.select("scan", "hits", "new", text="expression"), "None. Press i to edit, w to save."
+                rows.select("scan", "hits", "new", *_DEFINITION), "None. Press i to edit, w to save."
             )
 
         def learn(words: dict[str, str]) -> None:
-            self.box.vocabulary.meanings = words
+            self.box.meanings = words
             self.ask("counts", lambda: self.session.shared(self.lake.saved_hits), show, self.saved.tell)
 
         if scans["scan"].to_list() != (self.saved.values("scan") if self.saved.current else None):
@@ -107,22 +121,28 @@ class Scans(View):
         self.ask("words", self.lake.vocabulary, learn, self.saved.tell)
 
     @on(Grid.Moved, "#saved")
+    def _move(self) -> None:
+        self._pick()
+
     def _pick(self, again: bool = False) -> None:
-        if (row := self.saved.current) and (again or (row["scan"], row["text"]) != self._picked):
-            self.scan, self._picked = row["scan"], (row["scan"], row["text"])
-            self.box.put(row["text"])
+        row = self.saved.current
+        picked = {name: row[name] for name in ("scan", *_DEFINITION)} if row else {}
+        if picked and (again or picked != self._picked):
+            self.scan, self._picked = picked["scan"], picked
+            self.columns = DEFAULT_COLUMNS if picked["columns"] is None else picked["columns"]
+            self.box.put(picked["expression"])
             self._run()
 
     @on(Grid.Opened, "#saved")
     def _enter(self) -> None:
-        if self.scan != self._picked[0]:
+        if not self._is_saved:
             self._pick(again=True)
         self.hits.focus()
 
-    @on(Input.Submitted)
+    @on(ExpressionBox.Submitted)
     def _submit(self) -> None:
         try:
-            self.lake.check_scan(self.box.value)
+            self.lake.check_scan(self.box.value, self.columns)
         except ExpressionError as error:
             self.box.point_at(error)
         except UsageError as error:
@@ -133,18 +153,21 @@ class Scans(View):
             self._run()
 
     def _run(self) -> None:
-        scan, start, steps, scope = self.scan, self.day, self._steps, self.scope
+        scan, start, steps, scope, columns = self.scan, self.day, self._steps, self.scope, self.columns
+        new_first = not (self._is_saved and self._picked["sort"])
 
-        def work() -> _Scanned:
+        def work() -> tuple[date | None, HitList, list[str]]:
             day = self.lake.step_day(start, steps, scope.timeframe) if steps else start
             question = partial(self.lake.scan_result, scan, day, scope.timeframe, scope.universe)
-            result, notice = with_doubts(self.lake, question)
-            return day, result, notice, self.session.doubts()
+            result, notice = with_doubts(self.lake, partial(question, columns=computed(columns)))
+            known = self.session.labels(), self.session.doubts(), self.session.watched()
+            return day, HitList(result, columns, scope.timeframe, new_first, *known), notice
 
-        def show(found: _Scanned) -> None:
-            (self.day, result, notice, doubts), self._steps = found, 0
+        def show(found: tuple[date | None, HitList, list[str]]) -> None:
+            (self.day, listed, notice), self._steps = found, 0
+            result = listed.result
             self.doubt_counts.say((" ".join(line for line in notice if line[0] != " "), "$warning"))
-            titled(self.box, scan if scan == self._picked[0] else "Expression, not saved")
+            titled(self.box, self._title())
             titled(self.hits, scan_heading(result) if result.dates else "Hits")
             if not self.box.has_focus:
                 self.box.hint.say((_tally(result) if result.dates else "", MUTED))
@@ -154,12 +177,11 @@ class Scans(View):
                 else _NOTHING_TO_SCAN.format(scope)
             )
             afresh = (scan, scope) != self._shown[::2]
-            self.hits.show(with_doubt_column(_listed(result, scope.timeframe), doubts), empty, afresh=afresh)
+            self.hits.show(listed.rows, empty, afresh=afresh, look=listed.look(self.size.width))
             if self.day != self._shown[1]:
                 self.hits.move_to(0)
             self._shown = scan, self.day, scope
-            trends = partial(_with_trends, self.lake, result, scope.timeframe)
-            self.ask("scan", trends, lambda rows: self._add_trends(with_doubt_column(rows, doubts)), failed)
+            self.ask("scan", lambda: listed.with_trends(self.lake).rows, self._add_trends, failed)
 
         def failed(message: str) -> None:
             titled(self.hits, "Hits")
@@ -172,6 +194,12 @@ class Scans(View):
         if scan:
             titled(self.hits, "Scanning…")
             self.ask("scan", work, show, failed)
+
+    def _title(self) -> str:
+        if not self._is_saved:
+            return "Expression, not saved"
+        saved = DEFAULT_COLUMNS if self._picked["columns"] is None else self._picked["columns"]
+        return self.scan + ", columns not saved" * (list(self.columns) != list(saved))
 
     def _add_trends(self, rows: pl.DataFrame) -> None:
         self.hits.show(rows, self.hits.message)
@@ -194,6 +222,19 @@ class Scans(View):
 
     def action_edit(self) -> None:
         self.box.focus()
+
+    def action_columns(self) -> None:
+        scan, day, scope = self.scan, self.day, self.scope
+
+        def check(text: str) -> None:
+            self.lake.scan(scan, day, scope.timeframe, scope.universe, columns=computed(split_list(text)))
+
+        def choose(text: str) -> None:
+            self.columns = split_list(text) or DEFAULT_COLUMNS
+            self._run()
+
+        if scan:
+            self.prompt_expressions("Columns", _COLUMNS, ", ".join(self.columns), check, choose)
 
     def action_leave_box(self) -> None:
         self.hits.focus()
@@ -268,11 +309,17 @@ class Scans(View):
             self.tell("A study runs on daily bars. Choose 1d with b first.")
 
     def action_save(self) -> None:
-        text = self.box.value
+        text, own = self.box.value, self._picked if self._is_saved else {}
+        # The usual columns are not written, so that the command line keeps its own.
+        columns = None if list(self.columns) == list(DEFAULT_COLUMNS) else self.columns
+        sort, descending = own.get("sort"), own.get("descending", False)
+        if (order := self.hits.sheet.order) and self.hits.sheet.look.meanings.get(order[0]):
+            sort = order[0] if columns else self.hits.sheet.look.meanings[order[0]]
+            descending = order[1]
 
         def saved(name: str) -> None:
             self.saved.seek(scan=name)
-            self._picked = "", ""
+            self._picked = {}
             self.tell(f"Saved {name} to lake.toml.")
             self.load()
 
@@ -280,36 +327,12 @@ class Scans(View):
             if not replace and self.saved.current and name in self.saved.values("scan"):
                 Confirm("Save", f"Replace the scan {name}?").open(self.app, partial(save, name))
             else:
-                work = partial(self.lake.save_scan, name, text, replace=replace)
+                layout = {"columns": columns, "sort": sort, "descending": descending}
+                work = partial(self.lake.save_scan, name, text, replace=replace, **layout)
                 self.ask("save", work, lambda _: saved(name))
 
-        Prompt("Save to lake.toml", f"Enter a name for this scan.\n{text}").open(self.app, save)
-
-
-def _listed(result: ScanResult, timeframe: str) -> pl.DataFrame:
-    """List new hits first and dropped ones last. The trend column is left blank, to be drawn later."""
-    rows = pl.concat([result.hits.sort(pl.col("status") != "new", maintain_order=True), result.dropped])
-    rows = rows.with_columns(pl.lit(" " * _TREND_WIDTH).alias(_trend(timeframe)))
-    leading = ["symbol", "status", _trend(timeframe)]
-    return rows[[*leading, *(name for name in rows.columns if name not in (*leading, "date")), "date"]]
-
-
-def _with_trends(lake: Lake, result: ScanResult, timeframe: str) -> pl.DataFrame:
-    rows, trend = _listed(result, timeframe), _trend(timeframe)
-    if rows.is_empty():
-        return rows
-    closes: dict[str, list[float]] = {}
-    # Markets can be scanned on different days, so each day is read separately.
-    dated = rows.with_columns(pl.col("date").fill_null(max(result.dates.values())))
-    for (day,), names in dated.group_by("date"):
-        bars = lake.bars(names["symbol"].to_list(), timeframe, day - _TRENDS[trend], day)
-        closes |= dict(bars.group_by("symbol").agg("close").collect().rows())
-    trends = [sparkline(closes.get(symbol, []), _TREND_WIDTH, _LEVELS).plain for symbol in rows["symbol"]]
-    return rows.with_columns(pl.Series(trend, trends))
-
-
-def _trend(timeframe: str) -> str:
-    return {Timeframe.D1: "3 months", Timeframe.W1: "1 year"}.get(Timeframe(timeframe), "1 week")
+        question = f"Enter a name for this scan.\n{text}"
+        Prompt("Save to lake.toml", question, own.get("scan", "")).open(self.app, save)
 
 
 def _tally(result: ScanResult) -> str:

@@ -25,6 +25,8 @@ from mdlake.tui.widgets.table import Look
 
 # A result with at most this many rows is fetched completely, and can be sorted and filtered on screen.
 _SMALL = 20_000
+_COLUMNS = "select table_name, list(column_name) from duckdb_columns() where not internal group by all"
+_FUNCTIONS = "select distinct function_name || '(' from duckdb_functions() where function_name ~ '[a-z]\\w*'"
 _EMPTY = {
     "views": "",
     "queries": "Put .sql files in a folder named queries, here or in the lake.",
@@ -68,8 +70,18 @@ class Sql(View):
 
     def load(self) -> None:
         self._list()
+        self.ask("names", self._names, self._learn, self.tell)
         if self.results.current and self._version != self.session.version:
             titled(self.results, "Result, from before the lake last changed")
+
+    def _names(self) -> tuple[dict[str, list[str]], list[str]]:
+        """Read each view's columns, and DuckDB's functions, for the editor to complete."""
+        listed = self.lake.sql(_COLUMNS).rows()
+        columns = dict(sorted(listed, key=lambda each: (_daily_first(each[0]), each[0])))
+        return columns, self.editor.functions or self.lake.sql(_FUNCTIONS).to_series().to_list()
+
+    def _learn(self, names: tuple[dict[str, list[str]], list[str]]) -> None:
+        self.editor.columns, self.editor.functions = names
 
     def on_unmount(self) -> None:
         if self.cursor:

@@ -22,9 +22,12 @@ TABS = {
     "instrument": ("Instrument", "Chart"),
     "sql": ("SQL", "SQL"),
     "live": ("Live", "Live"),
+    "market": ("Market", "Market"),
+    "picks": ("Picks", "Picks"),
 }
+TAB_KEYS = dict(zip(TABS, "1234567890", strict=True))
 Item = tuple[Content, Callable[[], object] | None]
-_ROOMY = 110
+_ROOMY = 112
 
 
 class Bar(Widget):
@@ -59,10 +62,12 @@ class TabBar(Bar):
 
     def items(self) -> tuple[list[Item], list[Item]]:
         narrow, tabs = self.size.width < _ROOMY, list[Item]()
-        for number, (screen, names) in enumerate(TABS.items(), 1):
-            text = Content.assemble((f" {number} ", MUTED), names[narrow], " ")
+        pad = "" if narrow else " "
+        for screen, names in TABS.items():
+            text = Content.assemble((f"{pad}{TAB_KEYS[screen]}{pad}", MUTED), names[narrow], pad)
             if screen == self._current:
                 text = Content.styled(text.plain, "bold $background on $primary")
+            text = Content(" " * narrow) + text
             tabs.append((text, partial(self.post_message, Go(screen))))
         place = f"{self._lake[:24]} · {'bars to ' * bool(self.day)}{self.day or 'no bars'} "
         room = self.size.width - sum(text.cell_length for text, _ in tabs)
@@ -120,7 +125,7 @@ class Tabs:
 
     def choose(self, name: str) -> None:
         self.chosen = name
-        self.pane.border_title = Content(" ").join(self._labels())
+        self.pane.border_title = Content("  ").join(self._labels())
 
     def turn(self) -> None:
         self.choose(after(self.names, self.chosen))
@@ -133,7 +138,7 @@ class Tabs:
                 if 0 <= x < label.cell_length:
                     self.choose(name)
                     self._turned()
-                x -= label.cell_length + 1
+                x -= label.cell_length + 2
 
     def _labels(self) -> list[Content]:
         """Put brackets around the current page, so that it can be told apart without colour."""

@@ -1,29 +1,61 @@
-"""A candlestick chart with a cursor, zoom and pan."""
+"""A candlestick chart with a cursor, zoom and pan, and a plain figure that fills its pane."""
 
+from collections.abc import Callable, Sequence
 from datetime import date
 from typing import ClassVar
 
 import polars as pl
 from rich.text import Text
 from textual import events
+from textual.content import Content
 from textual.widget import Widget
 
 from mdlake.model.schemas import OHLCV
 from mdlake.model.text import printable
-from mdlake.render import charts
-from mdlake.render.cells import figure
+from mdlake.render.candles import axis_width, candles, zoomed_out
+from mdlake.render.cells import compact, figure, price
 from mdlake.tui.session import Keys, Row, key
 from mdlake.tui.widgets.dialogs import titled
 
 # If a candle has several marks, the one listed last is shown.
-LETTERS = {"hit": "•", "dividend": "D", "gap": "G", "factor": "F", "split": "S", "buy": "▲", "sell": "▼"}
+LETTERS = {
+    "hit": "•",
+    "dividend": "D",
+    "gap": "G",
+    "factor": "F",
+    "split": "S",
+    "note": "N",
+    "buy": "▲",
+    "sell": "▼",
+}
 # For each zoom level: screen columns per candle, and bars per candle.
 _ZOOMS = [(3, 1), (2, 1), (1, 1), (1, 2), (1, 5), (1, 10), (1, 20), (1, 50), (1, 100)]
 _NO_MARKS = pl.DataFrame(schema={"date": pl.Date, "kind": pl.String, "detail": pl.String})
+_NONE_PLACED = _NO_MARKS.with_columns(candle=pl.lit(0))
+
+
+class Figure(Widget):
+    """A pane that is filled by a function of its width and height."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id=id, classes="pane")
+        self.show(None, "Loading…")
+
+    def show(self, draw: Callable[[int, int], Text] | None, message: str = "") -> None:
+        self._draw, self._message = draw, message
+        self.refresh()
+
+    def render(self) -> Text:
+        return self._draw(*self.size) if self._draw else Text(printable(self._message), "dim")
 
 
 class Chart(Widget, can_focus=True):
-    help = "Rising candles are hollow. The top and bottom lines describe the candle at the cursor."
+    help = (
+        "Rising candles are hollow. Zoomed out, a bar runs from its low to its high, with a tick at its "
+        "close. The top and bottom lines describe the bar at the cursor."
+    )
     ALLOW_SELECT = False
     BINDINGS: ClassVar[Keys] = [
         key("left,h", "move(-1)", "Earlier candle", show=False),
@@ -38,21 +70,35 @@ class Chart(Widget, can_focus=True):
 
     def __init__(self, id: str, classes: str = "pane") -> None:
         super().__init__(id=id, classes=classes)
-        self.bars, self.marks, self.message = pl.DataFrame(), _NO_MARKS, ""
-        self.overlays: list[str] = []
-        self._zoom = 2
+        self.bars, self.message, self.logarithmic = pl.DataFrame(), "", False
+        self.marks: pl.DataFrame | None = None
+        self.overlays: Sequence[str] = ()
+        self.panes: Sequence[Sequence[str]] = ()
+        self._zoom, self._axis = 2, 0
         self._cursor = self._edge = 0  # in candles before the newest; the edge is the last one shown
 
-    def show(self, title: str, bars: pl.DataFrame, message: str = "", *, keep_place: bool = False) -> None:
+    def show(
+        self,
+        title: str,
+        bars: pl.DataFrame,
+        message: str = "",
+        *,
+        overlays: Sequence[str] = (),
+        panes: Sequence[Sequence[str]] = (),
+        keep_place: bool = False,
+    ) -> None:
+        """Show bars, or `message` if there are none. `overlays` and `panes` name columns of theirs."""
         titled(self, title)
-        self.bars, self.message, self.overlays, self.marks = bars, message, [], _NO_MARKS
+        self.bars, self.message, self.overlays, self.panes = bars, message, overlays, panes
+        self._axis = axis_width(bars) if bars.height else 0
         if not keep_place:
-            self._cursor = self._edge = 0
+            self._cursor, self._edge, self.marks = 0, 0, None
         self.action_move(0)
 
-    def decorate(self, bars: pl.DataFrame, overlays: list[str], marks: pl.DataFrame) -> None:
-        self.bars, self.overlays, self.marks = bars, overlays, marks
-        self.refresh()
+    def mark(self, marks: pl.DataFrame = _NO_MARKS) -> None:
+        """Mark the `date, kind, detail` of events under the candles. With none, only keep their row free."""
+        self.marks = marks
+        self.action_move(0)
 
     def go_to(self, day: date) -> None:
         if self.bars.height:
@@ -63,9 +109,7 @@ class Chart(Widget, can_focus=True):
     @property
     def _room(self) -> int:
         """Count the candles that fit beside the widest price labels."""
-        top = self.bars["high"].fill_null(self.bars["close"]).max() if self.bars.height else 0
-        labels = len(figure(top, 5)) + 5
-        return max((self.size.width - max(labels, 9)) // _ZOOMS[self._zoom][0], 1)
+        return max((self.size.width - self._axis) // _ZOOMS[self._zoom][0], 1)
 
     @property
     def _count(self) -> int:
@@ -79,12 +123,15 @@ class Chart(Widget, can_focus=True):
         at = shown.height - 1 - (self._cursor - self._edge)
         marks, times = self._placed(shown), shown["ts" if "ts" in shown else "date"]
         letters = {times[candle]: LETTERS[kind] for candle, kind in marks.select("candle", "kind").rows()}
-        drawn = charts.candles(
+        drawn = candles(
             shown.with_columns(date=times),
             width,
             height - 1,
             overlays=self.overlays,
-            marks=letters,
+            panes=self.panes,
+            marks=None if self.marks is None else letters,
+            log=self.logarithmic,
+            axis=self._axis,
             stride=_ZOOMS[self._zoom][0],
             cursor=at if self._cursor else None,
         )
@@ -93,13 +140,7 @@ class Chart(Widget, can_focus=True):
         legend.append(
             "".join(f"  {LETTERS[kind]} {kind}" for kind in LETTERS if kind in marks["kind"]), "dim"
         )
-        at_cursor = (
-            marks.filter(candle=at).select("kind", "detail").unique(maintain_order=True).reverse().rows()
-        )
-        notes = Text(
-            printable("".join(f"{LETTERS[kind]} {kind} {detail}  " for kind, detail in at_cursor)), "yellow"
-        )
-        footer = Text.assemble(notes, (f"{each} bars per candle  " * (each > 1), "bold"), legend)
+        footer = Text.assemble((f"{each} bars per candle  " * (each > 1), "bold"), legend)
         footer.truncate(width, overflow="ellipsis")
         return Text("\n").join([self._readout(shown.row(at, named=True)), *rows, footer])
 
@@ -111,10 +152,12 @@ class Chart(Widget, can_focus=True):
 
     def _candles(self) -> pl.DataFrame:
         """Merge the bars in view into candles. `bar` is the row number of each candle's last bar."""
-        return charts.zoomed_out(self.bars.with_row_index("bar")[slice(*self._span())], _ZOOMS[self._zoom][1])
+        return zoomed_out(self.bars.with_row_index("bar")[slice(*self._span())], _ZOOMS[self._zoom][1])
 
     def _placed(self, shown: pl.DataFrame) -> pl.DataFrame:
         """Put each mark on the first bar on or after its day, or on the intraday bar that covers its time."""
+        if self.marks is None or self.marks.is_empty():
+            return _NONE_PLACED
         marks, (start, end) = self.marks.filter(pl.col("date") >= self.bars["date"][0]), self._span()
         bar = self.bars["date"].search_sorted(marks["date"]).cast(pl.Int64)
         if "ts" in self.bars and "ts" in marks:
@@ -124,13 +167,31 @@ class Chart(Widget, can_focus=True):
         marks = marks.with_columns(candle=shown["bar"].cast(pl.Int64).search_sorted(bar))
         return marks.filter((bar >= start) & (bar < end)).sort(pl.col("kind").cast(pl.Enum(list(LETTERS))))
 
+    def _marks_at_cursor(self) -> str:
+        if self.marks is None or self.marks.is_empty() or self.bars.is_empty():
+            return ""
+        shown = self._candles()
+        here = self._placed(shown).filter(candle=shown.height - 1 - (self._cursor - self._edge))
+        found = here.select("kind", "detail").unique(maintain_order=True).reverse().rows()
+        return " ".join(
+            printable(" · ".join(f"{LETTERS[kind]} {kind} {text}" for kind, text in found)).split()
+        )
+
     def _readout(self, bar: Row) -> Text:
         line = Text(f"{bar['ts']:%Y-%m-%d %H:%M %Z}" if "ts" in bar else str(bar["date"]))
         line.stylize("bold")
         for name in OHLCV:
-            value = Text.assemble((f"  {name[0].upper()} ", "dim"), figure(bar[name], 7))
-            if bar[name] is not None and len(line) + len(value) <= self.size.width:
-                line.append(value)
+            if (number := bar[name]) is not None:
+                shown = (
+                    price(number)
+                    if name != "volume"
+                    else compact(number, 4)
+                    if number >= 1e6
+                    else figure(number)
+                )
+                value = Text.assemble((f"  {name[0].upper()} ", "dim"), shown)
+                if len(line) + len(value) <= self.size.width:
+                    line.append(value)
         return line
 
     def _clamp(self) -> None:
@@ -138,15 +199,16 @@ class Chart(Widget, can_focus=True):
         edge = min(max(self._edge, self._cursor - self._room + 1), self._cursor, self._count - self._room)
         self._edge = max(edge, 0)
 
-    def action_move(self, candles: int) -> None:
-        self._cursor -= candles
+    def action_move(self, steps: int) -> None:
+        self._cursor -= steps
         self._clamp()
+        self.border_subtitle = Content.styled(self._marks_at_cursor(), "$warning")
         self.refresh()
 
     def action_pan(self, pages: float) -> None:
-        candles = round(pages * self._room / 2)
-        self._edge -= candles
-        self.action_move(candles)
+        steps = round(pages * self._room / 2)
+        self._edge -= steps
+        self.action_move(steps)
 
     def action_first(self) -> None:
         self.action_move(-self._count)

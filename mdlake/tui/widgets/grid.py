@@ -11,6 +11,7 @@ from textual.geometry import Region
 from textual.message import Message
 
 from mdlake import Cursor
+from mdlake.model.text import printable
 from mdlake.tui.session import FAILURES, Keys, Row, error_text, key
 from mdlake.tui.widgets.dialogs import PageDialog, Prompt, titled
 from mdlake.tui.widgets.table import Look, Sheet, Table
@@ -76,11 +77,18 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
         """List a column's distinct values, in the order shown."""
         return self.sheet.frame[column].drop_nulls().unique(maintain_order=True).to_list()
 
-    def show(self, rows: pl.DataFrame | Cursor, empty: str = "None.", *, afresh: bool = False) -> None:
+    def show(
+        self,
+        rows: pl.DataFrame | Cursor,
+        empty: str = "None.",
+        *,
+        afresh: bool = False,
+        look: Look | None = None,
+    ) -> None:
         """Show new rows. The order, the filter and the cursor's row are kept, unless `afresh`."""
         old = self.sheet
         sought = self._sought or (None if afresh or (old.look.keeps_top and not self.at) else self.current)
-        self.sheet, self.message, self._sought = Sheet(rows, old.look), empty, None
+        self.sheet, self.message, self._sought = Sheet(rows, look or old.look), empty, None
         if not afresh and (old.order or old.filter):
             self.sheet.arrange(
                 old.order if old.order and old.order[0] in self.sheet.names else None, old.filter
@@ -124,7 +132,18 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
         wider = "more columns ←→  " * bool(
             place and self.edges[-1] - 1 > self.scrollable_content_region.width
         )
-        self.border_subtitle = Content(kept + wider + place) if sheet.look.header or kept else ""
+        self.border_subtitle = (
+            Content(self._meaning() + kept + wider + place) if sheet.look.header or kept else ""
+        )
+
+    def _meaning(self) -> str:
+        """Spell out the cursor's column if its heading does not."""
+        sheet = self.sheet
+        if not len(sheet):
+            return ""
+        heading, name = sheet.headings[self.column], sheet.names[self.column]
+        meaning = sheet.look.meanings.get(name, name)
+        return printable(f"{heading}: {meaning}  ") * (meaning != heading)
 
     def _follow(self) -> None:
         if len(self.sheet) and self.size.height:

@@ -4,8 +4,8 @@ No text is read as markup. `grid.py` adds the keys.
 """
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from datetime import date
 from itertools import accumulate
 from typing import ClassVar
@@ -21,11 +21,13 @@ from textual.strip import Strip
 from mdlake import Cursor
 from mdlake.model.errors import UsageError
 from mdlake.model.text import printable
-from mdlake.render.cells import as_cells, decimals_for, percent
+from mdlake.render.cells import as_cells, decimals_for, percent, rounded_cells, share
 from mdlake.render.page import Page
+from mdlake.tui.expressions import short_heading
 from mdlake.tui.session import FAILURES, Row
 
 _BLOCK, _BLOCKS_KEPT, _WIDEST = 250, 8, 60
+_HEADINGS = {"relative_volume": "rvol"}
 _SAMPLE = 20_000  # how many rows decide the decimals of a result that is only partly fetched
 
 
@@ -37,10 +39,14 @@ class Look:
     keeps_top: bool = False  # whether a cursor on the first row moves to a new first row
     hidden: Collection[str] = ()
     percent: Collection[str] = ()
+    shares: Collection[str] = ()  # percentages without a sign
     drawn: Collection[str] = ()  # small charts, which are not exported
     exported: pl.Expr | bool = True  # selects the rows to export
     header: bool = True
     plain: bool = False  # whether whole numbers have no separators, since they may be years or ids
+    rounded: bool = False  # whether it is read at a glance, with short headings and few decimals
+    widest: Mapping[str, int] = field(default_factory=dict)  # longer text is cut short
+    meanings: Mapping[str, str] = field(default_factory=dict)  # shown for the cursor's column
 
 
 class Sheet:
@@ -55,7 +61,8 @@ class Sheet:
         kinds = [self.frame.schema[name] for name in self.names]
         self.numeric = [kind.is_numeric() for kind in kinds]
         self.is_text = [not (kind.is_numeric() or kind.is_temporal()) for kind in kinds]
-        self.widths = [cell_len(name) * look.header for name in self.names]
+        self.headings = _short_headings(self.names) if look.rounded else self.names
+        self.widths = [cell_len(name) * look.header for name in self.headings]
         self._decimals: dict[str, tuple[int, bool]] = {}
         self._blocks: dict[int, tuple[pl.DataFrame, list[list[str]]]] = {}
 
@@ -112,7 +119,8 @@ class Sheet:
             texts = [self._cells(rows[name]) for name in self.names]
             for column, cells in enumerate(texts):
                 whole = self.numeric[column] or column == len(texts) - 1
-                widest = min(max(map(cell_len, cells), default=0), 400 if whole else _WIDEST)
+                most = self.look.widest.get(self.names[column], _WIDEST)
+                widest = min(max(map(cell_len, cells), default=0), 400 if whole else most)
                 self.widths[column] = max(self.widths[column], widest)
             self._blocks[number] = rows, texts
         return self._blocks[number]
@@ -120,13 +128,17 @@ class Sheet:
     def _cells(self, column: pl.Series) -> list[str]:
         if column.name in self.look.percent:
             return ["" if value is None else percent(value) for value in column]
+        if column.name in self.look.shares:
+            return ["" if value is None else share(value) for value in column]
+        if self.look.rounded and column.dtype.is_float() and isinstance(self.source, pl.DataFrame):
+            return rounded_cells(column, self.source[column.name])
         if column.dtype in (pl.Int64, pl.UInt32) and not self.look.plain:
             return ["" if value is None else f"{value:,}" for value in column]
         return as_cells(column, self._decimals.get(column.name, (None,))[0]).to_list()
 
     def _choose_decimals(self, block: pl.DataFrame) -> None:
         """Keep each column's decimals the same across blocks, but add more if a later value needs them."""
-        floats = [name for name in self.names if block[name].dtype.is_float()]
+        floats = [name for name in self.names if block[name].dtype.is_float() and not self.look.rounded]
         if floats and not self._decimals:
             known = (
                 self.source.rows().head(_SAMPLE).collect() if isinstance(self.source, Cursor) else self.source
@@ -137,6 +149,14 @@ class Sheet:
             if exact and (needed := decimals_for(block[name]))[0] > decimals:
                 self._decimals[name] = needed
                 self._blocks.clear()
+
+
+def _short_headings(names: list[str]) -> list[str]:
+    """Shorten each name, unless two would then be alike."""
+    short = [_HEADINGS.get(name) or short_heading(name) for name in names]
+    return [
+        heading if short.count(heading) == 1 else name for name, heading in zip(names, short, strict=True)
+    ]
 
 
 def _legible(column: pl.Series) -> pl.Series:
@@ -205,7 +225,7 @@ class Table(ScrollView):
         sheet, segments = self.sheet, []
         for column, name in enumerate(sheet.names):
             style = self.get_component_rich_style("grid--header")
-            cell = self._fitted(printable(name).replace("\n", " "), column)
+            cell = self._fitted(printable(sheet.headings[column]).replace("\n", " "), column)
             if sheet.order and sheet.order[0] == name:
                 arrow, text = "▼" if sheet.order[1] else "▲", cell.rstrip()
                 cell, style = (text + arrow).ljust(len(cell)), self.rich_style
