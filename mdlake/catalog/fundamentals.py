@@ -9,7 +9,7 @@ from mdlake.model.fundamentals import EVENTS, FIGURES, FUNDAMENTAL_COLUMNS, LABE
 from mdlake.model.schemas import ID
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.tables.fundamentals import FUNDAMENTAL_REVISIONS
+from mdlake.store.tables.fundamentals import FILERS, FUNDAMENTAL_REVISIONS
 from mdlake.store.transaction import Transaction
 
 _KEY = [ID, "known"]
@@ -25,6 +25,12 @@ def known_on(snapshot: Snapshot, ids: list[int] | None, day: date | None) -> pl.
     """Return each instrument's newest row, or its last one up to `day`."""
     rows = snapshot.read(tables.FUNDAMENTALS, ids).filter(pl.col("known") <= (day or date.max))
     return rows.sort(_KEY).unique(ID, keep="last", maintain_order=True)
+
+
+def filers(snapshot: Snapshot) -> pl.DataFrame:
+    """List the `name` and `industry` that the SEC gives each instrument's company today."""
+    rows = snapshot.read(FILERS).sort(ID, "reported")
+    return rows.unique(ID, keep="last", maintain_order=True).select(ID, "name", "industry")
 
 
 def upcoming(day: pl.Expr | date) -> list[pl.Expr]:

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from mdlake.catalog import types
-from mdlake.catalog.fundamentals import known_on
+from mdlake.catalog.fundamentals import filers, known_on
 from mdlake.model.enums import AssetClass
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
@@ -159,7 +159,10 @@ def directory(snapshot: Snapshot) -> pl.DataFrame:
     """List each instrument's symbol, name, asset class, market and currency, for `search`."""
     companies = known_on(snapshot, None, None).select(ID, company="name")
     listed = snapshot.read(tables.INSTRUMENTS).join(companies, ID, "left")
-    return listed.select("symbol", pl.coalesce("name", "company"), "asset_class", "market", "currency")
+    listed = listed.join(filers(snapshot).select(ID, filer="name"), ID, "left")
+    return listed.select(
+        "symbol", pl.coalesce("name", "company", "filer"), "asset_class", "market", "currency"
+    )
 
 
 def search(listed: pl.DataFrame, text: str) -> pl.DataFrame:

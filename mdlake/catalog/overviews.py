@@ -1,4 +1,4 @@
-"""The catalog as tables for users: instruments, tickers, mappings, universes, fundamentals and links."""
+"""The catalog as tables for users: instruments, tickers, mappings, universes and links."""
 
 from collections import defaultdict
 from datetime import date
@@ -8,7 +8,6 @@ import polars as pl
 from mdlake.catalog import fundamentals, instruments, mappings, resolver, types, universes
 from mdlake.catalog.links import Links, links_of
 from mdlake.catalog.tickers import Tickers
-from mdlake.model.fundamentals import FUNDAMENTAL_COLUMNS
 from mdlake.model.schemas import ID
 from mdlake.model.symbols import upper_case
 from mdlake.model.timeframes import Timeframe
@@ -68,15 +67,6 @@ def member_table(snapshot: Snapshot, universe: str, day: date, history: bool) ->
     universes.check_exists(snapshot, universe)
     rows = universes.memberships(snapshot, day).filter(pl.col("current") | history, universe=universe)
     return rows.select("symbol", "name", "first", "last", "delisted").sort("symbol", "first")
-
-
-def fundamental_table(
-    snapshot: Snapshot, ids: list[int] | None, day: date | None, today: date
-) -> pl.DataFrame:
-    named = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"])
-    rows = fundamentals.known_on(snapshot, ids, day).join(named, ID)
-    rows = rows.with_columns(fundamentals.upcoming(day or today))
-    return rows.select("symbol", "known", *FUNDAMENTAL_COLUMNS, "source").sort("symbol")
 
 
 def link_table(snapshot: Snapshot, ids: list[int] | None, today: date) -> pl.DataFrame:

@@ -28,7 +28,18 @@ from mdlake.model.text import counted, name_some
 if TYPE_CHECKING:
     from mdlake import Lake, Learned
 
-_AT_A_GLANCE = ["symbol", "known", "name", "sector", "currency", "market_value", "pe", "next_earnings"]
+_AT_A_GLANCE = [
+    "symbol",
+    "known",
+    "name",
+    "sector",
+    "currency",
+    "market_value",
+    "pe",
+    "revenue",
+    "eps",
+    "next_earnings",
+]
 
 
 @app.command("import")
@@ -108,7 +119,9 @@ def fundamentals(
     ] = None,
     refresh: Annotated[bool, flag("--refresh", "Fetch them now, even if they are not due.")] = False,
     links: Annotated[bool, flag("--links", "List Yahoo and TradingView pages instead.")] = False,
-    file: Annotated[Path | None, option("F", "Import fundamentals from this file.")] = None,
+    file: Annotated[
+        Path | None, option("F", "Import a table, or the SEC's companyfacts file or zip.")
+    ] = None,
     replace: Annotated[
         bool, flag("--replace", "Let the file overwrite values stored for earlier days.")
     ] = False,
@@ -118,7 +131,7 @@ def fundamentals(
     encoding: EncodingOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Show, fetch or import fundamentals, such as sector, market value and ratios."""
+    """Show, fetch or import fundamentals, such as sector, ratios, statements and your own figures."""
 
     refuse_files(symbols, "--file")
     if file and (symbols or refresh or links):
@@ -129,15 +142,16 @@ def fundamentals(
         raise UsageError("--refresh and --links always use today's data. Leave out --on.")
     lake, exit_code = open_lake(), 0
     if file:
-        learned = lake.import_fundamentals(
-            file,
-            on=on,
-            replace=replace,
-            market=market,
-            date_format=date_format,
-            decimal=decimal,
-            encoding=encoding,
-        )
+        with showing_progress(lake.events):
+            learned = lake.import_fundamentals(
+                file,
+                on=on,
+                replace=replace,
+                market=market,
+                date_format=date_format,
+                decimal=decimal,
+                encoding=encoding,
+            )
         raise typer.Exit(_report_fundamentals(learned))
     if refresh:
         with showing_progress(lake.events):
@@ -167,16 +181,14 @@ def _show_fundamentals(lake: "Lake", symbols: list[str] | None, on: str | None, 
         lines = [(name, _formatted(value)) for name, value in whole.items() if value is not None]
         show(pl.DataFrame(lines, ["field", "value"], orient="row"), form)
     elif not rows.is_empty():
-        show(
-            rows.select(_AT_A_GLANCE).with_columns(pl.col("market_value").round(), pl.col("pe").round(1)),
-            form,
-        )
+        figures = pl.col("market_value").round(), pl.col("pe").round(1), pl.col("^eps$").round(2)
+        show(rows.select(name for name in _AT_A_GLANCE if name in rows).with_columns(figures), form)
         say("Name one symbol, or pass --format csv, to see every field.")
 
 
 def _formatted(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:,.0f}" if value >= 10_000 else f"{value:.2f}"
+        return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.2f}"
     return str(value)
 
 

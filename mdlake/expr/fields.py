@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 from mdlake.expr import terms
 from mdlake.expr.graph import NUMBER, TEXT, ExternalInput, column, external_node
+from mdlake.expr.statements import PRICE_RATIOS, first_known, growth, metric, ratio
 from mdlake.expr.terms import CLOSE, VOLUME, Term
+from mdlake.model.metrics import BALANCES, EARNINGS, FLOWS, QUARTER
 
 DAYS_TO = "days_to_"  # put before a date field's name, it gives the days left until that date
+FILED_INDUSTRY = "filed_industry"
 
 
 class Field(NamedTuple):
@@ -28,11 +31,36 @@ _GROWTH = terms.divide(terms.multiply(CLOSE, _SPLITS), _reported("close"))
 
 
 def _price_ratio(name: str) -> Term:
-    """Update a reported figure by the price change since. Splits do not affect it, so it has no units."""
-    return Term(terms.multiply(_reported(name), _GROWTH).node)
+    """Take a ratio from the filings, or else update a reported one by the price change since."""
+    reported = Term(terms.multiply(_reported(name), _GROWTH).node)  # splits do not affect it
+    return terms.choose(*PRICE_RATIOS[name], reported) if name in PRICE_RATIOS else reported
+
+
+def _statement_fields() -> dict[str, Field]:
+    spans = {"": "over the last twelve months", QUARTER: "in the latest quarter"}
+    docs = {name + suffix: f"{what} {span}" for name, what in FLOWS.items() for suffix, span in spans.items()}
+    docs |= {name: f"{what} in the latest report" for name, what in BALANCES.items()}
+    fields = {}
+    for name, doc in docs.items():
+        fields[name] = Field(metric(name), f"{doc}.")
+        fields[f"{name}_year_ago"] = Field(
+            metric(name, "year_ago"), f"`{name}` for the period a year earlier."
+        )
+        if name.removesuffix(QUARTER) in ("revenue", "operating_income", "net_income", "eps"):
+            fields[f"{name}_growth"] = Field(growth(name), f"The growth of `{name}` in a year. 0.1 is 10%.")
+    for name, (figure, base) in {
+        "gross_margin": ("gross_profit", "revenue"),
+        "operating_margin": ("operating_income", "revenue"),
+        "net_margin": ("net_income", "revenue"),
+        "return_on_equity": ("net_income", "equity"),
+        "debt_to_equity": ("debt", "equity"),
+    }.items():
+        fields[name] = Field(ratio(metric(figure), metric(base)), f"`{figure}` divided by `{base}`.")
+    return fields
 
 
 _MOVES = "as last reported, updated for the price change since then."
+_FILED = f"from its filings, or else {_MOVES}"
 FIELDS = {
     "symbol": Field(catalog_field("symbol", text=True), "The instrument's current symbol."),
     "name": Field(catalog_field("name", text=True), "The instrument's or company's current name."),
@@ -42,22 +70,26 @@ FIELDS = {
         catalog_field("currency", text=True), "The unit of its prices, such as USD, TRY or GBp."
     ),
     "sector": Field(_reported("sector", text=True), "The company's sector."),
-    "industry": Field(_reported("industry", text=True), "The company's industry."),
+    "industry": Field(
+        first_known(_reported("industry", text=True), catalog_field(FILED_INDUSTRY, text=True)),
+        "The company's industry as last reported, or else the one that the SEC gives it today.",
+    ),
     "exchange": Field(
         _reported("exchange", text=True), "The exchange that lists it, as the source names it."
     ),
     "market_value_currency": Field(
-        _reported("currency", text=True), "The currency of market_value, such as GBP for a price in GBp."
+        terms.choose(
+            catalog_field("currency", text=True),
+            PRICE_RATIOS["market_value"][1],
+            _reported("currency", text=True),
+        ),
+        "The currency of market_value, such as GBP for a price in GBp.",
     ),
-    "market_value": Field(_price_ratio("market_value"), f"The company's value in its own currency {_MOVES}"),
-    "shares": Field(
-        Term(terms.multiply(_reported("shares"), _SPLITS).node, VOLUME),
-        "Shares outstanding as last reported, adjusted for splits since then.",
-    ),
-    "pe": Field(_price_ratio("pe"), f"Price divided by trailing earnings {_MOVES}"),
+    "market_value": Field(_price_ratio("market_value"), f"The company's value in its own currency, {_FILED}"),
+    "pe": Field(_price_ratio("pe"), f"Price divided by trailing earnings, {_FILED}"),
     "forward_pe": Field(_price_ratio("forward_pe"), f"Price divided by expected earnings {_MOVES}"),
-    "price_to_book": Field(_price_ratio("price_to_book"), f"Price divided by book value {_MOVES}"),
-    "price_to_sales": Field(_price_ratio("price_to_sales"), f"Price divided by trailing revenue {_MOVES}"),
+    "price_to_book": Field(_price_ratio("price_to_book"), f"Price divided by book value, {_FILED}"),
+    "price_to_sales": Field(_price_ratio("price_to_sales"), f"Price divided by trailing revenue, {_FILED}"),
     "ev_to_ebitda": Field(
         _reported("ev_to_ebitda"),
         "Enterprise value divided by EBITDA as last reported. It is not updated for price changes.",
@@ -76,4 +108,17 @@ FIELDS = {
         _reported(DAYS_TO + "next_ex_dividend"),
         "Calendar days to the next ex-dividend date. Null once it has passed.",
     ),
+    "days_since_earnings": Field(
+        metric(EARNINGS, "days_since"), "Calendar days since the company last published its results."
+    ),
+    **_statement_fields(),
+    "shares": Field(
+        first_known(metric("shares"), Term(terms.multiply(_reported("shares"), _SPLITS).node, VOLUME)),
+        "Shares outstanding as last filed or reported, adjusted for splits since then.",
+    ),
+    "free_cash_flow": Field(
+        terms.subtract(metric("operating_cash_flow"), metric("capital_spending")),
+        "`operating_cash_flow` less `capital_spending`.",
+    ),
+    "statement_currency": Field(metric("assets", "currency"), "The currency of the company's statements."),
 }

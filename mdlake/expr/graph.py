@@ -34,7 +34,7 @@ class Dependency(IntEnum):
 class ExternalInput(NamedTuple):
     """A column that comes from outside the instrument's bars, and that the engine adds to them."""
 
-    kind: Literal["catalog", "company", "rate", "symbol", "benchmark", "period", "peers"]
+    kind: Literal["catalog", "company", "metric", "rate", "symbol", "benchmark", "period", "peers"]
     name: str = ""
     inner: "Node | None" = None  # what to compute on the other bars
     dtype: pl.DataType = NUMBER

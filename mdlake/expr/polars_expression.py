@@ -16,6 +16,8 @@ _NEEDS = {
     "benchmark": "the benchmark's bars",
     "period": "the market's calendar",
     "rate": "exchange rates",
+    "company": "fundamentals",
+    "metric": "fundamentals",
     "catalog": "the catalog of instruments",
 }
 

@@ -64,7 +64,8 @@ def _match(run: Run, files: list[SecFile], outcome: Outcome) -> list[str]:
             continue
         stocks = ciks.unmatched(run.store.snapshot(), None)
         match_listed(run, stocks, tickers, {}, outcome)
-        notes.append(f"Found the CIKs of {counted(stocks.height - len(outcome.unmatched), 'stock')}.")
+        if matched := stocks.height - len(outcome.unmatched):
+            notes.append(f"Found the CIKs of {counted(matched, 'stock')}.")
     known = ciks.mapped(run.store.snapshot(), None)["cik"]
     if run.settings.fetches_filings and (len(files) > 1 or files[0].cik not in known):
         outcome.unmatched.clear()

@@ -44,11 +44,11 @@ class Base:
 
     @property
     def settings(self) -> Settings:
-        from mdlake.catalog import routing
+        from mdlake.catalog import metrics, routing
 
         settings = load_settings(self.path)
         routing.check_providers(settings)
-        return settings
+        return metrics.with_own_names(settings, self._store.snapshot())
 
     @property
     def _context(self) -> Context:

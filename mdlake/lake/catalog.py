@@ -238,11 +238,11 @@ class Catalog(Base):
 
     def fundamentals(self, symbols: Symbols = None, on: Day = None) -> pl.DataFrame:
         """Return each company's fundamentals as known now, or `on` a day. A company with none has no row."""
-        from mdlake.catalog import overviews
+        from mdlake.research.fundamentals import fundamental_table
 
         snapshot, day = self._store.snapshot(), as_date(on)
         ids = ids_of(snapshot, symbols, day, day)
-        return overviews.fundamental_table(snapshot, ids, day, self._clock().date())
+        return fundamental_table(snapshot, ids, day, self._clock().date())
 
     def refresh_fundamentals(self, symbols: Symbols = None) -> Learned:
         """Fetch fundamentals now, even if they are not due."""
@@ -261,7 +261,10 @@ class Catalog(Base):
         decimal: str | None = None,
         encoding: str | None = None,
     ) -> Learned:
-        """Store fundamentals from a file or a frame. Rows without a date count as known `on`, or today."""
+        """Store a table of fundamentals or of your own figures, or files that you downloaded from the SEC.
+
+        A table's rows without a date count as known `on` that day, or today.
+        """
         from mdlake.formats.options import Options
         from mdlake.imports.fundamentals import load_file
 

@@ -65,3 +65,10 @@ class Reading(NamedTuple):
     # `value`, `year_ago` or `currency`; `days_since` it became known; or `priced`, which is the value where
     # it can be compared with the instrument's price.
     part: str = "value"
+
+    def __str__(self) -> str:
+        return f"{self.name}.{self.part}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Reading":
+        return cls(*text.split("."))

@@ -8,6 +8,7 @@ from string import Template
 
 from mdlake.catalog import resolver, routing
 from mdlake.catalog.instruments import STARTER
+from mdlake.catalog.metrics import with_own_names
 from mdlake.config import FILE_NAME, load_settings
 from mdlake.events import Bus
 from mdlake.ledger.report import Report
@@ -39,6 +40,8 @@ def create_lake(root: Path, *, empty: bool) -> None:
             f"{root} already has a {taken[0]}, which a lake needs for itself. Choose an empty folder."
         )
     settings = load_settings(root)
+    if is_lake(root):
+        settings = with_own_names(settings, Store(root, Bus()).snapshot())
     routing.check_providers(settings)
     check_definitions(settings)
     with Store(root, Bus()).creation() as tx:
@@ -71,5 +74,6 @@ def demo(root: Path, bus: Bus, clock: Clock, write_digest: DigestWriter) -> list
     if is_new:
         create_lake(root, empty=False)
     store = Store.open(root, bus)
+    settings = with_own_names(settings, store.snapshot())
     history = [refresh(Context(store, settings, lambda: clock() - _DEMO_DELAY))] if is_new else []
     return [*history, refresh(Context(store, settings, clock, write_digest))]

@@ -46,4 +46,6 @@ def explanation_rows(result: Explanation) -> pl.DataFrame:
 
 def _details(clause: Verdict) -> list[str]:
     values = [f"{text} = {figure(value, 8)}" for text, value in clause.values.items()]
-    return values + [f"warming up, bars missing: {clause.missing_bars:,}"] * bool(clause.missing_bars)
+    return [*values, *clause.sources] + [f"warming up, bars missing: {clause.missing_bars:,}"] * bool(
+        clause.missing_bars
+    )

@@ -12,6 +12,7 @@ from mdlake.model.timeframes import MONTHLY
 from mdlake.render.candles import candles, with_lines
 from mdlake.render.cells import figure, percent, price
 from mdlake.render.page import Page
+from mdlake.render.quarters import draw_quarters
 from mdlake.studies.price_chart import AVERAGES
 from mdlake.studies.profile import Health, Profile
 from mdlake.sync.cache import Sentiment
@@ -37,6 +38,9 @@ def draw_profile(
     page.print()
     for title, values in _figures(profile).items():
         _columns(page, title, values)
+    if profile.quarters.height:
+        page.print()
+        draw_quarters(page, profile.quarters, page.width)
     sections = {
         "Scans": [_scans(profile)],
         "Universes": [", ".join(profile.universes)],
@@ -80,6 +84,9 @@ def draw_panel(page: Page, profile: Profile, links: Links, mappings: pl.DataFram
                     spare = min(page.width, _PANEL_WIDTH) - len(name) - len(str(value))
                     page.paragraph(f"{name}{' ' * max(spare, 2)}{value}")
             page.print()
+        if title == "Fundamentals" and profile.quarters.height:
+            page.paragraph("Quarters", "bold blue")
+            draw_quarters(page, profile.quarters, min(page.width, _PANEL_WIDTH))
     if addresses := _addresses(links):
         page.paragraph("Links", "bold blue")
         for address in addresses:

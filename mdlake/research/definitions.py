@@ -11,6 +11,7 @@ from typing import Any
 from mdlake.config import FILE_NAME, SavedScan, Settings
 from mdlake.expr.compiler import Expression, compile_expression
 from mdlake.expr.parser import Source, substitute
+from mdlake.expr.statements import metric
 from mdlake.expr.terms import COLUMNS, TermError
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
@@ -76,13 +77,16 @@ class _Entry:
 class _Scope:
     """A set of names, each compiled on first use. Other names are looked up in the `outer` scope."""
 
-    def __init__(self, entries: Iterable[_Entry], outer: "_Scope | None" = None) -> None:
+    def __init__(
+        self, entries: Iterable[_Entry], outer: "_Scope | None" = None, own_names: Iterable[str] = ()
+    ) -> None:
+        self.own_names = outer.own_names if outer else set(own_names)  # the user's columns
         self.entries, self.outer = {entry.name: entry for entry in entries}, outer
         self.compiled: dict[_Entry, Expression] = {}
         self.pending: list[_Entry] = []
 
     def known(self) -> list[str]:
-        return [*self.entries, *(self.outer.known() if self.outer else [])]
+        return [*self.entries, *(self.outer.known() if self.outer else sorted(self.own_names))]
 
     def resolve(self, name: str, depth: int) -> Expression | None:
         entry = self.entries.get(name)
@@ -94,6 +98,8 @@ class _Scope:
                 f"{name} is defined in terms of itself: {' -> '.join([*cycle, name])}. Change one of these "
                 "definitions."
             )
+        if not entry and name in self.own_names:
+            return Expression(name, metric(name), {name: metric(name)}, 0, frozenset())
         return self.compile(entry, depth) if entry else None
 
     def compile(self, entry: _Entry, depth: int = 0) -> Expression:
@@ -108,7 +114,10 @@ class Definitions:
     """A lake's features and saved scans, compiled. None stands for the default set."""
 
     def __init__(
-        self, features: Mapping[str, str] | None, scans: Mapping[str, str | SavedScan] | None
+        self,
+        features: Mapping[str, str] | None,
+        scans: Mapping[str, str | SavedScan] | None,
+        own_names: Iterable[str] = (),
     ) -> None:
         self.layouts = {
             name: SavedScan(scan) if isinstance(scan, str) else scan
@@ -134,7 +143,7 @@ class Definitions:
         by_priority = (
             [*scan_entries, *feature_entries] if scans is None else [*feature_entries, *scan_entries]
         )
-        self._scope = _Scope(by_priority)
+        self._scope = _Scope(by_priority, own_names=own_names)
         self.features = {entry.name: self._scope.compile(entry) for entry in feature_entries}
         self.scans = {entry.name: self._scope.compile(entry) for entry in scan_entries}
         for name, scan in self.layouts.items():
@@ -206,7 +215,9 @@ def _split_name(column: str) -> tuple[str | None, str]:
 def definitions(settings: Settings) -> Definitions:
     """Compile the features and scans of these settings. The result is cached."""
     features, scans = settings.features, settings.scans
-    return _definitions(*(None if each is None else tuple(each.items()) for each in (features, scans)))
+    return _definitions(
+        settings.own_names, *(None if each is None else tuple(each.items()) for each in (features, scans))
+    )
 
 
 def check_definitions(settings: Settings) -> None:
@@ -215,8 +226,9 @@ def check_definitions(settings: Settings) -> None:
 
 
 @lru_cache(maxsize=8)
-def _definitions(*sections: tuple[tuple[str, Any], ...] | None) -> Definitions:
-    return Definitions(*(None if pairs is None else dict(pairs) for pairs in sections))
+def _definitions(own_names: tuple[str, ...], *sections: tuple[tuple[str, Any], ...] | None) -> Definitions:
+    features, scans = (None if pairs is None else dict(pairs) for pairs in sections)
+    return Definitions(features, scans, own_names)
 
 
 def _entries(section: str, texts: Mapping[str, str]) -> list[_Entry]:

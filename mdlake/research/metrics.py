@@ -7,7 +7,7 @@ The filings also show each split's ratio, though not its date. If the lake lacks
 those filings count different shares, and no ratio of the two is given (`_filed_splits`).
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import date, timedelta
 from typing import Any
 
@@ -22,6 +22,7 @@ from mdlake.model.metrics import (
     QUARTER,
     SPLIT,
     SPLIT_POWERS,
+    STATEMENT_FIGURES,
     Reading,
 )
 from mdlake.model.schemas import ID
@@ -183,9 +184,9 @@ def _lacking_a_split(snapshot: Snapshot, days: pl.DataFrame) -> pl.Series:
     return affected.filter(pl.col("date").is_between("since", "by"))["at"].unique().sort()
 
 
-def missing_split_notes(snapshot: Snapshot, ids: Collection[int] | None) -> list[str]:
+def missing_split_notes(snapshot: Snapshot, ids: Iterable[int], end: date = date.max) -> list[str]:
     """Write a note on the instruments whose filings show a split that the lake lacks."""
-    missing = _missing_splits(snapshot).filter(True if ids is None else pl.col(ID).is_in(list(ids)))
+    missing = _missing_splits(snapshot).filter(pl.col(ID).is_in(list(ids)), pl.col("since") <= end)
     named = missing.join(snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]), ID).sort("symbol", "by")
     if named.is_empty():
         return []
@@ -208,29 +209,29 @@ def _describe_split(split: dict[str, Any]) -> str:
 
 def describe_sources(
     snapshot: Snapshot, instrument: int, day: date, readings: Collection[Reading]
-) -> list[str]:
-    """Say which filing or file each figure came from on a day, or why there is none."""
+) -> tuple[list[str], list[str]]:
+    """Say which filing or file each figure came from on a day, and what keeps any from being used."""
     stored = snapshot.read(METRICS, [instrument])
     listing = snapshot.read(tables.INSTRUMENTS, [instrument]).join(_listings(snapshot), ID).row(0, named=True)
-    lines = []
+    sources, obstacles = [], []
     for name in sorted({each.name for each in readings}):
         own = stored.filter(name=name)
         usable = own.filter(pl.col("usable") <= day)
-        if latest := usable.filter(_END.is_null() | (_END.eq(_END.cum_max()))).tail(1).to_dicts():
-            is_priced = Reading(name, "priced") in readings
-            lines.append(
-                f"{name}: {_source(latest[0])}. {_obstacle(latest[0], listing, day, is_priced)}".strip()
-            )
+        if latest := usable.filter(_END.is_null() | _END.eq(_END.cum_max())).tail(1).to_dicts():
+            sources.append(f"{name}: {_source(latest[0])}")
+            parts = {each.part for each in readings if each.name == name}
+            if obstacle := _obstacle(latest[0], listing, day, parts):
+                obstacles.append(f"`{name}` {obstacle}")
         elif own.height:
-            lines.append(f"{name}: none was known yet. The first can be used from {own['usable'][0]}.")
-        elif stored["cik"].count() and name in (*FLOWS, *BALANCES):
-            lines.append(f"{name}: the company's filings do not give it.")
+            obstacles.append(f"`{name}` is first known on {own['usable'][0]}.")
+        elif stored["cik"].count() and name in STATEMENT_FIGURES:
+            obstacles.append(f"`{name}` is in none of the company's filings.")
     if any(each.part == "priced" or each.name in SPLIT_POWERS for each in readings):
         missing = _missing_splits(snapshot).filter(
             pl.col(ID) == instrument, pl.lit(day).is_between("since", "by")
         )
-        lines += [_describe_split(split | {"symbol": listing["symbol"]}) for split in missing.to_dicts()]
-    return lines
+        obstacles += [_describe_split(split | {"symbol": listing["symbol"]}) for split in missing.to_dicts()]
+    return sources, obstacles
 
 
 def _source(row: dict[str, Any]) -> str:
@@ -243,18 +244,20 @@ def _source(row: dict[str, Any]) -> str:
     return f"{span} {row['period_end']}, from {filing}"
 
 
-def _obstacle(row: dict[str, Any], listing: dict[str, Any], day: date, is_priced: bool) -> str:
-    if row["reason"]:
-        return str(row["reason"])
+def _obstacle(row: dict[str, Any], listing: dict[str, Any], day: date, parts: set[str]) -> str | None:
+    if row["value"] is None:
+        return f"is unknown. {row['reason'] or 'Its cell was blank.'}"
     if row["expires"] and row["expires"] < day:
-        return f"It was too old to use after {row['expires']}."
+        return f"has been too old to use since {row['expires'] + _DAY}."
     if row["name"] in SPLIT_POWERS and (listing["is_receipt"] or row["form"] in FOREIGN_FORMS):
-        return "It is not used, because the US listing may stand for several of the company's own shares."
-    if is_priced and row["currency"] not in (None, listing["quoted_in"]):
-        return f"It is in {row['currency']}, so it is not compared with a price in {listing['quoted_in']}."
-    if row["name"] in ("eps", "equity") and is_priced and row["value"] <= 0:
-        return "It is not above zero, so there is no ratio."
-    return ""
+        return "is not used, because one share in the US may stand for several of a foreign company's own."
+    if "priced" in parts and row["currency"] not in (None, listing["quoted_in"]):
+        return f"is in {row['currency']}, so it is not compared with a price in {listing['quoted_in']}."
+    if "priced" in parts and row["name"] != "shares" and row["value"] <= 0:
+        return "is not above zero, so no price is divided by it."
+    if "year_ago" in parts and (row["year_ago"] or 0) <= 0:
+        return f"was {'unknown' if row['year_ago'] is None else 'not above zero'} a year before."
+    return None
 
 
 def last_quarters(snapshot: Snapshot, instrument: int, count: int) -> pl.DataFrame:

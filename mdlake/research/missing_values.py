@@ -23,12 +23,14 @@ from mdlake.research.clauses import Clause, clauses
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.history import days_for
 from mdlake.research.engine.panel import panel
+from mdlake.research.requirements import SEC_HINT
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 # Evaluates outputs on the bars that were scanned, at least for the given instruments.
 Evaluate = Callable[[Mapping[str, Node], pl.Series], Iterable[pl.DataFrame]]
 _FEW_BARS = 0.01  # a smaller fraction of scattered bars is not worth a note
+_EXPLAIN = "`mdlake explain` gives the reason for one instrument."
 _DAY = pl.col("date")
 _OWN_BARS = ("day", 0)
 # Maps (period, how many periods must follow the first) to the bars that are needed after that.
@@ -169,13 +171,16 @@ def _remedy(node: Node, start: date | None = None) -> str:
     """Say how to get the missing data, back to `start` if given. Return "" if no data would help."""
     nodes = walk([node])
     externals = {each.external.kind: each.external.name for each in nodes if each.external}
+    if "metric" in externals and "company" not in externals:
+        return _EXPLAIN
     if "company" in externals and start:
         return (
             "To cover more days, load dated fundamentals with `mdlake fundamentals --file FILE`. With "
             f"`--on {start}`, an undated file applies from that day, but that introduces look-ahead bias."
-        )
+        ) + f" {SEC_HINT}" * ("metric" in externals)
     if "company" in externals:
-        return "`mdlake fundamentals --refresh` fetches fundamentals, and `--file FILE` loads your own."
+        fetch = "`mdlake fundamentals --refresh` fetches fundamentals, and `--file FILE` loads your own."
+        return f"{_EXPLAIN} {fetch}" if "metric" in externals else fetch
     if other := externals.get("symbol") or ("benchmark" in externals and "the benchmark"):
         return f"To fix this, load the bars of {other} for those days."
     if "rate" in externals:

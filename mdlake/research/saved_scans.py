@@ -13,6 +13,7 @@ from typing import cast
 import msgspec
 import polars as pl
 
+from mdlake.catalog.metrics import own_names
 from mdlake.config import FILE_NAME, SavedScan, Settings, load_settings
 from mdlake.expr.compiler import Expression
 from mdlake.expr.graph import Node
@@ -116,7 +117,7 @@ def save_scan(store: Store, name: str, scan: SavedScan, replace: bool) -> None:
         scans = DEFAULT_SCANS if settings.scans is None else settings.scans
         if name in scans and not replace:
             raise UsageError(f"There is a scan named {name!r} already. Choose another name, or replace it.")
-        Definitions(settings.features, {**scans, name: scan})
+        Definitions(settings.features, {**scans, name: scan}, own_names(store.snapshot()))
         written = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
         document = tomlkit.parse(written)
         # A new [scans] section replaces the default scans, so write them into it too.

@@ -18,6 +18,7 @@ from apscheduler.schedulers.base import BaseScheduler  # type: ignore[import-unt
 from filelock import Timeout
 
 from mdlake.catalog import routing
+from mdlake.catalog.metrics import with_own_names
 from mdlake.config import load_settings
 from mdlake.events import GapFillRequest, Notice, Progress
 from mdlake.ledger.report import Report
@@ -117,6 +118,7 @@ class Scheduler:
     def _follow_settings(self) -> None:
         try:
             settings, snapshot, now = load_settings(self._store.root), self._store.snapshot(), self._clock()
+            settings = with_own_names(settings, snapshot)
             inputs = settings, snapshot.parts(tables.INSTRUMENTS), now.date()
             if inputs != self._inputs:
                 routing.check_providers(settings)

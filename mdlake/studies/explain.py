@@ -5,7 +5,7 @@ If it has none, `trace_absence` finds out why, and names the run responsible if 
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from enum import StrEnum
 from functools import cache
@@ -15,6 +15,7 @@ import polars as pl
 
 from mdlake.catalog.instruments import row_of
 from mdlake.config import Settings
+from mdlake.expr.graph import walk
 from mdlake.gaps.sessions import is_session
 from mdlake.ingest.quarantine import IN_QUARANTINE
 from mdlake.ledger.runs import FAILED
@@ -27,8 +28,9 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research.clauses import Clause, clauses
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.history import regular_bars, stored_series
+from mdlake.research.metrics import describe_sources
 from mdlake.research.missing_values import missing_bars
-from mdlake.research.requirements import reads_others
+from mdlake.research.requirements import readings_of, reads_others
 from mdlake.research.scan_days import candidates
 from mdlake.research.scans import values_on
 from mdlake.store import tables
@@ -73,6 +75,8 @@ class Verdict:
     holds: bool | None  # None if undefined
     values: dict[str, Value]  # what a test compares
     missing_bars: int  # how many more bars an undefined test needs to warm up
+    sources: tuple[str, ...] = ()  # the filing or file behind each dated figure that a test reads
+    obstacles: tuple[str, ...] = ()  # why such a figure could not be used, if the test is undefined
 
 
 @dataclass(frozen=True)
@@ -122,7 +126,10 @@ def explain(
             ).collect()
             missing = {each.text: missing_bars(each.node, timeframe, series).item() for each in undefined}
             bars = series["bars"].item()
-        verdicts = list(_verdicts(root, values, missing))
+        verdicts = [
+            _with_sources(verdict, clause, snapshot, instrument_id, day)
+            for verdict, clause in zip(_verdicts(root, values, missing), root.walk(), strict=True)
+        ]
         finding = _finding(verdicts, bars)
 
     def is_hit(then: Snapshot) -> bool:
@@ -161,6 +168,16 @@ def _verdicts(
         yield from _verdicts(part, values, missing, depth + 1)
 
 
+def _with_sources(
+    verdict: Verdict, clause: Clause, snapshot: Snapshot, instrument: int, day: date
+) -> Verdict:
+    readings = readings_of(each.external for each in walk([clause.node]) if each.external)
+    if clause.parts or not readings:
+        return verdict
+    sources, obstacles = describe_sources(snapshot, instrument, day, readings)
+    return replace(verdict, sources=(*sources,), obstacles=(*obstacles,) if verdict.holds is None else ())
+
+
 def _finding(verdicts: list[Verdict], bars: int) -> Finding:
     """Summarize the clauses' results as a cause and a sentence."""
     whole = verdicts[0]
@@ -176,6 +193,8 @@ def _finding(verdicts: list[Verdict], bars: int) -> Finding:
         return Finding(Cause.WARMING_UP, reason)
     test = next(each for each in verdicts if each.holds is None and each.kind == "test")
     culprit = next((text for text, value in test.values.items() if value is None), test.text)
+    if test.obstacles:
+        return Finding(Cause.UNDEFINED, " ".join([f"`{culprit}` has no value.", *test.obstacles]))
     return Finding(
         Cause.UNDEFINED,
         f"`{culprit}` has no value. Either it divides by zero, or the lake lacks something that it needs "

@@ -7,16 +7,15 @@ from typing import Any, cast
 
 import polars as pl
 
-from mdlake.catalog.fundamentals import known_on, upcoming
 from mdlake.config import Settings
 from mdlake.ingest.quarantine import IN_QUARANTINE
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import Flag
-from mdlake.model.fundamentals import FUNDAMENTAL_COLUMNS
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.features import compute_features
+from mdlake.research.fundamentals import fundamental_table
 from mdlake.research.metrics import last_quarters
 from mdlake.research.requirements import check_requirements
 from mdlake.research.scan_days import by_market, last_days, scannable
@@ -67,12 +66,7 @@ def profile(snapshot: Snapshot, settings: Settings, chart: PriceChart) -> Profil
     texts = [scan.text for scan in known.scans.values()]
     verdicts = _values(snapshot, settings, texts, instrument, Timeframe.D1, _ahead_on(snapshot, instrument))
     newest = bars["date"][-1] if bars.height else date.min
-    latest = (
-        known_on(snapshot, ids, None)
-        .with_columns(upcoming(newest))
-        .select("known", *FUNDAMENTAL_COLUMNS)
-        .to_dicts()
-    )
+    latest = fundamental_table(snapshot, ids, None, newest).drop("symbol", "source").to_dicts()
     return Profile(
         *(getattr(chart, each.name) for each in fields(chart)),
         features or {},

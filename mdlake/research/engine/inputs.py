@@ -14,19 +14,22 @@ from typing import cast
 
 import polars as pl
 
+from mdlake.catalog.fundamentals import filers
 from mdlake.catalog.instruments import directory
 from mdlake.catalog.tickers import Tickers
-from mdlake.expr.fields import DAYS_TO
+from mdlake.expr.fields import DAYS_TO, FILED_INDUSTRY
 from mdlake.expr.graph import ExternalInput, Node
 from mdlake.model.enums import AssetClass
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.markets import LONGEST_CLOSURE
+from mdlake.model.metrics import Reading
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
 from mdlake.research.engine import closings
 from mdlake.research.engine.exchange_rates import dollar_values
 from mdlake.research.engine.history import History, spanning, stored_series
+from mdlake.research.metrics import read_figures
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
@@ -60,6 +63,10 @@ class InputReader:
                 added = segments.spread(self._catalog.select(ID, **names), rows)
             elif kind == "company":
                 added = as_known(self.snapshot, self.timeframe, times, {*names.values()}).select(**names)
+            elif kind == "metric":
+                readings = {key: Reading.parse(each) for key, each in names.items()}
+                found = read_figures(self.snapshot, times, readings.values(), self.timeframe.intraday)
+                added = [found[reading].alias(key) for key, reading in readings.items()]
             elif kind == "rate":
                 added = [dollar_values(self.snapshot, self._catalog, times).alias(key) for key in names]
             elif kind == "period":
@@ -74,7 +81,9 @@ class InputReader:
     @cached_property
     def _catalog(self) -> pl.DataFrame:
         asked = self._wanted.get(("catalog", ""), {}).values()
-        return catalog(self.snapshot, names=any(external.name == "name" for external in asked))
+        return catalog(
+            self.snapshot, names=any(external.name in ("name", FILED_INDUSTRY) for external in asked)
+        )
 
     @cached_property
     def _tickers(self) -> Tickers:
@@ -148,12 +157,14 @@ class InputReader:
 
 
 def catalog(snapshot: Snapshot, names: bool = False) -> pl.DataFrame:
-    """Return each instrument's catalog fields. `name` is optional, because it reads the fundamentals."""
+    """Return each instrument's catalog fields. The `names` are optional, as they read the fundamentals."""
     columns = [ID, "symbol", "market", "asset_class", "currency", "benchmark"]
     unit, stock = pl.col("currency"), pl.col("asset_class") == AssetClass.EQUITY.value
     listed = snapshot.read(tables.INSTRUMENTS, columns=columns)
     if names:
         listed = listed.join(directory(snapshot).select("symbol", "name"), "symbol", maintain_order="left")
+        industries = filers(snapshot).select(ID, pl.col("industry").alias(FILED_INDUSTRY))
+        listed = listed.join(industries, ID, "left", maintain_order="left")
     return listed.with_columns(
         price_floor=pl.when(stock).then(unit.replace_strict(_PENNY_STOCKS, default=1.0)).otherwise(0.0),
         # An index is not a peer of the stocks on its market.
