@@ -17,6 +17,7 @@ class FakeAlpaca(FakeVendor):
         super().__init__(*arguments)
         self.delay = timedelta(0)  # the free plan's is 15 minutes
         self.renames = []  # old symbol, new symbol, day
+        self.spin_offs = []  # parent, child, the parent's shares for one of the child's, day
 
     def check_key(self, query):
         sent = query.get("apca-api-key-id"), query.get("apca-api-secret-key")
@@ -56,6 +57,10 @@ class FakeAlpaca(FakeVendor):
 
     def _actions(self, symbols, query):
         rows = [("name_change", on, {"old_symbol": old, "new_symbol": new}) for old, new, on in self.renames]
+        for parent, child, count, on in self.spin_offs:
+            if not symbols or parent in symbols:
+                row = {"source_symbol": parent, "source_rate": count, "new_symbol": child, "new_rate": 1}
+                rows.append(("spin_off", on, row | {"ex_date": str(on)}))
         for symbol, on, kind, value, _ in self.actions.iter_rows():
             row = {"symbol": symbol, "ex_date": str(on)}
             if symbols and symbol not in symbols:

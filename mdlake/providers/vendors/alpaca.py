@@ -1,5 +1,6 @@
 """Alpaca's market data: US stocks since 2016, many symbols at once."""
 
+import math
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
 from types import MappingProxyType
@@ -12,6 +13,7 @@ from mdlake.model.enums import ActionKind
 from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.contract import (
+    BULK_ACTIONS,
     BULK_BARS,
     Bulk,
     BulkPage,
@@ -34,7 +36,7 @@ _ACTION_ROWS = 1_000
 # Actions are found by the day on which they are processed. For a dividend, that is the day it is paid.
 _PAID_BEFORE, _PAID_AFTER = timedelta(days=30), timedelta(days=180)
 _TYPES = {
-    ActionKind.SPLIT: "forward_split,reverse_split,stock_dividend",
+    ActionKind.SPLIT: "forward_split,reverse_split,stock_dividend,spin_off",
     ActionKind.DIVIDEND: "cash_dividend",
 }
 _MERGERS = ("cash_merger", "stock_merger", "stock_and_cash_merger")
@@ -93,7 +95,8 @@ class Alpaca(Vendor):
         if timeframe.intraday and not self.settings.paid:
             bars = bars.filter(rows.is_heard(timeframe, now - _DELAY))
         query = _actions_query((symbol,), span.actions_first, span.last, tuple(_TYPES))
-        actions = [_as_actions(reply).filter(symbol=symbol) for reply in self._pages(_ACTIONS, query, now)]
+        pages = self._pages(_ACTIONS, query, now)
+        actions = [self._actions(reply, now).filter(symbol=symbol) for reply in pages]
         return span.page(bars, actions)
 
     def bulk_bars(self, request: BulkRequest) -> BulkPage:
@@ -109,7 +112,8 @@ class Alpaca(Vendor):
         query = _actions_query(request.symbols, first, request.last, kinds)
         with self.reading():
             reply, token = self._page(_ACTIONS, query, request.cursor, request.now)
-            return BulkPage(_as_actions(reply).filter(pl.col("date").is_between(first, request.last)), token)
+            actions = self._actions(reply, request.now)
+            return BulkPage(actions.filter(pl.col("date").is_between(first, request.last)), token)
 
     def listing_changes(self, request: BulkRequest) -> BulkPage:
         types = ",".join(["name_change", *_MERGERS])
@@ -117,6 +121,39 @@ class Alpaca(Vendor):
         with self.reading():
             reply, token = self._page(_ACTIONS, query | {"limit": _ACTION_ROWS}, request.cursor, request.now)
             return BulkPage(rows.listing_changes(_as_changes(reply["corporate_actions"] or {})), token)
+
+    def _actions(self, reply: Any, now: datetime) -> pl.DataFrame:
+        groups = reply["corporate_actions"] or {}
+        actions = _as_actions(groups)
+        texts = {"symbol": "source_symbol", "date": "ex_date", "child": "new_symbol"}
+        spin_offs = rows.dated(groups.get("spin_offs", []), texts, {"old": "source_rate", "new": "new_rate"})
+        # With a split on the same day, nothing says which shares the rate counts.
+        spin_offs = spin_offs.join(actions.remove(kind=ActionKind.DIVIDEND.value), ["symbol", "date"], "anti")
+        factors = [
+            (symbol, day, ActionKind.FACTOR.value, factor)
+            for (symbol, day), own in spin_offs.group_by("symbol", "date", maintain_order=True)
+            if (factor := self._spin_off_factor(symbol, day, own, now))
+        ]
+        return pl.concat([actions, pl.DataFrame(factors, BULK_ACTIONS, orient="row")])
+
+    def _spin_off_factor(self, symbol: str, day: date, listed: pl.DataFrame, now: datetime) -> float | None:
+        """Return the parent's share of what a holder owns at the ex-date's open, if all of it has a price."""
+        shares = dict(listed.select("child", pl.col("new") / pl.col("old")).iter_rows()) | {symbol: 1.0}
+        if not all(our_ticker(each) and count and 0 < count < math.inf for each, count in shares.items()):
+            return None
+        edges = day_start(US, day), day_start(US, day + DAY)
+        if (query := self._bars_query(tuple(shares), Timeframe.D1, *edges, now)) is None:
+            return None
+        try:
+            bars = pl.concat(_as_bars(reply, Timeframe.D1) for reply in self._pages(_BARS, query, now))
+        except ProviderError as error:
+            if error.cause is Cause.UNKNOWN_SYMBOL:
+                return None
+            raise
+        opens = dict(bars.filter(pl.col("open") > 0, date=day).select("symbol", "open").iter_rows())
+        if len(shares) < 2 or not set(shares) <= set(opens):
+            return None
+        return float(opens[symbol] / sum(opens[each] * count for each, count in shares.items()))
 
     def _bars_query(
         self, symbols: tuple[str, ...], timeframe: Timeframe, start: datetime, end: datetime, now: datetime
@@ -168,8 +205,8 @@ def _as_bars(reply: Any, timeframe: Timeframe) -> pl.DataFrame:
     return rows.timed(bars, pl.col("t").str.to_datetime("%+", time_zone="UTC"), timeframe, US)
 
 
-def _as_actions(reply: Any) -> pl.DataFrame:
-    groups, texts = reply["corporate_actions"] or {}, {"symbol": "symbol", "date": "ex_date"}
+def _as_actions(groups: Any) -> pl.DataFrame:
+    texts = {"symbol": "symbol", "date": "ex_date"}
     listed = [*groups.get("forward_splits", []), *groups.get("reverse_splits", [])]
     splits = rows.dated(listed, texts, {"old": "old_rate", "new": "new_rate"})
     bonuses = rows.dated(groups.get("stock_dividends", []), texts, {"rate": "rate"})

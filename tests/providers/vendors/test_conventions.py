@@ -70,6 +70,18 @@ def test_a_spin_off_that_is_listed_as_a_split_becomes_a_factor(start, name):
     assert_frame_equal(got.bars, BARS)
 
 
+def test_alpacas_spin_off_is_valued_at_the_open_of_both_shares(start):
+    server, provider = start("alpaca")
+    server.serve("AAA", BARS)
+    server.serve("KID", flat_bars(DAYS[5:], [140.0] * 5))
+    server.spin_offs = [
+        ("AAA", "KID", 4, DAYS[5]),
+        ("AAA", "NONE", 1, DAYS[7]),
+        ("AAA", "123CVR", 1, DAYS[8]),
+    ]
+    assert page(provider, "AAA", NOW).actions.rows() == [(DAYS[5], "factor", 105 / (105 + 140 / 4))]
+
+
 def test_two_equal_dividends_on_one_day_are_added_up(start):
     server, provider = start("massive")
     server.serve("AAA", BARS, actions(*[(DAYS[2], "dividend", 0.3)] * 2))
