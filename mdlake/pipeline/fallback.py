@@ -39,7 +39,7 @@ def supply_the_night(run: Run, tasks: Sequence[FetchTask], halted: Collection[st
     failed = failed.join(routes.select(*SERIES, "fallback", "market"), SERIES).drop_nulls("fallback")
     failed = failed.remove(pl.col("fallback").is_in(list(halted)))
     by_series = {(task.instrument_id, task.timeframe.value): task for task in tasks if task.requests}
-    repeats = []
+    repeats: list[FetchTask] = []
     for (name,), rows in failed.group_by("fallback", maintain_order=True):
         unanswered = [by_series[key] for key in rows.select(SERIES).iter_rows() if key in by_series]
         billed = provider_class(name).history_cost is HistoryCost.MONEY

@@ -8,7 +8,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
@@ -200,7 +200,7 @@ def _compare(doubt: Row, bars: pl.DataFrame, actions: pl.DataFrame, page: Page) 
     return bool(knows_actions or doubt["asset_class"] != AssetClass.EQUITY.value)
 
 
-def _action_gaps(actions: pl.DataFrame, page: Page, bars: dict[date, Row]) -> Iterator[_Gap]:
+def _action_gaps(actions: pl.DataFrame, page: Page, bars: Mapping[date, Row]) -> Iterator[_Gap]:
     """Measure by how much each day's actions would adjust prices differently on the two sides."""
     if not page.action_dates:
         return

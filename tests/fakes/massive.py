@@ -54,10 +54,11 @@ class FakeMassive(FakeVendor):
         if path.startswith(GROUPED):
             on = day(path.removeprefix(GROUPED))
             bars = self.rows_of("date", on).reverse().with_columns(t=_midnight() + timedelta(hours=16))
-            return self._outside_plan(on, on) or self._bars(bars, query, T="symbol")
+            return self._outside_plan(on, on) or self._bars(bars, query)
         if asked := RANGE.fullmatch(path):
             first, last = day(asked[4]), day(asked[5])
-            return self._outside_plan(first, last) or self._range(*asked.groups()[:3], first, last, query)
+            bars = self._range(*asked.groups()[:3], first, last)
+            return self._outside_plan(first, last) or self._bars(bars, query, path)
         if path == TICKERS:
             ended = [row for row in self._ended if day(row["delisted_utc"]) <= self.today]
             ended.sort(key=lambda row: row[query.get("sort", "ticker")], reverse=query.get("order") == "desc")
@@ -87,29 +88,33 @@ class FakeMassive(FakeVendor):
             return 403, {"status": "NOT_AUTHORIZED", "message": message}
         return None
 
-    def _range(self, symbol, count, unit, first, last, query):
+    def _range(self, symbol, count, unit, first, last):
         last = min(last, self._published)
         if unit == "day":
-            return self._bars(self.history(symbol, first, last).with_columns(t=_midnight()), query)
+            return self.history(symbol, first, last).with_columns(t=_midnight())
         if (bars := self.intraday.get((symbol, f"{count}m"))) is None:
-            return self._bars(self.daily.clear(), query)
+            return self.daily.clear()
         bars = bars.with_columns(
             symbol=pl.lit(symbol), t="ts", date=pl.col("ts").dt.convert_time_zone(NEW_YORK).dt.date()
         )
-        return self._bars(
-            bars.filter(pl.col("date").is_between(first, last), pl.col("ts") <= self.now), query
-        )
+        return bars.filter(pl.col("date").is_between(first, last), pl.col("ts") <= self.now)
 
-    def _bars(self, bars, query, **more):
+    def _bars(self, bars, query, path=None):
+        """Answer for one ticker, in pages at `path`, or else for the whole market."""
         adjusted = self.always_adjusted or query.get("adjusted") != "false"
-        head = {"status": self.status, "adjusted": adjusted, "resultsCount": bars.height}
+        head = {"status": self.status, "adjusted": adjusted}
         if bars.is_empty():
-            return 200, head
+            return 200, head | {"resultsCount": 0}
         if adjusted:
             scale = pl.col("scale")
             bars = self.with_scale(bars).with_columns(pl.col(PRICES) / scale, pl.col("volume") * scale)
         short = {name[0]: name for name in [*PRICES, "volume"]}
-        return 200, _with_results(head, bars.select(**more, **short, t=pl.col("t").dt.epoch("ms")))
+        rows = bars.select(T="symbol", **short, t=pl.col("t").dt.epoch("ms"))
+        return (
+            self._page(path, query, rows.drop("T"), head, 50_000)
+            if path
+            else (200, _with_results(head, rows))
+        )
 
     def _listed(self, splits, query):
         name, value = "execution_date" if splits else "ex_dividend_date", pl.col("value")
@@ -127,10 +132,10 @@ class FakeMassive(FakeVendor):
             ticker="symbol", **{name: "date"}, **columns
         )
 
-    def _page(self, path, query, rows):
-        if (limit := int(query.get("limit", 10))) > 1_000:
-            return 400, {"status": "ERROR", "error": "The limit is 1000."}
-        start, size, head = query.get("offset", 0), self.page_rows or limit, {"status": "OK"}
+    def _page(self, path, query, rows, head=None, most=1_000):
+        if (limit := int(query.get("limit", 10))) > most:
+            return 400, {"status": "ERROR", "error": f"The limit is {most}."}
+        start, size, head = query.get("offset", 0), self.page_rows or limit, head or {"status": "OK"}
         if start + size < rows.height:
             state = {key: value for key, value in query.items() if key != "authorization"}
             cursor = urlsafe_b64encode(json.dumps(state | {"offset": start + size}).encode()).decode()

@@ -1,6 +1,7 @@
 """Alpaca's market data: US stocks since 2016, many symbols at once."""
 
 import math
+import time
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
 from types import MappingProxyType
@@ -79,6 +80,11 @@ class Alpaca(Vendor):
                 Cause.REFUSED,
                 "Your alpaca plan lacks the last 15 minutes. Remove paid under [providers.alpaca] in "
                 "lake.toml, or check this machine's clock.",
+            )
+        if reply.status == 429 and (reset := reply.headers.get("X-RateLimit-Reset", "")).isdecimal():
+            wait = min(max(int(reset) - time.time(), 1), 60)
+            return ProviderError(
+                Cause.RATE_LIMITED, "This minute's alpaca requests are spent. Try again.", wait
             )
         return None
 

@@ -30,6 +30,7 @@ from mdlake.providers.vendors import rows
 from mdlake.providers.vendors.base import US, Gone, Query, Vendor, is_us_stock
 from mdlake.providers.vendors.rows import SHORT_KEYS, Rows, Span
 
+_AGGREGATES = "/v2/aggs/ticker/"
 _PAGE_ROWS = 1_000
 _AS_TRADED = {"adjusted": "false"}
 _DELAY = timedelta(minutes=16)
@@ -155,7 +156,7 @@ class Massive(Vendor):
             return BulkPage(pl.DataFrame(changes, LISTING_CHANGES, orient="row"), cursor)
 
     def exchange_rates(self, paid: str, quoted: str, first: date, now: datetime) -> pl.DataFrame:
-        reply = self.get(f"/v2/aggs/ticker/C:{paid}{quoted}/range/1/day/{first}/{now.date()}", {}, now)
+        reply = self.get(f"{_AGGREGATES}C:{paid}{quoted}/range/1/day/{first}/{now.date()}", {}, now)
         rates = rows.table(_results(reply), {}, {"t": "t", "close": "c"})
         return rates.with_columns(date=pl.from_epoch(pl.col("t").cast(pl.Int64), "ms").dt.date())
 
@@ -164,11 +165,18 @@ class Massive(Vendor):
     ) -> tuple[pl.DataFrame, dict[str, Any]]:
         """Return a symbol's bars, and the first reply, which says how they are adjusted."""
         length = f"{timeframe[:-1]}/{'minute' if timeframe.intraday else 'day'}"
-        path = f"/v2/aggs/ticker/{quote(symbol, safe='')}/range/{length}/{max(first, _EPOCH)}/{last}"
-        reply = self.get(path, _AS_TRADED | {"sort": "asc", "limit": 50_000}, now, symbol)
-        if reply.get("next_url"):  # no page is that long, and the last bar of a cut reply may be partial
-            raise self.http.unreadable(f"cut the bars of {symbol} short")
-        return _as_bars(_results(reply), timeframe), reply
+        path = f"{_AGGREGATES}{quote(symbol, safe='')}/range/{length}/{max(first, _EPOCH)}/{last}"
+        query: Query | None = _AS_TRADED | {"sort": "asc", "limit": 50_000}
+        replies = []
+        while query:
+            replies.append(reply := self.get(path, query, now, symbol))
+            if query := self._further(reply, query):
+                query = _AS_TRADED | dict(query)
+                path = _AGGREGATES + urlsplit(reply["next_url"]).path.partition(_AGGREGATES)[2]
+        bars = [_as_bars(_results(each), timeframe) for each in replies]
+        if len({each["adjusted"] for each, own in zip(replies, bars, strict=True) if own.height}) > 1:
+            raise self.http.unreadable(f"adjusted only some pages of {symbol}")
+        return pl.concat(bars), replies[0]
 
     def _all_actions(self, symbol: str, kind: ActionKind, today: date, now: datetime) -> pl.DataFrame:
         """Return a symbol's whole list, which then serves all its timeframes and pages in this run."""
@@ -217,7 +225,7 @@ class Massive(Vendor):
         if not reply.get("next_url"):
             return None
         query = {key: value for key, value in parse_qsl(urlsplit(reply["next_url"]).query) if key != "apiKey"}
-        if not query or query == asked:
+        if not query or query.items() <= asked.items():
             raise self.http.unreadable("does not page on")
         return query
 

@@ -25,6 +25,7 @@ LONG_KEYS, SHORT_KEYS = {name: name for name in OHLCV}, {name: name[0] for name 
 DAY = timedelta(days=1)
 # A page of this length has fewer minutes than the 50,000 that Massive reads for one reply.
 _INTRADAY_PAGE = timedelta(days=30)
+_LONG_WEEKEND = timedelta(days=4)
 _DATE, _VALUE = pl.col("date"), pl.col("value")
 
 
@@ -159,4 +160,7 @@ class Span:
         if not lists or days[0] > days[1]:
             return Page(bars, next_start=next_start)
         listed = pl.concat(lists).filter(_DATE.is_between(*days)).select(*ACTIONS).sort("date", "kind")
-        return Page(bars, listed, days, next_start)
+        # If the vendor's history begins later than was asked, its lack of earlier actions means nothing.
+        begins = bars.select(pl.col(timeframe.key).cast(pl.Date).min()).item() or date.max
+        first = begins if begins - self.first > _LONG_WEEKEND else days[0]
+        return Page(bars, listed, (first, days[1]) if first <= days[1] else None, next_start)

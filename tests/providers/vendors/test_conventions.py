@@ -62,6 +62,13 @@ def test_actions_are_those_of_the_range_and_not_those_that_are_only_announced(st
 
 
 @each_vendor
+def test_a_history_that_begins_late_says_nothing_of_earlier_actions(start, name):
+    server, provider = start(name)
+    server.serve(spelled(name, "AAA"), BARS)
+    assert page(provider, "AAA", NOW, start=utc("2023-06-01")).action_dates == (DAYS[0], DAYS[-1])
+
+
+@each_vendor
 def test_a_spin_off_that_is_listed_as_a_split_becomes_a_factor(start, name):
     server, provider = start(name)
     server.serve(spelled(name, "AAA"), BARS, actions((DAYS[5], "split", 1.324)))

@@ -1,16 +1,17 @@
 """Keys, quotas and history limits, as a user of the lake meets them."""
 
 import logging
+import time
 from datetime import date, timedelta
 
 import pytest
 
 from mdlake.config import ProviderSettings
-from mdlake.providers.contract import Cause
+from mdlake.providers.contract import Cause, ProviderError
 from mdlake.providers.registry import provider_class
 from tests.fakes.server import Loopback
 from tests.fakes.vendor import KEYS
-from tests.providers.asking import actions, fetch, flat_bars, page, utc
+from tests.providers.asking import actions, ask, fetch, flat_bars, page, utc
 from tests.providers.vendors.support import BARS, DAYS, FAKES, NOW, spelled
 from tests.support import Clock, make_lake, sessions
 
@@ -145,26 +146,34 @@ def test_a_minutes_limit_is_waited_out(start, name):
     assert page(provider, "AAA", NOW).bars.height == 10
 
 
+def test_alpaca_says_when_its_minute_ends(start):
+    server, provider = start("alpaca")
+    server.fail(429, headers={"X-RateLimit-Reset": int(time.time()) + 40})
+    with pytest.raises(ProviderError) as raised:
+        provider.fetch(ask(provider, "AAA", NOW))
+    assert 1 <= raised.value.retry_after <= 40
+
+
 @pytest.mark.parametrize(("name", "days"), [("massive", 729), ("eodhd", 364)])
 def test_a_plans_history_limit_is_reported_and_can_be_raised(start, name, days):
     dates = sessions(800, date(2021, 1, 11))
     assert dates[-1] == NOW.date()
     limit, since = (NOW - timedelta(days=days)).date(), utc("2021-01-01")
 
-    def ask(first_day=date.min, end=None, **settings):
+    def since_2021(first_day=date.min, end=None, **settings):
         server, provider = start(name, **settings)
         server.serve(spelled(name, "AAA"), flat_bars(dates, [10.0] * 800))
         server.first_day = first_day
         return fetch(provider, "AAA", NOW, start=since, end=end)
 
-    free = ask(limit)
+    free = since_2021(limit)
     assert (free.error.cause, free.page.bars["date"].to_list()) == (
         Cause.TOO_OLD,
         [d for d in dates if d > limit],
     )
     assert "history_days" in str(free.error)
-    assert ask(paid=True).page.bars.height == ask(history_days=2_000).page.bars.height == 800
-    overstated = ask(limit, utc("2021-06-01"), paid=True)
+    assert since_2021(paid=True).page.bars.height == since_2021(history_days=2_000).page.bars.height == 800
+    overstated = since_2021(limit, utc("2021-06-01"), paid=True)
     assert (overstated.error.cause, overstated.halted) == (Cause.TOO_OLD, False)
 
 
