@@ -77,6 +77,7 @@ class RefreshSettings(Section, frozen=True):
     action_days: Count = 45
     intraday_first_days: Count = 60
     audit_days: Annotated[int, Meta(ge=0, le=3_650)] = 28  # 0 turns audits off
+    market_requests: Count = 12  # a night's requests for a market that is read by the day
     fundamentals_days: Annotated[int, Meta(ge=0)] = 7  # 0 turns them off
 
 

@@ -53,15 +53,15 @@ def reconcile(plan: Plan) -> None:
 
     preferred = covered.filter(pl.col("rank") < rank)
     stated = factors.with_known_steps(_one_per_day(stated))
-    stated = stated.join(_within(stated, preferred), KEY, "anti").join(
+    stated = stated.join(within(stated, preferred), KEY, "anti").join(
         pl.concat([stored.filter(pl.col("rank") < rank)[KEY], removed[KEY], batch.frozen]), KEY, "anti"
     )
     unlisted_fixes = stored.filter(rank=Rank.FIX.value).join(batch.actions, KEY, "anti")
     stated = stated.join(twins(stated, unlisted_fixes), KEY, "anti")
     # An unreadable value does not delete the stored one.
-    absent = _within(stored.filter(pl.col("rank") >= rank, ~unadjust.IS_SPLICE), batch.coverage)
+    absent = within(stored.filter(pl.col("rank") >= rank, ~unadjust.IS_SPLICE), batch.coverage)
     absent = absent.join(
-        pl.concat([stated[KEY], rejected[KEY], batch.frozen, _within(absent, preferred)[KEY]]), KEY, "anti"
+        pl.concat([stated[KEY], rejected[KEY], batch.frozen, within(absent, preferred)[KEY]]), KEY, "anti"
     )
     unlisted = _unlisted_splits(absent, stated.join(stored, KEY, "anti"), batch.source)
     kept = stored.join(absent.join(unlisted, KEY, "anti"), KEY, "anti").join(stated, KEY, "anti")
@@ -155,7 +155,7 @@ def _one_per_day(actions: pl.DataFrame) -> pl.DataFrame:
     return distinct.with_columns(value=total).unique(KEY, keep="last", maintain_order=True)
 
 
-def _within(actions: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+def within(actions: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     """Select the actions on days that `spans` cover for their kind. Factors count as splits."""
     if actions.is_empty() or spans.is_empty():
         return actions.clear()

@@ -51,6 +51,8 @@ class Batch:
     frozen: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_ACTION_KEYS))
     # Where the provider now labels prices with another unit, what an old `price` of 1 is in the new one.
     new_units: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=NEW_UNITS))
+    # The days whose bars came with the whole market's. Such a day, read again, can confirm a correction.
+    market_days: pl.Series | None = None
 
     def only(self, ids: pl.Series) -> "Batch":
         """Return the part of this batch that is about these instruments."""

@@ -7,6 +7,7 @@ and the plan is then examined:
 2. New bars, bars that fill a gap, revisions inside the overlap and recent new actions are taken at once.
 3. Any other change is a correction. It needs the provider's whole history, and the same change in a whole
    history of an earlier night. Until then it is pending, and the rest of the reply is planned without it.
+   Where a provider serves a whole market by the day, two readings of that day also confirm a few changes.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from datetime import datetime
 
 import polars as pl
 
-from mdlake.ingest.actions import KEY, MOVED_WITHIN, of_changed_instruments
+from mdlake.ingest.actions import KEY, MOVED_WITHIN, of_changed_instruments, within
 from mdlake.ingest.batch import Batch
 from mdlake.ingest.checks.overlap import SLIGHT
 from mdlake.ingest.plan import Plan
@@ -34,6 +35,8 @@ from mdlake.store.transaction import Transaction
 
 _DAY, _IS_BAR = pl.col("date"), pl.col("kind").is_null()
 _IS_OLD = (pl.col("bars_before") > _DAY).fill_null(False)
+# More changes than this may be a new scale for the whole history, which must not be taken day by day.
+MOST_BY_DAY = 20
 _CHANGES = {
     **tables.PENDING_CORRECTIONS.columns,
     "correction": pl.Boolean(),  # it needs a second night
@@ -89,13 +92,17 @@ def record(tx: Transaction, plan: Plan, withdrawn: pl.DataFrame) -> None:
     """
     batch, complete = plan.batch, plan.batch.is_complete
     changes, withheld, taken = plan.changes, plan.withheld, accepted(plan)
-    pending = changes.filter(complete).join(withheld, ID, "semi")
-    if (outdated := tx.read(tables.PENDING_CORRECTIONS, batch.complete)).height or pending.height:
-        tx.swap(tables.PENDING_CORRECTIONS, outdated.select(ID).unique(), pending)
+    by_day = batch.market_days is not None
+    pending = changes.filter(complete | by_day).join(withheld, ID, "semi")
+    if (outdated := _read_again(tx, batch)).height or pending.height:
+        tx.swap(tables.PENDING_CORRECTIONS, pl.concat([outdated[KEY], pending[KEY]]), pending)
 
     known = tx.read(tables.DOUBTS)
     of_reads = pl.col("cause").is_in([Cause.CHANGED_HISTORY.label, Cause.DAMAGED_HISTORY.label])
     reread = known.filter(complete, of_reads)
+    if by_day and outdated.height:
+        resolved = outdated.join(tx.read(tables.PENDING_CORRECTIONS), ID, "anti")
+        reread = known.filter(cause=Cause.CHANGED_HISTORY.label).join(resolved, ID, "semi")
     if all(rows.is_empty() for rows in (changes, withheld, withdrawn, plan.damaged, plan.ratios, reread)):
         return
     # A doubt from a whole history says more than a few days of it can, so it stays.
@@ -116,7 +123,7 @@ def record(tx: Transaction, plan: Plan, withdrawn: pl.DataFrame) -> None:
     )
     found = [
         _doubts_from_withheld(tx, withheld.join(from_history, ID, "anti"), batch.source),
-        _doubts_from_damage(plan.damaged.filter(complete), batch.source),
+        _doubts_from_damage(plan.damaged.filter(complete | by_day), batch.source),
         raised,
     ]
     superseded = [
@@ -125,6 +132,15 @@ def record(tx: Transaction, plan: Plan, withdrawn: pl.DataFrame) -> None:
         rescaled_before.join(ratios, ID, "semi"),
     ]
     doubts.replace(tx, pl.concat(superseded), pl.concat(found), plan.now)
+
+
+def _read_again(snapshot: Snapshot, batch: Batch) -> pl.DataFrame:
+    """Select the pending corrections that a batch confirms, changes or takes back."""
+    if batch.market_days is None:
+        return snapshot.read(tables.PENDING_CORRECTIONS, batch.complete)
+    pending = snapshot.read(tables.PENDING_CORRECTIONS, batch.settled[ID])
+    bars = pending.filter(_IS_BAR, _DAY.is_in(batch.market_days.implode()))
+    return pl.concat([bars, within(pending.filter(~_IS_BAR), batch.coverage)])
 
 
 def _off_scale(plan: Plan) -> pl.DataFrame:
@@ -159,7 +175,7 @@ def _changes(snapshot: Snapshot, plan: Plan, batch: Batch) -> pl.DataFrame:
     if all(rows.is_empty() for rows in found):
         return _NO_CHANGES
     changes = pl.concat(found, how="diagonal").select(*_CHANGES)
-    return _with_first_sightings(snapshot, _allowing_fills(snapshot, changes), plan.now)
+    return _with_first_sightings(snapshot, _allowing_fills(snapshot, changes), batch, plan.now)
 
 
 def _allowing_fills(snapshot: Snapshot, changes: pl.DataFrame) -> pl.DataFrame:
@@ -247,9 +263,13 @@ def _changed_actions(plan: Plan, batch: Batch) -> pl.DataFrame:
     )
 
 
-def _with_first_sightings(snapshot: Snapshot, changes: pl.DataFrame, now: datetime) -> pl.DataFrame:
+def _with_first_sightings(
+    snapshot: Snapshot, changes: pl.DataFrame, batch: Batch, now: datetime
+) -> pl.DataFrame:
     """Add when each change was first `seen`, which is `now` unless it is already pending."""
     earlier = snapshot.read(tables.PENDING_CORRECTIONS, changes[ID].unique())
+    if batch.market_days is not None:
+        earlier = earlier.filter(pl.len().over(ID) <= MOST_BY_DAY)
     both = changes.join(earlier, KEY, "left", suffix="_old", nulls_equal=True)
     # A volume that wavers from night to night must not delay the correction of a price.
     same = same_values([*PRICES, "value"]) & (~pl.col("minor") | same_values(["volume"]))
@@ -260,7 +280,7 @@ def _unconfirmed(changes: pl.DataFrame, batch: Batch, now: datetime) -> pl.DataF
     """Pick the corrections that must wait. Prices and actions belong together, so they wait together."""
     if changes.is_empty():
         return changes
-    confirmed = batch.is_complete & (pl.col("seen") <= now - NIGHT)
+    confirmed = (batch.is_complete | (batch.market_days is not None)) & (pl.col("seen") <= now - NIGHT)
     return changes.filter("correction").filter(~confirmed | (~confirmed & ~pl.col("minor")).any().over(ID))
 
 

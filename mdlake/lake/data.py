@@ -117,13 +117,14 @@ class Data(Base):
 
     def refresh(self, symbols: Symbols = None, timeframe: str | None = None, start: Day = None) -> Report:
         """Fetch new bars, then update features and saved scans. The report lists any symbols that failed."""
+        from mdlake.identity.provider_changes import follow_listings
         from mdlake.ledger.runs import check_clock
         from mdlake.pipeline import refresh
 
         chosen = None if symbols is None else as_list(symbols)
         only = Timeframe(timeframe) if timeframe else None
         check_clock(self._store.snapshot(), self._clock())
-        return refresh.refresh(self._context, chosen, only, as_date(start))
+        return refresh.refresh(self._context, chosen, only, as_date(start), follow_listings=follow_listings)
 
     def build(self, timeframe: str, symbols: Symbols = None) -> Report:
         """Build `timeframe` bars from finer stored ones, now and whenever those change."""

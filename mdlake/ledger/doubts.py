@@ -132,16 +132,17 @@ def settle_confirmed(
 ) -> None:
     """Settle earlier nights' doubts for the instruments whose provider agrees with the lake since `first`.
 
-    Doubts about the `excepted` days stay open.
+    If `confirmed` has a `last` day, later doubts stay open. So do those about the `excepted` days.
     """
     settles_after = pl.col("cause").replace_strict(
         {cause.label: cause.settles_after for cause in Cause}, return_dtype=pl.Int32
     )
-    doubts = tx.read(tables.DOUBTS, confirmed[ID]).join(confirmed.select(ID, "first"), ID)
+    doubts = tx.read(tables.DOUBTS, confirmed[ID]).join(confirmed.select(ID, pl.col("^(first|last)$")), ID)
     settled = doubts.join(excepted, [ID, "date"], "anti").filter(
         IS_OPEN,
         pl.col("since") <= now - NIGHT,
         (pl.col("date") >= pl.col("first")).fill_null(True),
+        pl.col("date") <= pl.col("last") if "last" in confirmed else True,
         (pl.lit(now.date()) - pl.col("date")).dt.total_days() >= settles_after,
     )
     settle(tx, settled, run)

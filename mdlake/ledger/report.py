@@ -92,9 +92,11 @@ def check_exists(snapshot: Snapshot, run: int) -> None:
 def read_report(snapshot: Snapshot, run: int, scans: dict[str, int] | None = None) -> Report:
     check_exists(snapshot, run)
     symbols = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"])
+    # A whole market's reply also has rows of no instrument.
+    symbols = pl.concat([symbols, pl.DataFrame([(None, "other symbols")], symbols.schema, orient="row")])
 
     def by_symbol(rows: pl.DataFrame, *columns: str) -> pl.DataFrame:
-        return rows.join(symbols, ID, maintain_order="left").select("symbol", *columns)
+        return rows.join(symbols, ID, nulls_equal=True, maintain_order="left").select("symbol", *columns)
 
     actions = snapshot.scan(tables.ACTIONS).filter(run=run).collect()
     row, items = snapshot.read(tables.RUNS, [run]).row(0, named=True), snapshot.read(tables.RUN_ITEMS, [run])

@@ -14,7 +14,7 @@ from mdlake.events import DataQualityAlert
 from mdlake.ledger.counts import COUNTS, NEW_ACTIONS, QUARANTINED_ACTIONS
 from mdlake.model.enums import Rank
 from mdlake.model.errors import MdlakeError, StoreError
-from mdlake.model.faults import QUARANTINED
+from mdlake.model.faults import QUARANTINED, SKIPPED
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.providers.registry import ProviderPool
@@ -29,6 +29,7 @@ Clock = Callable[[], datetime]
 
 RUNNING, DONE, PARTIAL, FAILED, INTERRUPTED = "running", "done", "partial", "failed", "interrupted"
 SUCCEEDED = "succeeded"
+UNASKED = "not asked for"  # the status of the one item that counts the rest of a whole market's rows
 # These are commands. The scheduler's refreshes and hourly runs add their market, as in "refresh US".
 REFRESH, CRYPTO_INGESTION, EQUITY_INGESTION = "refresh", "crypto_ingestion", "equity_ingestion"
 CONTINUITY_SCAN, GAP_FILL = "continuity_scan", "gap_fill"
@@ -106,7 +107,7 @@ class RunLog:
         items = tables.RUN_ITEMS.conform(items.with_columns(run=self._run))
         # If several rows are about one series, only the first gets its counts.
         first = pl.struct(series).is_first_distinct()
-        counted = items.filter(first).drop(_TOTALS).join(totals, series, "left")
+        counted = items.filter(first).drop(_TOTALS).join(totals, series, "left", nulls_equal=True)
         every = pl.concat([self.items(), counted, items.filter(~first)], how="diagonal")
         failures_first = every.sort(pl.col("status") != FAILED, maintain_order=True)
         merged = failures_first.group_by(tables.RUN_ITEMS.key).agg(
@@ -120,7 +121,8 @@ class RunLog:
             tx.swap(tables.RUN_CHECKS, this_run, both.group_by(pl.exclude("rows")).agg(pl.col("rows").sum()))
             self._has_new_checks = True
 
-        requested, failed = merged["symbol"].n_unique(), merged.filter(status=FAILED)["symbol"].n_unique()
+        requested = merged.remove(status=UNASKED)["symbol"].n_unique()
+        failed = merged.filter(status=FAILED)["symbol"].n_unique()
         timeframes = set(merged["timeframe"])
         self.set(
             timeframes=",".join(timeframe for timeframe in Timeframe if timeframe in timeframes),
@@ -130,11 +132,19 @@ class RunLog:
             **merged.select(pl.col(_TOTALS).sum()).row(0, named=True),
         )
 
+    def skip_unasked(self, source: str, market: str, rows: int) -> None:
+        """Count the rows of a whole market's days that are about none of the run's instruments."""
+        if rows:
+            series = {ID: pl.Series([None], dtype=pl.Int32), "timeframe": Timeframe.D1.value}
+            item = {"symbol": f"the rest of the {market} market", "source": source, "status": UNASKED}
+            count = {"outcome": SKIPPED, "check_name": "source", "reason": "not asked for", "rows": rows}
+            self.record(pl.DataFrame(series | item), pl.DataFrame(series | count).cast({"rows": pl.Int64}))
+
     def finish(self, now: datetime, tolerated_share: float) -> None:
         """End the run. It has failed only if nothing succeeded and no bar was stored."""
         status = DONE
         if self.get("failed") and not self._tolerates_failures(tolerated_share):
-            useful = (pl.col("status") != FAILED) | (pl.col("inserted") + pl.col("updated") > 0)
+            useful = (pl.col("status") == SUCCEEDED) | (pl.col("inserted") + pl.col("updated") > 0)
             status = PARTIAL if self.get("succeeded") or self.items().filter(useful).height else FAILED
         self.set(status=status, finished=now)
 

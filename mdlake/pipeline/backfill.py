@@ -87,23 +87,43 @@ def fill(
             # What has just failed would fail again.
             due = due.join(
                 snapshot.read(tables.RUN_ITEMS, [run.number]).filter(status=FAILED), SERIES, "anti"
-            )
+            ).remove(_FAILED, pl.lit(not urgent), run=run.number)
         else:
             due = due.filter(~unasked("provider") | _FAILED | pl.col("provider").is_in(list(halted)))
         windows = _join_into_windows(due.with_columns(source=role), run.settings, now)
+        windows = _with_turns(run, windows)
         if not urgent:
             spare = {name: float(spare_requests(run, name)) for name in set(windows["source"])}
             allowed = pl.col("source").replace_strict(spare, default=0, return_dtype=pl.Float64)
-            windows = windows.filter(pl.int_range(pl.len()).over("source") < allowed)
-        if windows.height > most:
-            left = f"{windows.height - most:,} more windows of gaps wait for the next run"
+            windows = windows.filter(pl.col("turn").rank("dense").over("source") <= allowed)
+        windows, later = (
+            windows.filter((pl.col("turn").rank("dense") <= most) == due) for due in (True, False)
+        )
+        if later.height:
+            left = f"{later.height:,} more windows of gaps wait for the next run"
             run.store.bus.publish(Notice(f"{left}, or for `mdlake gaps --fill`."))
-        tasks = list(_tasks(snapshot, windows.head(most), rank, now))
-        if not (unmapped := _unmapped_answers(windows.head(most), tasks)).is_empty():
+        tasks = list(_tasks(snapshot, windows, rank, now))
+        if not (unmapped := _unmapped_answers(windows, tasks)).is_empty():
             with run.commit() as commit:
                 commit.answers = unmapped
         if mapped := [task for task in tasks if task.requests]:
             halted = {*halted, *collect(run, mapped, False, "Filling gaps").halted}
+
+
+def _with_turns(run: Run, windows: pl.DataFrame) -> pl.DataFrame:
+    """Number the windows. Those for the same days share a `turn` if their source serves them `by_day`."""
+    served = [
+        f"{name} {code}"
+        for name in set(windows["source"])
+        for code in run.providers.open(name, run.settings.provider(name)).bulk.markets
+    ]
+    by_day = pl.format("{} {}", "source", "market").is_in(served) & (
+        pl.col("timeframe") == Timeframe.D1.value
+    )
+    first_alike = pl.col("turn").min().over("source", "market", "timeframe", "first", "last")
+    return windows.with_row_index("turn").with_columns(
+        by_day=by_day, turn=pl.when(by_day).then(first_alike).otherwise("turn")
+    )
 
 
 def _corrupted_before_correction(snapshot: Snapshot, run: int) -> pl.DataFrame:
@@ -160,7 +180,11 @@ def _tasks(snapshot: Snapshot, windows: pl.DataFrame, rank: Rank, now: datetime)
     for window in windows.iter_rows(named=True):
         listing, name, timeframe = listing_of(window), window["source"], Timeframe(window["timeframe"])
         known = mappings.get((window[ID], name), [])
-        first, last = _with_overlap(snapshot, window, timeframe)
+        # The provider's own neighbouring days would each cost a request, and tell nothing new.
+        alone = window["by_day"] and rank is Rank.PROVIDER
+        first, last = (
+            (window["first"], window["last"]) if alone else _with_overlap(snapshot, window, timeframe)
+        )
         start, end = first, last + timeframe.length
         if not timeframe.intraday:
             days = first.date() - timeframe.length + timedelta(days=1), last.date() + timedelta(days=1)

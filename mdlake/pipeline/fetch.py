@@ -1,8 +1,9 @@
 """Fetching bars and committing the replies. The write lock is never held during a fetch.
 
 1. Tasks that are due for an audit are widened to the whole daily history (`collect_and_audit`).
-2. Replies are buffered as they arrive, and committed every so often (`collect`).
-3. Each commit turns its replies into one batch for each timeframe and provider (`_store_replies`).
+2. Tasks that take fewer requests as part of a whole market's days go that way (`whole_market/`).
+3. The others' replies are buffered as they arrive, and committed every so often (`collect`).
+4. Each commit turns its replies into one batch for each timeframe and provider (`_store_replies`).
 """
 
 import time
@@ -17,6 +18,7 @@ import polars as pl
 
 from mdlake.catalog import instruments, types
 from mdlake.catalog.mappings import WRONG_MARKET, describe_mismatch
+from mdlake.catalog.spans import DAY
 from mdlake.config import Settings
 from mdlake.events import Progress
 from mdlake.gaps.states import ANSWERS
@@ -25,26 +27,28 @@ from mdlake.ingest.merge import MergeResult
 from mdlake.ledger import doubts
 from mdlake.ledger.counts import CORRECTED, UNIT, by_kind
 from mdlake.ledger.runs import FAILED, SUCCEEDED
-from mdlake.model.calendars import with_time_columns
-from mdlake.model.enums import ActionKind, AssetClass, Basis, GapState
+from mdlake.model.calendars import FIRST_DAY, local_date, with_time_columns
+from mdlake.model.enums import ActionKind, AssetClass, Basis, GapState, Rank
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.schemas import ID, bar_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import audit
 from mdlake.pipeline.commit import BLOCKED, Commit
-from mdlake.pipeline.plan import FetchTask, quota_is_scarce, settled_history
+from mdlake.pipeline.plan import MANY_ACTIONS, FetchTask, quota_is_scarce, settled_history
 from mdlake.pipeline.run import Run
+from mdlake.pipeline.whole_market import progress
+from mdlake.pipeline.whole_market.load import load
+from mdlake.pipeline.whole_market.plan import Job, choose
 from mdlake.prices.missing_bars import place_of
-from mdlake.providers.contract import Cause, HistoryCost, Page
+from mdlake.providers.bulk_tasks import fetch_cheaply
+from mdlake.providers.contract import Cause, HistoryCost, Page, Request
 from mdlake.providers.registry import ProviderPool, provider_class, reach
-from mdlake.providers.tasks import Fetched, fetch_all
+from mdlake.providers.tasks import Fetched
 from mdlake.store import tables
 from mdlake.store.series import advance_fetched
 from mdlake.store.transaction import Transaction
 
 _EVER = datetime(1800, 1, 1, tzinfo=UTC)
-# If this many actions are known and a whole history has none, the provider has lost them by mistake.
-_MANY_ACTIONS = 4
 _ITEM = {
     ID: pl.Int32,
     **dict.fromkeys(["symbol", "timeframe", "source", "status", "cause", "reason"], pl.String),
@@ -54,6 +58,7 @@ _COMMIT_ROWS = 1_000_000
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 3, 120
 # A long history can fail in ways that the last few days do not.
 _LONG_HISTORY_ERRORS = (Cause.BAD_REPLY, Cause.TOO_OLD, Cause.TIMEOUT, Cause.UNAVAILABLE)
+_FINAL_ANSWERS = (Cause.UNKNOWN_SYMBOL, Cause.TOO_OLD)
 
 
 @dataclass(frozen=True)
@@ -73,10 +78,11 @@ class Collected:
     halted: set[str] = field(default_factory=set)  # the providers that were given up on
     # The tasks whose replies contradict stored history, by instrument.
     disputed: dict[int, FetchTask] = field(default_factory=dict)
+    markets: list[Job] = field(default_factory=list)  # the whole markets that were read to the end
 
 
-def collect_and_audit(run: Run, tasks: list[FetchTask], deliberate: bool) -> set[str]:
-    """Fetch a refresh's tasks and tonight's audits. Return the providers that were given up on."""
+def collect_and_audit(run: Run, tasks: list[FetchTask], deliberate: bool) -> Collected:
+    """Fetch a refresh's tasks and tonight's audits."""
     if not deliberate:
         scarce = [name for name in {each.provider for each in tasks} if quota_is_scarce(run, name)]
         tasks = audit.with_audits(run.store.snapshot(), tasks, run.settings, run.clock(), scarce)
@@ -90,16 +96,26 @@ def collect_and_audit(run: Run, tasks: list[FetchTask], deliberate: bool) -> set
         and task.provider not in first.halted
         and not quota_is_scarce(run, task.provider)
     ]
-    if not (whole := list(audit.whole_histories(run.store.snapshot(), unread, run.settings).values())):
-        return first.halted
-    return first.halted | collect(run, whole, False, "Reading whole histories again").halted
+    if whole := list(audit.whole_histories(run.store.snapshot(), unread, run.settings).values()):
+        first.halted |= collect(run, whole, False, "Reading whole histories again").halted
+    return first
 
 
 def collect(run: Run, tasks: list[FetchTask], deliberate: bool, title: str) -> Collected:
-    """Fetch and store every task. If an audit fails, the last few days are fetched instead.
+    """Fetch and store every task, in the way that takes the fewest requests.
 
     `deliberate` means that the user asked for these very days. `title` labels the progress bar.
     """
+    jobs, others = choose(run, tasks, deliberate)
+    ended = [load(run, job, title) for job in jobs]
+    collected = _collect_by_symbol(run, others, deliberate, title) if others or not jobs else Collected()
+    collected.halted |= {job.provider.name for job, end in zip(jobs, ended, strict=True) if end is None}
+    collected.markets = [job for job in ended if job and job.is_tracked]
+    return collected
+
+
+def _collect_by_symbol(run: Run, tasks: list[FetchTask], deliberate: bool, title: str) -> Collected:
+    """Fetch and store every task by itself. If an audit fails, the last few days are fetched instead."""
     halted, buffer, unaudited = set(), _ReplyBuffer(run, deliberate), []
     total = sum(len(task.requests) for task in tasks)
     run.store.bus.publish(Progress(title, 0, total))
@@ -123,7 +139,7 @@ def collect(run: Run, tasks: list[FetchTask], deliberate: bool, title: str) -> C
         raise
     run.store.bus.publish(Progress("Storing bars and features", 0, None))
     buffer.commit()
-    again = collect(run, unaudited, deliberate, title) if unaudited else Collected()
+    again = _collect_by_symbol(run, unaudited, deliberate, title) if unaudited else Collected()
     return Collected(halted | again.halted, buffer.disputed | again.disputed)
 
 
@@ -137,7 +153,7 @@ def fetch(
     task_of = {id(request): task for task in tasks for request in task.requests}
     providers = {name: pool.open(name, settings.provider(name)) for name in {each.provider for each in tasks}}
     jobs = [(providers[task.provider], request) for task in tasks for request in task.requests]
-    with closing(fetch_all(jobs, while_waiting=while_waiting)) as results:
+    with closing(fetch_cheaply(jobs, while_waiting=while_waiting)) as results:
         for fetched in results:
             yield Reply(task_of[id(fetched.request)], fetched)
 
@@ -166,10 +182,47 @@ class _ReplyBuffer:
         with self._run.commit() as commit:
             _clear_blockages(commit, [each.task.instrument_id for each in replies if each.task.audit])
             disputed = _store_replies(commit, replies, self._deliberate)
+            _record_requests(commit.tx, self._answered(replies, disputed))
         self.disputed |= {
             each.task.instrument_id: each.task for each in replies if each.task.instrument_id in disputed
         }
         self._rows, self._wait, self._since = 0, min(2 * self._wait, _LONGEST_WAIT_SECONDS), time.monotonic()
+
+    def _answered(self, replies: list[Reply], disputed: set[int]) -> list[tuple[FetchTask, Request]]:
+        """Select the answered daily requests whose days a later run could otherwise ask for again."""
+        run, names = self._run, {each.task.provider for each in replies}
+        opened = [run.providers.open(name, run.settings.provider(name)) for name in names]
+        tracked = {
+            each.name for each in opened if each.has_plans or each.bulk.markets or each.bulk.listing_changes
+        }
+        daily = [
+            each
+            for each in replies
+            if each.task.timeframe is Timeframe.D1
+            and (
+                each.task.extends
+                or (each.task.provider in tracked and each.task.rank is Rank.PROVIDER and not each.task.fills)
+            )
+        ]
+        failed = {
+            each.task.instrument_id
+            for each in daily
+            if (each.fetched.error and each.fetched.error.cause not in _FINAL_ANSWERS)
+            or (each.task.instrument_id in disputed and not each.task.extends)
+        }
+        return [(each.task, each.fetched.request) for each in daily if each.task.instrument_id not in failed]
+
+
+def _record_requests(tx: Transaction, answered: list[tuple[FetchTask, Request]]) -> None:
+    """Record the days that were asked for by symbol. The last of them may not have been published yet."""
+    rows = []
+    for task, request in answered:
+        market = request.listing.market
+        start, end = request.start and local_date(market, request.start), local_date(market, request.end)
+        whole = task.extends or (task.complete and not task.audit)
+        days = start or FIRST_DAY, end - DAY, start if whole else None
+        rows.append((task.provider, task.instrument_id, request.provider_symbol, *days, whole))
+    progress.extend_fetched(tx, pl.DataFrame(rows, progress.REQUESTED, orient="row"))
 
 
 def _clear_blockages(commit: Commit, ids: list[int]) -> None:
@@ -190,7 +243,9 @@ def _store_replies(commit: Commit, replies: Sequence[Reply], deliberate: bool) -
     groups = defaultdict(list)
     for reply in sorted(replies, key=lambda reply: reply.task.instrument_id):
         if reply.task.instrument_id in present:
-            groups[reply.task.timeframe, reply.task.provider, reply.task.rank].append(reply)
+            groups[reply.task.timeframe, reply.task.provider, reply.task.rank, reply.task.extends].append(
+                reply
+            )
 
     disputed: set[int] = set()
     for (timeframe, *_), group in sorted(groups.items(), key=lambda entry: -entry[0][0].length):
@@ -202,7 +257,7 @@ def _store_replies(commit: Commit, replies: Sequence[Reply], deliberate: bool) -
         # A bar counts as closed only if it had closed when it was requested.
         now, fills_gaps = group[0].fetched.request.now, group[0].task.fills
         batch = _as_batch(tx, group, pages, catalog, deliberate)
-        if not deliberate:
+        if not (deliberate or group[0].task.extends):
             ids = pl.Series([instrument_id for instrument_id, _ in pages])
             batch = replace(batch, settled=settled_history(tx, ids, commit.settings.refresh, now))
         merged = commit.deliver(batch, items, now=now, newest=not fills_gaps)
@@ -293,7 +348,7 @@ def _coverage(
 ) -> pl.DataFrame:
     """List the days for which the pages have every action, without history that the provider dropped."""
     known = tx.read(tables.ACTIONS, complete).filter(source=source).group_by(ID).len()
-    many, whole = set(known.filter(pl.col("len") >= _MANY_ACTIONS)[ID]), set(complete)
+    many, whole = set(known.filter(pl.col("len") >= MANY_ACTIONS)[ID]), set(complete)
     spans = []
     for instrument_id, page in pages:
         if not page.action_dates or (instrument_id in many and page.actions.is_empty()):

@@ -24,10 +24,12 @@ from mdlake.model import calendars
 from mdlake.model.enums import Rank
 from mdlake.model.markets import MARKETS, Market
 from mdlake.model.schemas import ID
+from mdlake.model.symbols import Listing
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context
 from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.run import Run
+from mdlake.pipeline.whole_market.progress import still_loading
 from mdlake.providers.contract import Cause, Request
 from mdlake.providers.quota import WINDOW
 from mdlake.providers.registry import reach
@@ -35,6 +37,9 @@ from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 Row = Mapping[str, Any]
+# If this many actions are known and a reply has none, the provider has lost them by mistake.
+MANY_ACTIONS = 4
+_EARLIER_OVERLAP = timedelta(days=14)
 _RUNS_READ = 40  # this many recent refreshes show which series have waited longest
 _LONGEST_CLOSURE = timedelta(days=40)
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -56,6 +61,7 @@ class FetchTask:
     complete: bool = False  # it asks for all daily bars, from the first stored day or earlier
     audit: bool = False  # it asks for them only to check the stored ones
     in_place_of: "FetchTask | None" = None  # the task for the last few days, in case the audit fails
+    extends: bool = False  # it asks for the days before the stored ones, so its actions are no corrections
 
 
 def plan(
@@ -76,7 +82,7 @@ def plan(
     for instrument in instruments:
         listing, provider = listing_of(instrument), instrument["provider"]
         wanted = [timeframe] if timeframe else reversed(timeframes_of(instrument))
-        delisted = instrument["delisted"]
+        delisted, own = instrument["delisted"], mappings[instrument[ID], provider]
         end = min(now, calendars.day_start(listing.market, delisted)) if delisted else now
         # Daily bars come first, since the others are adjusted by their actions and closes.
         for each in dict.fromkeys(fetched_as(provider, each) for each in wanted):
@@ -88,10 +94,9 @@ def plan(
                 since.date(), now.date() - timedelta(days=settings.refresh.action_days)
             )
             requests = [
-                Request(listing, symbol, each, first, last, now, actions_from)
-                for symbol, first, last in split_by_symbol(
-                    mappings[instrument[ID], provider], listing.market, since, end
-                )
+                # A provider may list actions under the ticker of their day, which was another before `first`.
+                Request(listing, symbol, each, first, last, now, _from_mapping(own, symbol, actions_from))
+                for symbol, first, last in split_by_symbol(own, listing.market, since, end)
             ]
             first = series.get((instrument[ID], each), {}).get("first")
             reaches_back = not (since and first) or since <= calendars.day_start(listing.market, first)
@@ -103,6 +108,12 @@ def plan(
                 FetchTask(instrument[ID], listing.symbol, provider, each, requests, complete=complete)
             )
     return tasks
+
+
+def _from_mapping(mappings: Sequence[Row], symbol: str, day: date | None) -> date | None:
+    """Move a day forward to the first on which a provider symbol applies."""
+    firsts = [each["first"] or date.min for each in mappings if each["provider_symbol"] == symbol]
+    return day and max(day, *firsts)
 
 
 def _fetch_start(
@@ -160,6 +171,16 @@ def split_by_symbol(
             last = min(last, calendars.day_start(market, mapping["last"] + timedelta(days=1)))
         if first is None or first < last:
             yield mapping["provider_symbol"], first, last
+
+
+def earlier_requests(
+    listing: Listing, mappings: Sequence[Row], start: date | None, first: date, now: datetime
+) -> list[Request]:
+    """Make the requests for the daily bars from `start` until a little after the `first` stored day."""
+    market = listing.market
+    end = min(calendars.day_start(market, first + _EARLIER_OVERLAP), now)
+    parts = split_by_symbol(mappings, market, calendars.day_start(market, start) if start else None, end)
+    return [Request(listing, symbol, Timeframe.D1, since, until, now) for symbol, since, until in parts]
 
 
 def settled_history(
@@ -220,8 +241,12 @@ def prioritize(run: Run, tasks: list[FetchTask], ask_all: bool) -> list[FetchTas
     cut_short = {task.provider for task in tasks if last_attempt(task).get("rate_limited")}
     scarce = {name for name in {task.provider for task in tasks} if quota_is_scarce(run, name)}
 
+    loading = set(still_loading(snapshot).iter_rows())
+
     def is_done(task: FetchTask) -> bool:
         if ask_all or task.provider not in cut_short | scarce or not task.requests:
+            return False
+        if (task.instrument_id, task.provider) in loading:
             return False
         day, settled, trading = last_session(task.requests[0].listing.market)
         if last_attempt(task).get("unanswered", True) or last_attempt(task)["answered"] < settled:

@@ -1,7 +1,7 @@
 """The nightly refresh, which plans, fetches, fills gaps and updates fundamentals, and the `build` run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
 
 import polars as pl
@@ -23,6 +23,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context, derived_timeframes, lists
 from mdlake.pipeline.backfill import fill
 from mdlake.pipeline.commit import Commit
+from mdlake.pipeline.deep_history import fetch_deep_history
 from mdlake.pipeline.derived_timeframes import BUILD, register, sources_for
 from mdlake.pipeline.fallback import supply_the_night
 from mdlake.pipeline.fetch import collect_and_audit
@@ -31,8 +32,13 @@ from mdlake.pipeline.plan import FetchTask, note_progress, plan, prioritize
 from mdlake.pipeline.region_block import move_blocked_pairs
 from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.pipeline.second_opinion import ask_second_opinions
+from mdlake.pipeline.whole_market.audit import audit
+from mdlake.pipeline.whole_market.progress import still_loading
 from mdlake.store import tables
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
+
+# Given the run, its instruments and the halted providers, it returns the instruments to fetch again.
+FollowListings = Callable[[Run, list[int] | None, set[str]], list[int]]
 
 
 def refresh(
@@ -41,8 +47,13 @@ def refresh(
     timeframe: Timeframe | None = None,
     start: date | None = None,
     market: str | None = None,
+    *,
+    follow_listings: FollowListings | None = None,
 ) -> Report:
-    """Bring these symbols, one market or the whole lake up to date. With `start`, fetch from that day."""
+    """Bring these symbols, one market or the whole lake up to date. With `start`, fetch from that day.
+
+    `follow_listings` is passed in because it makes runs of its own, such as merges, above this package.
+    """
     store, clock = context.store, context.clock
     if start and not calendars.FIRST_DAY <= start <= clock().date():
         raise UsageError(f"The start {start} must lie between {calendars.FIRST_DAY} and today.")
@@ -58,14 +69,21 @@ def refresh(
             routing.follow_routes(commit.tx, run.settings)
             planned, derived = _plan_tasks(commit, ids, timeframe, start)
         tasks = prioritize(run, planned, ask_all=bool(symbols or start))
-        halted = collect_and_audit(run, tasks, start is not None)
+        collected = collect_and_audit(run, tasks, start is not None)
+        halted = collected.halted
         found = lists.find_past_members(run, start, halted) if covers_lists and not timeframe else []
+        if follow_listings and timeframe in (None, Timeframe.D1):
+            found += follow_listings(run, ids, halted)
         if moved := [*(move_blocked_pairs(run) or []), *found]:
             with run.commit(catch_up=False) as commit:
                 moved_tasks, also_derived = _plan_tasks(commit, moved, timeframe, start)
-            halted |= collect_and_audit(run, moved_tasks, start is not None)
+            halted |= collect_and_audit(run, moved_tasks, start is not None).halted
             derived = pl.concat([derived.remove(pl.col(ID).is_in(moved)), also_derived])
         halted |= supply_the_night(run, tasks, halted)
+        for job in collected.markets if not (symbols or start) else ():
+            if job.provider.name not in halted and audit(run, job):
+                halted.add(job.provider.name)
+        halted |= fetch_deep_history(run, ids, halted)
         _start_building(run, derived)
         fill(run, ids, timeframe, halted=halted)
         ask_second_opinions(run, halted)
@@ -99,7 +117,8 @@ def _plan_tasks(
     chosen = tx.read(tables.INSTRUMENTS, ids)
     fetchable = pl.col("active") & pl.col("provider").is_not_null()
     if ids is None:
-        fetchable &= is_listed(now.date())
+        unfinished = still_loading(tx).join(chosen, [ID, "provider"], "semi")[ID]
+        fetchable &= is_listed(now.date()) | pl.col(ID).is_in(unfinished.implode())
     derived = _timeframes_to_derive(chosen.filter(fetchable), timeframe)
     if timeframe:
         imported = sources_for(tx, timeframe, ids).join(chosen.filter("active", ~fetchable), ID, "semi")

@@ -34,6 +34,7 @@ class Budget:
     paused_until: float = 0
     quota: Quota | None = None
     synced: float = 0
+    sent: int = 0  # the requests so far
 
     @property
     def opens(self) -> float:
@@ -47,7 +48,7 @@ class Budget:
 
     def spend(self, now: float) -> None:
         """Record a call that is made now."""
-        self.next_call = now + self.interval
+        self.next_call, self.sent = now + self.interval, self.sent + 1
         if self.quota and now - self.synced >= _SYNC_SECONDS:
             # Wait for the calls that other processes have made, so that all together keep to the rate.
             self.next_call += min(self.quota.sync() * self.interval, 2 * _SYNC_SECONDS)

@@ -42,7 +42,7 @@ class Download(ProviderTask[Fetched]):
         super().__init__(provider, request.provider_symbol)
         self.request = request
         self._pages: list[Page] = []
-        self._due = request
+        self.due = request  # for the next page
         self._too_old: ProviderError | None = None
 
     def begin(self) -> Fetched | None:
@@ -56,14 +56,14 @@ class Download(ProviderTask[Fetched]):
         if depth is None or (request.start is not None and request.start >= request.now - depth):
             return None
         oldest = request.now - depth
-        self._due = replace(request, start=oldest)
+        self.due = replace(request, start=oldest)
         if request.start is not None or request.end <= oldest:
             self._too_old = too_old(self.provider, request.timeframe, oldest)
         return self.result(self._too_old) if request.end <= oldest else None
 
     def advance(self) -> Fetched | None:
         """Fetch one page, and return the result if it was the last."""
-        due = self._due
+        due = self.due
         page = self.provider.fetch(due)
         self.failures = 0
         if page.bars.schema != bar_schema(due.timeframe):
@@ -76,13 +76,18 @@ class Download(ProviderTask[Fetched]):
                 f"{self.provider.name} does not page past {due.start:%Y-%m-%d %H:%M %Z}. Try again later."
             )
             raise ProviderError(Cause.BAD_REPLY, message)
-        self._due = replace(due, start=page.next_start, actions_from=None)
+        self.due = replace(due, start=page.next_start, actions_from=None)
         return None
+
+    def finish(self, page: Page) -> Fetched:
+        """Return the result, given the one page that a request for many symbols has brought."""
+        self._pages.append(page)
+        return self.result()
 
     def result(self, error: ProviderError | None = None, halted: bool = False) -> Fetched:
         request, missing = self.request, None
         if error is not None:
-            missing = (self._due.start if self._pages else request.start, request.end)
+            missing = (self.due.start if self._pages else request.start, request.end)
         elif self._too_old and (depth := self.provider.reach(request.timeframe, self.provider.settings)):
             error, missing = self._too_old, (request.start, request.now - depth)
         page = _join(self._pages, request.timeframe.key) if self._pages else None

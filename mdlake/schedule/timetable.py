@@ -12,6 +12,7 @@ from apscheduler.triggers.interval import IntervalTrigger  # type: ignore[import
 
 from mdlake.catalog.routing import check_providers, is_fetched
 from mdlake.config import Settings, load_settings
+from mdlake.identity.provider_changes import follow_listings
 from mdlake.ledger.report import Report
 from mdlake.ledger.runs import CONTINUITY_SCAN, CRYPTO_INGESTION, EQUITY_INGESTION, GAP_FILL, REFRESH
 from mdlake.model import calendars
@@ -86,9 +87,19 @@ def list_jobs(snapshot: Snapshot, settings: Settings, now: datetime) -> Iterator
                 if crypto
                 else SessionTrigger(MARKETS[code], delay, timedelta(minutes=minutes))
             )
-            yield Job(name, queue, trigger, partial(jobs.ingest_intraday, command=name, market=code))
+            yield Job(
+                name,
+                queue,
+                trigger,
+                partial(jobs.ingest_intraday, command=name, market=code),
+            )
         closes = SessionTrigger(MARKETS[code], after_close)
-        yield Job(f"{REFRESH} {code}", REFRESH, closes, partial(refresh, market=code))
+        yield Job(
+            f"{REFRESH} {code}",
+            REFRESH,
+            closes,
+            partial(refresh, market=code, follow_listings=follow_listings),
+        )
     if rules.scan_minutes:
         yield Job(CONTINUITY_SCAN, REFRESH, _every(rules.scan_minutes, _SCAN_OFFSET), jobs.scan_continuity)
     yield Job(GAP_FILL, REFRESH, None, jobs.serve_requests)

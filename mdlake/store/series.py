@@ -13,6 +13,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.prices import factors
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.market_days import FETCHED_DAYS
 from mdlake.store.transaction import Transaction
 
 BARS_AT_ONCE = 1_000_000
@@ -103,6 +104,11 @@ def rewind_fetched(tx: Transaction, timeframe: Timeframe, starts: pl.DataFrame) 
     day_before = (pl.col("since") - pl.duration(days=1)).cast(INSTANT)
     mark = pl.when(day_before.is_not_null()).then(pl.min_horizontal("fetched_to", day_before))
     tx.put(tables.SERIES, fetched.with_columns(fetched_to=mark))
+    if timeframe is Timeframe.D1:
+        days = tx.read(FETCHED_DAYS, starts[ID]).join(starts.select(ID, "since"), ID)
+        kept = days.filter(pl.col("first") < pl.col("since"))
+        last = pl.min_horizontal("last", day_before.dt.date())
+        tx.swap(FETCHED_DAYS, days.select(ID).unique(), kept.with_columns(last=last))
 
 
 def mark_changed(tx: Transaction, series: pl.DataFrame) -> None:

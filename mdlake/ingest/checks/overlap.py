@@ -63,7 +63,8 @@ def mismatches(plan: Plan, pairs: pl.DataFrame) -> pl.DataFrame:
     reused = given.filter(
         pl.col("start") > pl.col("last") + _LONG_PAUSE,
         pl.col("asset_class") == AssetClass.EQUITY.value,
-        pl.lit(batch.fetched and not batch.timeframe.intraday),
+        # A market's days were all read in turn, so there a pause is only a pause.
+        pl.lit(batch.fetched and not batch.timeframe.intraday and batch.market_days is None),
     ).select(ID, fault=Fault.UNRELATED.mark, until=pl.lit(None, pl.Date))
     if pairs.is_empty():
         return reused

@@ -4,7 +4,17 @@ To add one, define it in the file for its area and put it in that file's `TABLES
 query to `store/sql/`. Purging, merging, repair, backup and sync then follow the table's policies.
 """
 
-from mdlake.store.tables import audits, catalog, fundamentals, gaps, ledger, lists, prices, research
+from mdlake.store.tables import (
+    audits,
+    catalog,
+    fundamentals,
+    gaps,
+    ledger,
+    lists,
+    market_days,
+    prices,
+    research,
+)
 from mdlake.store.tables.audits import AUDITS, DOUBTS, PENDING_CORRECTIONS
 from mdlake.store.tables.catalog import INSTRUMENTS, MEMBERS, PROVIDER_SYMBOLS, SYMBOLS
 from mdlake.store.tables.fundamentals import FUNDAMENTALS, METRICS
@@ -16,7 +26,7 @@ from mdlake.store.tables.table import Table
 
 ALL = [
     table
-    for area in (catalog, lists, prices, audits, gaps, fundamentals, research, ledger)
+    for area in (catalog, lists, prices, audits, market_days, gaps, fundamentals, research, ledger)
     for table in area.TABLES
 ]
 

@@ -1,0 +1,92 @@
+"""Fetching from the fallback the daily history that is older than the main provider's plan."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import timedelta
+
+import polars as pl
+
+from mdlake.catalog.instruments import listing_of
+from mdlake.catalog.routing import fallback_mappings, routed_series
+from mdlake.model.enums import Rank
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline.fetch import collect
+from mdlake.pipeline.plan import FetchTask, Row, earlier_requests, spare_requests
+from mdlake.pipeline.run import Run
+from mdlake.pipeline.whole_market.progress import still_loading
+from mdlake.providers.contract import HistoryCost
+from mdlake.providers.registry import provider_class, reach
+from mdlake.store import tables
+from mdlake.store.tables.market_days import FETCHED_DAYS
+
+_DAILY = Timeframe.D1
+_LONG_WEEKEND = timedelta(days=4)
+
+
+def fetch_deep_history(run: Run, ids: list[int] | None, halted: Collection[str]) -> set[str]:
+    """Ask the fallback once for each series' earlier bars. Return the providers that were given up on.
+
+    The request overlaps the first stored bars, so the merge checks that both are one security on one scale.
+    """
+    snapshot, now = run.store.snapshot(), run.clock()
+    series = routed_series(snapshot, run.settings, now.date(), ids).filter(
+        "kept", pl.col("fetched_to").is_not_null(), pl.col("bars") > 0, timeframe=_DAILY.value
+    )
+    pairs = series.select("provider", "fallback").drop_nulls().unique()
+    pairs = pairs.filter(
+        pl.Series([_goes_deeper(run, *each) for each in pairs.iter_rows()], dtype=pl.Boolean)
+    )
+    series = series.join(pairs.remove(pl.col("fallback").is_in(list(halted))), pairs.columns, "semi")
+    if series.is_empty():
+        return set()
+    due = _lacking_history(run, series)
+    spare = {name: float(spare_requests(run, name)) for name in set(due["fallback"])}
+    allowed = pl.col("fallback").replace_strict(spare, default=0, return_dtype=pl.Float64)
+    due = due.filter(pl.int_range(pl.len()).over("fallback") < allowed)
+    mappings: dict[tuple[int, str], list[Row]] = {}
+    for (name,), rows in due.group_by("fallback"):
+        usual = fallback_mappings(snapshot, rows[ID].to_list(), name)
+        mappings |= {(key, name): own.to_dicts() for (key,), own in usual.group_by(ID)}
+    tasks = []
+    for row in due.iter_rows(named=True):
+        listing, name = listing_of(row), row["fallback"]
+        own = mappings.get((row[ID], name), [])
+        if requests := earlier_requests(listing, own, row["start"], row["first"], now):
+            task = FetchTask(row[ID], listing.symbol, name, _DAILY, requests, Rank.FALLBACK)
+            tasks.append(replace(task, fills=True, extends=True))
+    return collect(run, tasks, False, "Fetching older history").halted if tasks else set()
+
+
+def _goes_deeper(run: Run, provider: str, fallback: str) -> bool:
+    own, other = (reach(name, _DAILY, run.settings) for name in (provider, fallback))
+    affordable = provider_class(fallback).history_cost is not HistoryCost.MONEY
+    return (
+        provider_class(provider).has_plans
+        and affordable
+        and own is not None
+        and (other is None or other > own)
+    )
+
+
+def _lacking_history(run: Run, series: pl.DataFrame) -> pl.DataFrame:
+    """Select the series whose fallback has not been asked for all that the user wants, from `start` on."""
+    snapshot = run.store.snapshot()
+    fetched = snapshot.read(FETCHED_DAYS)
+    asked = fetched.select(ID, fallback="provider", asked_from="first", asked_for="start")
+    served = (
+        snapshot.read(tables.ACTION_COVERAGE).group_by(ID, fallback="source").agg(served_from=pl.min("first"))
+    )
+    rows = (
+        series.join(still_loading(snapshot), [ID, "provider"], "anti")
+        .join(fetched.select(ID, "provider", "start"), [ID, "provider"], "left")
+        .join(asked, [ID, "fallback"], "left")
+        .join(served, [ID, "fallback"], "left")
+    )
+    start, first = pl.col("start"), pl.col("first")
+    was_asked = pl.col("asked_from").is_not_null() & (pl.col("asked_for") <= start).fill_null(
+        pl.col("asked_for").is_null()
+    )
+    # The fallback was the main provider once, and gave these bars then.
+    gave_them = start.is_null() & (pl.col("served_from") <= first + _LONG_WEEKEND).fill_null(False)
+    return rows.remove(was_asked | gave_them | (start >= first - _LONG_WEEKEND)).sort(ID)

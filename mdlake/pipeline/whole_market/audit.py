@@ -1,0 +1,167 @@
+"""Spending what is left of a night's requests on reading a market's history again.
+
+The requests go to these, in this order:
+
+1. The whole history of an instrument in doubt.
+2. The days on which a correction waits for its second night, and those that came short or not at all.
+3. Whatever was read longest ago: days of the market, or whole histories if the lake has few instruments.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date, datetime
+from typing import NamedTuple
+
+import polars as pl
+
+from mdlake.ingest.corrections import MOST_BY_DAY
+from mdlake.ledger import doubts
+from mdlake.ledger.doubts import NIGHT, Cause
+from mdlake.model.enums import ActionKind
+from mdlake.model.schemas import ID, INSTANT
+from mdlake.model.timeframes import Timeframe
+from mdlake.pipeline.audit import whole_histories
+from mdlake.pipeline.fetch import collect
+from mdlake.pipeline.run import Run
+from mdlake.pipeline.whole_market import progress
+from mdlake.pipeline.whole_market.load import load
+from mdlake.pipeline.whole_market.plan import Job, Leg, runs_of
+from mdlake.pipeline.whole_market.progress import BARS
+from mdlake.providers.bulk_tasks import KINDS
+from mdlake.providers.rate_limit import budget_of
+from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
+
+_TITLE = "Reading older days again"
+# A market has many of these every night. Reading their own days again settles them.
+_ROUTINE = [
+    cause.label for cause in (Cause.LARGE_MOVE, Cause.NEW_ACTION, Cause.MISSING_BARS, Cause.CORRECTED)
+]
+_PAGE_SHARE = 0.9  # leave room for actions that were listed since
+
+
+class _Day(NamedTuple):
+    """One session's bars, splits or dividends."""
+
+    kind: str
+    at: int  # the session's position
+    rows: int
+
+
+def audit(run: Run, job: Job) -> bool:
+    """Read as much again as `market_requests` allows. Return whether the provider had to be given up on."""
+    snapshot, settings, cost = run.store.snapshot(), run.settings.refresh, job.provider.bulk.symbol_cost
+    # Instruments that needed requests of their own must not stop the others' audits for good.
+    left = settings.market_requests + job.others * cost - budget_of(job.provider).sent
+    wants = job.wants.remove("loading")
+    if left < 1 or wants.is_empty():
+        return False
+    days = _days(snapshot, job, wants)
+    chosen = _in_doubt(snapshot, job, wants)[: int(left // cost)]
+    urgent = _urgent(snapshot, job, days, chosen)
+    routine = days.filter((pl.col("read") <= job.now - NIGHT).fill_null(True), bool(settings.audit_days))
+    by_symbol = wants.height * cost < days.filter(kind=BARS).height * job.provider.bulk.day_cost
+    legs, left = _legs(job, urgent, left - len(chosen) * cost)
+    if not by_symbol:
+        stalest = routine.join(urgent, ["kind", "at"], "anti").sort("read", "at", descending=[False, True])
+        legs += _legs(job, stalest, left)[0]
+    elif settings.audit_days:
+        stalest_ids = [each for each in _least_audited(snapshot, wants, job.now) if each not in chosen]
+        chosen += stalest_ids[: int(left // cost)]
+    tasks = list(whole_histories(snapshot, [job.tasks[each] for each in chosen], run.settings).values())
+    if tasks and collect(run, tasks, False, _TITLE).halted:
+        return True
+    # Tickers may have changed since the job was planned.
+    symbols = snapshot.read(tables.PROVIDER_SYMBOLS).filter(provider=job.provider.name)
+    again = replace(job, wants=wants.remove(pl.col(ID).is_in(chosen)), symbols=symbols, legs=legs)
+    return bool(legs) and load(run, again, _TITLE) is None
+
+
+def _days(snapshot: Snapshot, job: Job, wants: pl.DataFrame) -> pl.DataFrame:
+    """List each `kind` for each session that the lake has, with when it was `read` and its `rows`."""
+    series = snapshot.read(tables.SERIES, wants[ID]).filter(timeframe=Timeframe.D1.value)
+    first, last = series.select(pl.min("first"), pl.max("last")).row(0)
+    sessions = pl.DataFrame({"date": job.sessions}, {"date": pl.Date}).with_row_index("at")
+    sessions = sessions.filter(pl.col("date").is_between(first or date.max, last or date.min))
+    kinds = [BARS, *(kind.value for kind in KINDS if job.provider.bulk.actions_per_page)]
+    return pl.concat(
+        sessions.join(progress.reads(snapshot, job.source, kind), "date", "left").with_columns(
+            kind=pl.lit(kind)
+        )
+        for kind in kinds
+    )
+
+
+def _in_doubt(snapshot: Snapshot, job: Job, wants: pl.DataFrame) -> list[int]:
+    """List the instruments that are due for an audit because of a doubt, the most serious first."""
+    found = snapshot.read(tables.DOUBTS, job.put_off).filter(doubts.IS_OPEN, ~pl.col("cause").is_in(_ROUTINE))
+    # A slight change is confirmed by reading its day again, which serves every instrument at once.
+    found = found.remove(cause=Cause.CHANGED_HISTORY.label, level=doubts.WATCHED).join(wants, ID, "semi")
+    pending = snapshot.read(tables.PENDING_CORRECTIONS)
+    shared = pending.filter(pl.col(ID).n_unique().over("date") > 1, pl.len().over(ID) <= MOST_BY_DAY)
+    found = found.remove(pl.col(ID).is_in(shared[ID].implode()), cause=Cause.CHANGED_HISTORY.label)
+    ranked = found.join(snapshot.read(tables.AUDITS), ID, "left").sort(
+        pl.col("cause") != Cause.CHANGED_HISTORY.label, pl.col("level") != doubts.SERIOUS, "audited", ID
+    )
+    return ranked[ID].unique(maintain_order=True).to_list()
+
+
+def _least_audited(snapshot: Snapshot, wants: pl.DataFrame, now: datetime) -> list[int]:
+    audits = wants.select(ID).join(snapshot.read(tables.AUDITS), ID, "left")
+    return audits.remove(pl.col("audited") > now - NIGHT).sort("audited", ID)[ID].to_list()
+
+
+def _urgent(snapshot: Snapshot, job: Job, days: pl.DataFrame, audited: list[int]) -> pl.DataFrame:
+    """Select the days that have a pending correction, and then those that came short."""
+    pending = (
+        snapshot.read(tables.PENDING_CORRECTIONS, job.wants[ID])
+        .filter(
+            pl.len().over(ID) <= MOST_BY_DAY, pl.col("seen") <= job.now - NIGHT, ~pl.col(ID).is_in(audited)
+        )
+        .select(
+            at=pl.lit(pl.Series(job.sessions, dtype=pl.Date)).search_sorted(pl.col("date")),
+            kind=pl.col("kind").replace(ActionKind.FACTOR.value, ActionKind.SPLIT.value).fill_null(BARS),
+        )
+    )
+    if not job.provider.bulk.actions_per_page:
+        pending = pending.with_columns(kind=pl.lit(BARS))
+    rows, read = pl.col("rows"), pl.col("read")
+    # Each time that such a day is read in vain, the wait doubles.
+    waited = job.now - read >= read - pl.col("date").cast(INSTANT)
+    short = days.filter(kind=BARS).filter((rows < rows.median() / 2).fill_null(True), waited)
+    urgent = pl.concat([days.join(pending, ["kind", "at"], "semi").sort("read"), short])
+    return urgent.filter(read <= job.now - NIGHT).unique(["kind", "at"], maintain_order=True)
+
+
+def _legs(job: Job, days: pl.DataFrame, requests: float) -> tuple[list[Leg], float]:
+    """Make legs of the first `days` that so many requests can read. Also return the requests left."""
+    per_page = job.provider.bulk.actions_per_page
+    waiting = [_Day(*row) for row in days.select("kind", "at", pl.col("rows").fill_null(0)).iter_rows()]
+    rows = {(day.kind, day.at): day.rows for day in waiting}
+    bars, legs, day_cost = [], [], 1 if per_page else 1 + len(KINDS)
+    for day in waiting:
+        if requests < day_cost:
+            break
+        if day.kind == BARS:
+            bars.append(day.at)
+            requests -= day_cost
+        elif per_page and (day.kind, day.at) in rows:
+            page = sorted(_fill_page(day, rows, per_page * _PAGE_SHARE))
+            sessions = job.sessions[page[0] : page[-1] + 1]
+            legs.append(Leg(sessions, bars=False, actions=(ActionKind(day.kind),), audit=True))
+            requests -= day.rows // per_page + 1
+    actions = () if per_page else KINDS
+    legs += [Leg([job.sessions[at] for at in each], actions=actions, audit=True) for each in runs_of(bars)]
+    return legs, requests
+
+
+def _fill_page(day: _Day, rows: dict[tuple[str, int], int], room: float) -> Iterator[int]:
+    """Take a day out of `rows`, and as many of its neighbours as fit on its page. Yield their positions."""
+    room -= rows.pop((day.kind, day.at))
+    yield day.at
+    for step in (-1, 1):
+        at = day.at + step
+        while rows.get((day.kind, at), room + 1) <= room:
+            room -= rows.pop((day.kind, at))
+            yield at
+            at += step
