@@ -66,10 +66,10 @@ async def browse(lake: Lake) -> None:
         return app.view.is_running and app.view.NAME
 
     async with app.run_test(size=SIZE):
-        visits = [(await answer(app, key, screen), await rest(app)) for key in "2345678"]
+        visits = [(await answer(app, key, screen), await rest(app)) for key in "234567890"]
         report("Change screen, the slowest first visit", max(drawn for drawn, _ in visits), "ms", 100)
         report("  until all its panes are filled", max(map(sum, visits)), "ms")
-        report("Change screen", await median("1 3 6 5", screen), "ms", 100)
+        report("Change screen", await median("1 3 9 0 6 5", screen), "ms", 100)
 
         scans = app.view
         report("Pick another saved scan", await median("j k", lambda: scans.hits.sheet), "ms")
@@ -79,6 +79,11 @@ async def browse(lake: Lake) -> None:
         hits = f"{len(scans.hits.sheet):,} hits"
         report(f"Page through {hits}", await median("pagedown pageup", lambda: scans.hits.at), "ms", 100)
         report(f"Sort {hits}", await median("s", lambda: [scans.hits.sheet.order]), "ms", 100)
+        report("Preview the next hit", await median("j", lambda: str(scans.chart.border_title)), "ms", 100)
+        report("Open the list of columns", await answer(app, "c", lambda: app.screen), "ms", 100)
+        await answer(app, "escape", lambda: app.screen)
+        report("Open a note", await answer(app, "m", lambda: app.screen), "ms", 100)
+        report("  and store it", await answer(app, "enter", lambda: app.session.version), "ms", 100)
         report("Scan the day before", await median("left_square_bracket", lambda: scans.day), "ms")
         for key, action in (("x", "Explain a hit"), ("t", "Study the scan")):
             report(action, await answer(app, key, lambda: app.screen) + await rest(app), "ms")
@@ -86,9 +91,23 @@ async def browse(lake: Lake) -> None:
         await answer(app, "enter", screen)
         chart = app.view.chart
         report("Next symbol's chart", await median("n n", lambda: str(chart.border_title)), "ms", 100)
+        report("Days, weeks and months", await median("t t t", lambda: str(chart.border_title)), "ms", 100)
+        report("Other overlays", await median("o o o o", lambda: chart.overlays), "ms", 100)
+        report("Other panes", await median("v v v v", lambda: chart.panes), "ms", 100)
+        report("Log scale", await median("s s", lambda: chart.logarithmic), "ms", 100)
+
+        await answer(app, "9", screen)
+        movers = app.view.movers
+        report("Next list of movers", await median("v", lambda: movers.sheet), "ms", 100)
+        await answer(app, "0", screen)
+        picks = app.view.rows
+        report("Watchlist and past hits", await median("v v v", lambda: picks.sheet), "ms", 100)
 
         await answer(app, "7", screen)
         sql = app.view
+        await answer(app, "i", lambda: app.focused)
+        sql.editor.put("from bars_1d select cl")
+        report("Suggest a name in SQL", await median("o backspace", lambda: sql.editor.suggestion), "ms", 100)
         sql.editor.put("from bars_1d, range(8) limit 1_000_000")
         report("First page of a million rows", await answer(app, "f5", lambda: sql.results.current), "ms")
         sql.results.focus()

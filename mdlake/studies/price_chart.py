@@ -3,10 +3,10 @@
 Weekly and monthly candles are built from daily bars as they are needed, so the last one may be under way.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import chain
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -14,11 +14,13 @@ import polars as pl
 from mdlake.catalog.instruments import row_of
 from mdlake.config import Settings
 from mdlake.expr.compiler import Expression
-from mdlake.expr.terms import PLAIN, PRICE, Power
+from mdlake.expr.graph import Dependency
+from mdlake.expr.plan import Plan
+from mdlake.expr.terms import PLAIN, PRICE, VOLUME, Power
 from mdlake.model.arguments import MOST_ROWS
 from mdlake.model.drawable import Drawable
-from mdlake.model.errors import ExpressionError, UsageError
-from mdlake.model.schemas import OHLCV
+from mdlake.model.errors import UsageError
+from mdlake.model.schemas import OHLCV, PRICES
 from mdlake.model.timeframes import MONTHLY, Timeframe
 from mdlake.prices.resample import EVERY_DAY, ON_SUNDAYS, aggregate_bars, period_end
 from mdlake.research.definitions import definitions
@@ -55,9 +57,9 @@ class PriceChart(Drawable):
 
 
 class _Line(NamedTuple):
-    text: str
+    expression: Expression
     units: Power
-    per_period: bool  # whether it is evaluated on the weeks or months that are built from daily bars
+    on_candles: bool  # whether it runs on the weeks or months that were built, instead of the stored bars
 
 
 def source_timeframe(snapshot: Snapshot, instrument: int, interval: str) -> Timeframe:
@@ -81,9 +83,7 @@ def price_chart(snapshot: Snapshot, settings: Settings, instrument: int, asked: 
         _lines(settings, texts, period, overlaid)
         for texts, overlaid in ((averages, True), (asked.overlays, True), (asked.panes, False))
     ]
-    names = {
-        line: f"line_{at}" for at, line in enumerate(each for group in groups for each in group.values())
-    }
+    lines = {f"line_{at}": line for at, line in enumerate(chain(*(group.values() for group in groups)))}
 
     stored = prices.bars(snapshot, source, [instrument], None, asked.end, True).collect()
     bars = stored.select(*source.time_columns, *OHLCV, "flags", *_FACTORS)
@@ -94,20 +94,28 @@ def price_chart(snapshot: Snapshot, settings: Settings, instrument: int, asked: 
         bars = _candles(bars, period, listing["market"], asked.adjusted)
     growth = pl.col("close") if asked.adjusted else pl.col("close") * pl.col("factor")
     change = bars.tail(2).select((growth / growth.shift() - 1).filter(growth.shift() > 0).last()).item()
-    bars = bars.tail(min(asked.count, MOST_ROWS))
 
-    values = pl.DataFrame(schema=dict.fromkeys(names.values(), pl.Float64))
-    if bars.height:
+    # Values arrive in each bar's own prices, as everywhere, and are adjusted last.
+    on_candles = {name: line.expression.term.node for name, line in lines.items() if line.on_candles}
+    if on_candles and bars.height:
+        bars = bars.hstack(Plan(on_candles).apply(_as_traded(bars, asked.adjusted)))
+    bars = bars.tail(min(asked.count, MOST_ROWS))
+    texts = {name: line.expression.text for name, line in lines.items() if not line.on_candles}
+    if texts and bars.height:
         # The first candle may be dated on a holiday, after its last bar.
         start = stored["date"][max(stored["date"].search_sorted(bars["date"][0]) - 1, 0)]
-        texts = {name: line.text for line, name in names.items()}
         found = compute_features(snapshot, settings, texts, [instrument], source, start, asked.end)
-        own = found.select(source.key, pl.col(*texts).cast(pl.Float64)).collect()
-        own = own.join(stored.select(source.key, *_FACTORS), source.key, maintain_order="left")
-        values = _for_each_bar(own, names, bars, source.key, asked.adjusted)
+        bars = bars.join_asof(
+            found.select(source.key, *texts).collect(), on=source.key, check_sortedness=False
+        )
+    values = bars.select(
+        (pl.col(name) if bars.height else pl.repeat(None, 0)).cast(pl.Float64).alias(name)
+        * (_to_today(line.units) if asked.adjusted else 1)
+        for name, line in lines.items()
+    )
+    names = iter(lines)
     averaged, overlays, panes = (
-        pl.DataFrame([values[names[line]].alias(heading) for heading, line in group.items()])
-        for group in groups
+        pl.DataFrame([values[next(names)].alias(heading) for heading in group]) for group in groups
     )
     bars = bars.select(*source.time_columns, *OHLCV, "flags").hstack(averaged)
     timeframe = Timeframe.D1 if asked.interval == MONTHLY else Timeframe(asked.interval)
@@ -119,18 +127,15 @@ def _lines(settings: Settings, texts: Sequence[str], period: str | None, overlai
 
     One that needs more than the instrument's own bars cannot do that, and its heading then says "daily".
     """
-    known, lines = definitions(settings), {}
-    if len(columns := known.columns(texts)) < len(texts):
+    lines = {}
+    if len(columns := definitions(settings).columns(texts)) < len(texts):
         raise UsageError("Give each expression of a chart once. It must be a number or a condition.")
     for name, each in columns.items():
         if each.term.text:
             raise UsageError(f"{name} is text. A chart can draw only numbers and conditions.")
-        units = _units(each, overlaid)
-        heading, line = f"{name}, daily" if period else name, _Line(each.text, units, False)
-        if period:
-            with suppress(ExpressionError):
-                heading, line = name, _Line(known.value(f"{period}ly({each.text})").text, units, True)
-        lines[heading] = line
+        on_candles = bool(period) and each.term.node.dependency == Dependency.OWN_BARS
+        heading = f"{name}, daily" if period and not on_candles else name
+        lines[heading] = _Line(each, _units(each, overlaid), on_candles)
     return lines
 
 
@@ -155,19 +160,12 @@ def _candles(days: pl.DataFrame, period: str, market: str, adjusted: bool) -> pl
     )
 
 
-def _for_each_bar(
-    own: pl.DataFrame, names: Mapping[_Line, str], bars: pl.DataFrame, key: str, adjusted: bool
-) -> pl.DataFrame:
-    """Take values in each day's `own` prices, and give them for each of the chart's bars, on its basis."""
-    to_today = {
-        name: pl.col("factor") ** line.units.price / pl.col("split_factor") ** line.units.volume
-        for line, name in names.items()
-    }
-    values = own.select(key, *(pl.col(name) * scale for name, scale in to_today.items()))
-    per_period = [name for line, name in names.items() if line.per_period]
-    rows = bars.join_asof(values.drop(per_period), on=key, check_sortedness=False)
-    if per_period:
-        # A period's value is known from its end, which may be a holiday, and not while it is under way.
-        ended = values.select(*per_period, ends="date")
-        rows = rows.join_asof(ended, on="ends", strategy="forward", check_sortedness=False)
-    return rows.select(pl.col(name) / (1 if adjusted else scale) for name, scale in to_today.items())
+def _as_traded(bars: pl.DataFrame, adjusted: bool) -> pl.DataFrame:
+    """Give candles as expressions take bars: in their own prices and shares, with their factors."""
+    if adjusted:
+        bars = bars.with_columns(pl.col(PRICES) / _to_today(PRICE), pl.col("volume") / _to_today(VOLUME))
+    return bars.with_columns(forward="factor", forward_split="split_factor")
+
+
+def _to_today(units: Power) -> pl.Expr:
+    return pl.col("factor") ** units.price / pl.col("split_factor") ** units.volume

@@ -38,7 +38,7 @@ def test_weeks_are_the_lakes_own_and_then_the_week_under_way(lake, adjusted):
     assert chart.bars.select(columns).rows() == [*weeks, (DAYS[-1], 144, 146, 144, 146, 3000)]
     means = lake.features({"mean": "sma(close, 2)"}, "AAA", "1w").collect()
     expected = means["mean"] * means["factor"] if adjusted else means["mean"]
-    assert chart.overlays.to_series().to_list() == pytest.approx([*expected, None])
+    assert chart.overlays.to_series().to_list() == pytest.approx([*expected, 144.5])
     assert chart.change == pytest.approx(146 / 143 - 1)
 
 
@@ -49,13 +49,13 @@ def test_months_count_months_unless_they_need_another_instrument(lake):
         (date(2024, 4, 30), 119, 140),
         (DAYS[-1], 141, 146),
     ]
-    assert chart.overlays.to_dict(as_series=False) == {"sma(close, 2)": [None, 129, None]}
+    assert chart.overlays.to_dict(as_series=False) == {"sma(close, 2)": [None, 129, 143]}
     assert chart.panes.to_dict(as_series=False) == {'of("BBB"), daily': [68, 90, 96]}
 
 
 def test_a_chart_that_ends_early_sees_nothing_later(lake):
     chart = lake.show("BBB", "1w", end=DAYS[6], bars=2, overlays="close", details=False)
-    assert (chart.bars["close"].to_list(), chart.overlays["close"].to_list()) == ([54, 56], [54, None])
+    assert (chart.bars["close"].to_list(), chart.overlays["close"].to_list()) == ([54, 56], [54, 56])
     with pytest.raises(UsageError, match="is text"):
         lake.show("AAA", panes="market")
 
