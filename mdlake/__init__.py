@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mdlake.catalog.list_updates import ListUpdate as ListUpdate
     from mdlake.digest import Digest as Digest
     from mdlake.expr.polars_expression import expression as expression
+    from mdlake.expr.user_indicators import indicator as indicator
     from mdlake.identity.change import Change as Change
     from mdlake.identity.universes import MembershipChange as MembershipChange
     from mdlake.imports.files import Imported as Imported
@@ -65,6 +66,7 @@ _MODULE_OF = {
     "Status": "mdlake.status",
     "Study": "mdlake.studies.study",
     "expression": "mdlake.expr.polars_expression",
+    "indicator": "mdlake.expr.user_indicators",
 }
 
 __all__ = [

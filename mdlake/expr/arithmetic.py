@@ -125,12 +125,26 @@ def defined(x: Expr) -> Expr:
     return x.is_not_null()
 
 
+def first_defined(*values: Expr) -> Expr:
+    return pl.coalesce(values)
+
+
+def as_date(x: Expr) -> Expr:
+    """Convert a number of days since 1970."""
+    return x.cast(pl.Int32, strict=False).cast(pl.Date)
+
+
+def read_date(text: Expr) -> Expr:
+    return text.str.to_date("%Y-%m-%d", strict=False)
+
+
 def choose(condition: Expr, yes: Expr, no: Expr) -> Expr:
     return pl.when(condition).then(yes).when(~condition).then(no)
 
 
-def as_number(condition: Expr) -> Expr:
-    return condition.cast(pl.Float64)
+def as_number(x: Expr) -> Expr:
+    """Convert a condition to 1 or 0, or a date to days since 1970."""
+    return x.to_physical().cast(pl.Float64)
 
 
 def alongside(x: Expr, *others: Expr) -> Expr:

@@ -15,7 +15,7 @@ from typing import Protocol
 
 from mdlake.expr import terms
 from mdlake.expr.fields import FIELDS
-from mdlake.expr.functions import FUNCTIONS, Function
+from mdlake.expr.functions import FUNCTIONS, INDICATORS, Function, find_function
 from mdlake.expr.graph import constant_value
 from mdlake.expr.parser import MAX_DEPTH, MAX_WINDOW, TOO_DEEP, Source
 from mdlake.expr.terms import COLUMNS, Term, TermError
@@ -180,16 +180,20 @@ class _Compiler:
             return named.term
         if name in FIELDS:
             return self.mentions.setdefault(name, FIELDS[name].term)
-        if name in FUNCTIONS:
-            raise TermError(f"{name} is a function. Call it, as in `{FUNCTIONS[name].example}`.")
+        if function := FUNCTIONS.get(name) or INDICATORS.get(name):
+            raise TermError(f"{name} is a function. Call it, as in `{function.example}`.")
         hint = suggest(name, [*COLUMNS, *self.names.known(), *FIELDS, *FUNCTIONS])
         listing = f" The columns are {', '.join(COLUMNS)}; features and scans are named in lake.toml."
         raise TermError(f"There is no column, feature or scan {name!r}.{hint or listing}")
 
     def _call(self, call: ast.Call, name: ast.Name) -> Term:
-        if not (function := FUNCTIONS.get(name.id)):
+        if not (function := find_function(name.id)):
+            if name.id in FIELDS:
+                raise TermError(f"{name.id} is not a function. Write it without parentheses.")
             ours = FUNCTIONS.get(_OTHER_NAMES.get(name.id.lower(), ""))
-            hint = f" Write it as in `{ours.example}`." if ours else suggest(name.id, FUNCTIONS)
+            hint = (
+                f" Write it as in `{ours.example}`." if ours else suggest(name.id, [*FUNCTIONS, *INDICATORS])
+            )
             raise self.source.error(f"There is no function {name.id!r}.{hint} See `mdlake functions`.", name)
         outer = dict(self.mentions)
         try:

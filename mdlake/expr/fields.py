@@ -1,11 +1,13 @@
-"""The names that an expression can use for catalog fields and for fundamentals as known on the day."""
+"""The names that an expression can use for the date, catalog fields and fundamentals."""
 
 from typing import NamedTuple
 
-from mdlake.expr import terms
-from mdlake.expr.graph import NUMBER, TEXT, ExternalInput, column, external_node
+import polars as pl
+
+from mdlake.expr import arithmetic, terms
+from mdlake.expr.graph import CONDITION, DATE, NUMBER, TEXT, ExternalInput, column, external_node, node
 from mdlake.expr.statements import PRICE_RATIOS, first_known, growth, metric, ratio
-from mdlake.expr.terms import CLOSE, VOLUME, Term
+from mdlake.expr.terms import CLOSE, PRICE, VOLUME, Term
 from mdlake.model.metrics import BALANCES, EARNINGS, FLOWS, QUARTER
 
 DAYS_TO = "days_to_"  # put before a date field's name, it gives the days left until that date
@@ -59,9 +61,42 @@ def _statement_fields() -> dict[str, Field]:
     return fields
 
 
+def _weekday(day: pl.Expr) -> pl.Expr:
+    return day.dt.weekday().cast(NUMBER)
+
+
+def _day_of_month(day: pl.Expr) -> pl.Expr:
+    return day.dt.day().cast(NUMBER)
+
+
+def _month(day: pl.Expr) -> pl.Expr:
+    return day.dt.month().cast(NUMBER)
+
+
+def _year(day: pl.Expr) -> pl.Expr:
+    return day.dt.year().cast(NUMBER)
+
+
+_DAY = column("date")
 _MOVES = "as last reported, updated for the price change since then."
 _FILED = f"from its filings, or else {_MOVES}"
 FIELDS = {
+    "date": Field(
+        Term(node(arithmetic.as_date, _DAY, dtype=DATE)), 'The bar\'s day, as in `date >= "2024-03-01"`.'
+    ),
+    "weekday": Field(Term(node(_weekday, _DAY)), "The day of the week, from 1 for Monday to 7 for Sunday."),
+    "day_of_month": Field(Term(node(_day_of_month, _DAY)), "The day of the month, from 1 to 31."),
+    "month": Field(Term(node(_month, _DAY)), "The month, from 1 to 12."),
+    "year": Field(Term(node(_year, _DAY)), "The year, such as 2024."),
+    "month_end": Field(
+        Term(external_node(ExternalInput("month end", dtype=CONDITION))),
+        "True on the last trading day of the month, by the market's calendar.",
+    ),
+    "dividend_yield": Field(
+        terms.divide(Term(external_node(ExternalInput("dividends")), PRICE), CLOSE),
+        "The dividends whose ex-dates lie in the last year, as a fraction of the close. Null unless a source "
+        "has listed that whole year's dividends.",
+    ),
     "symbol": Field(catalog_field("symbol", text=True), "The instrument's current symbol."),
     "name": Field(catalog_field("name", text=True), "The instrument's or company's current name."),
     "market": Field(catalog_field("market", text=True), "Its market, such as US, XIST or CRYPTO."),

@@ -18,7 +18,7 @@ Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Formula = Callable[..., Any]
 
-NUMBER, CONDITION, TEXT = pl.Float64(), pl.Boolean(), pl.String()
+NUMBER, CONDITION, TEXT, DATE = pl.Float64(), pl.Boolean(), pl.String(), pl.Date()
 
 
 class Dependency(IntEnum):
@@ -31,10 +31,16 @@ class Dependency(IntEnum):
     ALL_PEERS = 4
 
 
+Kind = (
+    Literal["catalog", "company", "metric", "rate", "member", "month end", "dividends"]  # read from tables
+    | Literal["symbol", "benchmark", "period", "peers"]  # computed on other bars
+)
+
+
 class ExternalInput(NamedTuple):
     """A column that comes from outside the instrument's bars, and that the engine adds to them."""
 
-    kind: Literal["catalog", "company", "metric", "rate", "symbol", "benchmark", "period", "peers"]
+    kind: Kind
     name: str = ""
     inner: "Node | None" = None  # what to compute on the other bars
     dtype: pl.DataType = NUMBER

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from mdlake.expr.compiler import Expression, compile_expression
-from mdlake.expr.graph import NUMBER, walk
+from mdlake.expr.graph import DATE, NUMBER, walk
 from mdlake.expr.parser import Source
 from mdlake.expr.plan import Plan
 from mdlake.expr.terms import COLUMNS
@@ -15,6 +15,7 @@ _NEEDS = {
     "symbol": "another instrument's bars",
     "benchmark": "the benchmark's bars",
     "period": "the market's calendar",
+    "month end": "the market's calendar",
     "rate": "exchange rates",
     "company": "fundamentals",
     "metric": "fundamentals",
@@ -54,7 +55,7 @@ def expression(text: str) -> pl.Expr:
 
 def _column(name: str) -> pl.Expr:
     if name not in COLUMNS:
-        return pl.col(name)
+        return pl.col(name).cast(DATE)
     number = pl.col(name).cast(NUMBER)
     return pl.when(number.is_finite()).then(number)
 

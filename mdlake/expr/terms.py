@@ -7,6 +7,7 @@ back to the day's prices (`in_own_prices`).
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import polars as pl
@@ -14,6 +15,7 @@ import polars as pl
 from mdlake.expr import arithmetic
 from mdlake.expr.graph import (
     CONDITION,
+    DATE,
     TEXT,
     Formula,
     Node,
@@ -27,6 +29,7 @@ from mdlake.expr.graph import (
 from mdlake.model.schemas import PRICES
 
 _FORWARD, _FORWARD_SPLIT = column("forward"), column("forward_split")
+_EPOCH = date(1970, 1, 1)
 _HUGE = 1e300  # a larger adjusted value could overflow when it is converted back
 
 
@@ -90,11 +93,15 @@ class Term:
         return self.dtype == TEXT
 
     @property
+    def date(self) -> bool:
+        return self.dtype == DATE
+
+    @property
     def number(self) -> Node:
-        """Return the node as a number. A condition counts as 1 or 0."""
+        """Return the node as a number. A condition counts as 1 or 0, and a date as a number of days."""
         if self.text:
             raise TermError('This is text, which can only be compared, as in `sector == "Energy"`.', self)
-        return node(arithmetic.as_number, self.node) if self.condition else self.node
+        return node(arithmetic.as_number, self.node) if self.condition or self.date else self.node
 
     @property
     def as_condition(self) -> Node:
@@ -129,6 +136,8 @@ class Term:
     def like(self, adjusted: Node) -> "Term":
         """Convert one of this term's `adjusted` values, such as a lagged one, back to its type and prices."""
         picked = in_own_prices(adjusted, self.power)
+        if self.date:
+            return Term(node(arithmetic.as_date, picked.node, dtype=DATE))
         return condition(arithmetic.same, picked.node, constant(1.0)) if self.condition else picked
 
 
@@ -218,7 +227,26 @@ def negate(x: Term) -> Term:
     return alike(arithmetic.negate)(x) if fixed is None else literal(0.0 - fixed)
 
 
+def _comparable(a: Term, b: Term) -> tuple[Term, Term]:
+    """Read text as a date where it is compared with one. A number is never taken for a date."""
+
+    def as_date(side: Term) -> Term:
+        if side.date:
+            return side
+        # Only a field's text is unknown so far, and it gives null where it is not a date.
+        if side.text and (side.node.inputs or side.node.external):
+            return Term(node(arithmetic.read_date, side.node, dtype=DATE))
+        if not side.text or (day := pl.select(arithmetic.read_date(side.node.formula())).item()) is None:
+            raise TermError(
+                'A date can only be compared with another, in quotes: `date >= "2024-03-01"`.', side
+            )
+        return literal(float((day - _EPOCH).days))
+
+    return (as_date(a), as_date(b)) if a.date or b.date else (a, b)
+
+
 def above(a: Term, b: Term) -> Term:
+    a, b = _comparable(a, b)
     for side in (a, b):
         if side.condition:
             raise TermError(
@@ -230,6 +258,7 @@ def above(a: Term, b: Term) -> Term:
 
 
 def equal(a: Term, b: Term) -> Term:
+    a, b = _comparable(a, b)
     if a.text and b.text:
         return condition(arithmetic.same, a.node, b.node)
     return condition(arithmetic.equal, a.number, b.number)
@@ -249,6 +278,8 @@ def opposite(x: Term) -> Term:
 
 def choose(yes: Term, test: Term, no: Term) -> Term:
     if yes.dtype != no.dtype:
-        raise TermError("The values before `if` and after `else` must both be numbers, conditions or text.")
+        raise TermError(
+            "The values before `if` and after `else` must both be numbers, conditions, text or dates."
+        )
     chosen = node(arithmetic.choose, test.as_condition, yes.node, no.node, dtype=yes.dtype)
     return Term(chosen, shared_power(yes, no))

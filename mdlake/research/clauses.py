@@ -54,7 +54,7 @@ def _clause(known: Definitions, source: str, tree: ast.expr, name: str | None = 
         case ast.Compare():
             operands = _sides(tree)
         # The arguments of other calls, such as `weekly`, would have different values outside the call.
-        case ast.Call(ast.Name(called), arguments) if not FUNCTIONS[called].shown:
+        case ast.Call(ast.Name(called), arguments) if called in FUNCTIONS and not FUNCTIONS[called].shown:
             operands, reads = arguments, FUNCTIONS[called].reads
         case ast.IfExp():
             operands = [tree]

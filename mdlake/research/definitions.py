@@ -10,6 +10,7 @@ from typing import Any
 
 from mdlake.config import FILE_NAME, SavedScan, Settings
 from mdlake.expr.compiler import Expression, compile_expression
+from mdlake.expr.functions import INDICATORS
 from mdlake.expr.parser import Source, substitute
 from mdlake.expr.statements import metric
 from mdlake.expr.terms import COLUMNS, TermError
@@ -215,9 +216,8 @@ def _split_name(column: str) -> tuple[str | None, str]:
 def definitions(settings: Settings) -> Definitions:
     """Compile the features and scans of these settings. The result is cached."""
     features, scans = settings.features, settings.scans
-    return _definitions(
-        settings.own_names, *(None if each is None else tuple(each.items()) for each in (features, scans))
-    )
+    sections = (None if each is None else tuple(each.items()) for each in (features, scans))
+    return _definitions(tuple(each.build for each in INDICATORS.values()), settings.own_names, *sections)
 
 
 def check_definitions(settings: Settings) -> None:
@@ -226,7 +226,10 @@ def check_definitions(settings: Settings) -> None:
 
 
 @lru_cache(maxsize=8)
-def _definitions(own_names: tuple[str, ...], *sections: tuple[tuple[str, Any], ...] | None) -> Definitions:
+def _definitions(
+    _indicators: object, own_names: tuple[str, ...], *sections: tuple[tuple[str, Any], ...] | None
+) -> Definitions:
+    """Compile the sections. A notebook can define an indicator again, so those are in the cache's key."""
     features, scans = (None if pairs is None else dict(pairs) for pairs in sections)
     return Definitions(features, scans, own_names)
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.expr.fields import FIELDS
-from mdlake.expr.functions import FUNCTIONS
+from mdlake.expr.functions import FUNCTIONS, all_indicators
 from mdlake.expr.terms import COLUMNS
 from mdlake.research.definitions import Definitions, definitions
 
@@ -30,6 +30,8 @@ def function_table() -> pl.DataFrame:
         (name, family, usage, example, blank.value(example).term.node.warmup + 1, doc)
         for name, family, usage, example, doc in families
     ]
+    # The user's own indicators are not run just to be listed, so their `bars` is unknown.
+    rows += [(f.name, f.family, f.usage, f.example, None, f.doc) for f in all_indicators().values()]
     return pl.DataFrame(rows, ["name", "family", "function", "example", "bars", "meaning"], orient="row")
 
 
@@ -53,7 +55,7 @@ def scan_table(settings: Settings) -> pl.DataFrame:
 def manual_page() -> str:
     """Build docs/functions.md, which `just docs` writes."""
     lines = [_PAGE]
-    for (family,), rows in function_table().group_by("family", maintain_order=True):
+    for (family,), rows in function_table().drop_nulls("bars").group_by("family", maintain_order=True):
         lines += [
             f"## {family.capitalize()}\n",
             "| Written as | Meaning | Example | Bars |",
@@ -68,10 +70,10 @@ def vocabulary(settings: Settings) -> dict[str, str]:
     """Map each name that can complete an expression to a line that describes it."""
     known = definitions(settings)
     own = {name: f"{name} = {each.text}" for name, each in (known.features | known.scans).items()}
-    return _built_in() | own
+    return _functions(*all_indicators()) | own
 
 
 @cache
-def _built_in() -> dict[str, str]:
+def _functions(*_indicators: str) -> dict[str, str]:
     rows = function_table().select("name", "function", "meaning").rows()
     return {name + "(" * ("(" in usage): f"{usage}  {meaning}" for name, usage, meaning in rows}

@@ -7,6 +7,7 @@ import polars as pl
 
 from mdlake.catalog.fundamentals import filers
 from mdlake.catalog.tickers import Tickers
+from mdlake.catalog.universes import check_exists
 from mdlake.expr.compiler import Expression
 from mdlake.expr.fields import FIELDS, FILED_INDUSTRY
 from mdlake.expr.graph import ExternalInput, Node, walk
@@ -37,6 +38,8 @@ def check_requirements(
     externals = set(external_inputs(each.term.node for each in expressions))
     kinds = {each.kind for each in externals}
     compared = {pair for each in expressions for pair in each.compared}
+    for universe in sorted(each.name for each in externals if each.kind == "member"):
+        check_exists(snapshot, universe)
     notes = [*fixed_rate_notes(snapshot)] if "rate" in kinds else []
     if kinds <= {"catalog", "rate"} and not compared:
         return notes

@@ -2,6 +2,8 @@
 
 import random
 
+_ANCHORS = ["value_when", "highest_since", "lowest_since", "sum_since"]
+
 
 def expressions(seed, count):
     choose = random.Random(seed)
@@ -27,6 +29,10 @@ def _price(choose, depth):
                 "macd_signal(3, 8, 4)",
                 "vwap(4)",
                 "slope(close, 5)",
+                "supertrend(3, 1)",
+                "sar()",
+                "kama(close, 4)",
+                "all_time_high()",
             ]
         )
     price = _price(choose, depth - 1)
@@ -34,6 +40,7 @@ def _price(choose, depth):
         [
             _window(choose, price),
             _window(choose, price),
+            f"{choose.choice(_ANCHORS)}({_condition(choose, depth - 1)}, {price})",
             f"max({price}, {_price(choose, 0)})",
             f"({price} * {_ratio(choose, depth - 1)})",
             f"({price} if {_condition(choose, depth - 1)} else 0)",
@@ -52,6 +59,7 @@ def _ratio(choose, depth):
                 "(obv() / volume)",
                 "cci(4)",
                 "aroon_up(6)",
+                "connors_rsi(3, 2, 9)",
             ]
         )
     ratio = _ratio(choose, depth - 1)

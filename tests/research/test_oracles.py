@@ -73,6 +73,14 @@ def test_every_day_of_aapl_is_what_a_chart_adjusted_on_that_day_showed(lake, aap
     assert_frame_equal(found[list(DEFAULT_FEATURES)], expected.fill_nan(None), rel_tol=1e-9, abs_tol=1e-11)
 
 
+def since_the_last_fall(measure):
+    def oracle(*bars):
+        falls = np.flatnonzero(bars[2][1:] / bars[2][:-1] < 0.94) + 1
+        return [measure(*(each[falls[-1] :] for each in bars)) if len(falls) else np.nan]
+
+    return oracle
+
+
 # Each takes the high, low, close and volume of a chart.
 TA_LIB = {
     "wma(close, 21)": lambda h, lo, c, v: talib.WMA(c[-21:], 21),
@@ -103,6 +111,20 @@ TA_LIB = {
     "volatility(20)": lambda h, lo, c, v: (
         talib.STDDEV(np.diff(np.log(c[-21:]), prepend=np.nan), 20) * 252**0.5
     ),
+    "supertrend(10)": lambda h, lo, c, v: talib.SUPERTREND(h, lo, c, 10, 3)[0],
+    "supertrend(7, 1.5)": lambda h, lo, c, v: talib.SUPERTREND(h, lo, c, 7, 1.5)[0],
+    "sar()": lambda h, lo, c, v: talib.SAR(h, lo, 0.02, 0.2),
+    "sar(0.05, 0.1)": lambda h, lo, c, v: talib.SAR(h, lo, 0.05, 0.1),
+    "kama(close, 10)": lambda h, lo, c, v: talib.KAMA(c, 10),
+    "percent_rank(close, 50)": lambda h, lo, c, v: talib.PERCENTRANK(c, 50),
+    "connors_rsi()": lambda h, lo, c, v: talib.CRSI(c),
+    "adr_percent(20)": lambda h, lo, c, v: 100 * (talib.SMA(h / lo, 20) - 1),
+    "all_time_high() - all_time_low()": lambda h, lo, c, v: [h.max() - lo.min()],
+    "value_when(returns(1) < -0.06, low)": since_the_last_fall(lambda h, lo, c, v: lo[0]),
+    "highest_since(returns(1) < -0.06)": since_the_last_fall(lambda h, lo, c, v: h.max()),
+    "lowest_since(returns(1) < -0.06, close)": since_the_last_fall(lambda h, lo, c, v: c.min()),
+    "sum_since(returns(1) < -0.06, volume)": since_the_last_fall(lambda h, lo, c, v: v.sum()),
+    "vwap_since(returns(1) < -0.06)": since_the_last_fall(lambda h, lo, c, v: (h + lo + c) @ v / 3 / v.sum()),
     "obv()": lambda h, lo, c, v: talib.OBV(c, v),
     "mfi(14)": lambda h, lo, c, v: talib.MFI(h[-15:], lo[-15:], c[-15:], v[-15:], 14),
     "corr(close, volume, 30)": lambda h, lo, c, v: talib.CORREL(c[-30:], v[-30:], 30),
@@ -119,6 +141,14 @@ def test_the_other_indicators_agree_with_ta_lib_while_warming_up_and_across_spli
     charts = [chart(aapl[: day + 1]) for day in days]
     expected = pl.DataFrame({text: [oracle(*each)[-1] for each in charts] for text, oracle in TA_LIB.items()})
     assert_frame_equal(found[list(TA_LIB)][days], expected.fill_nan(None), rel_tol=1e-9, abs_tol=1e-9)
+
+
+def test_the_dividend_yield_is_the_last_years_dividends_in_the_days_shares(lake):
+    found = dict(lake.features("dividend_yield").select("date", "dividend_yield").collect().rows())
+    # Apple paid 3.05 three times and then 3.29, before it split seven for one.
+    assert found[date(2014, 6, 6)] == pytest.approx((3 * 3.05 + 3.29) / 645.57)
+    assert found[date(2014, 6, 9)] == pytest.approx((3 * 3.05 + 3.29) / 7 / 93.7)
+    assert (found[date(2000, 6, 1)], found[date(2005, 6, 1)]) == (None, 0)
 
 
 def test_night_by_night_across_a_split_equals_one_load(lake, aapl, tmp_path):

@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 
 from mdlake.expr.functions import (
+    anchors,
     averages,
     conditions,
     momentum,
@@ -13,6 +14,6 @@ from mdlake.expr.functions import (
     volatility,
     volume,
 )
-from mdlake.expr.functions.registry import FUNCTIONS, Function
+from mdlake.expr.functions.registry import FUNCTIONS, INDICATORS, Function, all_indicators, find_function
 
-__all__ = ["FUNCTIONS", "Function"]
+__all__ = ["FUNCTIONS", "INDICATORS", "Function", "all_indicators", "find_function"]

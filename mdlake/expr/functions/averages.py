@@ -5,9 +5,11 @@ import polars as pl
 from mdlake.expr import arithmetic, terms
 from mdlake.expr.functions.registry import function
 from mdlake.expr.graph import Node, node
-from mdlake.expr.kernels import windows
+from mdlake.expr.kernels import trailing, windows
 from mdlake.expr.kernels.stateful import smooth
-from mdlake.expr.terms import CLOSE, HIGH, LOW, PRICE, Term, in_own_prices
+from mdlake.expr.terms import CLOSE, HIGH, LOW, PRICE, Term, TermError, in_own_prices
+
+_LONGEST_RANK = 2_520
 
 
 @function("lag(close, 1)")
@@ -56,6 +58,17 @@ def tema(x: Term, n: int) -> Term:
     return terms.add(terms.scaled(terms.subtract(once, twice), 3), ema(twice, n))
 
 
+@function("kama(close, 10)")
+def kama(x: Term, n: int, fast: int = 2, slow: int = 30) -> Term:
+    """Kaufman's adaptive moving average. It is as quick as an EMA of `fast` bars when the last n moves all
+    went one way, and slows down as they cancel out.
+    """
+    now, before = x.adjusted, windows.lag(x.adjusted, 1)
+    path = windows.total(node(_distance, now, before), n, signed=False)
+    weight = node(_adaptive_weight, node(_distance, now, windows.lag(now, n)), path, fast, slow)
+    return in_own_prices(trailing.adaptive_average(now, before, weight), x.power)
+
+
 @function("median(volume, 20)")
 def median(x: Term, n: int) -> Term:
     """The median of the last n bars."""
@@ -71,13 +84,23 @@ def sum_(x: Term, n: int) -> Term:
 @function("highest(high, 252)")
 def highest(x: Term, n: int) -> Term:
     """The highest value of the last n bars, including this one."""
-    return _extreme(x, windows.highest(x.adjusted, n))
+    return extreme(x, windows.highest(x.adjusted, n))
 
 
 @function("lowest(low, 252)")
 def lowest(x: Term, n: int) -> Term:
     """The lowest value of the last n bars, including this one."""
-    return _extreme(x, windows.lowest(x.adjusted, n))
+    return extreme(x, windows.lowest(x.adjusted, n))
+
+
+@function("percent_rank(volume, 100)")
+def percent_rank(x: Term, n: int) -> Term:
+    """The percentage of the n values before this one that are below it, from 0 to 100. n can be at most
+    2,520.
+    """
+    if n > _LONGEST_RANK:
+        raise TermError(f"percent_rank takes at most {_LONGEST_RANK:,} bars, which are ten years of days.")
+    return Term(windows.percent_below(x.adjusted, n))
 
 
 @function("typical_price()")
@@ -94,14 +117,23 @@ def wilder(x: Node, n: int) -> Node:
     return smooth(x, n, 1 / n)
 
 
-def _extreme(x: Term, adjusted: Node) -> Term:
+def extreme(x: Term, adjusted: Node) -> Term:
     """Return exactly the bar's own value at a new extreme, so that SQL's `=` matches it too."""
     restated = in_own_prices(adjusted, x.power)
     return Term(node(_own_if_reached, adjusted, x.adjusted, x.number, restated.node), x.power)
 
 
-def _own_if_reached(extreme: pl.Expr, adjusted: pl.Expr, own: pl.Expr, restated: pl.Expr) -> pl.Expr:
-    return pl.when(extreme == adjusted).then(own).otherwise(restated)
+def _own_if_reached(reached: pl.Expr, adjusted: pl.Expr, own: pl.Expr, restated: pl.Expr) -> pl.Expr:
+    return pl.when(reached == adjusted).then(own).otherwise(restated)
+
+
+def _distance(a: pl.Expr, b: pl.Expr) -> pl.Expr:
+    return arithmetic.subtract(a, b).abs()
+
+
+def _adaptive_weight(progress: pl.Expr, path: pl.Expr, fast: int, slow: int) -> pl.Expr:
+    efficiency = pl.when(path <= progress).then(1.0).otherwise(progress / path)
+    return (efficiency * (2 / (fast + 1) - 2 / (slow + 1)) + 2 / (slow + 1)) ** 2
 
 
 def _typical(high: pl.Expr, low: pl.Expr, close: pl.Expr) -> pl.Expr:

@@ -5,7 +5,7 @@ import polars as pl
 from mdlake.expr import arithmetic, terms
 from mdlake.expr.functions.averages import lag, sum_
 from mdlake.expr.functions.registry import function
-from mdlake.expr.graph import node
+from mdlake.expr.graph import CONDITION, ExternalInput, external_node, node
 from mdlake.expr.kernels.stateful import FIRST_BAR, running_sum
 from mdlake.expr.terms import Term
 
@@ -53,6 +53,12 @@ def bars_since(condition: Term) -> Term:
     """The number of bars since the condition was last true: 0 if it is now, and null if it never was."""
     true_on = Term(condition.as_condition).adjusted
     return Term(running_sum(node(_unless, true_on), true_on))
+
+
+@function('in_universe("sp500")')
+def in_universe(name: str) -> Term:
+    """True if the instrument was a member of that universe on the bar's day."""
+    return Term(external_node(ExternalInput("member", name, dtype=CONDITION)))
 
 
 def _broken(true_on: pl.Expr, first: pl.Expr) -> pl.Expr:

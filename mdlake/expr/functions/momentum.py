@@ -3,7 +3,18 @@
 import polars as pl
 
 from mdlake.expr import arithmetic, terms
-from mdlake.expr.functions.averages import TYPICAL, exponential, highest, lag, lowest, sma, wilder
+from mdlake.expr.functions.averages import (
+    TYPICAL,
+    exponential,
+    highest,
+    lag,
+    lowest,
+    percent_rank,
+    sma,
+    wilder,
+)
+from mdlake.expr.functions.conditions import streak
+from mdlake.expr.functions.numbers import coalesce
 from mdlake.expr.functions.registry import function
 from mdlake.expr.graph import Node, node
 from mdlake.expr.kernels import windows
@@ -41,6 +52,18 @@ def rsi(n: int, x: Term = CLOSE) -> Term:
     moved = change(x, 1).adjusted
     gain, movement = node(arithmetic.positive_part, moved), node(arithmetic.absolute, moved)
     return Term(percentage(*(wilder(each, n) for each in (gain, movement))))
+
+
+@function("connors_rsi()")
+def connors_rsi(n: int = 3, streak_bars: int = 2, rank_bars: int = 100) -> Term:
+    """Connors' RSI: the mean of `rsi(n)`, the RSI of the streak of up or down closes, and the `percent_rank`
+    of the last return.
+    """
+    # The first bar has no change, and counts as a streak of zero.
+    moved, zero = coalesce(change(CLOSE, 1), terms.literal(0.0)), terms.literal(0.0)
+    run = terms.subtract(streak(terms.above(moved, zero)), streak(terms.above(zero, moved)))
+    parts = terms.add(terms.add(rsi(n), rsi(streak_bars, run)), percent_rank(returns(1), rank_bars))
+    return terms.divide(parts, terms.literal(3.0))
 
 
 @function("macd()")

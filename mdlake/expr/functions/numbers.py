@@ -1,11 +1,12 @@
 """Arithmetic on one bar's values."""
 
+from dataclasses import replace
 from functools import reduce
 
 from mdlake.expr import arithmetic, terms
 from mdlake.expr.functions.registry import function
 from mdlake.expr.graph import node
-from mdlake.expr.terms import Term
+from mdlake.expr.terms import Term, TermError
 
 
 @function("abs(close - open)", shown=False)
@@ -54,3 +55,13 @@ def sqrt(x: Term) -> Term:
 def defined(x: Term) -> Term:
     """True if x has a value, and false if it is null."""
     return terms.condition(arithmetic.defined, x.node)
+
+
+@function("coalesce(volume, 0)", shown=False)
+def coalesce(x: Term, y: Term, *more: Term) -> Term:
+    """The first of several values that is not null."""
+    values = x, y, *more
+    if any(each.dtype != x.dtype for each in values):
+        raise TermError("The values of coalesce must all be numbers, or all conditions, text or dates.")
+    first = node(arithmetic.first_defined, *(each.node for each in values), dtype=x.dtype)
+    return Term(replace(first, warmup=min(each.node.warmup for each in values)), terms.shared_power(*values))

@@ -11,10 +11,12 @@ import inspect
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 from mdlake.expr.graph import constant_value
 from mdlake.expr.terms import Term
+from mdlake.model.errors import UsageError
 
 Build = TypeVar("Build", bound=Callable[..., Term])
 
@@ -30,6 +32,8 @@ class Function:
 
     @property
     def family(self) -> str:
+        if self.name not in FUNCTIONS:
+            return "your own"
         return self.build.__module__.rpartition(".")[2].replace("_", " ")
 
     @property
@@ -42,6 +46,31 @@ class Function:
 
 
 FUNCTIONS: dict[str, Function] = {}
+INDICATORS: dict[str, Function] = {}  # the user's own, from `user_indicators.py`
+
+
+def find_function(name: str) -> Function | None:
+    return FUNCTIONS.get(name) or all_indicators().get(name)
+
+
+def all_indicators() -> dict[str, Function]:
+    """Return the user's indicators, including those of installed packages."""
+    _load_installed()
+    return INDICATORS
+
+
+@cache
+def _load_installed() -> None:
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group="mdlake.indicators"):
+        try:
+            entry.load()
+        except Exception as error:
+            raise UsageError(
+                f"The indicators in {entry.value} cannot be loaded ({type(error).__name__}: {error}). "
+                "Correct or uninstall that package."
+            ) from error
 
 
 def function(example: str, shown: bool = True, reads: tuple[str, ...] = ()) -> Callable[[Build], Build]:

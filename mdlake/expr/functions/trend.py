@@ -6,11 +6,11 @@ from mdlake.expr import arithmetic, terms
 from mdlake.expr.functions.averages import sum_, wilder
 from mdlake.expr.functions.momentum import change, percentage
 from mdlake.expr.functions.registry import function
-from mdlake.expr.functions.volatility import true_range
+from mdlake.expr.functions.volatility import atr, true_range
 from mdlake.expr.graph import Node, node
-from mdlake.expr.kernels import windows
+from mdlake.expr.kernels import trailing, windows
 from mdlake.expr.kernels.stateful import FIRST_BAR
-from mdlake.expr.terms import HIGH, LOW, Term, TermError, in_own_prices
+from mdlake.expr.terms import CLOSE, HIGH, LOW, PRICE, Term, TermError, in_own_prices
 
 
 @function("slope(close, 20)")
@@ -52,6 +52,26 @@ def aroon_up(n: int) -> Term:
 def aroon_down(n: int) -> Term:
     """100 if this bar has the lowest low of the last n + 1, falling to 0 as that low gets older."""
     return Term(node(_freshness, windows.age_of_highest(node(arithmetic.negate, LOW.adjusted), n + 1), n))
+
+
+@function("supertrend(10)")
+def supertrend(n: int, width: float = 3) -> Term:
+    """The SuperTrend line, which trails the middle of the bars by `width` average true ranges. The trend is
+    up while the close is above it.
+    """
+    middle, reach = terms.scaled(terms.add(HIGH, LOW), 0.5), terms.scaled(atr(n), width)
+    bands = terms.subtract(middle, reach).adjusted, terms.add(middle, reach).adjusted
+    return in_own_prices(trailing.supertrend(*bands, CLOSE.adjusted), PRICE)
+
+
+@function("sar()")
+def sar(step: float = 0.02, most: float = 0.2) -> Term:
+    """Wilder's parabolic stop and reverse. It speeds up by `step` at each new extreme, up to `most`. The
+    trend is up while the close is above it.
+    """
+    if most > 1:
+        raise TermError("The speeds of sar are fractions of 1 or less, as in `sar(0.02, 0.2)`.")
+    return in_own_prices(trailing.parabolic_sar(HIGH.adjusted, LOW.adjusted, float(step), float(most)), PRICE)
 
 
 def _directions() -> tuple[Node, Node]:

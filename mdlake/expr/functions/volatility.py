@@ -52,6 +52,12 @@ def natr(n: int) -> Term:
     return terms.scaled(terms.divide(atr(n), CLOSE), 100)
 
 
+@function("adr_percent(20)")
+def adr_percent(n: int) -> Term:
+    """The average daily range: the mean percentage by which the high was above the low."""
+    return terms.scaled(sma(Term(node(arithmetic.growth, HIGH.node, LOW.node)), n), 100)
+
+
 @function("drawdown(252)")
 def drawdown(n: int, x: Term = CLOSE) -> Term:
     """The decline from the highest value of the last n bars, as a fraction. It is zero or negative."""

@@ -7,7 +7,7 @@ from mdlake.expr.fields import catalog_field
 from mdlake.expr.functions.averages import TYPICAL, lag, sma, typical_price
 from mdlake.expr.functions.momentum import change, percentage
 from mdlake.expr.functions.registry import function
-from mdlake.expr.graph import CONDITION, ExternalInput, column, external_node, node
+from mdlake.expr.graph import CONDITION, ExternalInput, Node, column, external_node, node
 from mdlake.expr.kernels import windows
 from mdlake.expr.kernels.stateful import FIRST_BAR, running_sum
 from mdlake.expr.terms import CLOSE, PRICE, TRADED, VOLUME, Term, in_own_prices
@@ -68,11 +68,13 @@ def vwap(n: int) -> Term:
 def session_vwap() -> Term:
     """The typical price of the day's bars so far, weighted by volume."""
     day = column("date")
-    opens = node(_differs, day, windows.lag(day, 1), delay=-1, dtype=CONDITION)
+    return anchored_vwap(node(_differs, day, windows.lag(day, 1), delay=-1, dtype=CONDITION))
+
+
+def anchored_vwap(restart: Node) -> Term:
     priced = node(arithmetic.alongside, TRADED.adjusted, _FLOW)  # a bar with no typical price has no weight
-    return in_own_prices(
-        node(arithmetic.divide, running_sum(_FLOW, opens), running_sum(priced, opens)), PRICE
-    )
+    totals = running_sum(_FLOW, restart), running_sum(priced, restart)
+    return in_own_prices(node(arithmetic.divide, *totals), PRICE)
 
 
 def _signed(volume: pl.Expr, moved: pl.Expr, first: pl.Expr) -> pl.Expr:

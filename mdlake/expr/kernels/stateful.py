@@ -15,7 +15,7 @@ from mdlake.expr.kernels.compiled import kernel
 from mdlake.prices.segments import Index
 
 _HUGE = 1e300  # a larger value counts as null, since an overflow would spread to later rows
-_FORGOTTEN = 1e-12  # the unread bars' share of an average, below which they no longer matter
+FORGOTTEN = 1e-12  # the unread bars' share of an average, below which they no longer matter
 _USUAL_RUN = 120  # bars since a condition was last true
 
 
@@ -29,7 +29,7 @@ FIRST_BAR = node(_is_first, ROW, lookback=1, delay=-1, dtype=CONDITION)
 
 def smooth(x: Node, n: int, alpha: float, skip: int = 0) -> Node:
     """Smooth `x` exponentially, from the mean of the `n` values after the first `skip`. Nulls are skipped."""
-    fading = math.log(_FORGOTTEN / 30) / math.log1p(-alpha) if alpha < 1 else 0
+    fading = math.log(FORGOTTEN / 30) / math.log1p(-alpha) if alpha < 1 else 0
     state = State((0, 0, 0, 0, 0), unknown=(skip + n, 0, 0, 1, 0), settles_in=round(fading) + 20)
     return node(_smooth, x, n, alpha, skip, delay=skip + n - 1, is_kernel=True, state=state)
 
@@ -99,7 +99,7 @@ def _smooth(
             last, gap = value, keep * gap + keep * (last - value)
             if unread:
                 peak = max(peak, abs(value))
-                unread = 0.0 if unread * peak < _FORGOTTEN * abs(value) else unread * keep
+                unread = 0.0 if unread * peak < FORGOTTEN * abs(value) else unread * keep
             elif count == skip + n:
                 out[at] = value + gap
         state[run, 0], state[run, 1], state[run, 2] = count, last, gap

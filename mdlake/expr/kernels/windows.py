@@ -59,6 +59,11 @@ def mean_distance(x: Node, n: int) -> Node:
     return window(_mean_distance, x, n=n)
 
 
+def percent_below(x: Node, n: int) -> Node:
+    """Find the percentage of the `n` earlier values that are below the newest. It takes n steps a bar."""
+    return window(_percent_below, x, n=n + 1)
+
+
 def highest(x: Node, n: int) -> Node:
     return window(_extreme, x, 1.0, n=n)
 
@@ -184,3 +189,14 @@ def _age_of_highest(starts: Index, ends: Index, out: Array, x: Array, n: int) ->
                 while x[newest] < floor:
                     newest -= 1
             out[at] = at - newest
+
+
+@kernel
+def _percent_below(starts: Index, ends: Index, out: Array, x: Array, n: int) -> None:
+    _extreme(starts, ends, out, x, 1.0, n)  # which is null wherever the window is not full
+    for at in range(len(out)):
+        if not math.isnan(out[at]):
+            floor, earlier, below = x[at] - TOLERANCE * abs(x[at]), x[at - n + 1 : at], 0
+            for age in range(n - 1):
+                below += earlier[age] < floor
+            out[at] = 100 * below / (n - 1)

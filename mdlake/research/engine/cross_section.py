@@ -79,7 +79,7 @@ def _unranked(
         edge = frontier(outputs.values(), lambda each: each.key in names or not _is_formula(each))
         stored = {each.key: names[each.key] for each in edge if each.key in names}
         rows = pl.concat(
-            _on_the_day(rows.select(ID, *timeframe.time_columns, **stored), some)
+            _on_the_day(rows.select(ID, **{name: name for name in timeframe.time_columns} | stored), some)
             for rows, some in _stored_rows(snapshot, table, those)
         )
         if rows.is_empty():

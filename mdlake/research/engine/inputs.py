@@ -26,7 +26,7 @@ from mdlake.model.metrics import Reading
 from mdlake.model.schemas import ID, time_schema
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
-from mdlake.research.engine import closings
+from mdlake.research.engine import closings, dated_inputs
 from mdlake.research.engine.exchange_rates import dollar_values
 from mdlake.research.engine.history import History, spanning, stored_series
 from mdlake.research.metrics import read_figures
@@ -69,6 +69,12 @@ class InputReader:
                 added = [found[reading].alias(key) for key, reading in readings.items()]
             elif kind == "rate":
                 added = [dollar_values(self.snapshot, self._catalog, times).alias(key) for key in names]
+            elif kind == "member":
+                added = [dated_inputs.is_member(self.snapshot, names[key], times).alias(key) for key in names]
+            elif kind == "month end":
+                added = [dated_inputs.ends_month(self.timeframe, self._with_markets(times)).alias(*names)]
+            elif kind == "dividends":
+                added = [dated_inputs.year_of_dividends(self.snapshot, times).alias(*names)]
             elif kind == "period":
                 added = self._from_longer_bars(name, self._with_markets(times))
             elif kind == "peers":
