@@ -171,11 +171,11 @@ class _Call:
 
         def walk() -> Array:
             level = (0.02 * chance.standard_t(2, length)).clip(-0.4, 0.4).cumsum()
-            return 100 * np.exp(level / max(abs(level).max() / 2, 1))
+            return np.asarray(100 * np.exp(level / max(abs(level).max() / 2, 1)))
 
         close = walk()
         opening = close * chance.lognormal(0, 0.02, length)
-        bars = {
+        bars: dict[str, Any] = {
             "open": opening,
             "high": np.maximum(opening, close) * chance.uniform(1, 1.02, length),
             "low": np.minimum(opening, close) * chance.uniform(0.98, 1, length),

@@ -31,8 +31,9 @@ def function_table() -> pl.DataFrame:
         for name, family, usage, example, doc in families
     ]
     # The user's own indicators are not run just to be listed, so their `bars` is unknown.
-    rows += [(f.name, f.family, f.usage, f.example, None, f.doc) for f in all_indicators().values()]
-    return pl.DataFrame(rows, ["name", "family", "function", "example", "bars", "meaning"], orient="row")
+    own = [(f.name, f.family, f.usage, f.example, None, f.doc) for f in all_indicators().values()]
+    columns = ["name", "family", "function", "example", "bars", "meaning"]
+    return pl.DataFrame([*rows, *own], columns, orient="row")
 
 
 def scan_table(settings: Settings) -> pl.DataFrame:
