@@ -54,6 +54,12 @@ class Digest(Drawable):
         return market_dates(self._candidates)
 
     @cached_property
+    def day(self) -> date | None:
+        """Give the last day of the market that has the most instruments."""
+        sizes = self._candidates.group_by("market", "date").len().sort("len", "date")
+        return sizes["date"][-1] if sizes.height else None
+
+    @cached_property
     def status(self) -> Status:
         return read_status(self._store, self._settings, self.now)
 
@@ -87,8 +93,8 @@ class Digest(Drawable):
 
     @cached_property
     def movers(self) -> pl.DataFrame:
-        """Quote up to ten liquid instruments of each `kind`: gainer, loser and volume."""
-        return market.movers(self._current)
+        """Quote up to ten liquid instruments of each `kind` (gainer, loser and volume) on `day`."""
+        return market.movers(self._current.filter(pl.col("date").eq_missing(self.day)))
 
     @cached_property
     def hits(self) -> pl.DataFrame:

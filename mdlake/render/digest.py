@@ -16,14 +16,10 @@ def message(digest: Digest) -> str:
         return symbol + " (in doubt)" * (symbol in in_doubt)
 
     lines = [": ".join(verdict(digest.status))]
-    if digest.dates:
-        leading = digest.benchmarks.head(_MOST_BENCHMARKS)["symbol", "market", "date", "change"].rows()
-        moves = [
-            f"{named(symbol)} {percent(change)}"
-            for symbol, market, day, change in leading
-            if day == digest.dates[market]
-        ]
-        lines.append(", ".join([str(max(digest.dates.values())), *moves]))
+    if digest.day:
+        leading = digest.benchmarks.filter(date=digest.day).head(_MOST_BENCHMARKS)["symbol", "change"]
+        moves = (f"{named(symbol)} {percent(change)}" for symbol, change in leading.iter_rows())
+        lines.append(", ".join([str(digest.day), *moves]))
         new = [f"New in {scan}: {name_some(map(named, symbols))}" for scan, symbols in digest.new.items()]
         lines += new or ["No saved scan has a new hit."]
     return "\n".join(lines)

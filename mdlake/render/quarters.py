@@ -6,7 +6,7 @@ from mdlake.render.cells import figure, fixed
 from mdlake.render.page import Page
 
 # The most wanted come first, since a narrow page drops the last ones.
-_HEADINGS = {
+HEADINGS = {
     "revenue": "Revenue",
     "eps": "EPS",
     "net_income": "Net income",
@@ -24,7 +24,7 @@ def draw_quarters(page: Page, quarters: pl.DataFrame, width: int) -> None:
     rows = quarters.reverse()
     rows = rows.filter(pl.col("currency") == rows["currency"][0])
     columns = [["Quarter to", *map(str, rows["period_end"])]]
-    for name, heading in _HEADINGS.items():
+    for name, heading in HEADINGS.items():
         cells = [heading, *(_cell(name, value) for value in rows[name])]
         if rows[name].count() and sum(max(map(len, each)) + 2 for each in [*columns, cells]) - 2 <= width:
             columns.append(cells)

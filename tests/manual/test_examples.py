@@ -54,6 +54,9 @@ NOT_RUN = {
     r"^providers.md: .*1m --start": "fetches years of minutes; see tests/providers/test_archive.py",
     r"^providers.md: mdlake refresh$": "needs Databento or the plugin; see tests/providers",
     r"^providers.md: (.*--provider acme|\[project)": "needs the plugin; see tests/providers/test_plugins.py",
+    r"(?s)^notebooks.md: .*(vectorbt|backtesting) ": "needs another library; recipes.py runs it",
+    r"digest --open|open=True": "starts a browser; tests/pages has its own",
+    r"json\.load\(sys\.stdin\)": "is started by a refresh; see tests/pages/test_digest.py",
     r": unzip ": "needs unzip; tests/imports reads standard input",
 }
 # The other languages are pictures, apart from the JSON that tests/events reads.

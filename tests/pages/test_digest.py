@@ -1,7 +1,11 @@
 """The digest's figures, and how a refresh writes it and tells `on_finish`."""
 
 import json
+import os
+import re
+import subprocess
 import sys
+from pathlib import Path
 from statistics import mean, median
 
 import polars as pl
@@ -142,6 +146,21 @@ def test_a_refresh_writes_the_page_before_it_calls_on_finish(hooked):
     assert [each["close"] for each in figures_of(page)] == [[10, 9, 9.5]]
     # The refresh takes its hits from those that it has just stored, and a later call finds them again.
     assert hooked.lake.digest().write_html().read_text(encoding="utf-8") == told["page"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the example is for Linux")
+def test_the_manuals_notification(hooked, tmp_path):
+    guide = (Path(__file__).parents[2] / "docs/automation.md").read_text(encoding="utf-8")
+    [script] = re.findall(r"```python\n(import json\n.*?)```", guide, re.DOTALL)
+    (tmp_path / "Dropbox").mkdir()
+    (tmp_path / "notify-send").write_text('#!/bin/sh\necho "$2"')
+    (tmp_path / "notify-send").chmod(0o755)
+    hooked.refresh(sessions(3)[-1])
+    places = dict.fromkeys(["HOME", "PATH"], str(tmp_path))
+    shown = subprocess.check_output(
+        [sys.executable, "-c", script], input=json.dumps(hooked.told()), text=True, env=places
+    )
+    assert "New in up: AAA" in shown and "AAA" in text_of(tmp_path / "Dropbox/digest.html")
 
 
 def test_a_page_that_cannot_be_written_costs_no_bars(hooked):

@@ -72,6 +72,12 @@ def test_a_large_chart_has_its_lines_and_actions(market, tmp_path):
     assert chart["marks"] == [[6, "S", "split 2"], [7, "D", "dividend 2"]]
 
 
+def test_a_large_price_keeps_its_cents(lake):
+    lake.ingest(daily([81_101.25, 81_234.56]))
+    for result in (lake.show("AAA"), lake.scan_result("close > 0")):
+        assert figures_of(result.write_html())[0]["close"] == [81_101.25, 81_234.56]
+
+
 def test_intraday_hits_get_intraday_charts(lake, tmp_path):
     lake.ingest(intraday([10, 11, 12], night_of(DAYS[0]).replace(hour=15, minute=0)), "5m")
     [chart] = figures_of(lake.scan_result("close > 0", timeframe="5m").write_html(tmp_path / "page.html"))

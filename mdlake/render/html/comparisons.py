@@ -43,6 +43,7 @@ def draw_breadth(document: Document, days: pl.DataFrame) -> None:
             ",d",
             axis,
         )
+        extremes["layout"]["barmode"] = "relative"
         document.add(
             tag("h2", last["market"], tag("small", f"{last['members']:,} members on {last['date']}")),
             tiles(

@@ -50,7 +50,7 @@ _VOLUME = column("Volume", "relative_volume", times)
 
 def draw_digest(document: Document, digest: Digest) -> None:
     days = digest.dates
-    day = max(days.values(), default=digest.now.date())
+    day = digest.day or digest.now.date()
     others = [f"{code} {short_day(each)}" for code, each in days.items() if each != day]
     written = f"{document.source.snapshot.root.name} · written {digest.now:%Y-%m-%d %H:%M} UTC"
     document.in_doubt = set(digest.doubts["symbol"])
@@ -158,12 +158,8 @@ class _Page:
             yield tag("div.benchmarks", map(self._benchmark, digest.benchmarks.iter_rows(named=True)))
         breadth = {rows["market"][0]: rows for rows in by_size(digest.breadth)}
         sectors = {rows["market"][0]: rows for rows in digest.sectors.partition_by("market")}
-        panels = []
-        for code in breadth | sectors:
-            panels += [self._breadth(breadth[code])] if code in breadth else []
-            panels += [_sectors(sectors[code])] if code in sectors else []
-        if panels:
-            yield columns(panels)
+        for code, days in breadth.items():
+            yield columns(self._breadth(days), _sectors(sectors[code]) if code in sectors else None)
         if digest.movers.height:
             shown = [self.symbol_column, _NAME, _CLOSE, _CHANGE, _VOLUME]
             kinds = digest.movers.partition_by("kind")
@@ -203,7 +199,10 @@ class _Page:
         yield from map(note, self.digest.skipped_scans)
         if self.digest.new:
             yield legend("Charts are adjusted to today. Volume is relative to the previous 20 days.")
-        yield tag("div.scans", (self._scan(name, rows) for name, rows in self.hits.items() if rows.height))
+        names = sorted(self.hits, key=lambda name: name not in self.digest.new)
+        yield tag(
+            "div.scans", (self._scan(name, self.hits[name]) for name in names if self.hits[name].height)
+        )
 
     def _scan(self, name: str, hits: pl.DataFrame) -> Html:
         new, still_in, dropped = (hits.filter(status=status) for status in (NEW, STILL_IN, DROPPED))
@@ -225,7 +224,7 @@ class _Page:
             tag(
                 "h3",
                 name,
-                tag("small", f"{new.height:,} new of {counted(count, 'hit')}" if count else "no hits"),
+                tag("small", f"{new.height:,} new of " * bool(new.height) + counted(count, "hit")),
             ),
             tag("p.note", tag("code", self.digest.scans[name])),
             tag("div.cards", cards[:_OPEN_CARDS]),
@@ -343,6 +342,7 @@ def _sectors(rows: pl.DataFrame) -> Html:
     largest = rows.select(pl.col("change").abs().max()).item()
     shown = [
         column("Median stock", "sector", style="text name"),
+        column("Stocks", "members", style="wide"),
         column("", "change", lambda day: signed_bar(day, largest), "wide"),
         _CHANGE,
         column("Week", "week", rough_change),

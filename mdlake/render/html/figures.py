@@ -10,12 +10,18 @@ Figure = dict[str, Any]
 # These read well on both a light and a dark background.
 BLUE, ORANGE, PURPLE, GREY, GREEN, RED = "#3b7ddd", "#e8952a", "#a371f7", "#8b93a1", "#1fa187", "#e5534b"
 _SERIES = [BLUE, ORANGE, PURPLE, GREEN, RED, GREY]
+CATEGORIES = {"type": "category"}
 PERCENT, SIGNED_PERCENT = ",.1~%", "+,.2~%"
 
 
+def shortened(number: pl.Expr) -> pl.Expr:
+    """Keep the cents and at least six significant digits. More would only make the page larger."""
+    return pl.when(number.abs() < 10_000).then(number.round_sig_figs(6)).otherwise(number.round(2))
+
+
 def rounded(values: pl.Series) -> list[Any]:
-    """Keep six significant digits, which is more than a screen can show."""
-    return (values.round_sig_figs(6) if values.dtype.is_float() else values).to_list()
+    is_float = values.dtype.is_float()
+    return (pl.select(shortened(pl.lit(values))).to_series() if is_float else values).to_list()
 
 
 def plain(text: str) -> str:

@@ -30,6 +30,7 @@ from mdlake.render.html.elements import (
     warnings,
 )
 from mdlake.render.profile import data_notes
+from mdlake.render.quarters import HEADINGS
 from mdlake.render.scans import scan_summary
 from mdlake.research.scans import NEW, STATUS, ScanResult
 from mdlake.store import tables
@@ -77,7 +78,29 @@ def draw_profile(document: Document, profile: Profile) -> None:
         map(note, data_notes(profile)),
     ]
     shown = (panel(title, facts(values)) for title, values in sections.items() if values)
-    document.add(columns(shown, panel("In this lake", state)))
+    document.add(_quarters(document, profile.quarters), columns(shown, panel("In this lake", state)))
+
+
+def _quarters(document: Document, quarters: pl.DataFrame) -> Html | None:
+    if quarters.is_empty():
+        return None
+    currency = quarters["currency"][-1]
+    rows = quarters.filter(pl.col("currency").eq_missing(currency))
+    shown = [
+        column(heading, name, price if name == "eps" else value, "wide" * (at > 2))
+        for at, (name, heading) in enumerate(HEADINGS.items())
+        if rows[name].count()
+    ]
+    ends = rows["period_end"].dt.to_string("%b %Y")
+    colours = {"revenue": figures.BLUE, "net_income": figures.GREEN}
+    bars = [figures.bars(ends, rows[name], HEADINGS[name], colour) for name, colour in colours.items()]
+    return columns(
+        panel(f"Quarters, in {currency}", document.plot(figures.figure(bars, x=figures.CATEGORIES))),
+        panel(
+            "As last restated",
+            table(rows.reverse(), [column("Quarter to", "period_end", style="text"), *shown]),
+        ),
+    )
 
 
 def _large_chart(chart: PriceChart, actions: pl.DataFrame) -> figures.Figure:
@@ -150,7 +173,7 @@ def small_charts(document: Document, hits: pl.DataFrame, timeframe: Timeframe) -
     snapshot, settings, _ = document.source
     windows = chart_bars.around(snapshot, settings, timeframe, hits).with_columns(
         pl.col(timeframe.key).list.eval(_as_text(pl.element(), timeframe)),
-        pl.col(*OHLCV, *_AVERAGES).list.eval(pl.element().round_sig_figs(6)),
+        pl.col(*OHLCV, *_AVERAGES).list.eval(figures.shortened(pl.element())),
     )
     symbols = hits["symbol"].to_list()
 

@@ -40,7 +40,7 @@
   function drawPlain(place, { data, layout, config }) {
     const hoverlabel = { bgcolor: style.getPropertyValue("--panel"), bordercolor: SOFT, font: { color: style.color }, namelength: -1 };
     return Plotly.newPlot(place, data, {
-      ...LAYOUT, hovermode: "x unified", hoverlabel, barmode: "relative", margin: { l: 4, r: 4, t: 8, b: 24 },
+      ...LAYOUT, hovermode: "x unified", hoverlabel, margin: { l: 4, r: 4, t: 8, b: 24 },
       legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" }, ...layout,
       xaxis: { ...AXIS, showgrid: false, zeroline: false, spikethickness: 1, spikecolor: SOFT, ...layout.xaxis },
       yaxis: { ...AXIS, side: "right", ...layout.yaxis },
@@ -54,8 +54,8 @@
     if (value === null) return "\u2013";
     const size = Math.abs(value);
     const digits = size >= 1e6 ? { notation: "compact", maximumSignificantDigits: 4 }
-      : size >= 20 ? { minimumFractionDigits: 2, maximumFractionDigits: 2 }
-      : { minimumSignificantDigits: 3, maximumSignificantDigits: size >= 2 ? 4 : 5 };
+      : size >= 1 ? { minimumFractionDigits: 2, maximumFractionDigits: size >= 20 ? 2 : 4 }
+      : { maximumSignificantDigits: 5 };
     return value.toLocaleString("en-US", digits);
   }
 
@@ -182,7 +182,7 @@
       const prices = ["open", "high", "low", "close"].map((name) => entry(name[0].toUpperCase(), chart[name][at]));
       const lines = [...chart.overlays, ...chart.panes].map(([name, values], line) => entry(name, isCondition(values) ? ["no", "yes"][values[at]] ?? null : values[at], `key line${line % 6}`));
       const events = chart.marks.filter(([bar]) => bar === at).map(([, , text]) => element("span", "", element("b", "", text)));
-      const volume = chart.volume[at] ? [entry("Volume", chart.volume[at])] : [];
+      const volume = chart.volume[at] ? [entry("Volume", number(chart.volume[at]).replace(/\.00$/, ""))] : [];
       readout.replaceChildren(element("span", "", chart.times[at]), ...prices, ...volume, ...events, element("br", ""), ...lines);
     }
     function show(from = first, to = last) {

@@ -10,8 +10,6 @@ from mdlake.render.html.elements import change, column, columns, panel, table, t
 from mdlake.render.study import study_scope
 from mdlake.studies.study import Study
 
-_CATEGORIES = {"type": "category"}
-
 
 def draw_study(document: Document, result: Study) -> None:
     scope = study_scope(result) if result.signals else None
@@ -51,7 +49,7 @@ def draw_study(document: Document, result: Study) -> None:
                 ),
                 panel(
                     f"{title} by year, held {held}",
-                    document.plot(figures.figure([yearly], figures.SIGNED_PERCENT, _CATEGORIES)),
+                    document.plot(figures.figure([yearly], figures.SIGNED_PERCENT, figures.CATEGORIES)),
                 ),
                 panel(f"Trades by their return, held {held}", document.plot(returns)),
             ),
