@@ -46,6 +46,6 @@ bench *args:
 elsewhere:
     @{{ run }}
 
-# The generated pages and the screenshot
+# The generated pages and the pictures
 docs:
     @{{ run }}

@@ -7,7 +7,7 @@ python3 run.py check            the tests, then ruff, mypy and import-linter
 python3 run.py lint             those three alone
 python3 run.py bench [NAME]     the benchmarks
 python3 run.py elsewhere        the slow tests against Spark and a real S3 server
-python3 run.py docs             write the generated pages and the screenshot again
+python3 run.py docs             write the generated pages and the pictures again
 """
 
 import hashlib
@@ -32,7 +32,11 @@ TASKS = {
     "check": TEST + LINT,
     "bench": [["python", "-m", "benchmarks"]],
     "elsewhere": [["pytest", "tests/sync/elsewhere.py"]],
-    "docs": [["python", "docs/reference.py"], ["python", "-m", "docs.screenshot"]],
+    "docs": [
+        ["python", "docs/reference.py"],
+        ["python", "-m", "docs.screenshot"],
+        ["python", "-m", "docs.digest_picture"],
+    ],
 }
 
 
