@@ -176,7 +176,9 @@ def _unlisted_splits(absent: pl.DataFrame, new: pl.DataFrame, source: str) -> pl
     if absent.is_empty():
         return _NONE_UNLISTED
     own, cash = pl.col("source") == source, pl.col("cash")
-    splits = absent.filter(IS_SPLIT | (~IS_DIVIDEND & own))
+    # Another provider's factor is a spin-off, which few providers list. A file's stands for dividends.
+    fetched = pl.col("rank").is_in([Rank.PROVIDER.value, Rank.FALLBACK.value])
+    splits = absent.filter(IS_SPLIT | (~IS_DIVIDEND & (own | fetched)))
     near = splits.join(new.select(ID, moved_to="date", cash=IS_DIVIDEND), ID)
     apart = (pl.col("date") - pl.col("moved_to")).abs()
     rebooked = near.filter(apart == timedelta(0), ~cash | ~own)

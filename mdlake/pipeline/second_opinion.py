@@ -91,8 +91,10 @@ def ask_second_opinions(run: Run, halted: Collection[str]) -> None:
 def _questions(run: Run, snapshot: Snapshot, halted: Collection[str]) -> pl.DataFrame:
     """List the doubts to ask about, serious ones first, with their `fallback` and `first` day in question."""
     labels, now = [cause.label for cause in _ANSWERABLE], run.clock()
+    # The fallback may not have had the day last night, and can still dispute what the provider has repeated.
+    unsettled = doubts.IS_OPEN | (pl.col("settled_by") == run.number)
     found = snapshot.read(tables.DOUBTS).filter(
-        doubts.IS_OPEN, pl.col("level") != WATCHED, pl.col("cause").is_in(labels)
+        unsettled, pl.col("level") != WATCHED, pl.col("cause").is_in(labels)
     )
     if found.is_empty():
         return found.with_columns(fallback=None)
@@ -191,12 +193,12 @@ def _compare(doubt: Row, bars: pl.DataFrame, actions: pl.DataFrame, page: Page) 
     gap, difference = max(gaps, key=lambda each: each[0], default=(0, None))
     if difference and gap > _DIFFER:
         return difference
-    if gap > _AGREE or len(pairs) < len(ours) or not (before.height and inside.height):
+    if gap > _AGREE or len(pairs) < len(ours) or not 0 < inside.height < len(ours):
         return False
     if doubt["cause"] == Cause.REPEATED_BAR.label:
         return all(pairs[0][1][name] == pairs[1][1][name] for name in PRICES)
     first, last = page.action_dates or (date.max, date.min)
-    knows_actions = first <= before["date"][0] + _ONE_DAY and ours[-1]["date"] <= last
+    knows_actions = first <= ours[0]["date"] + _ONE_DAY and ours[-1]["date"] <= last
     return bool(knows_actions or doubt["asset_class"] != AssetClass.EQUITY.value)
 
 

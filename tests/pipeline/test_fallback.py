@@ -99,7 +99,7 @@ def test_a_series_that_the_fallback_cannot_bring_up_to_date_still_fails(pair):
 
 def test_agreement_settles_a_doubt_and_nothing_else_does(pair):
     crash, spike, halved = bars(0.6), bars(1.7, until=21), bars(0.5)
-    split = actions((DAYS[20], "split", 2.0))
+    split, sixth = (actions((DAYS[20], "split", ratio)) for ratio in (2.0, 1.2))
     stale = bars().with_columns(pl.when(date=DAYS[20]).then(pl.col(OHLCV).shift()).otherwise(pl.col(OHLCV)))
     cases = {
         "CRASH": (crash, crash, None),
@@ -110,17 +110,19 @@ def test_agreement_settles_a_doubt_and_nothing_else_does(pair):
         "HALVED": (halved, halved, None),
         "PAID": (crash, crash, actions((DAYS[20], "dividend", 41.0))),
         "REPEAT": (stale, stale, None),
+        "SCALE": (bars(), bars(), sixth),
+        "UNSPLIT": (bars(), bars(), None),
         "STALE": (stale, bars(1.039, until=21), None),
     }
     for symbol, (ours, theirs, events) in cases.items():
-        pair.main.serve(symbol, ours)
+        pair.main.serve(symbol, ours, sixth if symbol in ("SCALE", "UNSPLIT") else None)
         pair.fallback.serve(symbol, theirs, events)
     pair.lake.add(cases)
     pair.refresh(19)
     assert pair.fallback.requests == []
 
     report = pair.refresh(20)
-    assert "massive agrees with the lake, which settles doubts about CRASH, REPEAT." in report.message
+    assert "massive agrees with the lake, which settles doubts about CRASH, REPEAT, SCALE." in report.message
     assert (
         outcomes(report)["skipped"]
         == report.checks.filter(reason="only compared, as a second opinion")["rows"].sum()
@@ -132,6 +134,7 @@ def test_agreement_settles_a_doubt_and_nothing_else_does(pair):
         "SPLIT": ["disputed", "unlisted split"],
         "HALVED": ["unlisted split"],  # both may be late with the split
         "PAID": ["disputed", "large move"],
+        "UNSPLIT": ["disputed", "wrong scale"],
         "STALE": ["repeated bar"],
     }
     assert column(pair.lake, "select distinct source from bars_1d where symbol != 'SILENT'") == ["tiingo"]
@@ -148,10 +151,23 @@ def test_agreement_settles_a_doubt_and_nothing_else_does(pair):
     _, _, symbol, _, day, option, value = shlex.split(commands["SPLIT"])
     pair.lake.fix(symbol, day, **{option[2:]: float(value)})
     assert "SPLIT" not in pair.doubts()
+    assert commands["UNSPLIT"].endswith("--remove split")
+    pair.lake.fix("UNSPLIT", DAYS[20], remove="split")
     pair.lake.fix("PAID", DAYS[20], confirm=True)
     pair.main.serve("SPIKE", bars())
     pair.refresh(25)
     assert pair.doubts() == {"STALE": ["repeated bar"]}
+
+
+def test_a_fallback_that_is_a_day_late_still_disputes_a_wrong_price(pair):
+    pair.main.serve("AAA", bars(1.7))
+    pair.fallback.serve("AAA", bars())
+    pair.fallback.end_of_day = True
+    pair.lake.add("AAA")
+    pair.refresh(20)
+    assert pair.doubts() == {"AAA": ["large move"]}
+    pair.refresh(21)
+    assert pair.doubts() == {"AAA": ["disputed"]}
 
 
 def test_a_provider_does_not_confirm_its_own_bars(pair):

@@ -8,8 +8,9 @@ from polars.testing import assert_frame_equal
 
 from tests.fakes.yahoo import FakeYahoo
 from tests.histories import history_without_twins
+from tests.providers.asking import actions, flat_bars
 from tests.providers.vendors.support import FAKES, spelled
-from tests.support import OHLCV, Clock, make_lake, night_of
+from tests.support import OHLCV, Clock, closes, make_lake, night_of
 
 SYMBOLS = ["AAA", "BRK.B", "C.PRK", "CPK"]
 TRUTH = {symbol: history_without_twins(1, symbol) for symbol in SYMBOLS}
@@ -86,3 +87,16 @@ def test_the_same_bars_actions_features_and_hits(build, expected, nights):
     assert_frame_equal(stored, events, check_row_order=False, check_exact=True)
     for ours, theirs in zip(results(lake), expected, strict=True):
         assert_frame_equal(ours, theirs, rel_tol=1e-12)
+
+
+def test_a_spin_off_outlasts_a_switch_to_a_provider_that_lists_none(tmp_path):
+    bars, clock = flat_bars(DAYS[:20], [100.0] * 10 + [80.0] * 10), Clock()
+    with FakeYahoo() as yahoo, FAKES["tiingo"]() as tiingo:
+        yahoo.serve("AAA", bars, actions((DAYS[10], "split", 1.253)))
+        tiingo.serve("AAA", bars)
+        lake = make_lake(tmp_path, clock, "[features]\n[scans]\n", yahoo=yahoo, tiingo=tiingo)
+        for name, at in [("yahoo", 15), ("tiingo", 16), ("tiingo", 17)]:
+            clock.now = yahoo.now = tiingo.now = night_of(DAYS[at])
+            lake.add("AAA", provider=name)
+            assert lake.refresh().doubts.is_empty()
+    assert closes(lake, adjusted=True)[0] == pytest.approx(100 / 1.253)
