@@ -18,6 +18,15 @@ from mdlake.store.tables.lists import FROM_LISTS, LIST_ENTRIES, LISTS
 from mdlake.store.transaction import Transaction
 
 IS_CURRENT = pl.col("last").is_null()
+_WITH_SECTORS = "sp500"
+_GICS_NAMES = {  # by Yahoo's, where they differ
+    "Basic Materials": "Materials",
+    "Consumer Cyclical": "Consumer Discretionary",
+    "Consumer Defensive": "Consumer Staples",
+    "Financial Services": "Financials",
+    "Healthcare": "Health Care",
+    "Technology": "Information Technology",
+}
 
 
 class Entry(NamedTuple):
@@ -117,3 +126,15 @@ def list_table(snapshot: Snapshot) -> pl.DataFrame:
         members=pl.sum("current"), past_members=past.sum(), without_bars=(past & ~pl.col("covered")).sum()
     )
     return snapshot.read(LISTS).drop("run").join(counts, "list").sort("list")
+
+
+def with_listed_sectors(snapshot: Snapshot, rows: pl.DataFrame) -> pl.DataFrame:
+    """Fit a provider's fundamentals to the sectors of the S&P 500, if the lake follows it.
+
+    Members keep the list's sector and industry. Other sectors take its names, so that none has two.
+    """
+    if _WITH_SECTORS not in followed(snapshot):
+        return rows
+    members = snapshot.read(LIST_ENTRIES).filter(IS_CURRENT, list=_WITH_SECTORS)[ID]
+    others = pl.when(~pl.col(ID).is_in(members.implode()))
+    return rows.with_columns(others.then(pl.col("sector").replace(_GICS_NAMES)), others.then("industry"))

@@ -16,7 +16,6 @@ from mdlake.catalog.list_updates import update_universe
 from mdlake.catalog.lists import Entry
 from mdlake.catalog.spans import DAY
 from mdlake.catalog.tickers import Tickers
-from mdlake.model.enums import STOCK_TYPES
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.store import tables
@@ -74,7 +73,7 @@ def separate_other_companies(tx: Transaction) -> None:
         return
     known, series, reach = Tickers(tx), _daily_series(tx), history_start(tx) or date.max - _LATE_START
     first_bars = dict(series.drop_nulls("fetched_to").select(ID, "first").iter_rows())
-    not_stocks = set(types.types_of(tx).remove(pl.col("type").is_in(STOCK_TYPES))[ID])
+    not_stocks = set(tx.read(tables.INSTRUMENTS, columns=[ID]).remove(types.is_stock(tx))[ID])
     with_bars = set(series[ID])
 
     def corrected(entry: Entry) -> Entry:

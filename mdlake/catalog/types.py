@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from mdlake.model.enums import InstrumentType
+from mdlake.model.enums import STOCK_TYPES, InstrumentType
 from mdlake.model.schemas import ID
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.catalog import INSTRUMENT_TYPES
@@ -32,3 +32,9 @@ def record(tx: Transaction, types: Mapping[int, str | None], source: str) -> Non
 def types_of(snapshot: Snapshot) -> pl.DataFrame:
     """List `instrument_id, type` for the instruments whose type is known."""
     return snapshot.read(INSTRUMENT_TYPES, columns=[ID, "type"])
+
+
+def is_stock(snapshot: Snapshot) -> pl.Expr:
+    """Select the rows whose instrument is a company's share, or is of unknown type."""
+    others = types_of(snapshot).remove(pl.col("type").is_in(STOCK_TYPES))
+    return ~pl.col(ID).is_in(others[ID].implode())

@@ -35,6 +35,7 @@ _FORMS = {
     "spans": "memberships with dates",
     "events": "additions and removals",
     "snapshots": "whole lists by date",
+    "holdings": "a fund's holdings, which are the whole universe from the file's date on",
 }
 
 
@@ -121,7 +122,7 @@ def load(
     """Load members from a file.
 
     It may hold a plain list of symbols, each member's first and last day, a log of additions and removals,
-    or the full list for each of several dates.
+    the full list for each of several dates, or an ETF's holdings.
     """
     lake = open_lake(create="empty")
     loaded = lake.load_universe(name, file, on=on, market=market, encoding=encoding, date_format=date_format)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import polars as pl
 
-from mdlake.formats import fundamentals, tradingview
+from mdlake.formats import fundamentals, holdings, tradingview
 from mdlake.formats.columns import plain, ranked_role, role_of
 from mdlake.formats.numbers_and_dates import parse_days
 from mdlake.formats.options import Options
@@ -26,8 +26,8 @@ _COMMENT = re.compile(r"###[^,\n]*|(?:#|//).*")  # a watchlist's section ends at
 _SYMBOL = re.compile(r"[\w^=./:&!$+-]+")
 _LONGEST_TICKER = 5
 _DETAILS = {name: fundamentals.HEADINGS[name] for name in ("name", "sector", "industry")}
-_HEADINGS = _DETAILS | PLACE_HEADINGS | {"kind": "assetclass"}
-_KNOWN = {name for names in _HEADINGS.values() for name in names.split()} | {"weight"}
+_HEADINGS = _DETAILS | PLACE_HEADINGS | {"kind": "assetclass", "weight": "weight"}
+_KNOWN = {name for names in _HEADINGS.values() for name in names.split()}
 # A fund's holdings list its cash under the ticker USD, which is also a fund's.
 _NO_SECURITY = r"(?i)^(cash|money market|futures|forwards|fx|swaps)\b"
 
@@ -61,13 +61,18 @@ def read_watchlist(
 
     `market` is the one that the user chose for bare tickers.
     """
+    return _read_list(path, encoding, market).drop("as_of", strict=False)
+
+
+def _read_list(path: str | Path, encoding: str | None, market: Market | None) -> pl.DataFrame:
+    """Read a watchlist. A fund's holdings also get the column `as_of`."""
     Options(encoding=encoding)
     lists = [_symbol_frame([])]
     try:
         for tables in tables_by_file(Path(path), encoding):
             for rows in _lists(tables):
                 rows = rows.with_columns(pl.Series("symbol", map(_canonical, rows["symbol"]), pl.String))
-                details = [name for name in _DETAILS if name in rows]
+                details = [name for name in (*_DETAILS, "as_of") if name in rows]
                 lists.append(rows.select(place_symbols(rows, market), *details))
     except InputError as error:
         raise UsageError(f"{path}: {error}") from None
@@ -108,6 +113,8 @@ def _under_header(table: Table) -> pl.DataFrame | None:
             ~symbol.is_in(["", "-", header[column]]), ~remark, ~symbol.str.contains("^(#|CASH_)")
         )
         rows = cells.select(symbol=symbol, **find_columns(header, cells, _HEADINGS))
+        if day := holdings.holdings_date(table, at):
+            rows = holdings.held_securities(rows).with_columns(as_of=day)
         return rows.remove(pl.col("kind").str.contains(_NO_SECURITY)) if "kind" in rows else rows
     return None
 
@@ -161,7 +168,8 @@ def _canonical(symbol: str) -> str:
 class Memberships:
     """A universe's members. `rows` has `symbol`, and other columns that depend on the `form`.
 
-    A list has no others, spans have `first, last`, events have `date, joins`, and snapshots have `date`.
+    A list has no others, spans have `first, last`, and events have `date, joins`. Snapshots have `date`, and
+    so do a fund's holdings, which are one snapshot.
     """
 
     form: str
@@ -169,7 +177,7 @@ class Memberships:
 
     def members_on(self, day: date) -> pl.DataFrame:
         """Turn a list of current members, with or without their joining dates, into a snapshot."""
-        if self.form != "list" and not (self.form == "spans" and self.rows["last"].is_null().all()):
+        if self.form not in ("list", "holdings") and not (self.form == "spans" and self.rows["last"].is_null().all()):
             raise UsageError("The file has dates of its own, so leave out --on.")
         return self.rows.select("symbol", date=day)
 
@@ -190,7 +198,10 @@ def read_memberships(
                 return _as_memberships(cells, date_format)
     except InputError as error:
         raise UsageError(f"{path}: {error}") from None
-    return Memberships("list", pl.DataFrame({"symbol": read_symbols(path, encoding, market)}))
+    rows = _read_list(path, encoding, market)
+    if "as_of" in rows and rows["as_of"].n_unique() == 1:
+        return Memberships("holdings", rows.select("symbol", date="as_of"))
+    return Memberships("list", rows.select("symbol"))
 
 
 def _dated_cells(table: Table, market: Market | None) -> pl.DataFrame | None:

@@ -26,7 +26,7 @@ from mdlake.store.transaction import Transaction
 
 @dataclass(frozen=True)
 class MembershipChange:
-    form: str  # how the input was read: list, spans, events or snapshots
+    form: str  # how the input was read: list, spans, events, snapshots or holdings
     named: int  # the instruments in it
     changed: int  # those whose membership changed
     added: tuple[str, ...]  # the symbols that the lake did not know; they have no provider

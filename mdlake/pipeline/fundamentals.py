@@ -9,7 +9,7 @@ from math import ceil
 import polars as pl
 from msgspec.structs import replace
 
-from mdlake.catalog import fundamentals
+from mdlake.catalog import fundamentals, lists
 from mdlake.catalog.instruments import listing_of
 from mdlake.events import Notice, Progress
 from mdlake.ledger.runs import FAILED
@@ -222,4 +222,4 @@ def _store(run: Run, shares: pl.DataFrame, answers: list[Answer]) -> int:
         present = pl.col(ID).is_in(tx.read(tables.INSTRUMENTS, columns=[ID])[ID].implode())
         tx.put(INQUIRIES, pl.DataFrame(asked, INQUIRIES.columns, orient="row").filter(present))
         rows = pl.DataFrame(figures, tables.FUNDAMENTALS.columns).filter(present)
-        return fundamentals.record(tx, rows).written
+        return fundamentals.record(tx, lists.with_listed_sectors(tx, rows)).written

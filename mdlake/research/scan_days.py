@@ -47,7 +47,7 @@ def candidates(
 
 def scannable(snapshot: Snapshot, timeframe: Timeframe) -> pl.DataFrame:
     """List the instruments that scans include, with their `stored_series` columns (null without bars)."""
-    columns = [ID, "symbol", "market", "asset_class", "benchmark", "active", "delisted"]
+    columns = [ID, "symbol", "market", "asset_class", "benchmark", "active", "delisted", "provider"]
     listed = snapshot.read(tables.INSTRUMENTS, columns=columns)
     return listed.filter(SCANNED).join(stored_series(snapshot, timeframe), ID, "left", maintain_order="left")
 
@@ -191,10 +191,15 @@ def on_days(
     gone = (pl.col("delisted") <= day).fill_null(pl.col("delisted").is_not_null())
     found = found.filter(~gone)
     if universe is None:
-        return found
+        # A universe's past member that was never fetched is no part of the market.
+        return found.filter(pl.col("provider").is_not_null() | pl.col(ID).is_in(_with_bars(snapshot)))
     outside = ~day.is_between("joined", "left").fill_null(True)
     current = members(snapshot, universe).join(found.select(ID, "date"), ID).filter(~outside)
     return found.filter(pl.col(ID).is_in(current[ID].implode()))
+
+
+def _with_bars(snapshot: Snapshot) -> pl.Series:
+    return snapshot.read(tables.SERIES, columns=[ID])[ID].implode()
 
 
 def step_day(snapshot: Snapshot, timeframe: Timeframe, day: date | None, steps: int) -> date | None:

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import polars as pl
 
+from mdlake.catalog.types import is_stock
 from mdlake.config import Settings
 from mdlake.model.drawable import Drawable
 from mdlake.model.enums import AssetClass
@@ -49,7 +50,7 @@ def breadth(
 ) -> Breadth:
     """Count advances, declines, new highs and new lows for each market and day. The default is one year."""
     members = with_daily_bars(snapshot).join(memberships(snapshot, universe), ID)
-    members = members if universe else members.filter(pl.col("asset_class") != AssetClass.MACRO.value)
+    members = members if universe else _alike(snapshot, members)
     members = members.filter(market=market) if market else members
     if members.is_empty():
         raise UsageError(
@@ -70,9 +71,16 @@ def recent_breadth(
     if not days:
         return pl.DataFrame(schema=_SCHEMA)
     members = with_daily_bars(snapshot).join(memberships(snapshot, None), ID)
-    members = members.filter(pl.col("market").is_in(days), pl.col("asset_class") != AssetClass.MACRO.value)
+    members = _alike(snapshot, members.filter(pl.col("market").is_in(days)))
     members = members.with_columns(pl.min_horizontal("last", by_market(days)), joined=by_market(days) - span)
     return _counted(snapshot, settings, members, min(days.values()) - span, max(days.values()))
+
+
+def _alike(snapshot: Snapshot, members: pl.DataFrame) -> pl.DataFrame:
+    """Leave out indices, and also funds, warrants and the like from any market that has stocks."""
+    stock = is_stock(snapshot)
+    traded = members.filter(pl.col("asset_class") != AssetClass.MACRO.value)
+    return traded.filter(stock | ~stock.any().over("market"))
 
 
 def _counted(

@@ -86,7 +86,7 @@ def test_add_stores_a_lists_names_and_sectors(lake):
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("ishares_IVV_2022-12-30.csv", 503), ("spdr_SPY_2023-01.xlsx", 504), ("invesco_QQQ_2023-01.csv", 101)],
+    [("ishares_IVV_2022-12-30.csv", 503), ("spdr_SPY_2023-01.xlsx", 503), ("invesco_QQQ_2023-01.csv", 101)],
 )
 def test_a_funds_holdings_give_its_stocks_and_not_its_cash(name, count):
     symbols = read_symbols(shared_folder("sources") / "lists" / name)
