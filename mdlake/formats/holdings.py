@@ -33,7 +33,7 @@ def holdings_date(table: Table, header_at: int) -> date | None:
 
 
 def held_securities(rows: pl.DataFrame) -> pl.DataFrame:
-    """Drop the rows without a weight, such as placeholders and a second table's title, and restore classes."""
+    """Drop the rows without a weight, such as placeholders, and restore the full stop in a share class."""
     if "weight" in rows:
         rows = rows.filter(pl.col("weight").str.contains(r"\d"))
     in_us = pl.col("currency").fill_null("USD") == "USD" if "currency" in rows else pl.lit(True)

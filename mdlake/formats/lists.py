@@ -177,7 +177,9 @@ class Memberships:
 
     def members_on(self, day: date) -> pl.DataFrame:
         """Turn a list of current members, with or without their joining dates, into a snapshot."""
-        if self.form not in ("list", "holdings") and not (self.form == "spans" and self.rows["last"].is_null().all()):
+        if self.form not in ("list", "holdings") and not (
+            self.form == "spans" and self.rows["last"].is_null().all()
+        ):
             raise UsageError("The file has dates of its own, so leave out --on.")
         return self.rows.select("symbol", date=day)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from tests.conftest import shared_folder
 from tests.support import daily, intraday
 
 SP500 = "universe/sp500_2013_2018"
@@ -50,6 +51,11 @@ def set_out(page, lake, request):
         starts |= dict.fromkeys(["BGU", "SPXL"], date(2012, 6, 25))
         lake.ingest(pl.concat(daily([50] * 4, symbol, start) for symbol, start in starts.items()))
         lake.add("MATIC-USDT")
+    elif page == "lists":
+        folder = shared_folder("sources") / "lists"
+        request.getfixturevalue("nowhere").recorded(folder)
+        shutil.copy(folder / "ishares_IVV_2022-12-30.csv", "IVV_holdings.csv")
+        lake.remove_members("sp500", None, forget=True)
     elif page == "prices":
         lake.remove(lake.instruments()["symbol"].to_list(), purge=True)
     elif page == "quality":

@@ -24,9 +24,9 @@ from mdlake import Lake, MdlakeError
 from mdlake.cli import app
 from mdlake.config import load_settings
 from mdlake.model.enums import AssetClass
-from mdlake.providers.registry import NAMES
+from mdlake.providers.registry import LIST_PROVIDERS, NAMES
 from tests.cli.terminal import run
-from tests.fakes.server import Loopback
+from tests.fakes.lists import FakeLists
 from tests.manual import props
 
 ROOT = Path(__file__).parents[2]
@@ -57,6 +57,7 @@ NOT_RUN = {
     r"(?s)^notebooks.md: .*(vectorbt|backtesting) ": "needs another library; recipes.py runs it",
     r"digest --open|open=True": "starts a browser; tests/pages has its own",
     r"json\.load\(sys\.stdin\)": "is started by a refresh; see tests/pages/test_digest.py",
+    r"^(README.md: .* --list |lists.md: mdlake refresh$)": "brings 500 instruments; see tests/lists",
     r": unzip ": "needs unzip; tests/imports reads standard input",
 }
 # The other languages are pictures, apart from the JSON that tests/events reads.
@@ -76,7 +77,7 @@ def examples(page):
 
 @pytest.fixture(scope="module")
 def nowhere():
-    with Loopback() as server:
+    with FakeLists() as server:
         yield server
 
 
@@ -84,7 +85,10 @@ def nowhere():
 def template(tmp_path_factory, nowhere):
     folder = tmp_path_factory.mktemp("manual")
     routes = "".join(f'{each.lower()} = "simulated"\n' for each in AssetClass)
-    hosts = "".join(f'[providers.{name}]\nurl = "{nowhere.url}"\nbackoff_seconds = 0\n' for name in NAMES)
+    hosts = "".join(
+        f'[providers.{name}]\nurl = "{nowhere.url}"\nbackoff_seconds = 0\n'
+        for name in (*NAMES, *LIST_PROVIDERS)
+    )
     (folder / "lake.toml").write_text(f"[routes]\n{routes}[refresh]\nintraday_first_days = 5\n{hosts}")
     lake = Lake.init(folder, empty=True, clock=lambda: EVENING - timedelta(minutes=10))
     lake.add(["SPY", "VIX", "BTC-USDT", "ETH-USDT"])
