@@ -63,6 +63,13 @@ def record_unserved(tx: Transaction, unserved: pl.DataFrame) -> None:
         )
 
 
+def ask_again(tx: Transaction, name: str) -> None:
+    """Forget which providers had no bars for a list's past members."""
+    asked = tx.read(FROM_LISTS).drop_nulls("asked").join(tx.read(LIST_ENTRIES).filter(list=name), ID, "semi")
+    if asked.height:
+        tx.put(FROM_LISTS, asked.select(ID))
+
+
 def separate_other_companies(tx: Transaction) -> None:
     """Move each past membership that cannot be its ticker's present company's to a numbered instrument.
 

@@ -18,7 +18,8 @@ from mdlake.catalog.list_updates import ListUpdate, apply_list
 from mdlake.catalog.past_members import SILENCE
 from mdlake.catalog.spans import DAY
 from mdlake.events import Progress
-from mdlake.ledger.runs import LIST
+from mdlake.ledger.doubts import NIGHT
+from mdlake.ledger.runs import LIST, REFRESH
 from mdlake.model.calendars import day_start, local_date
 from mdlake.model.enums import STOCK_TYPES
 from mdlake.model.markets import MARKETS
@@ -34,10 +35,11 @@ from mdlake.providers.lists import download, provider_of
 from mdlake.providers.lists.contract import MemberList
 from mdlake.providers.registry import provider_class, reach
 from mdlake.providers.tasks import fetch_all
+from mdlake.store import tables
 
 US = MARKETS["US"]
 # These causes say that a provider has no bars, rather than that it could not be asked.
-_NO_BARS = (Cause.UNKNOWN_SYMBOL, Cause.TOO_OLD)
+_NO_BARS = (Cause.UNKNOWN_SYMBOL.value, Cause.TOO_OLD.value)
 
 
 def add_list(context: Context, name: str) -> ListUpdate:
@@ -46,6 +48,7 @@ def add_list(context: Context, name: str) -> ListUpdate:
     with start_run(context, LIST, Kind.CATALOG) as run, run.last_commit() as commit:
         update = _apply(commit, name, listed)
         past_members.separate_other_companies(commit.tx)
+        past_members.ask_again(commit.tx, name)
     return update
 
 
@@ -144,12 +147,28 @@ def tidy_up(commit: Commit) -> None:
     if not lists.followed(commit.tx):
         return
     past_members.separate_other_companies(commit.tx)
-    items = commit.log.items().filter(timeframe=Timeframe.D1.value)
-    answered = items.filter(
-        pl.col("cause").is_null() | pl.col("cause").is_in([each.value for each in _NO_BARS])
-    )
-    if ended := past_members.retire(commit.tx, answered[ID]):
+    if ended := past_members.retire(commit.tx, _without_new_bars(commit)):
         commit.log.add_message(
             f"Marked {counted(len(ended), 'past member')} as delisted, for lack of new bars: "
             f"{name_some(ended)}."
         )
+
+
+def _without_new_bars(commit: Commit) -> pl.Series:
+    """Find the instruments whose provider has shown that it has no newer bars than the lake.
+
+    Either it sent their last bars tonight, or it had nothing on two nights running. One empty reply could be
+    the provider's mistake.
+    """
+    runs = commit.tx.read(tables.RUNS).filter(
+        pl.col("command").is_in([REFRESH, f"{REFRESH} {US.code}"]),
+        pl.col("started") <= commit.clock() - NIGHT,
+    )
+    answered = pl.col("cause").is_in([*_NO_BARS, "stale"]).fill_null(True), pl.col("quarantined") == 0
+    tonight, before = (
+        items.filter(*answered, timeframe=Timeframe.D1.value)
+        for items in (commit.log.items(), commit.tx.read(tables.RUN_ITEMS, runs["run"].tail(1)))
+    )
+    return tonight.filter(
+        (pl.col("received") > 0) | pl.col(ID).is_in(before.filter(inserted=0)[ID].implode())
+    )[ID]

@@ -32,10 +32,14 @@ def test_a_life_of_listings_leavers_returns_and_renames(market):
     assert [len(closes(market.lake, each)) for each in ("OLD", "GONE", "IPO")] == [13, 12, 2]
     assert market.lake.status().verdict == "trusted"
 
-    # Weeks are missed. Both leavers' bars have ended, so they are not asked for again.
+    # Weeks are missed. One leaver's bars have ended. That the other is unknown counts on the second night.
     market.trades("BACK", last=12)
-    assert "Marked 2 past members as delisted" in market.on(30).refresh().message
+    market.yahoo.fail(404, when=lambda path, _: "GONE" in path)
+    assert "delisted, for lack of new bars: BACK." in market.on(29).refresh().message
+    assert market.lake.status().verdict == "trusted"
+    assert "delisted, for lack of new bars: GONE." in market.on(30).refresh().message
     assert market.on(31).refresh().status == "done" and market.asked_for() == {"AAA", "NEW", "IPO"}
+    market.yahoo.heal()
     assert len(closes(market.lake, "GONE")) == 12
 
     # The same issuer returns under one ticker, and another company takes the other.
