@@ -84,8 +84,8 @@ def apply_list(
     spans = _known_spans(tx, stored, listed, current)
     undated = not stored and listed.history.is_empty()
     _apply_members(spans, current, joining_days, date.min if undated else change_day)
-    known_issuers = {(entry.instrument_id, entry.ticker): entry.issuer for entry in stored if entry.issuer}
-    known_issuers |= {(number, ticker): issuers[ticker] for ticker, number in current.items()}
+    earlier = {(entry.instrument_id, entry.ticker): entry.issuer for entry in stored if entry.issuer}
+    known_issuers = earlier | {(number, ticker): issuers[ticker] for ticker, number in current.items()}
     entries = [
         Entry(*key, known_issuers.get(key) if span.last > listed.history_end else None, span)
         for key, own in spans.items()
@@ -103,7 +103,7 @@ def apply_list(
     _describe(tx, listed, joiners, source, run)
     leaving = before - set(current.values())
     return ListUpdate(
-        *lists.list_table(tx).filter(list=name).row(0),
+        **lists.list_table(tx).filter(list=name).rename({"list": "name"}).row(0, named=True),
         joined=tuple(joiners),
         left=tuple(sorted(ticker for ticker, entry in was.items() if entry.instrument_id in leaving)),
         renamed=renamed,

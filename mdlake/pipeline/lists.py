@@ -121,8 +121,8 @@ def _samples(run: Run, name: str, start: date | None) -> Iterator[tuple[int, Req
     for row in wanted.filter(~pl.col("asked").list.contains(name), pl.col("last") >= oldest).to_dicts():
         if symbol := routing.spell(name, row, row["symbol"]):
             first = max(row["first"] or date.min, oldest, min(usual or date.max, row["last"] - SILENCE))
-            span = (day_start(US, day) for day in (first, min(first + SILENCE, row["last"]) + DAY))
-            yield row[ID], Request(listing_of(row), symbol, Timeframe.D1, *span, now)
+            since, until = (day_start(US, day) for day in (first, min(first + SILENCE, row["last"]) + DAY))
+            yield row[ID], Request(listing_of(row), symbol, Timeframe.D1, since, until, now)
 
 
 def _ask(run: Run, name: str, requests: dict[int, Request]) -> dict[int, bool]:

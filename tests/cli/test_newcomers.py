@@ -90,9 +90,9 @@ def test_a_long_list_is_added_in_a_line_for_each_kind(here):
 def test_the_ledger_counts_removed_rows(here):
     assert "removed" not in run("runs").stdout
     here.undo(1)
-    header, first, second = (line.split() for line in run("runs").stdout.splitlines())
+    header, first, _, second = (line.split() for line in run("runs").stdout.splitlines())
     assert (header[-1], first[-1], second[-1]) == ("removed", "0", "3")
-    assert "Removed      3 bars: AAA" in run("runs", 2).stdout
+    assert "Removed      3 bars: AAA" in run("runs", 3).stdout
 
 
 def test_a_scan_of_a_sunday_leaves_out_the_closed_market(here):

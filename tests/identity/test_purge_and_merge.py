@@ -12,6 +12,7 @@ from mdlake import Lake, StoreError
 from mdlake.model.schemas import ID
 from mdlake.store import tables
 from mdlake.store.tables.catalog import RETIRED
+from mdlake.store.tables.lists import LIST_ENTRIES
 from tests.live.ticks.support import Tape
 from tests.support import closes, column, daily, sessions
 
@@ -81,7 +82,8 @@ def test_ticks_that_a_running_stream_stores_afterwards_follow_too(tape):
 def test_each_tables_policies_fit_its_columns():
     for table in tables.ALL:
         assert (table.on_merge == "keep") == (ID not in table.columns or table is RETIRED), table.name
-        assert (table.on_purge == "delete") == (table.key[0] == ID), table.name
+        # A list must remember a purged member, or it would add it again.
+        assert (table.on_purge == "delete") == (table.key[0] == ID and table is not LIST_ENTRIES), table.name
 
 
 @pytest.mark.parametrize("built", ["OLD", "NEW", None])
