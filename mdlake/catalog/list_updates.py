@@ -17,7 +17,7 @@ from itertools import count
 import polars as pl
 
 from mdlake.catalog import ciks, fundamentals, instruments, lists, renames, routing, types
-from mdlake.catalog.delistings import set_delisting
+from mdlake.catalog.delistings import last_bar, set_delisting
 from mdlake.catalog.lists import Entry
 from mdlake.catalog.spans import DAY, Span, joined, within, without
 from mdlake.catalog.tickers import Tickers, add_issuer
@@ -30,6 +30,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.symbols import identify
 from mdlake.model.text import name_some
 from mdlake.providers.lists.contract import MemberList
+from mdlake.providers.registry import open_provider
 from mdlake.store import tables
 from mdlake.store.transaction import Transaction
 
@@ -79,7 +80,7 @@ def apply_list(
 
     notes = [] if last_day else _set_aside(tx, name)
     joining_days, change_day = _days_of_change(listed, was)
-    renamed = _follow_renames(tx, was, issuers, change_day, notes)
+    renamed = _follow_renames(tx, settings, was, issuers, change_day, notes)
     current = _resolve_members(tx, stored, issuers, renamed, listed.day)
     spans = _known_spans(tx, stored, listed, current)
     undated = not stored and listed.history.is_empty()
@@ -147,7 +148,12 @@ def _days_of_change(listed: MemberList, was: Mapping[str, Entry]) -> tuple[dict[
 
 
 def _follow_renames(
-    tx: Transaction, was: Mapping[str, Entry], issuers: Mapping[str, str | None], day: date, notes: list[str]
+    tx: Transaction,
+    settings: Settings,
+    was: Mapping[str, Entry],
+    issuers: Mapping[str, str | None],
+    day: date,
+    notes: list[str],
 ) -> dict[str, str]:
     """Rename each member whose issuer has one ticker before and another now. Return new tickers by old."""
 
@@ -163,6 +169,8 @@ def _follow_renames(
         # The user, a provider or another list may have renamed it first.
         ticker = known.newest(instrument_id).ticker if instrument_id in known.symbols else new
         if ticker == old:
+            if _provider_renames(tx, settings, instrument_id):
+                continue
             try:
                 notes += renames.rename(tx, instrument_id, new, day)
             except UsageError:
@@ -171,6 +179,13 @@ def _follow_renames(
         if ticker in (old, new):
             renamed[old] = new
     return renamed
+
+
+def _provider_renames(tx: Transaction, settings: Settings, instrument_id: int) -> bool:
+    """Tell whether to leave a rename to a provider that lists them, since it knows the exact day."""
+    provider = instruments.row_of(tx, instrument_id)["provider"]
+    has_bars = provider and last_bar(tx, instrument_id)
+    return bool(has_bars) and "US" in open_provider(provider, settings).bulk.listing_changes
 
 
 def _resolve_members(

@@ -22,7 +22,7 @@ from mdlake.store import tables
 from mdlake.store.tables.catalog import NOTES
 from mdlake.store.tables.fundamentals import FUNDAMENTAL_REVISIONS, METRIC_REVISIONS
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
-from mdlake.store.tables.lists import LIST_ENTRIES
+from mdlake.store.tables.lists import FROM_LISTS, LIST_ENTRIES
 from mdlake.store.transaction import Transaction
 
 _DAY = pl.col("date")
@@ -140,6 +140,7 @@ def _divide_records(tx: Transaction, instrument_id: int, successor: int, day: da
             _since(spans, day).with_columns(to_successor),
         ]
         tx.swap(table, only, pl.concat(parts))
+    tx.append(FROM_LISTS, tx.read(FROM_LISTS, [instrument_id]).with_columns(to_successor))
     for table, column in [(tables.GAPS, "last_date"), (tables.SCAN_HITS, "date")]:
         found = tx.read(table, [instrument_id])
         tx.swap(table, only, found.filter(pl.col(column) < day))

@@ -1,11 +1,13 @@
 """A lake that follows the Nasdaq directory through many nights."""
 
+import polars as pl
 import pytest
 
 from mdlake import MdlakeError, UsageError
 from tests.fakes.lists import NASDAQ, OTHER
-from tests.lists.conftest import DAYS
-from tests.support import closes, mdlake
+from tests.fakes.massive import FakeMassive
+from tests.lists.conftest import DAYS, QUICK
+from tests.support import Clock, closes, daily, make_lake, mdlake, night_of
 
 TWENTY = [f"S{letter}" for letter in "ABCDEFGHIJKLMNOPQRST"]
 
@@ -52,6 +54,29 @@ def test_a_life_of_listings_leavers_returns_and_renames(market):
     assert market.members("us-stocks", 32) == ["AAA", "BACK", "GONE", "IPO", "NEW"]
     assert [len(closes(market.lake, each)) for each in ("BACK", "GONE.1", "GONE")] == [33, 12, 1]
     assert market.lake.status().verdict == "trusted"
+
+
+def test_a_provider_that_lists_renames_dates_them_after_missed_nights(tmp_path, lists):
+    whole = pl.concat(daily(range(50, 60), ticker, DAYS[0]) for ticker in [*TWENTY, "OLD"])
+    later = (pl.col("symbol") == "OLD") & (pl.col("date") >= DAYS[6])
+    clock, stocks = Clock(), names(**{ticker: ticker for ticker in TWENTY})
+    with FakeMassive() as massive:
+        massive.serve_all(whole.with_columns(symbol=pl.when(later).then(pl.lit("NEW")).otherwise("symbol")))
+        massive.first_day = DAYS[0]
+        massive.delist("OLD", DAYS[6], "NEW")
+        lake = make_lake(
+            tmp_path, clock, f'[routes]\nequity = "massive"\n{QUICK}', massive=massive, nasdaq=lists
+        )
+        for day, ticker in ((4, "OLD"), (8, "NEW"), (9, "NEW")):
+            clock.now = massive.now = night_of(DAYS[day])
+            lists.directory(DAYS[day], stocks | names(**{ticker: "Renamed"}))
+            if day == 4:
+                lake.add_list("us-stocks")
+            assert lake.refresh().status == "done"
+    assert closes(lake, "NEW") == list(range(50, 60))
+    assert lake.members("us-stocks", history=True).select("symbol", "first", "last").rows() == [
+        (ticker, None, None) for ticker in ["NEW", *TWENTY]
+    ]
 
 
 def test_a_renamed_company_can_hand_its_ticker_to_a_new_one(market):
