@@ -92,7 +92,7 @@ def add(
     for name in lists or []:
         _report_list(lake.add_list(name))
     if not typed:
-        say("`mdlake refresh` fetches the bars, and keeps each list current.")
+        say("`mdlake refresh` fetches the bars that your provider has, and keeps each list current.")
         return
     added = lake.add(
         typed,
@@ -227,9 +227,7 @@ def _report_list(update: "ListUpdate") -> None:
     changes = "" if is_new else f" Since the last update, {update.changes or 'nothing has changed'}."
     say(f"{update.name} has {counted(update.members, 'member')} as of {update.date}.{changes}")
     if update.past_members:
-        say(
-            f"Of its {counted(update.past_members, 'past member')}, {update.without_bars:,} have no bars "
-            "from their time in it, so studies leave them out. A refresh fetches what your provider has."
-        )
+        past = counted(update.past_members, "past member")
+        say(f"Of its {past}, {update.without_bars:,} have no bars so far, and studies leave those out.")
     for note in update.notes:
         say(note)

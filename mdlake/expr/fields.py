@@ -101,6 +101,10 @@ FIELDS = {
     "name": Field(catalog_field("name", text=True), "The instrument's or company's current name."),
     "market": Field(catalog_field("market", text=True), "Its market, such as US, XIST or CRYPTO."),
     "asset_class": Field(catalog_field("asset_class", text=True), "EQUITY, CRYPTO, FX, MACRO or FUTURE."),
+    "type": Field(
+        catalog_field("type", text=True),
+        "stock, adr, etf, fund, preferred, warrant, unit, right or note. Null if it is unknown.",
+    ),
     "currency": Field(
         catalog_field("currency", text=True), "The unit of its prices, such as USD, TRY or GBp."
     ),

@@ -61,7 +61,7 @@ def _eligible_values(x: Term, within: str, among: Term) -> Node:
         raise TermError(
             f"within must be one of {', '.join(_GROUPS)}.{suggest(within, _GROUPS)}", terms.literal(within)
         )
-    return node(_eligible, x.number, among.as_condition, *_GROUPS[within][1:])
+    return node(_eligible, x.number, among.as_condition, *_GROUPS[within])
 
 
 def _eligible(x: pl.Expr, among: pl.Expr, *groups: pl.Expr) -> pl.Expr:

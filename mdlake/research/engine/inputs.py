@@ -17,9 +17,10 @@ import polars as pl
 from mdlake.catalog.fundamentals import filers
 from mdlake.catalog.instruments import directory
 from mdlake.catalog.tickers import Tickers
+from mdlake.catalog.types import types_of
 from mdlake.expr.fields import DAYS_TO, FILED_INDUSTRY
 from mdlake.expr.graph import ExternalInput, Node
-from mdlake.model.enums import AssetClass
+from mdlake.model.enums import STOCK_TYPES, AssetClass
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.metrics import Reading
@@ -167,14 +168,19 @@ def catalog(snapshot: Snapshot, names: bool = False) -> pl.DataFrame:
     columns = [ID, "symbol", "market", "asset_class", "currency", "benchmark"]
     unit, stock = pl.col("currency"), pl.col("asset_class") == AssetClass.EQUITY.value
     listed = snapshot.read(tables.INSTRUMENTS, columns=columns)
+    listed = listed.join(types_of(snapshot), ID, "left", maintain_order="left")
+    other_type = pl.when(~pl.col("type").is_in(STOCK_TYPES)).then("type")
+    alike = "market", "asset_class", other_type
     if names:
         listed = listed.join(directory(snapshot).select("symbol", "name"), "symbol", maintain_order="left")
         industries = filers(snapshot).select(ID, pl.col("industry").alias(FILED_INDUSTRY))
         listed = listed.join(industries, ID, "left", maintain_order="left")
     return listed.with_columns(
         price_floor=pl.when(stock).then(unit.replace_strict(_PENNY_STOCKS, default=1.0)).otherwise(0.0),
-        # An index is not a peer of the stocks on its market.
-        peer_group=pl.col(ID).min().over("market", "asset_class"),
+        # An index or a fund is not a peer of the stocks on its market, and a lone fund has no peers.
+        peer_group=pl.when(other_type.is_null() | (pl.len().over(alike) > 1)).then(
+            pl.col(ID).min().over(alike)
+        ),
     )
 
 
