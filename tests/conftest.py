@@ -57,6 +57,11 @@ def wire():
     return shared_folder("wire")
 
 
+@pytest.fixture(scope="session")
+def sources():
+    return shared_folder("sources")
+
+
 @pytest.fixture
 def lake(tmp_path):
     return make_lake(tmp_path / "lake")

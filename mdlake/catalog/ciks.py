@@ -77,9 +77,10 @@ def find_in(tickers: "Mapping[str, Listed]", stock: Stock) -> "Listed | str":
 
 def _is_share_class(ticker: str, main: str) -> bool:
     """Tell whether a ticker is the main one, or another class like GOOG beside GOOGL."""
-    if "-" in ticker or len(ticker) == 5:
-        return bool(re.fullmatch(r"[A-Z]+-[A-CV]|[A-Z]{4}[^MNOPRUWZ-]", ticker)) and ticker[:2] == main[:2]
-    return ticker == main or main[:-1] == ticker
+    if ticker == main:  # a company may list nothing but a preferred share, a unit or a warrant
+        return not re.fullmatch(r"[A-Z]+-[A-Z]{2,}|[A-Z]+-P|[A-Z]{4}[MNOPRUWZ]", ticker)
+    is_lettered = re.fullmatch(r"[A-Z]+-[ABC]|[A-Z]{4}[ABCK]|GOOGL", ticker) and ticker[:2] == main[:2]
+    return bool(is_lettered) or ticker == main[:-1]
 
 
 def needs_history(stock: Stock, entry: "Listed", today: date) -> bool:

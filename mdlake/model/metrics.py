@@ -47,7 +47,7 @@ METRIC_COLUMNS: Columns = {
     "value": pl.Float64(),
     "source": pl.String(),
     "year_ago": pl.Float64(),  # the same figure for the period a year earlier, as known on that day
-    "currency": pl.String(),
+    "currency": pl.String(),  # that of the filing
     "usable": pl.Date(),  # the first day at whose close it was surely public
     "expires": pl.Date(),  # the last day on which it is recent enough to use
     "share_basis": pl.Date(),  # a per-share figure or a share count is in the shares of this day

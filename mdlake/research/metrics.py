@@ -118,7 +118,7 @@ def _for_the_listing(snapshot: Snapshot, rows: pl.DataFrame, power: int) -> pl.D
         )
     if "currency" not in rows:
         return rows
-    same_currency = (pl.col("currency") == pl.col("quoted_in")).fill_null(True)
+    same_currency = (pl.col("currency") == pl.col("quoted_in")) | (_NAME == "shares")
     return rows.with_columns(priced=pl.when(same_currency).then("value"))
 
 
@@ -251,9 +251,10 @@ def _obstacle(row: dict[str, Any], listing: dict[str, Any], day: date, parts: se
         return f"has been too old to use since {row['expires'] + _DAY}."
     if row["name"] in SPLIT_POWERS and (listing["is_receipt"] or row["form"] in FOREIGN_FORMS):
         return "is not used, because one share in the US may stand for several of a foreign company's own."
-    if "priced" in parts and row["currency"] not in (None, listing["quoted_in"]):
+    is_priced = "priced" in parts and row["name"] != "shares"
+    if is_priced and row["currency"] != listing["quoted_in"]:
         return f"is in {row['currency']}, so it is not compared with a price in {listing['quoted_in']}."
-    if "priced" in parts and row["name"] != "shares" and row["value"] <= 0:
+    if is_priced and row["value"] <= 0:
         return "is not above zero, so no price is divided by it."
     if "year_ago" in parts and (row["year_ago"] or 0) <= 0:
         return f"was {'unknown' if row['year_ago'] is None else 'not above zero'} a year before."

@@ -6,6 +6,7 @@ A period is known by its first and last days alone. A fact's `fy` and `fp` descr
 
 from collections import defaultdict
 from datetime import date
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,6 +15,7 @@ from mdlake.model.metrics import FOREIGN_FORMS
 
 Period = tuple[int, int]  # the first and last days as ordinals; the first is 0 for a balance
 Values = dict[Period, float]
+END = itemgetter(1)  # of a period
 
 REPORTS = {"10-K", "10-K/A", "10-Q", "10-Q/A", "10-KT", "10-KT/A", "10-QT", "10-QT/A", *FOREIGN_FORMS}
 # An 8-K may recast earlier years. Proxy statements and prospectuses only repeat figures, less carefully.
@@ -62,7 +64,8 @@ _TAGS = {
     "average_shares": """WeightedAverageNumberOfDilutedSharesOutstanding
         WeightedAverageNumberOfShareOutstandingBasicAndDiluted""",
 }
-_CHOICES = {name: tags.split() for name, tags in _TAGS.items()}
+_FIGURE_OF = {tag: name for name, tags in _TAGS.items() for tag in tags.split()}
+_DEBTS = ["debt", "long_debt", "long_debt_due_later", "long_debt_due_soon", "short_debt", "debt_due_soon"]
 _TAXONOMIES = {"": "us-gaap", "ifrs": "ifrs-full", "dei": "dei"}
 _LONGEST_PERIOD = 380
 _ROUNDING = 0.01
@@ -98,7 +101,7 @@ class _Tag(msgspec.Struct, gc=False):
 def _reply_type() -> Any:
     """Build the type of a reply that has only the tags above, so that the decoder skips all others."""
     wanted = defaultdict(list)
-    for tags in [_REVENUES, [_WITH_SALES_TAX], *_REVENUE_PARTS, *_CHOICES.values()]:
+    for tags in [_REVENUES, [_WITH_SALES_TAX], *_REVENUE_PARTS, [*_FIGURE_OF]]:
         for tag in tags:
             prefix, _, name = tag.rpartition(":")
             wanted[prefix].append(name)
@@ -149,7 +152,7 @@ def _tagged(taxonomies: Any) -> list[tuple[str, str, list[_Fact]]]:
         for name in tags.__struct_fields__ if tags else ():
             tag, units = f"{prefix}:{name}".lstrip(":"), getattr(getattr(tags, name), "units", {})
             for unit, facts in units.items():
-                if "Share" in name and tag not in _CHOICES["eps"]:
+                if "Share" in name and _FIGURE_OF.get(tag) != "eps":
                     suits = unit == "shares"
                 else:
                     suits = unit[:3].isupper() and unit[3:] == ("/shares" if "Share" in name else "")
@@ -162,7 +165,12 @@ def _filing(header: _Fact, by_currency: dict[str, dict[str, Values]]) -> Filing:
     # A foreign filer may repeat its latest year in dollars, for convenience.
     currency = max(by_currency, key=lambda each: sum(map(len, by_currency[each].values())), default=None)
     tags |= by_currency.get(currency or "", {})
-    figures = {name: values for name, choices in _CHOICES.items() if (values := _first_used(tags, choices))}
+    figures: dict[str, Values] = {}
+    # One tag serves the whole filing. Mixing them would make a change of tag look like a restatement.
+    for tag, name in _FIGURE_OF.items():
+        values = tags.get(tag)
+        if values and (name not in figures or max(map(END, values)) > max(map(END, figures[name]))):
+            figures[name] = values
     if revenue := _revenue(tags):
         figures["revenue"] = revenue
     if (costs := figures.pop("cost_of_revenue", None)) and "gross_profit" not in figures:
@@ -170,14 +178,6 @@ def _filing(header: _Fact, by_currency: dict[str, dict[str, Values]]) -> Filing:
     if debt := _debt(figures):
         figures["debt"] = debt
     return Filing(header.filed.toordinal(), header.accn, str(header.form), currency, figures)
-
-
-def _first_used(tags: dict[str, Values], choices: list[str]) -> Values | None:
-    """Choose one tag for the whole filing. Mixing them would make a change of tag look like a restatement."""
-    used = [values for tag in choices if (values := tags.get(tag))]
-    if len(used) < 2:
-        return used[0] if used else None
-    return max(used, key=lambda values: max([end for _, end in values]))
 
 
 def _revenue(tags: dict[str, Values]) -> Values:
@@ -210,10 +210,7 @@ def _digits(value: float) -> int:
 
 def _debt(figures: dict[str, Values]) -> Values:
     """Add up the debt on each day for which the long-term part is given, and remove the parts."""
-    total, long, later, soon, short, due = (
-        figures.pop(name, {})
-        for name in "debt long_debt long_debt_due_later long_debt_due_soon short_debt debt_due_soon".split()
-    )
+    total, long, later, soon, short, due = [figures.pop(name, {}) for name in _DEBTS]
     debt = {day: value + short.get(day, 0) for day, value in long.items()}
     for day, value in later.items():
         if day in due or day in soon or day not in long:

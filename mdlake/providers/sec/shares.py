@@ -6,14 +6,16 @@ those with what was filed before gives a split's ratio. Its date is not in the f
 
 from fractions import Fraction
 from math import log10
+from operator import itemgetter
 from statistics import median_low
 
-from mdlake.providers.sec.facts import Values
+from mdlake.providers.sec.facts import END, Values
 
 Figures = dict[str, Values]
 COUNTS = ("average_shares", "balance_shares")
 _FAR_APART = 100  # filers' mistakes are factors of a thousand, and true counts differ far less
 _SMALLEST_SPLIT, _CLEAR_SPLIT = 1.015, 1.24
+_BY_END = itemgetter(1, 0)  # of two periods with one end, the shorter comes last
 _HALF_A_CENT = 0.0051
 
 
@@ -87,17 +89,13 @@ def _estimates(filed: Figures) -> dict[str, float | None]:
     counts: dict[str, float | None] = {"implied": None}
     income, eps = filed.get("net_income", {}), filed.get("eps", {})
     if both := [period for period, value in eps.items() if abs(value) >= 0.05 and income.get(period)]:
-        period = max(both, key=_by_end)
-        if period[1] == max(map(_by_end, eps))[0]:
+        period = max(both, key=_BY_END)
+        if period[1] == max(map(END, eps)):
             counts["implied"] = abs(income[period] / eps[period])
     for name in ("cover_shares", "balance_shares", "average_shares"):
         values = filed.get(name)
-        counts[name] = max(values[max(values, key=_by_end)], 0) if values else None
+        counts[name] = max(values[max(values, key=_BY_END)], 0) if values else None
     return counts
-
-
-def _by_end(period: tuple[int, int]) -> tuple[int, int]:
-    return period[1], period[0]
 
 
 def _size(ratio: float) -> float:

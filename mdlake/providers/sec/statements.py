@@ -11,11 +11,13 @@ The filings are read in order, and a row uses only the filings up to its own. Fo
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import date
+from statistics import median_low
 
 import polars as pl
 
 from mdlake.model.metrics import BALANCES, FLOWS, FOREIGN_FORMS, QUARTER, SEC, SPLIT, SPLIT_POWERS
-from mdlake.providers.sec.facts import REPORTS, Filing, Values
+from mdlake.model.schemas import Columns
+from mdlake.providers.sec.facts import END, REPORTS, Filing, Values
 from mdlake.providers.sec.shares import COUNTS, Figures, check_shares, is_wrong_multiple, split_shown
 
 # Lengths in days. A quarter may have from 12 to 17 weeks, and a year 52 or 53.
@@ -27,6 +29,14 @@ QUARTERLY_LIFE, _YEARLY_LIFE = 200, 500
 
 _MONEY = [name for name in (*FLOWS, *BALANCES) if name not in SPLIT_POWERS]
 _NEVER_NEGATIVE = {"revenue", "capital_spending", "assets", "debt", "cash"}
+_NEVER_NEGATIVE |= {name + QUARTER for name in _NEVER_NEGATIVE & FLOWS.keys()}
+_ROW: Columns = {
+    "name": pl.String(),
+    "value": pl.Float64(),
+    "year_ago": pl.Float64(),
+    "reason": pl.String(),
+    **dict.fromkeys(["period_end", "known", "expires", "share_basis", "number"], pl.Int32()),
+}
 _EPOCH = date(1970, 1, 1).toordinal()
 
 ABSENT = "The filing does not give it."
@@ -110,11 +120,12 @@ class _History:
         self.doubted: set[str] = set()  # the figures that the last filing had in another multiple
         self.stated: dict[tuple[str, int], tuple[float | None, float | None]] = {}  # by name and period end
         self.has_value: dict[str, bool] = {}  # for the newest period
-        self.rows: dict[tuple[str, int, int], tuple[float | None, float | None, str | None, int, int]] = {}
-        self.filing = (0, 0)  # its number, and the day on which it was filed
+        self.rows: dict[tuple[str, int, int], tuple[object, ...]] = {}  # by name, period end and day filed
+        self.number = self.filed = self.life = 0  # of the filing that is being read
 
     def read(self, number: int, filing: Filing) -> None:
-        figures, self.filing = filing.figures, (number, filing.filed)
+        figures, self.number, self.filed = filing.figures, number, filing.filed
+        self.life = _YEARLY_LIFE if filing.form in FOREIGN_FORMS else QUARTERLY_LIFE
         ends = {end for name in ("net_income", "revenue", "assets") for _, end in figures.get(name, ())}
         if not ends or (filing.form not in REPORTS and not self.newest):
             return
@@ -128,28 +139,31 @@ class _History:
             self.newest = end
         figures, reasons = self._checked(figures)
         self._follow_shares(figures, reasons, is_new)
+        ends.add(self.newest)
         for name in (*FLOWS, *BALANCES):
-            periods = self.known[name]
-            changed = periods.update(figures.get(name, {}))
-            if is_new:
+            periods, missing = self.known[name], reasons.get(name, ABSENT)
+            changed = periods.update(figures[name]) if name in figures else set()
+            # A restated year changes the newest trailing year too.
+            if is_new or (changed and self.newest in periods.by_end):
                 changed.add(self.newest)
-            elif changed and self.newest in periods.by_end:
-                changed.add(self.newest)  # a restated year changes the trailing one too
-            if name in FLOWS:
-                self._record(name, periods, periods.trailing, changed, reasons.get(name))
-                self._record(name + QUARTER, periods, periods.quarter, changed, reasons.get(name))
-            else:
-                changed &= {*ends, self.newest}
-                self._record(name, periods, periods.balance, changed, reasons.get(name))
+            if name in BALANCES:
+                self._record(name, periods, periods.balance, changed & ends, missing)
+            elif changed:
+                self._record(name, periods, periods.trailing, changed, missing)
+                self._record(name + QUARTER, periods, periods.quarter, changed, missing)
 
     def _checked(self, figures: Figures) -> tuple[Figures, dict[str, str]]:
         """Set aside the figures that are in another multiple than before, and say why each is missing."""
         compared, off = 0, set()
         for name in _MONEY:
-            old = self.known[name].values
-            ratios = [new / old[each] for each, new in figures.get(name, {}).items() if old.get(each)]
+            old, ratios = self.known[name].values, []
+            for period, value in figures[name].items() if name in figures else ():
+                if before := old.get(period):
+                    ratios.append(value / before)
+                    if value == before:  # as nearly always
+                        break
             compared += bool(ratios)
-            if ratios and is_wrong_multiple(sorted(ratios)[len(ratios) // 2]):
+            if ratios and ratios[-1] != 1 and is_wrong_multiple(median_low(ratios)):
                 off.add(name)
         if 2 * len(off) > compared:
             off = set(_MONEY)
@@ -176,14 +190,9 @@ class _History:
                 else:
                     del self.known[name]
             if split and split != 1:
-                self.rows[SPLIT, self.newest, self.filing[1]] = (
-                    split,
-                    None,
-                    None,
-                    self.share_basis,
-                    self.filing[0],
-                )
-            self.share_basis, self.share_count = self.filing[1], count
+                days = self.newest, self.filed, None, self.share_basis
+                self.rows[SPLIT, self.newest, self.filed] = (SPLIT, split, None, None, *days, self.number)
+            self.share_basis, self.share_count = self.filed, count
             figures["shares"] = {(0, self.newest): count} if count else {}
             reasons["shares"] = NO_COUNT
         elif split != 1:
@@ -200,38 +209,37 @@ class _History:
         periods: _Periods,
         derive: Callable[[int], float | None],
         ends: Iterable[int],
-        missing: str | None,
+        missing: str,
     ) -> None:
         """Add a row for each period whose value has changed, but none for a figure that is never given."""
-        number, filed = self.filing
-        never_negative = name.removesuffix(QUARTER) in _NEVER_NEGATIVE
         for end in ends:
-            if end > self.newest:
-                continue
-            value, year_ago, reason = derive(end), None, None
+            value, before, year_ago, reason = derive(end), self.stated.get((name, end)), None, None
             if value is None:
-                reason = INCOMPLETE if end in periods.by_end else missing or ABSENT
-            elif value < 0 and never_negative:
+                reason = INCOMPLETE if end in periods.by_end else missing
+            elif value < 0 and name in _NEVER_NEGATIVE:
                 value, reason = None, NEGATIVE
-            else:
-                value, year_ago = round(value, 8), derive(periods.year_before(end))
-            if year_ago is not None:
-                year_ago = None if year_ago < 0 and never_negative else round(year_ago, 8)
-            before = self.stated.get((name, end))
+            elif name in SPLIT_POWERS:
+                value = round(value, 8)  # adding up cents leaves binary fractions
+            if end != self.newest and (end > self.newest or reason or (before and before[0] == value)):
+                continue
+            if not reason and (year_ago := derive(periods.year_before(end))):
+                if year_ago < 0 and name in _NEVER_NEGATIVE:
+                    year_ago = None
+                elif name in SPLIT_POWERS:
+                    year_ago = round(year_ago, 8)
             if end == self.newest:
-                wanted = before != (value, year_ago) and (reason != ABSENT or self.has_value.get(name, False))
-                self.has_value[name] = value is not None
-            else:
-                wanted = value is not None and (not before or before[0] != value)
-            if wanted:
-                self.stated[name, end] = value, year_ago
-                self.rows[name, end, filed] = value, year_ago, reason, self.share_basis, number
+                if before == (value, year_ago) or (reason == ABSENT and not self.has_value.get(name)):
+                    continue
+                self.has_value[name] = not reason
+            self.stated[name, end] = value, year_ago
+            days = end, self.filed, end + self.life, self.share_basis if name in SPLIT_POWERS else None
+            self.rows[name, end, self.filed] = (name, value, year_ago, reason, *days, self.number)
 
 
 def _period_end(figures: Figures) -> int:
     """Find the day up to which a report runs. A stray fact may be dated later, so most figures must agree."""
-    ends = [max([end for _, end in figures[name]]) for name in _MONEY if figures.get(name)]
-    return max(ends, key=lambda end: (ends.count(end), end))
+    ends = [max(figures[name], key=END)[1] for name in _MONEY if figures.get(name)]
+    return max(sorted(set(ends), reverse=True), key=ends.count)
 
 
 def derive_figures(filings: list[Filing]) -> pl.DataFrame:
@@ -239,42 +247,22 @@ def derive_figures(filings: list[Filing]) -> pl.DataFrame:
     history = _History()
     for number, filing in enumerate(filings):
         history.read(number, filing)
-    names, ends, days = zip(*history.rows, strict=True) if history.rows else [()] * 3
-    values, years_ago, reasons, bases, numbers = (
-        zip(*history.rows.values(), strict=True) if names else [()] * 5
+    columns = zip(*history.rows.values(), strict=True) if history.rows else [()] * len(_ROW)
+    rows = {
+        name: pl.Series(cells, dtype=kind) for (name, kind), cells in zip(_ROW.items(), columns, strict=True)
+    }
+    # Working on the columns themselves takes a fraction of the time that a query would.
+    at, day = rows["number"], rows["known"]
+    sources = {
+        "currency": pl.Series([each.currency for each in filings], dtype=pl.String),
+        "form": pl.Series([each.form for each in filings], dtype=pl.String),
+        "filing": pl.Series([each.accession for each in filings], dtype=pl.String),
+        "source": pl.Series([SEC] * len(filings), dtype=pl.String),
+    }
+    days = {name: rows[name] for name in ("period_end", "known", "expires", "share_basis")}
+    days["usable"] = day + 1  # half of all reports are filed after the close
+    return pl.DataFrame(
+        {name: rows[name] for name in ("name", "value", "year_ago", "reason")}
+        | {name: each.gather(at) for name, each in sources.items()}
+        | {name: (each - _EPOCH).cast(pl.Date) for name, each in days.items()}
     )
-    at = pl.Series(numbers, dtype=pl.UInt32)
-    rows = pl.DataFrame(
-        [
-            pl.Series("name", names, pl.String),
-            pl.Series("value", values, pl.Float64),
-            pl.Series("year_ago", years_ago, pl.Float64),
-            pl.Series("reason", reasons, pl.String),
-            *(
-                pl.Series(name, each, pl.Int32)
-                for name, each in [("end", ends), ("day", days), ("basis", bases)]
-            ),
-            pl.Series("currency", [each.currency for each in filings], pl.String).gather(at),
-            pl.Series("form", [each.form for each in filings], pl.String).gather(at),
-            pl.Series("filing", [each.accession for each in filings], pl.String).gather(at),
-        ]
-    )
-    return rows.select(_COLUMNS)
-
-
-def _as_date(ordinal: pl.Expr) -> pl.Expr:
-    return (ordinal - _EPOCH).cast(pl.Date)
-
-
-_NAME = pl.col("name")
-_LIFE = pl.when(pl.col("form").is_in(FOREIGN_FORMS)).then(_YEARLY_LIFE).otherwise(QUARTERLY_LIFE)
-_COLUMNS = [
-    pl.col("name", "value", "year_ago", "reason", "form", "filing"),
-    pl.when(~_NAME.is_in(["shares", SPLIT])).then("currency").alias("currency"),
-    pl.lit(SEC).alias("source"),
-    _as_date(pl.col("end")).alias("period_end"),
-    _as_date(pl.col("day")).alias("known"),
-    _as_date(pl.col("day") + 1).alias("usable"),  # half of all reports are filed after the close
-    pl.when(_NAME != SPLIT).then(_as_date(pl.col("end") + _LIFE)).alias("expires"),
-    pl.when(_NAME.is_in([*SPLIT_POWERS, SPLIT])).then(_as_date(pl.col("basis"))).alias("share_basis"),
-]
