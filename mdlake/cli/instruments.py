@@ -55,6 +55,9 @@ def add(
         list[str] | None,
         option("NAME", "Add the list sp500, us-stocks or us-etfs, and keep it current.", "--list"),
     ] = None,
+    delisted: Annotated[
+        bool, flag("--delisted", "With --list, also add the stocks that your provider lists as delisted.")
+    ] = False,
     market: MarketOption = None,
     asset_class: AssetClassOption = None,
     universe: Annotated[str | None, universe_option("Make them members of this universe.")] = None,
@@ -87,10 +90,14 @@ def add(
     if not typed and not lists:
         raise UsageError("Name a symbol, a file of them with --file, or a list such as `--list sp500`.")
     if lists and any([market, asset_class, universe, timeframe, provider, new, kind]):
-        raise UsageError("--list takes no other options. Its instruments follow [routes] in lake.toml.")
+        raise UsageError(
+            "--list takes no other option but --delisted. Its instruments follow [routes] in lake.toml."
+        )
+    if delisted and not lists:
+        raise UsageError("--delisted goes with `--list us-stocks`. A symbol that you name needs no option.")
     lake = open_lake(create="empty")
     for name in lists or []:
-        _report_list(lake.add_list(name))
+        _report_list(lake.add_list(name, delisted=delisted))
     if not typed:
         say("`mdlake refresh` fetches the bars that your provider has, and keeps each list current.")
         return

@@ -17,6 +17,7 @@ ANSWERS: Columns = {
     **dict.fromkeys(["state", "cause", "source"], pl.String()),
 }
 NOT_ASKED, NO_PROVIDER = "not asked for yet", "no provider serves it"
+UNPUBLISHED = "that day is not published yet"
 NOT_RECEIVED = [GapState.OPEN, GapState.FAILED, GapState.EMPTY, GapState.TOO_OLD]
 _AT, _STATE = pl.col("at"), pl.col("state")
 _KNOWN = ["state", "cause", "source", "asked", "attempts", "retry_at", "requested", "run"]

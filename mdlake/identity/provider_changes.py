@@ -10,6 +10,7 @@ bars decide what a change means:
 """
 
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import date, timedelta
 from typing import Any
 
@@ -17,7 +18,7 @@ import polars as pl
 
 from mdlake.catalog import instruments, mappings, renames, routing, tickers, types
 from mdlake.catalog.delistings import set_delisting
-from mdlake.catalog.spans import DAY, Span, within
+from mdlake.catalog.spans import DAY, Span, within, without
 from mdlake.catalog.tickers import Tickers, TickerSpan
 from mdlake.identity import delist, merge
 from mdlake.ledger.runs import FAILED, SUCCEEDED
@@ -37,12 +38,13 @@ from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.series import advance_fetched, rewind_fetched
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.tables.market_days import LISTING_CHANGES
+from mdlake.store.tables.lists import FROM_LISTS
+from mdlake.store.tables.market_days import LISTING_CHANGES, MARKET_SYMBOLS
 
 _SLACK = timedelta(days=7)  # how far off a provider's date may be
 _PAUSE = timedelta(days=14)
 _DAY, _BAR = pl.col("date"), pl.col("bar")
-_SINCE = {ID: pl.Int32, "since": pl.Date}
+_LATEST = timedelta(days=60)  # how late a list may show a rename
 
 Row = dict[str, Any]
 
@@ -80,6 +82,7 @@ class _Follower:
                     notes.append(f"{source.provider} lists a change of {change['ticker']}, but {refusal}")
                     with run.commit(catch_up=False) as commit:
                         self._mark(commit, change)
+        self._correct_late_renames()
         notes += [f"{what}: {name_some(symbols)}." for what, symbols in self._done.items()]
         if notes:
             with run.commit(catch_up=False) as commit:
@@ -153,10 +156,7 @@ class _Follower:
                 if change["delisted"]:
                     set_delisting(commit.tx, instrument_id, None)
                 commit.log.add_message(*renames.rename(commit.tx, instrument_id, new, day))
-                rewind_fetched(
-                    commit.tx, Timeframe.D1, pl.DataFrame({ID: [instrument_id], "since": day}, _SINCE)
-                )
-                self._again.append(instrument_id)
+                self._fetch_again(commit, instrument_id, day)
             _forgive(commit, instrument_id)
         self._note("Renamed", f"{change['symbol']} to {new}")
 
@@ -195,6 +195,39 @@ class _Follower:
             self._again.append(instrument_id)
         self._note("Given their history under an earlier ticker", row["symbol"])
 
+    def _correct_late_renames(self) -> None:
+        """Move a rename back to the day on which the market first had the new ticker, if the old had stopped.
+
+        A list shows a new ticker only when it is next downloaded, which after missed nights is days late.
+        """
+        snapshot, provider = self._run.store.snapshot(), self._source.provider
+        own = snapshot.read(tables.PROVIDER_SYMBOLS, self._ids).filter(provider=provider)
+        seen = self._source.read(snapshot, MARKET_SYMBOLS).select("provider_symbol", seen="first")
+        late = own.filter(pl.len().over(ID) > 1, pl.col("last").is_null()).join(seen, "provider_symbol")
+        late = late.filter(pl.col("seen").is_between(pl.col("first") - _LATEST, "first", "left"))
+        for instrument_id, symbol, stated, day in late.select(ID, "provider_symbol", "first", "seen").rows():
+            bars = snapshot.read(tables.bars(Timeframe.D1), [instrument_id], day - _SLACK, stated - DAY)[
+                "date"
+            ]
+            history = Tickers(snapshot).of(instrument_id)
+            if bars.is_empty() or bars[-1] >= day or history[-1].span.first != stated:
+                continue
+            with suppress(UsageError), self._run.commit(catch_up=False) as commit:
+                earlier = [
+                    each._replace(span=span)
+                    for each in history[:-1]
+                    for span in without([each.span], Span(day))
+                ]
+                newest = history[-1]._replace(span=Span(day, history[-1].span.last))
+                tickers.record(commit.tx, {instrument_id: [*earlier, newest]})
+                mappings.switch(commit.tx, instrument_id, provider, symbol, day)
+                self._fetch_again(commit, instrument_id, day)
+
+    def _fetch_again(self, commit: Commit, instrument_id: int, day: date) -> None:
+        since = pl.DataFrame({ID: [instrument_id], "since": [day]}, {ID: pl.Int32, "since": pl.Date})
+        rewind_fetched(commit.tx, Timeframe.D1, since)
+        self._again.append(instrument_id)
+
     def _split(self, change: Row, day: date) -> int:
         """Move the bars from `day` on to a new instrument, which is the company that has the ticker now."""
         earlier, provider = change[ID], self._source.provider
@@ -209,6 +242,7 @@ class _Follower:
             advance_fetched(tx, Timeframe.D1, reached, [])
             known = dict(types.types_of(tx).iter_rows())
             types.record(tx, {later: known.get(earlier)}, provider)
+            tx.append(FROM_LISTS, tx.read(FROM_LISTS, [earlier]).with_columns(as_later))
         self._note("Split from an earlier company with the same ticker", change["symbol"])
         return later
 

@@ -74,14 +74,16 @@ class Catalog(Base):
                 tx, settings, as_list(symbols), place, kind, universe, also, provider, new, given
             )
 
-    def add_list(self, name: str) -> ListUpdate:
+    def add_list(self, name: str, *, delisted: bool = False) -> ListUpdate:
         """Download the list "sp500", "us-stocks" or "us-etfs", and add its instruments.
 
         Each refresh then keeps the universe of that name current. Calling this again updates it now.
+        With `delisted`, the last two also get the instruments that their provider lists as delisted.
         """
+        from mdlake.pipeline.delisted import add_list_with_delisted
         from mdlake.pipeline.lists import add_list
 
-        return add_list(self._context, name.strip().lower())
+        return (add_list_with_delisted if delisted else add_list)(self._context, name.strip().lower())
 
     def remove(self, symbols: str | Iterable[str], *, purge: bool = False) -> list[str]:
         """Stop fetching and scanning symbols. Their data stays, unless `purge` deletes it permanently."""

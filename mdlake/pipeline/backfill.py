@@ -10,7 +10,7 @@ from mdlake.catalog.routing import SERIES, fallback_mappings, follow_routes, rou
 from mdlake.config import Settings
 from mdlake.events import Notice
 from mdlake.gaps.review import Review, named, reopen, update_gaps
-from mdlake.gaps.states import unasked
+from mdlake.gaps.states import UNPUBLISHED, unasked
 from mdlake.ingest import quarantine
 from mdlake.ledger import counts
 from mdlake.ledger.report import Report
@@ -90,6 +90,8 @@ def fill(
             ).remove(_FAILED, pl.lit(not urgent), run=run.number)
         else:
             due = due.filter(~unasked("provider") | _FAILED | pl.col("provider").is_in(list(halted)))
+            # A few stocks with a newer bar than the rest of their market would be all that a scan sees.
+            due = due.remove(cause=UNPUBLISHED)
         windows = _join_into_windows(due.with_columns(source=role), run.settings, now)
         windows = _with_turns(run, windows)
         if not urgent:

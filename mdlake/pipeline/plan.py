@@ -19,6 +19,7 @@ from mdlake.catalog.instruments import listing_of, timeframes_of
 from mdlake.catalog.routing import SERIES, fetched_as
 from mdlake.config import RefreshSettings, Settings
 from mdlake.gaps.freshness import settling
+from mdlake.gaps.states import UNPUBLISHED
 from mdlake.ledger.runs import REFRESH, open_pool
 from mdlake.model import calendars
 from mdlake.model.enums import Rank
@@ -40,6 +41,7 @@ Row = Mapping[str, Any]
 # If this many actions are known and a reply has none, the provider has lost them by mistake.
 MANY_ACTIONS = 4
 _EARLIER_OVERLAP = timedelta(days=14)
+_AFTER_MIDNIGHT, _MORNING = timedelta(minutes=15), timedelta(hours=9)
 _RUNS_READ = 40  # this many recent refreshes show which series have waited longest
 _LONGEST_CLOSURE = timedelta(days=40)
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -332,6 +334,9 @@ def _progress_notes(
         if left := waiting.filter(source=name).height:
             quota = run.providers.quota(name, run.settings.provider(name))
             when = f"after {quota.resumes:%Y-%m-%d %H:%M} UTC" if quota.resumes else "later"
+            if run.providers.open(name, run.settings.provider(name)).bulk.markets:
+                yield f"{name}'s request limit was reached. Run again {when}."
+                continue
             runs = math.ceil(left / quota.limit) if quota.limit else 1
             yield (
                 f"{total - left:,} of {total:,} series from {name} are done, and the other {left:,} wait for "
@@ -346,12 +351,24 @@ def _progress_notes(
 
 
 def resume_time(context: Context, run: int) -> datetime | None:
-    """Return when to go on with a run that a quota cut short, or None if it was not."""
+    """Return when to go on with a run that a quota cut short or that came too early, or else None."""
     snapshot = context.store.snapshot()
     sources = set(snapshot.read(tables.RUN_ITEMS, [run]).filter(_RATE_LIMITED)["source"])
     if not sources:
-        return None
+        return _publishing_time(snapshot, run)
     started: datetime = snapshot.read(tables.RUNS, [run])["started"].item()
     pool = open_pool(context.store, context.clock)
     times = [pool.quota(name, context.settings.provider(name)).resumes for name in sources]
     return min(time if time and time > started else started + WINDOW for time in times)
+
+
+def _publishing_time(snapshot: Snapshot, run: int) -> datetime | None:
+    """Return when to ask for a day that a run found unpublished: hourly from midnight until the morning."""
+    gaps = snapshot.read(tables.GAPS).filter(cause=UNPUBLISHED, run=run)
+    late = gaps.join(snapshot.read(tables.INSTRUMENTS), ID).select("market", "last_date").unique()
+    if late.is_empty():
+        return None
+    started: datetime = snapshot.read(tables.RUNS, [run])["started"].item()
+    midnight = min(calendars.day_start(MARKETS[code], day + timedelta(days=1)) for code, day in late.rows())
+    due = max(midnight.astimezone(UTC) + _AFTER_MIDNIGHT, started + timedelta(hours=1))
+    return due if due < midnight + _MORNING else None

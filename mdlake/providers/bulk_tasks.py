@@ -28,6 +28,7 @@ from mdlake.providers.request_queue import ProviderTask, run_tasks
 from mdlake.providers.tasks import Download, Fetched
 
 KINDS = (ActionKind.SPLIT, ActionKind.DIVIDEND)
+_LONG_WEEKEND = timedelta(days=4)
 _BATCH_COST = 2  # one request for the bars, and one for the actions
 
 Job = tuple[Provider, Request]
@@ -212,6 +213,11 @@ class _Batch(ProviderTask[_Outcome]):
                 again.append([job])
                 continue
             found, listed = own_bars.get(key, no_bars), own_actions.get(key, no_actions)
-            first = actions.request.first or min([asked.last, *found["date"][:1], *listed["date"][:1]])
-            results.append(download.finish(Page(found, listed, (first, asked.last))))
+            # If the history begins later than was asked, the lack of earlier actions means nothing.
+            begins = found["date"][0] if found.height else date.max
+            in_time = asked.first and begins - asked.first <= _LONG_WEEKEND
+            first = (in_time and actions.request.first) or begins
+            results.append(
+                download.finish(Page(found, listed, (first, asked.last) if found.height else None))
+            )
         return _Outcome(results, again)

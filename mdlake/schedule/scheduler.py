@@ -147,8 +147,8 @@ class Scheduler:
             self._engine.add_job(self._run_job, job.trigger, [job], next_run_time=due, **place)
 
     def _resume_time(self, state: JobState) -> datetime | None:
-        """Return when the quota that cut a job's last run short is back, if one did."""
-        if not state.run or state.status == DONE:
+        """Return when to repeat a job whose last run was cut short by a quota, or came too early."""
+        if not state.run:
             return None
         resumes = resume_time(Context(self._store, self._settings, self._clock), state.run)
         # A market that got nothing of the quota last time goes ahead of one that did.

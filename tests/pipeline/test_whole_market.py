@@ -3,7 +3,7 @@
 import gzip
 import json
 import shutil
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -11,9 +11,14 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from mdlake import Lake
-from mdlake.events import Progress
+from mdlake.events import Bus, Progress
 from mdlake.model.symbols import from_cqs
+from mdlake.pipeline import Context
+from mdlake.pipeline.plan import resume_time
+from mdlake.store.store import Store
 from tests.conftest import shared_folder
+from tests.fakes.alpaca import BARS, FakeAlpaca
+from tests.fakes.lists import FakeLists
 from tests.fakes.massive import GROUPED, FakeMassive
 from tests.support import Clock, make_lake, night_of, outcomes, sessions
 
@@ -85,23 +90,23 @@ class Market:
         self.massive.daily = self.massive.daily.with_columns(**changed)
 
     def assert_right(self, through, symbols=SYMBOLS):
-        """Compare the lake with the server's frames, and its adjustment with the textbook's."""
-        own = pl.col("symbol").is_in(symbols), pl.col("date") <= DAYS[through]
-        bars, listed = (
-            rows.filter(*own).sort("symbol", "date") for rows in (self.massive.daily, self.massive.actions)
-        )
-        stored = self.lake.bars(symbols, adjusted=False).collect().sort("symbol", "date")
-        assert_frame_equal(stored.select(bars.columns), bars, check_dtypes=False)
-        value, previous = pl.col("value"), pl.col("close").shift().over("symbol")
-        step = pl.when(kind="split").then(1 / value).otherwise(1 - value / previous).fill_null(1)
-        factor = pl.col("step").shift(-1, fill_value=1).cum_prod(reverse=True).over("symbol")
-        expected = bars.join(listed, ["symbol", "date"], "left", maintain_order="left").with_columns(
-            step=step
-        )
-        adjusted = self.lake.bars(symbols).collect().sort("symbol", "date")["close"]
-        assert adjusted.to_numpy() == pytest.approx(
-            expected.select(pl.col("close") * factor).to_series().to_numpy()
-        )
+        assert_right(self.lake, self.massive.daily, self.massive.actions, through, symbols)
+
+
+def assert_right(lake, served, actions, through, symbols):
+    """Compare the lake with the server's frames, and its adjustment with the textbook's."""
+    own = pl.col("symbol").is_in(symbols), pl.col("date") <= DAYS[through]
+    bars, listed = (rows.filter(*own).sort("symbol", "date") for rows in (served, actions))
+    stored = lake.bars(symbols, adjusted=False).collect().sort("symbol", "date")
+    assert_frame_equal(stored.select(bars.columns), bars, check_dtypes=False)
+    value, previous = pl.col("value"), pl.col("close").shift().over("symbol")
+    step = pl.when(kind="split").then(1 / value).otherwise(1 - value / previous).fill_null(1)
+    factor = pl.col("step").shift(-1, fill_value=1).cum_prod(reverse=True).over("symbol")
+    expected = bars.join(listed, ["symbol", "date"], "left", maintain_order="left").with_columns(step=step)
+    adjusted = lake.bars(symbols).collect().sort("symbol", "date")["close"]
+    assert adjusted.to_numpy() == pytest.approx(
+        expected.select(pl.col("close") * factor).to_series().to_numpy()
+    )
 
 
 def serving():
@@ -206,7 +211,10 @@ def test_missed_nights_a_late_day_and_a_failed_day_are_all_caught_up(market):
     assert f"massive has not published the US market's bars of {DAYS[40]} yet" in report.message
     assert report.failures["reason"].str.ends_with(f"Not fetched: {DAYS[32]}.").sum() == 32
     gaps = market.lake.gaps("SAA").select("first_date", "last_date", "state").rows()
-    assert gaps == [(DAYS[32], DAYS[32], "failed"), (DAYS[40], DAYS[40], "failed")]
+    assert gaps == [(DAYS[32], DAYS[32], "failed"), (DAYS[40], DAYS[40], "empty at the provider")]
+
+    context = Context(Store.open(market.lake.path, Bus()), market.lake.settings, market.clock)
+    assert resume_time(context, report.run) == datetime(2024, 5, 1, 4, 15, tzinfo=UTC)  # 00:15 in New York
 
     market.massive.heal()
     market.massive.last_day = None
@@ -277,12 +285,15 @@ def test_an_undone_night_is_fetched_again(market):
 
 def test_renames_and_delistings_are_applied_when_the_bars_agree(market):
     symbol, later = pl.col("symbol"), pl.col("date") >= DAYS[31]
-    renamed = pl.when(later).then(symbol.replace({"SBA": "NBA", "SBB": "NBB"})).otherwise(symbol)
+    new_tickers = {"SBA": "NBA", "SBB": "NBB", "SBE": "NBE"}
+    renamed = pl.when(later).then(symbol.replace(new_tickers)).otherwise(symbol)
     whole = market.massive.daily.remove(later & (symbol == "SBC"))
     market.massive.daily = whole.with_columns(symbol=renamed)
     for ticker, new in [("SBA", "NBA"), ("SBB", "NBB"), ("SBC", None), ("SBD", None)]:
         market.massive.delist(ticker, DAYS[31], new)  # SBD only moves to another exchange
     market.lake.add("NBB")
+    market.clock.now = night_of(DAYS[32])
+    market.lake.rename("SBE", "NBE", on=DAYS[32])  # a day late, as a list would have it
     report = market.refresh(32)
     assert report.status == "done"
     assert "Delisted: SBC." in report.message and "Renamed: SBA to NBA, SBB to NBB." in report.message
@@ -291,8 +302,8 @@ def test_renames_and_delistings_are_applied_when_the_bars_agree(market):
     assert not market.symbols_asked and market.lake.gaps().is_empty()
     listed = market.lake.sql("select symbol, delisted from instruments where delisted is not null").rows()
     assert listed == [("SBC", DAYS[31])]
-    market.massive.daily = whole.with_columns(symbol.replace({"SBA": "NBA", "SBB": "NBB"}))
-    market.assert_right(33, ["NBA", "NBB", "SBC", "SBD"])
+    market.massive.daily = whole.with_columns(symbol.replace(new_tickers))
+    market.assert_right(33, ["NBA", "NBB", "NBE", "SBC", "SBD"])
 
 
 def test_a_reused_tickers_earlier_bars_go_to_another_instrument(empty):
@@ -336,3 +347,46 @@ def test_the_real_reply_loads_with_every_row_accounted_for(tmp_path):
     closes = dict(market.lake.sql("select symbol, close from bars_1d").rows())
     assert closes == {from_cqs(each): rows[each]["c"] for each in wanted}
     assert closes["BRK.B"] == 209.19 and closes["C.PRK"] != closes["CPK"]
+
+
+def test_many_symbols_share_requests_and_one_bad_symbol_loses_no_others_bars(tmp_path):
+    with FakeAlpaca(night_of(DAYS[LOADED])) as alpaca:
+        # SAB was called OLD until its split.
+        bars = traded(SYMBOLS)
+        before = (pl.col("symbol") == "SAB") & (pl.col("date") < DAYS[14])
+        old = pl.when(before).then(pl.lit("OLD")).otherwise("symbol")
+        alpaca.serve_all(bars.with_columns(symbol=old), ACTIONS.with_columns(symbol=old))
+        alpaca.renames = [("OLD", "SAB", DAYS[14])]
+        clock = Clock()
+        clock.now = alpaca.now
+        lake = make_lake(tmp_path, clock, f'[routes]\nequity = "alpaca"\n{QUIET}', alpaca=alpaca)
+        lake.add([*SYMBOLS, "BAD"])
+        lake.map("BAD", "alpaca", "BA-D")
+        report = lake.refresh()
+        assert report.failures.select("symbol", "cause").rows() == [("BAD", "unknown symbol")]
+        lake.remove("BAD")
+        clock.now = alpaca.now = night_of(DAYS[33])
+        alpaca.requests.clear()
+        assert lake.refresh().status == "done"
+    assert len(alpaca.requests) <= 12 < len(SYMBOLS)
+    assert max(query["symbols"].count(",") for path, query in alpaca.requests if path == BARS) > 15
+    assert_right(lake, bars, ACTIONS, 33, SYMBOLS)
+
+
+def test_the_provider_supplies_a_lists_delisted_stocks(tmp_path, massive):
+    gone = pl.col("symbol").is_in(["SBA", "SBB"]) & (pl.col("date") >= DAYS[20])
+    massive.daily = massive.daily.remove(gone)
+    massive.delist("SBA", DAYS[20], name="Gone Inc.")
+    massive.delist("SBB", DAYS[20], kind="WARRANT")
+    with FakeLists() as directory:
+        directory.directory(DAYS[LOADED], SYMBOLS[:2])
+        market = Market(massive, tmp_path, nasdaq=directory)
+        market.clock.now = massive.now = night_of(DAYS[LOADED])
+        update = market.lake.add_list("us-stocks", delisted=True)
+        assert update.notes == ("Added 1 delisted instrument from massive's list.",)
+        assert market.refresh(LOADED).status == "done"
+        market.assert_right(LOADED, ["SAA", "SAB", "SBA"])
+        market.refresh(30)
+    assert market.symbols_asked == ["SAA", "SAB"]
+    hits = [market.lake.scan("close > 0", on=DAYS[day], universe="us-stocks")["symbol"] for day in (19, 20)]
+    assert [sorted(each) for each in hits] == [["SAA", "SAB", "SBA"], ["SAA", "SAB"]]

@@ -113,24 +113,23 @@ def _least_audited(snapshot: Snapshot, wants: pl.DataFrame, now: datetime) -> li
 
 def _urgent(snapshot: Snapshot, job: Job, days: pl.DataFrame, audited: list[int]) -> pl.DataFrame:
     """Select the days that have a pending correction, and then those that came short."""
-    pending = (
-        snapshot.read(tables.PENDING_CORRECTIONS, job.wants[ID])
-        .filter(
-            pl.len().over(ID) <= MOST_BY_DAY, pl.col("seen") <= job.now - NIGHT, ~pl.col(ID).is_in(audited)
-        )
-        .select(
-            at=pl.lit(pl.Series(job.sessions, dtype=pl.Date)).search_sorted(pl.col("date")),
-            kind=pl.col("kind").replace(ActionKind.FACTOR.value, ActionKind.SPLIT.value).fill_null(BARS),
-        )
+    pending = snapshot.read(tables.PENDING_CORRECTIONS, job.wants[ID]).filter(
+        pl.len().over(ID) <= MOST_BY_DAY, pl.col("date") >= job.sessions[0], ~pl.col(ID).is_in(audited)
     )
-    if not job.provider.bulk.actions_per_page:
-        pending = pending.with_columns(kind=pl.lit(BARS))
+    kind = pl.col("kind").replace(ActionKind.FACTOR.value, ActionKind.SPLIT.value).fill_null(BARS)
+    first_seen = pending.group_by(
+        at=pl.lit(pl.Series(job.sessions, dtype=pl.Date)).search_sorted(pl.col("date")),
+        kind=kind if job.provider.bulk.actions_per_page else pl.lit(BARS),
+    ).agg(pl.max("seen"))
     rows, read = pl.col("rows"), pl.col("read")
-    # Each time that such a day is read in vain, the wait doubles.
-    waited = job.now - read >= read - pl.col("date").cast(INSTANT)
-    short = days.filter(kind=BARS).filter((rows < rows.median() / 2).fill_null(True), waited)
-    urgent = pl.concat([days.join(pending, ["kind", "at"], "semi").sort("read"), short])
-    return urgent.filter(read <= job.now - NIGHT).unique(["kind", "at"], maintain_order=True)
+    is_bars = pl.col("kind") == BARS
+    short = is_bars & read.is_not_null() & (rows < rows.filter(is_bars).median() / 2).fill_null(True)
+    since = pl.coalesce("seen", pl.when(short).then(pl.col("date").cast(INSTANT)))
+    # Each time that a day is read in vain, the wait doubles.
+    last_try = pl.max_horizontal(read, "since")
+    waited = job.now - last_try >= pl.max_horizontal(last_try - pl.col("since"), NIGHT)
+    urgent = days.join(first_seen, ["kind", "at"], "left").with_columns(since=since).drop_nulls("since")
+    return urgent.filter(waited).sort("seen", "at", nulls_last=True)
 
 
 def _legs(job: Job, days: pl.DataFrame, requests: float) -> tuple[list[Leg], float]:

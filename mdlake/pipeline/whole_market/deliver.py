@@ -8,7 +8,7 @@ from itertools import groupby
 import polars as pl
 
 from mdlake.catalog.spans import DAY
-from mdlake.gaps.states import ANSWERS
+from mdlake.gaps.states import ANSWERS, UNPUBLISHED
 from mdlake.ingest.actions import KEY
 from mdlake.ingest.batch import BATCH_ACTIONS, COVERAGE, Batch
 from mdlake.ingest.merge import MergeResult
@@ -29,6 +29,7 @@ from mdlake.providers.contract import BULK_ACTIONS, BULK_BARS, Cause, ProviderEr
 from mdlake.store import tables
 from mdlake.store.series import advance_fetched
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.market_days import MARKET_SYMBOLS
 
 _DAY, _FIRST, _LAST = pl.col("date"), pl.col("first"), pl.col("last")
 _IS_OWN = _DAY.is_between(_FIRST.fill_null(date.min), _LAST.fill_null(date.max))
@@ -72,6 +73,7 @@ def deliver(commit: Commit, job: Job, part: Part, splits: pl.DataFrame) -> Job:
     bars = _as_traded(tx, _own(received, symbols), part, _own(splits, symbols))
     listed = pl.concat([pl.DataFrame(schema=BULK_ACTIONS), *(each.rows for each in part.actions)])
     answered = [reply.request.last for reply in part.days if not reply.error]
+    _record_reads(commit, job, part, received)
     batch = Batch(
         _DAILY,
         name,
@@ -79,7 +81,7 @@ def deliver(commit: Commit, job: Job, part: Part, splits: pl.DataFrame) -> Job:
         job.rank,
         bars,
         _own(listed, symbols).select(*BATCH_ACTIONS),
-        _coverage(tx, part.actions, symbols, name),
+        _coverage(tx, job, part.actions, symbols),
         job.deliberate,
         settled=_settled(commit, job, part),
         market_days=pl.Series("date", answered, pl.Date),
@@ -91,7 +93,6 @@ def deliver(commit: Commit, job: Job, part: Part, splits: pl.DataFrame) -> Job:
     if not job.fills:
         advance_fetched(tx, _DAILY, merged.reached, [])
     _settle_doubts(commit, batch, merged, job)
-    _record_reads(commit, job, part, received)
     return _advance(commit, job, part, merged) if job.is_tracked and not part.leg.audit else job
 
 
@@ -137,11 +138,14 @@ def _as_traded(snapshot: Snapshot, bars: pl.DataFrame, part: Part, fetched: pl.D
     return bars.select(ID, "date", *(undone(name).alias(name) for name in OHLCV))
 
 
-def _coverage(
-    snapshot: Snapshot, lists: Sequence[Actions], symbols: pl.DataFrame, source: str
-) -> pl.DataFrame:
-    """List the days for which each instrument's actions are complete, under the ticker of those days."""
-    spans = [pl.DataFrame(schema=COVERAGE)]
+def _coverage(snapshot: Snapshot, job: Job, lists: Sequence[Actions], symbols: pl.DataFrame) -> pl.DataFrame:
+    """List the days for which each instrument's actions are complete.
+
+    They begin with its symbol's first bar. Earlier actions are listed under another ticker, or not at all.
+    """
+    seen = job.source.read(snapshot, MARKET_SYMBOLS).select(symbol="provider_symbol", seen="first")
+    symbols = symbols.join(seen, "symbol").with_columns(first=pl.max_horizontal("first", "seen"))
+    spans, source = [pl.DataFrame(schema=COVERAGE)], job.provider.name
     for each in lists:
         if each.rows.is_empty():
             # A market does not lose all its dividends at once, so that list was sent empty by mistake.
@@ -172,7 +176,7 @@ def _answers(snapshot: Snapshot, job: Job, part: Part) -> pl.DataFrame:
                 reply.error
             )
         if reply.request.last in unpublished:
-            return GapState.FAILED, f"{name} has not published that day yet"
+            return GapState.EMPTY, UNPUBLISHED
         return GapState.EMPTY, f"{name} has no bars for it"
 
     # A failed audit says nothing new about a gap.
@@ -181,7 +185,13 @@ def _answers(snapshot: Snapshot, job: Job, part: Part) -> pl.DataFrame:
         if state is GapState.EMPTY or not part.leg.audit:
             ranges.append((days[0], days[-1] + DAY, state.value, cause))
     answers = _answers_for(job, ranges)
-    if part.leg.backward and job.is_tracked and ranges and ranges[-1][2] == GapState.EMPTY:
+    if (
+        part.leg.backward
+        and job.is_tracked
+        and ranges
+        and ranges[-1][2] == GapState.EMPTY
+        and not unpublished
+    ):
         # The days up to a series' first bar were read before. They become gaps once it has an older bar.
         firsts = snapshot.read(tables.SERIES).filter(timeframe=_DAILY.value).select(ID, "first")
         newest = pl.col("start") == pl.col("start").max()

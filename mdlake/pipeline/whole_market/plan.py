@@ -195,7 +195,7 @@ def _with_progress(snapshot: Snapshot, job: Job) -> pl.DataFrame:
     fetched = pl.col("fetched").is_not_null()
     # A symbol that gave nothing may have been corrected since.
     recorded = pl.col("loading").is_not_null() & (
-        fetched | (pl.col("provider_symbol_old") == pl.col("provider_symbol"))
+        fetched | (pl.col("provider_symbol_old") == pl.col("provider_symbol")).fill_null(True)
     )
     if job.deliberate:
         known = recorded & pl.col("loading") & pl.col("start_old").eq_missing(pl.col("start"))

@@ -12,7 +12,7 @@ from mdlake.providers.lists.contract import BadListError, Download, MemberList, 
 ORIGIN = "https://www.nasdaqtrader.com"
 _FOLDER = "/dynamic/SymDir/"
 _TICKER_COLUMNS = {"nasdaqlisted.txt": "Symbol", "otherlisted.txt": "CQS Symbol"}
-_LISTS = {"us-stocks": STOCK_TYPES, "us-etfs": (InstrumentType.ETF.value,)}
+LISTS = {"us-stocks": STOCK_TYPES, "us-etfs": (InstrumentType.ETF.value,)}
 _TOLERANCE = 0.05
 _MOST_APART = timedelta(days=7)
 _TICKER = r"^[A-Z][A-Za-z.]{0,13}$"
@@ -57,7 +57,7 @@ def read(download: Download, today: date) -> dict[str, MemberList]:
         name: MemberList(
             min(latest, today), lasting.filter(pl.col("type").is_in(types)), _TOLERANCE, directory
         )
-        for name, types in _LISTS.items()
+        for name, types in LISTS.items()
     }
 
 

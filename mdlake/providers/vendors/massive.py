@@ -22,6 +22,7 @@ from mdlake.providers.contract import (
     BulkPage,
     BulkRequest,
     Cause,
+    HistoryCost,
     Page,
     ProviderError,
 )
@@ -72,6 +73,7 @@ class Massive(Vendor):
     )
     requests_per_second = 5 / 61  # a second to spare, since a request arrives later than it is sent
     paid_rate = 50
+    history_cost = HistoryCost.FREE
 
     def __init__(self, settings: ProviderSettings) -> None:
         super().__init__(settings)
