@@ -1,5 +1,7 @@
 """A lake that follows the Nasdaq directory through many nights."""
 
+from random import Random
+
 import polars as pl
 import pytest
 
@@ -113,6 +115,17 @@ def test_the_users_edits_outlast_updates(market):
     assert lake.status().lists.is_empty()
     lake.add_list("us-stocks")
     assert market.members("us-stocks", 1) == ["IDLE", "LEAVES", "NEW", "ODD", "OUT"]
+
+
+def test_each_day_keeps_the_members_of_the_last_list_before_it(market):
+    random, stocks, expected = Random(17), set(TWENTY[:12]), {}
+    for day in range(1, 30):
+        if day == 1 or random.random() < 0.4:
+            stocks = stocks ^ set(random.sample(TWENTY, 3))
+            market.lists.directory(DAYS[day], sorted(stocks))
+            market.on(day).add_list("us-stocks")
+        expected[day] = sorted(stocks)
+    assert {day: market.members("us-stocks", day) for day in expected} == expected
 
 
 def cut(lists):
