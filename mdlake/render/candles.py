@@ -83,6 +83,7 @@ def candles(
         drawn += chart.pane(pane_rows, names)
     times = shown["ts" if "ts" in shown.columns else "date"]
     labels = [label for each in times for label in [time_label(each)] * stride]
+    legend = whole_entries(legend, width)
     return stacked([*drawn, *time_axis(labels[: len(labels) - stride + 1], columns), legend][:height], width)
 
 
@@ -95,6 +96,13 @@ def with_lines(bars: pl.DataFrame, lines: Iterable[pl.Series]) -> tuple[pl.DataF
             name += " "
         bars, names = bars.hstack([line.alias(name)]), [*names, name]
     return bars, names
+
+
+def whole_entries(legend: Text, width: int) -> Text:
+    """Cut a legend to `width` between two entries, because part of a number reads as another number."""
+    if len(legend.plain.rstrip()) <= width:
+        return legend
+    return legend[: max(legend.plain.rfind("  ", 0, width), 0)].append(" …")
 
 
 def axis_width(bars: pl.DataFrame) -> int:
@@ -173,7 +181,8 @@ class _Chart:
         if scale.low < 0 < scale.high:
             canvas.plot([0, DOTS_ACROSS * self.columns], [0, 0], scale, Pen(FAINT, (1, 0, 0, 0)))
         title = Text.assemble(("── ", FAINT), self._lines(canvas, scale, names))
-        title.truncate(self.columns, overflow="ellipsis")
+        title = whole_entries(title, self.columns)
+        title.truncate(self.columns)
         title.append("─" * (self.columns - title.cell_len) + "┤", FAINT)
         ends = {0: rounded(scale.low), rows - 2: rounded(scale.high)}
         return [title, *self._with_axis(canvas, ends)]

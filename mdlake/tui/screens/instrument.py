@@ -1,5 +1,6 @@
 """The Instrument screen."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
@@ -76,7 +77,7 @@ class Instrument(StockView):
         self.symbol, self.timeframe, self.adjusted = "", "1d", True
         self._trail: Sequence[str] = ()
         self._scan: str | None = None
-        self._source: str | None = None
+        self._source = ""
         self._scope = Scope()
         self._day: date | None = None
         self._timeframes: list[str] = []
@@ -92,7 +93,10 @@ class Instrument(StockView):
     def prepare(self, go: Go) -> None:
         self.symbol, self.timeframe = go.symbol or self.symbol, go.timeframe or self.timeframe
         self._trail, self._scan, self._day, self._shown = go.trail, go.scan, go.day, None
-        self._scope, self._source = go.scope, go.source or go.scan
+        self._scope, self._source = (
+            go.scope,
+            go.source or textwrap.shorten(go.scan or "", 24, placeholder="…"),
+        )
 
     def load(self) -> None:
         work = partial(self._read, self.symbol, self.timeframe, self.session.indicators)

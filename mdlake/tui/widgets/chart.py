@@ -12,7 +12,7 @@ from textual.widget import Widget
 
 from mdlake.model.schemas import OHLCV
 from mdlake.model.text import printable
-from mdlake.render.candles import axis_width, candles, zoomed_out
+from mdlake.render.candles import axis_width, candles, whole_entries, zoomed_out
 from mdlake.render.cells import compact, figure, price
 from mdlake.tui.session import Keys, Row, key
 from mdlake.tui.widgets.dialogs import titled
@@ -141,7 +141,7 @@ class Chart(Widget, can_focus=True):
             "".join(f"  {LETTERS[kind]} {kind}" for kind in LETTERS if kind in marks["kind"]), "dim"
         )
         footer = Text.assemble((f"{each} bars per candle  " * (each > 1), "bold"), legend)
-        footer.truncate(width, overflow="ellipsis")
+        footer = whole_entries(footer, width)
         return Text("\n").join([self._readout(shown.row(at, named=True)), *rows, footer])
 
     def _span(self) -> tuple[int, int]:

@@ -133,7 +133,7 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
             place and self.edges[-1] - 1 > self.scrollable_content_region.width
         )
         self.border_subtitle = (
-            Content(self._meaning() + kept + wider + place) if sheet.look.header or kept else ""
+            Content(kept + (self._meaning() or wider) + place) if sheet.look.header or kept else ""
         )
 
     def _meaning(self) -> str:
@@ -148,6 +148,7 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
     def _follow(self) -> None:
         if len(self.sheet) and self.size.height:
             left, right = self.edges[self.column : self.column + 2]
+            left = max(left - self.pinned, 0)
             width = min(right - left, self.scrollable_content_region.width)
             cell = Region(left, self.at, width, 1 + self.sheet.look.header)
             self.scroll_to_region(cell, animate=False, immediate=True, force=True)
@@ -170,7 +171,7 @@ class Grid(Table, can_focus=True, inherit_bindings=False):
     def on_click(self, event: events.Click) -> None:
         if not len(self.sheet) or (spot := event.get_content_offset(self)) is None:
             return
-        column = bisect_right(self.edges, spot.x + self.scroll_offset.x) - 1
+        column = bisect_right(self.edges, spot.x + self.scroll_offset.x * (spot.x >= self.pinned)) - 1
         if self.sheet.look.header and spot.y == 0:
             self.move_to(self.at, column)
             self.action_sort()

@@ -200,6 +200,11 @@ class Table(ScrollView):
         """List where each column starts, and where the last one ends."""
         return list(accumulate((width + _GAP for width in self.sheet.widths), initial=0))
 
+    @property
+    def pinned(self) -> int:
+        """Give the width of the first column if it stays in view, so that each row keeps its name."""
+        return self.edges[1] if self.sheet.look.rounded and self.sheet.names else 0
+
     def measure(self) -> None:
         rows = len(self.sheet)
         self.virtual_size = Size(self.edges[-1], rows + self.sheet.look.header) if rows else Size(0, 2)
@@ -219,7 +224,10 @@ class Table(ScrollView):
             segments = self._row(at, base)
         else:
             segments = []
-        return Strip(segments).crop_extend(left, left + width, base)
+        line, pinned = Strip(segments), self.pinned if len(sheet) else 0
+        return Strip.join(
+            [line.crop_extend(0, pinned, base), line.crop_extend(left + pinned, left + width, base)]
+        )
 
     def _header(self) -> list[Segment]:
         sheet, segments = self.sheet, []
@@ -257,9 +265,9 @@ class Table(ScrollView):
 
     def _fitted(self, text: str, column: int) -> str:
         width, (start, end) = self.sheet.widths[column], self.edges[column : column + 2]
-        left = self.scroll_offset.x
+        left = 0 if self.pinned and not column else self.scroll_offset.x
         room = left + self.scrollable_content_region.width - start - 1
-        if not self.sheet.is_text[column] and (start + 1 < left or room < width):
+        if not self.sheet.is_text[column] and (start + 1 < left + self.pinned * bool(column) or room < width):
             return " " * (end - start)  # part of a number would read as another number
         if 0 < room < min(cell_len(text), width):
             return f" {set_cell_size(text, room - 1)}…{' ' * (width - room)} "
