@@ -26,8 +26,10 @@ if TYPE_CHECKING:
     from mdlake.schedule.scheduler import Scheduler as Scheduler
     from mdlake.status import Status as Status
     from mdlake.store.queries import Cursor as Cursor
+    from mdlake.studies.backtest.result import Backtest as Backtest
     from mdlake.studies.breadth import Breadth as Breadth
     from mdlake.studies.explain import Explanation as Explanation
+    from mdlake.studies.factor import Factor as Factor
     from mdlake.studies.pairs import Correlations as Correlations
     from mdlake.studies.pairs import Pairs as Pairs
     from mdlake.studies.price_chart import PriceChart as PriceChart
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 
 # `Lake` and the types that its methods return load on first use, so that `mdlake --help` need not wait.
 _MODULE_OF = {
+    "Backtest": "mdlake.studies.backtest.result",
     "Breadth": "mdlake.studies.breadth",
     "Change": "mdlake.identity.change",
     "Compacted": "mdlake.live.compaction",
@@ -46,6 +49,7 @@ _MODULE_OF = {
     "Cursor": "mdlake.store.queries",
     "Digest": "mdlake.digest",
     "Explanation": "mdlake.studies.explain",
+    "Factor": "mdlake.studies.factor",
     "Imported": "mdlake.imports.files",
     "Lake": "mdlake.lake",
     "Learned": "mdlake.pipeline.fundamentals",

@@ -18,8 +18,23 @@ from mdlake.cli.parameters import (
     option,
     symbols_argument,
 )
+from mdlake.cli.rules import (
+    CostOption,
+    ExitOption,
+    HorizonsOption,
+    ParamOption,
+    ShortOption,
+    StopOption,
+    TargetOption,
+    TradesOption,
+    parse_horizons,
+    parse_params,
+    report,
+    table_option,
+    write_trades,
+)
 from mdlake.cli.session import open_lake, say
-from mdlake.model.errors import MdlakeError, UsageError
+from mdlake.model.errors import MdlakeError
 
 Compared = Annotated[
     list[str] | None, symbols_argument("[SYMBOL]...", "Two or more symbols.  [default: all, up to 1,000]")
@@ -31,13 +46,14 @@ Top = Annotated[
     typer.Option(metavar="N", min=1, help="How many pairs to list.  [default: 15, or all in CSV and JSON]"),
 ]
 _TOP = 15
+_STUDY_TABLES = "summary by_year exits trades grid walk_forward".split()
 
 
 @app.command()
 def study(
     scan: Scan,
-    horizons: Annotated[str, option("N,N", "How many trading days to hold each trade.")] = "1,5,10,20",
-    short: Annotated[bool, flag("--short", "Sell each hit short.")] = False,
+    horizons: HorizonsOption = "1,5,10,20",
+    short: ShortOption = False,
     cooldown: Annotated[
         int,
         option(
@@ -47,34 +63,39 @@ def study(
     start: StartOption = None,
     end: EndOption = None,
     universe: UniverseOption = None,
-    trades: Annotated[
-        str | None, option("FILE", "Write every trade to this file, in any format that `export` writes.")
-    ] = None,
+    exit: ExitOption = None,
+    stop: StopOption = None,
+    target: TargetOption = None,
+    cost_bps: CostOption = 0,
+    param: ParamOption = None,
+    trades: TradesOption = None,
+    table: Annotated[str | None, table_option(_STUDY_TABLES)] = None,
     html: HtmlOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show the returns that followed a scan's past hits.
 
-    Each trade is entered at the open after the hit.
+    Each trade is entered at the open after the hit, and held to its horizon unless a rule closes it sooner.
     """
     from mdlake.render.study import draw_study
 
-    try:
-        lengths = [int(each) for each in horizons.split(",")]
-    except ValueError:
-        raise UsageError(f"{horizons!r} is not a list of horizons. Write it like 5,20.") from None
     lake = open_lake()
     result = lake.study(
-        scan, lengths, short=short, cooldown=cooldown, start=start, end=end, universe=universe
+        scan,
+        parse_horizons(horizons),
+        short=short,
+        cooldown=cooldown,
+        start=start,
+        end=end,
+        universe=universe,
+        exit=exit,
+        stop=stop,
+        target=target,
+        cost_bps=cost_bps,
+        params=parse_params(param),
     )
-    if form is Format.TABLE:
-        draw_study(new_page(), result)
-    else:
-        say(result.verdict)
-        show(result.summary, form)
-        new_page().warn(result.warnings)
-    if trades is not None:
-        say(f"Wrote {lake.export(result.trades, trades):,} trades to {trades}.")
+    report(result, draw_study, table, form)
+    write_trades(lake, result.trades, trades)
     if html is not None:
         write_page(result, html)
 

@@ -17,11 +17,14 @@ from mdlake.model.timeframes import Timeframe
 
 if TYPE_CHECKING:
     from mdlake.digest import Digest
+    from mdlake.doubt_warnings import Days
     from mdlake.events import Notice
     from mdlake.research.scans import ScanResult
     from mdlake.store.snapshot import Snapshot
+    from mdlake.studies.backtest.result import Backtest
     from mdlake.studies.breadth import Breadth
     from mdlake.studies.explain import Explanation
+    from mdlake.studies.factor import Factor
     from mdlake.studies.pairs import Correlations, Pairs, Panel
     from mdlake.studies.price_chart import PriceChart
     from mdlake.studies.profile import Profile
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from mdlake.sync.cached_results import Results
 
 Result = TypeVar("Result")
+Traded = TypeVar("Traded", "Study", "Backtest")
 
 
 class ScanOptions(TypedDict, total=False):
@@ -250,20 +254,83 @@ class Research(Base):
         start: Day = None,
         end: Day = None,
         universe: str | None = None,
+        exit: str | None = None,
+        stop: str | float | None = None,
+        target: str | float | None = None,
+        cost_bps: float = 0,
+        params: Mapping[str, Iterable[float]] | None = None,
     ) -> Study:
         """Measure the returns that followed a scan's daily hits, with each trade entered at the next open.
 
-        A hit counts only if its instrument had none in the previous `cooldown` sessions.
+        A hit counts only if its instrument had none in the previous `cooldown` sessions. A trade ends at its
+        horizon, or earlier by `exit`, `stop` or `target`. Those and `params` work as in `backtest`.
         """
-        from mdlake import doubt_warnings
+        from mdlake.studies.rules import Rules
         from mdlake.studies.study import run_study
 
         lengths = horizons if isinstance(horizons, Iterable) else [horizons]
+        snapshot, dates = self._daily(), (as_date(start), as_date(end))
+        rules = Rules(scan, exit, stop, target, short, cost_bps)
+        result = run_study(snapshot, self.settings, rules, lengths, cooldown, dates, universe, params)
+        return self._with_doubts(snapshot, result, universe, dates)
+
+    def backtest(
+        self,
+        entry: str = "True",
+        *,
+        rank: str | None = None,
+        top: int = 10,
+        rebalance: str | None = None,
+        exit: str | None = None,
+        stop: str | float | None = None,
+        target: str | float | None = None,
+        hold: int | None = None,
+        short: bool = False,
+        cost_bps: float = 5,
+        cash: float = 100_000,
+        universe: str | None = None,
+        start: Day = None,
+        end: Day = None,
+        params: Mapping[str, Iterable[float]] | None = None,
+    ) -> Backtest:
+        """Simulate a portfolio of the `top` hits of `entry` by `rank`, deciding at a close and trading next open.
+
+        With `rebalance` (daily, weekly, monthly or quarterly) the positions are chosen afresh each period.
+        Without it, a hit takes a free place and keeps it until the condition `exit` holds, the price moves
+        the distance `stop` or `target`, or `hold` sessions pass. `params` gives values for names in the
+        expressions. Every combination is run, and the result is the best one's.
+        """
+        from mdlake.studies.backtest.portfolio import Portfolio
+        from mdlake.studies.backtest.run import run_backtest
+        from mdlake.studies.rules import Rules
+
+        snapshot, dates = self._daily(), (as_date(start), as_date(end))
+        rules, portfolio = (
+            Rules(entry, exit, stop, target, short, cost_bps, rank),
+            Portfolio(top, rebalance, hold, cash),
+        )
+        result = run_backtest(snapshot, self.settings, rules, portfolio, dates, universe, params)
+        return self._with_doubts(snapshot, result, universe, dates, result.exchange_rates)
+
+    def factor(
+        self,
+        expression: str,
+        horizons: int | Iterable[int] = (1, 5, 20),
+        quantiles: int = 5,
+        universe: str | None = None,
+        start: Day = None,
+        end: Day = None,
+    ) -> Factor:
+        """Measure how well an expression ranks instruments by their returns from the next open on."""
+        from mdlake import doubt_warnings
+        from mdlake.studies.factor import run_factor
+
+        lengths = horizons if isinstance(horizons, Iterable) else [horizons]
         asked, dates = (self._daily(), self.settings), (as_date(start), as_date(end))
-        result = run_study(*asked, scan, lengths, short, cooldown, dates, universe)
-        texts, traded = [result.expression, "benchmark()"], result.trades["symbol"]
+        result = run_factor(*asked, expression, lengths, quantiles, dates, universe)
+        ranked = pl.Series(result.symbols, dtype=pl.String)
         doubt = doubt_warnings.warn_of_scan(
-            self.events, *asked, texts, traded, universe, dates, "traded instrument"
+            self.events, *asked, [expression], ranked, universe, dates, "ranked instrument"
         )
         return result.drawn_from(*asked, doubt)
 
@@ -388,6 +455,19 @@ class Research(Base):
         panel = read_panel(snapshot, ids_of(snapshot, symbols, on, on), universe, as_date(on), bars)
         first = panel.closes["date"][0]
         return panel, doubt_warnings.warn_of_symbols(self.events, snapshot, panel.symbols, first)
+
+    def _with_doubts(
+        self, snapshot: Snapshot, result: Traded, universe: str | None, dates: Days, pairs: Iterable[str] = ()
+    ) -> Traded:
+        """Warn of any doubt about what was traded, what its rules read, and the exchange rates in `pairs`."""
+        from mdlake import doubt_warnings
+
+        texts = [*result.rules.values(), "benchmark()", *(f'of("{pair}", close)' for pair in pairs)]
+        asked, traded = (snapshot, self.settings), result.trades["symbol"]
+        doubt = doubt_warnings.warn_of_scan(
+            self.events, *asked, texts, traded, universe, dates, "traded instrument"
+        )
+        return result.drawn_from(*asked, doubt)
 
     def _daily(self) -> Snapshot:
         return self._with_bars(self._snapshot(), Timeframe.D1)

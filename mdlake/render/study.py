@@ -4,18 +4,27 @@ import polars as pl
 
 from mdlake.model.text import counted
 from mdlake.render import charts
-from mdlake.render.cells import percent, share
+from mdlake.render.cells import fixed, percent, share
 from mdlake.render.page import Page
+from mdlake.render.parameters import Form, draw_grid, draw_walk_forward
+from mdlake.studies.rules import describe_exits
 from mdlake.studies.study import Study
 
-_FIGURES = {
+_FIGURES: dict[str, tuple[str, Form]] = {
     "Mean return": ("mean", percent),
     "  over random picks": ("excess_universe", percent),
     "  over the benchmark": ("excess_benchmark", percent),
     "Median return": ("median", percent),
     "Hit rate": ("hit_rate", share),
+    "Profit factor": ("profit_factor", fixed),
     "Best excursion, mean": ("best", percent),
     "Worst excursion, mean": ("worst", percent),
+}
+_IN_GRID: dict[str, tuple[str, Form]] = {
+    "Excess over random picks": ("excess", percent),
+    "Expectancy": ("expectancy", percent),
+    "Profit factor": ("profit_factor", fixed),
+    "Trades": ("trades", "{:,}".format),
 }
 _COUNTS = {
     "trades": "Trades",
@@ -29,19 +38,25 @@ _COUNTS = {
 
 def draw_study(page: Page, result: Study) -> None:
     page.paragraph(result.verdict, "bold")
+    page.warn(result.warnings)
     if result.signals:
         page.print()
         _figures(page, result)
         _estimates(page, result.summary)
+        _exits(page, result)
         _years(page, result)
-    page.warn(result.warnings)
+        if result.params:
+            draw_grid(page, result.grid, [*result.params, "horizon"], _IN_GRID)
+            draw_walk_forward(page, result.walk_forward, "Over random picks")
 
 
 def study_scope(result: Study) -> str:
-    days = result.trades["signal"]
+    days, ways = result.trades["signal"], describe_exits(result.rules)
+    exits = f" A trade ends at its horizon, or {', or '.join(ways)}." if ways else ""
+    costs = f"after costs of {result.cost_bps:g} bps a side" if result.cost_bps else "before costs"
     return (
         f"{result.signals:,} signals from {result.hits:,} hits, {days[0]} to {days[-1]}, "
-        f"{'sold short' if result.short else 'bought'} at the next open. Returns are before costs."
+        f"{'sold short' if result.short else 'bought'} at the next open.{exits} Returns are {costs}."
     )
 
 
@@ -76,6 +91,17 @@ def _estimates(page: Page, summary: pl.DataFrame) -> None:
         thin = any(low is None for low, _, _ in estimates.values())
         few = " A missing interval means that the trades cover too few separate periods." if thin else ""
         page.paragraph(f"● differs from zero; ○ could be chance.{wider}{few}", "dim")
+
+
+def _exits(page: Page, result: Study) -> None:
+    horizon = result.summary["horizon"][-1]
+    if describe_exits(result.rules) and (exits := result.exits.filter(horizon=horizon)).height:
+        page.heading(f"How the trades ended, with a horizon of {counted(horizon, 'day')}")
+        rows = [
+            [reason, f"{count:,}", percent(mean), f"{sessions:.1f}"]
+            for reason, count, mean, sessions in exits["reason", "trades", "mean", "sessions"].rows()
+        ]
+        page.table([["Reason", "Trades", "Mean", "Sessions"], *rows])
 
 
 def _years(page: Page, result: Study) -> None:

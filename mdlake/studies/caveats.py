@@ -1,21 +1,24 @@
-"""A study's warnings: what limited its coverage (`limits`), and what could bias its results (`caveats`)."""
+"""The warnings of studies, backtests and factors: what limited the coverage, and what could bias the figures."""
 
 from collections.abc import Iterator
-from datetime import date
+from datetime import date, timedelta
 from typing import cast
 
 import polars as pl
 
+from mdlake.ledger.doubts import open_doubts
 from mdlake.model.enums import ActionKind, AssetClass
 from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
-from mdlake.model.text import name_some
+from mdlake.model.text import counted, name_some
 from mdlake.research.scan_days import SCANNED, by_market, last_days
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
-from mdlake.studies.trades import Status
+from mdlake.studies.price_grid import Grid
 
 _FEW_LEAVERS = 0.05
+_MANY_PENDING = 0.1
+_LONG_UNRECORDED = timedelta(days=365)
 _LONG_WARM_UP = 0.1  # as a fraction of the bars
 
 
@@ -24,16 +27,28 @@ def limits(
     instruments: pl.DataFrame,
     members: pl.DataFrame,
     warm_up: int,
-    start: date | None,
+    dates: tuple[date | None, date | None],
     universe: str | None,
 ) -> Iterator[str]:
     """Describe how bars and memberships limit the study. `instruments` are the members with daily bars."""
-    lacking = snapshot.read(tables.INSTRUMENTS, members[ID]).join(instruments, ID, "anti")["symbol"].sort()
-    if len(lacking):
+    start, end = dates
+    since = start or cast(date | None, instruments["first"].min()) or date.min
+    stays = members.filter(pl.col("joined") <= (end or date.max), pl.col("left") >= since)
+    # A past member's ticker may have bars that all come from other years.
+    priced = stays.join(instruments.select(ID, "first", "last"), ID)
+    priced = priced.filter(
+        pl.col("first") <= pl.col("left"), pl.col("last") >= pl.col("joined") - LONGEST_CLOSURE
+    )
+    listed = snapshot.read(tables.INSTRUMENTS, stays[ID])
+    if (lacking := listed.join(priced, ID, "anti")).height:
+        past = lacking.join(stays.filter(left=date.max), ID, "anti").height
+        bias = f" Leaving out past members ({past:,} of them) makes buying look better than it was." * bool(
+            past
+        )
         yield (
-            f"{len(lacking):,} of {len(lacking) + instruments.height:,} instruments have no daily bars and "
-            f"are not studied: {name_some(lacking)}. Load their bars with `mdlake refresh` or "
-            "`mdlake import`."
+            f"{lacking.height:,} of {listed.height:,} instruments have no daily bars"
+            f"{' while they were members' * bool(past)} and are not studied: {symbols(lacking)}.{bias} Load their "
+            "bars with `mdlake refresh` or `mdlake import`."
         )
     if instruments.is_empty():
         return
@@ -61,33 +76,70 @@ def limits(
         )
 
 
-def caveats(
-    snapshot: Snapshot,
-    trades: pl.DataFrame,
-    instruments: pl.DataFrame,
-    members: pl.DataFrame,
-    universe: str | None,
-) -> list[str]:
-    """Describe what in the data could make the results look better or worse than they really were."""
+def of_study(
+    grid: Grid, trades: pl.DataFrame, instruments: pl.DataFrame, members: pl.DataFrame
+) -> Iterator[str]:
+    """Describe what in the data could make a study look better or worse than it really was."""
     if trades.is_empty():
-        return []
+        return
     # Keep one trade for each pick: the longest that has a result.
     judged = trades.drop_nulls("return").unique([ID, "signal"], keep="last", maintain_order=True)
-    return [
-        *_without_opens(trades.filter(horizon=trades["horizon"][0])),
-        *_without_peers(judged),
-        *_survivors(snapshot, instruments, members, universe),
-        *_large_moves(judged),
-        *_endings(judged),
-        *_dividends(snapshot, judged, instruments),
-        *_benchmarks(judged, instruments),
-    ]
+    yield from _without_opens(trades.filter(horizon=trades["horizon"][0]))
+    yield from _without_peers(judged)
+    yield from _unfinished(trades.filter(horizon=trades["horizon"][-1]))
+    yield from (
+        of_trades(grid, judged, instruments, members)
+        if judged.height
+        else survivors(grid, instruments, members)
+    )
+    yield from _benchmarks(judged, instruments)
+
+
+def of_trades(
+    grid: Grid, trades: pl.DataFrame, instruments: pl.DataFrame, members: pl.DataFrame
+) -> Iterator[str]:
+    """Give the warnings that a study's trades and a backtest's have in common."""
+    if trades.height:
+        yield from survivors(grid, instruments, members)
+        yield from _large_moves(trades)
+        yield from _endings(trades)
+        yield from _dividends(grid.snapshot, trades, instruments)
+
+
+def doubts(snapshot: Snapshot, ids: pl.Series, used_as: str) -> Iterator[str]:
+    if (doubted := open_doubts(snapshot, ids.unique())).height:
+        yield (
+            f"The prices of {counted(doubted[ID].n_unique(), f'{used_as} instrument')} are in doubt: "
+            f"{symbols(doubted)}. `mdlake status` says why, and how to settle it."
+        )
+
+
+def unknown_dividends(snapshot: Snapshot, instruments: pl.DataFrame) -> Iterator[str]:
+    covered = snapshot.read(tables.ACTION_COVERAGE).filter(kind=ActionKind.DIVIDEND.value)
+    if count := instruments.filter(asset_class=AssetClass.EQUITY.value).join(covered, ID, "anti").height:
+        yield (
+            f"Dividends are unknown for {count:,} of {instruments.height:,} instruments. Unless the prices came "
+            "adjusted for them, those returns leave dividends out."
+        )
+
+
+def _unfinished(picks: pl.DataFrame) -> Iterator[str]:
+    """Warn if a rule has closed some recent trades early, since those that it has left open are not counted."""
+    pending = picks.filter(status="pending").drop_nulls("entry")
+    if (
+        pending.height > _MANY_PENDING * picks.height
+        and picks["reason"].is_in(["exit", "stop", "target"]).any()
+    ):
+        yield (
+            f"{_share(pending, picks).capitalize()} are still open and are not counted, though a rule may have closed "
+            "only the winners or only the losers. Use a shorter horizon or an earlier --end."
+        )
 
 
 def _without_opens(picks: pl.DataFrame) -> Iterator[str]:
     if (lacking := picks.filter("no_open")).height:
         yield (
-            f"There is no open to enter at for {_share(lacking, picks)}: {_symbols(lacking)}. They are not "
+            f"There is no open to enter at for {_share(lacking, picks)}: {symbols(lacking)}. They are not "
             "counted. To include them, load bars that have an open."
         )
 
@@ -97,18 +149,19 @@ def _without_peers(picks: pl.DataFrame) -> Iterator[str]:
     if alone.height and compared.height:
         yield (
             f"The verdict is based on the signals from {compared['signal'][0]} to {compared['signal'][-1]}. "
-            f"It leaves out {_share(alone, picks)}, which had no peers on their days: {_symbols(alone)}. To "
+            f"It leaves out {_share(alone, picks)}, which had no peers on their days: {symbols(alone)}. To "
             "include them, load other instruments of that market for those days."
         )
 
 
-def _survivors(
-    snapshot: Snapshot, instruments: pl.DataFrame, members: pl.DataFrame, universe: str | None
-) -> Iterator[str]:
+def survivors(grid: Grid, instruments: pl.DataFrame, members: pl.DataFrame) -> Iterator[str]:
+    snapshot, universe = grid.snapshot, grid.universe
     reached = by_market(last_days(instruments))
     lagging = pl.col("last") < reached - pl.duration(days=30)
     gone = instruments.filter(pl.col("delisted").is_not_null() | lagging)[ID]
     leavers = len({*gone, *members.filter(pl.col("left") < date.max)[ID]})
+    undated = members["joined"] == date.min
+    recorded = cast(date, pl.concat([members["joined"].filter(~undated), members["left"]]).min())
     subject = f"The universe {universe}" if universe else "The lake"
     effect = (
         "Instruments that failed or were dropped are missing, so this survivorship bias makes buying look "
@@ -118,6 +171,12 @@ def _survivors(
         yield f"{subject} holds only today's members. {effect}"
     elif leavers < _FEW_LEAVERS * instruments.height:
         yield f"{subject} is nearly all today's members: {leavers:,} of {instruments.height:,} left. {effect}"
+    elif (
+        universe
+        and 2 * undated.sum() > len(undated)
+        and grid.days[0] + _LONG_UNRECORDED < recorded < date.max
+    ):
+        yield f"{subject} records no change before {recorded}, so until then it holds only that day's members. {effect}"
     elif universe and (members["joined"] == date.min).all():
         yield f"{subject} has no joining dates, so its members are also studied before they joined."
     removed = snapshot.read(tables.INSTRUMENTS).filter(~SCANNED)
@@ -142,10 +201,10 @@ def _large_moves(trades: pl.DataFrame) -> Iterator[str]:
 
 
 def _endings(trades: pl.DataFrame) -> Iterator[str]:
-    ended = trades.filter(pl.col("status").is_in([Status.DELISTED.value, Status.STOPPED.value]))
+    ended = trades.filter(pl.col("reason").is_in(["delisted", "data ended"]))
     if ended.height:
         yield (
-            f"The bars end before the exit day for {_share(ended, trades)}: {_symbols(ended)}. They are "
+            f"The bars end before the exit day for {_share(ended, trades)}: {symbols(ended)}. They are "
             "valued at their last close, though a shareholder may have received less."
         )
 
@@ -175,5 +234,5 @@ def _share(part: pl.DataFrame, trades: pl.DataFrame) -> str:
     return "every pick" if part.height == trades.height else f"{part.height:,} of {trades.height:,} picks"
 
 
-def _symbols(trades: pl.DataFrame) -> str:
-    return name_some(trades["symbol"].unique().sort())
+def symbols(rows: pl.DataFrame) -> str:
+    return name_some(rows["symbol"].unique().sort())

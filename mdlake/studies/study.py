@@ -2,17 +2,17 @@
 
 `run_study` takes these steps:
 
-1. Find every hit (`all_hits`), and drop those that repeat a recent one (`first_hits`).
-2. Simulate a trade for each signal and horizon (`simulate_trades`).
-3. Compute each horizon's statistics and confidence intervals (`summarise`).
-4. Say whether the picks did better than random picks of the same days (`judge`).
+1. Find every hit, and drop those that repeat a recent one (`Signals`).
+2. Simulate a trade for each signal and horizon (`Simulator`).
+3. If there are parameters, do that for each combination, and keep the best (`choose`).
+4. Compute each horizon's statistics and confidence intervals (`summarise`).
+5. Say whether the picks did better than random picks of the same days (`judge`).
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
-from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -25,14 +25,24 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.missing_values import missing_in_range
 from mdlake.research.requirements import check_requirements
-from mdlake.research.scans import all_hits
 from mdlake.store.snapshot import Snapshot
-from mdlake.studies.caveats import caveats, limits
-from mdlake.studies.intervals import Z_95, interval, joint_quantile
+from mdlake.studies.caveats import limits, of_study
+from mdlake.studies.intervals import Z_95, Estimate, estimate, interval, joint_quantile
+from mdlake.studies.parameters import (
+    READ_TOGETHER,
+    Combination,
+    Params,
+    Trial,
+    choose,
+    combinations,
+    describe,
+)
 from mdlake.studies.population import memberships, with_daily_bars
-from mdlake.studies.trades import STATUS, Status, first_hits, simulate_trades
+from mdlake.studies.price_grid import Grid
+from mdlake.studies.rules import REASONS, CompiledRules, ExitReader, Rules, check_dates, trade_statistics
+from mdlake.studies.trades import STATUS, Signals, Simulator, Status
+from mdlake.studies.verdicts import ROUNDING, Rating, better_or_worse, with_ratings
 
-_ROUNDING = 1e-9
 _EXCESS, _LOW, _HIGH = (pl.col(f"excess_universe{end}") for end in ("", "_low", "_high"))
 LONGEST_HORIZON, MOST_HORIZONS, MOST_TRADES = 1_000, 12, 10_000_000
 _MEANS = {"return": "mean", "excess_benchmark": "excess_benchmark", "excess_universe": "excess_universe"}
@@ -46,34 +56,16 @@ _TRADES = {
     "exit_date": pl.Date(),
     **dict.fromkeys(["exit", "return", "best", "worst", "excess_benchmark", "excess_universe"], pl.Float64()),
     "large_move": pl.Boolean(),
+    "reason": REASONS,
+    "sessions": pl.Int32(),
     "no_open": pl.Boolean(),
     ID: pl.Int32(),
 }
 
 
-class Rating(StrEnum):
-    FAVOURABLE = "favourable"
-    UNFAVOURABLE = "unfavourable"
-    MIXED = "mixed"  # favourable at one horizon and unfavourable at another
-    INCONCLUSIVE = "inconclusive"  # the excess could be chance
-    UNRATED = "unrated"  # there is too little to judge
-
-
-# The rating of one horizon's row in the summary.
-RATING = (
-    pl.when(_LOW > _ROUNDING)
-    .then(pl.lit(Rating.FAVOURABLE.value))
-    .when(_HIGH < -_ROUNDING)
-    .then(pl.lit(Rating.UNFAVOURABLE.value))
-    .when(_HIGH - _LOW > _ROUNDING)
-    .then(pl.lit(Rating.INCONCLUSIVE.value))
-    .otherwise(pl.lit(Rating.UNRATED.value))
-)
-
-
 @dataclass(frozen=True)
 class Study(Drawable):
-    """A study's results. Returns are fractions, with dividends and before costs. Any gain is positive."""
+    """A study's results. Returns are fractions, with dividends and after `cost_bps`. Any gain is positive."""
 
     verdict: str  # says whether the picks did better than random picks of the same days
     rating: Rating  # the same in one word
@@ -85,101 +77,190 @@ class Study(Drawable):
     by_year: pl.DataFrame = field(repr=False)  # by the signal's year and horizon
     trades: pl.DataFrame = field(repr=False)  # by signal and horizon; `entry` and `exit` are as traded
     warnings: list[str]  # first what limited the coverage, then what could bias the figures
+    cost_bps: float
+    rules: dict[str, str]  # the expressions of the entry, and of any exit, stop and target
+    exits: pl.DataFrame = field(repr=False)  # by horizon and reason: the trades' number, mean and sessions
+    params: Combination  # the best combination, to which all the above belongs; empty without parameters
+    grid: pl.DataFrame = field(repr=False)  # by combination and horizon
+    walk_forward: pl.DataFrame = field(repr=False)  # by period: the best until then, and its excess
+
+
+class _Run(NamedTuple):
+    """One combination's signals and trades."""
+
+    rules: CompiledRules
+    reader: Signals
+    hits: int
+    signals: pl.DataFrame
+    trades: pl.DataFrame
 
 
 def run_study(
     snapshot: Snapshot,
     settings: Settings,
-    scan: str,
+    rules: Rules,
     horizons: Iterable[int],
-    short: bool,
     cooldown: int,
     dates: tuple[date | None, date | None],
     universe: str | None,
+    params: Params,
 ) -> Study:
-    horizons, expression = _checked(horizons, cooldown, dates), definitions(settings).scan(scan)
+    horizons, known = checked_horizons(horizons), definitions(settings)
+    if not isinstance(cooldown, int) or not 0 <= cooldown <= LONGEST_HORIZON:
+        raise UsageError(f"The cooldown is a whole number of bars from 0 to {LONGEST_HORIZON:,}.")
+    check_dates(dates)
+    tried = combinations(params, rules.texts.values(), known)
+    compiled = [rules.compile(known, each) for each in tried]
     members = memberships(snapshot, universe)
     instruments = with_daily_bars(snapshot).join(members, ID, "semi", maintain_order="left")
     start, end = dates
+    notes = check_requirements(snapshot, Timeframe.D1, compiled[0].expressions, None, end)
     # Start early, since a hit on the first day may repeat one from just before it.
     lead = start and max(start, date(100, 1, 1)) - timedelta(days=2 * cooldown + 10)
-    notes = check_requirements(snapshot, Timeframe.D1, [expression], None, end)
-    found, undecided = all_hits(snapshot, settings, scan, Timeframe.D1, lead, end, universe)
-    within = pl.col("date") >= (start or date.min)
-    signals = first_hits(snapshot, found, instruments, cooldown).filter(within)
-    if signals.height * len(horizons) > MOST_TRADES:
-        raise UsageError(
-            f"{signals.height:,} signals at {len(horizons)} horizons are over the limit of {MOST_TRADES:,} "
-            "trades. Use fewer horizons, a --cooldown or a later --start."
-        )
-    trades = pl.DataFrame(schema=_TRADES)
-    if signals.height:
-        trades = _with_excess_returns(
-            simulate_trades(snapshot, instruments, members, signals, horizons), instruments, short
-        )
-    by_year = trades.group_by(pl.col("signal").dt.year().alias("year"), "horizon").agg(_statistics())
-    hits, summary = found.filter(within).height, summarise(trades)
-    rating, verdict = judge(summary, hits, short)
+    grid = Grid(snapshot, instruments, members, universe, (lead, None), extremes=True)
+    simulator = Simulator(grid, horizons)
+
+    trials, rows = [], []
+    best: tuple[float, _Run] | None = None
+    for combination, found in zip(tried, _runs(simulator, rules, compiled, cooldown, dates), strict=True):
+        own = _trials(grid, combination, found.trades, horizons) if params else []
+        clarity = max(map(_clarity, own), default=0)
+        best = (clarity, found) if best is None or clarity > best[0] else best
+        trials += own
+        rows += [_grid_row(trial, found.trades) for trial in own]
+    assert best
+    run = best[1]
+    choice = choose(trials, _clarity, horizons[-1]) if trials else None
+
+    trades = simulator.describe(run.trades, rules).select(*_TRADES)
+    summary = summarise(trades, choice.z if choice else Z_95)
+    rating, verdict = judge(summary, run.hits, rules.short)
+    chosen, table, walked = {}, pl.DataFrame(), pl.DataFrame()
+    if choice:
+        chosen, walked = tried[choice.best // len(horizons)], choice.walk_forward
+        table = _grid(rows, trials, choice.z).with_columns(best=pl.int_range(pl.len()) == choice.best)
+        if len(tried) > 1 and rating is not Rating.UNRATED:
+            judged, later = choice.judged(rating)
+            verdict = verdict.replace(f"Verdict: {rating}.", f"Verdict: {judged}.")
+            verdict += (
+                f" This is the best of {len(tried)} combinations, {describe(chosen)}, and the interval allows "
+                f"for that. {later}"
+            )
+            rating = judged
+
+    entry, undecided = run.rules.entry, run.reader.undecided.filter(pl.col("date") >= (start or date.min))
     warnings = [
         *notes,
-        *missing_in_range(snapshot, settings, scan, Timeframe.D1, undecided.filter(within), dates, universe),
-        *limits(snapshot, instruments, members, expression.term.node.warmup, start, universe),
-        *caveats(snapshot, trades, instruments, members, universe),
+        *missing_in_range(snapshot, settings, entry.text, Timeframe.D1, undecided, dates, universe),
+        *limits(snapshot, instruments, members, run.rules.warm_up, dates, universe),
+        *run.reader.warnings(grid, run.signals),
+        *of_study(grid, trades, instruments, members),
     ]
+    by_year = trades.group_by(pl.col("signal").dt.year().alias("year"), "horizon").agg(_statistics())
+    exits = (
+        trades.drop_nulls("reason")
+        .group_by("horizon", "reason")
+        .agg(trades=pl.len(), mean=pl.mean("return"), sessions=pl.mean("sessions"))
+    )
     return Study(
         verdict,
         rating,
-        expression.text,
-        short,
-        hits,
-        signals.height,
+        entry.text,
+        rules.short,
+        run.hits,
+        run.signals.height,
         summary,
         by_year.sort("year", "horizon"),
         trades.drop(ID, "no_open"),
         warnings,
+        rules.cost_bps,
+        run.rules.texts,
+        exits.sort("horizon", "reason"),
+        chosen,
+        table,
+        walked,
     )
 
 
-def _checked(horizons: Iterable[int], cooldown: int, dates: tuple[date | None, date | None]) -> list[int]:
+def checked_horizons(horizons: Iterable[int]) -> list[int]:
     chosen = set(horizons)
     whole = all(isinstance(each, int) and 1 <= each <= LONGEST_HORIZON for each in chosen)
     if not whole or not 1 <= len(chosen) <= MOST_HORIZONS:
         raise UsageError(
             f"Give 1 to {MOST_HORIZONS} horizons, each a whole number of bars from 1 to {LONGEST_HORIZON:,}."
         )
-    if not isinstance(cooldown, int) or not 0 <= cooldown <= LONGEST_HORIZON:
-        raise UsageError(f"The cooldown is a whole number of bars from 0 to {LONGEST_HORIZON:,}.")
-    if dates[0] and dates[1] and dates[0] > dates[1]:
-        raise UsageError(f"The start, {dates[0]}, is after the end, {dates[1]}. Swap them.")
     return sorted(chosen)
 
 
-def _with_excess_returns(trades: pl.DataFrame, instruments: pl.DataFrame, short: bool) -> pl.DataFrame:
-    """Add the excess returns and the symbols, and reverse the signs for a short study."""
-    trades = trades.with_columns(
-        excess_benchmark=pl.col("return") - pl.col("benchmark"),
-        excess_universe=pl.col("return") - pl.col("universe"),
-    )
-    if short:  # subtract from zero, since negating would give -0.0
-        trades = trades.with_columns(
-            (0 - pl.col(*_MEANS)).name.keep(), best=0 - pl.col("worst"), worst=0 - pl.col("best")
-        )
-    named = trades.join(instruments.select(ID, "symbol", place=pl.col("symbol").rank("ordinal")), ID)
-    return named.sort("signal", "place", "horizon").select(*_TRADES)
+def _runs(
+    simulator: Simulator,
+    rules: Rules,
+    compiled: Sequence[CompiledRules],
+    cooldown: int,
+    dates: tuple[date | None, date | None],
+) -> Iterator[_Run]:
+    """Make the trades of each combination."""
+    grid, width = simulator.grid, len(simulator.horizons)
+    [first] = grid.on_or_after(pl.Series([dates[0] or date.min]))
+    [last] = grid.on_or_before(pl.Series([dates[1] or date.max]))
+    for at in range(0, len(compiled), READ_TOGETHER):
+        group = compiled[at : at + READ_TOGETHER]
+        readers = {each.signal_nodes: Signals(each, last) for each in group}
+        exits = {node: ExitReader(grid, node) for node in {each.exit_node for each in group}}
+        grid.read([*readers.values(), *exits.values()])
+        for each in group:
+            reader = readers[each.signal_nodes]
+            hits = reader.collect(grid.prices, cooldown).filter(pl.col("day") >= first)
+            if (signals := hits.filter("fresh")).height * width > MOST_TRADES:
+                raise UsageError(
+                    f"{signals.height:,} signals at {width} horizons are over the limit of {MOST_TRADES:,} "
+                    "trades. Use fewer horizons, a --cooldown or a later --start."
+                )
+            trades = simulator.simulate(signals, rules, exits[each.exit_node].exits(rules.side))
+            yield _Run(each, reader, hits.height, signals, trades)
 
 
-def summarise(trades: pl.DataFrame) -> pl.DataFrame:
-    """Compute each horizon's statistics, intervals and rating."""
+def _trials(grid: Grid, combination: Combination, trades: pl.DataFrame, horizons: list[int]) -> list[Trial]:
+    """Total one combination's excess by signal day, for each horizon."""
+    totals = trades.drop_nulls("excess_universe").group_by("horizon", "day")
+    days = totals.agg(excess=_EXCESS.sum(), count=pl.len(), exit_day=pl.max("exit_day")).sort("day")
+    days = days.with_columns(date=grid.days.gather(days["day"]), known=grid.days.gather(days["exit_day"]))
+    return [Trial(combination | {"horizon": each}, days.filter(horizon=each)) for each in horizons]
+
+
+def _estimate(trial: Trial) -> Estimate:
+    days = trial.days
+    return estimate(days["date"], days["excess"], int(trial.labels["horizon"]), days["count"])
+
+
+def _clarity(trial: Trial) -> float:
+    return _estimate(trial).clarity
+
+
+def _grid_row(trial: Trial, trades: pl.DataFrame) -> pl.DataFrame:
+    outcome, own = pl.col("return"), trades.filter(horizon=trial.labels["horizon"])
+    figures = own.select(outcome.count().alias("trades"), *trade_statistics(outcome))
+    return pl.DataFrame([trial.labels]).hstack(figures)
+
+
+def _grid(rows: list[pl.DataFrame], trials: list[Trial], z: float) -> pl.DataFrame:
+    estimates = [(each.mean, *each.interval(z)) for each in map(_estimate, trials)]
+    names = dict.fromkeys(["excess", "excess_low", "excess_high"], pl.Float64)
+    return pl.concat(rows).hstack(pl.DataFrame(estimates, names, orient="row"))
+
+
+def summarise(trades: pl.DataFrame, least_z: float = Z_95) -> pl.DataFrame:
+    """Compute each horizon's statistics, intervals and rating. `least_z` allows for a grid's other tries."""
     counts = [(pl.col("status") == each.value).sum().alias(each.name.lower()) for each in Status]
     summary = trades.group_by("horizon").agg(*_statistics(), *counts).sort("horizon")
     parts = trades.select("horizon", "signal", *_MEANS).partition_by("horizon", as_dict=True)
     for column, name in _MEANS.items():
         # The verdict may use any horizon, so these intervals must all hold at once.
-        z = joint_quantile(tuple(summary["horizon"])) if column == "excess_universe" else Z_95
+        z = max(joint_quantile(tuple(summary["horizon"])), least_z) if column == "excess_universe" else Z_95
         bounds = [interval(parts[h,]["signal"], parts[h,][column], h, z) for h in summary["horizon"]]
         ends = pl.DataFrame(bounds, dict.fromkeys([f"{name}_low", f"{name}_high"], pl.Float64), orient="row")
         summary = summary.hstack(ends)
-    return summary.with_columns(rating=RATING)
+    return with_ratings(summary, "excess_universe")
 
 
 def _statistics() -> list[pl.Expr]:
@@ -188,7 +269,7 @@ def _statistics() -> list[pl.Expr]:
         outcome.count().alias("trades"),
         outcome.mean().alias("mean"),
         outcome.median().alias("median"),
-        (outcome > 0).mean().alias("hit_rate"),
+        *trade_statistics(outcome),
         pl.col("best", "worst", "excess_benchmark", "excess_universe").mean(),
     ]
 
@@ -215,7 +296,7 @@ def _comparison(row: dict[str, Any], short: bool) -> str:
     excess, low, high = (row[f"excess_universe{end}"] for end in ("", "_low", "_high"))
     return (
         f"{'Sold short' if short else 'Held'} for {counted(row['horizon'], 'day')}, the picks did "
-        f"{abs(excess):.2%} {'better' if excess >= 0 else 'worse'} than random picks of the same days, "
+        f"{better_or_worse(excess)} than random picks of the same days, "
         f"before costs (95% interval: {low:+.2%} to {high:+.2%})."
     )
 
@@ -235,7 +316,7 @@ def _why_unrated(summary: pl.DataFrame, hits: int) -> str:
             "The picks have no peers to be compared with, and their returns include the market's own move. "
             "Load other instruments of the same market, or choose a larger universe."
         )
-    if summary.select((_EXCESS.abs() <= _ROUNDING).all()).item():
+    if summary.select((_EXCESS.abs() <= ROUNDING).all()).item():
         return (
             "The picks did exactly as well as their peers, which happens when a scan picks all of them at "
             "once. The verdict judges the choice of instruments, not the choice of days."

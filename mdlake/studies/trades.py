@@ -1,49 +1,34 @@
-"""Simulate a trade for each signal: buy at the next session's open, and sell at a later close.
+"""Make a study's trades: enter at the open after each signal, and compare the result with the pick's peers.
 
-`simulate_trades` takes these steps for each market:
-
-1. `read_grid` lays out a batch of instruments' prices by session.
-2. `outcomes` looks up each signal's entry, exit and extremes in that grid.
-3. `_peer_totals` sums the same trade for every member on every day, which gives the universe's return.
+`simulate` follows each signal by the rules in `simulation.py`, and adds the return that the pick's peers had
+over the same days. `describe` then adds what a reader wants to see: dates, prices as traded and the benchmark.
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from datetime import date
 from enum import StrEnum
-from typing import cast
 
 import numpy as np
 import polars as pl
 
-from mdlake.expr.graph import Array, Mask
-from mdlake.gaps.sessions import market_days
-from mdlake.model import calendars
-from mdlake.model.faults import Flag
-from mdlake.model.markets import MARKETS
-from mdlake.model.schemas import ID, PRICES
+from mdlake.expr.kernels.compiled import kernel
+from mdlake.model.parallel import side_by_side
+from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
-from mdlake.prices import segments
-from mdlake.prices.segments import Index
-from mdlake.research.scan_days import last_days
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.studies.price_grid import NEVER, Batch, Grid, Numbers, Prices
+from mdlake.studies.rules import CompiledRules, Rules, SignalReader, named_reasons
+from mdlake.studies.simulation import GRACE_SESSIONS, Exits, Reason, simulate_trades
 
-_EPOCH = date(1970, 1, 1)
-_FIRST_DAY = (calendars.FIRST_DAY - _EPOCH).days
-_PEERS = ["market", "asset_class"]  # so that an index such as VIX is not a peer of stocks
-_GRID_BARS = 500_000
-# A series with no bars for longer than this has ended, even if no delisting is recorded.
-_GRACE_SESSIONS = 10
+_PEERS_AT_ONCE = 256
 
 
 class Status(StrEnum):
-    """How a trade ended."""
+    """Whether a trade could be followed to its end."""
 
     # These four have a return, and count in every statistic.
     COMPLETE = "complete"
-    LATE_EXIT = "late exit"  # the exit day has no bar, so it exits at the next close
+    LATE_EXIT = "late exit"  # the horizon's last day has no bar, so it exits on the next bar
     DELISTED = "delisted"  # it exits at the last close
     STOPPED = "stopped"  # the bars end with no recorded delisting; it exits at the last close
 
@@ -54,271 +39,198 @@ class Status(StrEnum):
 STATUS = pl.Enum([status.value for status in Status])
 
 
-def first_hits(
-    snapshot: Snapshot, hits: pl.DataFrame, instruments: pl.DataFrame, cooldown: int
-) -> pl.DataFrame:
-    """Keep the hits that follow `cooldown` sessions without one, and add each one's `session` number."""
-    fresh = ((pl.col(ID).diff() != 0) | (pl.col("session").diff() > cooldown)).fill_null(True)
-    signals = [hits.clear().with_columns(session=pl.lit(0, pl.Int64))]
-    for market, ids in instruments.group_by("market").agg(ID).iter_rows():
-        if (own := hits.filter(pl.col(ID).is_in(ids))).height:
-            signals.append(
-                own.with_columns(session=Sessions(snapshot, market).number(own["date"])).filter(fresh)
-            )
-    return pl.concat(signals)
+class Signals(SignalReader):
+    """Collects every signal up to the day `last`."""
 
-
-def simulate_trades(
-    snapshot: Snapshot,
-    instruments: pl.DataFrame,
-    members: pl.DataFrame,
-    signals: pl.DataFrame,
-    horizons: Sequence[int],
-) -> pl.DataFrame:
-    """Return a row for each signal and horizon, with the returns of a long trade."""
-    signals = signals.join(instruments.select(ID, *_PEERS), ID, maintain_order="left")
-    peers = instruments.partition_by(_PEERS, as_dict=True)
-    markets = [
-        _market_trades(snapshot, peers[group], members, own, horizons)
-        for group, own in signals.partition_by(_PEERS, as_dict=True).items()
-    ]
-    return _with_large_moves(snapshot, _with_benchmarks(snapshot, pl.concat(markets, rechunk=True)))
-
-
-def _market_trades(
-    snapshot: Snapshot,
-    instruments: pl.DataFrame,
-    members: pl.DataFrame,
-    signals: pl.DataFrame,
-    horizons: Sequence[int],
-) -> pl.DataFrame:
-    """Simulate the trades of one group of peers, and add the group's mean return as `universe`."""
-    sessions, start = Sessions(snapshot, instruments["market"][0]), cast(date, signals["date"].min())
-    lasts = sessions.number(instruments["last"])
-    [final] = sessions.number(pl.Series(list(last_days(instruments).values()))).tolist()
-    latest = max(int(lasts.max()), final)
-    ended = instruments["delisted"].is_not_null() | pl.Series(final - lasts > _GRACE_SESSIONS)
-    # A trade can be valued up to the market's last session, or the instrument's own if that is later.
-    valued_to = pl.Series(np.maximum(lasts, final))
-    instruments = instruments.with_columns(ended=ended, valued_to=valued_to).filter(pl.col("last") >= start)
-    members = members.with_columns(
-        joined=sessions.number(members["joined"]) + ~sessions.trades_on(members["joined"]),
-        left=sessions.number(members["left"]),
-    )
-
-    def study(batch: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
-        grid = read_grid(snapshot, batch, sessions, start, max(horizons))
-        rows = batch.select(ID).with_row_index("row")
-        own = signals.filter(pl.col(ID).is_between(batch[ID][0], batch[ID][-1]))
-        totals = _peer_totals(grid, members.join(rows, ID), horizons, latest)
-        return outcomes(grid, own.join(rows, ID, maintain_order="left"), horizons), totals
-
-    share = 1 - ((start - pl.col("first")) / (pl.col("last") - pl.col("first"))).fill_nan(0).clip(0, 1)
-    # An instrument takes a whole row of the grid, however few bars it has.
-    size = pl.max_horizontal(pl.col("bars") * share, _GRID_BARS // 500)
-    batches = instruments.with_columns(batch=size.cum_sum() // _GRID_BARS).partition_by("batch")
-    with ThreadPoolExecutor(2) as workers:
-        found, totals = zip(*workers.map(study, batches), strict=True)
-    trades: pl.DataFrame = pl.concat(found)
-    gains, counts = sum(totals[1:], totals[0])
-    peers = np.where(counts > 1, gains / counts.clip(1) - 1, np.nan)
-    place = np.searchsorted(horizons, trades["horizon"].to_numpy()), trades["session"].to_numpy()
-    valued_to = instruments["valued_to"].gather(instruments[ID].search_sorted(trades[ID]))
-    due = pl.col("session") + pl.col("horizon") <= valued_to
-    universe = pl.when(due).then(pl.Series(peers[place], nan_to_null=True))
-    return trades.with_columns(universe=universe).drop("session")
-
-
-class Sessions:
-    """A market's trading days, numbered from 0."""
-
-    def __init__(self, snapshot: Snapshot, market: str) -> None:
-        days = market_days(snapshot, MARKETS[market])
-        self._trading = days["trading"].to_numpy()
-        self._numbers = self._trading.cumsum() - 1
-
-    def number(self, days: pl.Series) -> Index:
-        """Return the number of the last session on or before each day."""
-        return _looked_up(self._numbers, days)
-
-    def trades_on(self, days: pl.Series) -> Mask:
-        return _looked_up(self._trading, days)
-
-
-def _looked_up(by_day: np.ndarray, days: pl.Series) -> np.ndarray:
-    return np.asarray(by_day.take(days.to_physical().to_numpy() - _FIRST_DAY, mode="clip"))
-
-
-@dataclass(frozen=True)
-class Grid:
-    """Daily prices with a row for each instrument and a column for each session of their market.
-
-    A trade that is signalled in column `s` and held for `h` sessions runs from `opens[:, s + 1]` to
-    `closes[:, s + h]`. A missing bar leaves an empty cell, so a later bar is never mistaken for the next
-    day's.
-    """
-
-    instruments: pl.DataFrame  # one for each row of the grid
-    origin: int  # the session of the first column
-    bars: pl.DataFrame  # as traded, and as the files hold them
-    order: Index  # the rows of `bars` that are on the grid, by instrument and day
-    cells: Index  # their places in the flattened grid
-    stops: Index  # where each instrument's cells end
-    opens: Array  # adjusted; 0 where there is no bar, and NaN where the bar has no open
-    closes: Array  # the last adjusted close so far; 0 before the first
-
-    @property
-    def width(self) -> int:
-        return int(self.opens.shape[1])
-
-    def adjusted(self, price: str) -> Array:
-        """Return an adjusted price for each of `cells`."""
-        return np.asarray((self.bars[price] * self.bars["forward"]).to_numpy().take(self.order))
-
-    def traded(self, positions: Index, wanted: np.ndarray, **columns: str) -> pl.DataFrame:
-        """Return columns of the bars at these positions in `cells`, with null where not `wanted`."""
-        rows = np.zeros(len(positions), np.intp)
-        rows[wanted] = self.order[positions[wanted]]
-        return self.bars.select(**columns).select(
-            pl.all().gather(pl.Series(rows).set(pl.Series(~wanted), None))
-        )
-
-
-def read_grid(
-    snapshot: Snapshot, instruments: pl.DataFrame, sessions: Sessions, start: date, reach: int
-) -> Grid:
-    """Read a grid that runs `reach` sessions past the last bar of these instruments."""
-    stored = snapshot.scan(tables.bars(Timeframe.D1), instruments[ID], start)
-    bars = stored.select(ID, "date", *PRICES, "forward").collect()
-    lasts = sessions.number(instruments["last"])
-    origin = int(sessions.number(instruments["first"].clip(start)).min())
-    height, width = instruments.height, int(lasts.max()) - origin + 1 + reach
-
-    owners = bars[ID].rle().struct.unnest()
-    rows = instruments[ID].search_sorted(owners["value"]).to_numpy().astype(np.intp)
-    numbers, lengths = sessions.number(bars["date"]), owners["len"].to_numpy()
-    cells = numbers + (rows * width - origin).repeat(lengths)
-    order = cells.argsort(kind="stable")
-    if not (wanted := sessions.trades_on(bars["date"]) & (numbers <= lasts[rows].repeat(lengths))).all():
-        order = order[wanted[order]]
-    cells = cells.take(order)
-    stops = cells.searchsorted(np.arange(1, height + 1) * width)
-
-    opens, closes = np.zeros((2, height, width))
-    grid = Grid(instruments, origin, bars, order, cells, stops, opens, closes)
-    opens.ravel()[cells] = grid.adjusted("open")
-    adjusted = grid.adjusted("close")
-    for row, (begin, stop) in enumerate(zip([0, *stops], stops, strict=False)):
-        if begin < stop:
-            columns = cells[begin:stop] - row * width
-            closes[row, columns[0] :] = adjusted[begin:stop].repeat(np.diff(columns, append=width))
-    return grid
-
-
-def outcomes(grid: Grid, signals: pl.DataFrame, horizons: Sequence[int]) -> pl.DataFrame:
-    """Build a long trade for each signal and horizon. `signals` have a grid `row` and a `session`."""
-    trades = signals.join(
-        pl.DataFrame({"horizon": horizons}, {"horizon": pl.Int32}), how="cross", maintain_order="left_right"
-    )
-    row = trades["row"].to_numpy().astype(np.intp)
-    signalled = row * grid.width + trades["session"].to_numpy() - grid.origin
-    due, stop = signalled + trades["horizon"].to_numpy(), grid.stops[row]
-    ended = grid.instruments["ended"].to_numpy()[row]
-    delisted = grid.instruments["delisted"].is_not_null().to_numpy()[row]
-
-    entry = grid.opens.ravel()[signalled + 1]
-    first, last = grid.cells.searchsorted(signalled + 1), grid.cells.searchsorted(due)
-    entered, cut_short = entry > 0, last >= stop
-    closed = entered & (~cut_short | ended)
-    tests = {
-        Status.COMPLETE: closed & (grid.cells.searchsorted(due, "right") > last),
-        Status.LATE_EXIT: closed & ~cut_short,
-        Status.DELISTED: closed & delisted,
-        Status.STOPPED: closed,
-        Status.PENDING: entered | ((first >= stop) & ~ended),
-        Status.NO_ENTRY: ~entered,
-    }
-    last = np.minimum(last, stop - 1)
-    exits = np.full(len(last), np.nan)
-    exits[closed] = grid.closes.ravel()[grid.cells[last[closed]]]
-    prices = {
-        "return": exits,
-        "best": _extremes(np.maximum, grid.adjusted("high"), first, last, closed),
-        "worst": _extremes(np.minimum, grid.adjusted("low"), first, last, closed),
-    }
-    no_open = np.isnan(entry)
-    entry = np.where(closed, entry, np.nan)
-    return trades.select(ID, "session", "horizon", signal="date").hstack(
-        [
-            pl.Series("status", [each.value for each in tests], STATUS)[
-                np.argmax(list(tests.values()), axis=0)
-            ],
-            *grid.traded(first, entered, entry_date="date", entry="open"),
-            *grid.traded(last, closed, exit_date="date", exit="close"),
-            *(pl.Series(name, price / entry - 1, nan_to_null=True) for name, price in prices.items()),
-            pl.Series("no_open", no_open),
+    def __init__(self, rules: CompiledRules, last: int) -> None:
+        super().__init__(rules)
+        self._last = last
+        self._found = [
+            pl.DataFrame(schema={"row": pl.Int32, "day": pl.Int32, "stop": float, "target": float})
         ]
-    )
+
+    def take(self, batch: Batch) -> None:
+        places, _, distances = self.signals(batch, batch.member & (batch.day <= self._last))
+        found = {"row": batch.row[places], "day": batch.day[places]}
+        self._found.append(pl.DataFrame(found | {"stop": distances[:, 0], "target": distances[:, 1]}))
+
+    def collect(self, prices: Prices, cooldown: int) -> pl.DataFrame:
+        """Return `row, day, stop, target`, and whether each is `fresh`, after `cooldown` sessions without one."""
+        found = pl.concat(self._found, rechunk=True)
+        row, day = found["row"].to_numpy(), found["day"].to_numpy()
+        order = (prices.base[row] + day).argsort(kind="stable")
+        session = pl.Series(prices.is_open.cumsum(axis=1)[prices.market[row], day][order])
+        fresh = (pl.col("row").diff() != 0) | (session.diff() > cooldown)
+        return found[order].with_columns(fresh=fresh.fill_null(True))
 
 
-def _extremes(pick: np.ufunc, prices: Array, first: Index, last: Index, wanted: np.ndarray) -> Array:
-    """Find the extreme price in each wanted range of bars, with both ends included."""
-    found = np.full(len(first), np.nan)
-    # In reverse order, `reduceat` does no work on the bars between the ranges.
-    order = np.flatnonzero(wanted)[::-1]
-    if len(order):
-        bounds = np.column_stack([first[order], last[order]]).ravel()
-        found[order] = pick(pick.reduceat(prices, bounds)[::2], prices[last[order]])
-    return found
+class Simulator:
+    """Makes trades on one grid. It remembers the peers' returns, which many combinations share."""
+
+    def __init__(self, grid: Grid, horizons: Sequence[int]) -> None:
+        self.grid, self.horizons = grid, np.array(horizons)
+        prices = grid.prices
+        # Each market's sessions are numbered from 0.
+        self._session = prices.is_open.cumsum(axis=1) - 1
+        self._session_days = np.argsort(~prices.is_open, axis=1, kind="stable")
+        final = grid.final_days[prices.market]
+        behind = self._session[prices.market, final] - self._session[prices.market, prices.last]
+        self._ended = (prices.delisted != NEVER) | (behind > GRACE_SESSIONS)
+        # A trade can be valued up to the market's last session, or the instrument's own if that is later.
+        self._valued_to = np.maximum(prices.last, final)
+        self._peer_returns: dict[int, Numbers] = {}
+
+    def simulate(self, signals: pl.DataFrame, rules: Rules, exits: Exits) -> pl.DataFrame:
+        """Return a row for each signal and horizon, with days as numbers and prices adjusted."""
+        prices, width = self.grid.prices, len(self.horizons)
+        rows, days = (signals[name].to_numpy().astype(np.intp) for name in ("row", "day"))
+        distances = np.column_stack([signals["stop"], signals["target"]])
+        found = simulate_trades(prices, exits, rows, days, distances, self.horizons)
+        row, day, horizon = rows.repeat(width), days.repeat(width), np.tile(self.horizons, len(rows))
+
+        entered, ended, delisted = found["entry"] > 0, self._ended[row], prices.delisted[row] != NEVER
+        exited, awaited = found["reason"] > 0, found["entry_day"] > prices.last[row]
+        closed = exited | (entered & ended)
+        tests = {
+            Status.COMPLETE: exited & (found["sessions"] <= horizon),
+            Status.LATE_EXIT: exited,
+            Status.DELISTED: closed & delisted,
+            Status.STOPPED: closed,
+            Status.PENDING: entered | (awaited & ~ended),
+            Status.NO_ENTRY: ~entered,
+        }
+        status = np.select(list(tests.values()), list(range(len(tests))))
+        ending = np.where(delisted, Reason.DELISTED, Reason.DATA_ENDED)
+        # Peers are held for as long as the trade, or for the whole horizon if its bars ran out.
+        on_time = tests[Status.COMPLETE]
+        held, at_open = np.where(on_time, found["sessions"], horizon), on_time & found["at_open"]
+        values = {name: np.where(closed, found[name], np.nan) for name in ("exit", "high", "low")}
+        trades = pl.DataFrame(
+            {
+                "row": row,
+                "day": day,
+                "horizon": horizon.astype(np.int32),
+                "status": pl.Series([each.value for each in tests], dtype=STATUS).gather(status),
+                "reason": named_reasons(np.where(exited, found["reason"], ending * closed)),
+                "entry_day": found["entry_day"].copy(),
+                "exit_day": np.where(closed, found["exit_day"], -1),
+                "sessions": found["sessions"].copy(),
+                "at_open": found["at_open"].copy(),
+                "entry": found["entry"].copy(),
+                **values,
+                "peers": self._peers(row, day, held, at_open),
+            },
+            nan_to_null=True,
+        )
+        entry, exit = pl.col("entry"), pl.col("exit")
+        # The peers would pay the same costs, so neither side is charged them. Adding 0 turns -0.0 into 0.0.
+        excess = rules.side * (exit / entry - 1 - pl.col("peers")) + 0.0
+        return trades.with_columns(rules.net_return(entry, exit).alias("return"), excess_universe=excess)
+
+    def describe(self, trades: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+        """Add the symbols, dates, extremes and the benchmark, and give the prices as traded."""
+        grid, prices, entry = self.grid, self.grid.prices, pl.col("entry")
+        row, day, entry_day, exit_day = (
+            trades[name].to_numpy() for name in ("row", "day", "entry_day", "exit_day")
+        )
+        cell = grid.cells(row, entry_day)
+        best, worst = ("low", "high") if rules.short else ("high", "low")
+        trades = trades.with_columns(
+            *grid.instruments.select(ID, "symbol")[row],
+            signal=grid.dates(day),
+            entry_date=grid.dates(np.where(trades["entry"].is_null(), -1, entry_day)),
+            exit_date=grid.dates(exit_day),
+            entry=grid.as_traded(trades["entry"].to_numpy(), row, entry_day),
+            exit=grid.as_traded(trades["exit"].to_numpy(), row, np.maximum(exit_day, day)),
+            sessions=pl.when(pl.col("exit").is_not_null()).then("sessions"),
+            best=rules.side * (pl.col(best) / entry - 1) + 0.0,
+            worst=rules.side * (pl.col(worst) / entry - 1) + 0.0,
+            no_open=pl.Series((entry_day <= prices.last[row]) & np.isnan(prices.opens[cell])),
+        )
+        return trades.with_columns(
+            excess_benchmark=pl.col("return") - rules.side * _benchmark_returns(grid.snapshot, trades),
+            large_move=grid.large_moves(trades),
+        )[(day * grid.instruments.height + row).argsort(kind="stable")]
+
+    def _peers(self, row: Numbers, day: Numbers, held: Numbers, at_open: Numbers) -> Numbers:
+        """Find the mean return of each trade's peers, from the same open to the same open or close."""
+        prices, groups = self.grid.prices, self.grid.instruments["peers"].to_numpy()
+        returns, span = np.full(len(row), np.nan), 2 * held + at_open
+        for group in np.unique(groups):
+            market, own = prices.market[group], np.flatnonzero(groups[row] == group)
+            exit_session = self._session[market, day[own]] + held[own]
+            own = own[exit_session <= self._session[market, self._valued_to[row[own]]]]
+            if not len(own):
+                continue
+            if group not in self._peer_returns:  # by signal day and span; infinity until it is computed
+                self._peer_returns[group] = np.full((len(self.grid.days), 2 * self.horizons[-1] + 2), np.inf)
+            known = self._peer_returns[group]
+            wanted = np.zeros(known.shape, bool)
+            wanted[day[own], span[own]] = True
+            days, spans = (each.copy() for each in np.nonzero(wanted & np.isinf(known)))
+            if len(days):
+                known[days, spans] = self._mean_returns(np.flatnonzero(groups == group), days, spans)
+            returns[own] = known[day[own], span[own]]
+        return returns
+
+    def _mean_returns(self, rows: Numbers, days: Numbers, spans: Numbers) -> Numbers:
+        prices = self.grid.prices
+        market = prices.market[rows[0]]
+        entries, exits = (
+            self._session_days[market, self._session[market, days] + n] for n in (1, spans // 2)
+        )
+        totals = side_by_side(
+            lambda some: _peer_totals(prices, some, self._valued_to, days, entries, exits, spans % 2 == 1),
+            np.array_split(rows, len(rows) // _PEERS_AT_ONCE + 1),
+        )
+        growth, counts = np.sum(list(totals), axis=0)
+        return np.where(counts > 1, growth / counts.clip(1) - 1, np.nan)
 
 
-def _peer_totals(grid: Grid, members: pl.DataFrame, horizons: Sequence[int], latest: int) -> Array:
-    """Sum exit over entry for the members, and count them, by horizon and signal session.
+@kernel
+def _peer_totals(
+    prices: Prices,
+    rows: Numbers,
+    valued_to: Numbers,
+    days: Numbers,
+    entries: Numbers,
+    exits: Numbers,
+    at_open: Numbers,
+) -> Numbers:
+    """Sum exit over entry for the members on each of the sorted signal `days`, and count them.
 
     A member with no bar on the exit day is valued at its last close, so that no later bar changes the result.
     """
-    days = grid.width - max(horizons)
-    entries, member = grid.opens[:, 1 : days + 1], np.zeros((grid.instruments.height, days), bool)
-    for row, joined, left in members.select("row", "joined", "left").iter_rows():
-        member[row, max(joined - grid.origin, 0) : max(left - grid.origin + 1, 0)] = True
-    member &= (entries > 0) & (grid.opens[:, :days] != 0)
-    shares = np.divide(1, entries, out=np.zeros(member.shape), where=member)
-    totals = np.zeros((2, len(horizons), latest + 1))
-    valued_to = grid.instruments["valued_to"].to_numpy()
-    for last in np.unique(valued_to):
-        # Usually all rows have the same last session, and a slice avoids copying them.
-        rows = slice(None) if (own := valued_to == last).all() else own
-        counts = member[rows].sum(axis=0, dtype=np.int32)
-        for at, horizon in enumerate(horizons):
-            # For later signals the exit day has not come.
-            due = min(max(last - horizon + 1 - grid.origin, 0), days)
-            span, closes = slice(grid.origin, grid.origin + due), grid.closes[rows, horizon : horizon + due]
-            totals[0, at, span] += np.einsum("ij,ij->j", shares[rows, :due], closes)
-            totals[1, at, span] += counts[:due]
+    totals = np.zeros((2, len(days)))
+    for row in rows:
+        base, last = prices.base[row], prices.last[row]
+        for at in range(np.searchsorted(days, prices.first[row]), len(days)):
+            if entries[at] > last:
+                break
+            signal, entry = base + days[at], prices.opens[base + entries[at]]
+            if prices.member[signal] and prices.has_bar[signal] and entry > 0 and exits[at] <= valued_to[row]:
+                cell = base + min(exits[at], last)
+                opens = at_open[at] and exits[at] <= last and prices.opens[cell] > 0
+                totals[0, at] += (prices.opens[cell] if opens else prices.closes[cell]) / entry
+                totals[1, at] += 1
     return totals
 
 
-def _with_benchmarks(snapshot: Snapshot, trades: pl.DataFrame) -> pl.DataFrame:
-    """Add the return of each instrument's benchmark, from the entry day's open to the exit day's close."""
+def _benchmark_returns(snapshot: Snapshot, trades: pl.DataFrame) -> pl.Series:
+    """Measure each instrument's benchmark from the entry day's open to the exit day's open or close."""
     catalog = snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol", "benchmark"])
     links = catalog.join(catalog.select(benchmark="symbol", index=ID), "benchmark").select(ID, "index")
     bars = snapshot.scan(tables.bars(Timeframe.D1), links["index"].unique())
     bars = bars.select("date", pl.col("open", "close") * pl.col("forward"), index=ID).collect().lazy()
-    opens = bars.filter(pl.col("open") > 0).select("index", "open", entry_date="date")
+    entries = bars.filter(pl.col("open") > 0).select("index", entry="open", entry_date="date")
+    exit = pl.when("at_open").then("open").otherwise("close")
     return (
         trades.lazy()
-        .join(links.lazy(), ID, "left")
-        .join(opens, ["index", "entry_date"], "left")
-        .join(bars.select("index", "close", exit_date="date"), ["index", "exit_date"], "left")
-        .select(*trades.columns, benchmark=pl.col("close") / pl.col("open") - 1)
+        .select(ID, "entry_date", "exit_date", "at_open")
+        .join(links.lazy(), ID, "left", maintain_order="left")
+        .join(entries, ["index", "entry_date"], "left", maintain_order="left")
+        .join(bars.rename({"date": "exit_date"}), ["index", "exit_date"], "left", maintain_order="left")
+        .select(exit / pl.col("entry") - 1)
         .collect()
+        .to_series()
     )
-
-
-def _with_large_moves(snapshot: Snapshot, trades: pl.DataFrame) -> pl.DataFrame:
-    """Add whether a bar from the entry day through the exit day is flagged as a large move."""
-    flagged = snapshot.scan(tables.bars(Timeframe.D1)).filter(pl.col("flags").is_not_null())
-    jumps = flagged.filter(~Flag.LARGE_MOVE.is_absent).select(ID, "date").sort(ID, "date").collect()
-    periods = trades.select(ID, pl.col("entry_date", "exit_date").fill_null(date.min))
-    before, through = segments.positions(jumps, periods, entry_date="left", exit_date="right")
-    return trades.with_columns(large_move=trades["exit_date"].is_not_null() & pl.Series(through > before))

@@ -70,10 +70,25 @@ def rate_pairs(snapshot: Snapshot, units: Iterable[str]) -> set[int]:
     return {pair for currency in currencies for pair in _pairs(snapshot, currency)[ID]}
 
 
-def _rates_on(snapshot: Snapshot, currency: str, days: pl.Series) -> pl.Series:
+def main_currency(unit: str) -> tuple[str, int]:
+    """Return the currency of a price unit such as GBp or USDT, and how many units make one of it."""
+    return ("USD", 1) if unit in _DOLLARS else _FRACTIONS.get(unit, (unit, 1))
+
+
+def pair_name(currency: str) -> str:
+    """Name the pair that a user should add for this currency's rate."""
+    return _pair_names(currency)[0]
+
+
+def stored_rates(snapshot: Snapshot, currency: str, days: pl.Series) -> pl.Series:
+    """Return the units per dollar from the lake's own bars or a peg, with null where it has neither."""
+    return _rates_on(snapshot, currency, days, estimated=currency in _PEGGED)
+
+
+def _rates_on(snapshot: Snapshot, currency: str, days: pl.Series, estimated: bool = True) -> pl.Series:
     """Return the units per dollar. A day uses only earlier closes, since the pair may close later."""
     found = pl.DataFrame({"date": days.unique().sort()})
-    found = found.join_asof(_fallback(currency), on="date")
+    found = found.join_asof(_fallback(currency) if estimated else pl.DataFrame(schema=_RATES), on="date")
     start, end = found["date"][0] - LONGEST_CLOSURE, found["date"][-1]
     for pair, symbol in _pairs(snapshot, currency).reverse().rows():
         close = pl.col("close")

@@ -1,0 +1,59 @@
+"""Choose a portfolio's currency, and find the rates that convert its prices into it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from mdlake.model.errors import UsageError
+from mdlake.model.text import name_some
+from mdlake.research.engine.exchange_rates import main_currency, pair_name, rate_pairs, stored_rates
+from mdlake.store import tables
+from mdlake.studies.price_grid import Grid, Numbers
+
+
+@dataclass(frozen=True)
+class Conversion:
+    currency: str
+    units: Numbers  # by row: the index into `rates`
+    rates: Numbers  # by price unit and day: the value of one unit in `currency`
+    pairs: list[str]  # the symbols of the exchange rates that were used
+
+
+def convert(grid: Grid, picks: pl.DataFrame, last_day: int) -> Conversion:
+    """Keep the currency of the `picks` if they share one, and otherwise convert them all to US dollars.
+
+    `picks` has the `row` and `day` of everything that the portfolio may buy.
+    """
+    own = grid.instruments["currency"].fill_null("USD")
+    units = own.unique().sort()
+    index = units.search_sorted(own).to_numpy().astype(np.intp)
+    since = (
+        picks.select("day", unit=own.gather(picks["row"])).group_by("unit").agg(pl.min("day")).sort("unit")
+    )
+    used = {main_currency(unit)[0] for unit in (since["unit"] if since.height else units)}
+    currency = min(used) if len(used) == 1 else "USD"
+    rates = np.array([np.full(len(grid.days), 1 / main_currency(unit)[1]) for unit in units])
+    lacking, needed = {}, set()
+    for unit, day in since.rows():
+        if (foreign := main_currency(unit)[0]) != currency:
+            needed.add(unit)
+            per_dollar = stored_rates(grid.snapshot, foreign, grid.days)
+            rates[units.index_of(unit)] /= per_dollar.to_numpy()
+            # Nothing is bought until the session after the first signal.
+            if len(days := grid.days.filter(per_dollar.is_null() & _between(grid, day + 1, last_day))):
+                lacking[pair_name(foreign)] = days[0]
+    if lacking:
+        pairs, first = " ".join(lacking), min(lacking.values())
+        raise UsageError(
+            f"These instruments are priced in {name_some(sorted(used))}, so they are converted to US dollars, but "
+            f"the lake has no rate for {name_some(f'{pair} on {day}' for pair, day in lacking.items())}. Run "
+            f"`mdlake add {pairs}` and `mdlake refresh {pairs} --start {first.year - 1}-12-01`, or keep to one "
+            'currency with a --universe or a condition such as `currency == "USD"`.'
+        )
+    used_pairs = grid.snapshot.read(tables.INSTRUMENTS, rate_pairs(grid.snapshot, needed))["symbol"]
+    return Conversion(currency, index, rates, used_pairs.to_list())
+
+
+def _between(grid: Grid, first: int, last: int) -> pl.Series:
+    return pl.int_range(len(grid.days), eager=True).is_between(first, last)
