@@ -117,8 +117,13 @@ def doubts(snapshot: Snapshot, ids: pl.Series, used_as: str) -> Iterator[str]:
 def unknown_dividends(snapshot: Snapshot, instruments: pl.DataFrame) -> Iterator[str]:
     covered = snapshot.read(tables.ACTION_COVERAGE).filter(kind=ActionKind.DIVIDEND.value)
     if count := instruments.filter(asset_class=AssetClass.EQUITY.value).join(covered, ID, "anti").height:
+        which = (
+            "every instrument"
+            if count == instruments.height
+            else f"{count:,} of {instruments.height:,} instruments"
+        )
         yield (
-            f"Dividends are unknown for {count:,} of {instruments.height:,} instruments. Unless the prices came "
+            f"Dividends are unknown for {which}. Unless the prices came "
             "adjusted for them, those returns leave dividends out."
         )
 

@@ -153,9 +153,8 @@ def _compare(
     quantiles, own, other = totals.shape[1], np.empty(values.shape[2]), np.empty(values.shape[2])
     for day in range(len(values)):
         count = np.count_nonzero(values[day, 0] < np.inf)
-        if count < max(quantiles, FEWEST_INSTRUMENTS):
-            continue
-        if not (norm := _centred_ranks(values[day, 0], order[day, 0], count, own)):
+        norm = _centred_ranks(values[day, 0], order[day, 0], count, own)
+        if count < max(quantiles, FEWEST_INSTRUMENTS) or not norm:
             continue
         for column in order[day, 0, :count]:
             position = (own[column] + (count - 1) / 2) * quantiles / (count - 1)

@@ -186,16 +186,15 @@ ACCOUNT = np.dtype([("cash", np.float64), ("fills", np.int64), ("missed", np.int
 
 @kernel
 def simulate_portfolio(
-    prices: Prices, exits: Exits, plan: Plan, fills: Numbers, seed: int
-) -> tuple[Numbers, Numbers, Numbers, Numbers, int]:
-    """Return the equity and the invested value at each close, the fills, the last book and the missed entries.
+    prices: Prices, exits: Exits, plan: Plan, account: Any, fills: Numbers, seed: int
+) -> tuple[Numbers, Numbers, Numbers]:
+    """Return the equity and the invested value at each close, and the last positions and orders.
 
-    The fills are recorded only if `fills` has room. With a `seed` above zero this is a random portfolio: it
-    trades whenever the real one does, but each entry buys a random peer.
+    `account` is an empty ACCOUNT record. Fills are recorded only if `fills` has room. With a `seed` above
+    zero this is a random portfolio: it trades whenever the real one does, but each entry buys a random peer.
     """
     np.random.seed(seed)
-    side, account = exits.side, np.zeros(1, ACCOUNT)[0]
-    account.cash = plan.cash
+    side, account.cash = exits.side, plan.cash
     book, size = np.zeros(len(prices.base), POSITION), 0  # the positions and the orders to enter
     place = np.full(len(prices.base), -1)  # where each row is in the book
     equity, invested = np.zeros(plan.last_day + 1), np.zeros(plan.last_day + 1)
@@ -320,7 +319,7 @@ def simulate_portfolio(
                 position.sessions = position.silent = 0
                 position.shares, position.price, position.stop, position.target = 0.0, 0.0, pick[2], pick[3]
                 size, taken = size + 1, taken + 1
-    return equity, invested, fills[: account.fills], book[:size], account.missed
+    return equity, invested, book[:size]
 
 
 @kernel

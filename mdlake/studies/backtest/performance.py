@@ -49,7 +49,7 @@ def figures(equity: Numbers, years: float, sessions_a_year: int) -> dict[str, fl
 def by_period(curves: pl.DataFrame, *parts: str) -> pl.DataFrame:
     """Compute the return of each column but `date`, for each `year` or each `year` and `month`."""
     keys = {part: getattr(pl.col("date").dt, part)() for part in parts}
-    ends = curves.group_by(**keys, maintain_order=True).agg(pl.exclude("date").last())
+    ends = curves.slice(1).group_by(**keys, maintain_order=True).agg(pl.exclude("date").last())
     starts = curves.drop("date").head(1)
     return ends.with_columns(
         pl.col(each.name) / pl.col(each.name).shift(fill_value=each.first()) - 1 for each in starts

@@ -31,7 +31,7 @@ from mdlake.studies.backtest import performance
 from mdlake.studies.backtest.caveats import portfolio_caveats
 from mdlake.studies.backtest.portfolio import VARIABLE, Picks, Portfolio, Schedule
 from mdlake.studies.backtest.result import Backtest
-from mdlake.studies.backtest.trial import RANDOM_PORTFOLIOS, Backtester, Simulated
+from mdlake.studies.backtest.trial import Backtester, Simulated
 from mdlake.studies.intervals import Z_95, Estimate
 from mdlake.studies.parameters import (
     READ_TOGETHER,
@@ -83,8 +83,7 @@ def run_backtest(
     choice = choose(trials, _sharpe, horizon=1, scale=run.sessions_a_year) if params else None
     chosen, z = (choice.best, choice.z) if choice else (0, Z_95)
     table = _with_excess(pl.concat(rows), estimates, z)
-    beaten = int((run.equity[-1] > run.random[:, -1] * (1 + ROUNDING)).sum())
-    rating, verdict = _judge(run, beaten, choice, tried)
+    rating, verdict = _judge(run, choice, tried)
 
     records = run.records
     trades, fills, (symbol, benchmark) = records.trades(), records.fills(), _benchmark(run)
@@ -120,9 +119,7 @@ def run_backtest(
         exchange_rates=run.conversion.pairs,
         benchmark=symbol,
         next_decision=grid.days[schedule.next_day],
-        summary=table[chosen].with_columns(
-            beaten=pl.lit(beaten / RANDOM_PORTFOLIOS), rating=pl.lit(rating.value)
-        ),
+        summary=table[chosen].with_columns(rating=pl.lit(rating.value)),
         comparison=_comparison(run, benchmark),
         equity=equity,
         random=pl.DataFrame({"date": run.dates, "low": low, "median": median, "high": high}),
@@ -182,9 +179,7 @@ def _with_excess(table: pl.DataFrame, estimates: Sequence[Estimate], z: float) -
     )
 
 
-def _judge(
-    run: Simulated, beaten: int, choice: Choice | None, tried: list[Combination]
-) -> tuple[Rating, str]:
+def _judge(run: Simulated, choice: Choice | None, tried: list[Combination]) -> tuple[Rating, str]:
     low, high = run.excess.interval(choice.z if choice else Z_95)
     if (rating := rate(low, high)) is Rating.UNRATED:
         return rating, f"No verdict. {_why_unrated(run)}"
@@ -198,8 +193,8 @@ def _judge(
     )
     return rating, (
         f"Verdict: {rating}. {subject} did {better_or_worse(run.excess.mean or 0, ' a year')} than random portfolios "
-        f"that traded on the same days at the same costs (95% interval{widened}: {low:+.2%} to {high:+.2%}), and "
-        f"ended ahead of {beaten} of the {RANDOM_PORTFOLIOS}. {later + ' ' if later else ''}{chance}."
+        f"that traded on the same days at the same costs (95% interval{widened}: {low:+.2%} to {high:+.2%}). "
+        f"{later + ' ' if later else ''}{chance}."
     )
 
 

@@ -22,7 +22,7 @@ from mdlake.studies.backtest.records import Records
 from mdlake.studies.intervals import Estimate, estimate
 from mdlake.studies.price_grid import NEVER, Grid, Numbers
 from mdlake.studies.rules import CompiledRules, Rules, trade_statistics
-from mdlake.studies.simulation import FILL, Exits, Plan, simulate_portfolio
+from mdlake.studies.simulation import ACCOUNT, FILL, Exits, Plan, simulate_portfolio
 
 RANDOM_PORTFOLIOS = 20
 
@@ -136,9 +136,14 @@ class Backtester:
         def run(seed: int) -> tuple[Numbers, Numbers, Numbers, Numbers, int]:
             # Each pick leads to at most an entry or a resizing, an exit and a settlement.
             log = np.empty(0 if seed else 3 * signals.height + 1, FILL)
-            return simulate_portfolio(grid.prices, exits, plan, log, seed)
+            account = np.zeros(1, ACCOUNT)[0]
+            return (
+                *simulate_portfolio(grid.prices, exits, plan, account, log, seed),
+                log[: account["fills"]],
+                account["missed"],
+            )
 
-        (equity, invested, log, book, missed), *others = side_by_side(run, range(RANDOM_PORTFOLIOS + 1))
+        (equity, invested, book, log, missed), *others = side_by_side(run, range(RANDOM_PORTFOLIOS + 1))
         ruined = np.flatnonzero(equity[plan.first_day :] <= 0)
         end = plan.first_day + ruined[0] + 1 if len(ruined) else len(equity)
         random = np.array([each[0][plan.first_day : end] for each in others])
