@@ -38,7 +38,8 @@ ParamOption = Annotated[
     list[str] | None,
     option(
         "NAME=VALUES",
-        "Try each value for a name in the expressions, as in n=2,3,4 or n=10..50:10. You can repeat this option.",
+        "Try each value for a name in the expressions, as in n=2,3,4 or n=10..50:10. You can repeat this "
+        "option.",
     ),
 ]
 TradesOption = Annotated[
@@ -74,8 +75,8 @@ def parse_params(texts: list[str] | None) -> dict[str, list[float]] | None:
             )
             if step <= 0 or last < first:
                 raise UsageError(
-                    f"{text!r} does not give a parameter's values. Write it like n=2,3,4, or n=10..50:10 for 10 to 50 "
-                    "in steps of 10."
+                    f"{text!r} does not give a parameter's values. Write it like n=2,3,4, or n=10..50:10 for "
+                    "10 to 50 in steps of 10."
                 )
             if last - first > step * _LONGEST_RANGE:
                 raise UsageError(f"{text!r} has far more values than a grid may have. Use a larger step.")

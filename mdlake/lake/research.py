@@ -293,7 +293,7 @@ class Research(Base):
         end: Day = None,
         params: Mapping[str, Iterable[float]] | None = None,
     ) -> Backtest:
-        """Simulate a portfolio of the `top` hits of `entry` by `rank`, deciding at a close and trading next open.
+        """Simulate a portfolio of the `top` hits of `entry` by `rank`, traded at the next open.
 
         With `rebalance` (daily, weekly, monthly or quarterly) the positions are chosen afresh each period.
         Without it, a hit takes a free place and keeps it until the condition `exit` holds, the price moves

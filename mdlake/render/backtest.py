@@ -1,4 +1,4 @@
-"""A backtest: its verdict and warnings, its figures and equity, its months and trades, and the next orders."""
+"""A backtest: its verdict and warnings, its figures, equity, months and trades, and the next orders."""
 
 import math
 
@@ -6,6 +6,7 @@ import polars as pl
 from rich.text import Text
 
 from mdlake.render import charts
+from mdlake.render.canvas import DOWN, UP
 from mdlake.render.cells import figure, fixed, percent, share
 from mdlake.render.page import Page
 from mdlake.render.parameters import Form, draw_grid, draw_walk_forward
@@ -61,9 +62,10 @@ def _figures(page: Page, result: Backtest) -> None:
     row = result.summary.row(0, named=True)
     converted = f", converted by {', '.join(result.exchange_rates)}," if result.exchange_rates else ""
     page.paragraph(
-        f"From {row['start']} to {row['end']}, {result.equity['equity'][0]:,.0f} {result.currency}{converted} became "
-        f"{row['equity']:,.0f}, after {row['costs']:,.0f} in costs. On average {share(row['exposure'])} was invested, "
-        f"and the portfolio turned over {fixed(row['turnover'], 1)} times a year."
+        f"From {row['start']} to {row['end']}, {result.equity['equity'][0]:,.0f} "
+        f"{result.currency}{converted} became {row['equity']:,.0f}, after {row['costs']:,.0f} in costs. On "
+        f"average {share(row['exposure'])} was invested, and the portfolio turned over "
+        f"{fixed(row['turnover'], 1)} times a year."
     )
     page.print()
     compared = result.comparison.with_columns(
@@ -101,7 +103,7 @@ def _months(page: Page, result: Backtest) -> None:
         text = next(
             (each for n in (1, 0) if len(each := f"{value * 100:.{n}f}") < width), f"{value * 100:.0f}"
         )
-        return " " + text.rjust(width - 1), charts.UP if value > 0 else charts.DOWN if value < 0 else ""
+        return " " + text.rjust(width - 1), UP if value > 0 else DOWN if value < 0 else ""
 
     months = {
         (year, month): value for year, month, value in result.by_month["year", "month", "return"].rows()
@@ -152,15 +154,20 @@ def _trades(page: Page, result: Backtest) -> None:
     page.table([["Reason", "Trades", "Hit rate", "Mean return", "Sessions", "Profit"], *rows])
     if row["trades"]:
         page.paragraph(
-            f"The {row['trades']:,} closed trades had a hit rate of {share(row['hit_rate'])}, an expectancy of "
-            f"{percent(row['expectancy'])} and a profit factor of {fixed(row['profit_factor'])}."
+            f"The {row['trades']:,} closed trades had a hit rate of {share(row['hit_rate'])}, an expectancy "
+            f"of {percent(row['expectancy'])} and a profit factor of {fixed(row['profit_factor'])}."
         )
 
 
 def _positions(page: Page, result: Backtest) -> None:
     if result.positions.height:
         page.heading(f"Held at the close of {result.equity['date'][-1]}")
-        forms = {"shares": "{:,.2f}".format, "price": figure, "weight": _unsigned, "sessions": str}
+        forms: dict[str, Form] = {
+            "shares": "{:,.2f}".format,
+            "price": figure,
+            "weight": _unsigned,
+            "sessions": str,
+        }
         _listing(page, result.positions, ["symbol"], forms | {"stop": figure, "target": figure})
 
 
@@ -170,7 +177,7 @@ def _orders(page: Page, result: Backtest) -> None:
         later = result.next_decision
         page.paragraph(f"There are none. Instruments are next chosen at the close of {later}.")
         return
-    forms = {"shares": "{:,.2f}".format, "price": figure, "value": "{:,.0f}".format}
+    forms: dict[str, Form] = {"shares": "{:,.2f}".format, "price": figure, "value": "{:,.0f}".format}
     orders = result.orders.rename({"stop_distance": "stop", "target_distance": "target"})
     _listing(page, orders, ["action", "symbol", "reason"], forms | {"stop": _away, "target": _away})
     page.paragraph("The sizes are estimates at the last close, since the open sets the real ones.", "dim")

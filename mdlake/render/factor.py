@@ -33,8 +33,8 @@ def draw_factor(page: Page, result: Factor) -> None:
     page.print()
     page.paragraph(result.expression)
     page.paragraph(
-        f"It ranked about {summary['instruments'][0]:,.0f} instruments on each of {summary['days'][0]:,} days, {days[0]} "
-        f"to {days[-1]}. Returns run from the next open, and are before costs."
+        f"It ranked about {summary['instruments'][0]:,.0f} instruments on each of {summary['days'][0]:,} "
+        f"days, {days[0]} to {days[-1]}. Returns run from the next open, and are before costs."
     )
     page.print()
     rows = [[label, *map(form, summary[name])] for label, (name, form) in _FIGURES.items()]

@@ -1,4 +1,4 @@
-"""The warnings of studies, backtests and factors: what limited the coverage, and what could bias the figures."""
+"""Warnings on studies, backtests and factors: what limited the coverage, and what could bias the figures."""
 
 from collections.abc import Iterator
 from datetime import date, timedelta
@@ -46,9 +46,9 @@ def limits(
             past
         )
         yield (
-            f"{lacking.height:,} of {listed.height:,} instruments have no daily bars"
-            f"{' while they were members' * bool(past)} and are not studied: {symbols(lacking)}.{bias} Load their "
-            "bars with `mdlake refresh` or `mdlake import`."
+            f"{lacking.height:,} of {listed.height:,} instruments have no daily "
+            f"bars{' while they were members' * bool(past)} and are not studied: {symbols(lacking)}.{bias} "
+            "Load their bars with `mdlake refresh` or `mdlake import`."
         )
     if instruments.is_empty():
         return
@@ -129,15 +129,15 @@ def unknown_dividends(snapshot: Snapshot, instruments: pl.DataFrame) -> Iterator
 
 
 def _unfinished(picks: pl.DataFrame) -> Iterator[str]:
-    """Warn if a rule has closed some recent trades early, since those that it has left open are not counted."""
+    """Warn if a rule has closed some recent trades early, since those that it left open are not counted."""
     pending = picks.filter(status="pending").drop_nulls("entry")
     if (
         pending.height > _MANY_PENDING * picks.height
         and picks["reason"].is_in(["exit", "stop", "target"]).any()
     ):
         yield (
-            f"{_share(pending, picks).capitalize()} are still open and are not counted, though a rule may have closed "
-            "only the winners or only the losers. Use a shorter horizon or an earlier --end."
+            f"{_share(pending, picks).capitalize()} are still open and are not counted, though a rule may "
+            "have closed only the winners or only the losers. Use a shorter horizon or an earlier --end."
         )
 
 
@@ -181,7 +181,10 @@ def survivors(grid: Grid, instruments: pl.DataFrame, members: pl.DataFrame) -> I
         and 2 * undated.sum() > len(undated)
         and grid.days[0] + _LONG_UNRECORDED < recorded < date.max
     ):
-        yield f"{subject} records no change before {recorded}, so until then it holds only that day's members. {effect}"
+        yield (
+            f"{subject} records no change before {recorded}, so until then it holds only that day's members. "
+            f"{effect}"
+        )
     elif universe and (members["joined"] == date.min).all():
         yield f"{subject} has no joining dates, so its members are also studied before they joined."
     removed = snapshot.read(tables.INSTRUMENTS).filter(~SCANNED)

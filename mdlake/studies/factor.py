@@ -177,21 +177,21 @@ def _judge(summary: pl.DataFrame, quantiles: int) -> tuple[Rating, str]:
     if summary.is_empty():
         fewest = max(quantiles, FEWEST_INSTRUMENTS)
         return Rating.UNRATED, (
-            f"No verdict. On no day did {fewest} instruments of one market have both differing values and a return. "
-            "Load more instruments or more bars, or use fewer quantiles."
+            f"No verdict. On no day did {fewest} instruments of one market have both differing values and a "
+            "return. Load more instruments or more bars, or use fewer quantiles."
         )
     # For each rating, quote the horizon whose result is clearest.
     rows = summary.sort(pl.col("ic").abs() / (pl.col("ic_high") - pl.col("ic_low")), "horizon").to_dicts()
     clearest = {Rating(row["rating"]): row for row in rows}
-    quoted = [each for each in (Rating.FAVOURABLE, Rating.UNFAVOURABLE) if each in clearest]
+    quoted: list[Rating] = [each for each in (Rating.FAVOURABLE, Rating.UNFAVOURABLE) if each in clearest]
     if not quoted and Rating.INCONCLUSIVE not in clearest:
         return Rating.UNRATED, (
-            "No verdict. The days fall in too few separate periods to tell an edge from chance. Give a longer date "
-            "range or a shorter horizon."
+            "No verdict. The days fall in too few separate periods to tell an edge from chance. Give a "
+            "longer date range or a shorter horizon."
         )
     found = " ".join(
-        f"Over {counted(row['horizon'], 'day')}, its rank correlation with returns (IC) was {row['ic']:+.3f} (95% "
-        f"interval: {row['ic_low']:+.3f} to {row['ic_high']:+.3f}), and its top quantile did "
+        f"Over {counted(row['horizon'], 'day')}, its rank correlation with returns (IC) was {row['ic']:+.3f} "
+        f"(95% interval: {row['ic_low']:+.3f} to {row['ic_high']:+.3f}), and its top quantile did "
         f"{better_or_worse(row['spread'])} than its bottom one, before costs."
         for row in (clearest[each] for each in quoted or [Rating.INCONCLUSIVE])
     )
@@ -211,9 +211,11 @@ def _coverage(grid: Grid, used: pl.DataFrame, days: pl.DataFrame, warm_up: int) 
     rows = grid.instruments
     if (unused := rows.filter(pl.col("bars") > warm_up + 1).join(used, ID, "anti")).height:
         yield (
-            f"{unused.height:,} of {rows.height:,} instruments were never ranked, for lack of a value, an open or "
-            f"enough peers: {caveats.symbols(unused)}."
+            f"{unused.height:,} of {rows.height:,} instruments were never ranked, for lack of a value, an "
+            f"open or enough peers: {caveats.symbols(unused)}."
         )
     [first] = grid.on_or_after(days["date"].head(1))
     if first - warm_up > _LATE * len(grid.days):
-        yield f"The factor can be ranked only from {days['date'][0]}, though the bars begin on {grid.days[0]}."
+        yield (
+            f"The factor can be ranked only from {days['date'][0]}, though the bars begin on {grid.days[0]}."
+        )

@@ -120,7 +120,7 @@ def _cross_sections(
     stop: int,
     horizons: Numbers,
 ) -> Numbers:
-    """Lay out, by day, the factor and then each horizon's return. What is not ranked is infinite, to sort last.
+    """Lay out, by day, the factor and then each horizon's return. The unranked are infinite, to sort last.
 
     A member with no bar on the horizon's day is valued at its last close, as a study's peers are.
     """
@@ -152,7 +152,7 @@ def _compare(
     """Fill in each day's IC, its quantiles with their totals, and its standardised ranks."""
     quantiles, own, other = totals.shape[1], np.empty(values.shape[2]), np.empty(values.shape[2])
     for day in range(len(values)):
-        count = np.count_nonzero(values[day, 0] < np.inf)
+        count = int(np.count_nonzero(values[day, 0] < np.inf))
         norm = _centred_ranks(values[day, 0], order[day, 0], count, own)
         if count < max(quantiles, FEWEST_INSTRUMENTS) or not norm:
             continue

@@ -88,7 +88,7 @@ def best_of_quantile(trials: Sequence[pl.DataFrame], horizon: int) -> float:
 
 def _blocks(days: pl.Series, horizon: int) -> NDArray[np.int32]:
     length = math.ceil(max(_HORIZONS_TO_A_BLOCK * horizon, _SHORTEST_BLOCK) * 7 / 5)
-    return days.to_physical().to_numpy() // length
+    return np.asarray(days.to_physical().to_numpy() // length)
 
 
 @cache

@@ -146,8 +146,8 @@ class Grid:
     def check_filled(self, verb: str) -> None:
         if self.is_empty or self.final_days.max() < 0:
             raise UsageError(
-                f"There are no daily bars to {verb} in this range. Check the dates and the universe, or load bars "
-                "with `mdlake refresh` or `mdlake import`."
+                f"There are no daily bars to {verb} in this range. Check the dates and the universe, or load "
+                "bars with `mdlake refresh` or `mdlake import`."
             )
 
     def cells(self, rows: Numbers, days: Numbers | int) -> Numbers:
@@ -210,7 +210,7 @@ class Grid:
         calendars = [market_days(self.snapshot, MARKETS[code]).filter(within) for code in self.markets]
         is_open = np.array([each["trading"].to_numpy() for each in calendars])
         used = is_open.any(axis=0)
-        return calendars[0]["date"].filter(used), np.ascontiguousarray(is_open[:, used])
+        return calendars[0]["date"].filter(pl.Series(used)), np.ascontiguousarray(is_open[:, used])
 
     def _batches(self, outputs: dict[str, Node], ranked: bool) -> Iterator[Batch]:
         rows, start = self.instruments, cast(date, self.instruments["since"].min())

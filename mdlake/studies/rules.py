@@ -97,7 +97,9 @@ class CompiledRules:
     @property
     def signal_nodes(self) -> tuple[Node | None, ...]:
         """List what is evaluated on the signal's day."""
-        return tuple(each and each.term.node for each in (self.entry, self.rank, self.stop, self.target))
+        return tuple(
+            each.term.node if each else None for each in (self.entry, self.rank, self.stop, self.target)
+        )
 
     @property
     def warm_up(self) -> int:
@@ -157,8 +159,8 @@ class SignalReader:
                 yield f"{meaning}, not a fraction. For {number * 100:g}%, write `{number:g} * close`."
             elif len(closes) and (usual := float(np.median(signals[name].to_numpy() / closes))) > 0.6:
                 yield (
-                    f"{meaning}, but `{rule.text}` is usually {usual:.0%} of the price. If it is a level, give "
-                    "its distance from the close instead."
+                    f"{meaning}, but `{rule.text}` is usually {usual:.0%} of the price. If it is a level, "
+                    "give its distance from the close instead."
                 )
 
 

@@ -240,8 +240,8 @@ def simulate_portfolio(
                         [each.row * 1e-12 - each.shares * each.price / full_size for each in book[:size]]
                     )
                 )
-            for at in turns:
-                position, order = book[at], book[at].order
+            for turn in turns:
+                position, order = book[turn], book[turn].order
                 if not 0 < order < Reason.EXIT.value or not prices.is_open[prices.market[position.row], day]:
                     continue
                 position.order = Reason.NONE.value

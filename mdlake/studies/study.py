@@ -143,8 +143,8 @@ def run_study(
             judged, later = choice.judged(rating)
             verdict = verdict.replace(f"Verdict: {rating}.", f"Verdict: {judged}.")
             verdict += (
-                f" This is the best of {len(tried)} combinations, {describe(chosen)}, and the interval allows "
-                f"for that. {later}"
+                f" This is the best of {len(tried)} combinations, {describe(chosen)}, and the interval "
+                f"allows for that. {later}"
             )
             rating = judged
 

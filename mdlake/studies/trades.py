@@ -1,7 +1,7 @@
 """Make a study's trades: enter at the open after each signal, and compare the result with the pick's peers.
 
 `simulate` follows each signal by the rules in `simulation.py`, and adds the return that the pick's peers had
-over the same days. `describe` then adds what a reader wants to see: dates, prices as traded and the benchmark.
+over the same days. `describe` then adds the dates, the prices as traded and the benchmark.
 """
 
 from collections.abc import Sequence
@@ -55,10 +55,10 @@ class Signals(SignalReader):
         self._found.append(pl.DataFrame(found | {"stop": distances[:, 0], "target": distances[:, 1]}))
 
     def collect(self, prices: Prices, cooldown: int) -> pl.DataFrame:
-        """Return `row, day, stop, target`, and whether each is `fresh`, after `cooldown` sessions without one."""
+        """Return `row, day, stop, target, fresh`. A fresh signal follows `cooldown` sessions without one."""
         found = pl.concat(self._found, rechunk=True)
         row, day = found["row"].to_numpy(), found["day"].to_numpy()
-        order = (prices.base[row] + day).argsort(kind="stable")
+        order: Numbers = (prices.base[row] + day).argsort(kind="stable")
         session = pl.Series(prices.is_open.cumsum(axis=1)[prices.market[row], day][order])
         fresh = (pl.col("row").diff() != 0) | (session.diff() > cooldown)
         return found[order].with_columns(fresh=fresh.fill_null(True))
@@ -147,10 +147,11 @@ class Simulator:
             worst=rules.side * (pl.col(worst) / entry - 1) + 0.0,
             no_open=pl.Series((entry_day <= prices.last[row]) & np.isnan(prices.opens[cell])),
         )
+        order: Numbers = (day * grid.instruments.height + row).argsort(kind="stable")
         return trades.with_columns(
             excess_benchmark=pl.col("return") - rules.side * _benchmark_returns(grid.snapshot, trades),
             large_move=grid.large_moves(trades),
-        )[(day * grid.instruments.height + row).argsort(kind="stable")]
+        )[order]
 
     def _peers(self, row: Numbers, day: Numbers, held: Numbers, at_open: Numbers) -> Numbers:
         """Find the mean return of each trade's peers, from the same open to the same open or close."""

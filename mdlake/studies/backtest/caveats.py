@@ -22,20 +22,20 @@ def portfolio_caveats(run: Simulated, fills: pl.DataFrame) -> Iterator[str]:
         run.dates
     ) > 252:
         yield (
-            f"Nothing was traded until {first}, and the time in cash before that lowers the yearly figures. To "
-            "leave it out, give a later --start."
+            f"Nothing was traded until {first}, and the time in cash before that lowers the yearly figures. "
+            "To leave it out, give a later --start."
         )
     if not run.rules.rank and (crowded := int((run.picks.counts > top).sum())):
         yield (
-            f"There were more hits than places on {counted(crowded, 'day')}, and the first symbols in the alphabet "
-            "were taken. Give a --rank to choose among them."
+            f"There were more hits than places on {counted(crowded, 'day')}, and the first symbols in the "
+            "alphabet were taken. Give a --rank to choose among them."
         )
     if not (
         run.portfolio.rebalance or run.portfolio.hold or run.rules.exit or run.rules.stop or run.rules.target
     ):
         yield (
-            "No rule closes a position, so the first hits are held to the end. Give --rebalance, --exit, --stop, "
-            "--target or --hold."
+            "No rule closes a position, so the first hits are held to the end. Give --rebalance, --exit, "
+            "--stop, --target or --hold."
         )
     if run.missed:
         yield f"{counted(run.missed, 'order')} to enter found no open to trade at, or no cash, and lapsed."
@@ -54,9 +54,12 @@ def portfolio_caveats(run: Simulated, fills: pl.DataFrame) -> Iterator[str]:
             f"{name} {share:.0%} on {day}" for name, share, day in worst["symbol", "share", "date"].rows()
         ]
         yield (
-            f"{large.height:,} of {fills.height:,} orders were over {_LARGE_SHARE_OF_VOLUME:.0%} of their day's "
-            f"volume, and would have moved the price: {name_some(names, 3)}. Add `liquid()` to the entry, or use "
-            "less --cash."
+            f"{large.height:,} of {fills.height:,} orders were over {_LARGE_SHARE_OF_VOLUME:.0%} of their "
+            f"day's volume, and would have moved the price: {name_some(names, 3)}. Add `liquid()` to the "
+            "entry, or use less --cash."
         )
     if records.rules.short:
-        yield "Short sales pay the dividends but no borrowing fee, and every instrument is taken to be lendable."
+        yield (
+            "Short sales pay the dividends but no borrowing fee, and every instrument is taken to be "
+            "lendable."
+        )

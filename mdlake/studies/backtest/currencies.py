@@ -46,9 +46,10 @@ def convert(grid: Grid, picks: pl.DataFrame, last_day: int) -> Conversion:
     if lacking:
         pairs, first = " ".join(lacking), min(lacking.values())
         raise UsageError(
-            f"These instruments are priced in {name_some(sorted(used))}, so they are converted to US dollars, but "
-            f"the lake has no rate for {name_some(f'{pair} on {day}' for pair, day in lacking.items())}. Run "
-            f"`mdlake add {pairs}` and `mdlake refresh {pairs} --start {first.year - 1}-12-01`, or keep to one "
+            f"These instruments are priced in {name_some(sorted(used))}, so they are converted to US "
+            "dollars, but the lake has no rate for "
+            f"{name_some(f'{pair} on {day}' for pair, day in lacking.items())}. Run `mdlake add {pairs}` and "
+            f"`mdlake refresh {pairs} --start {first.year - 1}-12-01`, or keep to one "
             'currency with a --universe or a condition such as `currency == "USD"`.'
         )
     used_pairs = grid.snapshot.read(tables.INSTRUMENTS, rate_pairs(grid.snapshot, needed))["symbol"]

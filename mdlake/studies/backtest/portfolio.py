@@ -54,11 +54,14 @@ class Portfolio:
         ways = describe_exits(compiled.texts)
         ways += [f"after {counted(self.hold, 'session')}"] if self.hold else []
         exits = f" {leave} {', or '.join(ways)}." if ways else ""
-        return f"{enter} up to {self.top:,} {what}{ranked}. {when}{exits} Costs are {rules.cost_bps:g} bps a side."
+        return (
+            f"{enter} up to {self.top:,} {what}{ranked}. {when}{exits} Costs are {rules.cost_bps:g} bps a "
+            "side."
+        )
 
 
 class Schedule:
-    """The closes at which a portfolio chooses what to buy. They come from the calendar, never from the bars."""
+    """The closes at which a portfolio chooses what to buy. They come from the calendar, not the bars."""
 
     def __init__(self, grid: Grid, rebalance: str | None) -> None:
         prices, self._market = grid.prices, grid.prices.market

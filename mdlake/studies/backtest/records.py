@@ -47,7 +47,7 @@ class Records:
 
     @cached_property
     def outcomes(self) -> pl.DataFrame:
-        """Find each trade's first and last fill, its return and its profit. An open one is valued at the close."""
+        """Find each trade's first and last fill, return and profit. An open one is valued at the close."""
         log, (by_row, starts) = self.log, self._by_row
         first, last = by_row[starts], by_row[np.append(starts[1:], len(log))[: len(starts)] - 1]
         row, closed = log["row"][first], log["held"][last] == 0

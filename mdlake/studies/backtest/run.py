@@ -192,9 +192,9 @@ def _judge(run: Simulated, choice: Choice | None, tried: list[Combination]) -> t
         "That could be chance" if rating is Rating.INCONCLUSIVE else "Chance alone would rarely give that"
     )
     return rating, (
-        f"Verdict: {rating}. {subject} did {better_or_worse(run.excess.mean or 0, ' a year')} than random portfolios "
-        f"that traded on the same days at the same costs (95% interval{widened}: {low:+.2%} to {high:+.2%}). "
-        f"{later + ' ' if later else ''}{chance}."
+        f"Verdict: {rating}. {subject} did {better_or_worse(run.excess.mean or 0, ' a year')} than random "
+        f"portfolios that traded on the same days at the same costs (95% interval{widened}: {low:+.2%} to "
+        f"{high:+.2%}). {later + ' ' if later else ''}{chance}."
     )
 
 
@@ -205,15 +205,15 @@ def _why_unrated(run: Simulated) -> str:
         return "The entry has no hit on any day of decision, so nothing was traded."
     if run.signals.is_empty():
         return (
-            "No hit had a value for its rank, stop or target, so nothing was traded. They may need more bars than "
-            "the lake has, or data that it lacks."
+            "No hit had a value for its rank, stop or target, so nothing was traded. They may need more "
+            "bars than the lake has, or data that it lacks."
         )
     if not len(run.records.log):
         return "No order has been filled yet."
     if (run.days["excess"].abs() <= ROUNDING).all():
         return (
-            "The picks have no peers to be compared with. The verdict judges the choice of instruments, not the "
-            "choice of days, so load others of the same market or choose a larger universe."
+            "The picks have no peers to be compared with. The verdict judges the choice of instruments, not "
+            "the choice of days, so load others of the same market or choose a larger universe."
         )
     return "The portfolio was invested for too short a time to tell an edge from chance. Give a longer range."
 
@@ -254,6 +254,6 @@ def _different_starts(table: pl.DataFrame) -> Iterator[str]:
     first, last = table.select(pl.min("start"), latest=pl.max("start")).row(0)
     if last - first > 2 * LONGEST_CLOSURE:
         yield (
-            f"The combinations warm up at different times, so they begin from {first} to {last}. To compare them "
-            f"on the same days, add `--start {last}`."
+            f"The combinations warm up at different times, so they begin from {first} to {last}. To compare "
+            f"them on the same days, add `--start {last}`."
         )
