@@ -14,7 +14,8 @@ from mdlake.tui.expressions import is_change, name_and_text
 from mdlake.tui.stocks import QUOTES, STAR, starred
 from mdlake.tui.widgets.table import Look
 
-DEFAULT_COLUMNS = ("change=returns(1)", "rvol=relative_volume(20)", "name", "sector", "*")
+# These have no names, which would hide any features of the same names from the condition.
+DEFAULT_COLUMNS = ("returns(1)", "relative_volume(20)", "name", "sector", "*")
 # These are today's labels. A scan would refuse `sector` on a day before any fundamentals were known.
 _LABELS = ("name", "sector")
 _TRENDS = {"1 week": timedelta(weeks=1), "3 months": timedelta(days=92), "1 year": timedelta(weeks=52)}

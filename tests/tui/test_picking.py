@@ -33,7 +33,7 @@ async def test_a_hit_list_is_read_at_a_glance_and_its_columns_are_chosen_and_sav
         hits.move_to(hits.values("symbol").index("AAA"))
         expected = {"close": "119.00", "change": "+0.85%", "rvol": "0.96", "name": "Acme Anvils"}
         assert cells(hits).items() >= (expected | {"sma20[21]": "114.50", "ret5": "+4.39%"}).items()
-        await user.type("l" * 8)
+        await user.type("l" * 7)
         assert "114.50" in user.line("AAA") and "sma20[21]: lag(sma(close, 20), 21)" in user.text
         await user.type("h" * 8)
         assert "lag(sma(close, 20), 21)" in hits.sheet.everything().collect().columns
@@ -43,12 +43,16 @@ async def test_a_hit_list_is_read_at_a_glance_and_its_columns_are_chosen_and_sav
         assert "rsx" in user.text and user.app.screen is not user.view
         await retype(user, "up=returns(2), name")
         assert list(cells(hits)) == ["symbol", "status", "close", "up", "name", "3 months", "date"]
-        await user.press("l", "l", "l", "s", "s", "w")
+        await user.press("i")
+        await retype(user, "up > -0.5")
+        await user.press("x")
+        assert "returns(2) > -0.5" in user.text
+        await user.press("escape", "l", "l", "l", "s", "s", "w")
         assert "up: returns(2)" in str(hits.border_subtitle)
         await user.type("mine")
         await user.press("enter")
         assert user.view.saved.current["scan"] == "mine" and "up" in cells(hits)
-    saved = {"when": LONG, "columns": ["up=returns(2)", "name"], "sort": "up", "descending": True}
+    saved = {"when": "up > -0.5", "columns": ["up=returns(2)", "name"], "sort": "up", "descending": True}
     assert tomllib.loads((lake.path / "lake.toml").read_text())["scans"]["mine"] == saved
 
 

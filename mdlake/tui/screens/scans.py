@@ -19,7 +19,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.render.page import Drawing
 from mdlake.render.scans import left_out, scan_heading
 from mdlake.render.study import draw_study
-from mdlake.tui.expressions import split_list
+from mdlake.tui.expressions import name_and_text, split_list
 from mdlake.tui.hit_list import DEFAULT_COLUMNS, HitList, computed
 from mdlake.tui.session import Go, Keys, Row, Scope, Session, key, with_doubts
 from mdlake.tui.stocks import QUOTES, Pick, StockView
@@ -77,6 +77,7 @@ class Scans(StockView):
             QUOTES,
         )
         self.scan, self._picked = "", Row()  # the saved scan at the cursor, with its definition
+        self._condition = ""  # `scan`, without the names of columns once it has run
         self.columns: Sequence[str] = DEFAULT_COLUMNS
         self.day: date | None = None
         self.scope = Scope()
@@ -176,11 +177,13 @@ class Scans(StockView):
                 if result.dates
                 else _NOTHING_TO_SCAN.format(scope)
             )
-            afresh = (scan, scope) != self._shown[::2]
+            # Other screens and studies do not know the names that the columns define.
+            self._condition = condition = scan if scan == self._picked.get("scan") else result.expression
+            afresh = (condition, scope) != self._shown[::2]
             self.hits.show(listed.rows, empty, afresh=afresh, look=listed.look(self.size.width))
             if self.day != self._shown[1]:
                 self.hits.move_to(0)
-            self._shown = scan, self.day, scope
+            self._shown = condition, self.day, scope
             self.ask("scan", lambda: listed.with_trends(self.lake).rows, self._add_trends, failed)
 
         def failed(message: str) -> None:
@@ -193,6 +196,7 @@ class Scans(StockView):
         titled(self.saved, "Saved, newest day" if scope == Scope() else "Saved: 1d, all symbols")
         if scan:
             titled(self.hits, "Scanning…")
+            self._condition = scan
             self.ask("scan", work, show, failed)
 
     def _title(self) -> str:
@@ -295,10 +299,10 @@ class Scans(StockView):
         Finder(self.lake, "Explain which symbol?").open(self.app, self._explain)
 
     def _explain(self, symbol: str) -> None:
-        self.explain(self.scan, symbol, self.day, self.scope)
+        self.explain(self._condition, symbol, self.day, self.scope)
 
     def action_study(self, short: bool) -> None:
-        scan, universe = self.scan, self.scope.universe
+        scan, universe = self._condition, self.scope.universe
 
         def work() -> Drawing:
             return partial(draw_study, result=self.lake.study(scan, short=short, universe=universe))
@@ -313,9 +317,11 @@ class Scans(StockView):
         # The usual columns are not written, so that the command line keeps its own.
         columns = None if list(self.columns) == list(DEFAULT_COLUMNS) else self.columns
         sort, descending = own.get("sort"), own.get("descending", False)
+        # The order may name a column that has been removed since.
+        if sort and sort not in (name_and_text(each)[0] for each in self.columns):
+            sort = dict(map(name_and_text, own["columns"] or ())).get(sort, sort)
         if (order := self.hits.sheet.order) and self.hits.sheet.look.meanings.get(order[0]):
-            sort = order[0] if columns else self.hits.sheet.look.meanings[order[0]]
-            descending = order[1]
+            sort, descending = order
 
         def saved(name: str) -> None:
             self.saved.seek(scan=name)

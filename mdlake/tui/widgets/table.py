@@ -27,7 +27,7 @@ from mdlake.tui.expressions import short_heading
 from mdlake.tui.session import FAILURES, Row
 
 _BLOCK, _BLOCKS_KEPT, _WIDEST = 250, 8, 60
-_HEADINGS = {"relative_volume": "rvol"}
+_HEADINGS = {"returns(1)": "change", "relative_volume": "rvol", "relative_volume(20)": "rvol"}
 _SAMPLE = 20_000  # how many rows decide the decimals of a result that is only partly fetched
 
 
