@@ -67,7 +67,7 @@ def one_reply() -> None:
 def build(path: Path, count: int) -> None:
     """A lake with a year of prices, and beside its tables a bulk zip that has a company for each stock."""
     lake = Lake.init(path, empty=True, clock=lambda: night_of(LAST_DAY))
-    bars = market(date(2025, 1, 1), LAST_DAY, count)
+    bars = market(date(2025, 1, 1), LAST_DAY, count + 1).filter(pl.col("symbol") != "SPY")
     lake.ingest(bars)
     # Without a CIK inside, a member is known by its name. So a few compressed files serve for all.
     bodies = [re.sub(rb'"cik":\s*\d+,', b"", gzip.decompress(each.read_bytes()), count=1) for each in FILES]

@@ -52,6 +52,7 @@ def unmatched(snapshot: Snapshot, ids: list[int] | None) -> pl.DataFrame:
         .join(types_of(snapshot), ID, "left")
         .filter(pl.col("type").is_in(_COMMON).fill_null(True))
         .join(snapshot.read(tables.SERIES, ids).group_by(ID).agg(last_bar=pl.max("last")), ID, "left")
+        .filter(pl.col("provider").is_not_null() | pl.col("last_bar").is_not_null())  # not just a past member
         .join(snapshot.read(FILERS, ids).filter(pl.col("cik").is_null()).select(ID, "asked"), ID, "left")
         .select(ID, "symbol", "name", "type", "delisted", "last_bar", "asked")
         .sort(ID)

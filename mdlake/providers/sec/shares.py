@@ -8,15 +8,22 @@ from fractions import Fraction
 from math import log10
 from operator import itemgetter
 from statistics import median_low
+from typing import NamedTuple
 
-from mdlake.providers.sec.facts import END, Values
+from mdlake.providers.sec.facts import Values
 
 Figures = dict[str, Values]
 COUNTS = ("average_shares", "balance_shares")
 _FAR_APART = 100  # filers' mistakes are factors of a thousand, and true counts differ far less
 _SMALLEST_SPLIT, _CLEAR_SPLIT = 1.015, 1.24
 _BY_END = itemgetter(1, 0)  # of two periods with one end, the shorter comes last
-_HALF_A_CENT = 0.0051
+_HALF_A_CENT, _FEW_CENTS = 0.0051, 0.05
+
+
+class ShareCheck(NamedTuple):
+    outstanding: float | None
+    estimate: float | None  # a rough count, for the next filing to be compared with
+    eps_fits: bool
 
 
 def is_wrong_multiple(ratio: float) -> bool:
@@ -28,6 +35,8 @@ def is_wrong_multiple(ratio: float) -> bool:
 
 def split_shown(earlier: Figures, filed: Figures, last_count: float | None) -> float | None:
     """Return how many shares one has become since the `earlier` figures, or None if that cannot be told."""
+    if not earlier["average_shares"].items().isdisjoint(filed.get("average_shares", {}).items()):
+        return 1  # as nearly always
     income, old_income = filed.get("net_income", {}), earlier["net_income"]
     eps = [
         (earlier["eps"][period], value)
@@ -62,35 +71,30 @@ def split_shown(earlier: Figures, filed: Figures, last_count: float | None) -> f
     return ratio if fits(ratio) and _size(ratio) < _FAR_APART else None
 
 
-def check_shares(filed: Figures, last_count: float | None, split: float) -> tuple[float | None, bool]:
-    """Return the shares outstanding, and whether the earnings per share are believable.
-
-    Both are compared with every count that the filing states or implies, and with the last filing's.
-    """
+def check_shares(filed: Figures, last_count: float | None, split: float) -> ShareCheck:
+    """Compare every count that a filing states or implies with the others, and with the last filing's."""
     counts = _estimates(filed)
     cover, before = counts["cover_shares"], last_count
     if cover and before and split != 1 and _size(cover / before) < _size(cover / before / split):
         counts["cover_shares"] = cover * split  # the cover page was dated just before the split
     votes = [each for each in (*counts.values(), before and before * split) if each]
     if not votes:
-        return None, True
+        return ShareCheck(None, None, True)
     agreed = votes[0]
     if max(votes) > _FAR_APART * min(votes):
         agreed = max(votes, key=lambda vote: sum(_size(vote / other) < _FAR_APART for other in votes))
-    believed = {name: count for name, count in counts.items() if count and _size(count / agreed) < _FAR_APART}
-    stated = (
-        believed[name] for name in ("cover_shares", "balance_shares", "average_shares") if name in believed
-    )
-    return next(stated, None), not counts["implied"] or "implied" in believed
+        counts |= {name: 0 for name, count in counts.items() if count and _size(count / agreed) >= _FAR_APART}
+    stated = counts["cover_shares"] or counts["balance_shares"] or counts["average_shares"] or None
+    return ShareCheck(stated, stated or agreed, counts["implied"] != 0)
 
 
 def _estimates(filed: Figures) -> dict[str, float | None]:
     """Find a filing's latest count of each kind. The implied one is net income over earnings per share."""
     counts: dict[str, float | None] = {"implied": None}
     income, eps = filed.get("net_income", {}), filed.get("eps", {})
-    if both := [period for period, value in eps.items() if abs(value) >= 0.05 and income.get(period)]:
-        period = max(both, key=_BY_END)
-        if period[1] == max(map(END, eps)):
+    if eps:
+        period = max(eps, key=_BY_END)
+        if abs(eps[period]) >= _FEW_CENTS and income.get(period):
             counts["implied"] = abs(income[period] / eps[period])
     for name in ("cover_shares", "balance_shares", "average_shares"):
         values = filed.get(name)

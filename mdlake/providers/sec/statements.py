@@ -81,14 +81,16 @@ class _Periods:
 
     def quarter(self, end: int) -> float | None:
         """Return the quarter as filed, or else the year so far less the year up to the quarter before."""
-        own = self.by_end.get(end, {})
-        for start, value in own.items():
-            if _SHORTEST_QUARTER <= end - start <= _LONGEST_QUARTER:
-                return value
-        for start, value in own.items():
+        if not (own := self.by_end.get(end)):
+            return None
+        earliest, latest = end - _LONGEST_QUARTER, end - _SHORTEST_QUARTER
+        for start in own:
+            if earliest <= start <= latest:
+                return own[start]
+        for start in own:
             for earlier in self.ends_from[start] if start else ():
-                if _SHORTEST_QUARTER <= end - earlier <= _LONGEST_QUARTER:
-                    return value - self.values[start, earlier]
+                if earliest <= earlier <= latest:
+                    return own[start] - self.by_end[earlier][start]
         return None
 
     def trailing(self, end: int) -> float | None:
@@ -103,7 +105,7 @@ class _Periods:
                 if first - start < _SHORTEST_YEAR:
                     continue
                 for part_start, part in self.by_end.get(self.year_before(end), {}).items():
-                    if abs(part_start - start) <= 3:
+                    if -3 <= part_start - start <= 3:
                         return years[start] + own[first] - part
         return None
 
@@ -178,7 +180,7 @@ class _History:
         """Bring the earlier figures and the filing's to the same shares, and add the filing's count."""
         earlier = {name: self.known[name].values for name in ("net_income", "eps", *COUNTS)}
         split = split_shown(earlier, figures, self.share_count) if self.share_basis else 1
-        count, eps_fits = check_shares(figures, self.share_count, split or 1)
+        count, estimate, eps_fits = check_shares(figures, self.share_count, split or 1)
         if not eps_fits:
             reasons["eps"] = WRONG_EPS
             del figures["eps"]
@@ -192,7 +194,7 @@ class _History:
             if split and split != 1:
                 days = self.newest, self.filed, None, self.share_basis
                 self.rows[SPLIT, self.newest, self.filed] = (SPLIT, split, None, None, *days, self.number)
-            self.share_basis, self.share_count = self.filed, count
+            self.share_basis, self.share_count = self.filed, estimate
             figures["shares"] = {(0, self.newest): count} if count else {}
             reasons["shares"] = NO_COUNT
         elif split != 1:
@@ -212,21 +214,22 @@ class _History:
         missing: str,
     ) -> None:
         """Add a row for each period whose value has changed, but none for a figure that is never given."""
+        is_eps = name[:3] == "eps"
         for end in ends:
             value, before, year_ago, reason = derive(end), self.stated.get((name, end)), None, None
             if value is None:
                 reason = INCOMPLETE if end in periods.by_end else missing
             elif value < 0 and name in _NEVER_NEGATIVE:
                 value, reason = None, NEGATIVE
-            elif name in SPLIT_POWERS:
-                value = round(value, 8)  # adding up cents leaves binary fractions
+            elif is_eps:
+                value = round(value * 1e8) / 1e8  # adding up cents leaves binary fractions
             if end != self.newest and (end > self.newest or reason or (before and before[0] == value)):
                 continue
             if not reason and (year_ago := derive(periods.year_before(end))):
                 if year_ago < 0 and name in _NEVER_NEGATIVE:
                     year_ago = None
-                elif name in SPLIT_POWERS:
-                    year_ago = round(year_ago, 8)
+                elif is_eps:
+                    year_ago = round(year_ago * 1e8) / 1e8
             if end == self.newest:
                 if before == (value, year_ago) or (reason == ABSENT and not self.has_value.get(name)):
                     continue
