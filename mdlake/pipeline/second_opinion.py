@@ -8,7 +8,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
@@ -28,13 +28,14 @@ from mdlake.model.text import counted, name_some
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.fallback import for_fallback
+from mdlake.pipeline.fetch import fetch
 from mdlake.pipeline.plan import FetchTask, Row, spare_requests
 from mdlake.pipeline.run import Run
 from mdlake.prices.unadjust import IS_SPLICE
 from mdlake.providers.contract import Page, Request
 from mdlake.providers.rate_limit import budget_of
 from mdlake.providers.registry import reach
-from mdlake.providers.tasks import fetch_all
+from mdlake.providers.tasks import Fetched
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
@@ -65,27 +66,28 @@ def ask_second_opinions(run: Run, halted: Collection[str]) -> None:
     snapshot = run.store.snapshot()
     questions = _questions(run, snapshot, halted)
     for (name,), asked in questions.group_by("fallback", maintain_order=True):
-        provider = run.providers.open(name, run.settings.provider(name))
-        requests = min(
-            spare_requests(run, name), _MOST_SECONDS / (budget_of(provider).interval or math.ulp(1))
-        )
-        most = int(min(_MOST, requests / provider.bulk.symbol_cost))
-        tasks = list(for_fallback(snapshot, list(_tasks(asked, run.clock())), name))[:most]
-        # A range that spans a rename takes two requests, and neither shows the step between them.
-        ids = {id(task.requests[0]): task.instrument_id for task in tasks if len(task.requests) == 1}
-        if not ids:
+        if not (replies := _ask(run, name, for_fallback(snapshot, list(_tasks(asked, run.clock())), name))):
             continue
-        run.store.bus.publish(Progress(f"Asking {name} for a second opinion", 0, None))
-        with closing(
-            fetch_all([(provider, t.requests[0]) for t in tasks if len(t.requests) == 1])
-        ) as results:
-            replies = {ids[id(each.request)]: each for each in results}
         pages = {key: each.page for key, each in replies.items() if each.page and not each.error}
         with run.commit(catch_up=False) as commit:
             _record(commit, name, asked.filter(pl.col(ID).is_in(list(pages))), pages)
             if errors := [each.error for each in replies.values() if each.error]:
                 count = counted(len(errors), "instrument")
                 commit.log.add_message(f"{name} gave no second opinion on {count}: {errors[0]}")
+
+
+def _ask(run: Run, name: str, tasks: Iterable[FetchTask]) -> dict[int, Fetched]:
+    """Fetch as many of the tasks as the fallback's rate and quota allow. Return the replies by instrument."""
+    provider = run.providers.open(name, run.settings.provider(name))
+    interval = budget_of(provider).interval
+    requests = min(spare_requests(run, name), _MOST_SECONDS / interval if interval else math.inf)
+    most = int(min(_MOST, requests / provider.bulk.symbol_cost))
+    # A range that spans a rename takes two requests, and neither shows the step between them.
+    chosen = [task for task in tasks if len(task.requests) == 1][:most]
+    if chosen:
+        run.store.bus.publish(Progress(f"Asking {name} for a second opinion", 0, None))
+    with closing(fetch(run.providers, run.settings, chosen)) as replies:
+        return {reply.task.instrument_id: reply.fetched for reply in replies}
 
 
 def _questions(run: Run, snapshot: Snapshot, halted: Collection[str]) -> pl.DataFrame:

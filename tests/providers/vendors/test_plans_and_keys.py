@@ -59,23 +59,24 @@ def test_massive_takes_the_key_under_its_former_name(start, monkeypatch):
 @each_vendor
 def test_keys_reach_no_log_message_or_file(start, name, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
-    server, _ = start(name)
-    echo = " ".join(SECRETS if name == "alpaca" else [KEYS[VARIABLES[name]]])
+    server, provider = start(name)
     own = [key for key in SECRETS if name in key]
+    echo = " ".join(own)
     address = {"Location": f"{server.url}/?api_token={KEYS['EODHD_API_KEY']}"}
     lake = lake_of(tmp_path, name, server)
     lake.add("AAA")
     said = []
     for status, body in [
-        (400, {"error": echo, "message": echo}),
         (302, ""),
         (200, {"status": echo}),
         (401, echo),
+        (400, {"error": echo, "message": echo}),
     ]:
         server.heal()
         server.fail(status, body=body, headers=address)
-        said += lake.refresh().failures["reason"].to_list()
-    assert len(said) == 4 and "HTTP Request: GET" in caplog.text
+        said.append(str(fetch(provider, "AAA", NOW).error))
+    assert "HTTP 400: '***" in lake.refresh().failures["reason"].item()
+    assert "HTTP Request: GET" in caplog.text
     files = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     stored = str(lake.sql("from run_items").rows() + lake.sql("from runs").rows())
     assert not [key for key in own if key in f"{said} {caplog.text} {stored}" or key.encode() in files]
