@@ -24,6 +24,7 @@ from mdlake.store.snapshot import Snapshot
 from mdlake.store.store import Store
 from mdlake.studies import market, past_hits
 from mdlake.studies.breadth import recent_breadth
+from mdlake.studies.population import alike
 
 BREADTH_DAYS, EARNINGS_DAYS = 92, 7
 # Breadth says nothing about a handful of instruments, or about currencies and futures.
@@ -89,12 +90,12 @@ class Digest(Drawable):
     @cached_property
     def sectors(self) -> pl.DataFrame:
         """Give `market, sector, members, advancing, change, week, month, above_50`, with median changes."""
-        return market.sectors(self._current)
+        return market.sectors(alike(self._snapshot, self._current))
 
     @cached_property
     def movers(self) -> pl.DataFrame:
         """Quote up to ten liquid instruments of each `kind` (gainer, loser and volume) on `day`."""
-        return market.movers(self._current.filter(pl.col("date").eq_missing(self.day)))
+        return market.movers(alike(self._snapshot, self._current).filter(pl.col("date").eq_missing(self.day)))
 
     @cached_property
     def hits(self) -> pl.DataFrame:

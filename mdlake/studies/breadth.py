@@ -5,17 +5,15 @@ from typing import Any, cast
 
 import polars as pl
 
-from mdlake.catalog.types import is_stock
 from mdlake.config import Settings
 from mdlake.model.drawable import Drawable
-from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.features import compute_features
 from mdlake.research.scan_days import by_market, last_days
 from mdlake.store.snapshot import Snapshot
-from mdlake.studies.population import memberships, with_daily_bars
+from mdlake.studies.population import alike, memberships, with_daily_bars
 
 _COUNTS = {
     "advancing": "close > lag(close, 1)",
@@ -50,7 +48,7 @@ def breadth(
 ) -> Breadth:
     """Count advances, declines, new highs and new lows for each market and day. The default is one year."""
     members = with_daily_bars(snapshot).join(memberships(snapshot, universe), ID)
-    members = members if universe else _alike(snapshot, members)
+    members = members if universe else alike(snapshot, members)
     members = members.filter(market=market) if market else members
     if members.is_empty():
         raise UsageError(
@@ -71,16 +69,9 @@ def recent_breadth(
     if not days:
         return pl.DataFrame(schema=_SCHEMA)
     members = with_daily_bars(snapshot).join(memberships(snapshot, None), ID)
-    members = _alike(snapshot, members.filter(pl.col("market").is_in(days)))
+    members = alike(snapshot, members.filter(pl.col("market").is_in(days)))
     members = members.with_columns(pl.min_horizontal("last", by_market(days)), joined=by_market(days) - span)
     return _counted(snapshot, settings, members, min(days.values()) - span, max(days.values()))
-
-
-def _alike(snapshot: Snapshot, members: pl.DataFrame) -> pl.DataFrame:
-    """Leave out indices, and also funds, warrants and the like from any market that has stocks."""
-    stock = is_stock(snapshot)
-    traded = members.filter(pl.col("asset_class") != AssetClass.MACRO.value)
-    return traded.filter(stock | ~stock.any().over("market"))
 
 
 def _counted(

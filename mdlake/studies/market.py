@@ -84,7 +84,7 @@ def sectors(quoted: pl.DataFrame) -> pl.DataFrame:
 
 def movers(quoted: pl.DataFrame) -> pl.DataFrame:
     """List the liquid instruments that rose most, fell most and traded most above their usual volume."""
-    liquid, change, volume = quoted.filter("liquid", ~_IS_INDEX), pl.col("change"), pl.col("relative_volume")
+    liquid, change, volume = quoted.filter("liquid"), pl.col("change"), pl.col("relative_volume")
     kinds = {"gainer": (change, 0), "loser": (-change, 0), "volume": (volume, 1)}
     return pl.concat(
         liquid.filter(size > least)

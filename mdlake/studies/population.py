@@ -4,6 +4,8 @@ from datetime import date
 
 import polars as pl
 
+from mdlake.catalog.types import is_stock
+from mdlake.model.enums import AssetClass
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.history import stored_series
@@ -26,3 +28,10 @@ def memberships(snapshot: Snapshot, universe: str | None) -> pl.DataFrame:
     if universe is None:
         return catalog.select(ID, joined=date.min, left=date.max)
     return members(snapshot, universe).join(catalog, ID, "semi", maintain_order="left")
+
+
+def alike(snapshot: Snapshot, members: pl.DataFrame) -> pl.DataFrame:
+    """Leave out indices, and also funds, warrants and the like from any market that has stocks."""
+    stock = is_stock(snapshot)
+    traded = members.filter(pl.col("asset_class") != AssetClass.MACRO.value)
+    return traded.filter(stock | ~stock.any().over("market"))
