@@ -7,7 +7,7 @@ import polars as pl
 from polars import Expr
 
 TOLERANCE = 1e-12
-_FADED = 1e-280  # an average this small is about to underflow
+FADED = 1e-280  # an average this small is about to underflow
 
 
 def finite(x: Expr) -> Expr:
@@ -93,7 +93,7 @@ def growth(now: Expr, base: Expr) -> Expr:
 
 def share(part: Expr, whole: Expr) -> Expr:
     """Divide two averages or totals that are never negative."""
-    return pl.when(whole >= _FADED).then(part / whole)
+    return pl.when(whole >= FADED).then(part / whole)
 
 
 def above(a: Expr, b: Expr) -> Expr:

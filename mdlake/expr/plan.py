@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from mdlake.expr.graph import NUMBER, ROW, Array, Mask, Node, walk
+from mdlake.expr.kernels.windows import blank_starts
 from mdlake.prices.segments import Index
 
 # The graph has no duplicates and no unused nodes, so the other optimizations would only take time.
@@ -114,10 +115,12 @@ class Plan:
         arrays = [each.to_numpy() for each in inputs]
         for each in arrays:
             each.setflags(write=False)  # Numba would compile a second version for arrays that are writable
-        out = np.full(len(arrays[0]), np.nan)
+        out = _new_array(len(arrays[0]))
         if called.state:
+            out.fill(np.nan)
             self._call_stateful(called, runs, result, out, [*arrays, *called.parameters])
         else:
+            blank_starts(runs.first, runs.end, out, called.lookback)
             called.formula(runs.first, runs.end, out, *arrays, *called.parameters)
         return pl.Series(out, nan_to_null=True)
 
@@ -172,6 +175,13 @@ def _levels(computed: list[Node], outputs: Collection[Node]) -> list[_Level]:
 def _state_columns(stateful: Node) -> list[str]:
     assert stateful.state
     return [f"{stateful.key}_{at}" for at in range(len(stateful.state.initial))]
+
+
+def _new_array(length: int) -> Array:
+    """Allocate from Arrow's pool, which reuses memory. NumPy would ask the system for new pages each time."""
+    import pyarrow
+
+    return np.frombuffer(pyarrow.allocate_buffer(8 * length), np.float64)
 
 
 def _row_numbers(runs: Runs) -> pl.Series:

@@ -11,13 +11,13 @@ from mdlake.expr.functions.averages import (
     lowest,
     percent_rank,
     sma,
-    wilder,
 )
 from mdlake.expr.functions.conditions import streak
 from mdlake.expr.functions.numbers import coalesce
 from mdlake.expr.functions.registry import function
 from mdlake.expr.graph import Node, node
 from mdlake.expr.kernels import windows
+from mdlake.expr.kernels.stateful import share_of_gains, spread_of_averages
 from mdlake.expr.terms import CLOSE, HIGH, LOW, OPEN, PRICE, Term, TermError, in_own_prices
 
 _LONGEST_CCI = 500
@@ -28,14 +28,13 @@ def returns(n: int, x: Term = CLOSE) -> Term:
     """The return over n bars as a fraction, including dividends. Null if the earlier value is zero or
     negative.
     """
-    return Term(node(arithmetic.growth, x.adjusted, windows.lag(x.adjusted, n)))
+    return Term(windows.growth(x.adjusted, n))
 
 
 @function("change(close, 10)")
 def change(x: Term, n: int) -> Term:
     """The value minus the value n bars ago."""
-    moved = node(arithmetic.subtract, x.adjusted, windows.lag(x.adjusted, n))
-    return in_own_prices(moved, x.power)
+    return in_own_prices(windows.change(x.adjusted, n), x.power)
 
 
 @function("gap()")
@@ -49,9 +48,7 @@ def gap() -> Term:
 @function("rsi(14)")
 def rsi(n: int, x: Term = CLOSE) -> Term:
     """Wilder's relative strength index, from 0 to 100. Null until the value first changes."""
-    moved = change(x, 1).adjusted
-    gain, movement = node(arithmetic.positive_part, moved), node(arithmetic.absolute, moved)
-    return Term(percentage(*(wilder(each, n) for each in (gain, movement))))
+    return Term(share_of_gains(change(x, 1).adjusted, n))
 
 
 @function("connors_rsi()")
@@ -130,6 +127,4 @@ def _percentage(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
 def _macd_line(fast: int, slow: int) -> Node:
     if fast >= slow:
         raise TermError(f"The fast length ({fast}) must be shorter than the slow one ({slow}).")
-    # As in TA-Lib, both averages start on the same bar.
-    close = CLOSE.adjusted
-    return node(arithmetic.subtract, exponential(close, fast, skip=slow - fast), exponential(close, slow))
+    return spread_of_averages(CLOSE.adjusted, fast, slow)

@@ -4,7 +4,6 @@ import polars as pl
 
 from mdlake.expr import arithmetic, terms
 from mdlake.expr.functions.averages import sum_, wilder
-from mdlake.expr.functions.momentum import change, percentage
 from mdlake.expr.functions.registry import function
 from mdlake.expr.functions.volatility import atr, true_range
 from mdlake.expr.graph import Node, node
@@ -38,8 +37,7 @@ def minus_di(n: int) -> Term:
 def adx(n: int) -> Term:
     """Wilder's average directional index, from 0 to 100: the strength of a trend in either direction."""
     up, down = (_smoothed(each, n) for each in _directions())
-    lead = node(arithmetic.absolute, node(arithmetic.subtract, up, down))
-    return Term(wilder(percentage(lead, node(arithmetic.add, up, down)), n))
+    return Term(wilder(node(_imbalance, up, down), n))
 
 
 @function("aroon_up(25)")
@@ -75,15 +73,13 @@ def sar(step: float = 0.02, most: float = 0.2) -> Term:
 
 
 def _directions() -> tuple[Node, Node]:
-    rise, fall = change(HIGH, 1).adjusted, node(arithmetic.negate, change(LOW, 1).adjusted)
-    up, down = (node(_dominant, *pair, HIGH.adjusted) for pair in ((rise, fall), (fall, rise)))
-    return up, down
+    high, low = HIGH.adjusted, LOW.adjusted
+    return windows.directional_move(high, low, 1.0), windows.directional_move(low, high, -1.0)
 
 
-def _dominant(move: pl.Expr, other: pl.Expr, price: pl.Expr) -> pl.Expr:
-    # Moves that differ only by the prices' rounding are equal, and equal moves count for neither side.
-    lead = arithmetic.zero_if_noise(move - other, price)
-    return arithmetic.positive_part(move) * (lead > 0)
+def _imbalance(up: pl.Expr, down: pl.Expr) -> pl.Expr:
+    lead = arithmetic.zero_if_noise((up - down).abs(), up)
+    return arithmetic.share(lead, up + down) * 100
 
 
 def _smoothed(x: Node, n: int) -> Node:

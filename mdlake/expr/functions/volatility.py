@@ -32,12 +32,7 @@ def volatility(n: int, bars_a_year: float = 252) -> Term:
 @function("true_range()")
 def true_range() -> Term:
     """The bar's range from low to high, extended to include the previous close."""
-    before = windows.lag(CLOSE.adjusted, 1)
-    top, bottom = (
-        node(arithmetic.greater, HIGH.adjusted, before),
-        node(arithmetic.lesser, LOW.adjusted, before),
-    )
-    return in_own_prices(node(arithmetic.subtract, top, bottom), PRICE)
+    return in_own_prices(windows.true_range(HIGH.adjusted, LOW.adjusted, CLOSE.adjusted), PRICE)
 
 
 @function("atr(14)")

@@ -9,14 +9,20 @@ a first bar or from a checkpoint.
 import math
 
 import polars as pl
+from numpy import uint64
 
+from mdlake.expr.arithmetic import FADED, TOLERANCE
 from mdlake.expr.graph import CONDITION, ROW, Array, Node, State, node
 from mdlake.expr.kernels.compiled import kernel
 from mdlake.prices.segments import Index
 
 _HUGE = 1e300  # a larger value counts as null, since an overflow would spread to later rows
-FORGOTTEN = 1e-12  # the unread bars' share of an average, below which they no longer matter
+FORGOTTEN = 1e-11  # the unread bars' share of an average, below which they no longer matter
 _USUAL_RUN = 120  # bars since a condition was last true
+# An exponential average is a count of values, the last value, and the level's gap from that value, so that a
+# flat series gives exactly itself. After a start in mid-history, the last two numbers are the weight of the
+# unread bars and the largest value since. The level is null until their product is negligible.
+_Average = tuple[float, float, float, float, float]
 
 
 def _is_first(row: pl.Expr) -> pl.Expr:
@@ -29,9 +35,25 @@ FIRST_BAR = node(_is_first, ROW, lookback=1, delay=-1, dtype=CONDITION)
 
 def smooth(x: Node, n: int, alpha: float, skip: int = 0) -> Node:
     """Smooth `x` exponentially, from the mean of the `n` values after the first `skip`. Nulls are skipped."""
-    fading = math.log(FORGOTTEN / 30) / math.log1p(-alpha) if alpha < 1 else 0
-    state = State((0, 0, 0, 0, 0), unknown=(skip + n, 0, 0, 1, 0), settles_in=round(fading) + 20)
+    state = _averages(1, skip + n, alpha)
     return node(_smooth, x, n, alpha, skip, delay=skip + n - 1, is_kernel=True, state=state)
+
+
+def spread_of_averages(x: Node, fast: int, slow: int) -> Node:
+    """Subtract the slow exponential average of `x` from the fast one. Both start on the same bar."""
+    state = _averages(2, slow, 2 / (slow + 1))
+    return node(_spread, x, fast, slow, delay=slow - 1, is_kernel=True, state=state)
+
+
+def share_of_gains(moves: Node, n: int) -> Node:
+    """Express Wilder's average of the positive `moves` as a percentage of that of all their sizes."""
+    return node(_share_of_gains, moves, n, delay=n - 1, is_kernel=True, state=_averages(2, n, 1 / n))
+
+
+def _averages(count: int, seed_bars: int, alpha: float) -> State:
+    """Describe the state of `count` averages, of which the slowest has the weight `alpha`."""
+    fading = math.log(FORGOTTEN / 10) / math.log1p(-alpha) if alpha < 1 else 0
+    return State((0, 0, 0, 0, 0) * count, (seed_bars, 0, 0, 1, 0) * count, round(fading) + 20)
 
 
 def running_sum(x: Node, restart: Node) -> Node:
@@ -85,22 +107,65 @@ def _accumulate(
 def _smooth(
     starts: Index, ends: Index, out: Array, state: Array, x: Array, n: int, alpha: float, skip: int
 ) -> None:
-    """Keep the average as a `gap` from the `last` value, so that a flat series gives exactly itself."""
     for run in range(len(starts)):
-        # After a start in mid-history, `unread` is the earlier bars' weight and `peak` the largest value.
-        count, last, gap, unread, peak = state[run]
-        for at in range(starts[run], ends[run]):
-            value, keep = x[at], 1 - alpha
-            if not abs(value) < _HUGE:
-                continue
-            if count < skip + n:
-                count += 1
-                keep = 1 - 1 / max(count - skip, 1.0)  # which gives the plain mean
-            last, gap = value, keep * gap + keep * (last - value)
-            if unread:
-                peak = max(peak, abs(value))
-                unread = 0.0 if unread * peak < FORGOTTEN * abs(value) else unread * keep
-            elif count == skip + n:
-                out[at] = value + gap
-        state[run, 0], state[run, 1], state[run, 2] = count, last, gap
-        state[run, 3], state[run, 4] = unread, peak
+        average = _load(state, run, 0)
+        for at in range(uint64(starts[run]), uint64(ends[run])):
+            if abs(x[at]) < _HUGE:
+                average, out[at] = _step(average, x[at], n, alpha, skip)
+        _save(state, run, 0, average)
+
+
+# A step must wait for the one before it, so two averages in one loop take little longer than one.
+@kernel
+def _spread(starts: Index, ends: Index, out: Array, state: Array, x: Array, fast: int, slow: int) -> None:
+    for run in range(len(starts)):
+        quick, late = _load(state, run, 0), _load(state, run, 1)
+        for at in range(uint64(starts[run]), uint64(ends[run])):
+            if abs(x[at]) < _HUGE:
+                quick, a = _step(quick, x[at], fast, 2 / (fast + 1), slow - fast)
+                late, b = _step(late, x[at], slow, 2 / (slow + 1), 0)
+                out[at] = 0.0 if abs(a - b) < TOLERANCE * abs(a) else a - b
+        _save(state, run, 0, quick)
+        _save(state, run, 1, late)
+
+
+@kernel
+def _share_of_gains(starts: Index, ends: Index, out: Array, state: Array, moves: Array, n: int) -> None:
+    for run in range(len(starts)):
+        gains, sizes = _load(state, run, 0), _load(state, run, 1)
+        for at in range(uint64(starts[run]), uint64(ends[run])):
+            if abs(moves[at]) < _HUGE:
+                gains, part = _step(gains, max(moves[at], 0.0), n, 1 / n, 0)
+                sizes, whole = _step(sizes, abs(moves[at]), n, 1 / n, 0)
+                if whole >= FADED:
+                    out[at] = 100.0 if part > whole else part / whole * 100
+        _save(state, run, 0, gains)
+        _save(state, run, 1, sizes)
+
+
+@kernel
+def _step(average: _Average, value: float, n: int, alpha: float, skip: int) -> tuple[_Average, float]:
+    """Add a value to an exponential average. Return the new average, and its level or else NaN."""
+    count, last, gap, unread, peak = average
+    keep = 1 - alpha
+    if count < skip + n:
+        count += 1
+        keep = 1 - 1 / max(count - skip, 1.0)  # which gives the plain mean
+    gap = keep * gap + keep * (last - value)
+    level = value + gap if count == skip + n else math.nan
+    if unread:
+        peak, level = max(peak, abs(value)), math.nan
+        unread = 0.0 if unread * peak < FORGOTTEN * abs(value) else unread * keep
+    return (count, value, gap, unread, peak), level
+
+
+@kernel
+def _load(state: Array, run: int, which: int) -> _Average:
+    count, last, gap, unread, peak = state[run, 5 * which : 5 * which + 5]
+    return count, last, gap, unread, peak
+
+
+@kernel
+def _save(state: Array, run: int, which: int, average: _Average) -> None:
+    for at in range(5):
+        state[run, 5 * which + at] = average[at]

@@ -1,17 +1,20 @@
 """Rolling statistics over the last n bars.
 
-A window kernel is `loop(starts, ends, out, *inputs, *parameters, n)`. It fills in `out` for each run of one
-instrument's rows, from `starts[run]` to before `ends[run]`. NaN means null, and `out` begins as all NaN.
+A window kernel is `loop(starts, ends, out, *inputs, *parameters, n)`. One instrument's rows run from
+`starts[run]` to before `ends[run]`. The kernel must set `out` on every row that has a full window, with NaN
+for null. The rows before those are NaN already.
 
 A running total would keep the rounding error of a huge value after that value had left the window. So these
 kernels take every nth row as a `pivot`, which the next n windows all contain. Each of those windows is the
 rows from the pivot on, combined with some `older` rows, and both parts are accumulated away from the pivot.
+Rows are indexed by `uint64`, which spares a check for negative indices and a third of the time.
 """
 
 import math
 
 import numpy as np
 import polars as pl
+from numpy import uint64
 
 from mdlake.expr.arithmetic import TOLERANCE, finite
 from mdlake.expr.graph import ROW, Array, Formula, Node, node
@@ -26,6 +29,25 @@ def window(loop: Formula, *arguments: Node | float, n: int) -> Node:
 
 def lag(x: Node, n: int) -> Node:
     return node(_lag, ROW, x, n, lookback=n, dtype=x.dtype)
+
+
+def change(x: Node, n: int) -> Node:
+    """Subtract the value of n bars ago."""
+    return window(_change, x, False, n=n + 1)
+
+
+def growth(x: Node, n: int) -> Node:
+    """Divide the change by the value of n bars ago, if that is positive."""
+    return window(_change, x, True, n=n + 1)
+
+
+def true_range(high: Node, low: Node, close: Node) -> Node:
+    return window(_true_range, high, low, close, n=2)
+
+
+def directional_move(ahead: Node, behind: Node, sign: float) -> Node:
+    """Give the rise of the high, or with a `sign` of -1 the fall of the low, if it beats the other's move."""
+    return window(_directional_move, ahead, behind, sign, n=2)
 
 
 def median(x: Node, n: int) -> Node:
@@ -86,8 +108,58 @@ def _median(row: pl.Expr, x: pl.Expr, n: int) -> pl.Expr:
 
 
 @kernel
+def blank_starts(starts: Index, ends: Index, out: Array, count: int) -> None:
+    """Set the first `count` rows of each run to NaN."""
+    for run in range(len(starts)):
+        for at in range(starts[run], min(starts[run] + count, ends[run])):
+            out[at] = math.nan
+
+
+@kernel
 def _finite(value: float) -> float:
-    return value if abs(value) < math.inf else math.nan
+    return value + 0 * value  # infinity becomes NaN
+
+
+@kernel
+def _difference(a: float, b: float) -> float:
+    return 0.0 if abs(a - b) < TOLERANCE * abs(a) else _finite(a - b)
+
+
+@kernel
+def _change(starts: Index, ends: Index, out: Array, x: Array, relative: bool, n: int) -> None:
+    for run in range(len(starts)):
+        values, results = x[starts[run] + n - 1 : ends[run]], out[starts[run] + n - 1 :]
+        bases = x[starts[run] :]
+        for at in range(len(values)):
+            moved, base = _difference(values[at], bases[at]), bases[at]
+            results[at] = moved if not relative else _finite(moved / base) if base > 0 else math.nan
+
+
+@kernel
+def _true_range(
+    starts: Index, ends: Index, out: Array, high: Array, low: Array, close: Array, n: int
+) -> None:
+    for run in range(len(starts)):
+        rows = slice(starts[run] + 1, ends[run])
+        highs, lows, results, closes = high[rows], low[rows], out[rows], close[starts[run] :]
+        for at in range(len(highs)):
+            nulls = 0 * highs[at] + 0 * lows[at] + 0 * closes[at]
+            results[at] = _difference(max(highs[at], closes[at]), min(lows[at], closes[at])) + nulls
+
+
+@kernel
+def _directional_move(
+    starts: Index, ends: Index, out: Array, ahead: Array, behind: Array, sign: float, n: int
+) -> None:
+    for run in range(len(starts)):
+        own, others = ahead[starts[run] : ends[run]], behind[starts[run] : ends[run]]
+        results = out[starts[run] :]
+        for at in range(1, len(own)):
+            move = sign * _difference(own[at], own[at - 1])
+            other = -sign * _difference(others[at], others[at - 1])
+            # Moves that differ only by the prices' rounding are equal, and then count for neither side.
+            leads = move > 0 and move - other > TOLERANCE * abs(own[at])
+            results[at] = move if leads else abs(0 * move * other)
 
 
 @kernel
@@ -97,14 +169,18 @@ def _total(starts: Index, ends: Index, out: Array, x: Array, signed: bool, divis
         for pivot in range(starts[run] + n - 1, ends[run], n):
             total = size = 0.0
             for age in range(1, n):
-                total, size = total + x[pivot - age], size + abs(x[pivot - age])
-                older[n - 1 - age], older_size[n - 1 - age] = total, size
+                value, place = x[uint64(pivot - age)], uint64(n - 1 - age)
+                total, size = total + value, size + abs(value)
+                older[place], older_size[place] = total, size
             total = size = 0.0
             for step in range(min(n, ends[run] - pivot)):
-                total, size = total + x[pivot + step], size + abs(x[pivot + step])
-                whole = total + older[step]
-                noise = signed and abs(whole) < TOLERANCE / 2 * (size + older_size[step]) < math.inf
-                out[pivot + step] = 0.0 if noise else _finite(whole / divisor)
+                at = uint64(pivot + step)
+                total += x[at]
+                out[at] = _finite((total + older[step]) / divisor)
+                if signed:
+                    size += abs(x[at])
+                    if abs(total + older[step]) < TOLERANCE / 2 * (size + older_size[step]) < math.inf:
+                        out[at] = 0.0
 
 
 @kernel
@@ -114,31 +190,36 @@ def _aged_total(starts: Index, ends: Index, out: Array, x: Array, n: int) -> Non
         for pivot in range(starts[run] + n - 1, ends[run], n):
             total = aged = 0.0
             for age in range(1, n):
-                total, aged = total + x[pivot - age], aged + age * x[pivot - age]
-                older[n - 1 - age], older_aged[n - 1 - age] = total, aged
+                value, place = x[uint64(pivot - age)], uint64(n - 1 - age)
+                total, aged = total + value, aged + age * value
+                older[place], older_aged[place] = total, aged
             total = aged = 0.0
             for step in range(min(n, ends[run] - pivot)):
-                total, aged = total + x[pivot + step], aged + total
-                out[pivot + step] = _finite(aged + older_aged[step] + step * older[step] + 0 * total)
+                at = uint64(pivot + step)
+                total, aged = total + x[at], aged + total
+                out[at] = _finite(aged + older_aged[step] + step * older[step] + 0 * total)
 
 
 @kernel
 def _covariance(starts: Index, ends: Index, out: Array, x: Array, y: Array, n: int) -> None:
     """Sum the distances from the pivot's values, which are small enough to lose no precision."""
-    older = np.zeros((n, 3))
+    older_xs, older_ys, older_products = np.zeros(n), np.zeros(n), np.zeros(n)
     for run in range(len(starts)):
         for pivot in range(starts[run] + n - 1, ends[run], n):
+            x0, y0 = x[pivot], y[pivot]
             xs = ys = products = 0.0
             for age in range(1, n):
-                dx, dy = x[pivot - age] - x[pivot], y[pivot - age] - y[pivot]
+                at, place = uint64(pivot - age), uint64(n - 1 - age)
+                dx, dy = x[at] - x0, y[at] - y0
                 xs, ys, products = xs + dx, ys + dy, products + dx * dy
-                older[n - 1 - age, 0], older[n - 1 - age, 1], older[n - 1 - age, 2] = xs, ys, products
+                older_xs[place], older_ys[place], older_products[place] = xs, ys, products
             xs = ys = products = 0.0
             for step in range(min(n, ends[run] - pivot)):
-                dx, dy = x[pivot + step] - x[pivot], y[pivot + step] - y[pivot]
+                at = uint64(pivot + step)
+                dx, dy = x[at] - x0, y[at] - y0
                 xs, ys, products = xs + dx, ys + dy, products + dx * dy
-                centre = (xs + older[step, 0]) * (ys + older[step, 1]) * (1 / n)
-                out[pivot + step] = _finite((products + older[step, 2] - centre) * (1 / n))
+                centre = (xs + older_xs[step]) * (ys + older_ys[step]) * (1 / n)
+                out[at] = _finite((products + older_products[step] - centre) * (1 / n))
 
 
 @kernel
@@ -168,12 +249,14 @@ def _extreme(starts: Index, ends: Index, out: Array, x: Array, sign: float, n: i
         for pivot in range(starts[run] + n - 1, ends[run], n):
             best, nulls = -math.inf, 0.0
             for age in range(1, n):
-                best, nulls = max(best, sign * x[pivot - age]), nulls + 0 * x[pivot - age]
-                older[n - 1 - age], older_nulls[n - 1 - age] = best, nulls
+                value, place = sign * x[uint64(pivot - age)], uint64(n - 1 - age)
+                best, nulls = max(best, value), nulls + 0 * value
+                older[place], older_nulls[place] = best, nulls
             best, nulls = -math.inf, 0.0
             for step in range(min(n, ends[run] - pivot)):
-                best, nulls = max(best, sign * x[pivot + step]), nulls + 0 * x[pivot + step]
-                out[pivot + step] = sign * max(best, older[step]) + nulls + older_nulls[step]
+                at = uint64(pivot + step)
+                best, nulls = max(best, sign * x[at]), nulls + 0 * x[at]
+                out[at] = sign * max(best, older[step]) + nulls + older_nulls[step]
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -82,17 +82,9 @@ class History:
         columns = list(dict.fromkeys([ID, *self.timeframe.time_columns, *columns]))
         days = self.days_for(lookback)
         while not spans.is_empty():
-            earliest = pl.max_horizontal("first", pl.col("anchor") - timedelta(days=days))
-            start, end = spans.select(earliest.min(), pl.max("until")).row(0)
-            rows = self.bars(spans, start, end, columns)
-            first, anchor, since, until = segments.positions(
-                rows,
-                spans.with_columns(start=start),
-                start="left",
-                anchor="left",
-                since="left",
-                until="right",
-            )
+            start = max(cast(date, spans["first"].min()), _days_before(spans["anchor"], days))
+            rows = self.bars(spans, start, cast(date, spans["until"].max()), columns)
+            first, anchor, since, until = _rows_of(spans, rows)
             short = (anchor - first < lookback) & (spans["first"] < start).to_numpy()
             first = np.maximum(first, anchor - lookback)
             if (kept := ~short & (first < until)).any():
@@ -108,5 +100,28 @@ class History:
         return min(days_for(bars, self.timeframe), _MOST_DAYS)
 
     def bars(self, spans: pl.DataFrame, start: date, end: date, columns: list[str]) -> pl.DataFrame:
-        rows = regular_bars(self.snapshot, self.timeframe, spans[ID], start, end)
+        # A test of the date takes time even if every bar passes it.
+        since = start if (spans["first"] < start).any() else None
+        until = end if (spans["last"] > end).any() else None
+        rows = regular_bars(self.snapshot, self.timeframe, spans[ID], since, until)
         return segments.together(rows.select(columns).collect())
+
+
+def _days_before(dates: pl.Series, days: int) -> date:
+    return date.fromordinal(max(cast(date, dates.min()).toordinal() - days, 1))
+
+
+def _rows_of(spans: pl.DataFrame, rows: pl.DataFrame) -> list[Index]:
+    """Find each instrument's first row, those of its `anchor` and `since` days, and the row after `until`."""
+    ids, owners, days = spans[ID].to_numpy(), rows[ID].to_numpy(), rows["date"].to_physical().to_numpy()
+    first, end = owners.searchsorted(ids, "left"), owners.searchsorted(ids, "right")
+    if rows.is_empty():
+        return [first] * 4
+    # One binary search for all of them, each within its own instrument's rows.
+    wanted = spans[["anchor", "since", "until"]].to_numpy().T.astype(np.int32)
+    wanted[-1] += 1
+    found = np.tile(first, (3, 1))
+    for power in reversed(range(int((end - first).max()).bit_length())):
+        further = np.minimum(found + 2**power, end)
+        found = np.where(days[further - 1] < wanted, further, found)
+    return [first, *found]
