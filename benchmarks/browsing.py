@@ -88,6 +88,10 @@ async def browse(lake: Lake) -> None:
         for key, action in (("x", "Explain a hit"), ("t", "Study the scan")):
             report(action, await answer(app, key, lambda: app.screen) + await rest(app), "ms")
             await answer(app, "escape", lambda: app.screen)
+        for key, action in (("p", "Backtest the scan"), ("f", "Test a factor")):
+            await answer(app, key, lambda: app.screen)
+            report(action, await answer(app, "enter", lambda: app.screen) + await rest(app), "ms")
+            await answer(app, "escape", lambda: app.screen)
         await answer(app, "enter", screen)
         chart = app.view.chart
         report("Next symbol's chart", await median("n n", lambda: str(chart.border_title)), "ms", 100)

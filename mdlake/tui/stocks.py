@@ -116,18 +116,8 @@ class StockView(View):
         if not (pick := self.require_pick()):
             return
         drawn = self.session.indicators
-
-        def write() -> object:
-            profile = self.lake.show(
-                pick.symbol,
-                pick.timeframe,
-                adjusted=pick.adjusted,
-                overlays=drawn.overlays,
-                panes=drawn.in_panes,
-            )
-            return profile.write_html(open=True)
-
-        self.ask("browser", write, lambda path: self.tell(f"Opened {path} in the browser."))
+        show = partial(self.lake.show, pick.symbol, pick.timeframe, adjusted=pick.adjusted)
+        self.open_in_browser(lambda: show(overlays=drawn.overlays, panes=drawn.in_panes))
 
     def require_pick(self) -> Pick | None:
         if not (pick := self.picked()):

@@ -8,7 +8,7 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 from threading import Lock
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import polars as pl
 from textual import events
@@ -16,6 +16,7 @@ from textual.app import ComposeResult
 from textual.screen import Screen
 
 from mdlake import Report
+from mdlake.model.drawable import Drawable
 from mdlake.model.text import counted, printable
 from mdlake.model.timeframes import Timeframe
 from mdlake.render.explanation import draw_explanation
@@ -23,9 +24,11 @@ from mdlake.render.page import Drawing, Page, prose
 from mdlake.render.status import doubt_sentences
 from mdlake.tui.session import FAILURES, Answer, Go, Job, Scope, Session, error_text, with_doubts
 from mdlake.tui.widgets.bars import JobBar, KeyBar, TabBar, Tabs
-from mdlake.tui.widgets.dialogs import Confirm, Line, PageDialog, Prompt, badge
+from mdlake.tui.widgets.dialogs import Confirm, Line, PageDialog, Prompt, ResultDialog, badge
 from mdlake.tui.widgets.editors import ExpressionPrompt
 from mdlake.tui.widgets.grid import Grid
+
+Result = TypeVar("Result", bound=Drawable)
 
 
 class View(Screen[None]):
@@ -117,7 +120,7 @@ class View(Screen[None]):
         self.session.version = self.lake.version()
         self.visit()
 
-    def open_page(self, title: str, work: Callable[[], Drawing]) -> None:
+    def open_page(self, title: str, work: Callable[[], Drawing], page: PageDialog | None = None) -> None:
         """Open a page at once, and fill it when the work is done. Doubts about its prices come first."""
 
         def show(found: tuple[Drawing, list[str]]) -> None:
@@ -130,16 +133,36 @@ class View(Screen[None]):
                     sheet.print()
                 drawing(sheet)
 
-            page.reader.show(draw)
+            dialog.reader.show(draw)
 
-        page = PageDialog.of(title, "Working…")
-        self.app.push_screen(page)
+        dialog = page or PageDialog(title)
+        dialog.reader.show(prose("Working…"))
+        self.app.push_screen(dialog)
         self.ask(
             "page",
             partial(with_doubts, self.lake, work),
             show,
-            lambda message: page.reader.show(prose(message)),
+            lambda message: dialog.reader.show(prose(message)),
         )
+
+    def open_result(
+        self, title: str, work: Callable[[], Result], draw: Callable[[Page, Result], None]
+    ) -> None:
+        """Open a page for a result that the browser can show too."""
+        results: list[Result] = []
+
+        def drawing() -> Drawing:
+            results.append(work())
+            return lambda page: draw(page, results[0])
+
+        def browse() -> None:
+            if results:
+                self.open_in_browser(lambda: results[0])
+
+        self.open_page(title, drawing, ResultDialog(title, browse))
+
+    def open_in_browser(self, work: Callable[[], Drawable]) -> None:
+        self.ask("browser", lambda: work().write_html(open=True), lambda path: self.tell(f"Opened {path}."))
 
     def explain(self, scan: str, symbol: str, day: date | None, scope: Scope) -> None:
         def work() -> Drawing:

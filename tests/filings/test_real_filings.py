@@ -11,6 +11,7 @@ from tests.cli.terminal import run
 from tests.fakes.sec import filed_by, recorded
 from tests.filings.support import load, on, plain_lake
 from tests.support import daily, sessions
+from tests.tui.driver import browsing
 
 FILES = {name: name for name in "AAPL AMD APH GOOGL KMB NVDA PG TSM LPA SNOW MRVL".split()}
 FILES |= {"BRK.B": "BRK", "JPM": "JPM_trimmed", "WMT": "WMT_trimmed"}
@@ -255,3 +256,12 @@ def test_explain_names_the_filing_and_show_has_eight_quarters(universe):
     shown = run("--lake", universe.path, "show", "AAPL").stdout.splitlines()
     quarters = [line.split()[:4] for line in shown if line[:2] == "20" and line[10] == " "]
     assert len(quarters) == 8 and ["2024-09-28", "94,930", "0.97", "14,736"] in quarters
+
+
+@pytest.mark.asyncio
+async def test_the_instrument_screen_has_the_quarters(universe):
+    async with browsing(universe, (120, 70)) as user:
+        await user.press("6", "slash")
+        await user.type("AAPL")
+        await user.press("enter")
+        assert "94,930  0.97" in user.line("2024-09-28  ")

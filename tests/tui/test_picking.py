@@ -130,3 +130,24 @@ async def test_sql_completes_views_their_columns_and_functions(lake):
             await user.press("tab")
         expected = "from adjusted_1d SELECT symbol, arg_max(close, split_factor) where symbol = 'sym"
         assert user.view.editor.text == expected and not user.view.editor.has_focus
+
+
+async def test_a_backtest_and_a_factor_open_from_a_scan(lake, opened):
+    expected = lake.backtest("dear", top=2, hold=3, stop="max(2 * atr(3), 1)", cost_bps=0)
+    async with browsing(lake, (120, 50)) as user:
+        await user.press("5", "enter", "p")
+        for rules, told in (
+            ("hld=3", "Did you mean 'hold'?"),
+            ("top=many", "whole number"),
+            ("3", "NAME=VALUE"),
+        ):
+            await retype(user, rules)
+            assert told in user.text
+        await retype(user, "top=2, hold=3, stop=max(2 * atr(3), 1), cost_bps=0")
+        assert f"{expected.summary['total_return'][0]:+.1%}" in user.text
+        await user.press("escape", "l", "l", "l", "f")
+        assert user.app.screen.box.value == "returns(1)"
+        await user.press("enter")
+        assert lake.factor("returns(1)").verdict[:60] in user.text
+        await user.press("escape", "t", "B")
+        assert len(opened) == 1 and "study" in opened[0]

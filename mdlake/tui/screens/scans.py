@@ -16,9 +16,11 @@ from mdlake.model.arguments import as_date
 from mdlake.model.errors import ExpressionError, UsageError
 from mdlake.model.text import counted
 from mdlake.model.timeframes import Timeframe
-from mdlake.render.page import Drawing
+from mdlake.render.backtest import draw_backtest
+from mdlake.render.factor import draw_factor
 from mdlake.render.scans import left_out, scan_heading
 from mdlake.render.study import draw_study
+from mdlake.tui.backtest_rules import QUESTION, USUAL_RULES, parse_rules
 from mdlake.tui.expressions import name_and_text, split_list
 from mdlake.tui.hit_list import DEFAULT_COLUMNS, HitList, computed
 from mdlake.tui.session import Go, Keys, Row, Scope, Session, key, with_doubts
@@ -33,6 +35,7 @@ from mdlake.tui.widgets.table import Look
 
 _NOTHING_TO_SCAN = "There are no {} to scan. Press b or u to choose others, or `mdlake add` and `refresh`."
 _DEFINITION = ("expression", "columns", "sort", "descending")
+_FACTOR = "Which expression should rank the instruments? The scan's condition plays no part."
 _COLUMNS = (
     "List the expressions to show. NAME=EXPRESSION gives one a heading, and * adds what the scan mentions. "
     "An empty list restores the usual columns. Afterwards, w saves them with the scan."
@@ -52,6 +55,10 @@ class Scans(StockView):
         key("right_square_bracket", "day(1)", "Later", "Scan the trading day after"),
         key("x", "explain", "Explain", "Explain why this symbol is or is not a hit"),
         key("t", "study(False)", "Study", "Study what followed this scan's hits"),
+        key("p", "backtest", "Backtest", "Backtest a portfolio of this scan's hits"),
+        key(
+            "f", "factor", "Factor", "Test how well the cursor's column, or any expression, ranks instruments"
+        ),
         key("w", "save", "Save", "Save the expression, its columns and their order to lake.toml"),
         key("u", "universe", "Universe", "Scan only the members of a universe"),
         key("b", "bars", "Bars", "Scan the bars of another timeframe"),
@@ -81,6 +88,7 @@ class Scans(StockView):
         self.columns: Sequence[str] = DEFAULT_COLUMNS
         self.day: date | None = None
         self.scope = Scope()
+        self._rules, self._factor = USUAL_RULES, "returns(126)"  # as they were last typed
         self._steps = 0  # steps from `day` that were requested but not yet taken
         self._shown: tuple[str, date | None, Scope] = "", None, self.scope
 
@@ -302,15 +310,41 @@ class Scans(StockView):
         self.explain(self._condition, symbol, self.day, self.scope)
 
     def action_study(self, short: bool) -> None:
-        scan, universe = self._condition, self.scope.universe
+        if self._can_study():
+            work = partial(self.lake.study, self._condition, short=short, universe=self.scope.universe)
+            self.open_result("Study", work, draw_study)
 
-        def work() -> Drawing:
-            return partial(draw_study, result=self.lake.study(scan, short=short, universe=universe))
+    def action_backtest(self) -> None:
+        def run(text: str) -> None:
+            self._rules = text
+            work = partial(
+                self.lake.backtest, self._condition, universe=self.scope.universe, **parse_rules(text)
+            )
+            self.open_result("Backtest", work, draw_backtest)
 
-        if self.scope.timeframe == Timeframe.D1:
-            self.open_page("Study", work)
-        else:
-            self.tell("A study runs on daily bars. Choose 1d with b first.")
+        if self._can_study():
+            self.prompt_expressions("Backtest", QUESTION, self._rules, parse_rules, run)
+
+    def action_factor(self) -> None:
+        def check(text: str) -> None:
+            self.lake.features([text], [])
+
+        def run(text: str) -> None:
+            self._factor = text
+            self.open_result(
+                "Factor", partial(self.lake.factor, text, universe=self.scope.universe), draw_factor
+            )
+
+        if self._can_study():
+            sheet, column = self.hits.sheet, self.hits.column
+            chosen = self.hits.has_focus and self.hits.current and sheet.numeric[column]
+            text = sheet.look.meanings[sheet.names[column]] if chosen else self._factor
+            self.prompt_expressions("Factor", _FACTOR, text, check, run)
+
+    def _can_study(self) -> bool:
+        if self.scope.timeframe != Timeframe.D1:
+            self.tell("Studies, backtests and factors run on daily bars. Choose 1d with b first.")
+        return self.scope.timeframe == Timeframe.D1
 
     def action_save(self) -> None:
         text, own = self.box.value, self._picked if self._is_saved else {}

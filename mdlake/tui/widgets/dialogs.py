@@ -118,6 +118,15 @@ class PageDialog(Dialog[None]):
         return cls(title, prose(text))
 
 
+class ResultDialog(PageDialog):
+    BINDINGS: ClassVar[Keys] = [key("B", "browser", "Browser")]
+
+    def __init__(self, title: str, browse: Callable[[], None]) -> None:
+        super().__init__(title)
+        self.action_browser = browse
+        titled(self.reader, None, "↑↓ scroll · B open in the browser · esc close")
+
+
 class Prompt(Dialog[str]):
     def __init__(self, title: str, question: str, value: str = "", *, selected: bool = True) -> None:
         parts = Static(Content(printable(question))), Input(value, compact=True, select_on_focus=selected)
