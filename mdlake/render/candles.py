@@ -89,7 +89,7 @@ def candles(
 
 def with_lines(bars: pl.DataFrame, lines: Iterable[pl.Series]) -> tuple[pl.DataFrame, list[str]]:
     """Add columns to draw, and return their names. One that is taken, such as `volume`, gains a space."""
-    names = []
+    names: list[str] = []
     for line in lines:
         name = line.name
         while name in bars.columns:

@@ -68,14 +68,16 @@ def profile(snapshot: Snapshot, settings: Settings, chart: PriceChart) -> Profil
     newest = bars["date"][-1] if bars.height else date.min
     latest = fundamental_table(snapshot, ids, None, newest).drop("symbol", "source").to_dicts()
     return Profile(
-        *(getattr(chart, each.name) for each in fields(chart)),
-        features or {},
-        None if verdicts is None else [name for name, scan in known.scans.items() if verdicts[scan.text]],
-        snapshot.read(tables.MEMBERS, ids).filter(pl.col("last").is_null())["universe"].to_list(),
-        snapshot.read(tables.ACTIONS, ids).select("date", "kind", "value"),
-        {name: value for each in latest for name, value in each.items() if value is not None},
-        _health(snapshot, instrument, timeframe),
-        last_quarters(snapshot, instrument, _QUARTERS),
+        **{each.name: getattr(chart, each.name) for each in fields(chart)},
+        features=features or {},
+        scans=None
+        if verdicts is None
+        else [name for name, scan in known.scans.items() if verdicts[scan.text]],
+        universes=snapshot.read(tables.MEMBERS, ids).filter(pl.col("last").is_null())["universe"].to_list(),
+        actions=snapshot.read(tables.ACTIONS, ids).select("date", "kind", "value"),
+        fundamentals={name: value for each in latest for name, value in each.items() if value is not None},
+        health=_health(snapshot, instrument, timeframe),
+        quarters=last_quarters(snapshot, instrument, _QUARTERS),
     )
 
 

@@ -16,10 +16,7 @@ from mdlake.model.arguments import as_date
 from mdlake.model.errors import ExpressionError, UsageError
 from mdlake.model.text import counted
 from mdlake.model.timeframes import Timeframe
-from mdlake.render.backtest import draw_backtest
-from mdlake.render.factor import draw_factor
 from mdlake.render.scans import left_out, scan_heading
-from mdlake.render.study import draw_study
 from mdlake.tui.backtest_rules import QUESTION, USUAL_RULES, parse_rules
 from mdlake.tui.expressions import name_and_text, split_list
 from mdlake.tui.hit_list import DEFAULT_COLUMNS, HitList, computed
@@ -310,11 +307,15 @@ class Scans(StockView):
         self.explain(self._condition, symbol, self.day, self.scope)
 
     def action_study(self, short: bool) -> None:
+        from mdlake.render.study import draw_study  # these load on first use, so that the app starts sooner
+
         if self._can_study():
             work = partial(self.lake.study, self._condition, short=short, universe=self.scope.universe)
             self.open_result("Study", work, draw_study)
 
     def action_backtest(self) -> None:
+        from mdlake.render.backtest import draw_backtest
+
         def run(text: str) -> None:
             self._rules = text
             work = partial(
@@ -326,6 +327,8 @@ class Scans(StockView):
             self.prompt_expressions("Backtest", QUESTION, self._rules, parse_rules, run)
 
     def action_factor(self) -> None:
+        from mdlake.render.factor import draw_factor
+
         def check(text: str) -> None:
             self.lake.features([text], [])
 
