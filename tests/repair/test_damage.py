@@ -167,10 +167,10 @@ def test_an_older_backup_brings_back_nothing_that_was_corrected_or_purged(lake, 
 def test_the_past_is_refused_once_its_revisions_are_lost(copy):
     harm(copy, "revisions/part-0.parquet", delete)
     Lake.repair(copy.path)
-    for call in (lambda: copy.bars(as_of=1), lambda: copy.undo(2)):
+    for call in (lambda: copy.bars(as_of=1), lambda: copy.undo(3)):
         with pytest.raises(UsageError, match="was lost"):
             call()
-    assert copy.bars("AAA", as_of=2).collect().height == 300
+    assert copy.bars("AAA", as_of=3).collect().height == 300
 
 
 @pytest.mark.parametrize("store", [".", "ticks"])

@@ -45,7 +45,7 @@ def test_every_view_equals_duckdbs(tmp_path, copy):
     lake.add_members("o'clock", lake.sql("select symbol from instruments limit 2")["symbol"])
     lake.sync()
     views = copy.query("select viewname from pg_views where schemaname = 'mdlake' and viewname != 'synced'")
-    assert len(views) == 33
+    assert len(views) == 34
     copy.assert_equals(lake, *(name for (name,) in views))
     assert lake.sync().is_empty()
 

@@ -160,6 +160,8 @@ class Overview(StockView):
         elif name == "scheduler":
             jobs = table_of(self._status.jobs)
             self.app.push_screen(PageDialog("The scheduler's jobs, which `mdlake schedule` runs", jobs))
+        elif name in ("lists", "tolerated"):
+            self.app.push_screen(PageDialog(TOPICS[name], table_of(self._status.frames[name])))
         elif name == "stale" and first and not first["fetched"]:
             overdue = table_of(self._status.stale.select("symbol", "timeframe", "last", "due"))
             self.app.push_screen(
