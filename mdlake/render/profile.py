@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
+from typing import cast
 
 import polars as pl
 from rich.text import Text
@@ -10,7 +11,7 @@ from mdlake.catalog.links import Links
 from mdlake.model.text import counted, printable
 from mdlake.model.timeframes import MONTHLY
 from mdlake.render.candles import candles, with_lines
-from mdlake.render.cells import figure, percent, price
+from mdlake.render.cells import compact, figure, percent, price
 from mdlake.render.page import Page
 from mdlake.render.quarters import draw_quarters
 from mdlake.studies.price_chart import AVERAGES
@@ -65,7 +66,7 @@ def draw_panel(page: Page, profile: Profile, links: Links, mappings: pl.DataFram
             "universes": ", ".join(profile.universes) or None,
             "delisted": instrument["delisted"],
         },
-        **_figures(profile),
+        **_figures(profile, brief=True),
         "Actions": {
             f"{day} {kind}": figure(value)
             for day, kind, value in profile.actions.reverse()[:_PANEL_ACTIONS].rows()
@@ -93,11 +94,17 @@ def draw_panel(page: Page, profile: Profile, links: Links, mappings: pl.DataFram
             page.paragraph(address, "underline")
 
 
-def _figures(profile: Profile) -> dict[str, dict[str, str]]:
+def _figures(profile: Profile, brief: bool = False) -> dict[str, dict[str, str]]:
+    """Format the features and fundamentals. With `brief`, millions and more get a letter for their size."""
+
+    def text(value: object, digits: int) -> str:
+        large = brief and isinstance(value, float) and abs(value) >= 1e6
+        return compact(cast(float, value), 4) if large else figure(value, digits)
+
     return {
-        "Features": {name: figure(value, 5) for name, value in profile.features.items()},
+        "Features": {name: text(value, 5) for name, value in profile.features.items()},
         "Fundamentals": {
-            name: figure(value, 4) for name, value in profile.fundamentals.items() if name != "name"
+            name: text(value, 4) for name, value in profile.fundamentals.items() if name != "name"
         },
     }
 

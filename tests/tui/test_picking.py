@@ -51,7 +51,13 @@ async def test_a_hit_list_is_read_at_a_glance_and_its_columns_are_chosen_and_sav
         assert "up: returns(2)" in str(hits.border_subtitle)
         await user.type("mine")
         await user.press("enter")
-        assert user.view.saved.current["scan"] == "mine" and "up" in cells(hits)
+        assert user.view.saved.current["scan"] == "mine" and list(cells(hits))[3:] == [
+            "up",
+            "name",
+            "3 months",
+            "date",
+        ]
+        assert hits.values("symbol") == ["BBB", "AAA", "CCC", "DDD"]
     saved = {"when": "up > -0.5", "columns": ["up=returns(2)", "name"], "sort": "up", "descending": True}
     assert tomllib.loads((lake.path / "lake.toml").read_text())["scans"]["mine"] == saved
 

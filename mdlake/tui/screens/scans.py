@@ -160,14 +160,18 @@ class Scans(StockView):
 
     def _run(self) -> None:
         scan, start, steps, scope, columns = self.scan, self.day, self._steps, self.scope, self.columns
-        new_first = not (self._is_saved and self._picked["sort"])
+        sort = self._picked["sort"] if self._is_saved else None
+        # Left to itself, a scan that is given columns would spell out the saved order in one more column.
+        named = sort if sort in (name_and_text(each)[0] for each in columns) else None
+        descending = bool(named and self._picked["descending"])
 
         def work() -> tuple[date | None, HitList, list[str]]:
             day = self.lake.step_day(start, steps, scope.timeframe) if steps else start
             question = partial(self.lake.scan_result, scan, day, scope.timeframe, scope.universe)
-            result, notice = with_doubts(self.lake, partial(question, columns=computed(columns)))
+            question = partial(question, columns=computed(columns), sort=named, descending=descending)
+            result, notice = with_doubts(self.lake, question)
             known = self.session.labels(), self.session.doubts(), self.session.watched()
-            return day, HitList(result, columns, scope.timeframe, new_first, *known), notice
+            return day, HitList(result, columns, scope.timeframe, not sort, *known), notice
 
         def show(found: tuple[date | None, HitList, list[str]]) -> None:
             (self.day, listed, notice), self._steps = found, 0

@@ -25,6 +25,7 @@ from mdlake.tui.widgets.table import Look
 
 # A result with at most this many rows is fetched completely, and can be sorted and filtered on screen.
 _SMALL = 20_000
+_NAMES_DELAY = 0.1  # reading the names must not hold up the first drawing
 _COLUMNS = "select table_name, list(column_name) from duckdb_columns() where not internal group by all"
 _FUNCTIONS = "select distinct function_name || '(' from duckdb_functions() where function_name ~ '[a-z]\\w*'"
 _EMPTY = {
@@ -70,7 +71,7 @@ class Sql(View):
 
     def load(self) -> None:
         self._list()
-        self.ask("names", self._names, self._learn, self.tell)
+        self.ask("names", self._names, self._learn, self.tell, pause=_NAMES_DELAY)
         if self.results.current and self._version != self.session.version:
             titled(self.results, "Result, from before the lake last changed")
 
