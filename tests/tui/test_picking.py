@@ -57,7 +57,7 @@ async def test_a_hit_list_is_read_at_a_glance_and_its_columns_are_chosen_and_sav
             "3 months",
             "date",
         ]
-        assert hits.values("symbol") == ["BBB", "AAA", "CCC", "DDD"]
+        assert hits.values("symbol") == ["DDD", "BBB", "AAA", "CCC"]  # +10%, +2%, +1.7% and -4.9%
     saved = {"when": "up > -0.5", "columns": ["up=returns(2)", "name"], "sort": "up", "descending": True}
     assert tomllib.loads((lake.path / "lake.toml").read_text())["scans"]["mine"] == saved
 
