@@ -3,7 +3,16 @@
 from typing import Annotated
 
 from mdlake.cli.app import Format, FormatOption, app
-from mdlake.cli.parameters import EndOption, StartOption, UniverseOption, argument, option, scan_argument
+from mdlake.cli.output import write_page
+from mdlake.cli.parameters import (
+    EndOption,
+    HtmlOption,
+    StartOption,
+    UniverseOption,
+    argument,
+    option,
+    scan_argument,
+)
 from mdlake.cli.rules import (
     CostOption,
     ExitOption,
@@ -49,6 +58,7 @@ def backtest(
     param: ParamOption = None,
     trades: TradesOption = None,
     table: Annotated[str | None, table_option(_BACKTEST_TABLES)] = None,
+    html: HtmlOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Simulate a portfolio, and compare it with random ones.
@@ -77,6 +87,8 @@ def backtest(
     )
     report(result, draw_backtest, table, form)
     write_trades(lake, result.trades, trades)
+    if html is not None:
+        write_page(result, html)
 
 
 @app.command()
@@ -88,6 +100,7 @@ def factor(
     start: StartOption = None,
     end: EndOption = None,
     table: Annotated[str | None, table_option(_FACTOR_TABLES)] = None,
+    html: HtmlOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Measure how well a value ranks instruments by their later returns."""
@@ -95,3 +108,5 @@ def factor(
 
     result = open_lake().factor(expression, parse_horizons(horizons), quantiles, universe, start, end)
     report(result, draw_factor, table, form)
+    if html is not None:
+        write_page(result, html)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 if TYPE_CHECKING:
     from mdlake.config import Settings
@@ -38,7 +38,7 @@ class Drawable:
 
         return html.write(self, path, open)
 
-    def _repr_html_(self, **_: Any) -> str:
+    def _repr_html_(self) -> str | None:
         from mdlake.render import html
 
-        return html.draw(self).in_notebook()
+        return html.draw(self).in_notebook() if self.source else None

@@ -12,7 +12,7 @@ from mdlake.render.page import Page
 from mdlake.render.parameters import Form, draw_grid, draw_walk_forward
 from mdlake.studies.backtest.result import Backtest
 
-_MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
+MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
 _MOST_ROWS, _CHART_ROWS, _LOGARITHMIC_FROM = 50, 15, 8
 
 
@@ -24,14 +24,14 @@ def _unsigned(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
 
 
-_COMPARED: dict[str, tuple[str, Form]] = {
+COMPARED: dict[str, tuple[str, Form]] = {
     "Total return": ("total_return", _signed),
     "Yearly return (CAGR)": ("cagr", _signed),
     "Volatility": ("volatility", _unsigned),
     "Sharpe ratio": ("sharpe", fixed),
     "Deepest drawdown": ("max_drawdown", _signed),
 }
-_IN_GRID: dict[str, tuple[str, Form]] = {
+IN_GRID: dict[str, tuple[str, Form]] = {
     "Sharpe ratio": ("sharpe", fixed),
     "CAGR": ("cagr", _signed),
     "Drawdown": ("max_drawdown", _signed),
@@ -52,27 +52,31 @@ def draw_backtest(page: Page, result: Backtest) -> None:
         _drawdowns(page, result.drawdowns)
         _trades(page, result)
         if result.grid.height > 1:
-            draw_grid(page, result.grid, list(result.params), _IN_GRID)
+            draw_grid(page, result.grid, list(result.params), IN_GRID)
             draw_walk_forward(page, result.walk_forward, "Over random, a year")
         _positions(page, result)
     _orders(page, result)
 
 
-def _figures(page: Page, result: Backtest) -> None:
+def money_summary(result: Backtest) -> str:
     row = result.summary.row(0, named=True)
     converted = f", converted by {', '.join(result.exchange_rates)}," if result.exchange_rates else ""
-    page.paragraph(
+    return (
         f"From {row['start']} to {row['end']}, {result.equity['equity'][0]:,.0f} "
         f"{result.currency}{converted} became {row['equity']:,.0f}, after {row['costs']:,.0f} in costs. On "
         f"average {share(row['exposure'])} was invested, and the portfolio turned over "
         f"{fixed(row['turnover'], 1)} times a year."
     )
+
+
+def _figures(page: Page, result: Backtest) -> None:
+    page.paragraph(money_summary(result))
     page.print()
     compared = result.comparison.with_columns(
         portfolio=pl.Series(["Strategy", result.benchmark, "Random, median"])
     )
     compared = compared.drop_nulls("total_return")
-    rows = [[label, *map(form, compared[name])] for label, (name, form) in _COMPARED.items()]
+    rows = [[label, *map(form, compared[name])] for label, (name, form) in COMPARED.items()]
     page.table([["", *compared["portfolio"]], *rows])
 
 
@@ -112,7 +116,7 @@ def _months(page: Page, result: Backtest) -> None:
     name, width = str(result.benchmark) if other == "benchmark" else "Random", 6 if page.width >= 92 else 5
     page.heading("Returns by month and year, in percent")
     page.print(
-        Text("Year" + "".join(each.rjust(width) for each in _MONTHS) + f"   Year {name[:8]:>8}", "bold")
+        Text("Year" + "".join(each.rjust(width) for each in MONTHS) + f"   Year {name[:8]:>8}", "bold")
     )
     for year, whole, compared in result.by_year["year", "return", other].rows():
         cells = [cell(months.get((year, month)), width) for month in range(1, 13)]
@@ -129,16 +133,15 @@ def _drawdowns(page: Page, drawdowns: pl.DataFrame) -> None:
         page.table([["Peak", "Trough", "Recovered", "Depth", "Sessions"], *rows], labels=3)
 
 
+def by_reason(trades: pl.DataFrame) -> pl.DataFrame:
+    """Give `reason, len, won, return, sessions, profit` for each way in which trades ended."""
+    won = (pl.col("profit") > 0).mean().alias("won")
+    groups = trades.group_by("reason").agg(pl.len(), won, pl.mean("return", "sessions"), pl.sum("profit"))
+    return groups.sort("reason", nulls_last=True)
+
+
 def _trades(page: Page, result: Backtest) -> None:
-    gain, row = pl.col("return"), result.summary.row(0, named=True)
-    figures = (
-        pl.len(),
-        (pl.col("profit") > 0).mean().alias("won"),
-        gain.mean(),
-        pl.mean("sessions"),
-        pl.sum("profit"),
-    )
-    groups = result.trades.group_by("reason").agg(figures).sort("reason", nulls_last=True)
+    row, groups = result.summary.row(0, named=True), by_reason(result.trades)
     rows = [
         [
             reason or "still open",

@@ -10,12 +10,12 @@ from mdlake.render.parameters import Form
 from mdlake.studies.factor import Factor
 
 
-def _ic(value: float | None) -> str:
+def signed_ic(value: float | None) -> str:
     return "-" if value is None else f"{value:+.3f}"
 
 
 _FIGURES: dict[str, tuple[str, Form]] = {
-    "Mean IC": ("ic", _ic),
+    "Mean IC": ("ic", signed_ic),
     "Days with an IC above zero": ("hit_rate", share),
     "Top quantile less bottom": ("spread", percent),
     "  95% interval, from": ("spread_low", percent),
@@ -29,13 +29,10 @@ def draw_factor(page: Page, result: Factor) -> None:
     page.warn(result.warnings)
     if (summary := result.summary).is_empty():
         return
-    days, longest = result.ic["date"], summary["horizon"][-1]
+    longest = summary["horizon"][-1]
     page.print()
     page.paragraph(result.expression)
-    page.paragraph(
-        f"It ranked about {summary['instruments'][0]:,.0f} instruments on each of {summary['days'][0]:,} "
-        f"days, {days[0]} to {days[-1]}. Returns run from the next open, and are before costs."
-    )
+    page.paragraph(factor_scope(result))
     page.print()
     rows = [[label, *map(form, summary[name])] for label, (name, form) in _FIGURES.items()]
     page.table([["Days held", *map(str, summary["horizon"])], *rows])
@@ -45,7 +42,7 @@ def draw_factor(page: Page, result: Factor) -> None:
     estimates = {
         f"{horizon:>{len(str(longest))}}d": (low, middle, high) for horizon, low, middle, high in ends
     }
-    page.print(charts.intervals(estimates, page.width, _ic))
+    page.print(charts.intervals(estimates, page.width, signed_ic))
     page.paragraph(
         "● differs from zero; ○ could be chance. The intervals allow for overlapping returns.", "dim"
     )
@@ -69,7 +66,7 @@ def draw_factor(page: Page, result: Factor) -> None:
     page.table(
         [
             ["Days late", *map(str, result.decay["delay"])],
-            ["IC", *(_ic(each).replace("0.", ".") for each in result.decay["ic"])],
+            ["IC", *(signed_ic(each).replace("0.", ".") for each in result.decay["ic"])],
         ]
     )
 
@@ -77,7 +74,7 @@ def draw_factor(page: Page, result: Factor) -> None:
     captions = {
         f"{year} {percent(spread):>8}": ic for year, spread, ic in years["year", "spread", "ic"].rows()
     }
-    _bars(page, f"By year, {held}", ["Year   Spread", "IC"], captions, _ic)
+    _bars(page, f"By year, {held}", ["Year   Spread", "IC"], captions, signed_ic)
     if (sectors := result.by_sector.filter(horizon=longest).sort("ic", descending=True)).height:
         names = sectors.select(
             pl.format("{} ({})", "sector", pl.col("instruments").round().cast(int))
@@ -87,8 +84,16 @@ def draw_factor(page: Page, result: Factor) -> None:
             f"IC within each sector, {held}",
             [],
             dict(zip(map(printable, names), sectors["ic"], strict=True)),
-            _ic,
+            signed_ic,
         )
+
+
+def factor_scope(result: Factor) -> str:
+    summary, days = result.summary, result.ic["date"]
+    return (
+        f"It ranked about {summary['instruments'][0]:,.0f} instruments on each of {summary['days'][0]:,} "
+        f"days, {days[0]} to {days[-1]}. Returns run from the next open, and are before costs."
+    )
 
 
 def _bars(page: Page, title: str, header: list[str], values: dict[str, float | None], form: Form) -> None:

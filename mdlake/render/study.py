@@ -20,7 +20,7 @@ _FIGURES: dict[str, tuple[str, Form]] = {
     "Best excursion, mean": ("best", percent),
     "Worst excursion, mean": ("worst", percent),
 }
-_IN_GRID: dict[str, tuple[str, Form]] = {
+IN_GRID: dict[str, tuple[str, Form]] = {
     "Excess over random picks": ("excess", percent),
     "Expectancy": ("expectancy", percent),
     "Profit factor": ("profit_factor", fixed),
@@ -46,7 +46,7 @@ def draw_study(page: Page, result: Study) -> None:
         _exits(page, result)
         _years(page, result)
         if result.params:
-            draw_grid(page, result.grid, [*result.params, "horizon"], _IN_GRID)
+            draw_grid(page, result.grid, [*result.params, "horizon"], IN_GRID)
             draw_walk_forward(page, result.walk_forward, "Over random picks")
 
 

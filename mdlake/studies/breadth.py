@@ -35,7 +35,7 @@ class Breadth(Drawable, pl.DataFrame):
     """A frame of breadth that a notebook shows as figures. A frame made from it is shown as a table."""
 
     def _repr_html_(self, **options: Any) -> str:
-        return super()._repr_html_() if self.source else pl.DataFrame._repr_html_(self, **options)
+        return super()._repr_html_() or pl.DataFrame._repr_html_(self, **options)
 
 
 def breadth(

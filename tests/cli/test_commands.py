@@ -27,6 +27,7 @@ def test_the_demo_fills_a_lake_of_its_own_and_can_run_again(tmp_path, lake):
     assert Lake(tmp_path / "demo-lake").sql("from latest_1d").height == 47
     for suggestion in re.findall(r'mdlake --lake demo-lake (\w+) "(.*)"', first.stderr):
         assert run("--lake", tmp_path / "demo-lake", *suggestion).returncode == 0
+    assert "digest --open" in first.stderr and (tmp_path / "demo-lake/reports/latest.html").exists()
     assert run("--lake", tmp_path / "demo-lake", "demo").stdout.startswith("Run 3 (refresh): done")
 
 

@@ -54,8 +54,10 @@ def test_the_market(digest, market):
             "Energy": median(gain(each, 5) for each in STOCKS[5:]),
         }
     )
-    assert digest.movers.filter(kind="gainer")["symbol"].to_list() == sorted(rose(-1), key=gain, reverse=True)
-    assert digest.movers.filter(kind="loser")["symbol"].to_list() == sorted({*CLOSES} - rose(-1), key=gain)
+    gainers, losers = (digest.movers.filter(kind=kind)["symbol"].to_list() for kind in ("gainer", "loser"))
+    assert gainers == sorted({*STOCKS} & rose(-1), key=gain, reverse=True)
+    assert "SPY" in rose(-1)  # but it is a fund
+    assert losers == sorted({*STOCKS} - rose(-1), key=gain)
     assert digest.breadth.drop("ad_line").equals(market.breadth().tail(digest.breadth.height).drop("ad_line"))
     assert digest.breadth.height > 55
     assert digest.earnings["symbol"].to_list() == ["CCC", "AAA"]

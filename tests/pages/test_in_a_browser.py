@@ -89,7 +89,7 @@ def test_a_large_chart_fits_its_range_and_reads_out_a_bar(browser, market, tmp_p
 def test_a_notebook_draws_only_the_charts_in_view_and_steps_through_them(browser, market, tmp_path):
     output = market.scan_result("close > 0", start=DAYS[-20])._repr_html_()
     (tmp_path / "notebook.html").write_text(f'<meta charset="utf-8">{output}', encoding="utf-8")
-    with opened(browser, tmp_path / "notebook.html", 700) as page:
+    with opened(browser, tmp_path / "notebook.html", 400, 500) as page:
         frame = page.frames[1]
         frame.click("[data-drawn] >> nth=0")
         frame.wait_for_selector("dialog .trace")

@@ -14,9 +14,22 @@ from tests.support import PRICES, daily, intraday, make_lake, night_of
 
 COMMANDS = {
     "digest": ["digest"],
-    "scan": ["scan", "close > 0"],
+    "scan": ["scan", "close > 0", "--limit", "2"],
     "show": ["show", "AAA", "--overlay", "ema(close, 21)", "--pane", "rsi(14)"],
     "study": ["study", "up"],
+    "backtest": [
+        "backtest",
+        "returns(n) > 0",
+        "--hold",
+        "3",
+        "--stop",
+        "k * atr(5)",
+        "--param",
+        "n=1,2",
+        "--param",
+        "k=1,2",
+    ],
+    "factor": ["factor", "returns(5)"],
     "pairs": ["pairs", "AAA", "BBB"],
     "breadth": ["breadth"],
 }
@@ -72,6 +85,24 @@ def test_a_large_chart_has_its_lines_and_actions(market, tmp_path):
     assert chart["marks"] == [[6, "S", "split 2"], [7, "D", "dividend 2"]]
 
 
+def test_a_tear_sheet_shows_the_backtests_own_figures(market):
+    result = market.backtest(rank="returns(5)", top=3, rebalance="monthly")
+    drawn = figures_of(page := result.write_html())
+    [equity] = [each for each in drawn if len(each["data"]) == 4]
+    curves = {each["name"]: each["y"] for each in equity["data"]}
+    assert curves["Strategy"] == approx(result.equity["equity"].to_list())
+    assert curves["SPY"] == approx(result.equity["benchmark"].to_list())
+    months = " ".join(f"{each * 100:.1f}" for each in result.by_month.filter(year=2024)["return"])
+    assert f"2024 {result.by_year['return'][0]:+.1%} {months}" in text_of(page)
+
+
+def test_a_studys_search_is_a_table_or_a_heat_map(market):
+    def page(horizons):
+        return text_of(market.study("returns(n) > 0", horizons, params={"n": [1, 2, 3]}).write_html())
+
+    assert "Each combination" in page(5) and "horizon = 1 horizon = 5" in page([1, 5])
+
+
 def test_a_large_price_keeps_its_cents(lake):
     lake.ingest(daily([81_101.25, 81_234.56]))
     for result in (lake.show("AAA"), lake.scan_result("close > 0")):
@@ -99,6 +130,8 @@ def test_every_page_says_that_an_instrument_is_in_doubt(own_market, tmp_path):
 def test_results_with_nothing_in_them_still_have_pages(market, lake):
     assert "0 hits" in text_of(market.scan_result("never").write_html())
     assert "No verdict" in text_of(market.study("never").write_html())
+    assert "There are none" in text_of(market.backtest("never", hold=5).write_html())
+    assert "No verdict" in text_of(market.factor("returns(1000)").write_html())
     assert "No member" in text_of(market.breadth(start="2001-01-01", end="2001-02-01").write_html())
     assert "No bars to scan" in text_of(lake.scan_result("close > 0").write_html())
     lake.add_members("later", "BARE")

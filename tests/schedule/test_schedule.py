@@ -98,6 +98,7 @@ def test_the_five_minute_job_fetches_crypto_intraday_bars_and_nothing_else(tmp_p
     assert lake.sql(f"select distinct symbol, timeframe {fetched}").rows() == [("BTC-USDT", "5m")]
     assert lake.bars("BTC-USDT", "5m").collect()["ts"].max() == at("03-27 12:10")
     assert told.read_text() == "."  # the one refresh
+    assert "BTC-USDT" in (lake.path / "reports/latest.html").read_text(encoding="utf-8")
     assert lake.status().runs["command"].to_list() == ["refresh CRYPTO", "crypto_ingestion"]
 
     clock.now = at("03-27 13:01")

@@ -11,17 +11,19 @@ from typing import Any
 
 from mdlake.model.drawable import Drawable
 from mdlake.model.errors import UsageError
-from mdlake.render.html import comparisons, digest, instruments, studies
+from mdlake.render.html import backtest, comparisons, digest, factor, instruments, study
 from mdlake.render.html.document import Document, open_in_browser
 
 _DRAWINGS: dict[str, Callable[[Document, Any], None]] = {
+    "Backtest": backtest.draw_backtest,
     "Breadth": comparisons.draw_breadth,
     "Digest": digest.draw_digest,
+    "Factor": factor.draw_factor,
     "Pairs": comparisons.draw_pairs,
     "PriceChart": instruments.draw_chart,
     "Profile": instruments.draw_profile,
     "ScanResult": instruments.draw_scan,
-    "Study": studies.draw_study,
+    "Study": study.draw_study,
 }
 
 

@@ -153,6 +153,12 @@ def short_day(day: date) -> str:
     return f"{day:%a} {day.day} {day:%b}"
 
 
+def shaded(text: str, strength: float) -> Html:
+    """Colour a cell of a heat map, from red at -1 to green at 1."""
+    tone = f"var(--{'up' if strength > 0 else 'down'}) {min(abs(strength), 1) * 50:.0f}%"
+    return tag("div", text, style=f"background:color-mix(in srgb,{tone},var(--wash))")
+
+
 def signed_bar(fraction: float | None, largest: float) -> Html:
     """Draw a bar inside a table's cell, to the left or right of its middle."""
     side, width = "up" if (fraction or 0) > 0 else "down", abs(fraction or 0) / (largest or 1) * 50

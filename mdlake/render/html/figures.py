@@ -6,6 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from mdlake.model.text import counted
+
 Figure = dict[str, Any]
 # These read well on both a light and a dark background.
 BLUE, ORANGE, PURPLE, GREY, GREEN, RED = "#3b7ddd", "#e8952a", "#a371f7", "#8b93a1", "#1fa187", "#e5534b"
@@ -35,8 +37,12 @@ def line(x: pl.Series, y: pl.Series, name: str, colour: str = BLUE, *, filled: b
     return trace | {"x": x.to_list(), "y": rounded(y), "line": {"color": colour, "width": 1.6}} | fill
 
 
+def colour(number: int) -> str:
+    return _SERIES[number % len(_SERIES)]
+
+
 def lines(x: pl.Series, series: Mapping[str, pl.Series]) -> list[Figure]:
-    return [line(x, y, name, _SERIES[at % len(_SERIES)]) for at, (name, y) in enumerate(series.items())]
+    return [line(x, y, name, colour(at)) for at, (name, y) in enumerate(series.items())]
 
 
 def bars(x: Iterable[Any], y: pl.Series, name: str, colour: str | None = None) -> Figure:
@@ -91,6 +97,15 @@ def histogram(values: pl.Series, name: str) -> Figure:
     trace = bars(rounded(counts["value"]), counts["count"], name) | {"width": width * 0.9}
     trace["marker"] = {"color": [RED if each < 0 else GREEN for each in counts["value"]]}
     return figure([trace], ",d", {"tickformat": "+.1~%", "hoverformat": "+.1%"})
+
+
+def estimates(summary: pl.DataFrame, name: str, numbers: str) -> Figure:
+    """Draw a bar for each horizon, with its interval."""
+    middle = summary[name]
+    drawn = bars([counted(each, "day") for each in summary["horizon"]], middle, "Mean")
+    above, below = summary[f"{name}_high"] - middle, middle - summary[f"{name}_low"]
+    drawn["error_y"] = {"array": above.to_list(), "arrayminus": below.to_list(), "color": GREY}
+    return figure([drawn], numbers)
 
 
 def candles(
