@@ -101,10 +101,11 @@ def main(count: int = INSTRUMENTS) -> None:
         report("  peak memory", peak, "GB", 2)
         lake = Lake(path)
         report("  rows", lake.sql("select count(*) from metrics").item() / 1e6, "M")
+        lake.scan("pe > 0 and net_margin > 0")  # to load the code, with other figures than the scans below
         for text in SCANS:
-            assert lake.scan(text, columns=["revenue"]).select(pl.col("revenue").count()).item()
-            report(text[:56], seconds(lambda text=text: lake.scan(text), 5) * 1000, "ms", 300)
-            report("  CPU time", cpu_seconds(lambda text=text: lake.scan(text)) * 1000, "ms")
+            report(text[:56], seconds(lambda text=text: lake.scan(text)) * 1000, "ms", 300)
+            report("  again", seconds(lambda text=text: lake.scan(text), 5) * 1000, "ms")
+            assert lake.scan(text).height
 
 
 if __name__ == "__main__":

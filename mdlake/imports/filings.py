@@ -7,6 +7,7 @@ from mdlake.catalog.metrics import Filed
 from mdlake.events import Progress
 from mdlake.formats.filings import Content, SecFile, content_of
 from mdlake.model.errors import InputError
+from mdlake.model.parallel import side_by_side
 from mdlake.model.schemas import ID
 from mdlake.model.text import counted
 from mdlake.pipeline import Context
@@ -74,19 +75,27 @@ def _match(run: Run, files: list[SecFile], outcome: Outcome) -> list[str]:
 
 
 def _read(run: Run, files: list[SecFile], outcome: Outcome) -> Iterator[Filed]:
-    for done, file in enumerate(files, 1):
+    """Read the companies in order. One file is unpacked while another's figures are derived."""
+    for done, (file, result) in enumerate(zip(files, side_by_side(_try, files), strict=True), 1):
         run.store.bus.publish(Progress("Reading SEC filings", done, len(files)))
-        try:
-            yield from _filed(file)
-        except InputError as error:
-            outcome.failed[file.name] = str(error)
-        except ValueError as error:
-            outcome.failed[file.name] = f"It cannot be read ({error}). Download it again."
+        if isinstance(result, str):
+            outcome.failed[file.name] = result
+        elif result:
+            yield result
 
 
-def _filed(file: SecFile) -> Iterator[Filed]:
+def _try(file: SecFile) -> Filed | str | None:
+    try:
+        return _filed(file)
+    except InputError as error:
+        return str(error)
+    except ValueError as error:
+        return f"It cannot be read ({error}). Download it again."
+
+
+def _filed(file: SecFile) -> Filed | None:
     if not (body := file.read()).strip():  # the bulk zip has empty files for filers without statements
-        return
+        return None
     if content_of(body) is Content.SUBMISSIONS:
         filer = read_filer(body)
         filed = Filed(
@@ -95,7 +104,7 @@ def _filed(file: SecFile) -> Iterator[Filed]:
     elif (company := read_facts(body)).filings:
         filed = as_filed(company._replace(cik=company.cik or file.cik))
     else:
-        return
+        return None
     if filed.cik != file.cik:
         raise InputError(f"It is about the CIK {filed.cik}, and its name says {file.cik}.")
-    yield filed
+    return filed

@@ -9,7 +9,9 @@ those filings count different shares, and no ratio of the two is given (`_filed_
 
 from collections.abc import Collection, Iterable
 from datetime import date, timedelta
-from typing import Any
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, cast
 
 import polars as pl
 
@@ -17,6 +19,7 @@ from mdlake.catalog.types import types_of
 from mdlake.model.metrics import (
     BALANCES,
     EARNINGS,
+    FILED_NAMES,
     FLOWS,
     FOREIGN_FORMS,
     QUARTER,
@@ -34,7 +37,8 @@ from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables import METRICS
 from mdlake.store.tables.catalog import INSTRUMENT_TYPES
 
-_DAY = timedelta(days=1)
+_DAY, _MONTH = timedelta(days=1), timedelta(days=31)
+_MANY = 500  # instruments
 _EARLY_OR_LATE = timedelta(days=45)  # a filing may show a split this long before or after its ex-date
 _SAME_RATIO = 0.03
 _SMALLEST_MISSED = 1.04
@@ -51,10 +55,10 @@ def read_figures(
     Share counts and per-share figures are in the shares of a day whose `forward_split` is 1.
     """
     names = {each.name for each in readings}
-    columns = [name for each in readings for name in _NEEDS.get(each.part, ())]
-    columns += ["share_basis", "form"] * bool(names & SPLIT_POWERS.keys())
+    columns = {*_ALWAYS, *(name for each in readings for name in _NEEDS.get(each.part, ()))}
+    columns |= {"share_basis", "form"} if names & SPLIT_POWERS.keys() else set()
     days = rows.select(ID, "date")
-    stored = _current(snapshot, days, names, list(dict.fromkeys([*_ALWAYS, *columns])))
+    stored = _current(snapshot, days, names, sorted(columns))
     if intraday:  # the hour at which a figure came out is not stored
         stored = stored.with_columns(usable=pl.col("known") + _DAY)
     keys, found = segments.key(days, "date"), {}
@@ -86,17 +90,36 @@ def read_figures(
 def _current(
     snapshot: Snapshot, days: pl.DataFrame, names: Collection[str], columns: list[str]
 ) -> pl.DataFrame:
-    """Read the rows that may hold on these days. A restatement of an earlier period never does."""
+    """Read the rows that may hold on these days."""
     if days.is_empty():
         return METRICS.empty()[columns]
-    first, last = days["date"].min(), days["date"].max()
-    rows = (
-        snapshot.scan(METRICS, days[ID].unique())
-        .filter(pl.col("expires").is_null() | (pl.col("expires") >= first), pl.col("usable") <= last)
-        .filter(_NAME.is_in(list(names)))
-        .select(columns)
-        .collect()
-    )
+    first, last = cast(date, days["date"].min()), cast(date, days["date"].max())
+    ids, wanted = days[ID].unique(), (*sorted(names),)
+    if len(ids) > _MANY and last - first < _MONTH and FILED_NAMES.issuperset(names):
+        # A scan of the whole market reads the day before too, and is often run again.
+        paths = tuple(map(snapshot.path, snapshot.parts(METRICS)))
+        rows = _recent(paths, (first - _MONTH / 4).replace(day=1), wanted, tuple(columns)).lazy()
+    else:
+        rows = snapshot.scan(METRICS, ids).filter(_unexpired(first), _NAME.is_in(wanted)).select(columns)
+    return _newest_periods(rows.filter(pl.col("usable") <= last).collect())
+
+
+def _unexpired(day: date) -> pl.Expr:
+    return pl.col("expires").is_null() | (pl.col("expires") >= day)
+
+
+@lru_cache(4)
+def _recent(
+    paths: tuple[Path, ...], month: date, names: tuple[str, ...], columns: tuple[str, ...]
+) -> pl.DataFrame:
+    """Read all companies' figures that may hold in a month or the next two."""
+    rows = pl.scan_parquet([*paths], glob=False, hive_partitioning=False) if paths else METRICS.empty().lazy()
+    soon = pl.col("usable") <= month + 3 * _MONTH
+    return rows.filter(_unexpired(month), soon, _NAME.is_in(names)).select(columns).collect()
+
+
+def _newest_periods(rows: pl.DataFrame) -> pl.DataFrame:
+    """Leave out the restatements of earlier periods."""
     # Number the figures of each instrument, so that one running maximum serves them all.
     end = pl.struct(ID, "name").rle_id().cast(pl.Int64) * 2**32 + _END.to_physical()
     return rows.filter(_END.is_null() | (end == end.cum_max()))
@@ -217,7 +240,7 @@ def describe_sources(
     for name in sorted({each.name for each in readings}):
         own = stored.filter(name=name)
         usable = own.filter(pl.col("usable") <= day)
-        if latest := usable.filter(_END.is_null() | _END.eq(_END.cum_max())).tail(1).to_dicts():
+        if latest := _newest_periods(usable).tail(1).to_dicts():
             sources.append(f"{name}: {_source(latest[0])}")
             parts = {each.part for each in readings if each.name == name}
             if obstacle := _obstacle(latest[0], listing, day, parts):
