@@ -134,7 +134,12 @@ def follow_mappings(tx: Transaction, instrument_id: int) -> None:
     kept = filed.join(_mappings(tx, [instrument_id]), [ID, "cik"]).filter(IS_MAPPED)
     key = list(tables.METRICS.key)
     tx.delete(tables.METRICS, filed.select(key).join(kept, key, "anti", nulls_equal=True))
-    tx.delete(FILERS, pl.DataFrame({ID: [instrument_id]}))
+    own = tx.read(FILERS, [instrument_id])
+    tx.swap(
+        FILERS,
+        own.select(ID),
+        own.join(_mappings(tx, [instrument_id]), [ID, "cik"], "semi").drop("asked", "filing"),
+    )
 
 
 def forget(tx: Transaction, instrument_id: int) -> None:

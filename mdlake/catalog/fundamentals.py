@@ -29,7 +29,7 @@ def known_on(snapshot: Snapshot, ids: list[int] | None, day: date | None) -> pl.
 
 def filers(snapshot: Snapshot) -> pl.DataFrame:
     """List the `name` and `industry` that the SEC gives each instrument's company today."""
-    rows = snapshot.read(FILERS).sort(ID, "reported")
+    rows = snapshot.read(FILERS).drop_nulls("cik").sort(ID, "reported")
     return rows.unique(ID, keep="last", maintain_order=True).select(ID, "name", "industry")
 
 

@@ -61,7 +61,8 @@ def record_filed(tx: Transaction, companies: Sequence[Filed], run: int) -> tuple
     replaced = stored.join(read, "cik").filter(ciks.IS_MAPPED, pl.col("name") != EARNINGS)
     gone = replaced.select(_KEY).join(rows, _KEY, "anti", nulls_equal=True)
     new = rows.join(stored, [name for name in METRICS.columns if name != "run"], "anti", nulls_equal=True)
-    tx.swap(METRICS, pl.concat([gone, new.select(_KEY)]), new)
+    overwritten = stored.join(pl.concat([gone, new.select(_KEY)]), _KEY, "semi", nulls_equal=True)
+    _replace(tx, overwritten, new, run)
     return set(own[ID]), new.height
 
 
@@ -78,20 +79,23 @@ def record_own(tx: Transaction, incoming: pl.DataFrame, run: int, settled_before
     settled = (pl.col("known") < settled_before) & before.is_not_null()
     disputed = rows.filter(settled, before != value).select(ID, "known").unique()
     new = rows.filter(pl.col("matched").is_null() | (before.ne_missing(value) & ~settled))
-    overwritten = stored.join(new, _OWN_KEY, "semi")
-    tx.append(METRIC_REVISIONS, overwritten.with_columns(revised_by=run))
-    tx.swap(METRICS, overwritten.select(_OWN_KEY), new)
+    _replace(tx, stored.join(new, _OWN_KEY, "semi"), new, run)
     tx.append(
         METRIC_NAMES, names.to_frame().join(tx.read(METRIC_NAMES), "name", "anti").with_columns(run=run)
     )
     return Recorded(new.height, disputed)
 
 
-def forget_after(tx: Transaction, run: int) -> None:
+def _replace(tx: Transaction, old: pl.DataFrame, new: pl.DataFrame, run: int) -> None:
+    tx.append(METRIC_REVISIONS, old.with_columns(revised_by=run))
+    tx.swap(METRICS, old.select(_KEY), new)
+
+
+def forget_after(tx: Transaction, run: int, ids: list[int] | None) -> None:
     """Drop the rows that later runs brought, and bring back those that they overwrote."""
-    later = tx.scan(METRICS).filter(pl.col("run") > run).select(ID, "run").unique().collect()
-    if later.height:
-        earlier = tx.read(METRIC_REVISIONS).filter(pl.col("run") <= run, pl.col("revised_by") > run)
+    later = tx.scan(METRICS, ids).filter(pl.col("run") > run).select(ID, "run").unique().collect()
+    earlier = tx.read(METRIC_REVISIONS, ids).filter(pl.col("run") <= run, pl.col("revised_by") > run)
+    if later.height or earlier.height:
         tx.swap(METRICS, later, earlier)
 
 

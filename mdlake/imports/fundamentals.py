@@ -22,6 +22,7 @@ from mdlake.pipeline import Context
 from mdlake.pipeline.fundamentals import Learned, record_outcome
 from mdlake.pipeline.run import Kind, start_run
 from mdlake.research.definitions import DEFAULT_FEATURES, DEFAULT_SCANS, HIT_KEYS, VIEW_COLUMNS
+from mdlake.research.fundamentals import TABLE_COLUMNS
 
 
 def load_file(
@@ -101,7 +102,9 @@ def _own_names(settings: Settings, headings: list[str]) -> dict[str, str]:
     """Name the user's columns. One whose name means something already gets a prefix."""
     features = DEFAULT_FEATURES if settings.features is None else settings.features
     scans = DEFAULT_SCANS if settings.scans is None else settings.scans
-    taken = {*VIEW_COLUMNS, *HIT_KEYS, *FIELDS, *FILED_NAMES, *features, *scans} - {*settings.own_names}
+    taken = {*VIEW_COLUMNS, *HIT_KEYS, *FIELDS, *FILED_NAMES, *TABLE_COLUMNS, *features, *scans} - {
+        *settings.own_names
+    }
     names: dict[str, str] = {}
     for heading in headings:
         name = name_for(heading)

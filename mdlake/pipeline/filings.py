@@ -83,13 +83,17 @@ def fetch_filings(run: Run, ids: list[int] | None, everything: bool) -> Outcome:
     filers = match_companies(run, ids, everything, outcome)
     if outcome.refused:
         return outcome
-    companies = ciks.mapped(run.store.snapshot(), ids)
+    companies = ciks.mapped(run.store.snapshot(), None)
     asked, ended = pl.col("asked"), pl.min_horizontal("last", "delisted")
     due = pl.col("active") & ~(asked > ended + _WEEK).fill_null(False)
     if not everything:
         quiet = (pl.col("reported") > today - _QUIET) & (asked > today - _WEEK) & (pl.len() > _LARGE_LAKE)
         due &= ~((asked == today) | quiet).fill_null(False)
-    by_cik = companies.filter(due).sort("asked", ID).partition_by("cik", as_dict=True)
+    if ids is not None:
+        due &= pl.col(ID).is_in(ids)
+    # One answer serves all of a company's share classes, so it must have what any of them lacks.
+    wanted = companies.filter(pl.col("cik").is_in(companies.filter(due)["cik"].implode()))
+    by_cik = wanted.sort("asked", ID).partition_by("cik", as_dict=True)
     sec = _provider(run)
     calls = {
         cik: _Download(sec, cik, today, rows.to_dicts(), filers.get(cik)) for (cik,), rows in by_cik.items()

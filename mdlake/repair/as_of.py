@@ -27,7 +27,7 @@ class AsOfReader:
         def roll_back(tx: Transaction) -> None:
             edit.apply(tx, revisions.back_to_run(snapshot, run, ids), settings.gate, tx.serial("run"))
             fundamentals.forget_after(tx, run)
-            metrics.forget_after(tx, run)
+            metrics.forget_after(tx, run, ids)
             _reactivate_removed(tx)
             _return_tickers(tx)
             update_features(tx, settings)

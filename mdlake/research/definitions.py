@@ -81,7 +81,7 @@ class _Scope:
     def __init__(
         self, entries: Iterable[_Entry], outer: "_Scope | None" = None, own_names: Iterable[str] = ()
     ) -> None:
-        self.own_names = outer.own_names if outer else set(own_names)  # the user's columns
+        self.own_names: set[str] = outer.own_names if outer else set(own_names)  # the user's columns
         self.entries, self.outer = {entry.name: entry for entry in entries}, outer
         self.compiled: dict[_Entry, Expression] = {}
         self.pending: list[_Entry] = []

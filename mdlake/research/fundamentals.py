@@ -20,6 +20,7 @@ from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 _FIGURES = [*FLOWS, *BALANCES]
+TABLE_COLUMNS = ["known", "source", "period_end"]  # those that are no names in expressions
 _DATE = pl.col("date")
 
 
@@ -58,6 +59,7 @@ def _with_metrics(snapshot: Snapshot, reported: pl.DataFrame, days: pl.DataFrame
     )
     filed = filed.join(_price_ratios(snapshot, days), ID, "left").drop("date")
     filed = filed.join(fundamentals.filers(snapshot), ID, "left")
+    # The columns with a space in their names are temporary, and cannot clash with the user's own.
     both = reported.join(filed, ID, "full", coalesce=True, suffix=" filed")
     shown = both.with_columns(
         *(pl.coalesce(name, f"{name} filed") for name in ("name", "industry", "source")),
@@ -67,9 +69,9 @@ def _with_metrics(snapshot: Snapshot, reported: pl.DataFrame, days: pl.DataFrame
         ),
         shares=pl.coalesce("shares filed", "shares"),
         known=pl.max_horizontal("known", "known filed"),
-        currency=pl.when("market_value decided").then("quoted_in").otherwise("currency"),
+        currency=pl.when("market_value decided").then("quoted in").otherwise("currency"),
     )
-    return shown.drop("quoted_in", pl.selectors.contains(" "))
+    return shown.drop(pl.selectors.contains(" "))
 
 
 def _price_ratios(snapshot: Snapshot, days: pl.DataFrame) -> pl.DataFrame:
@@ -87,4 +89,6 @@ def _price_ratios(snapshot: Snapshot, days: pl.DataFrame) -> pl.DataFrame:
     schema = {ID: pl.Int32(), **{name: each.dtype for name, each in outputs.items()}}
     pieces = (rows.select(*schema) for rows in evaluate(snapshot, Timeframe.D1, outputs, spans))
     ratios = pl.concat([pl.DataFrame(schema=schema), *pieces]).unique(ID, keep="last")
-    return ratios.join(snapshot.read(tables.INSTRUMENTS).select(ID, quoted_in="currency"), ID)
+    return ratios.join(
+        snapshot.read(tables.INSTRUMENTS).select(ID, pl.col("currency").alias("quoted in")), ID
+    )

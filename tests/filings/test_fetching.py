@@ -7,7 +7,16 @@ import pytest
 
 from mdlake import UsageError
 from mdlake.events import Notice, Progress
-from tests.fakes.sec import CONTACT, UNDECLARED, FakeSec, company, filed_by, recorded, submissions_of
+from tests.fakes.sec import (
+    CONTACT,
+    UNDECLARED,
+    FakeSec,
+    company,
+    each_fact,
+    filed_by,
+    recorded,
+    submissions_of,
+)
 from tests.filings.support import PLAIN, on, plain_lake
 from tests.support import Clock, Desk, closes, column, daily, night_of
 
@@ -181,3 +190,46 @@ def test_earnings_dates_come_from_every_page_and_leave_out_deliveries(lake, sec,
     ]
     assert "2013-05-08" in days
     assert on(lake, "PG", "2024-10-18", "days_since_earnings") == 0  # it reports before the open
+
+
+def test_a_second_share_class_gets_the_figures_whichever_is_refreshed(lake, sec):
+    stocks(lake, "GOOGL", "GOOG")
+    sec.serve("GOOGL", company())
+    lake.refresh_fundamentals()
+    lake.map("GOOG", "sec", "1")
+    lake.refresh_fundamentals("GOOGL")
+    assert lake.scan("revenue > 0")["symbol"].to_list() == ["GOOG", "GOOGL"]
+
+
+def test_only_a_filing_with_figures_counts_as_new(lake, sec, clock, sources):
+    """Every 8-K has a tagged cover page, and insiders' forms come almost daily."""
+    stocks(lake, "AAPL")
+    clock.now = night_of(date(2026, 12, 1))
+    whole = recorded(sources / "sec/submissions_AAPL.json")
+    recent = whole["filings"]["recent"]
+    report = next(at for at, form in enumerate(recent["form"]) if form in ("10-K", "10-Q"))
+    assert "8-K" in recent["form"][:report]
+    earlier = {"recent": {name: values[report:] for name, values in recent.items()}}
+    for submissions in (whole | {"filings": earlier}, whole):
+        sec.serve("AAPL", company(320193), submissions)
+        lake.refresh_fundamentals()
+    assert sec.asked_for("companyfacts") == [320193]
+
+
+def test_a_large_lake_leaves_companies_that_have_just_reported(lake, sec, clock):
+    symbols = [f"S{cik:03}" for cik in range(1, 602)]
+    stocks(lake, *symbols, start=date(2024, 11, 27), count=2)
+    reported, waiting = (filed_by(company(years=[2024]), day) for day in (TODAY, date(2024, 11, 1)))
+    for fact in each_fact(reported):
+        if fact["end"] == "2024-09-30" and fact["val"] == 900e6:
+            fact["val"] = 1e9
+    for cik, symbol in enumerate(symbols, 1):
+        sec.serve(symbol, (waiting if cik == 7 else reported) | {"cik": cik})
+    lake.refresh()
+    assert lake.scan("assets < 1e9")["symbol"].to_list() == ["S007"]
+    sec.serve("S007", reported | {"cik": 7})
+    sec.requests.clear()
+    clock.now += timedelta(days=1)
+    lake.refresh()
+    assert sec.asked_for("submissions") == [7]
+    assert lake.scan("assets == 1e9").height == 601

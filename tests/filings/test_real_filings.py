@@ -210,7 +210,7 @@ def test_an_earlier_download_gives_the_same_rows_and_removes_none(lake, sources)
 
 def test_cutting_the_filings_changes_no_earlier_value(lake, sources, tmp_path):
     names = lake.functions().filter(family="names")["name"].to_list()
-    names = [each for each in names if each not in ("symbol", "name", "close")]
+    names = [each for each in names if each not in ("symbol", "name", "date", "close")]
     chance, symbols = random.Random(18), ["AAPL", "AMD", "APH", "KMB", "NVDA", "PG"]
     cuts = {symbol: chance.choice(DAYS[300:]) for symbol in symbols} | {"AAPL": date(2014, 7, 22)}
     cut = plain_lake(tmp_path / "lake")

@@ -31,6 +31,8 @@ TEXTS = {
     "2024-03-05,472,476,469,471,1200\n",
     "watchlist.txt": "JPM\nV\n",
     "changes.csv": "date,added,removed\n2024-03-18,MSFT,KO\n",
+    "scores.csv": "symbol,date,Score,Short Interest %\nKO,2026-11-02,0.8,1.2\nPEP,2026-11-02,0.3,2.5\n"
+    "KO,2026-11-23,-0.1,1.4\n",
     "screen.csv": "symbol,sector\nKO,Drinks\n",
 }
 
@@ -58,6 +60,16 @@ def set_out(page, lake, request):
         lake.remove_members("sp500", None, forget=True)
     elif page == "prices":
         lake.remove(lake.instruments()["symbol"].to_list(), purge=True)
+    elif page == "fundamentals":
+        data, sources, symbols = (
+            *map(request.getfixturevalue, ["data", "sources"]),
+            "AAPL KMB NVDA PG".split(),
+        )
+        lake.remove(["AAPL", "NVDA"], purge=True)
+        lake.import_files([data / SP500 / f"{symbol}_data.csv.gz" for symbol in symbols])
+        Path("facts").mkdir()
+        for symbol in symbols:
+            shutil.copy(sources / f"sec/{symbol}.json.gz", "facts")
     elif page == "quality":
         lake.import_files("faulty", basis="traded")
     elif page == "status":

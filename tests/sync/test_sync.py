@@ -13,6 +13,7 @@ from mdlake.events import Bus
 from mdlake.model.errors import UsageError
 from mdlake.store.store import Store
 from mdlake.store.ticks import TickStore
+from tests.fakes.sec import company
 from tests.support import Clock, daily, intraday, make_lake, mdlake, sessions
 
 QUERIES = Path(__file__).parents[2] / "queries" / "timescale"
@@ -43,6 +44,8 @@ def test_every_view_equals_duckdbs(tmp_path, copy):
         settings.write(f"\n{copy.settings}")
     lake = Lake(tmp_path)
     lake.add_members("o'clock", lake.sql("select symbol from instruments limit 2")["symbol"])
+    (facts := tmp_path / "AAPL.json").write_text(json.dumps(company()), encoding="utf-8")
+    assert lake.import_fundamentals(facts).written
     lake.sync()
     views = copy.query("select viewname from pg_views where schemaname = 'mdlake' and viewname != 'synced'")
     assert len(views) == 34

@@ -47,7 +47,7 @@ METRICS = Table(
     derived=False,
     synced=True,
 )
-# The user's figures that a later run has overwritten.
+# Figures that a later run has overwritten.
 METRIC_REVISIONS = Table(
     "metric_revisions",
     {**METRICS.columns, "revised_by": SERIAL},
@@ -81,7 +81,7 @@ FILERS = Table(
         "industry": TEXT,
     },
     (ID, "cik"),
-    on_merge="drop",
+    on_merge="fill",
     on_purge="delete",
     derived=False,
     synced=False,
