@@ -21,7 +21,6 @@ from mdlake.catalog.delistings import set_delisting
 from mdlake.catalog.spans import DAY, Span, within, without
 from mdlake.catalog.tickers import Tickers, TickerSpan
 from mdlake.identity import delist, merge
-from mdlake.ledger.runs import FAILED, SUCCEEDED
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
@@ -138,7 +137,7 @@ class _Follower:
             self._mark(commit, change)
             if not change["delisted"]:
                 set_delisting(commit.tx, change[ID], day)
-                _forgive(commit, change[ID])
+                commit.log.withdraw_failures([change[ID]], Cause.UNKNOWN_SYMBOL.value)
                 self._note("Delisted", change["symbol"])
 
     def _rename(self, change: Row, day: date) -> None:
@@ -157,7 +156,7 @@ class _Follower:
                     set_delisting(commit.tx, instrument_id, None)
                 commit.log.add_message(*renames.rename(commit.tx, instrument_id, new, day))
                 self._fetch_again(commit, instrument_id, day)
-            _forgive(commit, instrument_id)
+            commit.log.withdraw_failures([instrument_id], Cause.UNKNOWN_SYMBOL.value)
         self._note("Renamed", f"{change['symbol']} to {new}")
 
     def _begin(self, change: Row) -> None:
@@ -253,14 +252,3 @@ class _Follower:
 
     def _note(self, what: str, symbol: str) -> None:
         self._done.setdefault(what, []).append(symbol)
-
-
-def _forgive(commit: Commit, instrument_id: int) -> None:
-    """Take back this run's failure for a symbol that its provider no longer knows, now that we know why."""
-    own = commit.log.items().filter(
-        pl.col(ID) == instrument_id, status=FAILED, cause=Cause.UNKNOWN_SYMBOL.value
-    )
-    if own.height:
-        forgiven = own.with_columns(status=pl.lit(SUCCEEDED), cause=None, reason=None)
-        commit.tx.put(tables.RUN_ITEMS, forgiven)
-        commit.log.record(forgiven.select(ID, "symbol", "timeframe", "status"))

@@ -1,6 +1,6 @@
 """The record of each run. It is committed with the data, so the counts are true even if a run is killed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -131,6 +131,16 @@ class RunLog:
             failed=failed,
             **merged.select(pl.col(_TOTALS).sum()).row(0, named=True),
         )
+
+    def withdraw_failures(self, ids: Iterable[int], cause: str) -> None:
+        """Count these instruments' daily series as fetched after all, where they failed for this cause."""
+        failed = self.items().filter(
+            pl.col(ID).is_in(list(ids)), timeframe=Timeframe.D1.value, status=FAILED, cause=cause
+        )
+        if failed.height:
+            cleared = failed.with_columns(status=pl.lit(SUCCEEDED), cause=None, reason=None)
+            self._tx.put(tables.RUN_ITEMS, cleared)
+            self.record(failed.clear())  # this counts the run's failures again
 
     def skip_unasked(self, source: str, market: str, rows: int) -> None:
         """Count the rows of a whole market's days that are about none of the run's instruments."""

@@ -15,7 +15,7 @@ from mdlake.pipeline.fetch import collect
 from mdlake.pipeline.plan import FetchTask, Row, earlier_requests, spare_requests
 from mdlake.pipeline.run import Run
 from mdlake.pipeline.whole_market.progress import still_loading
-from mdlake.providers.contract import HistoryCost
+from mdlake.providers.contract import Cause, HistoryCost
 from mdlake.providers.registry import provider_class, reach
 from mdlake.store import tables
 from mdlake.store.tables.market_days import FETCHED_DAYS
@@ -55,7 +55,14 @@ def fetch_deep_history(run: Run, ids: list[int] | None, halted: Collection[str])
         if requests := earlier_requests(listing, own, row["start"], row["first"], now):
             task = FetchTask(row[ID], listing.symbol, name, _DAILY, requests, Rank.FALLBACK)
             tasks.append(replace(task, fills=True, extends=True))
-    return collect(run, tasks, False, "Fetching older history").halted if tasks else set()
+    if not tasks:
+        return set()
+    given_up = collect(run, tasks, False, "Fetching older history").halted
+    with run.commit(catch_up=False) as commit:
+        firsts = commit.tx.read(tables.SERIES, due[ID]).filter(timeframe=_DAILY.value)
+        deeper = firsts.join(due, ID, suffix="_before").filter(pl.col("first") < pl.col("first_before"))
+        commit.log.withdraw_failures(deeper[ID], Cause.TOO_OLD.value)
+    return given_up
 
 
 def _goes_deeper(run: Run, provider: str, fallback: str) -> bool:

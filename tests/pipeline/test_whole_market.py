@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 from datetime import UTC, date, datetime, timedelta
 
@@ -265,7 +266,7 @@ def test_late_corrections_and_actions_reach_the_lake_within_the_nightly_requests
     market.change("SBD", 19, **{name: pl.col(name) + 2 for name in OHLCV[:4]})
     market.massive.actions = market.massive.actions.remove(symbol="SBB")
     before = market.lake.bars("SBA", adjusted=False).collect().filter(date=DAYS[21])["volume"].item()
-    for night in range(31, 38):
+    for night in range(31, 35):
         market.refresh(night)
         assert len(market.massive.requests) <= 12
         if night == 31:
@@ -273,7 +274,7 @@ def test_late_corrections_and_actions_reach_the_lake_within_the_nightly_requests
                 market.lake.bars("SBA", adjusted=False).collect().filter(date=DAYS[21])["volume"].item()
                 == before
             )
-    market.assert_right(37)
+    market.assert_right(34)
     assert market.lake.status().verdict == "trusted"
 
 
@@ -324,7 +325,9 @@ def test_the_fallback_gives_the_history_before_the_plan_once_and_without_a_step(
         yahoo.serve(symbol, massive.daily.filter(symbol=symbol), ACTIONS.filter(symbol=symbol).drop("symbol"))
     market.lake.add(SYMBOLS[:2])
     yahoo.now = night_of(DAYS[LOADED])
-    assert market.refresh(LOADED).status == "done"
+    toml = tmp_path / "lake.toml"
+    toml.write_text(toml.read_text().replace("[providers.massive]", "[providers.massive]\nhistory_days = 22"))
+    assert market.refresh(LOADED, start=DAYS[0]).status == "done"
     market.assert_right(LOADED, SYMBOLS[:2])
     sources = market.lake.sql("select source, min(date) from bars_1d group by 1 order by 2").rows()
     assert sources == [("yahoo", DAYS[0]), ("massive", DAYS[15])]
@@ -390,3 +393,14 @@ def test_the_provider_supplies_a_lists_delisted_stocks(tmp_path, massive):
     assert market.symbols_asked == ["SAA", "SAB"]
     hits = [market.lake.scan("close > 0", on=DAYS[day], universe="us-stocks")["symbol"] for day in (19, 20)]
     assert [sorted(each) for each in hits] == [["SAA", "SAB", "SBA"], ["SAA", "SAB"]]
+
+
+def test_a_start_before_the_plan_is_reported_and_a_value_that_is_no_number_spoils_one_bar(empty):
+    reply = empty.massive.respond(f"{GROUPED}{DAYS[27]}", {"adjusted": "false"})[1]
+    head, tail = reply.split('"T":"SBA"')
+    empty.massive.replay(str(DAYS[27]), head + '"T":"SBA"' + re.sub(r'"c":[^,]+', '"c":"n/a"', tail, count=1))
+    empty.massive.first_day = DAYS[25]
+    report = empty.refresh(LOADED, start=DAYS[20])
+    assert outcomes(report) == {"inserted": 32 * 5 - 1, "quarantined": 1, "skipped": 5}
+    assert set(report.failures["cause"]) == {"too old"}
+    assert report.failures["reason"][0].endswith(f"Not fetched: {DAYS[20]} to {DAYS[24]}.")

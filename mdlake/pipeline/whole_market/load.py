@@ -236,7 +236,9 @@ class _Load:
         job, unread = self._job, [each for each in self._readings if each.left and not each.leg.audit]
         for reading in unread:
             fail(commit, job, reading.left, error, everyone=reading.leg.recent)
-            answer_failed(commit, job, reading.left, error)
+            # Days before a series' first bar are no gap, and the gaps of stored days keep their answers.
+            if reading.leg.recent or not job.is_tracked:
+                answer_failed(commit, job, reading.left, error)
         left = sum(len(each.left) for each in unread)
         if job.is_tracked and 0 < left < self._total:
             commit.log.add_message(

@@ -45,9 +45,8 @@ def reads(snapshot: Snapshot, source: Source, kind: str) -> pl.DataFrame:
 
 
 def record_reads(tx: Transaction, source: Source, kind: str, counts: pl.DataFrame, now: datetime) -> None:
-    """Record the `rows` of each `date`. A failure, with null for its rows, keeps an earlier count."""
-    known = counts.select("date").join(reads(tx, source, kind), "date", "left").update(counts, on="date")
-    rows = known.with_columns(kind=pl.lit(str(kind)), read=pl.lit(now, INSTANT))
+    """Record the `rows` of each `date`, which are null if its request failed."""
+    rows = counts.with_columns(kind=pl.lit(str(kind)), read=pl.lit(now, INSTANT))
     tx.put(MARKET_DAYS, source.label(rows))
 
 

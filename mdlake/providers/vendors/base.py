@@ -115,6 +115,12 @@ class Vendor(Provider):
 
     def get(self, path: str, query: Query, now: datetime, symbol: str | None = None) -> Any:
         """Send one request and return its JSON. A 404 is about `symbol`, if given."""
+        body = self.get_body(path, query, now, symbol)
+        with self.reading():
+            return msgspec.json.decode(body)
+
+    def get_body(self, path: str, query: Query, now: datetime, symbol: str | None = None) -> bytes:
+        """Send one request as `get` does, and return its body unread."""
         self._check_keys()
         headers, signature = self.sign(*self._keys)
         reply = self.http.send("GET", path, params={**query, **signature}, headers=headers)
@@ -131,8 +137,7 @@ class Vendor(Provider):
             raise self.unknown(symbol)
         if reply.status != 200:
             raise self._failure(reply)
-        with self.reading():
-            return msgspec.json.decode(reply.body)
+        return reply.body
 
     @contextmanager
     def reading(self) -> Iterator[None]:

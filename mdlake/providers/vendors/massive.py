@@ -1,12 +1,14 @@
 """Massive, which was called Polygon: US stocks one at a time, or the whole market a day at a time."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from itertools import pairwise
 from types import MappingProxyType
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
+import msgspec
 import polars as pl
 
 from mdlake.config import ProviderSettings
@@ -41,6 +43,8 @@ _LISTS = {
     ActionKind.SPLIT: ("splits", "execution_date"),
     ActionKind.DIVIDEND: ("dividends", "ex_dividend_date"),
 }
+_DAY_KEYS = {"T": pl.String, **dict.fromkeys(["t", *SHORT_KEYS.values()], pl.Float64)}
+_DAY_NAMES = {"T": "symbol", **{key: name for name, key in SHORT_KEYS.items()}}
 _FOREIGN_OTC = "^[A-Z]{4}[FY]$"
 _TYPES = {
     "CS": InstrumentType.STOCK,
@@ -121,11 +125,11 @@ class Massive(Vendor):
         path = f"/v2/aggs/grouped/locale/us/market/stocks/{request.last}"
         query = _AS_TRADED | {"include_otc": "true"} if self.settings.paid else _AS_TRADED
         try:
-            reply = self.get(path, query, request.now)
+            body = self.get_body(path, query, request.now)
         except NotPublished:
             return BulkPage(pl.DataFrame(schema=BULK_BARS))
         with self.reading():
-            bars = _as_bars(_results(reply), Timeframe.D1)
+            reply, bars = _read_day(body)
             if (bars["date"] != request.last).any():
                 raise self.http.unreadable(f"sent another day's bars for {request.last}")
             adjusted = bars.height and reply["adjusted"]
@@ -253,6 +257,23 @@ def _results(reply: dict[str, Any]) -> Rows:
     return listed
 
 
+def _read_day(body: bytes) -> tuple[dict[str, Any], pl.DataFrame]:
+    """Return a market day's reply without its rows, and its bars, which are read straight into columns."""
+    parts = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+    listed = bytes(parts.pop("results", b"null"))
+    reply = {key: msgspec.json.decode(value) for key, value in parts.items()}
+    _results(reply)
+    if listed.startswith(b"["):
+        with suppress(pl.exceptions.PolarsError):
+            table = pl.read_json(listed, schema=_DAY_KEYS).rename(_DAY_NAMES)
+            return reply, _timed(table, Timeframe.D1)
+    # Reading row by row is slower, but makes null of a value that is no number.
+    return reply, _as_bars(msgspec.json.decode(listed) or [], Timeframe.D1)
+
+
 def _as_bars(listed: Rows, timeframe: Timeframe) -> pl.DataFrame:
-    bars = rows.table(listed, {"symbol": "T"}, {"t": "t", **SHORT_KEYS})
+    return _timed(rows.table(listed, {"symbol": "T"}, {"t": "t", **SHORT_KEYS}), timeframe)
+
+
+def _timed(bars: pl.DataFrame, timeframe: Timeframe) -> pl.DataFrame:
     return rows.timed(bars, pl.col("t").cast(pl.Int64) * 1_000, timeframe, US)
