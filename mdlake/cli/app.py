@@ -1,9 +1,11 @@
 """The root command, the layout of its help, and the output formats."""
 
 import inspect
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from enum import StrEnum
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,6 +62,17 @@ class Command(TyperCommand):
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Take an expression such as "-volatility(252)" as the argument, and not as short options."""
+        if "--" not in args and any("EXPR" in str(each.metavar) for each in self._arguments):
+            valued = {
+                name for each in self.params if not getattr(each, "is_flag", True) for name in each.opts
+            }
+            for at, (before, word) in enumerate(pairwise(["", *args])):
+                if re.match(r"-[^-].", word) and before not in valued:
+                    return super().parse_args(ctx, [*args[:at], *args[at + 1 :], "--", word])
+        return super().parse_args(ctx, args)
 
     def get_short_help_str(self, limit: int = 45) -> str:
         """Return the whole first line, so that it is wrapped instead of cut off."""

@@ -52,6 +52,11 @@ def scan(
     limit: Annotated[int | None, option("N", "Show at most N hits.")] = None,
     offset: Annotated[int, option("N", "Skip the first N hits.")] = 0,
     as_of: AsOfOption = None,
+    save: Annotated[
+        str | None,
+        option("NAME", "Also save the scan with its columns and order, so that each refresh runs it."),
+    ] = None,
+    replace: Annotated[bool, flag("--replace", "Let --save overwrite a scan of that name.")] = False,
     html: HtmlOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
@@ -62,6 +67,11 @@ def scan(
     from mdlake.render.scans import scan_summary
 
     lake = open_lake()
+    if save is not None and (condition is None or universe or timeframe != "1d"):
+        raise UsageError(
+            "--save needs a condition, and a saved scan runs on the daily bars of the whole lake. To keep "
+            "it to a universe, add `and in_universe('NAME')` to the condition."
+        )
     if condition is None and (new or html):
         if any([on, start, end, universe, column, sort, limit, offset, as_of, html, timeframe != "1d"]):
             raise UsageError(
@@ -72,7 +82,7 @@ def scan(
         return
     if condition is None:
         show(lake.saved_scans().select("scan", "expression", "bars"), form)
-        say(f"Run one with `{launcher()} scan NAME`. Your own go under [scans] in lake.toml.")
+        say(f"Run one with `{launcher()} scan NAME`. To add your own, give a condition and `--save NAME`.")
         return
     result = lake.scan_result(
         condition,
@@ -90,6 +100,10 @@ def scan(
         since=since,
         new=new,
     )
+    if save is not None:
+        lake.save_scan(
+            save, condition, columns=column or None, sort=sort, descending=descending, replace=replace
+        )
     show_unless_empty(result.hits, form)
     if result.dates:
         say(" ".join(scan_summary(result, since is not None)))
@@ -98,6 +112,8 @@ def scan(
         say(f"There are no {timeframe} bars to scan{where}. Load some with `{launcher()} refresh`.")
     for note in result.notes:
         say(note)
+    if save is not None:
+        say(f"Saved it in lake.toml. Each refresh now runs it, and so does `{launcher()} scan {save}`.")
     if html is not None:
         write_page(result, html)
 

@@ -49,9 +49,10 @@ def decimals_for(column: pl.Series) -> tuple[int, bool]:
         )
         .row(0)
     )
-    if any(exact):
+    small = sizes.sort()[len(sizes) // 10] if len(sizes) else 0
+    # Past 1e7, a float has so few decimals that a calculated value looks exact by chance.
+    if any(exact[: 3 if small >= 1e7 else None]):
         return exact.index(True), True
-    small = sizes.sort()[len(sizes) // 10]
     return min(max(3 - math.floor(math.log10(small)), 2 if small < 1e5 else 0), 12), False
 
 

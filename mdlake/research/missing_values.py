@@ -183,6 +183,8 @@ def _remedy(node: Node, start: date | None = None) -> str:
         return f"{_EXPLAIN} {fetch}" if "metric" in externals else fetch
     if other := externals.get("symbol") or ("benchmark" in externals and "the benchmark"):
         return f"To fix this, load the bars of {other} for those days."
+    if "dividends" in externals:
+        return "It needs a year of dividends, from a provider or from files that list them."
     if "rate" in externals:
         return "If the exchange rate is missing, add the currency's pair, such as USD-TRY."
     if "period" in externals:

@@ -91,3 +91,34 @@ def test_exports_take_named_columns(lake):
     assert pl.read_csv(hits.stdout.encode()).select("symbol", "up").rows() == [("BBB", 4), ("AAA", 1)]
     features = terminal("export", "features", "CCC", "--column", "up=change(close, 1)")
     assert pl.read_csv(features.stdout.encode())["up"].to_list() == [None, 0, 0, -3]
+
+
+def test_the_command_saves_a_scan_beside_the_others_and_overwrites_none_unasked(lake):
+    def scan(*words):
+        return run("--lake", lake.path, "scan", *words)
+
+    tried = scan("gain > 5", "--column", GAIN, "--sort", "gain", "--descending", "--save", "up")
+    assert scan("up").stdout == tried.stdout and tried.stdout.index("BBB") < tried.stdout.index("AAA")
+    assert "oversold" in scan().stdout
+    for refused in (
+        ["close > 25"],
+        ["clsoe > 25", "--replace"],
+        ["close > 25", "--replace", "--universe", "x"],
+        [],
+    ):
+        assert scan(*refused, "--save", "up").returncode == 2
+    assert scan("up").stdout == tried.stdout
+    assert scan("close > 25", "--save", "up", "--replace").stdout == scan("up").stdout != tried.stdout
+
+
+def test_an_expression_on_the_command_line_may_begin_with_a_minus(lake):
+    ended = run(
+        "--lake", lake.path, "scan", "--descending", "-high < -20", "--sort", "-close", "--format", "csv"
+    )
+    assert [line[:3] for line in ended.stdout.splitlines()[1:]] == ["BBB", "CCC"]
+    assert "No such option" in run("--lake", lake.path, "scan", "close > 1", "--sorted", "close").stderr
+
+
+def test_a_large_calculated_column_is_shown_without_decimals(lake):
+    ended = run("--lake", lake.path, "scan", "close > 25", "--column", "turnover=1e9 * close / 7")
+    assert ended.stdout.split()[-1] == "3857142857"
