@@ -58,6 +58,7 @@ NOT_RUN = {
     r"digest --open|open=True": "starts a browser; tests/pages has its own",
     r"json\.load\(sys\.stdin\)": "is started by a refresh; see tests/pages/test_digest.py",
     r"^(README.md: .* --list |lists.md: mdlake refresh$)": "brings 500 instruments; see tests/lists",
+    r"^cookbook.md: mdlake ": "test_cookbook.py runs it and checks the result",
     r": unzip ": "needs unzip; tests/imports reads standard input",
 }
 # The other languages are pictures, apart from the JSON that tests/events reads.
@@ -125,7 +126,11 @@ def set_clock(monkeypatch, start):
     monkeypatch.setattr(sys.modules[default_clock.__module__], "datetime", Shifted)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+# The first evening starts without a lake, so test_first_evening.py runs it.
+RUN_HERE = [page for page in PAGES if any(examples(page)) and page.stem != "first-evening"]
+
+
+@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
 def test_a_pages_examples_run(page, lake, request, monkeypatch):
     if page.stem == "refresh":  # so that there is a new day to fetch
         set_clock(monkeypatch, EVENING + timedelta(days=1))
@@ -159,7 +164,7 @@ def check_output(page, step):
     command, *shown = step.splitlines()
     terminal = {"COLUMNS": "100", "LINES": "30", "NO_COLOR": "1", "FORCE_COLOR": None}
     ended = CliRunner().invoke(app, shlex.split(command)[1:], prog_name="mdlake", env=terminal)
-    printed = [line.rstrip() for line in ended.output.splitlines()]
+    printed = [line.rstrip() for line in ended.output.replace(str(Path.cwd()), "/home/you").splitlines()]
     if isinstance(ended.exception, MdlakeError):
         printed += f"Error: {ended.exception}".splitlines()
     elif ended.exception and not isinstance(ended.exception, SystemExit):
