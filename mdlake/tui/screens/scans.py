@@ -124,7 +124,7 @@ class Scans(StockView):
 
         if scans["scan"].to_list() != (self.saved.values("scan") if self.saved.current else None):
             show(pl.DataFrame(schema={"scan": pl.String, "new": pl.Boolean}))
-        self.ask("words", self.lake.vocabulary, learn, self.saved.tell)
+        self.ask("words", partial(self.session.shared, self.lake.vocabulary), learn, self.saved.tell)
 
     @on(Grid.Moved, "#saved")
     def _move(self) -> None:
@@ -162,7 +162,7 @@ class Scans(StockView):
         scan, start, steps, scope, columns = self.scan, self.day, self._steps, self.scope, self.columns
         sort = self._picked["sort"] if self._is_saved else None
         # Left to itself, a scan that is given columns would spell out the saved order in one more column.
-        named = sort if sort in (name_and_text(each)[0] for each in columns) else None
+        named = sort if sort in [name_and_text(each)[0] for each in columns] else None
         descending = bool(named and self._picked["descending"])
 
         def work() -> tuple[date | None, HitList, list[str]]:
