@@ -23,7 +23,7 @@ _OPTIMIZATIONS = pl.QueryOptFlags.none(comm_subexpr_elim=True)
 class Runs(NamedTuple):
     """Where each instrument's rows lie in a frame.
 
-    Before its `anchor` row, an instrument has either all its earlier bars or the plan's `lookback` of them.
+    Before its `anchor` row, an instrument has all its earlier bars or at least the plan's `lookback`.
     """
 
     first: Index

@@ -102,7 +102,8 @@ def period_end(period: str, day: pl.Expr, weekends: pl.Expr) -> pl.Expr:
         return end - pl.duration(days=(end.dt.weekday() - last_weekday).clip(0))
 
     if period == "week":
-        return (day.to_physical() + (last_weekday - day.dt.weekday()) % 7).cast(pl.Date)
+        number = day.to_physical()  # day 0 was a Thursday, which is weekday 4
+        return (number + (last_weekday - 4 - number) % 7).cast(pl.Date)
     if period == "month":
         later = month_end(day + pl.duration(days=7))
         return pl.when(month_end(day) >= day).then(month_end(day)).otherwise(later)

@@ -6,6 +6,7 @@ from mdlake.expr import arithmetic, terms
 from mdlake.expr.fields import FIELDS, catalog_field
 from mdlake.expr.functions.registry import function
 from mdlake.expr.graph import MOMENT, Dependency, Formula, Node, node
+from mdlake.expr.kernels import ranking
 from mdlake.expr.terms import PLAIN, Term, TermError
 from mdlake.model.errors import suggest
 
@@ -17,19 +18,18 @@ _GROUPS = {
     "industry": [_MARKET, FIELDS["industry"].term.node],
     "universe": [],
 }
-_DIGITS = 12  # values that agree to this many significant digits are tied
 
 
 @function("rank(returns(20))")
 def rank(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
     """The rank of x among the instrument's peers, where 1 is the highest. Ties share the better rank."""
-    return _compared(_rank, x, within, among)
+    return _compared(ranking.rank, x, within, among)
 
 
 @function("percentile(returns(20), among=liquid())")
 def percentile(x: Term, within: str = "market", among: Term = _EVERYONE) -> Term:
     """The percentage of peers that have a lower x. A tie counts as half. Null if there are no peers."""
-    return _compared(_percentile, x, within, among)
+    return _compared(ranking.percentile, x, within, among)
 
 
 @function("peer_zscore(returns(20))")
@@ -66,15 +66,6 @@ def _eligible_values(x: Term, within: str, among: Term) -> Node:
 
 def _eligible(x: pl.Expr, among: pl.Expr, *groups: pl.Expr) -> pl.Expr:
     return pl.when(among, *(each.is_not_null() for each in groups)).then(x)
-
-
-def _rank(x: pl.Expr, *groups: pl.Expr) -> pl.Expr:
-    return x.round_sig_figs(_DIGITS).rank("min", descending=True).over(groups).cast(pl.Float64)
-
-
-def _percentile(x: pl.Expr, *groups: pl.Expr) -> pl.Expr:
-    place, count = x.round_sig_figs(_DIGITS).rank("average").over(groups), x.count().over(groups)
-    return arithmetic.divide((place - 1) * 100, count.cast(pl.Float64) - 1)
 
 
 def _mean(x: pl.Expr, *groups: pl.Expr) -> pl.Expr:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, update_wrapper
+from importlib import import_module
 from typing import Any, TypeVar, cast
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
@@ -40,10 +41,29 @@ class _Kernel:
         with _LOADING:
             if self._dispatcher is None:
                 dispatcher = _numba().njit(nogil=True, error_model="numpy")(self._loop)
-                with suppress(RuntimeError):  # with no folder to write to, each process compiles for itself
+                # With no folder to write to, each process compiles for itself.
+                with suppress(RuntimeError, AttributeError):
                     dispatcher.enable_caching()
+                    _load_without_compiler(dispatcher._cache)
                 self._dispatcher = dispatcher
         return self._dispatcher
+
+
+def _load_without_compiler(stored: Any) -> None:
+    """Spare a process a third of a second, by loading stored machine code without setting up the compiler.
+
+    Numba has no option for this. If its private names change, or the code is not stored, it does as usual.
+    """
+    usual = stored.load_overload
+
+    def load(signature: Any, context: Any) -> Any:
+        with suppress(Exception):
+            import_module("numba.core.runtime").rtsys.initialize(context)
+            if found := stored._load_overload(signature, context):
+                return found
+        return usual(signature, context)
+
+    stored.load_overload = load
 
 
 @cache

@@ -108,39 +108,39 @@ def _smooth(
     starts: Index, ends: Index, out: Array, state: Array, x: Array, n: int, alpha: float, skip: int
 ) -> None:
     for run in range(len(starts)):
-        average = _load(state, run, 0)
+        average = _load(state[run, :5])
         for at in range(uint64(starts[run]), uint64(ends[run])):
             if abs(x[at]) < _HUGE:
                 average, out[at] = _step(average, x[at], n, alpha, skip)
-        _save(state, run, 0, average)
+        _save(state[run, :5], average)
 
 
 # A step must wait for the one before it, so two averages in one loop take little longer than one.
 @kernel
 def _spread(starts: Index, ends: Index, out: Array, state: Array, x: Array, fast: int, slow: int) -> None:
     for run in range(len(starts)):
-        quick, late = _load(state, run, 0), _load(state, run, 1)
+        quick, late = _load(state[run, :5]), _load(state[run, 5:])
         for at in range(uint64(starts[run]), uint64(ends[run])):
             if abs(x[at]) < _HUGE:
                 quick, a = _step(quick, x[at], fast, 2 / (fast + 1), slow - fast)
                 late, b = _step(late, x[at], slow, 2 / (slow + 1), 0)
                 out[at] = 0.0 if abs(a - b) < TOLERANCE * abs(a) else a - b
-        _save(state, run, 0, quick)
-        _save(state, run, 1, late)
+        _save(state[run, :5], quick)
+        _save(state[run, 5:], late)
 
 
 @kernel
 def _share_of_gains(starts: Index, ends: Index, out: Array, state: Array, moves: Array, n: int) -> None:
     for run in range(len(starts)):
-        gains, sizes = _load(state, run, 0), _load(state, run, 1)
+        gains, sizes = _load(state[run, :5]), _load(state[run, 5:])
         for at in range(uint64(starts[run]), uint64(ends[run])):
             if abs(moves[at]) < _HUGE:
                 gains, part = _step(gains, max(moves[at], 0.0), n, 1 / n, 0)
                 sizes, whole = _step(sizes, abs(moves[at]), n, 1 / n, 0)
                 if whole >= FADED:
                     out[at] = 100.0 if part > whole else part / whole * 100
-        _save(state, run, 0, gains)
-        _save(state, run, 1, sizes)
+        _save(state[run, :5], gains)
+        _save(state[run, 5:], sizes)
 
 
 @kernel
@@ -160,12 +160,10 @@ def _step(average: _Average, value: float, n: int, alpha: float, skip: int) -> t
 
 
 @kernel
-def _load(state: Array, run: int, which: int) -> _Average:
-    count, last, gap, unread, peak = state[run, 5 * which : 5 * which + 5]
-    return count, last, gap, unread, peak
+def _load(numbers: Array) -> _Average:
+    return numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
 
 
 @kernel
-def _save(state: Array, run: int, which: int, average: _Average) -> None:
-    for at in range(5):
-        state[run, 5 * which + at] = average[at]
+def _save(numbers: Array, average: _Average) -> None:
+    numbers[0], numbers[1], numbers[2], numbers[3], numbers[4] = average

@@ -17,6 +17,7 @@ from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 _BATCH_ROWS = 500_000
+_WORTH_TRIMMING = 0.85  # copying the needed rows takes longer than computing on a few more
 _MOST_DAYS = (date.max - date.min).days
 _SHORT_SESSION = timedelta(hours=6)
 
@@ -86,7 +87,9 @@ class History:
             rows = self.bars(spans, start, cast(date, spans["until"].max()), columns)
             first, anchor, since, until = _rows_of(spans, rows)
             short = (anchor - first < lookback) & (spans["first"] < start).to_numpy()
-            first = np.maximum(first, anchor - lookback)
+            needed = np.maximum(first, anchor - lookback)
+            if (until - needed).sum() < _WORTH_TRIMMING * rows.height:
+                first = needed
             if (kept := ~short & (first < until)).any():
                 first, anchor, since, until = first[kept], anchor[kept], since[kept], until[kept]
                 moved = until - (until - first).cumsum()

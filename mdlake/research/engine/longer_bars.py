@@ -13,6 +13,7 @@ from mdlake.expr.plan import Plan
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
+from mdlake.prices.ordering import without
 from mdlake.prices.resample import EVERY_DAY, FACTORS, ON_SUNDAYS, aggregate_bars, period_end
 from mdlake.research.engine import closings
 from mdlake.research.engine.evaluation import from_anchors, no_rows
@@ -67,11 +68,17 @@ class _Periods(History):
         return round((bars + 1) * _USUAL_DAYS[self._period]) + 7
 
     def bars(self, spans: pl.DataFrame, start: date, end: date, columns: list[str]) -> pl.DataFrame:
-        days = super().bars(spans, start, end, list(dict.fromkeys([*columns, *FACTORS])))
+        # A period's close and factors are its last day's. Its other columns adjust the earlier days.
+        combined = bool(set(columns) & {"open", "high", "low", "volume"})
+        days = super().bars(spans, start, end, list(dict.fromkeys([*columns, *FACTORS * combined])))
         gaps = self._gaps.filter(pl.col("first_date") <= end, pl.col("last_date") >= start)
-        self.incomplete.append(incomplete := _incomplete_periods(days, gaps, self._period))
-        weekends = segments.spread(spans.select(ID, "weekends"), days)
-        return _period_bars(days.hstack(weekends), self._period, incomplete)
+        incomplete = _incomplete_periods(days, gaps, self._period) if gaps.height else self.incomplete[0]
+        self.incomplete.append(incomplete)
+        weekends = pl.lit(spans["weekends"][0])
+        if spans["weekends"].n_unique() > 1:
+            weekends = pl.col(ID).is_in(spans[ID].filter(spans["weekends"]).implode())
+        days = days.with_columns(date=period_end(self._period, _DAY, weekends))
+        return without(_period_bars(days, combined), incomplete, [ID, "date"])
 
 
 def _incomplete_periods(days: pl.DataFrame, gaps: pl.DataFrame, period: str) -> pl.DataFrame:
@@ -85,16 +92,15 @@ def _incomplete_periods(days: pl.DataFrame, gaps: pl.DataFrame, period: str) -> 
     return missing.select(ID, date=period_end(period, _DAY, _WEEKENDS)).unique()
 
 
-def _period_bars(days: pl.DataFrame, period: str, incomplete: pl.DataFrame) -> pl.DataFrame:
-    """Build each period's bar, in its last day's prices and dated on its last possible trading day."""
-    days = days.with_columns(date=period_end(period, _DAY, _WEEKENDS))
-    bars = (
-        days.lazy()
-        .group_by(pl.lit(pl.Series("_period", segments.key(days, "date"))).set_sorted(), maintain_order=True)
-        .agg(pl.last(ID, "date"), *aggregate_bars(days.columns))
-        .join(incomplete.lazy(), [ID, "date"], "anti", maintain_order="left")
+def _period_bars(days: pl.DataFrame, combined: bool) -> pl.DataFrame:
+    """Build a bar from the days that have the same `date`, in the prices of the last of them."""
+    ends = (_DAY != _DAY.shift(-1, fill_value=date.min)) | (pl.col(ID) != pl.col(ID).shift(-1, fill_value=-1))
+    if not combined:
+        return days.lazy().filter(ends).collect(engine="in-memory").rechunk()
+    periods = days.lazy().group_by(
+        ends.shift(fill_value=True).cum_sum().set_sorted().alias("_period"), maintain_order=True
     )
-    return bars.collect(engine="in-memory").set_sorted(ID)
+    return periods.agg(pl.last(ID, "date"), *aggregate_bars(days.columns)).collect(engine="in-memory")
 
 
 def _null_if_stale(found: pl.DataFrame, last: pl.Series, names: list[str]) -> pl.DataFrame:
