@@ -72,6 +72,9 @@ class Node:
     is_kernel: bool = field(default=False, compare=False)
     state: State | None = field(default=None, compare=False)
 
+    def __hash__(self) -> int:
+        return hash(self.key)
+
     @property
     def is_column(self) -> bool:
         return not self.key.startswith("#")
@@ -143,16 +146,16 @@ def constant_value(candidate: Node) -> float | None:
 
 def walk(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
     """List every node once, after its inputs. The inputs of a `given` node are left out."""
-    done: dict[Node, None] = {}
+    done: dict[str, Node] = {}
     stack = list(roots)
     while stack:
         top = stack[-1]
-        waiting = [] if top in given else [each for each in top.inputs if each not in done]
-        if waiting:
+        waiting = [each for each in top.inputs if each.key not in done]
+        if waiting and top not in given:
             stack += waiting
         else:
-            done[stack.pop()] = None
-    return list(done)
+            done.setdefault(top.key, stack.pop())
+    return list(done.values())
 
 
 def frontier(roots: Iterable[Node], is_given: Callable[[Node], bool]) -> list[Node]:

@@ -6,7 +6,7 @@ is an ordinary Polars expression. A kernel is called through `map_batches`, once
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -59,12 +59,13 @@ class Plan:
     ) -> None:
         self.outputs, self.depth = outputs, depth
         self.more_patient = partial(Plan, outputs, given, stored, patience * 4, depth)
+        given = set(given)
         nodes = walk(outputs.values(), given)
         self.columns = [each.key for each in nodes if each.is_column and each != ROW]
         self.externals = [each for each in nodes if each.external and each not in given]
         self._numbered = ROW in nodes
         computed = [each for each in nodes if not (each in given or each.is_column or each.external)]
-        self._levels = _levels(computed, outputs.values())
+        self._levels = _levels(tuple(computed), frozenset(outputs.values()))
 
         # For each stateful node, how many rows before the anchor must be right, and how many it starts at.
         self.depths: dict[Node, int] = {}
@@ -155,7 +156,8 @@ class _Level(NamedTuple):
     unused: set[str]  # the columns that no later level needs, whose memory can be used again
 
 
-def _levels(computed: list[Node], outputs: Collection[Node]) -> list[_Level]:
+@lru_cache(64)  # every refresh runs the same saved scans
+def _levels(computed: tuple[Node, ...], outputs: frozenset[Node]) -> list[_Level]:
     place: dict[Node, int] = {}
     last_use: dict[Node, int] = {}
     levels: dict[int, _Level] = defaultdict(lambda: _Level([], [], set()))
@@ -167,7 +169,7 @@ def _levels(computed: list[Node], outputs: Collection[Node]) -> list[_Level]:
             levels[at].kernels.append((each, [source.cast(NUMBER).fill_null(np.nan) for source in inputs]))
         else:
             levels[at].formulas.append(each.formula(*inputs, *each.parameters).alias(each.key))
-    for source in last_use.keys() - set(outputs):
+    for source in last_use.keys() - outputs:
         levels[last_use[source]].unused.add(source.key)
     return [levels[at] for at in sorted(levels)]
 

@@ -94,7 +94,7 @@ def _incomplete_periods(days: pl.DataFrame, gaps: pl.DataFrame, period: str) -> 
 
 def _period_bars(days: pl.DataFrame, combined: bool) -> pl.DataFrame:
     """Build a bar from the days that have the same `date`, in the prices of the last of them."""
-    ends = (_DAY != _DAY.shift(-1, fill_value=date.min)) | (pl.col(ID) != pl.col(ID).shift(-1, fill_value=-1))
+    ends = (_DAY.shift(-1, fill_value=date.min) != _DAY) | (pl.col(ID) != pl.col(ID).shift(-1, fill_value=-1))
     if not combined:
         return days.lazy().filter(ends).collect(engine="in-memory").rechunk()
     periods = days.lazy().group_by(
