@@ -28,8 +28,8 @@ class Completer(TextArea):
         key("tab", "complete", "Complete", "Complete the name, or go to the next pane")
     ]
 
-    def __init__(self, id: str, placeholder: str = "", classes: str = "pane") -> None:
-        super().__init__(id=id, classes=classes, placeholder=placeholder, highlight_cursor_line=False)
+    def __init__(self, id: str, placeholder: str = "", classes: str = "pane", text: str = "") -> None:
+        super().__init__(text, id=id, classes=classes, placeholder=placeholder, highlight_cursor_line=False)
         self.cursor_blink = False
 
     def choices(self, word: str, before: str) -> list[str]:
@@ -72,10 +72,10 @@ class ExpressionBox(Completer):
     class Submitted(Message):
         """Says that the user pressed Enter."""
 
-    def __init__(self, id: str, placeholder: str = "", classes: str = "pane") -> None:
+    def __init__(self, id: str, placeholder: str = "", classes: str = "pane", text: str = "") -> None:
         self.meanings: Mapping[str, str] = {}  # by name; the name of a function ends in "("
         self.hint = Line(f"{id}-hint")
-        super().__init__(id, placeholder, classes)
+        super().__init__(id, placeholder, classes, text)
 
     @property
     def value(self) -> str:
@@ -143,13 +143,13 @@ class ExpressionPrompt(Dialog[str]):
         meanings: Mapping[str, str],
         check: Callable[[str], object],
     ) -> None:
-        self.box, self._value, self._check = ExpressionBox("typed", classes=""), value, check
+        self.box, self._check = ExpressionBox("typed", classes="", text=value), check
         self.box.meanings = meanings
         box = Vertical(Static(Content(question)), self.box, self.box.hint, classes="box")
         super().__init__(titled(box, title, "tab complete · enter accept · esc cancel"))
 
     def on_mount(self) -> None:
-        self.box.put(self._value)
+        self.box.move_cursor(self.box.document.end)
 
     async def on_expression_box_submitted(self, event: ExpressionBox.Submitted) -> None:
         event.stop()
