@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from string import Template
@@ -14,7 +15,7 @@ from mdlake.events import Bus
 from mdlake.ledger.report import Report
 from mdlake.ledger.runs import Clock
 from mdlake.model.enums import AssetClass
-from mdlake.model.errors import UsageError
+from mdlake.model.errors import StoreError, UsageError
 from mdlake.pipeline import Context, DigestWriter
 from mdlake.pipeline.refresh import refresh
 from mdlake.research.definitions import DEFAULT_FEATURES, DEFAULT_SCANS, check_definitions
@@ -40,7 +41,7 @@ def create_lake(root: Path, *, empty: bool) -> None:
             f"{root} already has a {taken[0]}, which a lake needs for itself. Choose an empty folder."
         )
     settings = load_settings(root)
-    if is_lake(root):
+    with suppress(StoreError):  # there is no lake yet, or a damaged one, which `creation` deals with
         settings = with_own_names(settings, Store(root, Bus()).snapshot())
     routing.check_providers(settings)
     check_definitions(settings)

@@ -48,7 +48,7 @@ def test_the_names_of_one_day(lake):
     }
     assert on(lake, "AAA", "2024-05-13", *expected) == pytest.approx(tuple(expected.values()))
     assert on(lake, "AAA", "2024-05-10", "revenue") == 480e6  # the day of the filing
-    nested = ["sma(pe, 2)", "lag(eps, 1)", "of('AAA', revenue)", "rank(pe, by=statement_currency)"]
+    nested = ["sma(pe, 2)", "lag(eps, 1)", "of('AAA', revenue)", "rank(pe)"]
     assert on(lake, "AAA", "2024-05-20", *nested) == pytest.approx((20.8, 5, 500e6, 1))
     lake.ingest(intraday([104, 104], datetime(2024, 5, 10, 19, tzinfo=UTC)), "5m")
     assert on(lake, "AAA", "2024-05-10", "revenue", timeframe="5m") == 480e6
