@@ -50,32 +50,34 @@ def past_hits(snapshot: Snapshot, settings: Settings, days: dict[str, date]) -> 
     start = max(start, cast(date, hits["date"].min()))
     bars = prices.bars(snapshot, Timeframe.D1, used[ID].to_list(), start, end, adjusted=True)
     closes = bars.select(ID, "symbol", "date", "close", "factor").drop_nulls().collect().lazy()
-    day, adjusted = pl.col("date"), pl.col("close")
+    day, place = pl.col("date"), pl.col("place")
     followed = (
         closes.join(used.lazy().select(ID, "benchmark", until=until), ID, maintain_order="left")
         .filter(day <= pl.col("until"))
-        .with_columns(
-            close=adjusted / pl.col("factor"),
-            last=(adjusted / pl.col("factor")).last().over(ID),
-            last_day=day.last().over(ID),
-            sessions=pl.int_range(pl.len() - 1, -1, -1).over(ID),
-            **{"return": adjusted.last().over(ID) / adjusted - 1},
-        )
+        .with_columns(place=pl.int_range(pl.len()), traded=pl.col("close") / pl.col("factor"))
     )
-    sessions = pl.col("sessions")
-    benchmark = closes.select(benchmark="symbol", date="date", level="close")
+    ends = followed.filter(pl.col(ID).is_last_distinct())
+    ends = ends.select(ID, last_day=day, last_place=place, last="traded", last_close="close")
+    # Each instrument's newest bar is left out first, so neighbouring places are always of one instrument.
+    repeats = (place == place.shift() + 1) & (pl.col("scan") == pl.col("scan").shift())
+    levels = closes.join(used.lazy().select(symbol="benchmark"), "symbol", "semi")
+    levels = levels.select(benchmark="symbol", date="date", level="close")
     return (
         hits.lazy()
         .select(ID, "scan", "date")
         .join(followed, [ID, "date"])
-        .sort("scan", ID, "date")
-        .filter((sessions.shift().over("scan", ID) != sessions + 1).fill_null(True))
-        .filter(sessions > 0, day >= pl.col("until") - timedelta(days=DAYS))
-        .join(benchmark, ["benchmark", "date"], "left")
-        .join(
-            benchmark.rename({"date": "last_day", "level": "last_level"}), ["benchmark", "last_day"], "left"
+        .join(ends, ID)
+        .filter(place < pl.col("last_place"))
+        .sort("scan", "place")
+        .filter(~repeats.fill_null(False), day >= pl.col("until") - timedelta(days=DAYS))
+        .join(levels, ["benchmark", "date"], "left")
+        .join(levels.rename({"date": "last_day", "level": "last_level"}), ["benchmark", "last_day"], "left")
+        .with_columns(
+            (pl.col("last_close") / pl.col("close") - 1).alias("return"),
+            benchmark=pl.col("last_level") / pl.col("level") - 1,
+            sessions=pl.col("last_place") - place,
+            close="traded",
         )
-        .with_columns(benchmark=pl.col("last_level") / pl.col("level") - 1)
         .sort("date", "scan", "symbol", descending=[True, False, False])
         .select(*_SCHEMA)
         .collect()
