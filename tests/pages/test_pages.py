@@ -103,6 +103,21 @@ def test_a_studys_search_is_a_table_or_a_heat_map(market):
     assert "Each combination" in page(5) and "horizon = 1 horizon = 5" in page([1, 5])
 
 
+def test_a_companys_quarters_are_charted_and_listed(market):
+    profile = market.show("BBB")
+    quarter = {
+        "period_end": [DAYS[19]],
+        "revenue": 5.25e9,
+        "net_income": -2e8,
+        "eps": -0.5,
+        "currency": "USD",
+    }
+    quarters = pl.concat([profile.quarters, pl.DataFrame(quarter)], how="diagonal")
+    page = replace(profile, quarters=quarters).drawn_from(*profile.source).write_html()
+    assert f"{DAYS[19]} 5.25B -0.50 -200.00M" in text_of(page)
+    assert [each["y"] for each in figures_of(page)[1]["data"]] == [[5.25e9], [-2e8]]
+
+
 def test_a_large_price_keeps_its_cents(lake):
     lake.ingest(daily([81_101.25, 81_234.56]))
     for result in (lake.show("AAA"), lake.scan_result("close > 0")):
