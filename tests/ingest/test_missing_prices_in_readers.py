@@ -12,7 +12,8 @@ DAYS = sessions(300)
 NEED_A_RANGE = {
     *["true_range", "atr", "natr", "plus_di", "minus_di", "adx", "aroon_up", "aroon_down", "cci", "mfi"],
     *["stoch_k", "stoch_d", "williams_r", "donchian_upper", "donchian_lower", "keltner_upper"],
-    *["keltner_lower", "typical_price", "vwap", "session_vwap"],
+    *["keltner_lower", "typical_price", "vwap", "session_vwap", "vwap_since", "supertrend", "sar"],
+    *["adr_percent", "all_time_high", "all_time_low"],
 }
 
 
