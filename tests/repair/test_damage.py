@@ -17,7 +17,7 @@ TRUTH = history(3, length=300, start=date(2022, 6, 1))
 DAYS = TRUTH.bars["date"].to_list()
 BARS, RECENT = (f"bars/timeframe=1d/period={period}/part-0.parquet" for period in ("2022", "recent"))
 VIEWS = "adjusted_1d actions features_1d latest_1d instruments provider_symbols members fundamentals ticks"
-# A visible file, a view that needs it, and a call that does.
+# A visible file, a view that needs it if there is one, and a call that does.
 READERS = {
     BARS: ("bars_1d", lambda lake: lake.bars().collect()),
     "actions/part-0.parquet": ("actions", lambda lake: lake.export("bars", lake.path.parent / "bars.csv")),
@@ -25,7 +25,8 @@ READERS = {
     "members/part-0.parquet": ("members", lambda lake: lake.members("mine")),
     "runs/part-0.parquet": ("runs", lambda lake: lake.status()),
     "revisions/part-0.parquet": ("revisions", lambda lake: lake.bars(as_of=1)),
-    "latest/timeframe=1d/part-0.parquet": ("latest_1d", lambda lake: lake.scan("rsi_14 > 0")),
+    "latest/timeframe=1d/part-0.parquet": ("latest_1d", lambda lake: lake.backup(lake.path.parent / "new")),
+    "scan_inputs/part-0.parquet": (None, lambda lake: lake.scan("rsi_14 > 0")),
     "features/timeframe=1d/period=2022/part-0.parquet": (
         "features_1d",
         lambda lake: lake.backup(lake.path.parent / "new"),
@@ -107,7 +108,7 @@ def test_damage_is_named_is_never_read_and_is_mended_from_a_backup(original, cop
     for damage in (flip_a_byte, truncate, delete):
         name = harm(copy, visible, damage)
         assert copy.verify()["subject"].to_list() == [f".store/data/{name}"]
-        for read in (lambda lake: lake.sql(f"from {view}"), call):
+        for read in (lambda lake: lake.sql(f"from {view}"), call) if view else [call]:
             with pytest.raises(StoreError, match="mdlake verify"):
                 read(Lake(copy.path))
         if damage is not delete:

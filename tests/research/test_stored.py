@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from datetime import UTC, date, datetime, timedelta
 
 import polars as pl
@@ -7,11 +9,13 @@ from polars.testing import assert_frame_equal
 from mdlake.config import FeatureHistory, Settings
 from mdlake.model.errors import UsageError
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.definitions import DEFAULT_FEATURES, check_definitions
+from mdlake.research.definitions import DEFAULT_FEATURES, DEFAULT_SCANS, check_definitions
 from mdlake.research.saved_scans import save_scans
 from mdlake.research.stored_features import update_features
 from mdlake.store import tables, views
+from tests.histories import history
 from tests.research.bench import ID, bars, random_bars
+from tests.support import make_lake
 
 
 def test_a_recursive_indicator_is_not_computed_on_a_tail(bench):
@@ -112,3 +116,17 @@ def test_a_feature_name_that_postgresql_would_cut_is_refused():
     for name in ("f" * 64, "\N{GREEK SMALL LETTER ALPHA}" * 32):
         with pytest.raises(UsageError, match="Shorten this name to 63 bytes"):
             check_definitions(Settings(features={name: "close"}))
+
+
+def test_a_saved_scan_of_the_last_day_does_not_load_numba(tmp_path):
+    lake = make_lake(tmp_path)
+    lake.ingest(pl.concat(history(seed, name, 300).frame() for seed, name in enumerate(["AAA", "BBB"])))
+    script = (
+        "import sys, mdlake\n"
+        "lake = mdlake.Lake(sys.argv[1])\n"
+        f"assert all(lake.scan_result(name).scanned == 2 for name in {list(DEFAULT_SCANS)})\n"
+        "assert 'numba' not in sys.modules\n"
+        # A new expression loads the kernels that this process has stored.
+        "assert lake.scan('ema(close, 7) > 0').height == 2\n"
+    )
+    subprocess.run([sys.executable, "-c", script, lake.path], check=True, timeout=120)

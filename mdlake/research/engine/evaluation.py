@@ -4,7 +4,8 @@
 2. `History.read` reads its bars from there, and the earlier ones that the plan needs.
 3. `InputReader.attach` adds the columns that come from outside the bars.
 4. `Plan.run` computes the outputs.
-5. An instrument that turns out to need more history goes round again with four times as much.
+5. An instrument that turns out to need more history goes round again with four times as much, or with all
+   of it if most instruments did.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -69,7 +70,8 @@ def from_anchors(
             yield rows
         if not unsettled:
             return
-        spans, plan = spans.filter(pl.col(ID).is_in(unsettled)), plan.more_patient()
+        most, spans = 2 * len(unsettled) > spans.height, spans.filter(pl.col(ID).is_in(unsettled))
+        spans, plan = (spans.with_columns(anchor="first"), plan) if most else (spans, plan.more_patient())
 
 
 def in_batches(

@@ -14,15 +14,18 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
 from mdlake.prices.ordering import without
-from mdlake.prices.resample import EVERY_DAY, FACTORS, ON_SUNDAYS, aggregate_bars, period_end
+from mdlake.prices.resample import EVERY_DAY, ON_SUNDAYS, aggregate_bars, period_end
 from mdlake.research.engine import closings
 from mdlake.research.engine.evaluation import from_anchors, no_rows
 from mdlake.research.engine.history import History, stored_series
 from mdlake.store import tables
+from mdlake.store.lazy_frames import names_in
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.gaps import UNFILLED
 
 _USUAL_DAYS = {"day": 1.5, "week": 7, "month": 31}
+# The columns that combine several days, and what adjusts them. The others are the last day's.
+_SCALES = dict.fromkeys(["open", "high", "low"], pl.col("forward")) | {"volume": 1 / pl.col("forward_split")}
 _DAY, _WEEKENDS = pl.col("date"), pl.col("weekends")
 
 
@@ -68,17 +71,24 @@ class _Periods(History):
         return round((bars + 1) * _USUAL_DAYS[self._period]) + 7
 
     def bars(self, spans: pl.DataFrame, start: date, end: date, columns: list[str]) -> pl.DataFrame:
-        # A period's close and factors are its last day's. Its other columns adjust the earlier days.
-        combined = bool(set(columns) & {"open", "high", "low", "volume"})
-        days = super().bars(spans, start, end, list(dict.fromkeys([*columns, *FACTORS * combined])))
+        factors = names_in(*(_SCALES[name] for name in columns if name in _SCALES))
+        columns = list(dict.fromkeys([*columns, *factors]))
+        days = super().bars(spans, start, end, columns)
         gaps = self._gaps.filter(pl.col("first_date") <= end, pl.col("last_date") >= start)
         incomplete = _incomplete_periods(days, gaps, self._period) if gaps.height else self.incomplete[0]
         self.incomplete.append(incomplete)
-        weekends = pl.lit(spans["weekends"][0])
-        if spans["weekends"].n_unique() > 1:
-            weekends = pl.col(ID).is_in(spans[ID].filter(spans["weekends"]).implode())
-        days = days.with_columns(date=period_end(self._period, _DAY, weekends))
-        return without(_period_bars(days, combined), incomplete, [ID, "date"])
+        if days.is_empty():
+            return days
+        # Each date's period is looked up, which is much quicker than working it out for every bar.
+        calendar = pl.date_range(start, end, eager=True).to_frame("date")
+        ends = pl.concat(
+            calendar.select(period_end(self._period, _DAY, pl.lit(each))) for each in (False, True)
+        )
+        place = _DAY.to_physical() - calendar["date"].to_physical()[0]
+        if spans["weekends"].any():
+            place += pl.col(ID).is_in(spans[ID].filter(spans["weekends"]).implode()) * calendar.height
+        bars = _period_bars(days.lazy().with_columns(date=pl.lit(ends.to_series()).gather(place)), columns)
+        return without(bars.collect(engine="in-memory"), incomplete, [ID, "date"])
 
 
 def _incomplete_periods(days: pl.DataFrame, gaps: pl.DataFrame, period: str) -> pl.DataFrame:
@@ -92,15 +102,19 @@ def _incomplete_periods(days: pl.DataFrame, gaps: pl.DataFrame, period: str) -> 
     return missing.select(ID, date=period_end(period, _DAY, _WEEKENDS)).unique()
 
 
-def _period_bars(days: pl.DataFrame, combined: bool) -> pl.DataFrame:
-    """Build a bar from the days that have the same `date`, in the prices of the last of them."""
-    ends = (_DAY.shift(-1, fill_value=date.min) != _DAY) | (pl.col(ID) != pl.col(ID).shift(-1, fill_value=-1))
-    if not combined:
-        return days.lazy().filter(ends).collect(engine="in-memory").rechunk()
-    periods = days.lazy().group_by(
-        ends.shift(fill_value=True).cum_sum().set_sorted().alias("_period"), maintain_order=True
+def _period_bars(days: pl.LazyFrame, columns: list[str]) -> pl.LazyFrame:
+    """Build a bar from the days that have the same `date`, in the prices and shares of the last of them."""
+    owner = pl.col(ID)
+    is_last = (_DAY.shift(-1, fill_value=date.min) != _DAY) | (owner.shift(-1, fill_value=-1) != owner)
+    if not (combined := [name for name in _SCALES if name in columns]):
+        return days.filter(is_last)
+    period = is_last.shift(fill_value=True).cum_sum().set_sorted().alias("_period")
+    return (
+        days.with_columns(period, *(pl.col(name) * _SCALES[name] for name in combined))
+        .group_by("_period", maintain_order=True)
+        .agg(*aggregate_bars(combined), pl.exclude(combined).last())
+        .with_columns(pl.col(name) / _SCALES[name] for name in combined)
     )
-    return periods.agg(pl.last(ID, "date"), *aggregate_bars(days.columns)).collect(engine="in-memory")
 
 
 def _null_if_stale(found: pl.DataFrame, last: pl.Series, names: list[str]) -> pl.DataFrame:
