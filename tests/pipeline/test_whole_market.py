@@ -278,6 +278,19 @@ def test_late_corrections_and_actions_reach_the_lake_within_the_nightly_requests
     assert market.lake.status().verdict == "trusted"
 
 
+def test_a_split_that_the_prices_contradict_blocks_one_stock_until_it_is_taken_back(market):
+    true = market.massive.actions
+    market.massive.actions = pl.concat([true, true.head(1).with_columns(symbol=pl.lit("SBA"), date=DAYS[30])])
+    assert market.refresh(30).failures["symbol"].to_list() == ["SBA"]
+    market.massive.actions = true
+    market.refresh(31)
+    assert market.symbols_asked == ["SBA"]
+    market.refresh(32)
+    market.refresh(33)
+    market.assert_right(33)
+    assert market.lake.status().verdict == "trusted"
+
+
 def test_an_undone_night_is_fetched_again(market):
     market.lake.undo(market.refresh(38).run)
     market.refresh(38, hours=1)

@@ -51,13 +51,14 @@ class _Day(NamedTuple):
 def audit(run: Run, job: Job) -> bool:
     """Read as much again as `market_requests` allows. Return whether the provider had to be given up on."""
     snapshot, settings, cost = run.store.snapshot(), run.settings.refresh, job.provider.bulk.symbol_cost
-    # Instruments that needed requests of their own must not stop the others' audits for good.
-    left = settings.market_requests + job.others * cost - budget_of(job.provider).sent
+    # Instruments that are behind, or that need requests of their own, must not stop the audits for good.
+    behind = max(sum(len(leg.days) for leg in job.legs if leg.recent) - settings.overlap_days - 1, 0)
+    left = settings.market_requests + behind + job.others * cost - budget_of(job.provider).sent
     wants = job.wants.remove("loading")
     if left < 1 or wants.is_empty():
         return False
     days = _days(snapshot, job, wants)
-    chosen = _in_doubt(snapshot, job, wants)[: int(left // cost)]
+    chosen = _in_doubt(snapshot, job)[: int(left // cost)]
     urgent = _urgent(snapshot, job, days, chosen)
     routine = days.filter((pl.col("read") <= job.now - NIGHT).fill_null(True), bool(settings.audit_days))
     by_symbol = wants.height * cost < days.filter(kind=BARS).height * job.provider.bulk.day_cost
@@ -92,11 +93,12 @@ def _days(snapshot: Snapshot, job: Job, wants: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _in_doubt(snapshot: Snapshot, job: Job, wants: pl.DataFrame) -> list[int]:
+def _in_doubt(snapshot: Snapshot, job: Job) -> list[int]:
     """List the instruments that are due for an audit because of a doubt, the most serious first."""
     found = snapshot.read(tables.DOUBTS, job.put_off).filter(doubts.IS_OPEN, ~pl.col("cause").is_in(_ROUTINE))
     # A slight change is confirmed by reading its day again, which serves every instrument at once.
-    found = found.remove(cause=Cause.CHANGED_HISTORY.label, level=doubts.WATCHED).join(wants, ID, "semi")
+    found = found.remove(cause=Cause.CHANGED_HISTORY.label, level=doubts.WATCHED)
+    found = found.join(progress.still_loading(snapshot), ID, "anti")
     pending = snapshot.read(tables.PENDING_CORRECTIONS)
     shared = pending.filter(pl.col(ID).n_unique().over("date") > 1, pl.len().over(ID) <= MOST_BY_DAY)
     found = found.remove(pl.col(ID).is_in(shared[ID].implode()), cause=Cause.CHANGED_HISTORY.label)
