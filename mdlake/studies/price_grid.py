@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from mdlake.catalog.types import is_stock
 from mdlake.expr.graph import Node, column
 from mdlake.expr.kernels.compiled import kernel
 from mdlake.gaps.sessions import market_days
@@ -31,7 +32,6 @@ from mdlake.store.snapshot import Snapshot
 
 Numbers = NDArray[Any]
 NEVER = np.iinfo(np.int32).max
-_PEERS = ["market", "asset_class"]  # so that an index such as VIX is not a peer of stocks
 _CALENDAR_AHEAD = timedelta(days=120)  # past the end of the quarter
 
 
@@ -68,7 +68,7 @@ class Batch(NamedTuple):
 
     def numbers(self, node: Node) -> Numbers:
         """Return a node's values, with NaN for null."""
-        return self.column(node).cast(pl.Float64).to_numpy()
+        return _read_only(self.column(node).cast(pl.Float64).to_numpy())
 
     def holds(self, node: Node) -> Numbers:
         return self.column(node).fill_null(False).to_numpy()
@@ -110,7 +110,10 @@ class Grid:
             until=pl.col("last").clip(None, self.end or date.max),
         )
         rows = rows.filter(pl.col("since") <= pl.col("until")).sort("symbol").with_row_index("row")
-        self.instruments = rows.with_columns(peers=pl.col("row").min().over(_PEERS))
+        # Neither an index such as VIX nor a fund is a peer of stocks.
+        self.instruments = rows.with_columns(
+            peers=pl.col("row").min().over("market", "asset_class", is_stock(snapshot))
+        )
         self.markets: list[str] = rows["market"].unique().sort().to_list()
         self.days, is_open = self._calendar()
         reached = last_days(instruments)
@@ -137,7 +140,7 @@ class Grid:
         self.prices = Prices(is_open, market, base, first, last, delisted, *by_cell)
         self.traded_value = np.zeros(size * volumes, np.float32)  # in each instrument's own currency
         self._loader: _PriceReader | None = _PriceReader(self)
-        self._factors = pl.DataFrame(schema={"cell": pl.Int64, "forward": pl.Float64})
+        self._factors = pl.DataFrame(schema={"cell": pl.Int32, "forward": pl.Float64})
 
     @property
     def is_empty(self) -> bool:
@@ -227,34 +230,44 @@ class Grid:
         day_of = np.full(numbers[-1] - origin + 2, -1)
         day_of[numbers - origin] = np.arange(len(numbers))
         for values in frames:
-            ids, dates = values[ID].to_numpy(), values["date"].to_physical().to_numpy()
+            ids, dates = (_read_only(values[name].to_physical().to_numpy()) for name in (ID, "date"))
             batch = Batch(values, *_locate(self.prices, row_of, day_of, origin, ids, dates))
-            if (off_grid := batch.cell < 0).any():
-                batch = batch.only(np.flatnonzero(~off_grid))
+            if len(ids) and batch.cell.min() < 0:
+                batch = batch.only(np.flatnonzero(batch.cell >= 0))
             if batch.values.height:
                 yield batch
 
 
 class _PriceReader:
     def __init__(self, grid: Grid) -> None:
-        prices = grid.prices
-        arrays = {"open": prices.opens, "high": prices.highs, "low": prices.lows, "close": prices.closes}
-        self._arrays = {column(name): array for name, array in arrays.items() if len(array)}
-        self._has_bar, self._traded_value = prices.has_bar, grid.traded_value
-        self.nodes = [FORWARD, *self._arrays, *[column("volume")] * bool(len(grid.traded_value))]
-        self.factors: list[pl.DataFrame] = []
+        self._prices, self._traded_value = grid.prices, grid.traded_value
+        extremes, volumes = len(grid.prices.highs), len(grid.traded_value)
+        # The close stands in for the columns that are not wanted, so they are not read.
+        names = [
+            "open",
+            *(["high", "low"] if extremes else ["close"] * 2),
+            "close",
+            "volume" if volumes else "close",
+        ]
+        self.nodes = [FORWARD, *map(column, names)]
+        self.factors: list[pl.DataFrame] = []  # a factor seldom changes, so only its changes are kept
 
     def take(self, batch: Batch) -> None:
-        forward = batch.numbers(FORWARD)
-        self._has_bar[batch.cell] = True
-        for node, array in self._arrays.items():
-            _store_products(array, batch.cell, batch.numbers(node), forward)
-        if len(self._traded_value):
-            close, volume = (batch.numbers(column(name)) for name in ("close", "volume"))
-            _store_products(self._traded_value, batch.cell, close, volume)
-        # A factor seldom changes, so only its changes are kept.
-        changed = np.append(True, (forward[1:] != forward[:-1]) | (batch.row[1:] != batch.row[:-1]))
-        self.factors.append(pl.DataFrame({"cell": batch.cell[changed], "forward": forward[changed]}))
+        columns = {node: batch.numbers(node) for node in set(self.nodes)}
+        changes = _store(
+            self._prices,
+            self._traded_value,
+            batch.row,
+            batch.cell,
+            tuple(map(columns.__getitem__, self.nodes)),
+        )
+        self.factors.append(pl.DataFrame({"cell": batch.cell[changes], "forward": columns[FORWARD][changes]}))
+
+
+def _read_only(values: Numbers) -> Numbers:
+    """Give copies the same type as Polars' own arrays, or Numba would compile a loop for each mixture."""
+    values.flags.writeable = False
+    return values
 
 
 def _name(node: Node) -> str:
@@ -266,25 +279,39 @@ def _locate(
     prices: Prices, row_of: Numbers, day_of: Numbers, origin: int, ids: Numbers, dates: Numbers
 ) -> tuple[Numbers, Numbers, Numbers, Numbers]:
     """Find each bar's row, day, cell and membership. A bar that lies on no session gets the cell -1."""
-    rows, days = np.empty(len(ids), np.int32), np.empty(len(ids), np.int32)
-    cells, members = np.full(len(ids), -1), np.zeros(len(ids), np.bool_)
+    rows, days, cells = np.empty((3, len(ids)), np.int32)
+    members, is_open, member = np.empty(len(ids), np.bool_), prices.is_open, prices.member
+    row = base = first = last = market = -1
     for at in range(len(ids)):
-        row = rows[at] = row_of[min(ids[at], len(row_of) - 1)]
-        day = days[at] = day_of[min(max(dates[at] - origin, 0), len(day_of) - 1)]
-        if (
-            row >= 0
-            and prices.first[row] <= day <= prices.last[row]
-            and prices.is_open[prices.market[row], day]
-        ):
-            cells[at] = prices.base[row] + day
-            members[at] = prices.member[cells[at]]
+        if not at or ids[at] != ids[at - 1]:
+            row = row_of[min(ids[at], len(row_of) - 1)]
+            base, first, market = prices.base[row], prices.first[row], prices.market[row]
+            last = prices.last[row] if row >= 0 else -1
+        day = day_of[min(max(dates[at] - origin, 0), len(day_of) - 1)]
+        on_grid = first <= day <= last and is_open[market, day]
+        rows[at], days[at], cells[at] = row, day, base + day if on_grid else -1
+        members[at] = on_grid and member[base + day]
     return rows, days, cells, members
 
 
 @kernel
-def _store_products(array: Numbers, cells: Numbers, left: Numbers, right: Numbers) -> None:
+def _store(
+    prices: Prices, traded_value: Numbers, rows: Numbers, cells: Numbers, columns: tuple[Numbers, ...]
+) -> Numbers:
+    """Adjust bars and put them in their cells. Return the places at which the factor may have changed."""
+    forward, opens, highs, lows, closes, volumes = columns
+    changes, count = np.empty(len(cells), np.int32), 0
     for at, cell in enumerate(cells):
-        array[cell] = left[at] * right[at]
+        prices.has_bar[cell] = True
+        prices.opens[cell], prices.closes[cell] = opens[at] * forward[at], closes[at] * forward[at]
+        if len(prices.highs):
+            prices.highs[cell], prices.lows[cell] = highs[at] * forward[at], lows[at] * forward[at]
+        if len(traded_value):
+            traded_value[cell] = closes[at] * volumes[at]
+        if not at or forward[at] != forward[at - 1] or rows[at] != rows[at - 1]:
+            changes[count] = at
+            count += 1
+    return changes[:count]
 
 
 @kernel

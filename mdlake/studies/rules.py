@@ -129,7 +129,7 @@ class SignalReader:
         def values(rule: Expression) -> Numbers:
             return batch.column(rule.term.node).gather(places).cast(pl.Float64).to_numpy()
 
-        ranks = values(rules.rank) if rules.rank else np.zeros(len(places))
+        ranks = values(rules.rank).copy() if rules.rank else np.zeros(len(places))
         usable, distances = np.isfinite(ranks), np.full((len(places), 2), np.nan)
         for at, (name, rule) in enumerate({"stop": rules.stop, "target": rules.target}.items()):
             if rule:
@@ -177,7 +177,7 @@ class ExitReader:
 
     def take(self, batch: Batch) -> None:
         for node in self.nodes:
-            self._signalled[batch.cell[batch.holds(node)]] = True
+            self._signalled[batch.cell] = batch.holds(node)
 
     def exits(self, side: float) -> Exits:
         return Exits(side, self._signalled)

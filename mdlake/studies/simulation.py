@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdlake.expr.kernels.compiled import kernel
+from mdlake.expr.kernels.compiled import kernel, kernel_step
 from mdlake.studies.price_grid import Numbers, Prices
 
 # A series with no bars for longer than this has ended, even if no delisting is recorded.
@@ -40,7 +40,7 @@ class Exits(NamedTuple):
     signalled: Numbers  # by cell: whether the exit condition holds at that close; empty if there is none
 
 
-@kernel
+@kernel_step
 def exit_on_bar(
     prices: Prices, cell: int, side: float, order: int, stop: float, target: float, due: bool
 ) -> tuple[int, float, bool]:
@@ -67,24 +67,24 @@ def exit_on_bar(
     return (Reason.TIME_LIMIT if due else Reason.NONE).value, prices.closes[cell], False
 
 
-@kernel
+@kernel_step
 def _levels(entry: float, side: float, stop: float, target: float) -> tuple[float, float]:
     """Turn distances into levels. A price that touches a level reaches it, in spite of rounding errors."""
     slack = 1e-13 * entry
     return entry - side * (stop - slack), entry + side * (target - slack)
 
 
-@kernel
+@kernel_step
 def _has_bar(prices: Prices, row: int, day: int) -> bool:
     return bool(prices.first[row] <= day <= prices.last[row] and prices.has_bar[prices.base[row] + day])
 
 
-@kernel
+@kernel_step
 def _can_enter(prices: Prices, row: int, day: int) -> bool:
     return bool(_has_bar(prices, row, day) and prices.opens[prices.base[row] + day] > 0)
 
 
-@kernel
+@kernel_step
 def _valued_at(prices: Prices, row: int, day: int, at_open: bool) -> float:
     """Return the day's open or close. An instrument that lacks it is valued at its last close."""
     cell = prices.base[row] + min(day, prices.last[row])
@@ -322,7 +322,7 @@ def simulate_portfolio(
     return equity, invested, book[:size]
 
 
-@kernel
+@kernel_step
 def _close_if_due(
     prices: Prices, plan: Plan, side: float, account: Any, fills: Numbers, position: Any, day: int
 ) -> None:
@@ -337,7 +337,7 @@ def _close_if_due(
         _close(plan, side, account, fills, position, day, reason, price)
 
 
-@kernel
+@kernel_step
 def _close(
     plan: Plan, side: float, account: Any, fills: Numbers, position: Any, day: int, reason: int, price: float
 ) -> None:
@@ -346,7 +346,7 @@ def _close(
     _record(account, fills, position, day, reason, shares, price, value, plan.cost)
 
 
-@kernel
+@kernel_step
 def _record(
     account: Any,
     fills: Numbers,
@@ -367,12 +367,12 @@ def _record(
         account.fills += 1
 
 
-@kernel
+@kernel_step
 def _rate(plan: Plan, row: int, day: int) -> float:
     return float(plan.rates[plan.currency[row], day])
 
 
-@kernel
+@kernel_step
 def _random_peer(prices: Prices, plan: Plan, row: int, day: int) -> int:
     """Draw a member that could be bought instead of `row` on this day. That may be `row` itself."""
     while True:

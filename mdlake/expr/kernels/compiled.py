@@ -24,10 +24,18 @@ def kernel(loop: Loop) -> Loop:
     return cast(Loop, _Kernel(loop))
 
 
+def kernel_step(step: Loop) -> Loop:
+    """Compile a function that a kernel calls in its loop. It must not create or return an array.
+
+    Numba then counts no references to its arguments' arrays, which can take twenty times as long as the work.
+    """
+    return cast(Loop, _Kernel(step, _nrt=False, forceinline=True))
+
+
 class _Kernel:
-    def __init__(self, loop: Callable[..., Any]) -> None:
+    def __init__(self, loop: Callable[..., Any], **options: bool) -> None:
         update_wrapper(self, loop)
-        self._loop, self._dispatcher = loop, None
+        self._loop, self._options, self._dispatcher = loop, options, None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return (self._dispatcher or self._load())(*arguments, **keywords)
@@ -40,7 +48,7 @@ class _Kernel:
     def _load(self) -> Any:
         with _LOADING:
             if self._dispatcher is None:
-                dispatcher = _numba().njit(nogil=True, error_model="numpy")(self._loop)
+                dispatcher = _numba().njit(nogil=True, error_model="numpy", **self._options)(self._loop)
                 # With no folder to write to, each process compiles for itself.
                 with suppress(RuntimeError, AttributeError):
                     dispatcher.enable_caching()
