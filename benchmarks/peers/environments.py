@@ -12,7 +12,7 @@ REQUIREMENTS = {
     "arcticdb": ["arcticdb==6.28.2", "TA-Lib==0.8.2", "pyarrow"],
     "edgartools": ["edgartools==5.62.1"],
     "qlib": ["pyqlib==0.9.7", "pyarrow"],
-    "vectorbt": ["vectorbt==1.2.*", "pyarrow"],
+    "vectorbt": ["vectorbt==1.2.*", "TA-Lib==0.8.2", "pyarrow"],
     "yfinance": ["yfinance==1.9.*", "pyarrow"],
 }
 

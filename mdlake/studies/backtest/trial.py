@@ -140,7 +140,7 @@ class Backtester:
             return (
                 *simulate_portfolio(grid.prices, exits, plan, account, log, seed),
                 log[: account["fills"]],
-                account["missed"],
+                int(account["missed"]),
             )
 
         (equity, invested, book, log, missed), *others = side_by_side(run, range(RANDOM_PORTFOLIOS + 1))

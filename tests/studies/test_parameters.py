@@ -1,0 +1,83 @@
+"""Grids of parameters: each combination is a plain run, and the best of many is not mistaken for an edge."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from mdlake.studies.intervals import best_of_quantile, estimate
+from tests.studies.no_edge import GRID, load_markets, random_market
+from tests.support import make_lake, sessions
+
+MARKETS = 6
+
+
+@pytest.fixture(scope="module")
+def markets(tmp_path_factory):
+    found = {f"chance{seed}": random_market(seed) for seed in range(MARKETS)}
+    found["trending"] = random_market(99, persistence=0.002)
+    return load_markets(make_lake(tmp_path_factory.mktemp("markets")), found)
+
+
+def test_each_combination_is_the_backtest_that_its_values_spell(markets):
+    rules = {"rank": "-returns(2)", "universe": "chance0"}
+    params = {"n": [2, 4], "k": [0.5, 2], "top": [2, 5]}
+    result = markets.backtest("rsi(n) < 30", stop="k * atr(5)", exit="rsi(n) > 60", params=params, **rules)
+    for row in result.grid.iter_slices(1):
+        n, k, top = row["n", "k", "top"].row(0)
+        alone = markets.backtest(f"rsi({n}) < 30", stop=f"{k} * atr(5)", exit=f"rsi({n}) > 60", top=top, **rules)
+        shared = alone.summary.drop("excess_low", "excess_high", "rating")
+        assert_frame_equal(row.select(shared.columns), shared)
+        assert row["excess_low"].item() < alone.summary["excess_low"].item()
+        if row["best"].item():
+            assert (result.params, row["sharpe"].item()) == ({"n": n, "k": k, "top": top}, result.grid["sharpe"].max())
+            assert_frame_equal(result.trades, alone.trades)
+
+
+def test_each_combination_is_the_study_that_its_values_spell(markets):
+    rules = {"horizons": [3, 10], "cost_bps": 5, "universe": "chance0"}
+    result = markets.study("rsi(n) < 30", stop="k * atr(5)", params={"n": [2, 4], "k": [1, 2]}, **rules)
+    for (n, k), rows in result.grid.group_by("n", "k"):
+        alone = markets.study(f"rsi({n}) < 30", stop=f"{k} * atr(5)", **rules)
+        expected = alone.summary.select("trades", "expectancy", excess="excess_universe")
+        assert_frame_equal(rows.select(expected.columns), expected)
+        if rows["best"].any():
+            assert_frame_equal(result.trades, alone.trades)
+    assert "best of 4 combinations" in result.verdict and result.walk_forward.height == 4
+
+
+def test_walking_forward_chooses_only_from_earlier_days(markets):
+    rules = GRID | {"universe": "chance1", "params": {"n": [2, 5, 20], "k": [1, 5]}}
+    walked = markets.backtest(**rules).walk_forward
+    for start, n, k in walked["start", "n", "k"].rows():
+        earlier = markets.backtest(**rules, end=date.fromordinal(start.toordinal() - 1))
+        assert earlier.params == {"n": n, "k": k}
+    assert walked.height == 4 and walked["n", "k"].n_unique() > 1
+
+
+def test_the_best_of_100_is_an_edge_only_where_there_is_one(markets):
+    results = [markets.backtest(**GRID, universe=f"chance{seed}") for seed in range(MARKETS)]
+    assert all(each.summary["excess"].item() > 0.03 for each in results)  # by luck, each looks good
+    assert sum(each.rating == "favourable" for each in results) <= 1
+    assert markets.backtest(**GRID, universe="trending").rating == "favourable"
+
+
+@pytest.mark.parametrize("likeness", [0, 0.8])
+def test_the_best_of_100_trials_without_an_edge_passes_about_one_time_in_twenty(likeness):
+    """`python -m benchmarks.backtests chance` counts the same for whole backtests, which takes minutes."""
+    days, chance = pl.Series("date", sessions(2_500, date(2010, 1, 4))[::10]), np.random.default_rng(0)
+    frame, passed = days.to_frame().with_columns(count=1), 0
+    for _ in range(200):
+        noise = chance.standard_t(8, (101, len(days)))
+        excess = likeness**0.5 * noise[0] + (1 - likeness) ** 0.5 * noise[1:]
+        z = best_of_quantile([frame.hstack([pl.Series("excess", each)]) for each in excess], 1)
+        passed += estimate(days, pl.Series(excess[excess.mean(axis=1).argmax()]), 1).interval(z)[0] > 0
+    assert 3 <= passed <= 17
+
+
+def test_trading_less_than_random_picks_would_is_no_edge(markets):
+    # Daily picks at random would pay 100% of the equity a year in these costs, and this order never changes.
+    result = markets.backtest(top=4, rebalance="daily", cost_bps=20, universe="chance2")
+    assert result.rating == "inconclusive"
