@@ -1,7 +1,8 @@
 """Backtests and a factor beside vectorbt and Alphalens, with their answers compared; then grids and memory.
 
 `python -m benchmarks.backtests real` makes the same comparison on the 505 real stocks, and with `record`
-after it, saves the peers' answers for the tests.
+after it, saves the peers' answers for the tests. `python -m benchmarks.backtests chance` counts how often the
+best of 100 combinations is rated favourable on markets that have no edge.
 """
 
 import sys
@@ -22,7 +23,7 @@ from mdlake import Backtest, DoubtWarning, Factor, Lake
 ROOT = Path(__file__).resolve().parents[1]
 REAL_STOCKS = ROOT.parent / "shared" / "data" / "universe" / "sp500_2013_2018"
 RECORDED = ROOT / "tests" / "studies" / "peers_answers.parquet"
-INSTRUMENTS, TOLERANCE = 2_000, 1e-6
+INSTRUMENTS, CHANCE_MARKETS, TOLERANCE = 2_000, 200, 1e-6
 NOTES = """\
 mdlake's times include adjusting the prices, the verdict with its 20 random portfolios, the warnings and every
 table. The peers read prices that are already adjusted, and give only the figures that are compared.
@@ -34,7 +35,8 @@ JOBS: dict[str, tuple[str, str, float, Callable[[Lake], Backtest | Factor]]] = {
     "factor": ("Momentum's IC and quintiles", "alphalens", 20, lambda lake: lake.factor(MOMENTUM)),
 }
 GRIDS = {
-    "monthly": MONTHLY | {"rank": "lag(returns(n), k)", "params": {"n": range(60, 260, 20), "k": range(1, 31, 3)}},
+    "monthly": MONTHLY
+    | {"rank": "lag(returns(n), k)", "params": {"n": range(60, 260, 20), "k": range(1, 31, 3)}},
     "signals": RSI_2
     | {
         "entry": "rsi(2) < x and close > sma(close, 200)",
@@ -45,7 +47,7 @@ GRIDS = {
 
 
 def answer(result: Backtest | Factor) -> pl.DataFrame:
-    """Lay a result out as the peers do theirs: each day's equity and each trade's profit, or each day's IC."""
+    """Lay a result out as the peers do: each day's equity and each trade's profit, or each day's IC."""
     if isinstance(result, Backtest):
         equity = result.equity.select("date", symbol=pl.lit("equity"), value="equity")
         trades = result.trades.select("symbol", date="entry_date", value="profit", until="exit_date")
@@ -57,7 +59,7 @@ def answer(result: Backtest | Factor) -> pl.DataFrame:
 
 
 def differences(theirs: pl.DataFrame, ours: pl.DataFrame) -> pl.DataFrame:
-    """List the rows that differ. The peers' equity begins before the warm-up ends, and their IC ends earlier."""
+    """List the rows that differ. The peers' equity begins in the warm-up, and their IC ends earlier."""
     daily = pl.col("symbol").str.contains("equity| ")
     first, last = ours["date"].min(), theirs["date"].max()
     both = theirs.filter(~daily | (pl.col("date") >= first)).join(
@@ -99,18 +101,40 @@ def peak_memory(path: Path, name: str) -> float:
     return peak_gigabytes()
 
 
+def count_flukes() -> None:
+    from tests.studies.no_edge import GRID, load_markets, random_market
+
+    markets = {f"chance{seed}": random_market(seed) for seed in range(CHANCE_MARKETS)}
+    lake = Lake(
+        cached(f"chance-{CHANCE_MARKETS}", lambda path: load_markets(Lake.init(path, empty=True), markets))
+    )
+    results = (lake.backtest(**GRID, universe=name).summary for name in markets)
+    found = pl.concat(results).select(pl.mean("excess"), edges=(pl.col("rating") == "favourable").sum())
+    report(
+        f"The best of 100, mean yearly excess on {CHANCE_MARKETS} markets", found["excess"].item() * 100, "%"
+    )
+    report("  rated favourable", found["edges"].item() / CHANCE_MARKETS * 100, "%")
+
+
 def main(words: list[str]) -> int:
     warnings.simplefilter("ignore", DoubtWarning)
+    if "chance" in words:
+        count_flukes()
+        return 0
     print(NOTES)
     if "real" in words:
-        answers = compare(Lake(cached("sp500", lambda path: Lake.init(path, empty=True).import_files(REAL_STOCKS))), False)
+        answers = compare(
+            Lake(cached("sp500", lambda path: Lake.init(path, empty=True).import_files(REAL_STOCKS))), False
+        )
         if answers and "record" in words:
             jobs = [each.with_columns(job=pl.lit(name)) for name, each in answers.items()]
             pl.concat(jobs, how="diagonal").write_parquet(RECORDED, compression_level=19)
         return not answers
 
     def build(path: Path) -> None:
-        Lake.init(path, empty=True, clock=lambda: night_of(LAST_STORED)).ingest(market(instruments=INSTRUMENTS))
+        Lake.init(path, empty=True, clock=lambda: night_of(LAST_STORED)).ingest(
+            market(instruments=INSTRUMENTS)
+        )
 
     lake = Lake(cached(f"market-{INSTRUMENTS}", build))
     answers = compare(lake, True)
@@ -119,7 +143,12 @@ def main(words: list[str]) -> int:
         took = seconds(lambda grid=grid: lake.backtest(**grid))
         report(f"A grid of 100 combinations ({name}), in single runs", took / single, "x", 20)
     for name in JOBS:
-        report(f"Peak memory on 5,000 instruments ({name})", in_fresh_process(peak_memory, large_lake(), name), "GB", 2)
+        report(
+            f"Peak memory on 5,000 instruments ({name})",
+            in_fresh_process(peak_memory, large_lake(), name),
+            "GB",
+            2,
+        )
     return not answers
 
 

@@ -25,7 +25,7 @@ def read_prices(folder: Path) -> tuple[Any, Any]:
 
 
 def on_own_bars(closes: Any, indicator: Any) -> Any:
-    """Apply an indicator to a frame. A symbol with a missing bar gets it again, on only the bars that it has."""
+    """Apply an indicator to a frame. A symbol that lacks a bar gets it again, on only its own bars."""
     values = indicator(closes)
     inside = closes.ffill().notna() & closes.isna()
     for symbol in closes.columns[inside.any()]:
@@ -34,4 +34,5 @@ def on_own_bars(closes: Any, indicator: Any) -> Any:
 
 
 def momentum(closes: Any) -> Any:
-    return on_own_bars(closes, lambda own: own.shift(21) / own.shift(252) - 1)
+    """Round as mdlake does. Otherwise the last digit decides whether two equal returns are a tie."""
+    return on_own_bars(closes, lambda own: (own.diff(231) / own.shift(231)).shift(21))

@@ -11,12 +11,14 @@ from benchmarks.peers.trial import Outcome, compete
 
 
 def factor(folder: Path) -> Outcome:
-    """Alphalens measures from one price to the same price later, so it is handed the returns from the open."""
+    """Alphalens cannot measure from an open to a close, so it is handed those returns."""
     started = time.perf_counter()
     opens, closes = read_prices(folder)
     values = momentum(closes).stack().dropna().rename_axis(["date", "asset"])
     returns = {f"{each}D": (closes.ffill().shift(-each) / opens.shift(-1) - 1).stack() for each in HORIZONS}
-    data = utils.get_clean_factor(values, pd.DataFrame(returns).rename_axis(["date", "asset"]), quantiles=QUANTILES)
+    data = utils.get_clean_factor(
+        values, pd.DataFrame(returns).rename_axis(["date", "asset"]), quantiles=QUANTILES
+    )
     ic = performance.factor_information_coefficient(data)
     means, _ = performance.mean_return_by_quantile(data, by_date=True, demeaned=False)
     took = time.perf_counter() - started

@@ -67,7 +67,9 @@ def _plan_the_day(c, opens, rsi_of_hits, exits, sizes, selling):
     equity, taken = c.last_cash[0], 0
     for col in range(len(sizes)):
         if c.last_position[col] > 0:
-            equity += c.last_position[col] * (c.last_val_price[col] if np.isnan(opens[c.i, col]) else opens[c.i, col])
+            equity += c.last_position[col] * (
+                c.last_val_price[col] if np.isnan(opens[c.i, col]) else opens[c.i, col]
+            )
         selling[col] = c.last_position[col] > 0 and (selling[col] or exits[c.i - 1, col])
         taken += c.last_position[col] > 0 and not selling[col]
         if selling[col]:
@@ -105,7 +107,12 @@ def job(strategy: Callable[[pd.DataFrame, pd.DataFrame], vbt.Portfolio]) -> Call
         answer = [
             pd.DataFrame({"symbol": "equity", "date": equity.index, "value": equity.to_numpy()}),
             pd.DataFrame(
-                {"symbol": closes.columns[trades["col"]], "date": closes.index[trades["entry_idx"]], "value": trades["pnl"], "until": ends}
+                {
+                    "symbol": closes.columns[trades["col"]],
+                    "date": closes.index[trades["entry_idx"]],
+                    "value": trades["pnl"],
+                    "until": ends,
+                }
             ),
         ]
         return Outcome(min(times), len(trades), pd.concat(answer, ignore_index=True))

@@ -15,7 +15,12 @@ from mdlake.research.scan_days import SCANNED, by_market, last_days
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.studies.price_grid import Grid
+from mdlake.studies.verdicts import Rating
 
+_SURVIVORS_ONLY = (
+    "Instruments that failed or were dropped are missing, so this survivorship bias makes buying look better "
+    "than it was."
+)
 _FEW_LEAVERS = 0.05
 _MANY_PENDING = 0.1
 _LONG_UNRECORDED = timedelta(days=365)
@@ -106,6 +111,12 @@ def of_trades(
         yield from _dividends(grid.snapshot, trades, instruments)
 
 
+def qualified(verdict: str, rating: Rating, warnings: list[str]) -> str:
+    """Keep a favourable verdict on survivors from being read alone."""
+    biased = rating is Rating.FAVOURABLE and any(each.endswith(_SURVIVORS_ONLY) for each in warnings)
+    return verdict + " But only survivors were tested, and that alone can give such a result." * biased
+
+
 def doubts(snapshot: Snapshot, ids: pl.Series, used_as: str) -> Iterator[str]:
     if (doubted := open_doubts(snapshot, ids.unique())).height:
         yield (
@@ -168,14 +179,13 @@ def survivors(grid: Grid, instruments: pl.DataFrame, members: pl.DataFrame) -> I
     undated = members["joined"] == date.min
     recorded = cast(date, pl.concat([members["joined"].filter(~undated), members["left"]]).min())
     subject = f"The universe {universe}" if universe else "The lake"
-    effect = (
-        "Instruments that failed or were dropped are missing, so this survivorship bias makes buying look "
-        "better than it was."
-    )
     if not leavers:
-        yield f"{subject} holds only today's members. {effect}"
+        yield f"{subject} holds only today's members. {_SURVIVORS_ONLY}"
     elif leavers < _FEW_LEAVERS * instruments.height:
-        yield f"{subject} is nearly all today's members: {leavers:,} of {instruments.height:,} left. {effect}"
+        yield (
+            f"{subject} is nearly all today's members: {leavers:,} of {instruments.height:,} left. "
+            f"{_SURVIVORS_ONLY}"
+        )
     elif (
         universe
         and 2 * undated.sum() > len(undated)
@@ -183,7 +193,7 @@ def survivors(grid: Grid, instruments: pl.DataFrame, members: pl.DataFrame) -> I
     ):
         yield (
             f"{subject} records no change before {recorded}, so until then it holds only that day's members. "
-            f"{effect}"
+            f"{_SURVIVORS_ONLY}"
         )
     elif universe and (members["joined"] == date.min).all():
         yield f"{subject} has no joining dates, so its members are also studied before they joined."

@@ -125,7 +125,7 @@ def run_factor(
     ]
     by_year = days.group_by(pl.col("date").dt.year().alias("year"), "horizon").agg(pl.mean("ic", "spread"))
     return Factor(
-        verdict,
+        caveats.qualified(verdict, rating, warnings),
         rating,
         warnings,
         expression.text,

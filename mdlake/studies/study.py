@@ -26,7 +26,7 @@ from mdlake.research.definitions import definitions
 from mdlake.research.missing_values import missing_in_range
 from mdlake.research.requirements import check_requirements
 from mdlake.store.snapshot import Snapshot
-from mdlake.studies.caveats import limits, of_study
+from mdlake.studies.caveats import limits, of_study, qualified
 from mdlake.studies.intervals import Z_95, Estimate, estimate, interval, joint_quantile
 from mdlake.studies.parameters import (
     READ_TOGETHER,
@@ -163,7 +163,7 @@ def run_study(
         .agg(trades=pl.len(), mean=pl.mean("return"), sessions=pl.mean("sessions"))
     )
     return Study(
-        verdict,
+        qualified(verdict, rating, warnings),
         rating,
         entry.text,
         rules.short,

@@ -1,10 +1,11 @@
 """Seeded markets in which nothing can be predicted, and a grid of 100 strategies to try on them."""
 
+from datetime import date
+
 import numpy as np
 import polars as pl
 
 from tests.support import sessions
-from datetime import date
 
 GRID = {
     "rank": "lag(returns(n), k)",

@@ -1,6 +1,7 @@
 """What holds for any backtest, on seeded markets with splits, dividends, missing bars and halts."""
 
 import random
+from functools import cache
 
 import polars as pl
 import pytest
@@ -18,6 +19,7 @@ STRATEGIES = [
 each_strategy = pytest.mark.parametrize("strategy", STRATEGIES, ids=range(len(STRATEGIES)))
 
 
+@cache
 def market():
     """Return the bars as traded, and the same bars with every action already in their prices."""
     chance, traded, adjusted = random.Random(0), [], []
@@ -76,10 +78,14 @@ def test_cutting_the_data_changes_no_earlier_order(lakes, strategy):
     for day in [each for each in lakes if not isinstance(each, str)]:
         cut = lakes[day].backtest(**strategy)
         for name in ("fills", "equity", "holdings"):
-            assert_frame_equal(getattr(cut, name), getattr(whole, name).filter(pl.col("date") <= day), rel_tol=1e-9)
+            assert_frame_equal(
+                getattr(cut, name), getattr(whole, name).filter(pl.col("date") <= day), rel_tol=1e-9
+            )
         assert_frame_equal(cut.orders, lakes["whole"].backtest(**strategy, end=day).orders, rel_tol=1e-9)
-        # The orders are what the next open trades, if it has a bar for them.
+        # The orders are what the next open trades. If one of them has no bar there, the cash may fall short.
         following = whole.equity.filter(pl.col("date") > day)["date"][0]
         filled = whole.fills.filter(pl.col("reason").is_in(["entry", "exit", "rebalance"]), date=following)
-        ordered = cut.orders.filter(pl.col("reason") != "resize").join(market()[0].filter(date=following), "symbol")
-        assert sorted(ordered["symbol", "reason"].rows()) == sorted(filled["symbol", "reason"].rows())
+        ordered = cut.orders.filter(pl.col("reason") != "resize")
+        possible = ordered.join(market()[0].filter(date=following), "symbol").height == ordered.height
+        made, wanted = ({*each["symbol", "reason"].rows()} for each in (filled, ordered))
+        assert made == wanted if possible else made < wanted

@@ -23,6 +23,19 @@ def run(lake, *words):
         (["show", "aapl", "--traded"], "159.54 (-2.14%) on 2018-02-07. 1d bars, as traded."),
         (["explain", "close > 160", "AAPL"], "close = 159.54"),
         (["study", "returns(1) < -0.25", "--short"], "23 signals from 23 hits"),
+        (
+            ["study", "returns(1) < -k", "--param", "k=0.1,0.2", "--stop", "atr(14)", "--cost-bps", "5"],
+            "time limit",
+        ),
+        (
+            ["backtest", "--rank", "returns(n)", "--param", "n=20..60:20", "--rebalance", "daily"],
+            "Walking forward",
+        ),
+        (
+            ["backtest", "oversold", "--param", "top=2,4", "--param", "hold=5,9", "--target", "atr(9)"],
+            "hold \\ top",
+        ),
+        (["factor", "returns(20)"], "Decay"),
         (["pairs", "--bars", "40", "--top", "3"], "Chance alone would give"),
         (["pairs", "GOOG", "GOOGL"], "z-score of log GOOG"),
         (["correlations"], "GOOG GOOGL"),
@@ -42,6 +55,9 @@ def test_each_page_fits_80_columns(sp500, words, expected):
         (["explain", "close > 1 and open > 1", "AAPL"], "holds", 3),
         (["explain", "close > 1", "AOS", "--on", "2014-05-19"], "cause", 1),
         (["study", "returns(1) < -0.25", "--horizons", "5, 20"], "excess_universe_low", 2),
+        (["backtest", "oversold", "--hold", "5"], "sharpe", 1),
+        (["backtest", "oversold", "--hold", "5", "--table", "by_year"], "random", 6),
+        (["factor", "returns(20)", "--table", "quantiles"], "excess", 15),
         (["pairs", "KO", "PEP", "XOM"], "q_value", 3),
         (["correlations", "KO", "PEP", "XOM"], "XOM", 3),
         (["breadth", "--start", "2018-02-06"], "above_50", 2),
@@ -59,6 +75,8 @@ def test_little_or_nothing_to_draw(lake):
     assert "nothing to study" in run(lake, "study", "close > 1").output
     lake.ingest(daily([10]))
     assert "Pending" in run(lake, "study", "close > 1").output
+    assert "buy     AAA" in run(lake, "backtest").output
+    assert "No verdict" in run(lake, "factor", "close").output
     assert "1d: 1 bar," in run(lake, "show", "AAA").output
     assert "Members" in run(lake, "breadth").output
     assert "No member has" in run(lake, "breadth", "--start", "2030-01-01").output
@@ -69,3 +87,9 @@ def test_little_or_nothing_to_draw(lake):
 def test_a_pipe_that_cannot_carry_the_drawing_still_gets_the_figures(sp500):
     ended = mdlake("--lake", sp500.path, "show", "AAPL", PYTHONIOENCODING="ascii")
     assert (ended.returncode, "159.54" in ended.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("values", ["n", "n=", "n=a", "n=5..1", "n=1..5:0", "n=1..1e99"])
+def test_a_parameter_that_cannot_be_read_is_refused(lake, values):
+    with pytest.raises(UsageError, match=r"Write it like|larger step"):
+        run(lake, "backtest", "rsi(n) < 5", "--param", values)

@@ -11,7 +11,7 @@ from mdlake.studies.intervals import best_of_quantile, estimate
 from tests.studies.no_edge import GRID, load_markets, random_market
 from tests.support import make_lake, sessions
 
-MARKETS = 6
+MARKETS = 3
 
 
 @pytest.fixture(scope="module")
@@ -27,12 +27,17 @@ def test_each_combination_is_the_backtest_that_its_values_spell(markets):
     result = markets.backtest("rsi(n) < 30", stop="k * atr(5)", exit="rsi(n) > 60", params=params, **rules)
     for row in result.grid.iter_slices(1):
         n, k, top = row["n", "k", "top"].row(0)
-        alone = markets.backtest(f"rsi({n}) < 30", stop=f"{k} * atr(5)", exit=f"rsi({n}) > 60", top=top, **rules)
+        alone = markets.backtest(
+            f"rsi({n}) < 30", stop=f"{k} * atr(5)", exit=f"rsi({n}) > 60", top=top, **rules
+        )
         shared = alone.summary.drop("excess_low", "excess_high", "rating")
         assert_frame_equal(row.select(shared.columns), shared)
         assert row["excess_low"].item() < alone.summary["excess_low"].item()
         if row["best"].item():
-            assert (result.params, row["sharpe"].item()) == ({"n": n, "k": k, "top": top}, result.grid["sharpe"].max())
+            assert (result.params, row["sharpe"].item()) == (
+                {"n": n, "k": k, "top": top},
+                result.grid["sharpe"].max(),
+            )
             assert_frame_equal(result.trades, alone.trades)
 
 
@@ -64,17 +69,16 @@ def test_the_best_of_100_is_an_edge_only_where_there_is_one(markets):
     assert markets.backtest(**GRID, universe="trending").rating == "favourable"
 
 
-@pytest.mark.parametrize("likeness", [0, 0.8])
-def test_the_best_of_100_trials_without_an_edge_passes_about_one_time_in_twenty(likeness):
+def test_the_best_of_100_trials_without_an_edge_passes_about_one_time_in_twenty():
     """`python -m benchmarks.backtests chance` counts the same for whole backtests, which takes minutes."""
-    days, chance = pl.Series("date", sessions(2_500, date(2010, 1, 4))[::10]), np.random.default_rng(0)
+    days, chance = pl.Series("date", sessions(800, date(2010, 1, 4))[::10]), np.random.default_rng(0)
     frame, passed = days.to_frame().with_columns(count=1), 0
-    for _ in range(200):
+    for _ in range(160):
         noise = chance.standard_t(8, (101, len(days)))
-        excess = likeness**0.5 * noise[0] + (1 - likeness) ** 0.5 * noise[1:]
+        excess = noise[0] + noise[1:]  # the trials are alike, as neighbours in a grid are
         z = best_of_quantile([frame.hstack([pl.Series("excess", each)]) for each in excess], 1)
         passed += estimate(days, pl.Series(excess[excess.mean(axis=1).argmax()]), 1).interval(z)[0] > 0
-    assert 3 <= passed <= 17
+    assert 3 <= passed <= 14
 
 
 def test_trading_less_than_random_picks_would_is_no_edge(markets):

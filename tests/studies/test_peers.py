@@ -1,7 +1,7 @@
 """Backtests and a factor on the 505 real stocks, against the answers of vectorbt 1.2.3 and Alphalens 0.5.1.
 
-`python -m benchmarks.backtests real record` runs both peers, each in its own environment, and saves only their
-answers. The code that they run is in `benchmarks/peers`.
+`python -m benchmarks.backtests real record` runs both peers, each in its own environment, and saves
+only their answers. The code that they run is in `benchmarks/peers`.
 """
 
 import polars as pl

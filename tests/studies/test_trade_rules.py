@@ -1,4 +1,4 @@
-"""Stops, targets, exits and costs, worked out by hand. A study and a backtest must both give these answers."""
+"""Stops, targets, exits and costs, worked out by hand. A study and a backtest must both give them."""
 
 import polars as pl
 import pytest
@@ -37,7 +37,12 @@ SHORT = {
     # The seller pays the dividend, so the fall from 100 to 96 gains nothing.
     "SDIVIDEND": ([QUIET, *[(96, 97, 95, 96)] * 3], 4, 96, "time limit", 0.0),
 }
-ACTIONS = {"SPLIT": ("split", 2, 2), "EARLY": ("split", 1, 2), "DIVIDEND": ("dividend", 2, 4), "SDIVIDEND": ("dividend", 2, 4)}
+ACTIONS = {
+    "SPLIT": ("split", 2, 2),
+    "EARLY": ("split", 1, 2),
+    "DIVIDEND": ("dividend", 2, 4),
+    "SDIVIDEND": ("dividend", 2, 4),
+}
 RULES = {"exit": "close == 107", "stop": "0.05 * close", "target": 10}
 
 
@@ -72,7 +77,9 @@ def test_each_exit_is_the_one_worked_out_by_hand(cases, kind, short, cost_bps):
     for symbol, (_, day, price, reason, gain) in (SHORT if short else LONG).items():
         sold_for = 1 - gain if short else 1 + gain
         net = gain - cost_bps / 10_000 * (1 + sold_for)
-        assert found[symbol] == (DAYS[day], pytest.approx(price), reason, pytest.approx(net, abs=1e-11)), symbol
+        assert found[symbol] == (DAYS[day], pytest.approx(price), reason, pytest.approx(net, abs=1e-11)), (
+            symbol
+        )
     if kind == "backtest":
         assert trades["profit"].to_list() == pytest.approx((trades["return"] * 5_000).to_list())
 
@@ -81,19 +88,30 @@ def test_a_study_counts_its_exits_and_stops_looking_at_the_exit(cases):
     study = cases.study("volume == 7 and symbol in ('STOP', 'GAPDOWN', 'TARGET', 'EXIT')", 4, **RULES)
     assert study.exits["reason", "trades"].rows() == [("exit", 1), ("stop", 2), ("target", 1)]
     assert study.summary["expectancy", "profit_factor"].row(0) == pytest.approx((0.01 / 4, 0.16 / 0.15))
-    assert study.trades.filter(symbol="EXIT")["best", "worst", "sessions"].row(0) == pytest.approx((0.08, -0.01, 3))
+    assert study.trades.filter(symbol="EXIT")["best", "worst", "sessions"].row(0) == pytest.approx(
+        (0.08, -0.01, 3)
+    )
 
 
 def test_peers_and_the_benchmark_are_held_until_the_same_open(lake):
     index = daily([100, 100, 100, 109, 109], "SPY", open=[100, 100, 100, 102, 109.0], low=100.0)
-    lake.ingest(pl.concat([bars_of("EXIT", LONG["EXIT"][0]), index], how="diagonal_relaxed"))
+    lake.ingest(
+        pl.concat(
+            [bars_of("EXIT", LONG["EXIT"][0]), index, index.with_columns(symbol=pl.lit("PEER"))],
+            how="diagonal_relaxed",
+        )
+    )
     trades = lake.study("volume == 7", 4, **RULES).trades
     assert trades["excess_benchmark", "excess_universe"].row(0) == pytest.approx((0.06 - 0.02, 0.06 - 0.04))
 
 
 @pytest.mark.parametrize(
     ("stop", "advice"),
-    [(0.08, "write `0.08 * close`"), ("close - 5", "If it is a level"), ("low - close", "zero or less for 19 hits")],
+    [
+        (0.08, "write `0.08 * close`"),
+        ("close - 5", "If it is a level"),
+        ("low - close", "zero or less for 19 hits"),
+    ],
 )
 def test_a_stop_that_is_not_a_distance_is_pointed_out(cases, stop, advice):
     assert any(advice in each for each in cases.backtest("volume == 7", stop=stop).warnings)

@@ -23,38 +23,33 @@ class Conversion:
 def convert(grid: Grid, picks: pl.DataFrame, last_day: int) -> Conversion:
     """Keep the currency of the `picks` if they share one, and otherwise convert them all to US dollars.
 
-    `picks` has the `row` and `day` of everything that the portfolio may buy.
+    `picks` has the `row` and `day` of everything that the portfolio may buy, in order of day.
     """
     own = grid.instruments["currency"].fill_null("USD")
     units = own.unique().sort()
     index = units.search_sorted(own).to_numpy().astype(np.intp)
-    since = (
-        picks.select("day", unit=own.gather(picks["row"])).group_by("unit").agg(pl.min("day")).sort("unit")
-    )
-    used = {main_currency(unit)[0] for unit in (since["unit"] if since.height else units)}
+    present, first = np.unique(index[picks["row"].to_numpy()], return_index=True)
+    since = dict(zip(present.tolist(), picks["day"].gather(first), strict=True))
+    used = {main_currency(units[each])[0] for each in since or range(len(units))}
     currency = min(used) if len(used) == 1 else "USD"
     rates = np.array([np.full(len(grid.days), 1 / main_currency(unit)[1]) for unit in units])
     lacking, needed = {}, set()
-    for unit, day in since.rows():
-        if (foreign := main_currency(unit)[0]) != currency:
-            needed.add(unit)
-            per_dollar = stored_rates(grid.snapshot, foreign, grid.days)
-            rates[units.index_of(unit)] /= per_dollar.to_numpy()
+    for each, day in since.items():
+        if (foreign := main_currency(units[each])[0]) != currency:
+            needed.add(units[each])
+            rates[each] /= stored_rates(grid.snapshot, foreign, grid.days).to_numpy()
             # Nothing is bought until the session after the first signal.
-            if len(days := grid.days.filter(per_dollar.is_null() & _between(grid, day + 1, last_day))):
-                lacking[pair_name(foreign)] = days[0]
+            if len(gaps := np.flatnonzero(np.isnan(rates[each, day + 1 : last_day + 1]))):
+                lacking[pair_name(foreign)] = grid.days[int(day + 1 + gaps[0])]
     if lacking:
-        pairs, first = " ".join(lacking), min(lacking.values())
+        pairs, earliest = " ".join(lacking), min(lacking.values())
         raise UsageError(
             f"These instruments are priced in {name_some(sorted(used))}, so they are converted to US "
             "dollars, but the lake has no rate for "
             f"{name_some(f'{pair} on {day}' for pair, day in lacking.items())}. Run `mdlake add {pairs}` and "
-            f"`mdlake refresh {pairs} --start {first.year - 1}-12-01`, or keep to one "
+            f"`mdlake refresh {pairs} --start {earliest.year - 1}-12-01`, or keep to one "
             'currency with a --universe or a condition such as `currency == "USD"`.'
         )
-    used_pairs = grid.snapshot.read(tables.INSTRUMENTS, rate_pairs(grid.snapshot, needed))["symbol"]
-    return Conversion(currency, index, rates, used_pairs.to_list())
-
-
-def _between(grid: Grid, first: int, last: int) -> pl.Series:
-    return pl.int_range(len(grid.days), eager=True).is_between(first, last)
+    rate_ids = rate_pairs(grid.snapshot, needed)
+    symbols = grid.snapshot.read(tables.INSTRUMENTS, rate_ids)["symbol"].to_list() if rate_ids else []
+    return Conversion(currency, index, rates, symbols)

@@ -146,7 +146,7 @@ class Records:
             **{f"{name}_distance": self.grid.as_traded(each, row, day) for name, each in distances.items()},
         }
         orders = pl.DataFrame(found).filter(pl.col("value") > 1e-9 * self.equity[-1])
-        return orders.sort(pl.col("action") == more, maintain_order=True)
+        return orders.sort(pl.col("action") == more, "reason", maintain_order=True)
 
     @cached_property
     def _by_row(self) -> tuple[Numbers, Numbers]:

@@ -109,7 +109,7 @@ def run_backtest(
         *_without_benchmark(symbol, equity),
     ]
     return Backtest(
-        verdict=verdict,
+        verdict=caveats.qualified(verdict, rating, warnings),
         rating=rating,
         warnings=warnings,
         description=run.portfolio.describe(rules, run.rules),

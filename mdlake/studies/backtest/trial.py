@@ -162,14 +162,22 @@ class Backtester:
 
     def _first_day(self, warm_up: int, picks: Picks) -> int:
         """Begin at the first signal, or earlier if half of the instruments were ready to give one."""
-        grid, days = self._grid, self._schedule.days
-        ready = []
+        days = self._schedule.days
+        ready = [
+            np.maximum(day_of[(first + warm_up).clip(0, len(day_of) - 1)], since)
+            for day_of, first, since in self._sessions
+        ]
+        possible = days[
+            (days >= np.quantile(np.concatenate(ready), 0.5, method="lower")) | (picks.counts > 0)
+        ]
+        return int(possible[0]) if len(possible) else self._schedule.last_day
+
+    @cached_property
+    def _sessions(self) -> list[tuple[Numbers, Numbers, Numbers]]:
+        """List for each market its sessions' days on the grid, and its rows' first sessions and days."""
+        grid, found = self._grid, []
         for (code,), rows in grid.instruments.group_by("market"):
             sessions = calendars.days(MARKETS[code]).filter("trading")["date"]
-            warm = sessions.gather(
-                (sessions.search_sorted(rows["first"]) + warm_up).clip(0, len(sessions) - 1)
-            )
-            ready.append(np.maximum(grid.on_or_after(warm), grid.on_or_after(rows["since"])))
-        usual = np.quantile(np.concatenate(ready), 0.5, method="lower")
-        possible = days[(days >= usual) | (picks.counts > 0)]
-        return int(possible[0]) if len(possible) else self._schedule.last_day
+            first = sessions.search_sorted(rows["first"]).to_numpy().astype(np.intp)
+            found.append((grid.on_or_after(sessions), first, grid.on_or_after(rows["since"])))
+        return found
