@@ -114,6 +114,16 @@ def count_flukes() -> None:
         f"The best of 100, mean yearly excess on {CHANCE_MARKETS} markets", found["excess"].item() * 100, "%"
     )
     report("  rated favourable", found["edges"].item() / CHANCE_MARKETS * 100, "%")
+    singles = {
+        "backtest": lambda name: lake.backtest(
+            "rsi(2) < 10", rank="-rsi(2)", top=4, exit="rsi(2) > 70", stop="atr(14)", universe=name
+        ),
+        "study": lambda name: lake.study("rsi(2) < 10", exit="rsi(2) > 70", stop="atr(14)", universe=name),
+        "factor": lambda name: lake.factor("returns(20)", universe=name),
+    }
+    for kind, call in singles.items():
+        flukes = sum(call(name).rating != "inconclusive" for name in markets)
+        report(f"A single {kind}, rated favourable or unfavourable", flukes / CHANCE_MARKETS * 100, "%")
 
 
 def main(words: list[str]) -> int:

@@ -216,23 +216,26 @@ def simulate_portfolio(
                 written_off[at] = written_off[waiting]
 
         # 2. Value the portfolio at the open, and sell what was ordered sold.
-        gross, buying, resizing = 0.0, False, False
+        gross, trading = 0.0, False
         for position in book[:size]:
             if position.shares:
                 position.price = _valued_at(prices, position.owned, day, True) * _rate(
                     plan, position.row, day
                 )
                 gross += position.shares * position.price
-            buying |= position.order == Reason.ENTRY.value
-            resizing |= position.order == Reason.RESIZE.value
+            trading |= 0 < position.order < Reason.EXIT.value
         full_size = (account.cash + side * gross) / plan.top
         for position in book[:size]:
-            if position.order >= Reason.EXIT.value and _has_bar(prices, position.row, day):
+            if position.order < Reason.EXIT.value or not position.shares:
+                continue
+            if _has_bar(prices, position.row, day):
                 gross -= position.shares * position.price
                 _close_if_due(prices, plan, side, account, fills, position, day)
+            elif not prices.is_open[prices.market[position.row], day]:
+                trading = False  # the purchases wait for the cash from a market that is closed today
 
         # 3. Resize and buy, as far as the cash goes. A rebalance places its smallest orders first.
-        if buying or resizing:
+        if trading:
             turns = np.arange(size)
             if len(plan.rebalances):
                 turns = np.argsort(
@@ -306,7 +309,7 @@ def simulate_portfolio(
                 if pick[1] >= 0 and place[int(pick[1])] >= 0:
                     position = book[place[int(pick[1])]]
                     if position.order == Reason.REBALANCE.value:
-                        position.order = Reason.RESIZE.value
+                        position.order = (Reason.RESIZE if position.shares else Reason.ENTRY).value
         for position in book[:size]:
             taken += position.order < Reason.EXIT.value
         for pick in picks:

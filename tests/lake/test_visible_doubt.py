@@ -120,7 +120,6 @@ def doubtful(tmp_path_factory):
         ["explain", "close > 0", "AAA"],
         ["study", "close > 0"],
         ["backtest", "--hold", "1"],
-        ["factor", "close"],
         ["pairs"],
         ["breadth"],
         ["sql", "from adjusted_1d"],

@@ -178,6 +178,18 @@ def test_each_market_decides_at_its_own_last_close_and_trades_at_its_own_next_op
     ]
 
 
+def test_a_purchase_waits_for_the_sale_on_a_closed_market_that_pays_for_it(lake):
+    days = [DAYS[0] + timedelta(days=at) for at in range(10)]
+    coin = daily([9] * 4 + [11] * 6, "BTC-USDT", date=days)  # it is the dearer from Friday on
+    lake.ingest(pl.concat([coin, daily([10] * 8)]))
+    fills = lake.backtest(rank="close", top=1, rebalance="daily", cost_bps=0).fills
+    assert fills["date", "symbol", "value"].rows() == [
+        (DAYS[1], "AAA", 100_000),
+        (DAYS[5], "AAA", -100_000),
+        (DAYS[5], "BTC-USDT", 100_000),
+    ]
+
+
 def test_no_trade_gives_frames_of_the_same_shape(three):
     empty, full = three.backtest("close > 999", hold=2), three.backtest(hold=2)
     assert (empty.rating, "no hit" in empty.verdict) == ("unrated", True)
