@@ -32,19 +32,7 @@ def resample(bars: pl.DataFrame, finer: Timeframe, timeframe: Timeframe, market:
     columns, a week is given in the prices and shares of its last day.
     """
     bars = in_order(bars, [ID])
-    runs = missing_bars.stretches(bars, finer, market)
-    edge, margin = runs.group_by(ID), timeframe.length + timedelta(days=3)
-    start, end = pl.col("start").min(), pl.col("end").max()
-    around = [
-        missing_bars.between(runs),
-        edge.agg(start=start - margin, end=start),
-        edge.agg(start=end, end=end + margin),
-    ]
-    absent = missing_bars.missing(pl.concat(around), finer, market, None).select(
-        ID, pl.col("at").alias(finer.key)
-    )
-    absent = with_time_columns(absent, finer, runs.select(pl.col(ID).unique(), market=pl.lit(market.code)))
-
+    absent = absent_bars(bars, finer, market, timeframe.length + timedelta(days=3))
     parts = _bucketed(bars, finer, timeframe, market)
     incomplete = [_bucketed(absent, finer, timeframe, market).select(ID, "bucket")]
     if timeframe.intraday:
@@ -62,6 +50,20 @@ def resample(bars: pl.DataFrame, finer: Timeframe, timeframe: Timeframe, market:
         {"bucket": timeframe.key}
     )
     return in_order(whole.select(ID, *timeframe.time_columns, *OHLCV), [ID, timeframe.key])
+
+
+def absent_bars(bars: pl.DataFrame, timeframe: Timeframe, market: Market, margin: timedelta) -> pl.DataFrame:
+    """List the ids and times that the calendar expects among `bars`, or within `margin` of their ends."""
+    runs = missing_bars.stretches(bars, timeframe, market)
+    edge, start, end = runs.group_by(ID), pl.col("start").min(), pl.col("end").max()
+    around = [
+        missing_bars.between(runs),
+        edge.agg(start=start - margin, end=start),
+        edge.agg(start=end, end=end + margin),
+    ]
+    absent = missing_bars.missing(pl.concat(around), timeframe, market, None)
+    markets = runs.select(pl.col(ID).unique(), market=pl.lit(market.code))
+    return with_time_columns(absent.select(ID, pl.col("at").alias(timeframe.key)), timeframe, markets)
 
 
 def aggregate(name: str, parts: pl.Expr) -> pl.Expr:

@@ -32,7 +32,7 @@ def draw_profile(
     )
     name = instrument["name"] or profile.fundamentals.get("name")
     page.paragraph(" · ".join(filter(None, [instrument["symbol"], name, kind])), "bold")
-    if profile.bars.height:
+    if profile.candles.height:
         _chart(page, profile, fills)
     else:
         page.paragraph(f"It has no {profile.interval} bars. Load some with `mdlake refresh` or `import`.")
@@ -61,7 +61,7 @@ def draw_panel(page: Page, profile: Profile, links: Links, mappings: pl.DataFram
     names = mappings.select("provider", "provider_symbol", "last").rows()
     sections: dict[str, Mapping[str, object]] = {
         "Now": {
-            "change": percent(profile.change),
+            "change": percent(cast(float | None, profile.candles["change"].last())),
             "scans": _scans(profile),
             "universes": ", ".join(profile.universes) or None,
             "delisted": instrument["delisted"],
@@ -120,14 +120,14 @@ def _addresses(links: Links) -> list[str]:
 
 
 def _chart(page: Page, profile: Profile, fills: pl.DataFrame) -> None:
-    bar = profile.bars.row(-1, named=True)
+    bar = profile.candles.row(-1, named=True)
     when = f"{bar['ts']:%Y-%m-%d %H:%M %Z}" if profile.timeframe.intraday else bar["date"]
-    change = "" if profile.change is None else f" ({percent(profile.change)})"
+    change = "" if bar["change"] is None else f" ({percent(bar['change'])})"
     basis = "adjusted" if profile.adjusted else "as traded"
     page.paragraph(f"{price(bar['close'])}{change} on {when}. {profile.interval} bars, {basis}.")
     page.print()
     # The chart places marks by `date`, so intraday bars put their time in that column.
-    bars, overlays = with_lines(profile.bars.with_columns(date=profile.timeframe.key), profile.overlays)
+    bars, overlays = with_lines(profile.candles.with_columns(date=profile.timeframe.key), profile.overlays)
     bars, panes = with_lines(bars, profile.panes)
     overlays = overlays or [name for name in AVERAGES if bars[name].count()]
     height, marks = _CHART_ROWS + _PANE_ROWS * len(panes), _marks(profile, fills) or None
@@ -136,7 +136,7 @@ def _chart(page: Page, profile: Profile, fills: pl.DataFrame) -> None:
 
 def _marks(profile: Profile, fills: pl.DataFrame) -> dict[date, str]:
     """Choose each bar's mark. A fill takes precedence over an action."""
-    key, bars = profile.timeframe.key, profile.bars
+    key, bars = profile.timeframe.key, profile.candles
     actions = pl.DataFrame([*profile.marks.items()], {"date": pl.Date, "mark": pl.String}, orient="row")
     marks = actions.filter(pl.col("date") >= bars["date"][0]).sort("date")
     marks = marks.join_asof(bars.select("date", bar=key), on="date", strategy="forward")

@@ -1,11 +1,13 @@
 """The bars of one instrument's chart, with expressions evaluated on the same basis.
 
-Weekly and monthly candles are built from daily bars as they are needed, so the last one may be under way.
+Weekly and monthly candles are built from daily bars as they are needed, unless the lake stores them. Two
+kinds of candle are drawn although scans leave them out. Lines skip a period that lacks a session, as scans
+do. On the period under way, they have the values that they would have if it ended now.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -20,9 +22,10 @@ from mdlake.expr.terms import PLAIN, PRICE, VOLUME, Power
 from mdlake.model.arguments import MOST_ROWS
 from mdlake.model.drawable import Drawable
 from mdlake.model.errors import UsageError
-from mdlake.model.schemas import OHLCV, PRICES
+from mdlake.model.markets import MARKETS
+from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.model.timeframes import MONTHLY, Timeframe
-from mdlake.prices.resample import EVERY_DAY, ON_SUNDAYS, aggregate_bars, period_end
+from mdlake.prices.resample import EVERY_DAY, ON_SUNDAYS, absent_bars, aggregate_bars, period_end
 from mdlake.research.definitions import definitions
 from mdlake.research.features import compute_features
 from mdlake.research.requirements import reads_others
@@ -32,6 +35,7 @@ from mdlake.store.snapshot import Snapshot
 AVERAGES = {"sma_20": "sma(close, 20)", "sma_50": "sma(close, 50)"}
 _PERIODS = {Timeframe.W1.value: "week", MONTHLY: "month"}
 _FACTORS = ["factor", "split_factor"]
+_LONGEST_PERIOD = timedelta(days=35)
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,11 @@ class PriceChart(Drawable):
     timeframe: Timeframe  # daily for a monthly chart, since no lake stores months
     interval: str  # the length of a candle: the timeframe, or "1mo"
     adjusted: bool
-    bars: pl.DataFrame = field(repr=False)  # the newest, with AVERAGES on the same basis
+    bars: pl.DataFrame = field(repr=False)  # the newest complete ones, with AVERAGES on the same basis
     change: float | None  # the last bar's return, with any dividend
-    overlays: pl.DataFrame = field(repr=False)  # a column for each expression, and a row for each bar
+    # What a chart draws: `bars`, and any week or month that is not `complete`. Each has its own `change`.
+    candles: pl.DataFrame = field(repr=False)
+    overlays: pl.DataFrame = field(repr=False)  # a column for each expression, and a row for each candle
     panes: pl.DataFrame = field(repr=False)
 
 
@@ -63,13 +69,11 @@ class _Line(NamedTuple):
 
 
 def source_timeframe(snapshot: Snapshot, instrument: int, interval: str) -> Timeframe:
-    """Choose the bars to build a chart from. Stored weeks are used only if they begin before the days."""
+    """Choose the bars to build a chart from, which are the days unless only weeks are stored."""
     if interval not in _PERIODS:
         return Timeframe(interval)
-    series = snapshot.read(tables.SERIES, [instrument]).filter(pl.col("bars") > 0)
-    first = dict(series.select("timeframe", "first").iter_rows())
-    longer = interval != MONTHLY and first.get("1w", date.max) < first.get("1d", date.max)
-    return Timeframe.W1 if longer else Timeframe.D1
+    stored = snapshot.read(tables.SERIES, [instrument]).filter(pl.col("bars") > 0)["timeframe"]
+    return Timeframe.W1 if interval in stored and Timeframe.D1.value not in stored else Timeframe.D1
 
 
 def price_chart(snapshot: Snapshot, settings: Settings, instrument: int, asked: ChartRequest) -> PriceChart:
@@ -85,31 +89,32 @@ def price_chart(snapshot: Snapshot, settings: Settings, instrument: int, asked: 
     ]
     lines = {f"line_{at}": line for at, line in enumerate(chain(*(group.values() for group in groups)))}
 
-    stored = prices.bars(snapshot, source, [instrument], None, asked.end, True).collect()
-    bars = stored.select(*source.time_columns, *OHLCV, "flags", *_FACTORS)
-    if not asked.adjusted:
-        traded = prices.bars(snapshot, source, [instrument], None, asked.end, False).select(OHLCV)
-        bars = bars.with_columns(traded.collect())
-    if period:
-        bars = _candles(bars, period, listing["market"], asked.adjusted)
-    growth = pl.col("close") if asked.adjusted else pl.col("close") * pl.col("factor")
-    change = bars.tail(2).select((growth / growth.shift() - 1).filter(growth.shift() > 0).last()).item()
-
+    candles = stored = _stored(snapshot, instrument, source, asked)
+    if period and stored.height:
+        candles = _built(stored, period, listing["market"], asked.adjusted)
+        if period == "week":
+            candles = _with_stored_weeks(candles, _stored(snapshot, instrument, Timeframe.W1, asked))
     # Values arrive in each bar's own prices, as everywhere, and are adjusted last.
     on_candles = {name: line.expression.term.node for name, line in lines.items() if line.on_candles}
-    if on_candles and bars.height:
-        bars = bars.hstack(Plan(on_candles).apply(_as_traded(bars, asked.adjusted)))
-    bars = bars.tail(min(asked.count, MOST_ROWS))
+    if on_candles and candles.height:
+        found = Plan(on_candles).apply(_as_traded(candles.filter("counted"), asked.adjusted), "date")
+        candles = candles.join(found, "date", "left", maintain_order="left")
+
+    growth = pl.col("close") if asked.adjusted else pl.col("close") * pl.col("factor")
+    gain = pl.when(growth.shift() > 0).then(growth / growth.shift() - 1)
+    change = candles.filter("complete").tail(2).select(gain.last()).item()
+    later = pl.col("complete").sum() - pl.col("complete").cum_sum()
+    candles = candles.with_columns(change=gain).filter(later < min(asked.count, MOST_ROWS))
+
     texts = {name: line.expression.text for name, line in lines.items() if not line.on_candles}
-    if texts and bars.height:
+    if texts and candles.height:
         # The first candle may be dated on a holiday, after its last bar.
-        start = stored["date"][max(stored["date"].search_sorted(bars["date"][0]) - 1, 0)]
-        found = compute_features(snapshot, settings, texts, [instrument], source, start, asked.end)
-        bars = bars.join_asof(
-            found.select(source.key, *texts).collect(), on=source.key, check_sortedness=False
-        )
-    values = bars.select(
-        (pl.col(name) if bars.height else pl.repeat(None, 0)).cast(pl.Float64).alias(name)
+        start = stored["date"][max(stored["date"].search_sorted(candles["date"][0]) - 1, 0)]
+        computed = compute_features(snapshot, settings, texts, [instrument], source, start, asked.end)
+        found = computed.select(source.key, *texts).collect()
+        candles = candles.join_asof(found, on=source.key, check_sortedness=False)
+    values = candles.select(
+        (pl.col(name) if candles.height else pl.repeat(None, 0)).cast(pl.Float64).alias(name)
         * (_to_today(line.units) if asked.adjusted else 1)
         for name, line in lines.items()
     )
@@ -117,9 +122,21 @@ def price_chart(snapshot: Snapshot, settings: Settings, instrument: int, asked: 
     averaged, overlays, panes = (
         pl.DataFrame([values[next(names)].alias(heading) for heading in group]) for group in groups
     )
-    bars = bars.select(*source.time_columns, *OHLCV, "flags").hstack(averaged)
+    candles = candles.select(*source.time_columns, *OHLCV, "flags", "change", "complete").hstack(averaged)
+    bars = candles.filter("complete").drop("change", "complete")
     timeframe = Timeframe.D1 if asked.interval == MONTHLY else Timeframe(asked.interval)
-    return PriceChart(listing, timeframe, str(asked.interval), asked.adjusted, bars, change, overlays, panes)
+    interval = str(asked.interval)
+    return PriceChart(listing, timeframe, interval, asked.adjusted, bars, change, candles, overlays, panes)
+
+
+def _stored(snapshot: Snapshot, instrument: int, timeframe: Timeframe, asked: ChartRequest) -> pl.DataFrame:
+    """Read bars with their factors. Those that are `counted` are the ones that lines are evaluated on."""
+    read = prices.bars(snapshot, timeframe, [instrument], None, asked.end, True)
+    bars = read.select(ID, *timeframe.time_columns, *OHLCV, "flags", *_FACTORS).collect()
+    if not asked.adjusted:
+        traded = prices.bars(snapshot, timeframe, [instrument], None, asked.end, False).select(OHLCV)
+        bars = bars.with_columns(traded.collect())
+    return bars.with_columns(complete=pl.lit(True), counted=pl.lit(True))
 
 
 def _lines(settings: Settings, texts: Sequence[str], period: str | None, overlaid: bool) -> dict[str, _Line]:
@@ -146,18 +163,32 @@ def _units(line: Expression, overlaid: bool) -> Power:
     return PRICE if overlaid and not reads_others(line.term.node) else PLAIN
 
 
-def _candles(days: pl.DataFrame, period: str, market: str, adjusted: bool) -> pl.DataFrame:
+def _built(days: pl.DataFrame, period: str, market: str, adjusted: bool) -> pl.DataFrame:
     """Combine daily bars into periods. One that is under way is dated by its last bar."""
-    weekends = market in (ON_SUNDAYS if period == "month" else EVERY_DAY)
-    days = days.with_columns(ends=period_end(period, pl.col("date"), pl.lit(weekends)))
+    day, first, last = pl.col("date"), days["date"][0], days["date"][-1]
+    ends = period_end(period, day, pl.lit(market in (ON_SUNDAYS if period == "month" else EVERY_DAY)))
+    absent = absent_bars(days, Timeframe.D1, MARKETS[market], _LONGEST_PERIOD).with_columns(ends=ends)
+    if period == "month":  # an instrument's first month counts from its first bar, but no part of a week does
+        absent = absent.filter(day > first)
+    lacking, to_come = (
+        pl.col("ends").is_in(absent.filter(when)["ends"].implode()) for when in (day < last, day > last)
+    )
     if not adjusted:  # a candle is then in the prices and shares of its last day
         days = days.with_columns(forward="factor", forward_split="split_factor")
-    built = days.group_by("ends", maintain_order=True).agg(
-        *aggregate_bars(days.columns), pl.last("date", *_FACTORS)
+    built = days.group_by(ends=ends, maintain_order=True).agg(
+        *aggregate_bars(days.columns), pl.last(*_FACTORS)
     )
     return built.with_columns(
-        date=pl.min_horizontal("ends", pl.col("date").max()), flags=pl.lit(None, pl.String)
-    )
+        date=pl.when(to_come).then(last).otherwise("ends"), complete=~lacking & ~to_come, counted=~lacking
+    ).with_columns(flags=pl.lit(None, pl.String))
+
+
+def _with_stored_weeks(built: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """Prefer the lake's own weeks, if it has any. A built week then only fills a place that they leave."""
+    if stored.is_empty():
+        return built
+    others = built.join(stored.select(ends="date"), "ends", "anti").with_columns(complete=False)
+    return pl.concat([stored, others], how="diagonal").sort("date")
 
 
 def _as_traded(bars: pl.DataFrame, adjusted: bool) -> pl.DataFrame:

@@ -57,7 +57,7 @@ class Profile(PriceChart):
 
 def profile(snapshot: Snapshot, settings: Settings, chart: PriceChart) -> Profile:
     """Add an instrument's features, scans, fundamentals and data quality to its chart."""
-    instrument, timeframe, bars = chart.instrument[ID], chart.timeframe, chart.bars
+    instrument, timeframe, bars = chart.instrument[ID], chart.timeframe, chart.candles
     ids, known = [instrument], definitions(settings)
     series = snapshot.read(tables.SERIES, ids).filter(pl.col("bars") > 0, timeframe=timeframe.value)
     features = None

@@ -57,7 +57,7 @@ class Indicators:
 
     def arrange(self, chart: PriceChart) -> Drawn:
         """Put a chart's lines beside its bars, under short names."""
-        bars, overlays = with_lines(chart.bars, map(_shortened, chart.overlays))
+        bars, overlays = with_lines(chart.candles, map(_shortened, chart.overlays))
         bars, names = with_lines(bars, map(_shortened, chart.panes))
         below = dict(zip(self.in_panes, names, strict=True))
         return Drawn(bars, overlays, [[below[text] for text in pane] for pane in self.panes if pane])

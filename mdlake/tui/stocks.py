@@ -67,7 +67,7 @@ class StockView(View):
             found = self.lake.show(
                 symbol, timeframe, bars=_PREVIEW_BARS, end=end, overlays=_AVERAGES, details=False
             )
-            return found.bars.hstack(found.overlays.rename(short_heading))
+            return found.candles.hstack(found.overlays.rename(short_heading))
 
         title, names = f"{symbol} · {timeframe} · adjusted", [short_heading(each) for each in _AVERAGES]
 

@@ -53,12 +53,12 @@ def draw_chart(document: Document, chart: PriceChart) -> None:
         instrument["currency"],
     ]
     document.begin(f"chart-{symbol}", symbol, " · ".join(filter(None, about)))
-    if chart.bars.is_empty():
+    if chart.candles.is_empty():
         document.add(note(f"It has no {chart.interval} bars. Load some with `mdlake refresh` or `import`."))
         return
-    last, basis = chart.bars.row(-1, named=True), "adjusted to today" if chart.adjusted else "as traded"
+    last, basis = chart.candles.row(-1, named=True), "adjusted to today" if chart.adjusted else "as traded"
     when = f"{value(last[chart.timeframe.key])} · {chart.interval} bars, {basis}"
-    quote = tag("p.quote", tag("b", price(last["close"])), change(chart.change), tag("small", when))
+    quote = tag("p.quote", tag("b", price(last["close"])), change(last["change"]), tag("small", when))
     figure = document.keep(_large_chart(chart, snapshot.read(tables.ACTIONS, ids)))
     document.add(tag("section.panel", quote, tag("div.chart", data_figure=figure)))
 
@@ -104,7 +104,7 @@ def _quarters(document: Document, quarters: pl.DataFrame) -> Html | None:
 
 
 def _large_chart(chart: PriceChart, actions: pl.DataFrame) -> figures.Figure:
-    bars = chart.bars
+    bars = chart.candles
     overlays = (
         chart.overlays if chart.overlays.width else bars[list(AVERAGES)].rename(_AVERAGES, strict=False)
     )

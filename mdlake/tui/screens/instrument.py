@@ -181,7 +181,7 @@ class Instrument(StockView):
             detail=pl.format("{} at {}", "quantity", "price").str.replace_all(r"\.0\b", ""),
         )
         # A note that was written after the last bar goes under that bar.
-        day = pl.min_horizontal("date", pl.lit(chart.bars["date"].max(), pl.Date))
+        day = pl.min_horizontal("date", pl.lit(chart.candles["date"].max(), pl.Date))
         notes = self.session.notes().filter(symbol=symbol).select(day, kind=pl.lit("note"), detail="text")
         # Candles that are built from daily bars lack whatever those lack.
         timeframe = chart.timeframe if chart.timeframe.intraday else "1d"
@@ -205,7 +205,8 @@ class Instrument(StockView):
         return partial(draw_panel, profile=profile, links=links, mappings=mappings)
 
     def _show_heading(self, found: _Read) -> None:
-        bars, change, place = found.chart.bars, found.chart.change, ""
+        bars, place = found.chart.candles, ""
+        change = bars["change"][-1] if bars.height else None
         if self.symbol in self._trail:
             place = f"   {self._trail.index(self.symbol) + 1:,} of {len(self._trail):,} in {self._source}"
         self.heading.say(
