@@ -234,7 +234,7 @@ def _report_list(update: "ListUpdate") -> None:
     changes = "" if is_new else f" Since the last update, {update.changes or 'nothing has changed'}."
     say(f"{update.name} has {counted(update.members, 'member')} as of {update.date}.{changes}")
     if update.past_members:
-        past = counted(update.past_members, "past member")
-        say(f"Of its {past}, {update.without_bars:,} have no bars so far, and studies leave those out.")
+        past, lacking = counted(update.past_members, "past member"), update.without_bars
+        say(f"It also has {past}. Studies leave out those with no bars, which is {lacking:,} so far.")
     for note in update.notes:
         say(note)

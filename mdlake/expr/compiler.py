@@ -56,6 +56,14 @@ _OTHER_NAMES = {
     "llv": "lowest",
     "roc": "returns",
 }
+# What they call our columns and fundamentals.
+_OTHER_FIELDS = {
+    **dict.fromkeys(["price", "last", "adj_close"], "close"),
+    **dict.fromkeys(["market_cap", "marketcap", "mcap"], "market_value"),
+    "ticker": "symbol",
+    "sales": "revenue",
+    "roe": "return_on_equity",
+}
 _GRAMMAR = (
     "This is not part of the language. You can use numbers, text, names, functions, + - * / **, "
     "comparisons, `x in (a, b)`, `and`, `or`, `not` and `x if c else y`."
@@ -182,7 +190,9 @@ class _Compiler:
             return self.mentions.setdefault(name, FIELDS[name].term)
         if function := FUNCTIONS.get(name) or INDICATORS.get(name):
             raise TermError(f"{name} is a function. Call it, as in `{function.example}`.")
-        hint = suggest(name, [*COLUMNS, *self.names.known(), *FIELDS, *FUNCTIONS])
+        hint = suggest(
+            _OTHER_FIELDS.get(name.lower(), name), [*COLUMNS, *self.names.known(), *FIELDS, *FUNCTIONS]
+        )
         listing = f" The columns are {', '.join(COLUMNS)}; features and scans are named in lake.toml."
         raise TermError(f"There is no column, feature or scan {name!r}.{hint or listing}")
 

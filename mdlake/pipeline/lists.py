@@ -100,8 +100,8 @@ def find_past_members(run: Run, start: date | None, halted: Collection[str]) -> 
                 len(answers) < len(requests)
             )
             commit.log.add_message(
-                f"{name} has {len(served):,} of the {counted(len(answers), 'past member')} that it was asked "
-                f"for.{waiting}"
+                f"Asked {name} for {counted(len(answers), 'past member')}, and found bars for "
+                f"{len(served):,}.{waiting}"
             )
         found += served
     return found

@@ -12,7 +12,7 @@ import polars as pl
 
 from mdlake.config import Settings
 from mdlake.expr.functions.numbers import defined
-from mdlake.expr.graph import Node, walk
+from mdlake.expr.graph import Dependency, Node, walk
 from mdlake.expr.terms import Term
 from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
@@ -22,6 +22,7 @@ from mdlake.prices.resample import EVERY_DAY, period_end
 from mdlake.research.clauses import Clause, clauses
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.history import days_for
+from mdlake.research.engine.inputs import catalog
 from mdlake.research.engine.panel import panel
 from mdlake.research.requirements import SEC_HINT
 from mdlake.store import tables
@@ -52,8 +53,12 @@ def missing_values(
     series = snapshot.read(tables.SERIES).filter(timeframe=timeframe.value)
     if any(each.text.startswith("liquid(") for each in root.walk()):
         series = series.filter(pl.col("has_volume").fill_null(True))  # liquid() is meant to exclude indices
-    series = series.join(snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]), ID)
-    series = series.select(ID, "symbol", "first")
+    listed = catalog(snapshot)
+    if any(each.dependency is Dependency.MARKET_PEERS for each in walk([root.node])):
+        listed = listed.drop_nulls(
+            "peer_group"
+        )  # a lone fund, such as the benchmark, is meant to have no rank
+    series = series.join(listed.select(ID, "symbol"), ID).select(ID, "symbol", "first")
     lacking = undecided.join(series, ID).filter(_warmed_up(root.node, timeframe))[ID]
     if lacking.is_empty():
         return []

@@ -19,6 +19,8 @@ from tests.research.bench import bars, random_bars
     ("expression", "place", "advice"),
     [
         ("clse > 5", "clse", "Did you mean 'close'"),
+        ("price > 5", "price", "Did you mean 'close'"),
+        ("market_cap > 1e9", "market_cap", "Did you mean 'market_value'"),
         ("1 + rsi_15", "rsi_15", "Did you mean 'rsi_14'"),
         ("SMA(close, 5)", "SMA", "Did you mean 'sma'"),
         ("é + 1 if ünit else 2", "é", "no column"),

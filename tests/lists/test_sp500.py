@@ -23,7 +23,7 @@ def test_past_members_are_looked_for_once_and_get_only_their_own_bars(market):
 
     report = market.lake.refresh()
     assert (report.status, report.failed) == ("done", 0)
-    assert "yahoo has 2 of the 5 past members" in report.message
+    assert "Asked yahoo for 5 past members, and found bars for 2." in report.message
     assert market.lake.coverage()["symbol"].to_list() == sorted([*NOW, "BOUGHT", "SMALL", "TWICE"])
     assert set(market.members("sp500", 45)) - NOW.keys() == {
         "BOUGHT",

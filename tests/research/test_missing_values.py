@@ -79,3 +79,12 @@ def test_warming_up_and_an_index_that_is_not_liquid_need_no_note(lake):
 def test_a_day_before_any_fact_names_the_fact(lake):
     with pytest.raises(UsageError, match=r"no value for `days_to_earnings`\. No fundamentals were known by"):
         lake.scan("days_to_earnings > 7", DAYS[0])
+
+
+def test_a_lone_fund_needs_no_note_for_having_no_rank(tmp_path):
+    lake = make_lake(tmp_path)
+    lake.ingest(
+        pl.concat(daily([10] * 29 + [last], name) for last, name in enumerate(("AAA", "BBB", "SPY"), 10))
+    )
+    result = lake.scan_result("percentile(returns(1), among=liquid(1)) > 50")
+    assert (result.hits["symbol"].to_list(), result.notes) == (["BBB"], ())
