@@ -16,8 +16,20 @@ NEW_EXPRESSIONS = [
     "streak(returns(1) > 0) >= 5",
     "rank(returns(60)) <= 50",
     "beta(60) > 1.2",
+    "crosses_above(percentile(returns(126)), 90)",
+    "leaders and not lag(leaders, 1)",
+    "close / benchmark(close) >= highest(close / benchmark(close), 252)",
 ]
-LONG_MEMORIES = ["adx(14) > 30", "weekly(rsi(14)) < 30", "obv() > 0"]
+LONG_MEMORIES = [
+    "adx(14) > 30",
+    "obv() > 0",
+    "weekly(rsi(14)) < 30",
+    "weekly(atr(14)) < 3",
+    "monthly(sma(close, 10)) < close",
+    "ema(close, 200) < close",
+    "supertrend(10) < close",
+    "bars_since(returns(1) > 0.1) < 5",
+]
 
 
 def warm_milliseconds(job: Callable[[], object], repeats: int) -> float:
@@ -40,11 +52,13 @@ def main() -> None:
     lake = Lake(path)
     report("A snapshot scan", warm_milliseconds(lambda: lake.scan("oversold"), 21), "ms", 20)
     report("  with marks", warm_milliseconds(lambda: lake.scan_result("oversold"), 9), "ms")
-    report("  as a process", command_seconds("--lake", path, "scan", "oversold", repeats=3), "s", 0.5)
+    for scan, target in {"oversold": 0.5, "golden_cross": 0.5, "leaders": 0.5, "rsi(7) < 30": 1}.items():
+        took = command_seconds("--lake", path, "scan", scan, repeats=3)
+        report(f"{scan}, as a process", took, "s", target)
     for text in NEW_EXPRESSIONS:
-        report(text, warm_milliseconds(lambda text=text: lake.scan(text), 5), "ms", 300)
+        report(text[:56], warm_milliseconds(lambda text=text: lake.scan(text), 5), "ms", 300)
     for text in LONG_MEMORIES:
-        report(text, seconds(lambda text=text: lake.scan(text)) * 1000, "ms", 300)
+        report(text, warm_milliseconds(lambda text=text: lake.scan(text), 1), "ms", 300)
     jobs = {
         "15 indicators over all history": (indicators, path),
         "A scan over all history": (history, path, "oversold"),
@@ -52,7 +66,7 @@ def main() -> None:
     }
     for name, job in jobs.items():
         took, peak = in_fresh_process(*job)
-        report(name, took, "s")
+        report(name, took, "s", 1.5 if "ranking" in name else None)
         report("  peak memory", peak, "GB")
 
 

@@ -15,6 +15,7 @@ from mdlake.model.markets import MARKETS
 from mdlake.model.metrics import SEC
 from mdlake.model.schemas import ID
 from mdlake.model.symbols import Listing
+from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.transaction import Transaction
@@ -102,14 +103,14 @@ def hand_over(tx: Transaction, old: int, into: int, day: date | None) -> None:
         if same := ours.filter(provider=provider, provider_symbol=symbol).select("first", "last").rows():
             spans = [Span.of(*days) for days in [(first, last), *same]]
             assign(tx, into, provider, symbol, *Span(min(spans).first, max(s.last for s in spans)).stored)
-        elif day and not _newest_ticker_only(provider) and (first or date.min) < day:
+        elif day and not newest_ticker_only(provider) and (first or date.min) < day:
             assign(tx, into, provider, symbol, first, min(last or date.max, day - timedelta(days=1)))
 
 
 def retire(tx: Transaction, instrument_id: int, last: date) -> None:
     """End an instrument's provider symbols, so that the ticker's next instrument can use them."""
     own = tx.read(tables.PROVIDER_SYMBOLS, [instrument_id])
-    with_history = [provider for provider in own["provider"] if not _newest_ticker_only(provider)]
+    with_history = [provider for provider in own["provider"] if not newest_ticker_only(provider)]
     dated = own.filter(pl.col("provider").is_in(with_history), last >= _FIRST)
     tx.swap(tables.PROVIDER_SYMBOLS, own.select(ID), dated.with_columns(last=pl.min_horizontal("last", last)))
 
@@ -140,9 +141,3 @@ def _hours_apart(zone: str, other: str, now: datetime) -> timedelta:
     except (ZoneInfoNotFoundError, ValueError):  # a zone that nobody knows contradicts nothing
         return timedelta(0)
     return abs(first - second)
-
-
-def _newest_ticker_only(provider: str) -> bool:
-    from mdlake.providers.registry import newest_ticker_only  # here, so that a scan loads no provider
-
-    return newest_ticker_only(provider)

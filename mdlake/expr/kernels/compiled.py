@@ -87,7 +87,8 @@ def _numba() -> Any:
         def on_start(self, started: Any) -> None:
             if not self.given and started.data["dispatcher"].py_func.__module__.startswith("mdlake."):
                 self.given = True
-                if sys.stderr and sys.stderr.isatty():
+                # A person is waiting only at a terminal or in a notebook. Cron would mail the line.
+                if sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules):
                     print("Compiling calculations for this machine. This happens once.", file=sys.stderr)
 
         def on_end(self, ended: Any) -> None:
