@@ -7,6 +7,7 @@ number of blocks.
 """
 
 import math
+import sys
 from collections.abc import Sequence
 from functools import cache
 from statistics import NormalDist
@@ -31,8 +32,10 @@ class Estimate(NamedTuple):
 
     @property
     def clarity(self) -> float:
-        """Measure the mean in standard errors. An estimate that has no error comes last."""
-        return (self.mean or 0) / self.error if self.error else -math.inf
+        """Measure the mean in standard errors. A mean with no error comes below any that has one."""
+        if self.mean is None:
+            return -math.inf
+        return self.mean / self.error if self.error else -1 / sys.float_info.epsilon
 
     def interval(self, z: float = Z_95) -> tuple[float | None, float | None]:
         """Return the interval at the normal quantile `z`."""

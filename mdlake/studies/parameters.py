@@ -33,7 +33,11 @@ READ_TOGETHER = (
     25  # combinations whose expressions are evaluated in one pass; more would take too much memory
 )
 _PARTS = 5
-_TABLE_COLUMNS = "start end horizon best excess excess_low excess_high trades mean cagr sharpe".split()
+# A grid's table has a column for each parameter beside these.
+_TABLE_COLUMNS = (
+    "start end horizon best excess excess_low excess_high trades hit_rate expectancy profit_factor equity "
+    "total_return cagr volatility sharpe max_drawdown exposure turnover costs"
+).split()
 
 
 def combinations(

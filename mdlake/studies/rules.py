@@ -36,6 +36,8 @@ class Rules:
     rank: str | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.entry, str | bool):
+            raise UsageError(f'The scan must be text, such as "rsi(14) < 30", not {self.entry!r}.')
         if not isinstance(self.cost_bps, Real) or not 0 <= float(self.cost_bps) <= _HIGHEST_COST_BPS:
             raise UsageError(
                 f"The cost is in basis points of each side's value, from 0 to {_HIGHEST_COST_BPS:,}. "

@@ -223,6 +223,8 @@ def simulate_portfolio(
                     plan, position.row, day
                 )
                 gross += position.shares * position.price
+                if position.owned != position.row and day > prices.last[position.owned]:
+                    _replace_peer(prices, plan, position, day)
             trading |= 0 < position.order < Reason.EXIT.value
         full_size = (account.cash + side * gross) / plan.top
         for position in book[:size]:
@@ -373,6 +375,18 @@ def _record(
 @kernel_step
 def _rate(plan: Plan, row: int, day: int) -> float:
     return float(plan.rates[plan.currency[row], day])
+
+
+@kernel_step
+def _replace_peer(prices: Prices, plan: Plan, position: Any, day: int) -> None:
+    """Swap a random peer whose bars have ended for another. As idle cash, it would be too easy to beat."""
+    if _can_enter(prices, position.row, day):
+        value, position.owned = (
+            position.shares * position.price,
+            _random_peer(prices, plan, position.row, day),
+        )
+        position.price = _valued_at(prices, position.owned, day, True) * _rate(plan, position.row, day)
+        position.shares = value / position.price
 
 
 @kernel_step

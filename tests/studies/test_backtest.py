@@ -190,6 +190,13 @@ def test_a_purchase_waits_for_the_sale_on_a_closed_market_that_pays_for_it(lake)
     ]
 
 
+def test_outliving_other_members_is_no_edge(lake):
+    rising = [100 * 1.01**at for at in range(61)]
+    bars = [daily(rising[1:], f"S{each}", open=rising[:-1], low=rising[:-1]) for each in range(6)]
+    lake.ingest(pl.concat(each.head(60 if at < 2 else 5 + at) for at, each in enumerate(bars)))
+    assert lake.backtest("symbol == 'S0'", top=1).summary["excess"].item() == pytest.approx(0, abs=1e-9)
+
+
 def test_no_trade_gives_frames_of_the_same_shape(three):
     empty, full = three.backtest("close > 999", hold=2), three.backtest(hold=2)
     assert (empty.rating, "no hit" in empty.verdict) == ("unrated", True)
@@ -200,6 +207,7 @@ def test_no_trade_gives_frames_of_the_same_shape(three):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"entry": None}, "must be text"),
         ({"top": 0}, "number of positions"),
         ({"rebalance": "montly"}, "monthly"),
         ({"hold": 2.5}, "whole number of sessions"),
