@@ -240,6 +240,9 @@ def _refuse_unknown_keys(table: Any, kind: Any, path: Path, prefix: str) -> None
     else:
         return
     for key, value in table.items():
+        # At the end of the file, TOML puts it in the last section, where it could pass for a scan.
+        if key == "on_finish" and prefix:
+            raise UsageError(f"{path}: on_finish is under [{prefix[:-1]}]. Move it above every [section].")
         if key not in expected:
             hint = suggest(key, expected) or f" The keys there are {', '.join(expected)}."
             raise UsageError(f"{path}: unknown key {prefix + key!r}.{hint}")

@@ -6,6 +6,7 @@ from typing import cast
 
 import polars as pl
 
+from mdlake.catalog.notes import WATCHLIST
 from mdlake.ledger.doubts import open_doubts
 from mdlake.model.enums import ActionKind, AssetClass
 from mdlake.model.markets import LONGEST_CLOSURE
@@ -53,10 +54,12 @@ def limits(
         yield (
             f"{lacking.height:,} of {listed.height:,} instruments have no daily "
             f"bars{' while they were members' * bool(past)} and are not studied: {symbols(lacking)}.{bias} "
-            "Load their bars with `mdlake refresh` or `mdlake import`."
+            "If `mdlake refresh` does not find their bars, use another provider or `mdlake import`."
         )
     if instruments.is_empty():
         return
+    if not universe:
+        yield from _before_joining(snapshot.read(tables.MEMBERS), instruments, since)
     # Use the median instrument, so that one long series does not hide a limit.
     first, last, bars = instruments.select(
         pl.col("first", "last", "bars").sort().get(instruments.height // 2)
@@ -170,6 +173,19 @@ def _without_peers(picks: pl.DataFrame) -> Iterator[str]:
         )
 
 
+def _before_joining(stays: pl.DataFrame, instruments: pl.DataFrame, start: date) -> Iterator[str]:
+    """Point to the index that most of the lake came from, if members are studied before they joined it."""
+    joins = stays.group_by("universe", ID).agg(joined=pl.col("first").fill_null(date.min).min())
+    joins = joins.filter(pl.col("universe") != WATCHLIST).join(instruments.select(ID, "first"), ID)
+    late = pl.col("joined") > pl.col("first").clip(start) + LONGEST_CLOSURE
+    for name, count, early in sorted(joins.group_by("universe").agg(pl.len(), late.sum()).rows()):
+        if early and 2 * count > instruments.height:
+            yield (
+                f"This includes {counted(early, 'instrument')} before joining {name}. Stocks join an index "
+                f"after doing well, so buying looks better than it was. Add `--universe {name}`."
+            )
+
+
 def survivors(grid: Grid, instruments: pl.DataFrame, members: pl.DataFrame) -> Iterator[str]:
     snapshot, universe = grid.snapshot, grid.universe
     reached = by_market(last_days(instruments))
@@ -197,7 +213,10 @@ def survivors(grid: Grid, instruments: pl.DataFrame, members: pl.DataFrame) -> I
         )
     elif universe and (members["joined"] == date.min).all():
         yield f"{subject} has no joining dates, so its members are also studied before they joined."
-    removed = snapshot.read(tables.INSTRUMENTS).filter(~SCANNED)
+    with_bars = snapshot.read(tables.SERIES).drop_nulls("first")
+    removed = snapshot.read(tables.INSTRUMENTS).filter(~SCANNED).join(with_bars, ID, "semi")
+    if universe:
+        removed = removed.join(snapshot.read(tables.MEMBERS).filter(universe=universe), ID, "semi")
     if removed.height:
         yield (
             f"Removed instruments are not studied: {name_some(removed['symbol'])}. If one stopped "

@@ -157,3 +157,10 @@ def test_a_new_timeframe_hides_no_features_while_the_refresh_fetches(desk):
     assert set(seen) == {1}
     assert desk.lake.bars("AAA", "1w").collect()["volume"].to_list() == [5000, 5000]
     assert desk.lake.gaps(state="all").rows() == []
+
+
+@pytest.mark.parametrize("section", ["scans", "providers.yahoo"])
+def test_on_finish_at_the_end_of_the_file_is_sent_to_the_top(lake, section):
+    (lake.path / "lake.toml").write_text(f'[{section}]\non_finish = "notify"\n', encoding="utf-8")
+    with pytest.raises(UsageError, match=rf"on_finish is under \[{section}\]\. Move it above"):
+        lake.saved_scans()

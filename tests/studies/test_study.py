@@ -198,6 +198,20 @@ def test_refusals(lake, options, message):
         lake.study(PICK, **options)
 
 
+def test_a_study_of_an_indexs_members_before_they_joined_names_the_universe(lake):
+    lake.ingest(pl.concat(picked([100] * 60, name, on=(0, 45)) for name in ("AAA", "BBB", "CCC", "GONE")))
+    lake.add_members("index", ["AAA", "BBB"])
+    lake.add_members("index", "CCC", start=DAYS[40])
+    lake.remove("GONE")
+
+    def warnings(**options):
+        return " ".join(lake.study(PICK, [5], **options).warnings)
+
+    assert "1 instrument before joining index" in (everything := warnings()) and "GONE" in everything
+    assert "before joining" not in (members := warnings(universe="index")) and "GONE" not in members
+    assert "before joining" not in warnings(start=DAYS[40])
+
+
 def test_a_delisted_pick_counts_though_it_was_removed(lake):
     lake.ingest(pl.concat([picked([100] * 2 + [110] * 20), picked([100, 100, 80, 60], "BBB")]))
     lake.remove("BBB")
