@@ -7,7 +7,7 @@ from mdlake.model.metrics import SPLIT_POWERS, Reading
 
 _ZERO, _ONE = terms.literal(0.0), terms.literal(1.0)
 # Below these, the filings count another class of shares than the one quoted, as at Berkshire Hathaway.
-_LOWEST_PRICE_TO_BOOK, _LOWEST_PE = terms.literal(0.01), terms.literal(0.1)
+_LOWEST_PRICE_TO_BOOK, _LOWEST_PE = terms.literal(0.05), terms.literal(0.1)
 
 
 def metric(name: str, part: str = "value") -> Term:

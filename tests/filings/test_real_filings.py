@@ -133,6 +133,43 @@ def test_quarters_are_derived_from_years_so_far(lake):
     assert latest == (94930, 89498)
 
 
+def test_growth_compares_like_with_like_while_a_sold_business_is_recast(lake):
+    """Kimberly-Clark's sales, without those businesses, fell in each of the three quarters to these days."""
+    growth = [on(lake, "KMB", day, "revenue_growth") for day in ("2015-10-22", "2025-10-31", "2025-12-05")]
+    # Each is the last year, plus the change that one filing shows in the first nine months.
+    expected = [18880 / (19561 + 16063 - 15847), 19724 / (20431 + 15130 - 15461), 16471 / (17146 - 331)]
+    assert growth == pytest.approx([each - 1 for each in expected])
+
+
+def test_a_quarter_is_not_derived_from_periods_that_do_not_compare(lake):
+    # The year leaves out a business that the first nine months included. The difference is 3,661.
+    assert on(lake, "KMB", "2015-02-19", "revenue_quarter", "net_income_quarter / 1e6") == (None, -83)
+    assert on(lake, "KMB", "2016-02-12", "revenue_quarter / 1e6", "revenue_quarter_year_ago / 1e6") == (
+        4539,
+        4828,
+    )
+    assert on(lake, "KMB", "2026-02-13", "revenue_quarter / 1e6") == 4080
+    assert 42905 - 26667 not in versions(lake, "AAPL", "revenue_quarter", "2009-09-26").values()
+    # Snowflake listed in September 2020. It had 283 million shares, and its fourth quarter lost 0.70 each.
+    assert on(lake, "SNOW", "2020-12-04", "shares", "market_value") == (None, None)
+    assert on(lake, "SNOW", "2021-04-01", "eps_quarter") is None
+
+
+@pytest.mark.parametrize(
+    ("symbol", "day", "debt"),
+    [
+        ("AAPL", "2020-05-04", 89086 + 10392 + 10029),
+        ("AAPL", "2021-07-29", 105752 + 8039 + 8000),
+        ("AMD", "2023-08-03", 2467),
+        ("KMB", "2013-02-25", 5070 + 1115),
+        ("MRVL", "2023-05-30", 4672.5),
+        ("WMT", "2025-09-02", 35640 + 4011 + 3837),
+    ],
+)
+def test_each_debt_counts_once(lake, symbol, day, debt):
+    assert on(lake, symbol, day, "debt / 1e6") == debt
+
+
 def test_a_quarter_may_have_14_weeks_and_a_year_53(lake):
     assert on(lake, "AAPL", "2023-02-06", "revenue_quarter / 1e6") == 117154
     assert on(lake, "AAPL", "2023-11-06", "revenue / 1e6", "revenue_year_ago / 1e6") == (383285, 394328)

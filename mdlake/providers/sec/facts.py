@@ -6,6 +6,7 @@ A period is known by its first and last days alone. A fact's `fy` and `fp` descr
 
 from collections import defaultdict
 from datetime import date
+from math import isclose
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ _TAGS = {
     "net_income": """NetIncomeLoss NetIncomeLossAvailableToCommonStockholdersBasic ProfitLoss
         ifrs:ProfitLossAttributableToOwnersOfParent ifrs:ProfitLoss""",
     "eps": """EarningsPerShareDiluted EarningsPerShareBasicAndDiluted ifrs:DilutedEarningsLossPerShare
-        ifrs:BasicAndDilutedEarningsLossPerShare""",
+        ifrs:BasicAndDilutedEarningsLossPerShare IncomeLossFromContinuingOperationsPerDilutedShare""",
     "operating_cash_flow": """NetCashProvidedByUsedInOperatingActivities
         NetCashProvidedByUsedInOperatingActivitiesContinuingOperations
         ifrs:CashFlowsFromUsedInOperatingActivities""",
@@ -56,7 +57,8 @@ _TAGS = {
     "long_debt": "LongTermDebt LongTermDebtAndCapitalLeaseObligationsIncludingCurrentMaturities",
     "long_debt_due_later": "LongTermDebtNoncurrent LongTermDebtAndCapitalLeaseObligations",
     "long_debt_due_soon": "LongTermDebtCurrent LongTermDebtAndCapitalLeaseObligationsCurrent",
-    "short_debt": "ShortTermBorrowings CommercialPaper",
+    "short_debt": "ShortTermBorrowings",
+    "commercial_paper": "CommercialPaper OtherShortTermBorrowings",
     "debt_due_soon": "DebtCurrent",
     # The sources of `shares`.
     "cover_shares": "dei:EntityCommonStockSharesOutstanding",
@@ -65,10 +67,12 @@ _TAGS = {
         WeightedAverageNumberOfShareOutstandingBasicAndDiluted""",
 }
 _FIGURE_OF = {tag: name for name, tags in _TAGS.items() for tag in tags.split()}
-_DEBTS = ["debt", "long_debt", "long_debt_due_later", "long_debt_due_soon", "short_debt", "debt_due_soon"]
+_DEBTS = """
+    debt long_debt long_debt_due_later long_debt_due_soon short_debt commercial_paper debt_due_soon
+""".split()
 _TAXONOMIES = {"": "us-gaap", "ifrs": "ifrs-full", "dei": "dei"}
 _LONGEST_PERIOD = 380
-_ROUNDING = 0.01
+_ROUNDING, _SAME_DEBT = 0.01, 0.03
 
 
 class Filing(NamedTuple):
@@ -210,10 +214,17 @@ def _digits(value: float) -> int:
 
 def _debt(figures: dict[str, Values]) -> Values:
     """Add up the debt on each day for which the long-term part is given, and remove the parts."""
-    total, long, later, soon, short, due = [figures.pop(name, {}) for name in _DEBTS]
-    debt = {day: value + short.get(day, 0) for day, value in long.items()}
-    for day, value in later.items():
-        if day in due or day in soon or day not in long:
-            # A set, because some companies tag one amount as both.
-            debt[day] = value + due.get(day, sum({soon.get(day, 0), short.get(day, 0)}))
+    total, long, later, soon, short, paper, due = [figures.pop(name, {}) for name in _DEBTS]
+    debt = {}
+    for day in long.keys() | later:
+        if day in later:
+            lasting, maturing = later[day], soon.get(day, max(long.get(day, 0) - later[day], 0))
+        else:
+            lasting, maturing = long[day] - soon.get(day, 0), soon.get(day, 0)
+        if day in due and (day in later or day in soon):
+            debt[day] = lasting + max(due[day], maturing)
+        elif isclose(maturing, short.get(day, -1), rel_tol=_SAME_DEBT):  # some tag one amount as both
+            debt[day] = lasting + max(maturing, short[day])
+        else:
+            debt[day] = lasting + maturing + short.get(day, paper.get(day, 0))
     return total | debt

@@ -16,6 +16,7 @@ Figures = dict[str, Values]
 COUNTS = ("average_shares", "balance_shares")
 _FAR_APART = 100  # filers' mistakes are factors of a thousand, and true counts differ far less
 _SMALLEST_SPLIT, _CLEAR_SPLIT = 1.015, 1.24
+_STEADY, _YEAR = 1.25, 373
 _BY_END = itemgetter(1, 0)  # of two periods with one end, the shorter comes last
 _HALF_A_CENT, _FEW_CENTS = 0.0051, 0.05
 
@@ -84,8 +85,17 @@ def check_shares(filed: Figures, last_count: float | None, split: float) -> Shar
     if max(votes) > _FAR_APART * min(votes):
         agreed = max(votes, key=lambda vote: sum(_size(vote / other) < _FAR_APART for other in votes))
         counts |= {name: 0 for name, count in counts.items() if count and _size(count / agreed) >= _FAR_APART}
-    stated = counts["cover_shares"] or counts["balance_shares"] or counts["average_shares"] or None
-    return ShareCheck(stated, stated or agreed, counts["implied"] != 0)
+    stated = counts["cover_shares"] or counts["balance_shares"]
+    if not stated and (average := counts["average_shares"]):
+        stated = average if _is_steady(filed["average_shares"]) else None
+    return ShareCheck(stated or None, stated or agreed, counts["implied"] != 0)
+
+
+def _is_steady(averages: Values) -> bool:
+    """Tell whether the latest average can stand for the count. After a listing or a merger, it lags."""
+    _, last = max(averages, key=_BY_END)
+    recent = [count for (_, end), count in averages.items() if last - end <= _YEAR]
+    return max(recent) < _STEADY * min(recent)
 
 
 def _estimates(filed: Figures) -> dict[str, float | None]:

@@ -4,7 +4,7 @@ The filings are read in order, and a row uses only the filings up to its own. Fo
 
 1. Values in the wrong multiple, and values that cannot be right, are set aside (`_checked`).
 2. Earlier per-share figures are restated for any split that the filing shows (`_follow_shares`).
-3. Its values replace earlier ones for the same periods (`_Periods.update`).
+3. Its values replace earlier ones for the same periods (`Periods.update`).
 4. The quarters, trailing years and balances that have changed become rows (`_record`).
 """
 
@@ -17,13 +17,10 @@ import polars as pl
 
 from mdlake.model.metrics import BALANCES, FLOWS, FOREIGN_FORMS, QUARTER, SEC, SPLIT, SPLIT_POWERS
 from mdlake.model.schemas import Columns
-from mdlake.providers.sec.facts import END, REPORTS, Filing, Values
+from mdlake.providers.sec.facts import END, REPORTS, Filing
+from mdlake.providers.sec.periods import Periods
 from mdlake.providers.sec.shares import COUNTS, Figures, check_shares, is_wrong_multiple, split_shown
 
-# Lengths in days. A quarter may have from 12 to 17 weeks, and a year 52 or 53.
-_SHORTEST_QUARTER, _LONGEST_QUARTER, _SHORTEST_YEAR = 75, 125, 350
-_DAY_BEFORE = (1, 0, 2, 3, -1)  # filers are sometimes a day out with a period's start
-_YEAR_BEFORE = sorted(range(357, 374), key=lambda days: abs(days - 365))
 # A figure expires when the next report is overdue: after a quarter or a year, and the time allowed to file.
 QUARTERLY_LIFE, _YEARLY_LIFE = 200, 500
 
@@ -47,74 +44,11 @@ NO_COUNT = "The filing has no believable count of all the shares."
 WRONG_EPS = "The filing's earnings per share do not fit its net income and its shares."
 
 
-class _Periods:
-    """One figure's latest value for each period."""
-
-    def __init__(self) -> None:
-        self.values: Values = {}
-        self.by_end: dict[int, dict[int, float]] = defaultdict(dict)
-        self.ends_from: dict[int, list[int]] = defaultdict(list)
-
-    def update(self, filed: Values) -> set[int]:
-        """Take a filing's values, and return the last days of the periods that are new or restated."""
-        ends = set()
-        for period, value in filed.items():
-            if (old := self.values.get(period)) != value:
-                start, end = period
-                self.values[period] = self.by_end[end][start] = value
-                ends.add(end)
-                if old is None:
-                    self.ends_from[start].append(end)
-        return ends
-
-    def scale(self, factor: float) -> None:
-        self.update({period: value * factor for period, value in self.values.items()})
-
-    def year_before(self, end: int) -> int:
-        for days in _YEAR_BEFORE:
-            if end - days in self.by_end:
-                return end - days
-        return 0
-
-    def balance(self, end: int) -> float | None:
-        return self.values.get((0, end))
-
-    def quarter(self, end: int) -> float | None:
-        """Return the quarter as filed, or else the year so far less the year up to the quarter before."""
-        if not (own := self.by_end.get(end)):
-            return None
-        earliest, latest = end - _LONGEST_QUARTER, end - _SHORTEST_QUARTER
-        for start in own:
-            if earliest <= start <= latest:
-                return own[start]
-        for start in own:
-            for earlier in self.ends_from[start] if start else ():
-                if earliest <= earlier <= latest:
-                    return own[start] - self.by_end[earlier][start]
-        return None
-
-    def trailing(self, end: int) -> float | None:
-        """Return the year as filed, or else the last year, plus this year so far, less last year's part."""
-        if not (own := self.by_end.get(end)):
-            return None
-        if end - (first := min(own)) >= _SHORTEST_YEAR:
-            return own[first] if first else None
-        for days in _DAY_BEFORE:
-            if years := self.by_end.get(first - days):
-                start = min(years)
-                if first - start < _SHORTEST_YEAR:
-                    continue
-                for part_start, part in self.by_end.get(self.year_before(end), {}).items():
-                    if -3 <= part_start - start <= 3:
-                        return years[start] + own[first] - part
-        return None
-
-
 class _History:
     """What the filings so far have said, and the rows that they have given."""
 
     def __init__(self) -> None:
-        self.known: dict[str, _Periods] = defaultdict(_Periods)
+        self.known: dict[str, Periods] = defaultdict(Periods)
         self.newest = 0  # the end of the latest period reported
         self.currency: str | None = None
         self.share_basis = 0  # the day whose shares the per-share figures are in
@@ -141,6 +75,7 @@ class _History:
             self.newest = end
         figures, reasons = self._checked(figures)
         self._follow_shares(figures, reasons, is_new)
+        self.known["eps"].average_shares = self.known["average_shares"].values
         ends.add(self.newest)
         for name in (*FLOWS, *BALANCES):
             periods, missing = self.known[name], reasons.get(name, ABSENT)
@@ -208,7 +143,7 @@ class _History:
     def _record(
         self,
         name: str,
-        periods: _Periods,
+        periods: Periods,
         derive: Callable[[int], float | None],
         ends: Iterable[int],
         missing: str,
