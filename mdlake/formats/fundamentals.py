@@ -4,7 +4,7 @@ A market value is stored in whole units of its currency, so its multiple must be
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -21,7 +21,7 @@ from mdlake.formats.numbers_and_dates import (
     unreadable,
 )
 from mdlake.formats.options import Options
-from mdlake.formats.own_columns import numeric_columns, read_own
+from mdlake.formats.own_columns import is_among, numeric_columns, read_own
 from mdlake.formats.sources import Source
 from mdlake.formats.symbols import PLACE_HEADINGS, find_columns, place_symbols
 from mdlake.formats.tables import Table, frame_table, tables_by_file
@@ -42,7 +42,7 @@ _ANY_DATE = "asof asofdate date tarih fecha datum"
 # Where a table has several, the earlier name wins.
 HEADINGS = {
     "symbol": "symbol ticker",
-    "known": f"known updated lastupdated {_ANY_DATE}",
+    "known": f"known updated lastupdated {_ANY_DATE} published publishdate publicationdate",
     "name": "name longname companyname company security securityname shortname description",
     "sector": "sector gicssector sektor",
     "industry": "industry gicssubindustry gicsindustry subindustry",
@@ -86,10 +86,12 @@ _OF_HOLDINGS = re.compile(r"weight|quantity|costbasis|notionalvalue|ofnetassets|
 class FundamentalsFile:
     rows: pl.DataFrame  # `symbol`, perhaps `known`, and the fields that the file has
     own: pl.DataFrame  # for the same rows: the other numbers under their headings, and perhaps `period_end`
-    ignored: list[str]  # the headings of the columns that were not used
+    notes: list[str]  # on the columns that were not used
 
 
-def read_fundamentals(path: Path | pl.DataFrame, options: Options, dated: bool) -> FundamentalsFile:
+def read_fundamentals(
+    path: Path | pl.DataFrame, options: Options, dated: bool, own_names: Collection[str]
+) -> FundamentalsFile:
     """Read the file. Its other numbers are read too if it has a date column, or the user has `dated` it."""
     try:
         for table in _tables(path, options.encoding):
@@ -97,12 +99,13 @@ def read_fundamentals(path: Path | pl.DataFrame, options: Options, dated: bool) 
                 found = _headings(row)
                 has_dates, fields = dated or "known" in found, found.keys() - {"symbol", "known"}
                 if "symbol" in found and (fields or has_dates):
-                    file = _read(table, at, found, options, has_dates)
+                    file = _read(table, at, found, options, own_names if has_dates else None)
                     if fields or file.own.width:
                         return file
         raise InputError(
             f"It has no header with a symbol column and one of {', '.join([*LABELS, *FIGURES, *EVENTS])}. "
-            "Numbers of your own can have any heading, but need a date column or --on."
+            "Numbers of your own can have any heading. Name the column that says when they became known "
+            "`date`, or pass --on if they all became known on one day."
         )
     except InputError as error:
         raise InputError(f"{path}: {error}" if isinstance(path, Path) else str(error)) from None
@@ -133,8 +136,13 @@ def _headings(row: list[str]) -> dict[str, tuple[int, float | None]]:
 
 
 def _read(
-    table: Table, at: int, found: dict[str, tuple[int, float | None]], options: Options, dated: bool
+    table: Table,
+    at: int,
+    found: dict[str, tuple[int, float | None]],
+    options: Options,
+    own_names: Collection[str] | None,
 ) -> FundamentalsFile:
+    """Read the rows under a header. Without `own_names`, the user's own numbers are left out."""
     header, first_line = table.head[at], table.first_line(at + 1)
     cells = pl.concat(list(table.blocks(at + 1, len(header))) or [pl.DataFrame()])
     if cells.is_empty():
@@ -145,11 +153,10 @@ def _read(
     unused = [
         (cell, cells[str(position)]) for position, cell in enumerate(header) if cell and position not in used
     ]
-    others = dict(unused) if dated else {}
-    if dated and len(others) < len(unused):
-        raise InputError("Two of its columns have the same heading. Rename one of them.")
+    numeric = [] if own_names is None else numeric_columns(unused, own_names)
     figures = [column for field, column in columns.items() if field in FIGURES]
-    mark = options.decimal or _decimal_mark([*figures, *numeric_columns(others).values()])
+    numbers = [*figures, *(column for _, column in numeric)]
+    mark = options.decimal or decimal_mark(_texts(numbers))[0] or _decimal_mark(figures)
     read = []
     for field, column in columns.items():
         if field in FIGURES:
@@ -181,20 +188,31 @@ def _read(
             prices = parse_numbers(beside["price"], mark) if "price" in beside else None
             _check_against_shares(rows["market_value"] / rows["shares"], prices)
         rows = _with_currency(rows, header[position], columns["market_value"], options.market)
-    has_symbol, own = rows["symbol"] != "", read_own(others, mark, options.date_format)
+    try:
+        own, notes = (
+            read_own(numeric, unused, options.decimal or _decimal_mark(numbers), options.date_format),
+            [],
+        )
+    except InputError as error:
+        if not found.keys() - {"symbol", "known"}:
+            raise
+        # A screener's export has many columns that its user does not care about.
+        own, notes = pl.DataFrame(), [f"Its other numbers were not stored. {error}"]
+    if ignored := [heading for heading, _ in unused if not is_among(heading, own)]:
+        notes.insert(0, f"Columns not used: {', '.join(ignored)}.")
+    has_symbol = rows["symbol"] != ""
     rows = rows.filter(has_symbol)
     if "known" in found:
         _check_known(rows["known"], header[found["known"][0]])
-    return FundamentalsFile(
-        rows,
-        pl.DataFrame([values.filter(has_symbol) for values in own.values()]),
-        [heading for heading, _ in unused if heading not in own],
-    )
+    return FundamentalsFile(rows, own.filter(has_symbol) if own.width else own, notes)
+
+
+def _texts(columns: list[pl.Series]) -> Iterable[str]:
+    return (cell for column in columns if column.dtype == pl.String for cell in column.drop_nulls())
 
 
 def _decimal_mark(columns: list[pl.Series]) -> str:
-    texts = (cell for column in columns if column.dtype == pl.String for cell in column.drop_nulls())
-    mark, doubtful = decimal_mark(texts)
+    mark, doubtful = decimal_mark(_texts(columns))
     if doubtful:
         raise InputError(
             f"{doubtful!r} could have a decimal point or a thousands mark. Pass --decimal . or ,"

@@ -3,6 +3,7 @@
 import keyword
 import re
 import unicodedata
+from collections.abc import Collection
 
 import polars as pl
 
@@ -13,17 +14,27 @@ from mdlake.model.errors import InputError
 PREFIX = "my_"  # goes before a name that could not be used as it is
 PERIOD_END = "period_end"
 _PERIOD_HEADINGS = {"periodend", "periodending", "fiscalperiodend"}
+Column = tuple[str, pl.Series]  # a heading and its cells
 
 
-def numeric_columns(columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
-    """Choose, by heading, the columns in which most cells are numbers."""
-    if {"open", "high", "low", "close"} <= set(map(role_of, columns)):
-        return {}  # these are bars, which `mdlake import` reads
-    return {
-        heading: cells
-        for heading, cells in columns.items()
-        if plain(heading) not in _PERIOD_HEADINGS and _is_numeric(cells)
-    }
+def numeric_columns(columns: list[Column], names: Collection[str]) -> list[Column]:
+    """Choose the columns in which most cells are numbers, and those with one of these `names`."""
+    if {"open", "high", "low", "close"} <= {role_of(heading) for heading, _ in columns}:
+        return []  # these are bars, which `mdlake import` reads
+    return [
+        (heading, cells)
+        for heading, cells in (_without_percent_signs(*each) for each in columns)
+        if (name := name_for(heading)) != PREFIX
+        and plain(heading) not in _PERIOD_HEADINGS
+        and (name in names or PREFIX + name in names or _is_numeric(cells))
+    ]
+
+
+def _without_percent_signs(heading: str, cells: pl.Series) -> Column:
+    """Move the sign from the cells to the heading, so that the name tells 12 per cent from 0.12."""
+    if cells.dtype != pl.String or not cells.str.contains("%", literal=True).any():
+        return heading, cells
+    return heading if "%" in heading else f"{heading} %", cells.str.replace("%", "", literal=True)
 
 
 def _is_numeric(cells: pl.Series) -> bool:
@@ -35,20 +46,29 @@ def _is_numeric(cells: pl.Series) -> bool:
     return numbers.count() > unreadable(cells, numbers).sum()
 
 
-def read_own(columns: dict[str, pl.Series], mark: str, date_format: str | None) -> dict[str, pl.Series]:
-    """Parse the numeric columns, and the one that gives their period, which is named `period_end`."""
-    found = {
-        heading: parse_numbers(cells, mark).alias(heading)
-        for heading, cells in numeric_columns(columns).items()
-    }
-    if found and (period := next((each for each in columns if plain(each) in _PERIOD_HEADINGS), None)):
-        found[period] = parse_days(columns[period], date_format).alias(PERIOD_END)
-    for heading, values in found.items():
-        if (bad := columns[heading].filter(unreadable(columns[heading], values))).len():
+def read_own(numeric: list[Column], others: list[Column], mark: str, date_format: str | None) -> pl.DataFrame:
+    """Parse the `numeric` columns, and the one among the `others` that gives their `period_end`."""
+    headings: dict[str, str] = {}
+    for heading, _ in numeric:
+        if twin := headings.get(name := name_for(heading)):
+            raise InputError(
+                f"The columns {twin!r} and {heading!r} would both be {name}. Rename one of them."
+            )
+        headings[name] = heading
+    read = [(heading, cells, parse_numbers(cells, mark).alias(heading)) for heading, cells in numeric]
+    if read and (period := next((each for each in others if plain(each[0]) in _PERIOD_HEADINGS), None)):
+        read.append((*period, parse_days(period[1], date_format).alias(PERIOD_END)))
+    for heading, cells, values in read:
+        if (bad := cells.filter(unreadable(cells, values))).len():
             raise InputError(
                 f"It has {bad[0]!r} under {heading!r}, which cannot be read. Correct or clear it."
             )
-    return found
+    return pl.DataFrame([values for _, _, values in read])
+
+
+def is_among(heading: str, own: pl.DataFrame) -> bool:
+    """Tell whether the column under this heading is one of those that `read_own` returned."""
+    return (PERIOD_END if plain(heading) in _PERIOD_HEADINGS else heading) in own or f"{heading} %" in own
 
 
 def name_for(heading: str) -> str:

@@ -34,7 +34,8 @@ def load_file(
             if on:
                 raise UsageError("The SEC's files say when each figure became known. Leave out --on.")
             return load_filings(context, filings)
-    file, today = read_fundamentals(path, options, on is not None), context.clock().astimezone().date()
+    file = read_fundamentals(path, options, on is not None, context.settings.own_names)
+    today = context.clock().astimezone().date()
     names = _own_names(context.settings, [each for each in file.own.columns if each != PERIOD_END])
     where, source = (path, path.name) if isinstance(path, Path) else ("The frame", "frame")
     if on and on > today:
@@ -90,7 +91,7 @@ def load_file(
                 figures.join(each.disputed, [ID, "known"])["symbol"],
                 "Other values are stored for that past day, and are kept. To overwrite them, pass --replace.",
             )
-        notes = [f"Columns not used: {', '.join(file.ignored)}."] if file.ignored else []
+        notes = [*file.notes]
         if names and figures.height:
             spelled = (name if name == heading else f"{name} ({heading})" for heading, name in names.items())
             notes.append(f"Expressions can now use {', '.join(spelled)}.")
@@ -119,6 +120,6 @@ def _own_names(settings: Settings, headings: list[str]) -> dict[str, str]:
 
 def _as_metrics(figures: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     index = [name for name in (ID, "known", "source", PERIOD_END) if name in figures]
-    cells = figures.unpivot([f"_{name}" for name in names], index=index, variable_name="name")
+    cells = figures.select(*index, *(f"_{name}" for name in names)).unpivot(index=index, variable_name="name")
     value = pl.col("value")
     return cells.with_columns(pl.col("name").str.slice(1), pl.when(value.is_finite()).then(value))

@@ -271,7 +271,7 @@ class Catalog(Base):
         from mdlake.imports.fundamentals import load_file
 
         typed = {"market": market, "date_format": date_format, "decimal": decimal, "encoding": encoding}
-        file = path if isinstance(path, pl.DataFrame) else Path(path).expanduser()
+        file = Path(path).expanduser() if isinstance(path, str | os.PathLike) else pl.DataFrame(path)
         return load_file(self._context, file, as_stored_date(on), replace, Options.parse(typed))
 
     def links(self, symbol: str) -> Links:

@@ -57,6 +57,30 @@ def test_a_past_value_is_overwritten_only_on_request_and_is_kept(lake):
     assert (values(lake, "score")[0], values(lake, "score", as_of=first)[0]) == (2, 1)
 
 
+def test_a_screeners_export_with_names_and_percentages(lake):
+    text = f"#,Ticker,Name,Date,P/E,Short Float,Change %\n1,AAA,Acme,{DAYS[0]},12,4.50%,(1.5%)\n"
+    assert load(lake, text).notes[0] == "Columns not used: #."
+    assert [values(lake, name)[0] for name in ("pe", "short_float_pct", "change_pct")] == [12, 4.5, -1.5]
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells", "complaint"),
+    [("Staff", "1000+", "'1000+'"), ("Staff", '"1,250"', "--decimal"), ("Gain,Gain", "1,2", "both be gain")],
+)
+def test_a_doubtful_extra_column_does_not_keep_out_the_known_ones(lake, headings, cells, complaint):
+    rows = [f"AAA,{DAYS[0]},12,{cells}", f"AAA,{DAYS[1]},13,5", f"BBB,{DAYS[0]},14,6"]
+    assert complaint in load(lake, "\n".join([f"symbol,date,pe,{headings}", *rows])).notes[1]
+    assert values(lake, "pe")[:2] == [12, 13]
+
+
+def test_a_column_of_blanks_withdraws_values(lake):
+    import pandas as pd
+
+    lake.import_fundamentals(pd.DataFrame({"symbol": "AAA", "date": [DAYS[0], DAYS[1]], "score": [1, 2]}))
+    load(lake, f"symbol,date,score\nAAA,{DAYS[0]},\nAAA,{DAYS[3]},\n", replace=True)
+    assert values(lake, "score") == [None, 2, 2, None, None]
+
+
 def test_a_restated_period_does_not_displace_a_later_one(lake):
     ends = [date(2023, 9, 30), date(2023, 12, 31), date(2023, 9, 30)]
     lake.import_fundamentals(
@@ -79,7 +103,7 @@ def test_a_name_that_means_something_already_keeps_its_meaning(tmp_path):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("symbol,score\nAAA,1\n", "date column or --on"),
+        ("symbol,score\nAAA,1\n", "or pass --on"),
         ("symbol,date,score\nAAA,2024-03-04,1\nBBB,2024-03-04,2\nAAA,2024-03-05,x1\n", "'x1' under 'score'"),
         ("symbol,date,a b,A-B\nAAA,2024-03-04,1,2\n", "would both be a_b"),
         ("symbol,date,score\nAAA,2023-12-31,1\n", "quarter's last day"),
