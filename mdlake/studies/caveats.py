@@ -58,8 +58,6 @@ def limits(
         )
     if instruments.is_empty():
         return
-    if not universe:
-        yield from _before_joining(snapshot.read(tables.MEMBERS), instruments, since)
     # Use the median instrument, so that one long series does not hide a limit.
     first, last, bars = instruments.select(
         pl.col("first", "last", "bars").sort().get(instruments.height // 2)
@@ -109,6 +107,7 @@ def of_trades(
     """Give the warnings that a study's trades and a backtest's have in common."""
     if trades.height:
         yield from survivors(grid, instruments, members)
+        yield from before_joining(grid, trades.group_by(ID).agg(since=pl.min("signal")))
         yield from _large_moves(trades)
         yield from _endings(trades)
         yield from _dividends(grid.snapshot, trades, instruments)
@@ -173,15 +172,21 @@ def _without_peers(picks: pl.DataFrame) -> Iterator[str]:
         )
 
 
-def _before_joining(stays: pl.DataFrame, instruments: pl.DataFrame, start: date) -> Iterator[str]:
-    """Point to the index that most of the lake came from, if members are studied before they joined it."""
+def before_joining(grid: Grid, used: pl.DataFrame) -> Iterator[str]:
+    """Point to the index that most of the lake came from, if members are used before they joined it.
+
+    `used` has the `since` day of each instrument that was picked or ranked.
+    """
+    if grid.universe:
+        return
+    stays = grid.snapshot.read(tables.MEMBERS).join(grid.instruments, ID, "semi")
     joins = stays.group_by("universe", ID).agg(joined=pl.col("first").fill_null(date.min).min())
-    joins = joins.filter(pl.col("universe") != WATCHLIST).join(instruments.select(ID, "first"), ID)
-    late = pl.col("joined") > pl.col("first").clip(start) + LONGEST_CLOSURE
-    for name, count, early in sorted(joins.group_by("universe").agg(pl.len(), late.sum()).rows()):
-        if early and 2 * count > instruments.height:
+    joins = joins.filter(pl.col("universe") != WATCHLIST).join(used, ID, "left")
+    early = pl.col("joined") > pl.col("since") + LONGEST_CLOSURE
+    for name, members, count in sorted(joins.group_by("universe").agg(pl.len(), early.sum()).rows()):
+        if count and 2 * members > grid.instruments.height:
             yield (
-                f"This includes {counted(early, 'instrument')} before joining {name}. Stocks join an index "
+                f"This includes {counted(count, 'instrument')} before joining {name}. Stocks join an index "
                 f"after doing well, so buying looks better than it was. Add `--universe {name}`."
             )
 

@@ -120,6 +120,7 @@ def run_factor(
         *caveats.limits(snapshot, instruments, members, expression.term.node.warmup, dates, universe),
         *_coverage(grid, used, days, expression.term.node.warmup),
         *(caveats.survivors(grid, instruments, members) if days.height else ()),
+        *caveats.before_joining(grid, used.select(ID, since=pl.col("first").clip(dates[0] or date.min))),
         *caveats.unknown_dividends(snapshot, used),
         *caveats.doubts(snapshot, used[ID], "ranked"),
     ]

@@ -104,7 +104,7 @@ def fast_movers():
 
 def strength_line():
     line = close.div(close["SPY"], axis=0)
-    return (line == line.rolling(252).max()) & (close < close.rolling(252).max())
+    return (line == line.rolling(252).max()) & (close < close.rolling(252).max()) & (close.columns != "SPY")
 
 
 def pocket_pivot():
@@ -253,7 +253,7 @@ def test_the_turn_of_the_month_holds_three_sessions(lake):
 
 def test_low_volatility_has_the_same_rank_correlations(lake):
     calm, later = -np.log(close).diff().rolling(252).std(), close.shift(-21) / open_.shift(-1)
-    expected = calm.rank(axis=1).corrwith(later.rank(axis=1), axis=1).dropna()
+    expected = calm[STOCKS].rank(axis=1).corrwith(later[STOCKS].rank(axis=1), axis=1).dropna()
     assert dict(result(lake, "Low volatility", "--table", "ic").select("date", "ic").rows()) == pytest.approx(
         expected.to_dict()
     )

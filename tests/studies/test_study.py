@@ -210,6 +210,8 @@ def test_a_study_of_an_indexs_members_before_they_joined_names_the_universe(lake
     assert "1 instrument before joining index" in (everything := warnings()) and "GONE" in everything
     assert "before joining" not in (members := warnings(universe="index")) and "GONE" not in members
     assert "before joining" not in warnings(start=DAYS[40])
+    assert "before joining" not in " ".join(lake.backtest(f"{PICK} and symbol == 'AAA'", hold=5).warnings)
+    assert "before joining" in " ".join(lake.backtest(PICK, hold=5).warnings)
 
 
 def test_a_delisted_pick_counts_though_it_was_removed(lake):
