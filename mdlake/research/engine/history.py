@@ -16,7 +16,7 @@ from mdlake.prices.segments import Index
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
-_BATCH_ROWS = 500_000
+_BATCH_ROWS = 300_000  # larger batches need fresh memory, and smaller ones open each file more often
 _WORTH_TRIMMING = 0.85  # copying the needed rows takes longer than computing on a few more
 _MOST_DAYS = (date.max - date.min).days
 _SHORT_SESSION = timedelta(hours=6)
