@@ -8,7 +8,7 @@ from mdlake.expr.functions.registry import function
 from mdlake.expr.functions.volatility import atr, true_range
 from mdlake.expr.graph import Node, node
 from mdlake.expr.kernels import trailing, windows
-from mdlake.expr.kernels.stateful import FIRST_BAR
+from mdlake.expr.kernels.stateful import FIRST_BAR, directional_index
 from mdlake.expr.terms import CLOSE, HIGH, LOW, PRICE, Term, TermError, in_own_prices
 
 
@@ -36,8 +36,8 @@ def minus_di(n: int) -> Term:
 @function("adx(14)")
 def adx(n: int) -> Term:
     """Wilder's average directional index, from 0 to 100: the strength of a trend in either direction."""
-    up, down = (_smoothed(each, n) for each in _directions())
-    return Term(wilder(node(_imbalance, up, down), n))
+    up, down = map(_from_zero, _directions())
+    return Term(directional_index(up, down, n))
 
 
 @function("aroon_up(25)")
@@ -77,14 +77,14 @@ def _directions() -> tuple[Node, Node]:
     return windows.directional_move(high, low, 1.0), windows.directional_move(low, high, -1.0)
 
 
-def _imbalance(up: pl.Expr, down: pl.Expr) -> pl.Expr:
-    lead = arithmetic.zero_if_noise((up - down).abs(), up)
-    return arithmetic.share(lead, up + down) * 100
+def _from_zero(x: Node) -> Node:
+    """Count the first bar, which has no move, as zero. TA-Lib does."""
+    return node(_zero_at_first, x, FIRST_BAR, delay=-1)
 
 
 def _smoothed(x: Node, n: int) -> Node:
-    """Smooth as TA-Lib does: the first bar counts as zero in the seed, and the seed itself is null."""
-    level = wilder(node(_zero_at_first, x, FIRST_BAR, delay=-1), n)
+    """Smooth as TA-Lib does, where the seed itself is null."""
+    level = wilder(_from_zero(x), n)
     return node(arithmetic.alongside, level, windows.lag(level, 1))
 
 

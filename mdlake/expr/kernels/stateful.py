@@ -50,6 +50,13 @@ def share_of_gains(moves: Node, n: int) -> Node:
     return node(_share_of_gains, moves, n, delay=n - 1, is_kernel=True, state=_averages(2, n, 1 / n))
 
 
+def directional_index(up: Node, down: Node, n: int) -> Node:
+    """Average how far Wilder's averages of the `up` and `down` moves differ, as a percentage of their sum."""
+    fading = math.log(FORGOTTEN / 300) / math.log1p(-1 / n) if n > 1 else 0
+    state = State((0,) * 15 + (math.nan, 0, 0, 0), (n, 0, 0, 0, 0) * 3 + (0, 1, 0, 1), round(fading) + 10)
+    return node(_directional_index, up, down, n, delay=2 * n - 1, is_kernel=True, state=state)
+
+
 def _averages(count: int, seed_bars: int, alpha: float) -> State:
     """Describe the state of `count` averages, of which the slowest has the weight `alpha`."""
     fading = math.log(FORGOTTEN / 10) / math.log1p(-alpha) if alpha < 1 else 0
@@ -141,6 +148,40 @@ def _share_of_gains(starts: Index, ends: Index, out: Array, state: Array, moves:
                     out[at] = 100.0 if part > whole else part / whole * 100
         _save(state[run, :5], gains)
         _save(state[run, 5:], sizes)
+
+
+@kernel
+def _directional_index(
+    starts: Index, ends: Index, out: Array, state: Array, up: Array, down: Array, n: int
+) -> None:
+    """Run the three averages together, so that they forget the unread bars at once and not in turn."""
+    keep = 1 - 1 / n
+    for run in range(len(starts)):
+        ups, downs, index = _load(state[run, :5]), _load(state[run, 5:]), _load(state[run, 10:])
+        # `error` estimates how much the unread bars could still change the index, as a fraction.
+        before, unread, peak, error = state[run, 15:]
+        for at in range(uint64(starts[run]), uint64(ends[run])):
+            if not abs(up[at] + down[at]) < _HUGE:
+                before = math.nan
+                continue
+            ups, plus = _step(ups, up[at], n, 1 / n, 0)
+            downs, minus = _step(downs, down[at], n, 1 / n, 0)
+            whole, is_seed, before = plus + minus, math.isnan(before), plus
+            if error:
+                unread, peak = unread * keep, max(peak, up[at] + down[at])
+                if not whole >= FADED:
+                    error = 1.0
+                elif not is_seed:
+                    error = keep * error + unread * peak / whole / n
+                    error = 0.0 if error < FORGOTTEN else error
+            if whole >= FADED and not is_seed:  # TA-Lib does not use the first value of an average
+                lead = 0.0 if abs(plus - minus) < TOLERANCE * plus else abs(plus - minus)
+                index, level = _step(index, lead / whole * 100, n, 1 / n, 0)
+                out[at] = math.nan if error else level
+        _save(state[run, :5], ups)
+        _save(state[run, 5:], downs)
+        _save(state[run, 10:], index)
+        state[run, 15], state[run, 16], state[run, 17], state[run, 18] = before, unread, peak, error
 
 
 @kernel
