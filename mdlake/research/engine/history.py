@@ -92,7 +92,7 @@ class History:
                 first = needed
             if (kept := ~short & (first < until)).any():
                 first, anchor, since, until = first[kept], anchor[kept], since[kept], until[kept]
-                moved = until - (until - first).cumsum()
+                moved = until - (until - first).cumsum()  # how many rows are dropped before each one
                 those = spans.filter(kept)
                 runs = Runs(first - moved, anchor - moved, until - moved, those)
                 yield Batch(segments.between(rows, first, until), those, runs, since - moved)

@@ -44,12 +44,8 @@ def last_closed(
     spans = stored_series(snapshot, Timeframe.D1, ranges[ID]).join(ranges, ID, maintain_order="left")
     history = _Periods(snapshot, period, spans)
     # Two periods back, since the earliest one that is read may lack its first days.
-    values = pl.concat(
-        [
-            no_rows(Timeframe.D1, outputs),
-            *from_anchors(history, Plan(outputs, depth=2), spans, lambda bars: bars),
-        ]
-    )
+    pieces = from_anchors(history, Plan(outputs, depth=2), spans, attach=lambda bars: bars)
+    values = pl.concat([no_rows(Timeframe.D1, outputs), *pieces])
     if (incomplete := pl.concat(history.incomplete).unique()).height:
         values = pl.concat([values, incomplete], how="diagonal").sort(ID, "date")
     found = rows.join_asof(values, on="date", by=ID, check_sortedness=False)
