@@ -105,8 +105,9 @@ class Choice:
                 "Walking forward, with the best chosen only from earlier days, it did "
                 f"{better_or_worse(self.later_excess, unit)}."
             )
-        doubted = rating is Rating.FAVOURABLE and (self.later_excess or 0) <= 0
-        return Rating.INCONCLUSIVE if doubted else rating, found
+        if rating is Rating.FAVOURABLE and (self.later_excess or 0) <= 0:
+            return Rating.INCONCLUSIVE, f"{found} So the edge is not confirmed."
+        return rating, found
 
 
 def choose(

@@ -212,7 +212,7 @@ class Grid:
         within = pl.col("date").is_between(first, last + _CALENDAR_AHEAD)
         calendars = [market_days(self.snapshot, MARKETS[code]).filter(within) for code in self.markets]
         is_open = np.array([each["trading"].to_numpy() for each in calendars])
-        used = is_open.any(axis=0)
+        used: Numbers = np.asarray(is_open.any(axis=0))
         return calendars[0]["date"].filter(pl.Series(used)), np.ascontiguousarray(is_open[:, used])
 
     def _batches(self, outputs: dict[str, Node], ranked: bool) -> Iterator[Batch]:

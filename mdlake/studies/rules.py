@@ -21,6 +21,7 @@ from mdlake.studies.simulation import Exits, Reason
 
 REASONS = pl.Enum([each.name.lower().replace("_", " ") for each in Reason if each])
 _HIGHEST_COST_BPS = 1_000
+_MANY_SKIPPED = 0.2
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ class SignalReader:
         self.rules = rules
         self.nodes = [FORWARD, *filter(None, rules.signal_nodes)]
         self.hits = 0
+        self._skipped_days = [np.zeros(0, np.int32)]  # of the hits that are not signals
         self._unusable = {"stop": 0, "target": 0}
         self._undecided = [pl.DataFrame(schema={ID: pl.Int32, "date": pl.Date})]
 
@@ -138,9 +140,10 @@ class SignalReader:
                 distances[:, at] = values(rule) * batch.numbers(FORWARD)[places]
                 self._unusable[name] += int((distances[:, at] <= 0).sum())
                 usable &= distances[:, at] > 0
-        return (
-            (places, ranks, distances) if usable.all() else (places[usable], ranks[usable], distances[usable])
-        )
+        if usable.all():
+            return places, ranks, distances
+        self._skipped_days.append(batch.day[places[~usable]])
+        return places[usable], ranks[usable], distances[usable]
 
     @property
     def undecided(self) -> pl.DataFrame:
@@ -148,9 +151,17 @@ class SignalReader:
         return pl.concat(self._undecided).group_by(ID).agg(pl.max("date"))
 
     def warnings(self, grid: Grid, signals: pl.DataFrame) -> Iterator[str]:
-        """Point out stops and targets that look like mistakes. `signals` has `row, day, stop, target`."""
+        """Point out skipped hits and unlikely distances. `signals` has `row, day, stop, target`."""
         rows, days = signals["row"].to_numpy(), signals["day"].to_numpy()
         closes = grid.prices.closes[grid.cells(rows, days)]
+        skipped = np.concatenate(self._skipped_days)
+        later = int((skipped >= days.min()).sum()) if len(days) else 0  # the earlier ones were warming up
+        if later > _MANY_SKIPPED * (total := self.hits - len(skipped) + later):
+            yield (
+                f"{later:,} of {total:,} hits were not traded, because their rank, stop or target had no "
+                "usable value. If the expression needs fundamentals or another series, load them for more "
+                "instruments."
+            )
         for name, rule in {"stop": self.rules.stop, "target": self.rules.target}.items():
             if not rule:
                 continue

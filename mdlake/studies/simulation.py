@@ -207,11 +207,9 @@ def simulate_portfolio(
             position = written_off[at]
             if _has_bar(prices, position.row, day):
                 price = _valued_at(prices, position.row, day, True)
-                gain = position.shares * (price * _rate(plan, position.row, day) - position.price)
+                owed = side * position.shares * (position.price - price * _rate(plan, position.row, day))
                 position.shares = 0.0
-                _record(
-                    account, fills, position, day, Reason.RESUMED.value, 0.0, price, -side * gain, plan.cost
-                )
+                _record(account, fills, position, day, Reason.RESUMED.value, 0.0, price, owed, plan.cost)
                 waiting -= 1
                 written_off[at] = written_off[waiting]
 
@@ -219,9 +217,7 @@ def simulate_portfolio(
         gross, trading = 0.0, False
         for position in book[:size]:
             if position.shares:
-                position.price = _valued_at(prices, position.owned, day, True) * _rate(
-                    plan, position.row, day
-                )
+                position.price = _share_value(prices, plan, position, day, True)
                 gross += position.shares * position.price
                 if position.owned != position.row and day > prices.last[position.owned]:
                     _replace_peer(prices, plan, position, day)
@@ -237,22 +233,19 @@ def simulate_portfolio(
                 trading = False  # the purchases wait for the cash from a market that is closed today
 
         # 3. Resize and buy, as far as the cash goes. A rebalance places its smallest orders first.
-        if trading:
+        if trading and full_size > 0:
             turns = np.arange(size)
             if len(plan.rebalances):
-                turns = np.argsort(
-                    np.array(
-                        [each.row * 1e-12 - each.shares * each.price / full_size for each in book[:size]]
-                    )
-                )
+                # New positions are all the same size, so their rows put them in the order of their symbols.
+                lacking = [each.row * 1e-12 - each.shares * each.price / full_size for each in book[:size]]
+                turns = np.argsort(np.array(lacking))
             for turn in turns:
                 position, order = book[turn], book[turn].order
                 if not 0 < order < Reason.EXIT.value or not prices.is_open[prices.market[position.row], day]:
                     continue
                 position.order = Reason.NONE.value
-                free = max(
-                    account.cash + (side - 1) * gross, 0.0
-                )  # the proceeds of a short sale are not free
+                # Short sales keep their proceeds, and as much again, as collateral.
+                free = max(account.cash + (side - 1) * gross, 0.0)
                 value = min(full_size - position.shares * position.price, free / (1 + plan.cost))
                 if not _can_enter(prices, position.row, day) or abs(value) < _DUST * full_size:
                     account.missed += order == Reason.ENTRY.value
@@ -288,7 +281,7 @@ def simulate_portfolio(
                     _close(plan, side, account, fills, position, day, reason.value, price)
             place[row] = -1
             if position.shares:
-                position.price = _valued_at(prices, position.owned, day, False) * _rate(plan, row, day)
+                position.price = _share_value(prices, plan, position, day, False)
                 gross += position.shares * position.price
             elif position.order != Reason.ENTRY.value:
                 continue
@@ -373,6 +366,11 @@ def _record(
 
 
 @kernel_step
+def _share_value(prices: Prices, plan: Plan, position: Any, day: int, at_open: bool) -> float:
+    return _valued_at(prices, position.owned, day, at_open) * _rate(plan, position.row, day)
+
+
+@kernel_step
 def _rate(plan: Plan, row: int, day: int) -> float:
     return float(plan.rates[plan.currency[row], day])
 
@@ -385,7 +383,7 @@ def _replace_peer(prices: Prices, plan: Plan, position: Any, day: int) -> None:
             position.shares * position.price,
             _random_peer(prices, plan, position.row, day),
         )
-        position.price = _valued_at(prices, position.owned, day, True) * _rate(plan, position.row, day)
+        position.price = _share_value(prices, plan, position, day, True)
         position.shares = value / position.price
 
 

@@ -59,6 +59,7 @@ def test_unfilled_places_stay_in_cash_and_a_null_rank_is_never_bought(three):
     result = three.backtest(rank="sqrt(close - 95)", top=4, rebalance="weekly", cost_bps=0, end=DAYS[5])
     assert result.holdings["symbol", "weight"].rows() == [("AAA", 0.25), ("BBB", 0.25)]
     assert result.equity["exposure"].to_list() == [0, 0.5]
+    assert any("1 of 3 hits were not traded" in each for each in result.warnings)
 
 
 def test_costs_never_overdraw_the_cash(three):
@@ -83,6 +84,13 @@ def test_a_short_portfolio_gains_what_the_price_loses(three):
 
 def test_a_short_portfolio_ends_when_it_has_lost_everything(lake):
     lake.ingest(picked([100 * 1.2**at for at in range(9)], "AAA"))
+    gapped = picked([100, 100, 250, 260], "GAP", ())
+    lake.ingest(gapped)
+    daily_short = lake.backtest("symbol == 'GAP'", top=1, short=True, rebalance="daily", cost_bps=0)
+    assert (
+        daily_short.equity["equity"].to_list() == [100_000, 100_000, -50_000]
+        and daily_short.fills.height == 1
+    )
     result = lake.backtest(PICK, top=1, short=True, cost_bps=0)
     assert result.equity["date"][-1] == DAYS[5] and result.summary["cagr"].item() == -1
     assert any("lost everything" in each for each in result.warnings)

@@ -83,6 +83,7 @@ def run_backtest(
     choice = choose(trials, _sharpe, horizon=1, scale=run.sessions_a_year) if params else None
     chosen, z = (choice.best, choice.z) if choice else (0, Z_95)
     table = _with_excess(pl.concat(rows), estimates, z)
+    marked = table.with_columns(best=pl.int_range(pl.len()) == chosen)
     rating, verdict = _judge(run, choice, tried)
 
     records = run.records
@@ -131,9 +132,7 @@ def run_backtest(
         holdings=records.holdings(),
         positions=records.positions(),
         orders=records.orders(),
-        grid=pl.DataFrame(tried).hstack(table).with_columns(best=pl.int_range(pl.len()) == chosen)
-        if choice
-        else pl.DataFrame(),
+        grid=pl.DataFrame(tried).hstack(marked) if choice else pl.DataFrame(),
         walk_forward=choice.walk_forward if choice else pl.DataFrame(),
     )
 
