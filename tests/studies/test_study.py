@@ -45,7 +45,7 @@ def plain_loop(tapes, days, hits, horizon, sign):
         if found := trade(symbol, at):
             gain, best, worst, last = found
             peers = statistics.mean(
-                held(name, at) for name in tapes if {*days[at : at + 2]} <= {*tapes[name]}
+                held(name, at) for name in tapes.keys() - {"SPY"} if {*days[at : at + 2]} <= {*tapes[name]}
             )
             index = sign * (tapes["SPY"][last]["close"] / tapes["SPY"][days[at + 1]]["open"] - 1)
             yield (symbol, days[at]), (gain, best, worst, gain - index, gain - peers)
@@ -63,9 +63,12 @@ def test_every_figure_agrees_with_a_plain_loop(lake, seed, short, cooldown):
         frames.append(past.frame().filter(kept))
         tapes[name] = {bar["date"]: bar for bar in adjusted(past).filter(kept).to_dicts()}
         own = [days.index(day) for day, bar in tapes[name].items() if bar["close"] / bar["open"] > 1.0123]
+        own = [] if name == "SPY" else own  # a fund is no peer of stocks
         hits += [(name, at) for at in own if not any(at - cooldown <= other < at for other in own)]
     lake.ingest(pl.concat(frames))
-    study = lake.study("close / open > 1.0123", [7, 1, 20], short=short, cooldown=cooldown)
+    study = lake.study(
+        "close / open > 1.0123 and symbol != 'SPY'", [7, 1, 20], short=short, cooldown=cooldown
+    )
 
     assert study.signals == len(hits) > 20
     assert {"late exit", "no entry", "pending"} <= set(study.trades["status"])
