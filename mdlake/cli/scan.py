@@ -73,12 +73,12 @@ def scan(
             "it to a universe, add `and in_universe('NAME')` to the condition."
         )
     if condition is None and (new or html):
-        if any([on, start, end, universe, column, sort, limit, offset, as_of, html, timeframe != "1d"]):
+        if any([on, start, end, column, sort, limit, offset, as_of, html, timeframe != "1d"]):
             raise UsageError(
                 f"Name a scan to use with these options, as in `{launcher()} scan oversold --new`. "
                 f"`{launcher()} digest` writes a page of all saved scans."
             )
-        _list_new_hits(lake, since, form)
+        _list_new_hits(lake, since, universe, form)
         return
     if condition is None:
         show(lake.saved_scans().select("scan", "expression", "bars"), form)
@@ -118,8 +118,10 @@ def scan(
         write_page(result, html)
 
 
-def _list_new_hits(lake: "Lake", since: str | None, form: Format) -> None:
+def _list_new_hits(lake: "Lake", since: str | None, universe: str | None, form: Format) -> None:
     hits = lake.saved_hits(since).filter("new").drop("new")
+    if universe:
+        hits = hits.join(lake.members(universe), "symbol", "semi", maintain_order="left")
     show_unless_empty(hits, form)
     scans = counted(hits["scan"].n_unique(), "saved scan")
     say(f"{counted(hits.height, 'new hit')} in {scans}." if hits.height else "No saved scan has a new hit.")

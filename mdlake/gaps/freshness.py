@@ -1,7 +1,7 @@
 """Which series have fallen behind their market."""
 
-from collections.abc import Iterable
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime, timedelta
 
 import polars as pl
 
@@ -32,6 +32,22 @@ def is_stale(sessions: pl.DataFrame, rules: GateSettings, now: datetime) -> pl.E
         due, default=None, return_dtype=pl.Date
     )
     return (pl.col("last") < deadline).fill_null(True)
+
+
+def stale_markets(
+    snapshot: Snapshot, rules: GateSettings, days: Mapping[str, date], now: datetime
+) -> list[str]:
+    """List the markets that are fetched, and whose day in `days` is further back than the rules allow."""
+    behind = {code: day for code, day in days.items() if day < now.date() - timedelta(days=1)}
+    if not behind:
+        return []
+    fetched = snapshot.read(tables.INSTRUMENTS).filter(
+        "active", pl.col("provider").is_not_null(), pl.col("market").is_in(list(behind))
+    )
+    if fetched.is_empty():
+        return []
+    kinds = fetched.select("market", "asset_class", last=pl.col("market").replace_strict(behind)).unique()
+    return sorted(set(kinds.filter(is_stale(closes(snapshot, kinds["market"], now), rules, now))["market"]))
 
 
 def closes(snapshot: Snapshot, markets: Iterable[str], now: datetime) -> pl.DataFrame:

@@ -133,7 +133,7 @@ class Research(Base):
         snapshot, settings = self._with_bars(self._snapshot(as_of), length), self.settings
         asked = snapshot, settings, scan, length
         if start is None and end is None:
-            result = run_scan(*asked, as_date(on), universe, layout)
+            result = run_scan(*asked, as_date(on), universe, layout, None if as_of else self._clock())
             days = min(result.dates.values(), default=None), max(result.dates.values(), default=None)
         elif on is None:
             days = as_date(start), as_date(end)

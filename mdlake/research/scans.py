@@ -6,7 +6,7 @@ for display. Studies and explanations use the plainer `all_hits` and `values_on`
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, datetime
 from typing import cast
 
 import polars as pl
@@ -14,6 +14,7 @@ import polars as pl
 from mdlake.config import SavedScan, Settings
 from mdlake.expr.graph import Node
 from mdlake.expr.terms import CLOSE
+from mdlake.gaps.freshness import stale_markets
 from mdlake.gaps.sessions import is_session
 from mdlake.model.drawable import Drawable
 from mdlake.model.errors import UsageError
@@ -85,8 +86,9 @@ def run_scan(
     on: date | None,
     universe: str | None,
     layout: Layout,
+    now: datetime | None = None,
 ) -> ScanResult:
-    """Scan the day `on`, or by default each market's last day."""
+    """Scan the day `on`, or by default each market's last day. With `now`, note if that day is stale."""
     table = CompiledLayout(layout, definitions(settings), name_or_expression, timeframe, ranged=False)
     scan, name_or_expression = table.scan, table.condition
     wanted = candidates(snapshot, timeframe, on, universe)
@@ -99,6 +101,11 @@ def run_scan(
     else:
         notes += _ahead(wanted)
     dates, compared_with = market_dates(wanted), {}
+    if now and not on and timeframe is Timeframe.D1:
+        notes += [
+            f"These hits are out of date: the {market} bars end on {dates[market]}. Run `mdlake refresh`."
+            for market in stale_markets(snapshot, settings.gate, dates, now)
+        ]
     named = values.join(wanted.select(ID, "symbol"), ID)
     dropped = named.clear()
     if layout.marks:

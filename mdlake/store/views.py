@@ -108,7 +108,10 @@ def query(snapshot: Snapshot, sql: str) -> pl.DataFrame:
             result = relation(connection, sql)
             return pl.DataFrame(None if result is None else result.pl())
     except duckdb.Error as error:
-        raise UsageError(f'{error}\n`mdlake sql "show tables"` lists the views.') from None
+        advice = '`mdlake sql "show tables"` lists the views.'
+        if isinstance(error, duckdb.BinderException) and re.search(r"\b(features|latest)_", sql.lower()):
+            advice += " A feature that is new in lake.toml gets its column at the next refresh or import."
+        raise UsageError(f"{error}\n{advice}") from None
 
 
 @contextmanager

@@ -52,6 +52,7 @@ def test_each_example_has_its_first_value_after_the_bars_that_functions_states(b
     rows = pl.concat([random_bars(0, 300, number).with_columns(volume=1e6) for number in (1, 2)])
     lake = bench(rows, update=False)
     lake.put(tables.FUNDAMENTALS, instrument_id=[1], known=[date(2000, 1, 1)])
+    lake.put(tables.MEMBERS, instrument_id=[1], universe=["sp500"])
     listed = json.loads(mdlake("functions", "--format", "json").stdout)
     functions = [row for row in listed if row["family"] != "names"]
     assert len(functions) > 60

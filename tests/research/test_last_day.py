@@ -5,8 +5,9 @@ import pytest
 
 from mdlake import UsageError
 from mdlake.store.tables.research import SCAN_PROGRESS
+from tests.cli.terminal import run
 from tests.histories import history
-from tests.support import daily, make_lake, mdlake, sessions
+from tests.support import Clock, daily, make_lake, mdlake, night_of, sessions
 
 DAYS = sessions(400)
 SCANS = {"up": "returns(1) > 0 and rsi(3) > 40", "best": "rank(returns(1)) == 1"}
@@ -148,3 +149,26 @@ def test_new_can_mean_since_the_last_refresh(tmp_path):
     ]:
         with pytest.raises(UsageError, match=words):
             lake.scan_result("high_up", **options)
+
+
+def test_a_scan_says_when_fetched_bars_are_stale(tmp_path, yahoo):
+    clock = Clock(night_of(DAYS[7]))
+    lake = make_lake(tmp_path, clock, yahoo=yahoo)
+    lake.ingest(flat(AAA=5))
+    clock.now = night_of(DAYS[8])
+    assert lake.scan_result("close > 0").notes == ()  # nothing is expected of an import
+    lake.add("AAA")
+    assert lake.scan_result("close > 0").notes == (
+        "These hits are out of date: the US bars end on 2024-03-08. Run `mdlake refresh`.",
+    )
+    assert lake.scan_result("close > 0", DAYS[4]).notes == ()
+    clock.now = night_of(DAYS[7])
+    assert lake.scan_result("close > 0").notes == ()
+
+
+def test_the_new_hits_of_all_scans_can_be_kept_to_a_universe(lake):
+    lake.save_scan("up", "returns(1) > 0")
+    lake.ingest(pl.concat(daily([10, 10, 11], symbol) for symbol in ("AAA", "BBB")))
+    lake.note("BBB", "Look again.")
+    listed = run("--lake", lake.path, "scan", "--new", "--universe", "watchlist", "--format", "csv")
+    assert listed.stdout.splitlines()[1:] == ["up,BBB,2024-03-06"]
