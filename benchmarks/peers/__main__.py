@@ -33,14 +33,14 @@ class Job(NamedTuple):
 
 JOBS = {
     "load": Job("First load", "arcticdb", 2),
-    "night": Job("A night's overlap update", "arcticdb", 20),
-    "everything": Job("Read everything: mdlake adjusted, the peer not", "arcticdb", 2.5),
+    "night": Job("A night's overlap update", "arcticdb", 30),
+    "everything": Job("Read everything: mdlake adjusted, the peer not", "arcticdb", 3),
     "latest": Job("The latest day, all instruments", "arcticdb", 50),
     "one": Job("One instrument's history", "arcticdb", 0.5),
     # TA-Lib takes its deviation from running sums of squares, which lose digits.
     "indicators": Job("15 indicators over all history, the peer with TA-Lib", "arcticdb", 2, 1e-7),
     # Qlib and Yahoo hold prices as float32.
-    "small": Job("The same on 800 instruments over 3,400 days", "qlib", 10, 1e-4),
+    "small": Job("The same on 800 instruments over 3,400 days", "qlib", 15, 1e-4),
     "yahoo": Job("500 symbols from a loopback Yahoo into storage", "yfinance", 3, 1e-5),
 }
 # Each file's name, and the arguments of `market` that fill it.
