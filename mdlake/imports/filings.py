@@ -16,7 +16,7 @@ from mdlake.pipeline.fundamentals import Learned, record_outcome
 from mdlake.pipeline.run import Kind, Run, start_run
 from mdlake.providers.sec.facts import read_facts
 from mdlake.providers.sec.submissions import earnings_dates, read_filer, read_tickers
-from mdlake.research.metrics import missing_split_notes
+from mdlake.research.filed_splits import missing_split_notes
 
 _NO_OWNER = (
     "No instrument has {}. Say whose it is with `mdlake map SYMBOL sec {}`, or name the file after its "

@@ -25,7 +25,7 @@ from mdlake.providers.contract import Cause
 from mdlake.providers.registry import provider_class
 from mdlake.providers.request_queue import run_tasks
 from mdlake.providers.tasks import Answer, Inquiry
-from mdlake.research.metrics import missing_split_notes
+from mdlake.research.filed_splits import missing_split_notes
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.fundamentals import INQUIRIES

@@ -2,12 +2,9 @@
 
 A per-share figure is stored in the shares of its filing. It is scaled here, by the splits that the lake knows
 now, so it does not matter whether the filing or the split was loaded first.
-
-The filings also show each split's ratio, though not its date. If the lake lacks such a split, its prices and
-those filings count different shares, and no ratio of the two is given (`_filed_splits`).
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from datetime import date, timedelta
 from functools import lru_cache
 from pathlib import Path
@@ -29,8 +26,8 @@ from mdlake.model.metrics import (
     Reading,
 )
 from mdlake.model.schemas import ID
-from mdlake.model.text import name_some
-from mdlake.prices import factors, segments
+from mdlake.prices import segments
+from mdlake.research.filed_splits import days_in_doubt, describe_splits, listed_splits, share_factors
 from mdlake.store import tables
 from mdlake.store.memo import memoized
 from mdlake.store.snapshot import Snapshot
@@ -39,9 +36,6 @@ from mdlake.store.tables.catalog import INSTRUMENT_TYPES
 
 _DAY, _MONTH = timedelta(days=1), timedelta(days=31)
 _MANY = 500  # instruments
-_EARLY_OR_LATE = timedelta(days=45)  # a filing may show a split this long before or after its ex-date
-_SAME_RATIO = 0.03
-_SMALLEST_MISSED = 1.04
 _NAME, _END, _BASIS = pl.col("name"), pl.col("period_end"), pl.col("share_basis")
 _ALWAYS = [ID, "name", "period_end", "known", "usable", "expires", "value"]
 _NEEDS = {"year_ago": ["year_ago"], "currency": ["currency"], "priced": ["currency", "form"]}
@@ -81,9 +75,9 @@ def read_figures(
             latest = latest.with_columns(days_since=since)
         for values in latest.select(pl.when(holds).then(part).alias(part) for part in parts):
             found[Reading(name, values.name)] = values
-    priced = [each for each in found if each.part == "priced"]
-    if priced and len(unfit := _lacking_a_split(snapshot, days)):
-        found |= {each: found[each].clone().scatter(unfit, None) for each in priced}
+    per_share = [each for each in found if each.name in SPLIT_POWERS]
+    if per_share and len(doubted := days_in_doubt(snapshot, days)):
+        found |= {each: found[each].clone().scatter(doubted, None) for each in per_share}
     return found
 
 
@@ -131,9 +125,7 @@ def _for_the_listing(snapshot: Snapshot, rows: pl.DataFrame, power: int) -> pl.D
     rows = rows.join(listings, ID, "left", maintain_order="left")
     other_shares = pl.col("is_receipt") | pl.col("form").is_in(FOREIGN_FORMS)
     if power:
-        moved = rows.join(_moved_bases(snapshot), [ID, "share_basis"], "left", maintain_order="left")
-        bases = moved.select(ID, date=pl.coalesce("moved_to", "share_basis"))
-        factor = factors.forward(bases, _splits(snapshot), "forward_split")["forward_split"] ** -float(power)
+        factor = share_factors(snapshot, rows) ** -float(power)
         rows = rows.with_columns(
             pl.when(~other_shares).then(pl.col(name) * factor).alias(name)
             for name in ("value", "year_ago")
@@ -151,97 +143,23 @@ def _listings(snapshot: Snapshot) -> pl.DataFrame:
     return listed.select(ID, quoted_in="currency", is_receipt=pl.col("type").eq_missing("adr"))
 
 
-@memoized(tables.ACTIONS)
-def _splits(snapshot: Snapshot) -> pl.DataFrame:
-    return snapshot.scan(tables.ACTIONS).filter(factors.IS_SPLIT).collect()
-
-
-@memoized(METRICS, tables.ACTIONS)
-def _filed_splits(snapshot: Snapshot) -> pl.DataFrame:
-    """List the splits that filings show, each `after` one filing's day and `by` the next one's.
-
-    `missing` tells whether the lake lacks it. `ex_date` is the lake's date, if that is outside those days.
-    """
-    shown = snapshot.scan(METRICS).filter(name=SPLIT).select(ID, ratio="value", after=_BASIS, by="known")
-    rows, splits = shown.collect().with_row_index("row"), _splits(snapshot)
-
-    def is_same(ratio: pl.Expr) -> pl.Expr:
-        return (ratio / pl.col("ratio") - 1).abs() < _SAME_RATIO
-
-    rows = rows.with_columns(growth=factors.between(rows, splits, "forward_split", "after", "by"))
-    near = pl.col("date").is_between(pl.col("after") - _EARLY_OR_LATE, pl.col("by") + _EARLY_OR_LATE)
-    nearby = rows.filter(~is_same(pl.col("growth"))).join(splits, ID).filter(near, is_same(pl.col("value")))
-    rows = rows.join(nearby.select("row", ex_date="date").unique("row"), "row", "left", maintain_order="left")
-    is_large = (pl.col("ratio") / pl.col("growth")).log().abs().exp() > _SMALLEST_MISSED
-    return rows.with_columns(missing=is_large & pl.col("ex_date").is_null())
-
-
-def _moved_bases(snapshot: Snapshot) -> pl.DataFrame:
-    """Find the filings that count in the shares of another day, because a split was near."""
-    splits, ex_date = _filed_splits(snapshot), pl.col("ex_date")
-    early = splits.filter(ex_date > pl.col("by")).select(ID, share_basis="by", moved_to=ex_date)
-    late = splits.filter(ex_date <= pl.col("after")).select(ID, share_basis="after", moved_to=ex_date - _DAY)
-    return pl.concat([early, late]).unique([ID, "share_basis"])
-
-
-@memoized(METRICS, tables.ACTIONS, tables.SERIES)
-def _missing_splits(snapshot: Snapshot) -> pl.DataFrame:
-    """List the splits that the lake lacks and that bear on its prices, `since` a day and up to the day `by`.
-
-    Prices that came from an adjusted file are affected from their first day. Others are only until a filing
-    has shown the split.
-    """
-    missing = _filed_splits(snapshot).filter("missing")
-    series = snapshot.read(tables.SERIES, missing[ID]).group_by(ID)
-    prices = series.agg(pl.min("first"), pl.max("last", "adjusted_to"))
-    after = pl.col("after")
-    rows = missing.join(prices, ID).with_columns(
-        since=pl.when(pl.col("adjusted_to") > after).then(date.min).otherwise(after + _DAY)
-    )
-    return rows.filter(pl.col("by") >= pl.col("first"), pl.col("since") <= pl.col("last")).sort(ID, "by")
-
-
-def _lacking_a_split(snapshot: Snapshot, days: pl.DataFrame) -> pl.Series:
-    """Return the positions of the days whose prices may count other shares than the filings do."""
-    affected = days.with_row_index("at").join(_missing_splits(snapshot).select(ID, "since", "by"), ID)
-    return affected.filter(pl.col("date").is_between("since", "by"))["at"].unique().sort()
-
-
-def missing_split_notes(snapshot: Snapshot, ids: Iterable[int], end: date = date.max) -> list[str]:
-    """Write a note on the instruments whose filings show a split that the lake lacks."""
-    missing = _missing_splits(snapshot).filter(pl.col(ID).is_in(list(ids)), pl.col("since") <= end)
-    named = missing.join(snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]), ID).sort("symbol", "by")
-    if named.is_empty():
-        return []
-    others = named["symbol"].unique(maintain_order=True)[1:]
-    also = (
-        f" The same goes for {name_some(others)}; `mdlake explain` gives each one's." if len(others) else ""
-    )
-    return [_describe_split(named.row(0, named=True)) + also]
-
-
-def _describe_split(split: dict[str, Any]) -> str:
-    days = f"up to {split['by']}" if split["since"] == date.min else f"from {split['since']} to {split['by']}"
-    symbol, ratio = split["symbol"], f"{split['ratio']:.6g}"
-    return (
-        f"{symbol}'s filings show a split of {ratio} for 1 between {split['after']} and {split['by']}, which "
-        f"the lake lacks. So {days} its prices may not fit `eps` and `shares`, and the filings give no "
-        f"market value or price ratios. Add it with `mdlake fix {symbol} --on EX_DATE --split {ratio}`."
-    )
-
-
 def describe_sources(
     snapshot: Snapshot, instrument: int, day: date, readings: Collection[Reading]
 ) -> tuple[list[str], list[str]]:
     """Say which filing or file each figure came from on a day, and what keeps any from being used."""
     stored = snapshot.read(METRICS, [instrument])
     listing = snapshot.read(tables.INSTRUMENTS, [instrument]).join(_listings(snapshot), ID).row(0, named=True)
-    sources, obstacles = [], []
+    sources, obstacles, adjusted = list[str](), list[str](), list[str]()
+    if any(each.name in SPLIT_POWERS for each in readings):
+        adjusted, obstacles = describe_splits(snapshot, instrument, listing["symbol"], day)
     for name in sorted({each.name for each in readings}):
         own = stored.filter(name=name)
         usable = own.filter(pl.col("usable") <= day)
         if latest := _newest_periods(usable).tail(1).to_dicts():
-            sources.append(f"{name}: {_source(latest[0])}")
+            remarks = adjusted if name in SPLIT_POWERS else []
+            if _obstacle(latest[0], listing, day, set()):
+                remarks = ["which gives no value on this day"]
+            sources.append(", ".join([f"{name}: {_source(latest[0])}", *remarks]))
             parts = {each.part for each in readings if each.name == name}
             if obstacle := _obstacle(latest[0], listing, day, parts):
                 obstacles.append(f"`{name}` {obstacle}")
@@ -249,11 +167,6 @@ def describe_sources(
             obstacles.append(f"`{name}` is first known on {own['usable'][0]}.")
         elif stored["cik"].count() and name in STATEMENT_FIGURES:
             obstacles.append(f"`{name}` is in none of the company's filings.")
-    if any(each.part == "priced" or each.name in SPLIT_POWERS for each in readings):
-        missing = _missing_splits(snapshot).filter(
-            pl.col(ID) == instrument, pl.lit(day).is_between("since", "by")
-        )
-        obstacles += [_describe_split(split | {"symbol": listing["symbol"]}) for split in missing.to_dicts()]
     return sources, obstacles
 
 
@@ -292,7 +205,9 @@ def last_quarters(snapshot: Snapshot, instrument: int, count: int) -> pl.DataFra
     table = quarters.agg(filed=pl.min("known"), currency=pl.col("currency").sort_by("known").last())
     # The filings' own splits bring a figure to the newest filing's shares, and the lake's take it from there.
     newest = stored["share_basis"].max() or date.min
-    later = _splits(snapshot).filter(pl.col(ID) == instrument, pl.col("date") > newest)["value"].product()
+    later = (
+        listed_splits(snapshot).filter(pl.col(ID) == instrument, pl.col("date") > newest)["value"].product()
+    )
     since = [
         pl.when(_BASIS.lt(day)).then(ratio).otherwise(1.0)
         for day, ratio in stored.filter(name=SPLIT).select("known", "value").rows()

@@ -18,7 +18,7 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.research.engine.exchange_rates import fixed_rate_notes
 from mdlake.research.engine.history import stored_series
 from mdlake.research.engine.inputs import catalog
-from mdlake.research.metrics import missing_split_notes
+from mdlake.research.filed_splits import missing_split_notes
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
@@ -55,7 +55,7 @@ def check_requirements(
     notes += _benchmarks(listed, timeframe, asked) if "benchmark" in kinds else []
     if kinds & _FUNDAMENTAL:
         _check_fundamentals(snapshot, asked, end or date.max, expressions)
-    if any(each.part == "priced" or each.name in SPLIT_POWERS for each in readings_of(externals)):
+    if any(each.name in SPLIT_POWERS for each in readings_of(externals)):
         notes += missing_split_notes(snapshot, asked[ID], end or date.max)
     for field, text in sorted(compared):
         sources = {"catalog": listed, "company": snapshot.read(tables.FUNDAMENTALS)}

@@ -73,8 +73,25 @@ def test_a_split_that_the_lake_learns_of_later(lake):
     assert "--split 2" in load(lake, "AAA", company(split=(EX_DATE, 2))).notes[0]
     days = ["2024-05-10", "2024-07-01", "2024-08-12"]
     assert [on(lake, "AAA", day, "pe") for day in days] == [pytest.approx(104 / 4.8), None, pytest.approx(20)]
+    assert on(lake, "AAA", "2024-07-01", "close / eps", "close * shares") == (None, None)
     lake.fix("AAA", EX_DATE, split=2)
     assert on(lake, "AAA", "2024-07-01", "pe", "eps") == pytest.approx((52 / 2.5, 2.5))
+
+
+@pytest.mark.parametrize(
+    ("jump", "days", "pe"),
+    [
+        (date.min, DAYS, 104 / 4.8),  # all adjusted
+        (EX_DATE, DAYS, None),  # as traded, although the file is said to be adjusted
+        (DAYS[20], DAYS, None),  # two downloads, of which the first came before the split
+        (date.min, DAYS[:250], None),  # it ends between the two filings
+    ],
+)
+def test_an_unlisted_split_is_allowed_for_only_if_the_prices_surely_are(lake, tmp_path, jump, days, pe):
+    bars(days=days, ex_date=jump).drop("split").write_csv(tmp_path / "prices.csv")
+    lake.import_files(tmp_path / "prices.csv", basis="splits")
+    assert bool(load(lake, "AAA", company(split=(EX_DATE, 2))).notes) == (pe is None)
+    assert on(lake, "AAA", "2024-05-10", "pe", "close / eps") == pytest.approx((pe, pe))
 
 
 def test_a_split_before_the_first_bar(lake):

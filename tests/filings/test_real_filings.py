@@ -75,13 +75,10 @@ def lake(tmp_path_factory, sources):
 
 @pytest.fixture(scope="module")
 def universe(tmp_path_factory, sources, data):
-    """Real prices, which are adjusted for splits that the file does not list. The lake is told of Apple's."""
+    """Real prices, which are adjusted for splits that the file does not list."""
     lake = plain_lake(tmp_path_factory.mktemp("universe") / "lake")
     lake.import_files([data / f"universe/sp500_2013_2018/{each}_data.csv.gz" for each in IN_THE_UNIVERSE])
-    [note] = with_filings(lake, sources, IN_THE_UNIVERSE).notes
-    assert "`mdlake fix AAPL --on EX_DATE --split 7`" in note and "APH" in note
-    assert on(lake, "AAPL", "2013-06-28", "pe", "market_value") == (None, None)
-    lake.fix("AAPL", "2014-06-09", split=7)
+    assert with_filings(lake, sources, IN_THE_UNIVERSE).notes == []
     return lake
 
 
@@ -268,10 +265,15 @@ def test_ratios_across_apples_split_on_adjusted_prices(universe):
     assert (row["pe"], row["eps"], row["revenue"]) == pytest.approx((15.48, 42.01 / 7, 176035e6), rel=1e-3)
 
 
-def test_a_split_that_is_hidden_in_the_prices_gives_null_with_a_reason(universe):
-    assert on(universe, "APH", "2014-11-05", "pe", "price_to_book") == (None, None)
-    assert 20 < on(universe, "APH", "2014-11-06", "pe") < 26
-    assert "--split 2" in universe.explain("pe < 15", "APH", "2013-06-28").reason
+def test_listing_a_split_that_the_prices_allow_for_changes_no_ratio(universe):
+    names = ["pe", "market_value", "price_to_book", "eps / close", "shares * close", "eps_growth"]
+    assert on(universe, "APH", "2013-06-28", "close", "eps") == pytest.approx((38.97, 3.56 / 2))
+    assert "split of 2 for 1" in universe.explain("pe < 15", "APH", "2013-06-28").clauses[0].sources[0]
+    before = universe.features(names, "APH").select(names).collect()
+    universe.fix("APH", "2014-10-10", split=2)
+    assert on(universe, "APH", "2013-06-28", "close", "eps") == pytest.approx((77.94, 3.56))
+    assert before["pe"].count() > 1_200
+    assert_frame_equal(universe.features(names, "APH").select(names).collect(), before)
 
 
 def test_a_value_scan_and_its_study(universe):
