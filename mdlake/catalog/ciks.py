@@ -84,16 +84,18 @@ def _is_share_class(ticker: str, main: str) -> bool:
     return bool(is_lettered) or ticker == main[:-1]
 
 
-def needs_history(stock: Stock, entry: "Listed", today: date) -> bool:
+def needs_history(stock: Stock, today: date) -> bool:
     """Tell whether the ticker could have changed hands since the stock's last bar."""
-    ended = stock["last_bar"] is not None and stock["last_bar"] < today - _RECENT
-    return ended and _plain(stock["name"] or "") != _plain(entry.name)
+    return stock["last_bar"] is not None and stock["last_bar"] < today - _RECENT
 
 
-def doubt_about(stock: Stock, filer: "Filer | None") -> str | None:
+def doubt_about(stock: Stock, entry: "Listed", filer: "Filer | None") -> str | None:
     """Say why the ticker's company of today may not be the one whose bars the lake has, if it may not."""
     last = stock["last_bar"]
     if filer is None:
+        # This is weaker than the checks below, since the stock's name may come from a list of today too.
+        if _plain(stock["name"] or "") == _plain(entry.name):
+            return None
         return (
             "Its bars have ended, so its ticker may be another company's by now. Set `contact` under "
             f"[providers.sec] to have that checked. {_REMEDY}"

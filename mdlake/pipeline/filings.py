@@ -151,7 +151,7 @@ def match_companies(run: Run, ids: list[int] | None, everything: bool, outcome: 
     calls = {
         entry.cik: partial(sec.filer, entry.cik)
         for stock, entry in entries
-        if isinstance(entry, Listed) and ciks.needs_history(stock, entry, today)
+        if isinstance(entry, Listed) and ciks.needs_history(stock, today)
     }
     answers = dict(_ask(run, "Checking tickers at the SEC", calls))
     match_listed(run, stocks, tickers, answers, outcome)
@@ -172,11 +172,11 @@ def match_listed(
     found, missed, today = {}, [], run.clock().date()
     for stock in stocks.to_dicts():
         entry, doubt = ciks.find_in(tickers, stock), None
-        if isinstance(entry, Listed) and ciks.needs_history(stock, entry, today):
+        if isinstance(entry, Listed) and ciks.needs_history(stock, today):
             if isinstance(filer := filers.get(entry.cik), ProviderError):
                 outcome.fail([stock["symbol"]], filer)
                 continue
-            doubt = ciks.doubt_about(stock, filer)
+            doubt = ciks.doubt_about(stock, entry, filer)
         if isinstance(entry, Listed) and not doubt:
             found[stock[ID]] = entry.cik
         else:

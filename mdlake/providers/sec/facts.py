@@ -6,6 +6,7 @@ A period is known by its first and last days alone. A fact's `fy` and `fp` descr
 
 from collections import defaultdict
 from datetime import date
+from functools import lru_cache
 from math import isclose
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -139,13 +140,18 @@ def read_facts(body: bytes) -> Company:
             if fact.accn != accession:
                 accession = fact.accn
                 headers[accession], values = fact, found[accession][currency].setdefault(tag, {})
-            end, start = fact.end.toordinal(), fact.start.toordinal() if fact.start else 0
-            if not start or 0 < end - start <= _LONGEST_PERIOD:
-                values[start, end] = fact.val
+            if period := _period(fact.start, fact.end):
+                values[period] = fact.val
     filings = [_filing(headers[accession], by_currency) for accession, by_currency in found.items()]
     # An amendment follows its original, also when both came on one day.
     filings.sort(key=lambda each: (each.filed, each.form.endswith("/A"), each.accession))
     return Company(None if reply.cik is None else f"{int(reply.cik):010}", reply.entityName, filings)
+
+
+@lru_cache(2**16)  # most companies have the same periods
+def _period(first: date | None, last: date) -> Period | None:
+    start, end = first.toordinal() if first else 0, last.toordinal()
+    return (start, end) if not start or 0 < end - start <= _LONGEST_PERIOD else None
 
 
 def _tagged(taxonomies: Any) -> list[tuple[str, str, list[_Fact]]]:

@@ -23,42 +23,41 @@ class Periods:
         self.by_end: dict[int, dict[int, float]] = defaultdict(dict)
         self.average_shares: Values = {}  # by which a per-share figure was divided
         self._ends_from: dict[int, list[int]] = defaultdict(list)
-        self._first_filed: Values = {}
-        self._last_filing: dict[Period, Values] = {}
+        self._filings: list[Values] = []
+        self._first_filed: Values = {}  # of the periods that have been restated
         # How much each period was recast by, per day. A new period takes this from the one filed beside it.
         self._recast: Values = {}
 
     def update(self, filed: Values) -> set[int]:
         """Take a filing's values, and return the last days of the periods that are new or restated."""
-        ends, recast = set(), self._recast_in(filed)
-        self._last_filing |= dict.fromkeys(filed, filed)
+        ends, new, values = set(), [], self.values
+        self._filings.append(filed)
         for period, value in filed.items():
-            if (old := self.values.get(period)) != value:
+            if (old := values.get(period)) != value:
                 start, end = period
-                self.values[period] = self.by_end[end][start] = value
+                values[period] = self.by_end[end][start] = value
                 ends.add(end)
                 if old is None:
                     self._ends_from[start].append(end)
-                    self._first_filed[period], self._recast[period] = value, recast
-                else:
-                    self._recast[period] = (value - self._first_filed[period]) / (end - start)
+                    new.append(period)
+                elif start:
+                    self._recast[period] = (value - self._first_filed.setdefault(period, old)) / (end - start)
+        if new and not self._first_filed.keys().isdisjoint(filed):
+            longest = max(filed.keys() - new, key=lambda each: (round((each[1] - each[0]) / _QUARTER), each))
+            if longest in self._first_filed:
+                self._recast |= dict.fromkeys(new, self._recast[longest])
         return ends
 
-    def _recast_in(self, filed: Values) -> float:
-        """Return how much a filing changes the latest of the longest periods that it repeats, per day."""
-        first = self._first_filed
-        if filed.items() <= first.items() or not (repeated := filed.keys() & first):
-            return 0
-        start, end = period = max(repeated, key=lambda each: (round((each[1] - each[0]) / _QUARTER), each))
-        return (filed[period] - first[period]) / (end - start)
-
     def scale(self, factor: float) -> None:
-        for values in (self.values, self._first_filed, self._recast):
-            values |= {period: value * factor for period, value in values.items()}
+        def scaled(values: Values) -> Values:
+            return {period: value * factor for period, value in values.items()}
+
+        self.values, self._first_filed, self._recast = map(
+            scaled, (self.values, self._first_filed, self._recast)
+        )
+        self._filings = [*map(scaled, self._filings)]
         for (start, end), value in self.values.items():
             self.by_end[end][start] = value
-        for period, filed in self._last_filing.items():
-            self._last_filing[period] = {each: value * factor for each, value in filed.items()}
 
     def year_before(self, end: int) -> int:
         for days in _YEAR_BEFORE:
@@ -89,9 +88,9 @@ class Periods:
         counts = self.average_shares
         if counts.get(whole) and part in counts and abs(counts[part] / counts[whole] - 1) > _MATERIAL:
             return False
-        if not (recast := self._recast[whole]):
+        if not (recast := self._recast.get(whole)):
             return True
-        error = min(abs(recast), abs(recast - self._recast[part])) * (earlier - start)
+        error = min(abs(recast), abs(recast - self._recast.get(part, 0))) * (earlier - start)
         quarter, usual = self.values[whole] - self.values[part], self.values[whole] * _QUARTER / (end - start)
         return error <= _MATERIAL * max(abs(quarter), abs(usual))
 
@@ -114,6 +113,8 @@ class Periods:
 
     def _beside(self, period: Period, earlier: Period) -> float:
         """Return a period's value as it was filed beside an `earlier` one, and not as recast without it."""
-        is_recast_alone = max(map(END, self._last_filing[period])) > END(period)  # by a later report
-        value = self.values[period]
-        return self._last_filing[earlier].get(period, value) if is_recast_alone else value
+        for filed in reversed(self._filings) if period in self._first_filed else ():
+            # An amendment counts even if it leaves out the earlier period.
+            if period in filed and (earlier in filed or max(map(END, filed)) == END(period)):
+                return filed[period]
+        return self.values[period]
