@@ -46,6 +46,7 @@ _SYMBOL_ROLES = ("symbol", "added", "removed")
 _JOINS = dict.fromkeys("add added addition in join joined inclusion +".split(), True) | dict.fromkeys(
     "remove removed removal delete deleted deletion out drop dropped leave left exclusion -".split(), False
 )
+_FEW_CHANGES = 10
 _BLANK = ["", "-", "none", "present", "current"]
 
 
@@ -244,6 +245,9 @@ def _as_memberships(cells: pl.DataFrame, date_format: str | None) -> Memberships
         pl.concat(cells[role] for role in dated).drop_nulls().unique(maintain_order=True), date_format
     )
     cells = cells.with_columns(pl.col(dated).replace_strict(days, default=None, return_dtype=pl.Date))
+    if {"from", "to"} <= set(dated) and "left" not in dated and _ends_are_first_days_out(cells):
+        cells, dated = cells.rename({"to": "left"}), [*dated, "left"]
+        dated.remove("to")
     if "symbol" in cells.columns and dated != ["date"]:
         column = {
             role: pl.col(role) if role in dated else pl.lit(None, pl.Date) for role in ("from", "to", "left")
@@ -267,6 +271,12 @@ def _as_memberships(cells: pl.DataFrame, date_format: str | None) -> Memberships
         raise InputError(f"{unknown.pop()!r} is no change of membership. Write added or removed.")
     joins = pl.col("action").str.to_lowercase().replace_strict(_JOINS)
     return Memberships("events", _one_symbol_per_row(cells.select("date", "symbol", joins=joins)))
+
+
+def _ends_are_first_days_out(cells: pl.DataFrame) -> bool:
+    """Tell whether, on most end dates, as many members start as end. An index keeps its size that way."""
+    ends, starts = (cells.drop_nulls(role).group_by(day=role).len() for role in ("to", "from"))
+    return ends.join(starts, ["day", "len"], "semi").height > max(ends.height / 2, _FEW_CHANGES)
 
 
 def _days(texts: pl.Series, date_format: str | None) -> dict[str, date]:
