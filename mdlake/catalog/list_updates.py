@@ -2,7 +2,7 @@
 
 1. A list that is older than the last one, or that has lost too many members, is refused.
 2. An issuer that has moved to another ticker is renamed.
-3. Each ticker is resolved to an instrument, which is added if need be.
+3. Each ticker is resolved to an instrument, which is added if need be, and given its former tickers.
 4. Memberships are dated, from the list's own history and from what earlier updates saw.
 5. Only the difference from the last update is applied to the universe, so the user's edits stay.
 6. New members get a provider, and whatever the list says about them.
@@ -16,11 +16,11 @@ from itertools import count
 
 import polars as pl
 
-from mdlake.catalog import ciks, fundamentals, instruments, lists, renames, routing, types
+from mdlake.catalog import ciks, fundamentals, instruments, lists, renames, routing, tickers, types
 from mdlake.catalog.delistings import last_bar, set_delisting
 from mdlake.catalog.lists import Entry
 from mdlake.catalog.spans import DAY, Span, joined, within, without
-from mdlake.catalog.tickers import Tickers, add_issuer
+from mdlake.catalog.tickers import Tickers, TickerSpan
 from mdlake.catalog.universes import Universe
 from mdlake.config import Settings
 from mdlake.model.enums import AssetClass
@@ -82,6 +82,7 @@ def apply_list(
     joining_days, change_day = _days_of_change(listed, was)
     renamed = _follow_renames(tx, settings, was, issuers, change_day, notes)
     current = _resolve_members(tx, stored, issuers, renamed, listed.day)
+    _record_former_tickers(tx, listed.history, current)
     spans = _known_spans(tx, stored, listed, current)
     undated = not stored and listed.history.is_empty()
     _apply_members(spans, current, joining_days, date.min if undated else change_day)
@@ -169,7 +170,8 @@ def _follow_renames(
         # The user, a provider or another list may have renamed it first.
         ticker = known.newest(instrument_id).ticker if instrument_id in known.symbols else new
         if ticker == old:
-            if _provider_renames(tx, settings, instrument_id):
+            # A ticker that passes straight to another company never ends, so no provider lists that.
+            if old not in issuers and _provider_renames(tx, settings, instrument_id):
                 continue
             try:
                 notes += renames.rename(tx, instrument_id, new, day)
@@ -217,13 +219,29 @@ def _resolve_members(
         elif span.last < day and (
             was_member or span.last < day - _LAG or (newest != ticker and newest in issuers)
         ):
-            number, _ = add_issuer(tx, ticker, Span(span.last + DAY))
+            number, _ = tickers.add_issuer(tx, ticker, Span(span.last + DAY))
         found[ticker] = number
     return {ticker: found[ticker] for ticker in issuers}
 
 
-def _register(tx: Transaction, tickers: Iterable[str]) -> dict[str, int]:
-    return instruments.register(tx, (identify(each, MARKETS["US"], AssetClass.EQUITY) for each in tickers))
+def _register(tx: Transaction, new: Iterable[str]) -> dict[str, int]:
+    return instruments.register(tx, (identify(each, MARKETS["US"], AssetClass.EQUITY) for each in new))
+
+
+def _record_former_tickers(tx: Transaction, history: pl.DataFrame, current: Mapping[str, int]) -> None:
+    """Give members the tickers that they had before, unless one of those may also mean another company."""
+    known, found = Tickers(tx), {}
+    repeated = set(history.filter(pl.col("ticker").is_duplicated())["ticker"])
+    for (ticker,), rows in history.drop_nulls("now").sort("last").group_by("now"):
+        if (number := current.get(ticker)) not in known.symbols or number in known.dated:
+            continue
+        if repeated & {ticker, *rows["ticker"]} or any(map(known.knows, rows["ticker"])):
+            continue
+        firsts, lasts = [date.min, *(day + DAY for day in rows["last"])], [*rows["last"], date.max]
+        spans = zip([*rows["ticker"], ticker], firsts, lasts, strict=True)
+        found[number] = [TickerSpan(Span(first, last), each, number) for each, first, last in spans]
+    if found:
+        tickers.record(tx, found)
 
 
 def _known_spans(
@@ -239,10 +257,10 @@ def _known_spans(
     if listed.history.is_empty():
         return spans
     known = Tickers(tx)
-    unseen = listed.history["ticker"].unique(maintain_order=True)
+    unseen = listed.history.remove(pl.col("now").is_in(list(current)))["ticker"].unique(maintain_order=True)
     if _register(tx, (ticker for ticker in unseen if ticker not in by_ticker and not known.knows(ticker))):
         known = Tickers(tx)
-    for ticker, first, last in listed.history.iter_rows():
+    for ticker, first, last, now in listed.history.iter_rows():
         span = Span.of(first, last or (listed.history_end if stored else None))
         # Days that were resolved before keep their instrument, which may have been corrected since.
         met = [entry for entry in by_ticker[ticker] if entry.span.meets(span)]
@@ -250,6 +268,8 @@ def _known_spans(
             spans[entry.instrument_id, ticker] += within([entry.span], span)
         if met:
             number = met[-1].instrument_id
+        elif now in current:
+            number = current[now]
         elif not last and ticker in current:
             number = current[ticker]
         elif known.knows(ticker):

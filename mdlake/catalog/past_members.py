@@ -78,8 +78,9 @@ def separate_other_companies(tx: Transaction) -> None:
     past = tx.read(LIST_ENTRIES).filter(pl.col("issuer").is_null(), ~lists.IS_CURRENT)
     if past.is_empty():
         return
-    known, series, reach = Tickers(tx), _daily_series(tx), history_start(tx) or date.max - _LATE_START
+    known, series = Tickers(tx), _daily_series(tx)
     first_bars = dict(series.drop_nulls("fetched_to").select(ID, "first").iter_rows())
+    late_starters = _late_starters(tx)
     not_stocks = set(tx.read(tables.INSTRUMENTS, columns=[ID]).remove(types.is_stock(tx))[ID])
     with_bars = set(series[ID])
 
@@ -88,10 +89,8 @@ def separate_other_companies(tx: Transaction) -> None:
         holder = None if known.is_dated(entry.ticker) else known.ids.get(entry.ticker)
         if entry.issuer or entry.is_current or holder is None:
             return entry
-        is_other = (
-            holder in not_stocks
-            or first_bars.get(holder, date.min) > max(entry.span.first, reach) + _LATE_START
-        )
+        began_later = holder in late_starters and first_bars[holder] > entry.span.first + _LATE_START
+        is_other = began_later or holder in not_stocks
         if is_other and entry.instrument_id == holder:
             return entry._replace(instrument_id=_add_numbered(tx, holder))
         numbered = known.symbols.get(entry.instrument_id, "").removeprefix(f"{entry.ticker}.").isdigit()
@@ -110,6 +109,27 @@ def separate_other_companies(tx: Transaction) -> None:
             if old != new and known.ids[old.ticker] == new.instrument_id
         ]:
             instruments.purge(tx, spare)
+
+
+def _late_starters(snapshot: Snapshot) -> set[int]:
+    """Find the instruments whose first bar marks a listing, and not just where their provider's plan begins.
+
+    A fallback takes most histories further back, but it may not have a company that no longer trades.
+    """
+    providers = snapshot.read(tables.INSTRUMENTS, columns=[ID, "provider"])
+    served = snapshot.read(tables.ACTION_COVERAGE).join(snapshot.read(FROM_LISTS), ID, "semi")
+    plans = (
+        served.join(providers, left_on=[ID, "source"], right_on=[ID, "provider"])
+        .group_by(ID, provider="source")
+        .agg(pl.min("first"))
+        .group_by("provider")
+        .agg(plan=pl.col("first").sort().get((pl.len() - 1) // 2))
+    )
+    first, usual = pl.col("first"), history_start(snapshot) or date.max - _LATE_START
+    with_the_plan = (first - pl.col("plan")).abs() <= _LATE_START
+    series = _daily_series(snapshot).drop_nulls("fetched_to").join(providers, ID)
+    late = series.join(plans, "provider", "left").filter(first > usual + _LATE_START).remove(with_the_plan)
+    return set(late[ID])
 
 
 def _add_numbered(tx: Transaction, holder: int) -> int:

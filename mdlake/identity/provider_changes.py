@@ -6,7 +6,8 @@ bars decide what a change means:
 - Bars that stop there belong to the company that was renamed or delisted.
 - Bars that pause there and go on weeks later belong to two companies, which are split.
 - Bars that begin at a rename get their earlier history under the old ticker.
-- Bars that go on without a pause are left alone, as when a company only moves to another exchange.
+- Bars that go on without a pause are left alone, as when a company only moves to another exchange. They
+  are split only if another company was renamed to that ticker.
 """
 
 from collections.abc import Collection
@@ -21,6 +22,7 @@ from mdlake.catalog.delistings import set_delisting
 from mdlake.catalog.spans import DAY, Span, within, without
 from mdlake.catalog.tickers import Tickers, TickerSpan
 from mdlake.identity import delist, merge
+from mdlake.ingest.edit import Edit
 from mdlake.model.errors import UsageError
 from mdlake.model.markets import MARKETS
 from mdlake.model.schemas import ID
@@ -37,12 +39,12 @@ from mdlake.providers.registry import newest_ticker_only
 from mdlake.store import tables
 from mdlake.store.series import advance_fetched, rewind_fetched
 from mdlake.store.snapshot import Snapshot
-from mdlake.store.tables.lists import FROM_LISTS
 from mdlake.store.tables.market_days import LISTING_CHANGES, MARKET_SYMBOLS
 
 _SLACK = timedelta(days=7)  # how far off a provider's date may be
 _PAUSE = timedelta(days=14)
 _DAY, _BAR = pl.col("date"), pl.col("bar")
+_BARS = tables.bars(Timeframe.D1)
 _LATEST = timedelta(days=60)  # how late a list may show a rename
 
 Row = dict[str, Any]
@@ -63,6 +65,7 @@ class _Follower:
     def __init__(self, run: Run, source: Source, ids: list[int] | None) -> None:
         self._run, self._source, self._ids = run, source, ids
         self._again: list[int] = []
+        self._parted: set[int] = set()  # the instruments that have lost their ticker to a renamed one
         self._done: dict[str, list[str]] = {}  # the symbols, by what was done to them
 
     def follow(self) -> list[int]:
@@ -105,7 +108,7 @@ class _Follower:
         snapshot = self._run.store.snapshot()
         listed = self._source.read(snapshot, LISTING_CHANGES).remove("applied")
         paired = listed.join(self._instruments(snapshot), left_on=ticker, right_on="own_ticker")
-        days = snapshot.read(tables.bars(Timeframe.D1), paired[ID].unique(), columns=[ID, "date"])
+        days = snapshot.read(_BARS, paired[ID].unique(), columns=[ID, "date"])
         edge = _DAY + _SLACK if ticker == "ticker" else _DAY - _SLACK
         around = (
             paired.select(ID, "date")
@@ -119,7 +122,7 @@ class _Follower:
     def _end(self, change: Row) -> None:
         """Apply a change to the instrument that has the ticker which ended."""
         day, before, after = change["date"], change["before"], change["after"]
-        if before is None:
+        if before is None or change[ID] in self._parted:
             return
         if after and after - before > _PAUSE:
             self._split(change, max(day, before + DAY))
@@ -141,16 +144,13 @@ class _Follower:
                 self._note("Delisted", change["symbol"])
 
     def _rename(self, change: Row, day: date) -> None:
-        snapshot, instrument_id = self._run.store.snapshot(), change[ID]
-        new = identify(change["new_ticker"], MARKETS[self._source.market]).symbol
-        # A list may have added the new ticker as a company of its own.
-        twin = snapshot.read(tables.INSTRUMENTS).filter(pl.col("delisted").is_null(), symbol=new)[ID]
-        if len(twin):
-            merge.merge(self._run.context, instrument_id, twin[0])
+        instrument_id, new = change[ID], identify(change["new_ticker"], MARKETS[self._source.market]).symbol
+        if twin := self._twin(new, day):
+            merge.merge(self._run.context, instrument_id, twin)
         with self._run.commit(catch_up=False) as commit:
             self._mark(commit, change)
-            if len(twin):
-                instrument_id = twin[0]
+            if twin:
+                instrument_id = twin
             else:
                 if change["delisted"]:
                     set_delisting(commit.tx, instrument_id, None)
@@ -158,6 +158,25 @@ class _Follower:
                 self._fetch_again(commit, instrument_id, day)
             commit.log.withdraw_failures([instrument_id], Cause.UNKNOWN_SYMBOL.value)
         self._note("Renamed", f"{change['symbol']} to {new}")
+
+    def _twin(self, symbol: str, day: date) -> int | None:
+        """Find the instrument that has a ticker from `day` on, since a list may have added it separately.
+
+        If the provider has earlier bars under that ticker too, they are another company's, and are split off.
+        """
+        snapshot, provider = self._run.store.snapshot(), self._source.provider
+        found = snapshot.read(tables.INSTRUMENTS).filter(pl.col("delisted").is_null(), symbol=symbol)
+        if found.is_empty():
+            return None
+        days = snapshot.read(_BARS, found[ID], columns=[ID, "date", "source"]).filter(source=provider)["date"]
+        if newest_ticker_only(provider) or days.is_empty() or days[0] >= day - _SLACK:
+            return int(found[ID].item())
+        self._parted.add(earlier := found[ID].item())
+        if days[-1] >= day:
+            return self._split({ID: earlier, "symbol": symbol, "last_bar": days[-1]}, day)
+        with self._run.commit(catch_up=False) as commit:
+            set_delisting(commit.tx, earlier, days[-1] + DAY)
+        return None
 
     def _begin(self, change: Row) -> None:
         """Apply a rename to the instrument that has the new ticker, if the lake lacks the old one."""
@@ -195,9 +214,10 @@ class _Follower:
         self._note("Given their history under an earlier ticker", row["symbol"])
 
     def _correct_late_renames(self) -> None:
-        """Move a rename back to the day on which the market first had the new ticker, if the old had stopped.
+        """Move a rename back to the day on which the market first had the new ticker.
 
-        A list shows a new ticker only when it is next downloaded, which after missed nights is days late.
+        A list shows a new ticker only when it is next downloaded, which can be days late. The old ticker
+        must have stopped on that day, or else have passed to another company.
         """
         snapshot, provider = self._run.store.snapshot(), self._source.provider
         own = snapshot.read(tables.PROVIDER_SYMBOLS, self._ids).filter(provider=provider)
@@ -205,22 +225,33 @@ class _Follower:
         late = own.filter(pl.len().over(ID) > 1, pl.col("last").is_null()).join(seen, "provider_symbol")
         late = late.filter(pl.col("seen").is_between(pl.col("first") - _LATEST, "first", "left"))
         for instrument_id, symbol, stated, day in late.select(ID, "provider_symbol", "first", "seen").rows():
-            bars = snapshot.read(tables.bars(Timeframe.D1), [instrument_id], day - _SLACK, stated - DAY)[
-                "date"
-            ]
-            history = Tickers(snapshot).of(instrument_id)
-            if bars.is_empty() or bars[-1] >= day or history[-1].span.first != stated:
+            bars, known = snapshot.read(_BARS, [instrument_id], day - _SLACK, stated - DAY), Tickers(snapshot)
+            *earlier, newest = known.of(instrument_id)
+            if bars.is_empty() or not earlier or newest.span.first != stated:
+                continue
+            successors = [each for each in known.under(earlier[-1].ticker) if each.span.first == stated]
+            if bars["date"][-1] >= day and not successors:
                 continue
             with suppress(UsageError), self._run.commit(catch_up=False) as commit:
-                earlier = [
-                    each._replace(span=span)
-                    for each in history[:-1]
-                    for span in without([each.span], Span(day))
-                ]
-                newest = history[-1]._replace(span=Span(day, history[-1].span.last))
-                tickers.record(commit.tx, {instrument_id: [*earlier, newest]})
-                mappings.switch(commit.tx, instrument_id, provider, symbol, day)
-                self._fetch_again(commit, instrument_id, day)
+                if successors:
+                    actions = commit.tx.read(tables.ACTIONS, [instrument_id], day, stated - DAY)
+                    others = {Timeframe.D1: bars.filter(day <= _DAY)}
+                    commit.edit(Edit(remove_bars=others, remove_actions=actions), counted=False)
+                self._begin_earlier(commit, instrument_id, symbol, day)
+                for each in successors:
+                    for spelled in own.filter(pl.col(ID) == each.instrument_id, first=stated)[
+                        "provider_symbol"
+                    ]:
+                        self._begin_earlier(commit, each.instrument_id, spelled, day)
+
+    def _begin_earlier(self, commit: Commit, instrument_id: int, symbol: str, day: date) -> None:
+        """Let an instrument's newest ticker, which the provider spells `symbol`, begin on `day`."""
+        tx, provider = commit.tx, self._source.provider
+        *earlier, newest = Tickers(tx).of(instrument_id)
+        kept = [each._replace(span=span) for each in earlier for span in without([each.span], Span(day))]
+        tickers.record(tx, {instrument_id: [*kept, newest._replace(span=Span(day, newest.span.last))]})
+        mappings.switch(tx, instrument_id, provider, symbol, day)
+        self._fetch_again(commit, instrument_id, day)
 
     def _fetch_again(self, commit: Commit, instrument_id: int, day: date) -> None:
         since = pl.DataFrame({ID: [instrument_id], "since": [day]}, {ID: pl.Int32, "since": pl.Date})
@@ -241,7 +272,6 @@ class _Follower:
             advance_fetched(tx, Timeframe.D1, reached, [])
             known = dict(types.types_of(tx).iter_rows())
             types.record(tx, {later: known.get(earlier)}, provider)
-            tx.append(FROM_LISTS, tx.read(FROM_LISTS, [earlier]).with_columns(as_later))
         self._note("Split from an earlier company with the same ticker", change["symbol"])
         return later
 

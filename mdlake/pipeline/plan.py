@@ -8,7 +8,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from functools import cache, lru_cache
 from typing import Any
@@ -40,7 +40,7 @@ from mdlake.store.snapshot import Snapshot
 Row = Mapping[str, Any]
 # If this many actions are known and a reply has none, the provider has lost them by mistake.
 MANY_ACTIONS = 4
-_EARLIER_OVERLAP = timedelta(days=14)
+EARLIER_OVERLAP = timedelta(days=14)
 _AFTER_MIDNIGHT, _MORNING = timedelta(minutes=15), timedelta(hours=9)
 _RUNS_READ = 40  # this many recent refreshes show which series have waited longest
 _LONGEST_CLOSURE = timedelta(days=40)
@@ -100,6 +100,8 @@ def plan(
                 Request(listing, symbol, each, first, last, now, _from_mapping(own, symbol, actions_from))
                 for symbol, first, last in split_by_symbol(own, listing.market, since, end)
             ]
+            if depth and not since:
+                requests = _within_reach(requests, now - depth)
             first = series.get((instrument[ID], each), {}).get("first")
             reaches_back = not (since and first) or since <= calendars.day_start(listing.market, first)
             # The overlap of a new listing reaches its first day too, but does not count as an audit.
@@ -110,6 +112,12 @@ def plan(
                 FetchTask(instrument[ID], listing.symbol, provider, each, requests, complete=complete)
             )
     return tasks
+
+
+def _within_reach(requests: list[Request], oldest: datetime) -> list[Request]:
+    """Limit the requests for a whole history to the provider's, so that an old rename is no failure."""
+    kept = [each for each in requests if each.end > oldest] or requests[-1:]
+    return [replace(each, start=None) if each.start and each.start < oldest else each for each in kept]
 
 
 def _from_mapping(mappings: Sequence[Row], symbol: str, day: date | None) -> date | None:
@@ -180,7 +188,7 @@ def earlier_requests(
 ) -> list[Request]:
     """Make the requests for the daily bars from `start` until a little after the `first` stored day."""
     market = listing.market
-    end = min(calendars.day_start(market, first + _EARLIER_OVERLAP), now)
+    end = min(calendars.day_start(market, first + EARLIER_OVERLAP), now)
     parts = split_by_symbol(mappings, market, calendars.day_start(market, start) if start else None, end)
     return [Request(listing, symbol, Timeframe.D1, since, until, now) for symbol, since, until in parts]
 

@@ -83,12 +83,19 @@ def test_the_sp500_has_its_members_of_each_day(followed, real_lists):
     assert [len(members(lake, "sp500", day)) for day in ("2013-02-08", "2018-02-07")] == [497, 506]
     amd = lake.members("sp500", history=True).filter(symbol="AMD").select("first", "last").rows()
     assert amd == [(date(1996, 1, 2), date(2013, 9, 22)), (date(2017, 3, 20), None)]
-    assert updates["sp500"].without_bars == updates["sp500"].past_members > 678
+    assert updates["sp500"].without_bars == updates["sp500"].past_members > 662
 
 
-def test_a_fund_does_not_inherit_the_membership_of_its_ticker(followed):
+def test_a_renamed_member_keeps_its_years_although_a_fund_has_its_old_ticker(followed):
     past = members(followed[0], "sp500", "2020-01-02")
-    assert "FB" in members(followed[0], "us-etfs") and "FB" not in past and "FB.1" in past
+    assert "FB" in members(followed[0], "us-etfs") and not past & {"FB", "FB.1", "ABC", "PEAK", "UTX"}
+    assert {"META", "COR", "DOC", "RTX"} <= past and followed[0].lookup("ANTM") == "ELV"
+
+
+def test_the_history_file_loads_with_its_end_dates_as_the_first_days_out(lake, real_lists):
+    lake.load_universe("index", real_lists / "sp500_ticker_start_end.csv")
+    assert ["AMD" in members(lake, "index", day) for day in ("2013-09-20", "2013-09-23")] == [True, False]
+    assert len(members(lake, "index", "2013-09-23")) == len(members(lake, "index", "2013-09-24"))
 
 
 def test_members_come_with_names_sectors_and_ciks(followed):

@@ -15,7 +15,8 @@ MEMBERS: Columns = {
     **dict.fromkeys(["ticker", "issuer", "name", "type", "sector", "industry", "cik"], pl.String()),
     "joined": pl.Date(),
 }
-HISTORY: Columns = {"ticker": pl.String(), "first": pl.Date(), "last": pl.Date()}
+# Where a membership ended only because its ticker changed, `now` is that company's present ticker.
+HISTORY: Columns = {"ticker": pl.String(), "first": pl.Date(), "last": pl.Date(), "now": pl.String()}
 
 
 class BadListError(Exception):
