@@ -141,7 +141,7 @@ def _divide_records(tx: Transaction, instrument_id: int, successor: int, day: da
         ]
         tx.swap(table, only, pl.concat(parts))
     tx.append(FROM_LISTS, tx.read(FROM_LISTS, [instrument_id]).with_columns(to_successor))
-    for table, column in [(tables.GAPS, "last_date"), (tables.SCAN_HITS, "date")]:
+    for table, column in [(tables.GAPS, "last_date"), (tables.SCAN_HITS, "date"), (tables.DOUBTS, "date")]:
         found = tx.read(table, [instrument_id])
         tx.swap(table, only, found.filter(pl.col(column) < day))
 

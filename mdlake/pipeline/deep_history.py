@@ -8,24 +8,31 @@ import polars as pl
 
 from mdlake.catalog.instruments import listing_of
 from mdlake.catalog.routing import fallback_mappings, routed_series
+from mdlake.ledger import doubts
+from mdlake.ledger.doubts import NIGHT
 from mdlake.model.enums import Rank
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline.fetch import collect
-from mdlake.pipeline.plan import FetchTask, Row, earlier_requests, spare_requests
+from mdlake.pipeline.plan import EARLIER_OVERLAP, FetchTask, Row, earlier_requests, spare_requests
 from mdlake.pipeline.run import Run
+from mdlake.pipeline.spin_offs import record_reads
 from mdlake.pipeline.whole_market.progress import still_loading
 from mdlake.providers.contract import Cause, HistoryCost
 from mdlake.providers.registry import provider_class, reach
 from mdlake.store import tables
+from mdlake.store.tables.audits import FALLBACK_READS
 from mdlake.store.tables.market_days import FETCHED_DAYS
 
 _DAILY = Timeframe.D1
+_PURPOSE = "older history"
 _LONG_WEEKEND = timedelta(days=4)
 
 
 def fetch_deep_history(run: Run, ids: list[int] | None, halted: Collection[str]) -> set[str]:
-    """Ask the fallback once for each series' earlier bars. Return the providers that were given up on.
+    """Ask the fallback for each series' earlier bars: once, and again while they are in doubt.
+
+    Return the providers that were given up on.
 
     The request overlaps the first stored bars, so the merge checks that both are one security on one scale.
     """
@@ -40,7 +47,7 @@ def fetch_deep_history(run: Run, ids: list[int] | None, halted: Collection[str])
     series = series.join(pairs.remove(pl.col("fallback").is_in(list(halted))), pairs.columns, "semi")
     if series.is_empty():
         return set()
-    due = _lacking_history(run, series)
+    due = _due(run, series)
     spare = {name: float(spare_requests(run, name)) for name in set(due["fallback"])}
     allowed = pl.col("fallback").replace_strict(spare, default=0, return_dtype=pl.Float64)
     due = due.filter(pl.int_range(pl.len()).over("fallback") < allowed)
@@ -52,7 +59,7 @@ def fetch_deep_history(run: Run, ids: list[int] | None, halted: Collection[str])
     for row in due.iter_rows(named=True):
         listing, name = listing_of(row), row["fallback"]
         own = mappings.get((row[ID], name), [])
-        if requests := earlier_requests(listing, own, row["start"], row["first"], now):
+        if requests := earlier_requests(listing, own, row["start"], row["until"], now):
             task = FetchTask(row[ID], listing.symbol, name, _DAILY, requests, Rank.FALLBACK)
             tasks.append(replace(task, fills=True, extends=True))
     if not tasks:
@@ -61,6 +68,8 @@ def fetch_deep_history(run: Run, ids: list[int] | None, halted: Collection[str])
     with run.commit(catch_up=False) as commit:
         firsts = commit.tx.read(tables.SERIES, due[ID]).filter(timeframe=_DAILY.value)
         deeper = firsts.join(due, ID, suffix="_before").filter(pl.col("first") < pl.col("first_before"))
+        for (name,), rows in due.filter("in_doubt").group_by("fallback"):
+            record_reads(commit.tx, rows.select(ID, through="last"), name, _PURPOSE, now)
         commit.log.withdraw_failures(deeper[ID], Cause.TOO_OLD.value)
     return given_up
 
@@ -76,19 +85,18 @@ def _goes_deeper(run: Run, provider: str, fallback: str) -> bool:
     )
 
 
-def _lacking_history(run: Run, series: pl.DataFrame) -> pl.DataFrame:
-    """Select the series whose fallback has not been asked for all that the user wants, from `start` on."""
+def _due(run: Run, series: pl.DataFrame) -> pl.DataFrame:
+    """Select the series to ask for, from `start` until the day `until`. Those `in_doubt` come last."""
     snapshot = run.store.snapshot()
     fetched = snapshot.read(FETCHED_DAYS)
     asked = fetched.select(ID, fallback="provider", asked_from="first", asked_for="start")
-    served = (
-        snapshot.read(tables.ACTION_COVERAGE).group_by(ID, fallback="source").agg(served_from=pl.min("first"))
-    )
+    served = snapshot.read(tables.ACTION_COVERAGE).group_by(ID, "source").agg(pl.min("first"))
     rows = (
         series.join(still_loading(snapshot), [ID, "provider"], "anti")
         .join(fetched.select(ID, "provider", "start"), [ID, "provider"], "left")
         .join(asked, [ID, "fallback"], "left")
-        .join(served, [ID, "fallback"], "left")
+        .join(served.select(ID, fallback="source", served_from="first"), [ID, "fallback"], "left")
+        .join(served.select(ID, provider="source", own_from="first"), [ID, "provider"], "left")
     )
     start, first = pl.col("start"), pl.col("first")
     was_asked = pl.col("asked_from").is_not_null() & (pl.col("asked_for") <= start).fill_null(
@@ -96,4 +104,22 @@ def _lacking_history(run: Run, series: pl.DataFrame) -> pl.DataFrame:
     )
     # The fallback was the main provider once, and gave these bars then.
     gave_them = start.is_null() & (pl.col("served_from") <= first + _LONG_WEEKEND).fill_null(False)
-    return rows.remove(was_asked | gave_them | (start >= first - _LONG_WEEKEND)).sort(ID)
+    done = (was_asked | gave_them | (start >= first - _LONG_WEEKEND)).fill_null(False)
+    in_doubt = pl.col(ID).is_in(_in_doubt(run, rows).implode())
+    until = pl.when(in_doubt).then(pl.max_horizontal("own_from", first)).otherwise(first)
+    return rows.filter(~done | in_doubt).with_columns(in_doubt=in_doubt, until=until).sort("in_doubt", ID)
+
+
+def _in_doubt(run: Run, series: pl.DataFrame) -> pl.Series:
+    """Find the series with a doubt from before their provider's bars. Each try doubles the wait."""
+    snapshot = run.store.snapshot()
+    reads = snapshot.read(FALLBACK_READS).filter(purpose=_PURPOSE).select(ID, "read", fallback="provider")
+    found = (
+        snapshot.read(tables.DOUBTS)
+        .filter(doubts.IS_OPEN, pl.col("level") != doubts.WATCHED)
+        .join(series.drop_nulls("asked_from").select(ID, "fallback", "own_from"), ID)
+        .filter(pl.col("date") <= pl.col("own_from") + EARLIER_OVERLAP)
+        .join(reads, [ID, "fallback"], "left")
+    )
+    last_try = pl.max_horizontal("read", "since")
+    return found.filter(run.clock() - last_try >= pl.max_horizontal(last_try - pl.col("since"), NIGHT))[ID]

@@ -32,7 +32,7 @@ from mdlake.model.enums import ActionKind, AssetClass, Basis, GapState, Rank
 from mdlake.model.fundamentals import SUB_UNITS
 from mdlake.model.schemas import ID, bar_schema
 from mdlake.model.timeframes import Timeframe
-from mdlake.pipeline import audit
+from mdlake.pipeline import audit, spin_offs
 from mdlake.pipeline.commit import BLOCKED, Commit
 from mdlake.pipeline.plan import MANY_ACTIONS, FetchTask, quota_is_scarce, settled_history
 from mdlake.pipeline.run import Run
@@ -58,7 +58,6 @@ _COMMIT_ROWS = 1_000_000
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 3, 120
 # A long history can fail in ways that the last few days do not.
 _LONG_HISTORY_ERRORS = (Cause.BAD_REPLY, Cause.TOO_OLD, Cause.TIMEOUT, Cause.UNAVAILABLE)
-_FINAL_ANSWERS = (Cause.UNKNOWN_SYMBOL, Cause.TOO_OLD)
 
 
 @dataclass(frozen=True)
@@ -207,7 +206,7 @@ class _ReplyBuffer:
         failed = {
             each.task.instrument_id
             for each in daily
-            if (each.fetched.error and each.fetched.error.cause not in _FINAL_ANSWERS)
+            if (each.fetched.error and not each.fetched.error.cause.is_final)
             or (each.task.instrument_id in disputed and not each.task.extends)
         }
         return [(each.task, each.fetched.request) for each in daily if each.task.instrument_id not in failed]
@@ -262,6 +261,8 @@ def _store_replies(commit: Commit, replies: Sequence[Reply], deliberate: bool) -
             batch = replace(batch, settled=settled_history(tx, ids, commit.settings.refresh, now))
         merged = commit.deliver(batch, items, now=now, newest=not fills_gaps)
         disputed.update(merged.disputed)
+        if group[0].task.extends and batch.rank is Rank.FALLBACK:
+            spin_offs.take_from_history(commit, batch.source, pages)
         if not fills_gaps:
             cut_short = [each.task.instrument_id for each in group if _stopped_midway(each.fetched)]
             advance_fetched(tx, timeframe, merged.reached, cut_short)

@@ -38,8 +38,7 @@ from mdlake.providers.tasks import fetch_all
 from mdlake.store import tables
 
 US = MARKETS["US"]
-# These causes say that a provider has no bars, rather than that it could not be asked.
-_NO_BARS = (Cause.UNKNOWN_SYMBOL.value, Cause.TOO_OLD.value)
+_NO_BARS = [cause.value for cause in Cause if cause.is_final]
 
 
 def add_list(context: Context, name: str) -> ListUpdate:
@@ -134,7 +133,7 @@ def _ask(run: Run, name: str, requests: dict[int, Request]) -> dict[int, bool]:
     with closing(fetch_all([(provider, request) for request in requests.values()])) as replies:
         for done, reply in enumerate(replies, 1):
             run.store.bus.publish(Progress("Looking for past members", done, len(requests)))
-            if reply.error is None or reply.error.cause in _NO_BARS:
+            if reply.error is None or reply.error.cause.is_final:
                 page = reply.page
                 answers[ids[id(reply.request)]] = bool(
                     page and page.bars.height and page.type in (None, *STOCK_TYPES)

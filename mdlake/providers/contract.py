@@ -131,6 +131,11 @@ class Cause(StrEnum):
     def transient(self) -> bool:
         return self in (Cause.TIMEOUT, Cause.RATE_LIMITED, Cause.UNAVAILABLE)
 
+    @property
+    def is_final(self) -> bool:
+        """Return whether this says that the provider has no bars, rather than that it could not be asked."""
+        return self in (Cause.UNKNOWN_SYMBOL, Cause.TOO_OLD)
+
 
 class HistoryCost(StrEnum):
     """The cost of downloading a whole daily history, which decides how often the lake audits one."""
@@ -169,6 +174,8 @@ class Provider(ABC):
     has_facts: ClassVar[bool] = False
     # It serves a company's whole history under its newest ticker, and nothing under an earlier one.
     newest_ticker_only: ClassVar[bool] = False
+    # Its actions include spin-offs. If they do not, the lake asks a fallback whose actions do.
+    lists_spin_offs: ClassVar[bool] = False
     # `depth` is the free plan's, and `history_days` in the settings gives that of a paid one.
     has_plans: ClassVar[bool] = False
 

@@ -18,11 +18,11 @@ DAYS = sessions(40)
 
 
 class Pair:
-    """A lake that is fed by Tiingo, with Massive as its fallback."""
+    """A lake with a fallback. By default it is fed by Tiingo, with Massive as its fallback."""
 
-    def __init__(self, path, main, fallback):
+    def __init__(self, path, main, fallback, settings=SETTINGS, names=("tiingo", "massive")):
         self.main, self.fallback, self.clock = main, fallback, Clock()
-        self.lake = make_lake(path, self.clock, SETTINGS, tiingo=main, massive=fallback)
+        self.lake = make_lake(path, self.clock, settings, **{names[0]: main, names[1]: fallback})
 
     def serve(self, symbol, bars, events=None):
         for server in (self.main, self.fallback):
@@ -186,3 +186,83 @@ def test_a_fallback_that_is_down_leaves_the_doubt_and_fails_nothing(pair):
     report = pair.refresh(20)
     assert (report.exit_code, pair.doubts()) == (0, {"AAA": ["large move"]})
     assert "massive gave no second opinion on 1 instrument" in report.message
+
+
+def test_a_correction_that_the_fallback_contradicts_is_disputed(pair):
+    for symbol in ("RIGHT", "WRONG"):
+        pair.serve(symbol, bars())
+    pair.lake.add(["RIGHT", "WRONG"])
+    pair.refresh(20)
+    pair.serve("RIGHT", bars(1.1, since=3, until=4))
+    pair.main.serve("WRONG", bars(1.1, since=3, until=4))
+    for night in (38, 39):
+        pair.refresh(night)
+    assert column(pair.lake, f"select close from bars_1d where date = '{DAYS[3]}'") == [113.3] * 2
+    assert pair.doubts() == {"WRONG": ["disputed"]}
+
+
+def test_the_fallback_gives_the_value_of_a_quarantined_action(pair):
+    pair.main.serve("AAA", bars(0.95), actions((DAYS[20], "dividend", 500.0)))  # in cents
+    pair.fallback.serve("AAA", bars(0.95), actions((DAYS[20], "dividend", 5.0)))
+    pair.lake.add("AAA")
+    pair.refresh(21)
+    command = f"mdlake fix AAA --on {DAYS[20]} --dividend 5"
+    assert column(pair.lake, "select command from doubts where cause = 'disputed'") == [command]
+    pair.lake.fix("AAA", DAYS[20], dividend=5.0)
+    assert pair.doubts() == {}
+
+
+@pytest.fixture
+def with_yahoo(tmp_path, yahoo):
+    """A lake that is fed by Massive, with Yahoo as its fallback."""
+    with FakeMassive() as massive:
+        settings = SETTINGS.replace("massive", "yahoo").replace("tiingo", "massive")
+        yield Pair(tmp_path, massive, yahoo, settings, ["massive", "yahoo"])
+
+
+def test_a_fallback_that_goes_by_company_checks_a_join(with_yahoo):
+    pair, paused = with_yahoo, bars(1.75).remove(pl.col("date").is_between(DAYS[10], DAYS[19]))
+    pair.serve("HALTED", paused)
+    pair.main.serve("REUSED", paused)
+    pair.fallback.serve("REUSED", paused.filter(pl.col("date") >= DAYS[20]))
+    pair.lake.add(["HALTED", "REUSED"])
+    pair.refresh(21)
+    pair.refresh(22)
+    assert pair.doubts() == {"REUSED": ["disputed"]}
+    assert column(pair.lake, "select command from doubts") == [
+        f"mdlake delist REUSED --on {DAYS[20]} --split"
+    ]
+    pair.lake.delist("REUSED", DAYS[20], split=True)
+    assert pair.doubts() == {}
+
+
+def test_a_spin_off_is_taken_from_the_fallback_only_if_nothing_else_accounts_for_it(with_yahoo):
+    pair, fallen, spin_off = with_yahoo, bars(1 / 1.253), actions((DAYS[20], "factor", 1 / 1.253))
+    own = {"LATE": None, "PAID": actions((DAYS[20], "dividend", 21.0)), "PROMPT": None, "FLAT": None}
+    for symbol, events in own.items():
+        rows = bars() if symbol == "FLAT" else fallen
+        pair.main.serve(symbol, rows, events)
+        pair.fallback.serve(symbol, rows, None if symbol == "LATE" else spin_off)
+    pair.lake.add(own)
+    assert "Adjusted PROMPT for spin-offs that yahoo lists." in pair.refresh(20).message
+    pair.fallback.serve("LATE", fallen, spin_off)
+    pair.fallback.requests.clear()
+    pair.refresh(21)
+    assert not pair.fallback.charts
+    pair.refresh(25)
+    found = pair.lake.sql("select symbol, kind from actions order by all").rows()
+    assert found == [("LATE", "factor"), ("PAID", "dividend"), ("PROMPT", "factor")]
+
+
+def test_older_history_that_was_refused_is_asked_for_again(with_yahoo):
+    pair, toml = with_yahoo, with_yahoo.lake.path / "lake.toml"
+    toml.write_text(toml.read_text().replace("[providers.massive]", "[providers.massive]\nhistory_days = 22"))
+    pair.main.serve("AAA", bars())
+    pair.fallback.serve("AAA", bars(3, since=0))
+    pair.lake.add("AAA")
+    pair.refresh(30)
+    assert pair.doubts() == {"AAA": ["quarantined bars"]}
+    pair.fallback.serve("AAA", bars())
+    for night in (31, 32):
+        pair.refresh(night)
+    assert (pair.doubts(), pair.lake.coverage()["bars"].item()) == ({}, 33)

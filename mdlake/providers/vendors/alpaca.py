@@ -55,6 +55,7 @@ class Alpaca(Vendor):
     requests_per_second = 200 / 61
     paid_rate = 150
     history_cost = HistoryCost.FREE
+    lists_spin_offs = True
 
     @classmethod
     def spell(cls, listing: Listing) -> str | None:

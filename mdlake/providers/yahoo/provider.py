@@ -36,6 +36,7 @@ class Yahoo(Provider):
     history_cost = HistoryCost.FREE
     has_facts = True
     newest_ticker_only = True
+    lists_spin_offs = True
 
     def __init__(self, settings: ProviderSettings) -> None:
         super().__init__(settings)

@@ -45,5 +45,21 @@ PENDING_CORRECTIONS = Table(
     derived=True,
     synced=False,
 )
+# When a fallback was last asked about an instrument: for its spin-offs, or for its older history.
+FALLBACK_READS = Table(
+    "fallback_reads",
+    {
+        ID: SERIAL,
+        "provider": TEXT,
+        "purpose": TEXT,
+        "read": INSTANT,
+        "through": DATE,  # the day of the newest bar at that time
+    },
+    (ID, "provider", "purpose"),
+    on_merge="drop",
+    on_purge="delete",
+    derived=True,
+    synced=False,
+)
 
-TABLES = [DOUBTS, AUDITS, PENDING_CORRECTIONS]
+TABLES = [DOUBTS, AUDITS, PENDING_CORRECTIONS, FALLBACK_READS]
