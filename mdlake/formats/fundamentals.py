@@ -14,14 +14,19 @@ import polars as pl
 from mdlake.formats.columns import plain, role_of
 from mdlake.formats.numbers_and_dates import (
     SIGNS,
-    decimal_mark,
     parse_days,
     parse_numbers,
     says_nothing,
     unreadable,
 )
 from mdlake.formats.options import Options
-from mdlake.formats.own_columns import is_among, numeric_columns, read_own
+from mdlake.formats.own_columns import (
+    find_decimal_mark,
+    is_among,
+    numeric_columns,
+    read_own,
+    require_decimal_mark,
+)
 from mdlake.formats.sources import Source
 from mdlake.formats.symbols import PLACE_HEADINGS, find_columns, place_symbols
 from mdlake.formats.tables import Table, frame_table, tables_by_file
@@ -155,8 +160,8 @@ def _read(
     ]
     numeric = [] if own_names is None else numeric_columns(unused, own_names)
     figures = [column for field, column in columns.items() if field in FIGURES]
-    numbers = [*figures, *(column for _, column in numeric)]
-    mark = options.decimal or decimal_mark(_texts(numbers))[0] or _decimal_mark(figures)
+    shown = options.decimal or find_decimal_mark([*figures, *(column for _, column in numeric)])[0]
+    mark = shown or require_decimal_mark(figures)
     read = []
     for field, column in columns.items():
         if field in FIGURES:
@@ -188,16 +193,10 @@ def _read(
             prices = parse_numbers(beside["price"], mark) if "price" in beside else None
             _check_against_shares(rows["market_value"] / rows["shares"], prices)
         rows = _with_currency(rows, header[position], columns["market_value"], options.market)
-    try:
-        own, notes = (
-            read_own(numeric, unused, options.decimal or _decimal_mark(numbers), options.date_format),
-            [],
-        )
-    except InputError as error:
-        if not found.keys() - {"symbol", "known"}:
-            raise
-        # A screener's export has many columns that its user does not care about.
-        own, notes = pl.DataFrame(), [f"Its other numbers were not stored. {error}"]
+    own, notes = read_own(numeric, unused, shown, options.date_format)
+    # Beside known fields, they may be columns of a screener's export that its user does not care about.
+    if notes and not found.keys() - {"symbol", "known"}:
+        raise InputError(notes[0])
     if ignored := [heading for heading, _ in unused if not is_among(heading, own)]:
         notes.insert(0, f"Columns not used: {', '.join(ignored)}.")
     has_symbol = rows["symbol"] != ""
@@ -205,19 +204,6 @@ def _read(
     if "known" in found:
         _check_known(rows["known"], header[found["known"][0]])
     return FundamentalsFile(rows, own.filter(has_symbol) if own.width else own, notes)
-
-
-def _texts(columns: list[pl.Series]) -> Iterable[str]:
-    return (cell for column in columns if column.dtype == pl.String for cell in column.drop_nulls())
-
-
-def _decimal_mark(columns: list[pl.Series]) -> str:
-    mark, doubtful = decimal_mark(_texts(columns))
-    if doubtful:
-        raise InputError(
-            f"{doubtful!r} could have a decimal point or a thousands mark. Pass --decimal . or ,"
-        )
-    return mark or "."
 
 
 def _figures(cells: pl.Series, mark: str, scale: float | None) -> pl.Series:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import polars as pl
 
 from mdlake.formats.columns import plain, role_of
-from mdlake.formats.numbers_and_dates import parse_days, parse_numbers, unreadable
+from mdlake.formats.numbers_and_dates import decimal_mark, parse_days, parse_numbers, unreadable
 from mdlake.model.errors import InputError
 
 PREFIX = "my_"  # goes before a name that could not be used as it is
@@ -46,24 +46,49 @@ def _is_numeric(cells: pl.Series) -> bool:
     return numbers.count() > unreadable(cells, numbers).sum()
 
 
-def read_own(numeric: list[Column], others: list[Column], mark: str, date_format: str | None) -> pl.DataFrame:
-    """Parse the `numeric` columns, and the one among the `others` that gives their `period_end`."""
-    headings: dict[str, str] = {}
-    for heading, _ in numeric:
-        if twin := headings.get(name := name_for(heading)):
-            raise InputError(
-                f"The columns {twin!r} and {heading!r} would both be {name}. Rename one of them."
-            )
-        headings[name] = heading
-    read = [(heading, cells, parse_numbers(cells, mark).alias(heading)) for heading, cells in numeric]
+def read_own(
+    numeric: list[Column], others: list[Column], mark: str | None, date_format: str | None
+) -> tuple[pl.DataFrame, list[str]]:
+    """Parse the `numeric` columns and, among the `others`, their `period_end`. Say why any was left out."""
+    read, errors = [], []
+    for heading, cells in numeric:
+        try:
+            if len(twins := [other for other, _ in numeric if name_for(other) == name_for(heading)]) > 1:
+                raise InputError(
+                    f"The columns {twins[0]!r} and {twins[1]!r} would both be {name_for(heading)}. "
+                    "Rename one of them."
+                )
+            read.append(_checked(heading, cells, parse_numbers(cells, mark or require_decimal_mark([cells]))))
+        except InputError as error:
+            errors.append(str(error))
     if read and (period := next((each for each in others if plain(each[0]) in _PERIOD_HEADINGS), None)):
-        read.append((*period, parse_days(period[1], date_format).alias(PERIOD_END)))
-    for heading, cells, values in read:
-        if (bad := cells.filter(unreadable(cells, values))).len():
-            raise InputError(
-                f"It has {bad[0]!r} under {heading!r}, which cannot be read. Correct or clear it."
-            )
-    return pl.DataFrame([values for _, _, values in read])
+        try:
+            read.append(_checked(*period, parse_days(period[1], date_format)).alias(PERIOD_END))
+        except InputError as error:
+            return pl.DataFrame(), [str(error)]
+    return pl.DataFrame(read), [*dict.fromkeys(errors)]
+
+
+def _checked(heading: str, cells: pl.Series, values: pl.Series) -> pl.Series:
+    if (bad := cells.filter(unreadable(cells, values))).len():
+        raise InputError(f"It has {bad[0]!r} under {heading!r}, which cannot be read. Correct or clear it.")
+    return values.alias(heading)
+
+
+def find_decimal_mark(columns: list[pl.Series]) -> tuple[str | None, str | None]:
+    """Return the mark that these columns show, or else a cell that could have either."""
+    return decimal_mark(
+        cell for column in columns if column.dtype == pl.String for cell in column.drop_nulls()
+    )
+
+
+def require_decimal_mark(columns: list[pl.Series]) -> str:
+    mark, doubtful = find_decimal_mark(columns)
+    if doubtful:
+        raise InputError(
+            f"{doubtful!r} could have a decimal point or a thousands mark. Pass --decimal . or ,"
+        )
+    return mark or "."
 
 
 def is_among(heading: str, own: pl.DataFrame) -> bool:

@@ -68,9 +68,9 @@ def test_a_screeners_export_with_names_and_percentages(lake):
     [("Staff", "1000+", "'1000+'"), ("Staff", '"1,250"', "--decimal"), ("Gain,Gain", "1,2", "both be gain")],
 )
 def test_a_doubtful_extra_column_does_not_keep_out_the_known_ones(lake, headings, cells, complaint):
-    rows = [f"AAA,{DAYS[0]},12,{cells}", f"AAA,{DAYS[1]},13,5", f"BBB,{DAYS[0]},14,6"]
-    assert complaint in load(lake, "\n".join([f"symbol,date,pe,{headings}", *rows])).notes[1]
-    assert values(lake, "pe")[:2] == [12, 13]
+    rows = [f"AAA,{DAYS[0]},12,7,{cells}", f"AAA,{DAYS[1]},13,8,5", f"BBB,{DAYS[0]},14,9,6"]
+    assert complaint in load(lake, "\n".join([f"symbol,date,pe,score,{headings}", *rows])).notes[1]
+    assert values(lake, "pe + score")[:2] == [19, 21]
 
 
 def test_a_column_of_blanks_withdraws_values(lake):
