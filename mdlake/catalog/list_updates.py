@@ -341,6 +341,9 @@ def _describe(tx: Transaction, listed: MemberList, joiners: Mapping[str, int], s
         {"ticker": list(joiners), ID: list(joiners.values())}, {"ticker": pl.String, ID: pl.Int32}
     )
     rows = listed.members.join(ids, "ticker").join(catalog, ID, suffix="_stored")
+    # Bars that ended long before the member joined may be those of an earlier company with its ticker.
+    ends = tx.read(tables.SERIES, rows[ID]).group_by(ID).agg(pl.max("last"))
+    rows = rows.join(rows.join(ends, ID).filter(pl.col("last") < pl.col("joined") - 30 * DAY), ID, "anti")
     instruments.update(tx, rows.filter(pl.col("name_stored").is_null()).select(ID, "name"))
     sectors = rows.drop_nulls("sector").select(ID, "sector", "industry")
     fundamentals.record(tx, sectors.with_columns(known=listed.day, source=pl.lit(source), run=run))

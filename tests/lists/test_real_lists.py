@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from tests.fakes.lists import FakeLists
-from tests.support import column, make_lake
+from tests.support import column, daily, make_lake
 
 
 def directory(folder, year):
@@ -96,6 +96,17 @@ def test_the_history_file_loads_with_its_end_dates_as_the_first_days_out(lake, r
     lake.load_universe("index", real_lists / "sp500_ticker_start_end.csv")
     assert ["AMD" in members(lake, "index", day) for day in ("2013-09-20", "2013-09-23")] == [True, False]
     assert len(members(lake, "index", "2013-09-23")) == len(members(lake, "index", "2013-09-24"))
+
+
+def test_old_bars_do_not_get_the_filings_of_their_tickers_next_company(tmp_path, real_lists):
+    """IR was Ingersoll-Rand's ticker until 2020, when Gardner Denver took it."""
+    with FakeLists() as server:
+        server.recorded(real_lists)
+        lake = make_lake(tmp_path, sp500=server)
+        lake.ingest(pl.concat(daily([90, 91], symbol, date(2018, 2, 6)) for symbol in ("IR", "KO")))
+        lake.add_list("sp500")
+    matched = column(lake, "select symbol from provider_symbols where provider = 'sec'")
+    assert "KO" in matched and "IR" not in matched
 
 
 def test_members_come_with_names_sectors_and_ciks(followed):
