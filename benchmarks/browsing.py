@@ -72,7 +72,7 @@ async def browse(lake: Lake) -> None:
         report("Change screen", await median("1 3 9 0 6 5", screen), "ms", 100)
 
         scans = app.view
-        report("Pick another saved scan", await median("j k", lambda: scans.hits.sheet), "ms")
+        report("Pick the next saved scan", await median("j j", lambda: scans.hits.sheet), "ms", 100)
         await answer(app, "i", lambda: app.focused)
         scans.box.put("returns(1) > -0.02")
         await answer(app, "enter", lambda: len(scans.hits.sheet))

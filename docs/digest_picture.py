@@ -31,6 +31,7 @@ if __name__ == "__main__":
         screens.write_text(SCREENS, encoding="utf-8")
         browser = playwright.chromium.launch(executable_path=program, args=QUIET)
         page = browser.new_page(viewport={"width": 1762, "height": 1066})
+        page.clock.set_fixed_time(clock())  # or the page would say how old it is
         page.goto(screens.as_uri())
         for frame in page.frames:
             frame.wait_for_function(IN_VIEW_DRAWN)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
+from mdlake.catalog.instruments import described
 from mdlake.catalog.notes import WATCHLIST, note_table
 from mdlake.config import Settings
 from mdlake.ledger.doubts import is_old, open_doubts
@@ -16,7 +17,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import HIT_KEYS, definitions
 from mdlake.research.saved_scans import marked_hits
-from mdlake.research.scan_days import candidates, market_dates
+from mdlake.research.scan_days import by_market, candidates, days_before_refresh, market_dates
 from mdlake.research.scans import NEW, Layout, run_scan
 from mdlake.status import Status, read_status
 from mdlake.store import tables
@@ -70,6 +71,11 @@ class Digest(Drawable):
         return open_doubts(self._snapshot).filter(~is_old(min(self.dates.values(), default=None))).drop(ID)
 
     @cached_property
+    def labels(self) -> pl.DataFrame:
+        """Give every instrument's `symbol`, `name` and `sector`, as they are known now."""
+        return self._described["symbol", "name", "sector"]
+
+    @cached_property
     def quotes(self) -> pl.DataFrame:
         """Quote every instrument that has a bar on its market's last day."""
         return self._current.select(market.SHOWN)
@@ -81,21 +87,24 @@ class Digest(Drawable):
 
     @cached_property
     def breadth(self) -> pl.DataFrame:
-        """Give three months of `Lake.breadth`, for each market that has ten stocks or coins or more."""
+        """Give three months of breadth, for each market that has ten stocks or coins or more.
+
+        Earlier days have only `members` and the shares above their averages.
+        """
         counts = self._candidates.filter(_HAS_BREADTH).drop_nulls("last")["market"].value_counts()
         markets = counts.filter(pl.col("count") >= _FEWEST_FOR_BREADTH)["market"]
-        days = {code: self.dates[code] for code in markets if code in self.dates}
-        return recent_breadth(self._snapshot, self._settings, days, timedelta(days=BREADTH_DAYS))
+        today = self._candidates.filter(pl.col("market").is_in(markets.implode()))
+        return recent_breadth(self._snapshot, self._settings, today, timedelta(days=BREADTH_DAYS))
 
     @cached_property
     def sectors(self) -> pl.DataFrame:
         """Give `market, sector, members, advancing, change, week, month, above_50`, with median changes."""
-        return market.sectors(alike(self._snapshot, self._current))
+        return market.sectors(self._stocks)
 
     @cached_property
     def movers(self) -> pl.DataFrame:
         """Quote up to ten liquid instruments of each `kind` (gainer, loser and volume) on `day`."""
-        return market.movers(alike(self._snapshot, self._current).filter(pl.col("date").eq_missing(self.day)))
+        return market.movers(self._stocks.filter(pl.col("date").eq_missing(self.day)))
 
     @cached_property
     def hits(self) -> pl.DataFrame:
@@ -169,6 +178,18 @@ class Digest(Drawable):
         return past_hits.past_hits(self._snapshot, self._settings, self.dates)
 
     @cached_property
+    def missed(self) -> pl.DataFrame:
+        """List the `past_hits` that came and went on days between the last two refreshes."""
+        if self.past_hits.is_empty():
+            return self.past_hits
+        before = by_market(days_before_refresh(self._snapshot, self._candidates))
+        markets = self._candidates.select("symbol", before=before)
+        recent = self.past_hits.join(markets, "symbol", maintain_order="left")
+        recent = recent.filter(pl.col("date") > pl.col("before")).drop("before")
+        gone = recent.join(self.hits, ["scan", "symbol"], "anti", maintain_order="left")
+        return gone.unique(["scan", "symbol"], keep="first", maintain_order=True)
+
+    @cached_property
     def past_summary(self) -> pl.DataFrame:
         """Give `scan, hits, rose, median, mean, excess` for each scan's `past_hits`."""
         return past_hits.summarize(self.past_hits)
@@ -191,6 +212,14 @@ class Digest(Drawable):
         return candidates(self._snapshot, Timeframe.D1, None, None).drop_nulls("date")
 
     @cached_property
+    def _described(self) -> pl.DataFrame:
+        return described(self._snapshot)
+
+    @cached_property
+    def _stocks(self) -> pl.DataFrame:
+        return alike(self._snapshot, self._current)
+
+    @cached_property
     def _marked(self) -> tuple[pl.DataFrame, list[str]]:
         return marked_hits(self._snapshot, self._settings, self._candidates, "refresh", self._scanned)
 
@@ -204,7 +233,7 @@ class Digest(Drawable):
         """Quote each market on its last day. A benchmark or a watched instrument may be on an earlier one."""
         followed = market.is_benchmark(self._candidates) | pl.col(ID).is_in(self._watched[ID].implode())
         day = pl.when(followed).then(pl.min_horizontal("date", "last")).otherwise("date")
-        return market.quotes(self._snapshot, self._candidates.with_columns(date=day))
+        return market.quotes(self._snapshot, self._candidates.with_columns(date=day), self._described)
 
     @cached_property
     def _current(self) -> pl.DataFrame:

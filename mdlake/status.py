@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from datetime import date, datetime, timedelta
+from functools import cached_property
 
 import polars as pl
 
@@ -78,7 +79,7 @@ class Status:
     def frames(self) -> dict[str, pl.DataFrame]:
         return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
 
-    @property
+    @cached_property
     def troubles(self) -> list[str]:
         """List the names of the frames that have a serious row."""
         return [name for name, rows in self.frames.items() if "serious" in rows and rows["serious"].any()]
@@ -111,7 +112,9 @@ def read_status(store: Store, settings: Settings, now: datetime) -> Status:
     doubts = open_doubts(snapshot).join(names, ID, "semi", maintain_order="left")
     doubts = doubts.with_columns(_SERIOUS & pl.col(ID).is_in(listed[ID].implode()))
     quarantined = snapshot.scan(tables.QUARANTINE).filter(state=IN_QUARANTINE).collect().join(names, ID)
-    quarantined = quarantined.with_columns(urgent=_is_missing_action(snapshot, doubts))
+    quarantined = quarantined.with_columns(
+        urgent=_is_missing_action(snapshot, doubts) if quarantined.height else False
+    )
     alerts = snapshot.read(tables.ALERTS, numbers).join(names, ID)
     splits = snapshot.scan(tables.ACTIONS).filter(pl.col("run").is_in(numbers), kind=ActionKind.SPLIT.value)
     revised = snapshot.scan(tables.REVISIONS, numbers).filter(pl.col("reason").is_in(["revised", "removed"]))
@@ -130,8 +133,9 @@ def read_status(store: Store, settings: Settings, now: datetime) -> Status:
         "doubts": doubts.drop(ID),
     }
     tolerated = _tolerated(snapshot, faults, catalog, settings.gate.tolerated_share)
-    counts = _SERIOUS & ~pl.col("symbol").is_in(tolerated["symbol"].implode())
-    faults = {name: rows.with_columns(counts) for name, rows in faults.items()}
+    if tolerated.height:
+        counts = _SERIOUS & ~pl.col("symbol").is_in(tolerated["symbol"].implode())
+        faults = {name: rows.with_columns(counts) for name, rows in faults.items()}
     return Status(
         now,
         _markets(series),
@@ -165,6 +169,8 @@ def _tolerated(
     snapshot: Snapshot, faults: dict[str, pl.DataFrame], catalog: pl.DataFrame, share: float
 ) -> pl.DataFrame:
     """List the symbols from lists whose serious faults, of all kinds together, are few enough to pass."""
+    if not any(rows["serious"].any() for rows in faults.values()):
+        return catalog[["symbol"]].clear()
     symbols = pl.concat(rows.filter(_SERIOUS).select("symbol") for rows in faults.values())
     ids = lists.tolerated(snapshot, catalog.join(symbols, "symbol", "semi")[ID], catalog[ID], share)
     return catalog.filter(pl.col(ID).is_in(ids)).select("symbol").sort("symbol")

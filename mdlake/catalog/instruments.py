@@ -155,14 +155,17 @@ def pass_on_rows(tx: Transaction, old: int, into: int) -> None:
         tx.swap(table, given.select(*{table.key[0], ID}).unique(), rows)
 
 
+def described(snapshot: Snapshot, ids: list[int] | None = None) -> pl.DataFrame:
+    """List the instruments with their `sector` and `next_earnings`, and with the best known `name`."""
+    companies = known_on(snapshot, ids, None).select(ID, "sector", "next_earnings", company="name")
+    listed = snapshot.read(tables.INSTRUMENTS, ids).join(companies, ID, "left")
+    listed = listed.join(filers(snapshot).select(ID, filer="name"), ID, "left")
+    return listed.with_columns(pl.coalesce("name", "company", "filer")).drop("company", "filer")
+
+
 def directory(snapshot: Snapshot) -> pl.DataFrame:
     """List each instrument's symbol, name, asset class, market and currency, for `search`."""
-    companies = known_on(snapshot, None, None).select(ID, company="name")
-    listed = snapshot.read(tables.INSTRUMENTS).join(companies, ID, "left")
-    listed = listed.join(filers(snapshot).select(ID, filer="name"), ID, "left")
-    return listed.select(
-        "symbol", pl.coalesce("name", "company", "filer"), "asset_class", "market", "currency"
-    )
+    return described(snapshot)["symbol", "name", "asset_class", "market", "currency"]
 
 
 def search(listed: pl.DataFrame, text: str) -> pl.DataFrame:

@@ -111,6 +111,9 @@ def list_table(snapshot: Snapshot) -> pl.DataFrame:
 
     `without_bars` counts the past members that have no daily bar from the time when they were members.
     """
+    if not snapshot.has(LISTS):
+        counted = dict.fromkeys(["members", "past_members", "without_bars"], pl.UInt32)
+        return pl.DataFrame(schema={"list": pl.String, "date": pl.Date, **counted})
     series = snapshot.read(tables.SERIES).filter(pl.col("bars") > 0, timeframe=Timeframe.D1.value)
     entries = snapshot.read(LIST_ENTRIES).join(snapshot.read(tables.INSTRUMENTS, columns=[ID]), ID, "semi")
     covered = (pl.col("first_bar") <= pl.col("last")) & (

@@ -37,7 +37,7 @@ def _add(tx: Transaction, instrument_id: int, text: str, now: datetime) -> None:
         newest = tx.read(tables.SERIES, [instrument_id])["last"].drop_nulls().sort().tail(1)
         watchlist.add(instrument_id, Span(min(today, now.date(), *newest)))
         watchlist.save(tx)
-    if text := text.strip():
+    if text := str(text).strip():
         note = {ID: [instrument_id], "note": tx.serial("note"), "date": today, "text": text}
         tx.append(NOTES, pl.DataFrame(note))
 

@@ -19,6 +19,10 @@ class Source(NamedTuple):
     settings: Settings
     doubt: Notice | None
 
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """Stay out of a pickled result, since the settings may hold passwords."""
+        return type(None), ()
+
 
 class Drawable:
     """A result that `render/html` can draw. This is the one place where a lower layer calls that package."""

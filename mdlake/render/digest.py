@@ -22,4 +22,8 @@ def message(digest: Digest) -> str:
         lines.append(", ".join([str(digest.day), *moves]))
         new = [f"New in {scan}: {name_some(map(named, symbols))}" for scan, symbols in digest.new.items()]
         lines += new or ["No saved scan has a new hit."]
+        for missed in digest.missed.partition_by("scan"):
+            lines.append(
+                f"In {missed['scan'][0]} on missed nights: {name_some(map(named, missed['symbol']))}"
+            )
     return "\n".join(lines)

@@ -11,7 +11,7 @@ from mdlake.studies.factor import Factor
 
 
 def signed_ic(value: float | None) -> str:
-    return "-" if value is None else f"{value:+.3f}"
+    return "-" if value is None else f"{value:+z.3f}"
 
 
 _FIGURES: dict[str, tuple[str, Form]] = {

@@ -66,7 +66,7 @@ def day_before(
     """
     listed = scannable(snapshot, timeframe)
     if since == "refresh":
-        limits = last_days(listed.join(snapshot.read(SCAN_PROGRESS), ID), "scanned_before")
+        limits = days_before_refresh(snapshot, listed)
     elif since is None:
         limits = {}
     else:
@@ -75,6 +75,11 @@ def day_before(
         market: min(day - timedelta(days=1), limits.get(market, date.max)) for market, day in days.items()
     }
     return _up_to(snapshot, timeframe, listed, before, universe)
+
+
+def days_before_refresh(snapshot: Snapshot, listed: pl.DataFrame) -> dict[str, date]:
+    """Find the day that each market had reached before its newest daily bars arrived."""
+    return last_days(listed.join(snapshot.read(SCAN_PROGRESS), ID), "scanned_before")
 
 
 def last_days(series: pl.DataFrame, column: str = "last") -> dict[str, date]:

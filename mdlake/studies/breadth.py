@@ -10,8 +10,10 @@ from mdlake.model.drawable import Drawable
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.research.definitions import Definitions
+from mdlake.research.engine.cross_section import cross_section
 from mdlake.research.features import compute_features
-from mdlake.research.scan_days import by_market, last_days
+from mdlake.research.scan_days import by_market, last_days, market_dates
 from mdlake.store.snapshot import Snapshot
 from mdlake.studies.population import alike, memberships, with_daily_bars
 
@@ -27,7 +29,6 @@ _SCHEMA = {
     "date": date,
     **dict.fromkeys(["members", *_COUNTS], int),
     **dict.fromkeys(_SHARES, float),
-    "ad_line": int,
 }
 
 
@@ -59,37 +60,42 @@ def breadth(
         members = members.with_columns(pl.min_horizontal("last", reached))
     end = min(end or date.max, cast(date, members["last"].max()))
     start = start or max(end, date(2, 1, 1)) - timedelta(days=365)
-    return Breadth(_counted(snapshot, settings, members, start, end))
+    ids = members[ID].unique().to_list()
+    flags = compute_features(snapshot, settings, _COUNTS | _SHARES, ids, Timeframe.D1, start, end)
+    days = _summed(flags, members, pl.col(*_COUNTS).sum().cast(pl.Int64), pl.col(*_SHARES).mean())
+    net = pl.col("advancing") - pl.col("declining")
+    return Breadth(days.with_columns(ad_line=net.cum_sum().over("market")))
 
 
 def recent_breadth(
-    snapshot: Snapshot, settings: Settings, days: dict[str, date], span: timedelta
+    snapshot: Snapshot, settings: Settings, today: pl.DataFrame, span: timedelta
 ) -> pl.DataFrame:
-    """Give the breadth of the markets in `days`, each over the `span` that ends on its day."""
-    if not days:
+    """Give the breadth of the markets in `today`, a scan's candidates, over the `span` up to their days.
+
+    Only the last day has counts, since finding the earlier ones would double the work.
+    """
+    if not (days := market_dates(today)):
         return pl.DataFrame(schema=_SCHEMA)
     members = with_daily_bars(snapshot).join(memberships(snapshot, None), ID)
     members = alike(snapshot, members.filter(pl.col("market").is_in(days)))
     members = members.with_columns(pl.min_horizontal("last", by_market(days)), joined=by_market(days) - span)
-    return _counted(snapshot, settings, members, min(days.values()) - span, max(days.values()))
+    start, end = min(days.values()) - span, max(days.values())
+    shares = compute_features(snapshot, settings, _SHARES, members[ID].to_list(), Timeframe.D1, start, end)
+    nodes = {name: Definitions({}, {}).value(text).term.node for name, text in _COUNTS.items()}
+    counts = cross_section(snapshot, Timeframe.D1, nodes, today).lazy()
+    last_day = _summed(counts, members, pl.col(*_COUNTS).sum().cast(pl.Int64)).drop("members")
+    history = _summed(shares, members, pl.col(*_SHARES).mean())
+    return history.join(last_day, ["market", "date"], "left", maintain_order="left").select(*_SCHEMA)
 
 
-def _counted(
-    snapshot: Snapshot, settings: Settings, members: pl.DataFrame, start: date, end: date
-) -> pl.DataFrame:
-    ids = members[ID].unique().to_list()
-    flags = compute_features(snapshot, settings, _COUNTS | _SHARES, ids, Timeframe.D1, start, end)
+def _summed(flags: pl.LazyFrame, members: pl.DataFrame, *totals: pl.Expr) -> pl.DataFrame:
+    """Sum up the flags for each market and day, over the instruments that were members then."""
     periods = members.select(ID, "market", "joined", left=pl.min_horizontal("left", "last"))
     return (
         flags.join(periods.lazy(), ID)
         .filter(pl.col("date").is_between("joined", "left"))
         .group_by("market", "date")
-        .agg(
-            pl.len().cast(pl.Int64).alias("members"),
-            pl.col(*_COUNTS).sum().cast(pl.Int64),
-            pl.col(*_SHARES).mean(),
-        )
+        .agg(pl.len().cast(pl.Int64).alias("members"), *totals)
         .sort("market", "date")
-        .with_columns(ad_line=(pl.col("advancing") - pl.col("declining")).cum_sum().over("market"))
         .collect()
     )

@@ -22,7 +22,7 @@ def around(snapshot: Snapshot, settings: Settings, timeframe: Timeframe, hits: p
     """Read the adjusted bars and `AVERAGES` around each of the `hits`, which have a symbol and a time.
 
     Return a row for each hit that has a bar. It has the hit's `row` in `hits`, a list for each column of the
-    bars, and the hit's place in those lists as `at`.
+    bars, the hit's place in those lists as `at`, and its bar's return as `change`.
     """
     key, place, hit = timeframe.key, pl.col("place"), pl.col("hit")
     ids = prices.labels(snapshot).filter(pl.col("symbol").is_in(hits["symbol"].implode()))[ID].to_list()
@@ -32,12 +32,14 @@ def around(snapshot: Snapshot, settings: Settings, timeframe: Timeframe, hits: p
     averages = compute_features(snapshot, settings, AVERAGES, ids, timeframe, start, end)
     adjusted = averages.select(ID, key, pl.col(*AVERAGES) * pl.col("factor")).collect()
     rows = bars.collect().join(adjusted, [ID, key], "left", maintain_order="left")
-    placed = rows.lazy().with_columns(place=pl.int_range(pl.len()))
+    before = pl.col("close").shift()
+    change = pl.when(pl.col(ID) == pl.col(ID).shift(), before > 0).then(pl.col("close") / before - 1)
+    placed = rows.lazy().with_columns(place=pl.int_range(pl.len()), change=change)
     found = hits.lazy().select("symbol", key).with_row_index("row").join(placed, ["symbol", key])
     return (
-        placed.join(found.select(ID, "row", hit="place"), ID, maintain_order="left")
+        placed.join(found.select(ID, "row", hit="place", gain="change"), ID, maintain_order="left")
         .filter((place - hit).is_between(1 - BEFORE, AFTER))
         .group_by("row")
-        .agg(key, *OHLCV, *AVERAGES, at=hit.first() - place.first())
+        .agg(key, *OHLCV, *AVERAGES, at=hit.first() - place.first(), change=pl.first("gain"))
         .collect()
     )

@@ -2,13 +2,12 @@
 
 import polars as pl
 
-from mdlake.catalog.fundamentals import known_on, upcoming
+from mdlake.catalog.fundamentals import upcoming
 from mdlake.model.enums import AssetClass
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import Definitions
 from mdlake.research.engine.cross_section import cross_section
-from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
 
 _QUOTED = {
@@ -30,23 +29,19 @@ _IS_INDEX = pl.col("asset_class") == AssetClass.MACRO.value
 SHOWN = ["symbol", "name", "sector", "market", "date", "close", *_CHANGES, "relative_volume"]
 
 
-def quotes(snapshot: Snapshot, wanted: pl.DataFrame) -> pl.DataFrame:
+def quotes(snapshot: Snapshot, wanted: pl.DataFrame, companies: pl.DataFrame) -> pl.DataFrame:
     """Quote the `candidates` that have a bar on their day. The most traded of the largest market come first.
 
-    `close` is as traded, and the changes include dividends.
+    `companies` are the instruments as `described`. `close` is as traded, and the changes include dividends.
     """
     outputs = {f"_{name}": each.term.node for name, each in _EXPRESSIONS.items()}
     values = cross_section(snapshot, Timeframe.D1, outputs, wanted).drop("date")
-    names = snapshot.read(tables.INSTRUMENTS, columns=[ID, "name"])
-    company = known_on(snapshot, None, None).select(ID, "sector", "next_earnings", company="name")
     return (
         wanted.lazy()
         .select(ID, "symbol", "market", "asset_class", "benchmark", "date")
         .join(values.lazy().rename({f"_{name}": name for name in _QUOTED}), ID)
-        .join(names.lazy(), ID)
-        .join(company.lazy(), ID, "left")
-        .with_columns(upcoming(pl.col("date"))[0], name=pl.coalesce("name", "company"))
-        .drop("company")
+        .join(companies.lazy().select(ID, "name", "sector", "next_earnings"), ID)
+        .with_columns(upcoming(pl.col("date"))[0])
         .sort(pl.len().over("market"), "market", "turnover", ID, descending=True, nulls_last=True)
         .collect()
     )

@@ -33,7 +33,7 @@ def past_hits(snapshot: Snapshot, settings: Settings, days: dict[str, date]) -> 
     last close, with dividends. A stock that has stopped trading stays in, at its last price.
     """
     none = pl.DataFrame(schema=_SCHEMA)
-    if not days:
+    if not days or not snapshot.has(tables.SCAN_HITS):
         return none
     start, end = min(days.values()) - timedelta(days=DAYS) - LONGEST_CLOSURE, max(days.values())
     # The hits of a scan's earlier wording say nothing about the scan as it is now.

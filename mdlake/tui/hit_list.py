@@ -48,7 +48,7 @@ class HitList:
             shares=(),
             drawn={*_TRENDS, STAR},
             exported=pl.col("status") != "dropped",
-            widest={"name": max(width // 8, 11), "sector": max(width // 11, 9)},
+            widest={"name": max(width // 7 - 2, 9), "sector": max(width // 11, 9)},
             meanings=texts,
         )
 
@@ -61,7 +61,7 @@ class HitList:
         rows = rows.hstack([labels[name] for name in wanted if labels[name].count()])
         rows = rows.hstack([pl.Series(trend, self.trends or [" " * _TREND_WIDTH] * rows.height, pl.String)])
         chosen = [name_and_text(each)[0] for each in self.columns]
-        names = dict.fromkeys(["symbol", "status", "close", *chosen, trend, *rows.columns])
+        names = dict.fromkeys(["symbol", "status", "close", *chosen, *rows.columns])
         order = [name for name in names if name in rows.columns and name != "date"]
         rows = pl.DataFrame([rows[name] for name in [*order, "date"]])
         return starred(with_doubt_column(rows, self.doubts), self.watched)

@@ -59,12 +59,7 @@ class Session:
 
     def labels(self) -> pl.DataFrame:
         """Give each instrument's `symbol`, `name` and `sector`, as they are known now."""
-
-        def labels() -> pl.DataFrame:
-            sectors = self.lake.fundamentals().select("symbol", "sector")
-            return self.shared(self.lake.search).select("symbol", "name").join(sectors, "symbol", "left")
-
-        return self.shared(labels)
+        return self.digest().labels
 
     def watchlist(self) -> pl.DataFrame:
         """Give the `symbol` of each member of the watchlist, and the `first` day on which it was one."""

@@ -8,15 +8,34 @@ from typing import ClassVar
 
 import polars as pl
 
+from mdlake.render.status import symbols_in_doubt
 from mdlake.tui.expressions import short_heading
+from mdlake.tui.indicators import Indicators
 from mdlake.tui.session import WATCHLIST, Go, Keys, key
 from mdlake.tui.view import View
 from mdlake.tui.widgets.chart import Chart
-from mdlake.tui.widgets.dialogs import Prompt
+from mdlake.tui.widgets.dialogs import Line, Prompt
 from mdlake.tui.widgets.grid import Grid
 from mdlake.tui.widgets.table import Look
 
 STAR = "★"
+# The longer names of GICS and of Yahoo. Cut short, several of them would look alike.
+_SHORT_SECTORS = {
+    "Basic Materials": "Materials",
+    "Communication Services": "Comms",
+    "Consumer Cyclical": "Cyclical",
+    "Consumer Defensive": "Defensive",
+    "Consumer Discretionary": "Cons disc",
+    "Consumer Staples": "Staples",
+    "Financial Services": "Finance",
+    "Financials": "Finance",
+    "Health Care": "Health",
+    "Healthcare": "Health",
+    "Industrials": "Industry",
+    "Information Technology": "Tech",
+    "Real Estate": "Real est",
+    "Technology": "Tech",
+}
 QUOTES = Look(
     ("symbol",),
     hidden={"market"},
@@ -24,9 +43,10 @@ QUOTES = Look(
     shares={"above_50"},
     drawn={STAR},
     rounded=True,
+    abbreviations={"sector": _SHORT_SECTORS},
     widest={"name": 20, "sector": 16, "note": 36},
 )
-_AVERAGES = ["sma(close, 20)", "sma(close, 50)", "sma(close, 200)"]
+_AVERAGES = Indicators().overlays
 _PREVIEW_BARS = 750
 
 
@@ -77,6 +97,15 @@ class StockView(View):
                 chart.mark(pl.DataFrame({"date": [hit], "kind": "hit", "detail": ""}))
 
         self.ask("preview", read, show, partial(chart.show, title, pl.DataFrame()))
+
+    def show_recent_doubts(self, line: Line) -> None:
+        """Name the instruments in doubt, for figures that sum up many and so cannot mark them."""
+
+        def show(doubts: pl.DataFrame) -> None:
+            text = f"In doubt: the prices of {symbols_in_doubt(doubts)}. Overview says why."
+            line.say((text * bool(doubts.height), "$warning"))
+
+        self.ask(line.id or "doubts", lambda: self.session.digest().doubts, show, line.say)
 
     def open_chart(self, grid: Grid, source: str) -> None:
         """Open the instrument at a table's cursor, so that the next key steps through that table."""

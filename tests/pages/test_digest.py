@@ -12,11 +12,12 @@ import polars as pl
 import pytest
 from pytest import approx
 
-from mdlake import UsageError
+from mdlake import Lake, UsageError
 from mdlake.events import Notice
+from mdlake.render.digest import message
 from tests.cli.terminal import run
 from tests.pages.support import DAYS, MARKUP, STOCKS, adjusted, figures_of, history, text_of
-from tests.support import Desk, daily, sessions
+from tests.support import Clock, Desk, daily, night_of, sessions
 
 CLOSES = {symbol: adjusted(symbol) for symbol in [*STOCKS, "SPY"]}
 
@@ -58,7 +59,11 @@ def test_the_market(digest, market):
     assert gainers == sorted({*STOCKS} & rose(-1), key=gain, reverse=True)
     assert "SPY" in rose(-1)  # but it is a fund
     assert losers == sorted({*STOCKS} - rose(-1), key=gain)
-    assert digest.breadth.drop("ad_line").equals(market.breadth().tail(digest.breadth.height).drop("ad_line"))
+    breadth, shares = (
+        market.breadth().tail(digest.breadth.height),
+        ["date", "members", "above_50", "above_200"],
+    )
+    assert digest.breadth[shares].equals(breadth[shares]) and digest.breadth.row(-1) == breadth.row(-1)[:-1]
     assert digest.breadth.height > 55
     assert digest.earnings["symbol"].to_list() == ["CCC", "AAA"]
 
@@ -69,6 +74,15 @@ def test_hits_are_compared_with_the_last_night_and_not_the_last_session(digest):
     marks = {status: set(rows["symbol"]) for (status,), rows in digest.scan_hits["up"].group_by("status")}
     assert marks == {"new": now - before, "still in": now & before, "dropped": before - now}
     assert {scan: set(symbols) for scan, symbols in digest.new.items()} == {"up": now - before}
+
+
+def test_hits_that_came_and_went_on_a_missed_night_are_listed(digest):
+    gone = rose(-2) - rose(-1) - rose(-3)
+    assert gone and set(digest.missed["scan", "symbol", "date"].rows()) == {
+        ("up", each, DAYS[-2]) for each in gone
+    }
+    assert f"On missed nights {min(gone)}" in text_of(digest.write_html())
+    assert f"In up on missed nights: {min(gone)}" in message(digest)
 
 
 def test_a_scan_keeps_its_saved_order_and_columns(digest):
@@ -111,7 +125,14 @@ def test_a_watched_stock_that_is_behind_is_shown_with_its_own_day(own_market):
     assert digest.watchlist["symbol", "date"].rows() == [("AAA", DAYS[-1]), ("BARE", None), ("OLD", DAYS[-5])]
     assert "OLD" not in digest.movers["symbol"] and "OLD" not in digest.quotes["symbol"]
     text = text_of(digest.write_html())
-    assert f"OLD ★ as of {DAYS[-5]} 55.00 +10.00%" in text and "BARE ★ no bars" in text
+    assert f"OLD ★ as of {DAYS[-5]} 55.00 +10.00%" in text and "BARE ★ no quote" in text
+
+
+def test_a_hit_that_lacks_its_bar_is_not_taken_for_one_that_failed_the_scan(own_market):
+    day = sessions(len(DAYS) + 1)[-1]
+    later = Lake(own_market.path, clock=Clock(night_of(day)))
+    later.ingest(pl.concat(history(each).tail(1).with_columns(date=day) for each in STOCKS if each != "CCC"))
+    assert "Dropped CCC no bar" in text_of(later.digest().write_html())
 
 
 def test_the_command_writes_the_page_of_an_empty_lake_too(lake):

@@ -1,5 +1,6 @@
 """What the pages hold: the right prices, the doubts, and nothing that Plotly would reject."""
 
+import pickle
 from dataclasses import replace
 from statistics import mean
 
@@ -9,7 +10,7 @@ from pytest import approx
 
 from mdlake import UsageError
 from tests.cli.terminal import run
-from tests.pages.support import DAYS, adjusted, figures_of, history, text_of
+from tests.pages.support import DAYS, MARKUP, SPLIT_AT, adjusted, figures_of, history, text_of
 from tests.support import PRICES, daily, intraday, make_lake, night_of
 
 COMMANDS = {
@@ -67,6 +68,13 @@ def test_small_charts_are_adjusted_like_everything_else(market, tmp_path):
         assert averages["SMA 200"][-32:-30] == [None, approx(mean(closes[:200]), rel=1e-5)]
 
 
+def test_a_scans_cards_have_the_change_and_a_profile_has_its_notes(market, tmp_path):
+    closes = adjusted("AAA")
+    page = market.scan_result("close > 0", DAYS[SPLIT_AT]).write_html(tmp_path / "page.html")
+    assert f" {closes[SPLIT_AT] / closes[SPLIT_AT - 1] - 1:+.2%} {MARKUP} · {MARKUP}" in text_of(page)
+    assert f"Notes {DAYS[-1]} {MARKUP}" in text_of(market.show("AAA").write_html(page))
+
+
 def test_a_past_hit_is_marked_and_followed_by_its_later_bars(market, tmp_path):
     result = market.scan_result('symbol == "BBB"', start=DAYS[100], end=DAYS[101])
     charts = figures_of(result.write_html(tmp_path / "page.html"))
@@ -114,7 +122,7 @@ def test_a_companys_quarters_are_charted_and_listed(market):
     }
     quarters = pl.concat([profile.quarters, pl.DataFrame(quarter)], how="diagonal")
     page = replace(profile, quarters=quarters).drawn_from(*profile.source).write_html()
-    assert f"{DAYS[19]} 5.25B -0.50 -200.00M" in text_of(page)
+    assert f"{DAYS[19]} 5.25B -0.50 -200M" in text_of(page)
     assert [each["y"] for each in figures_of(page)[1]["data"]] == [[5.25e9], [-2e8]]
 
 
@@ -162,6 +170,12 @@ def test_a_page_is_never_written_over_the_lake_or_half_written(market, tmp_path)
     assert "[scans]" in (market.path / "lake.toml").read_text() and list(tmp_path.iterdir()) == []
     with pytest.raises(UsageError, match="changed copy"):
         replace(result, adjusted=False).write_html()
+
+
+def test_a_pickled_result_leaves_the_settings_behind(market):
+    result = market.scan_result("up")
+    assert b"close < 0" not in (pickled := pickle.dumps(result))  # that is another scan in lake.toml
+    assert pickle.loads(pickled).hits.equals(result.hits)
 
 
 def test_a_notebook_shows_figures_for_breadth_and_a_table_for_a_part_of_it(market):

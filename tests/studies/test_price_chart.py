@@ -8,6 +8,7 @@ import pytest
 
 from mdlake import Lake, UsageError
 from mdlake.model.schemas import OHLCV
+from tests.pages.support import figures_of
 from tests.support import Clock, daily, make_lake, night_of, sessions
 
 # From Monday 4 March 2024 to Wednesday 8 May. Friday 29 March is a holiday.
@@ -56,6 +57,8 @@ def test_lines_skip_a_period_that_lacks_a_session_as_scans_do(tmp_path):
     ):
         chart = lake.show("AAA", interval, overlays=["sma(close, 2)", "ema(close, 3)"], details=False)
         assert skipped in chart.candles["date"] and skipped not in chart.bars["date"]
+        [figure] = figures_of(chart.write_html())
+        assert [figure["times"][at] for at, *_ in figure["marks"]] == [str(skipped)]
         texts = {name: f"{function}({each})" for name, each in zip("ab", chart.overlays.columns, strict=True)}
         scanned = lake.features(texts, "AAA").select("date", "a", "b").collect()
         drawn = chart.overlays.with_columns(chart.candles["date"]).head(-1).join(scanned, "date")

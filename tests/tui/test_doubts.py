@@ -33,4 +33,7 @@ async def test_every_screen_that_shows_an_instrument_shows_its_doubt(tmp_path):
         await user.press("n")
         assert "BBB" in user.text
         assert "DOUBT" not in user.text
+        for keys in ("9", "0vv"):  # these figures sum up many instruments
+            await user.type(keys)
+            assert "In doubt: the prices of AAA." in user.text
         assert not user.app._notifications

@@ -33,7 +33,7 @@ async def test_a_hit_list_is_read_at_a_glance_and_its_columns_are_chosen_and_sav
         hits.move_to(hits.values("symbol").index("AAA"))
         expected = {"close": "119.00", "change": "+0.85%", "rvol": "0.96", "name": "Acme Anvils"}
         assert cells(hits).items() >= (expected | {"sma20[21]": "114.50", "ret5": "+4.39%"}).items()
-        await user.type("l" * 7)
+        await user.type("l" * 6)
         assert "114.50" in user.line("AAA") and "sma20[21]: lag(sma(close, 20), 21)" in user.text
         await user.type("h" * 8)
         assert "lag(sma(close, 20), 21)" in hits.sheet.everything().collect().columns

@@ -5,33 +5,33 @@ that function here.
 """
 
 import os
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from mdlake.model.drawable import Drawable
 from mdlake.model.errors import UsageError
-from mdlake.render.html import backtest, comparisons, digest, factor, instruments, study
 from mdlake.render.html.document import Document, open_in_browser
 
-_DRAWINGS: dict[str, Callable[[Document, Any], None]] = {
-    "Backtest": backtest.draw_backtest,
-    "Breadth": comparisons.draw_breadth,
-    "Digest": digest.draw_digest,
-    "Factor": factor.draw_factor,
-    "Pairs": comparisons.draw_pairs,
-    "PriceChart": instruments.draw_chart,
-    "Profile": instruments.draw_profile,
-    "ScanResult": instruments.draw_scan,
-    "Study": study.draw_study,
+# Each result's module and function. They are only named, so that a refresh loads no page but the digest.
+_DRAWINGS = {
+    "Backtest": ("backtest", "draw_backtest"),
+    "Breadth": ("breadth", "draw_breadth"),
+    "Digest": ("digest", "draw_digest"),
+    "Factor": ("factor", "draw_factor"),
+    "Pairs": ("pairs", "draw_pairs"),
+    "PriceChart": ("instruments", "draw_chart"),
+    "Profile": ("instruments", "draw_profile"),
+    "ScanResult": ("instruments", "draw_scan"),
+    "Study": ("study", "draw_study"),
 }
 
 
 def draw(result: Drawable) -> Document:
     if result.source is None:
-        raise UsageError("Only a result as `Lake` returned it can be drawn, and not a changed copy of one.")
+        raise UsageError("Only a result as `Lake` returned it can be drawn, and not a copy of one.")
     document = Document(result.source)
-    _DRAWINGS[type(result).__name__](document, result)
+    module, function = _DRAWINGS[type(result).__name__]
+    getattr(import_module(f"{__name__}.{module}"), function)(document, result)
     return document
 
 

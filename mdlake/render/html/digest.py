@@ -1,6 +1,6 @@
 """The digest's page: the verdict, the market, each saved scan, the watchlist, earnings and past hits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import polars as pl
 
@@ -9,7 +9,8 @@ from mdlake.model.text import counted
 from mdlake.model.timeframes import Timeframe
 from mdlake.render.cells import share
 from mdlake.render.html import figures
-from mdlake.render.html.comparisons import above_averages, breadth_figures, by_size
+from mdlake.render.html.breadth import above_averages, breadth_figures, by_size
+from mdlake.render.html.cards import card, legend, small_charts, written
 from mdlake.render.html.document import Document
 from mdlake.render.html.elements import (
     Column,
@@ -34,7 +35,6 @@ from mdlake.render.html.elements import (
     tiles,
     times,
 )
-from mdlake.render.html.instruments import card, legend, small_charts
 from mdlake.render.status import TOPICS, findings, verdict
 from mdlake.research.scans import DROPPED, NEW, STILL_IN
 from mdlake.studies.past_hits import DAYS
@@ -100,7 +100,8 @@ def _verdict(digest: Digest) -> Html:
             )
     style = "alert" if digest.status.exit_code else "trusted"
     headline = tag("p", tag("b.word", word), sentence(reason[0].upper() + reason[1:]))
-    return tag(f"aside.{style}", headline, tag("ul", items) if items else None, id="verdict")
+    listed = tag("ul", items) if items else None
+    return tag(f"aside.{style}", headline, listed, id="verdict", data_written=int(digest.now.timestamp()))
 
 
 class _Page:
@@ -111,6 +112,7 @@ class _Page:
         self.watched = set(digest.watchlist["symbol"])
         self.reports = dict(digest.earnings["symbol", "next_earnings"].iter_rows())
         self.hits = digest.scan_hits
+        self.missed = {rows["scan"][0]: rows for rows in digest.missed.partition_by("scan")}
         new = (rows.filter(status=NEW).head(_MOST_CARDS) for rows in self.hits.values() if rows.height)
         charted = [digest.benchmarks, digest.movers, digest.watchlist.head(_MOST_WATCHED), *new]
         days = (
@@ -131,7 +133,7 @@ class _Page:
     def behind(self, quote: Row) -> Html | None:
         """Give the day of a quote that is older than its market's."""
         if quote["date"] is None:
-            return tag("span.flag.doubt", "no bars")
+            return tag("span.flag.doubt", "no quote")
         is_old = quote["date"] < self.digest.dates[quote["market"]]
         return tag("span.flag.doubt", f"as of {quote['date']}") if is_old else None
 
@@ -157,9 +159,9 @@ class _Page:
         if digest.benchmarks.height:
             yield tag("div.benchmarks", map(self._benchmark, digest.benchmarks.iter_rows(named=True)))
         breadth = {rows["market"][0]: rows for rows in by_size(digest.breadth)}
-        sectors = {rows["market"][0]: rows for rows in digest.sectors.partition_by("market")}
         for code, days in breadth.items():
-            yield columns(self._breadth(days), _sectors(sectors[code]) if code in sectors else None)
+            sectors = digest.sectors.filter(market=code)
+            yield columns(self._breadth(days), _sectors(sectors) if sectors.height else None)
         if digest.movers.height:
             shown = [self.symbol_column, _NAME, _CLOSE, _CHANGE, _VOLUME]
             kinds = digest.movers.partition_by("kind")
@@ -195,14 +197,16 @@ class _Page:
 
     def scans(self) -> Iterator[Content]:
         if self.hits:
-            yield tag("div.index", (_index_entry(name, rows) for name, rows in self.hits.items()))
+            yield tag(
+                "div.index",
+                (_index_entry(name, rows, name in self.missed) for name, rows in self.hits.items()),
+            )
         yield from map(note, self.digest.skipped_scans)
         if self.digest.new:
             yield legend("Charts are adjusted to today. Volume is relative to the previous 20 days.")
         names = sorted(self.hits, key=lambda name: name not in self.digest.new)
-        yield tag(
-            "div.scans", (self._scan(name, self.hits[name]) for name in names if self.hits[name].height)
-        )
+        shown = (name for name in names if self.hits[name].height or name in self.missed)
+        yield tag("div.scans", (self._scan(name, self.hits[name]) for name in shown))
 
     def _scan(self, name: str, hits: pl.DataFrame) -> Html:
         new, still_in, dropped = (hits.filter(status=status) for status in (NEW, STILL_IN, DROPPED))
@@ -229,18 +233,19 @@ class _Page:
             tag("p.note", tag("code", self.digest.scans[name])),
             tag("div.cards", cards[:_OPEN_CARDS]),
             folded(f"{new.height - _OPEN_CARDS:,} more new", more) if new.height > _OPEN_CARDS else None,
-            self._names("Still in", still_in),
-            self._names("Dropped", dropped),
+            self._names("Still in", still_in, _day_or_no_bar),
+            self._names("Dropped", dropped, _day_or_no_bar),
+            self._names("On missed nights", self.missed.get(name, hits.clear()), _day_of_hit),
             id=f"scan-{name}",
         )
 
-    def _names(self, title: str, rows: pl.DataFrame) -> Html | None:
-        """List symbols with their day's change. A long list is folded."""
+    def _names(self, title: str, rows: pl.DataFrame, detail: Callable[[Row], Content]) -> Html | None:
+        """List symbols, each with one detail. A long list is folded."""
         if rows.is_empty():
             return None
-        listed = rows["symbol", "change"].head(_MOST_NAMES).iter_rows()
+        listed = rows.select(pl.col("^(symbol|date|close|change)$")).head(_MOST_NAMES).iter_rows(named=True)
         chips: list[Content] = [
-            tag("span.chip", self.symbol(each), " ", rough_change(day)) for each, day in listed
+            tag("span.chip", self.symbol(row["symbol"]), " ", detail(row)) for row in listed
         ]
         chips += [f"and {rows.height - _MOST_NAMES:,} more"] * (rows.height > _MOST_NAMES)
         if rows.height > 12:
@@ -252,11 +257,11 @@ class _Page:
         if watched.is_empty():
             yield note('It is empty. Add a stock with `mdlake note SYMBOL "Why you are watching it."`')
             return
-        notes = self.digest.notes.reverse().partition_by("symbol", as_dict=True)
+        notes = self.digest.notes.partition_by("symbol", as_dict=True)
         hits = self.digest.hits.filter(pl.col("status") != DROPPED, pl.col("symbol").is_in(self.watched))
 
         def watched_card(quote: Row) -> Html:
-            written = notes[(quote["symbol"],)].head(_MOST_NOTES) if (quote["symbol"],) in notes else None
+            own = notes.get((quote["symbol"],))
             scans = hits.filter(symbol=quote["symbol"])["scan", "status"].iter_rows()
             return self.card(
                 quote,
@@ -265,10 +270,7 @@ class _Page:
                     "p.chips",
                     (tag("span.flag.new" if how == NEW else "span.flag", scan) for scan, how in scans),
                 ),
-                (
-                    tag("p.written", tag("small", str(day)), " ", text)
-                    for day, text in (() if written is None else written["date", "text"].iter_rows())
-                ),
+                None if own is None else written(own.tail(_MOST_NOTES)),
             )
 
         yield tag("div.cards", map(watched_card, watched.iter_rows(named=True)))
@@ -321,7 +323,7 @@ class _Page:
         each_hit = [
             self.symbol_column,
             column("Scan", "scan", style="text name"),
-            column("Hit", "date", lambda day: f"{day.day} {day:%b}"),
+            Column("Hit", _day_of_hit),
             column("At", "close", price, "wide"),
             column("Last", "last", price, "wide"),
             column("Since", "return", rough_change),
@@ -351,16 +353,25 @@ def _sectors(rows: pl.DataFrame) -> Html:
     return panel(f"{rows['market'][0]} sectors", table(rows, shown))
 
 
-def _index_entry(name: str, hits: pl.DataFrame) -> Html:
+def _day_or_no_bar(quote: Row) -> Content:
+    """Give the day's change. A stock without a bar has dropped out only because it could not be scanned."""
+    return tag("span.flag.doubt", "no bar") if quote["close"] is None else rough_change(quote["change"])
+
+
+def _day_of_hit(hit: Row) -> str:
+    return f"{hit['date'].day} {hit['date']:%b}"
+
+
+def _index_entry(name: str, hits: pl.DataFrame, has_missed: bool) -> Html:
     statuses = hits["status"].to_list()
     new, dropped = statuses.count(NEW), statuses.count(DROPPED)
     counts = (
         tag("span.flag.new", f"{new:,} new") if new else None,
         tag("small", f"{'of ' * bool(new)}{len(statuses) - dropped:,}"),
     )
-    return tag(
-        "a" if statuses else "a.idle", tag("b", name), counts, href=f"#scan-{name}" if statuses else None
-    )
+    if statuses or has_missed:
+        return tag("a", tag("b", name), counts, href=f"#scan-{name}")
+    return tag("a.idle", tag("b", name), counts)
 
 
 def _nested(own: Column) -> Column:

@@ -5,19 +5,22 @@ import gzip
 import os
 import re
 import webbrowser
+import zlib
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from uuid import uuid4
 
 import msgspec
+from platformdirs import user_cache_path
 
 from mdlake.model.arguments import as_path
 from mdlake.model.drawable import Source
 from mdlake.model.errors import MdlakeError, UsageError
 from mdlake.render.html.elements import Content, Html, markup, sentence, tag
 from mdlake.render.html.figures import Figure
-from mdlake.store.manifest import with_retries
+from mdlake.store.manifest import with_retries, write_file
 from mdlake.store.store import owned_by_a_lake
 
 REPORTS = "reports"
@@ -60,7 +63,7 @@ class Document:
     def symbol(self, symbol: str, figure: int | None = None) -> list[Html]:
         """Show a symbol, which opens its chart if it has one, and say if its prices are in doubt."""
         named = tag("b", symbol) if figure is None else tag("button.symbol", symbol, data_open=figure)
-        return [named, *[tag("span.flag.doubt", "in doubt")] * (symbol in self.in_doubt)]
+        return [named, tag("span.flag.doubt", "in doubt")] if symbol in self.in_doubt else [named]
 
     def text(self) -> str:
         body = [tag("main", Html("".join(self._parts)))]
@@ -85,20 +88,16 @@ class Document:
         return tag("iframe", srcdoc=self.text(), title=self.title, style="width:100%;height:720px;border:0")
 
     def save(self, path: str | os.PathLike[str] | None) -> Path:
-        """Replace the file in one step, so that a reader never sees half a page."""
+        """Write the page to `path`, or by default into the lake's reports."""
         target = self.source.snapshot.root / REPORTS / f"{self.name}.html" if path is None else as_path(path)
-        if owned_by_a_lake(target):
-            raise UsageError(f"{path} is among a lake's own files, so it was left alone. Name another file.")
-        if path is not None and (not target.parent.is_dir() or (target.exists() and not target.is_file())):
-            raise UsageError(f"A page cannot be written to {path}. Name a file in a folder that exists.")
-        draft = target.with_name(f".{uuid4().hex}.draft")
         try:
-            target.parent.mkdir(exist_ok=True)
-            try:
-                draft.write_bytes(self.text().encode(errors="replace"))
-                with_retries(lambda: draft.replace(target))
-            finally:
-                draft.unlink(missing_ok=True)
+            if owned_by_a_lake(target):
+                raise UsageError(f"{path} is among a lake's own files, so it was left alone. Name another.")
+            if path is None:
+                target.parent.mkdir(exist_ok=True)
+            elif not target.parent.is_dir() or (target.exists() and not target.is_file()):
+                raise UsageError(f"A page cannot be written to {path}. Name a file in a folder that exists.")
+            _replace(target, self.text().encode(errors="replace"))
         except OSError as error:
             raise MdlakeError(f"{target} could not be written: {error.strerror or error}.") from None
         return target
@@ -122,12 +121,30 @@ def _asset(name: str) -> str:
 
 @cache
 def _plotly() -> Html:
-    """Read the script from Plotly's package. Importing the package would only cost time."""
+    """Read the script from Plotly's package, without importing it. The user's cache keeps it packed."""
     if not (package := find_spec("plotly")) or not package.origin:
         raise MdlakeError("Charts need the package plotly. Install it with `pip install plotly`.")
-    return _packed(Path(package.origin).with_name("package_data").joinpath("plotly.min.js").read_bytes())
+    script = Path(package.origin).with_name("package_data").joinpath("plotly.min.js").read_bytes()
+    kept = user_cache_path("mdlake") / f"plotly-{zlib.crc32(script):x}.txt"
+    with suppress(OSError):
+        return Html(kept.read_text(encoding="ascii"))
+    packed = _packed(script, 6)
+    with suppress(OSError):
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        _replace(kept, packed.encode())
+    return packed
 
 
-def _packed(content: bytes) -> Html:
+def _replace(target: Path, content: bytes) -> None:
+    """Write a file in one step, so that a reader never sees half of it."""
+    draft = target.with_name(f".{uuid4().hex}.draft")
+    try:
+        write_file(draft, content)
+        with_retries(lambda: draft.replace(target))
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _packed(content: bytes, level: int = 2) -> Html:
     """Compress what the page's script unpacks. That halves its size, and hides any markup in it."""
-    return Html(base64.b64encode(gzip.compress(content, 3, mtime=0)).decode())
+    return Html(base64.b64encode(gzip.compress(content, level, mtime=0)).decode())

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime
+from functools import cache
 from html import escape
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from mdlake.model.text import printable
-from mdlake.render.cells import figure
+from mdlake.render import cells
 
 MISSING = "\N{EN DASH}"
 Row = dict[str, Any]
@@ -23,18 +24,27 @@ Content = str | Iterable["Content"] | None
 
 def markup(content: Content) -> str:
     if isinstance(content, str):
-        return content if isinstance(content, Html) else escape(printable(content))
-    return "".join(map(markup, content or ()))
+        return content if isinstance(content, Html) else _escaped(content)
+    return "".join(map(markup, content)) if content else ""
 
 
 def tag(selector: str, *content: Content, **attributes: object) -> Html:
     """Build an element from a selector such as `p.note`. Attributes that are None or False are left out."""
-    name, *classes = selector.split(".")
-    opening = f'{name} class="{" ".join(classes)}"' if classes else name
+    name, opening = _parsed(selector)
     for key, value in attributes.items():
         if value is not None and value is not False:
-            opening += f' {key.replace("_", "-")}="{escape(str(value))}"'
-    return Html(f"<{opening}>{markup(content)}</{name}>")
+            opening += f' {key.replace("_", "-")}="{_escaped(str(value))}"'
+    return Html(f"<{opening}>{''.join(map(markup, content))}</{name}>")
+
+
+def _escaped(text: str) -> str:
+    return escape(text if text.isprintable() else printable(text))
+
+
+@cache
+def _parsed(selector: str) -> tuple[str, str]:
+    name, *classes = selector.split(".")
+    return name, f'{name} class="{" ".join(classes)}"' if classes else name
 
 
 def sentence(text: str) -> list[str]:
@@ -116,20 +126,12 @@ def value(found: object) -> str:
     if isinstance(found, datetime):
         return f"{found:%Y-%m-%d %H:%M %Z}"
     if isinstance(found, float):
-        for size, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M")):
-            if size <= abs(found) < size * 1_000:
-                return f"{found / size:.2f}{letter}"
-        return figure(found, 4)
+        return cells.compact(found, 4) if 1e6 <= abs(found) < 1e15 else cells.figure(found, 4)
     return f"{found:,}" if isinstance(found, int) else str(found)
 
 
 def price(number: float | None) -> str:
-    """Show cents, and more decimals only for a small price that has them."""
-    if number is None:
-        return MISSING
-    return (
-        f"{number:,.2f}" if abs(number) >= 20 or abs(number - round(number, 2)) < 1e-9 else figure(number, 5)
-    )
+    return MISSING if number is None else cells.price(number)
 
 
 def change(fraction: float | None, decimals: int = 2) -> str:

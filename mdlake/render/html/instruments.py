@@ -1,16 +1,15 @@
 """Candlestick charts: one instrument's large one, and a scan's grid of small ones."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import polars as pl
 
-from mdlake.catalog.fundamentals import known_on
-from mdlake.catalog.instruments import directory
+from mdlake.catalog.instruments import described
+from mdlake.catalog.notes import note_table
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.text import counted
-from mdlake.model.timeframes import Timeframe
 from mdlake.render.html import figures
+from mdlake.render.html.cards import AVERAGE_NAMES, as_text, card, legend, small_charts, written
 from mdlake.render.html.document import Document
 from mdlake.render.html.elements import (
     Column,
@@ -34,30 +33,23 @@ from mdlake.render.quarters import HEADINGS
 from mdlake.render.scans import scan_summary
 from mdlake.research.scans import NEW, STATUS, ScanResult
 from mdlake.store import tables
-from mdlake.studies import chart_bars
 from mdlake.studies.price_chart import AVERAGES, PriceChart
 from mdlake.studies.profile import Profile
 
 _MOST_CHARTS, _MOST_ROWS, _MOST_FACTS, _RECENT_ACTIONS = 500, 2_000, 4, 8
-_AVERAGES = {name: name.replace("sma_", "SMA ") for name in chart_bars.AVERAGES}
 
 
 def draw_chart(document: Document, chart: PriceChart) -> None:
     instrument, snapshot = chart.instrument, document.source.snapshot
     symbol, ids = instrument["symbol"], [instrument[ID]]
-    company = next(known_on(snapshot, ids, None).iter_rows(named=True), {})
-    about = [
-        instrument["name"] or company.get("name"),
-        company.get("sector"),
-        instrument["market"],
-        instrument["currency"],
-    ]
+    about = described(snapshot, ids)["name", "sector", "market", "currency"].row(0)
     document.begin(f"chart-{symbol}", symbol, " · ".join(filter(None, about)))
     if chart.candles.is_empty():
         document.add(note(f"It has no {chart.interval} bars. Load some with `mdlake refresh` or `import`."))
         return
     last, basis = chart.candles.row(-1, named=True), "adjusted to today" if chart.adjusted else "as traded"
     when = f"{value(last[chart.timeframe.key])} · {chart.interval} bars, {basis}"
+    when += " · the last is incomplete" * (not last["complete"])
     quote = tag("p.quote", tag("b", price(last["close"])), change(last["change"]), tag("small", when))
     figure = document.keep(_large_chart(chart, snapshot.read(tables.ACTIONS, ids)))
     document.add(tag("section.panel", quote, tag("div.chart", data_figure=figure)))
@@ -78,7 +70,12 @@ def draw_profile(document: Document, profile: Profile) -> None:
         map(note, data_notes(profile)),
     ]
     shown = (panel(title, facts(values)) for title, values in sections.items() if values)
-    document.add(_quarters(document, profile.quarters), columns(shown, panel("In this lake", state)))
+    notes = note_table(document.source.snapshot, [profile.instrument[ID]])
+    document.add(
+        panel("Notes", written(notes)) if notes.height else None,
+        _quarters(document, profile.quarters),
+        columns(shown, panel("In this lake", state)),
+    )
 
 
 def _quarters(document: Document, quarters: pl.DataFrame) -> Html | None:
@@ -106,7 +103,7 @@ def _quarters(document: Document, quarters: pl.DataFrame) -> Html | None:
 def _large_chart(chart: PriceChart, actions: pl.DataFrame) -> figures.Figure:
     bars = chart.candles
     overlays = (
-        chart.overlays if chart.overlays.width else bars[list(AVERAGES)].rename(_AVERAGES, strict=False)
+        chart.overlays if chart.overlays.width else bars[list(AVERAGES)].rename(AVERAGE_NAMES, strict=False)
     )
     actions = actions.filter(pl.col("date").is_between(bars["date"][0], bars["date"][-1]))
     marks = (
@@ -115,11 +112,11 @@ def _large_chart(chart: PriceChart, actions: pl.DataFrame) -> figures.Figure:
     )
     return figures.candles(
         chart.instrument["symbol"],
-        bars.select(_as_text(pl.col(chart.timeframe.key), chart.timeframe)).to_series().to_list(),
+        bars.select(as_text(pl.col(chart.timeframe.key), chart.timeframe)).to_series().to_list(),
         {name: figures.rounded(bars[name]) for name in OHLCV},
         {each.name: figures.rounded(each) for each in overlays},
         {each.name: figures.rounded(each) for each in chart.panes},
-        marks,
+        [*marks, *((at, "G", "incomplete") for at in (~bars["complete"]).head(-1).arg_true())],
     )
 
 
@@ -128,7 +125,8 @@ def draw_scan(document: Document, result: ScanResult) -> None:
     summary = " ".join(scan_summary(result)) if result.dates else "No bars to scan."
     document.begin("scan", counted(result.matched, "hit"), tag("code", result.expression), summary)
     keys = hits.select("symbol", *timeframe.time_columns).head(_MOST_CHARTS)
-    names = dict(directory(document.source.snapshot).select("symbol", "name").iter_rows())
+    companies = described(document.source.snapshot)["symbol", "name", "sector"].iter_rows()
+    names = {symbol: " · ".join(filter(None, about)) for symbol, *about in companies}
     charts = small_charts(document, keys, timeframe)
     values = hits.drop(*keys.columns, STATUS, "close", strict=False)
     shown = frame_columns(values)
@@ -139,7 +137,8 @@ def draw_scan(document: Document, result: ScanResult) -> None:
             flags = [tag("span.flag.new", NEW)] * (row.get(STATUS) == NEW and not result.ranged)
             flags += [tag("span.flag", value(row[timeframe.key]))] * dated
             details = {each.heading: each.cell(row) for each in shown[:_MOST_FACTS]}
-            quote = tag("b", price(row["close"]))
+            day = change(document.figures[charts[at]]["change"]) if at in charts else None
+            quote = tag("b", price(row["close"])), " ", day
             yield card(
                 document, row["symbol"], names.get(row["symbol"]), charts.get(at), flags, quote, details
             )
@@ -164,58 +163,3 @@ def draw_scan(document: Document, result: ScanResult) -> None:
             tag("section.panel", table(hits.head(_MOST_ROWS), listed), cut and note(cut)),
         )
     document.add(warnings(result.notes))
-
-
-def small_charts(document: Document, hits: pl.DataFrame, timeframe: Timeframe) -> dict[int, int]:
-    """Store a chart for each row of `hits` that has a bar. Map the rows' numbers to those of the figures."""
-    if hits.is_empty():
-        return {}
-    snapshot, settings, _ = document.source
-    windows = chart_bars.around(snapshot, settings, timeframe, hits).with_columns(
-        pl.col(timeframe.key).list.eval(_as_text(pl.element(), timeframe)),
-        pl.col(*OHLCV, *_AVERAGES).list.eval(figures.shortened(pl.element())),
-    )
-    symbols = hits["symbol"].to_list()
-
-    def chart(window: dict[str, Any]) -> figures.Figure:
-        times, symbol = window[timeframe.key], symbols[window["row"]]
-        return figures.candles(
-            symbol + " (in doubt)" * (symbol in document.in_doubt),
-            times,
-            {name: window[name] for name in OHLCV},
-            {label: window[name] for name, label in _AVERAGES.items()},
-            marks=[(window["at"], "▲", "the hit")] * (window["at"] < len(times) - 1),
-        )
-
-    return {each["row"]: document.keep(chart(each)) for each in windows.sort("row").iter_rows(named=True)}
-
-
-def card(
-    document: Document,
-    symbol: str,
-    name: str | None,
-    figure: int | None,
-    flags: Content,
-    quote: Content,
-    details: dict[str, Content],
-    *below: Content,
-) -> Html:
-    """Show an instrument's name, its quote, a small chart and a few values."""
-    return tag(
-        "article.card",
-        tag("div.top", tag("span", document.symbol(symbol, figure), flags), tag("span", quote)),
-        tag("small.name", name),
-        None if figure is None else tag("div.plot.small", data_figure=figure, data_open=figure),
-        facts(details),
-        below,
-    )
-
-
-def legend(text: str) -> Html:
-    """Name the averages that the small charts show."""
-    keys = (tag(f"span.key.line{at}", label) for at, label in enumerate(_AVERAGES.values()))
-    return tag("p.note", keys, f"{text} Select a chart to enlarge it.")
-
-
-def _as_text(times: pl.Expr, timeframe: Timeframe) -> pl.Expr:
-    return times.dt.to_string("%Y-%m-%d %H:%M %Z" if timeframe.intraday else "%Y-%m-%d")

@@ -9,8 +9,6 @@
   // In a notebook, the frame grows with the page.
   const frame = window.frameElement;
   if (frame) new ResizeObserver(() => (frame.style.height = `${Math.min(document.body.offsetHeight, 1400)}px`)).observe(document.body);
-  if (!document.getElementById("figures")) return;
-
   function unpack(id) {
     const text = atob(document.getElementById(id).textContent), bytes = new Uint8Array(text.length);
     for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
@@ -23,6 +21,12 @@
     made.append(...children);
     return made;
   }
+
+  // If the refreshes stop, the last digest stays behind, and would go on saying that the lake is current.
+  const verdict = document.getElementById("verdict"), age = Math.floor((Date.now() / 1000 - verdict?.dataset.written) / 86400);
+  if (age >= 2) verdict.before(element("aside", "doubt", `This page is ${age} days old. What it says was true then.`));
+  if (!document.getElementById("figures")) return;
+
   const button = (label, onclick) => Object.assign(element("button", "", label), { onclick });
   const plain = (text) => element("span", "", text).innerHTML;
 

@@ -38,7 +38,7 @@ class Market(StockView):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.heading, self.doubt = Line(), Line()
+        self.heading, self.doubt_counts, self.doubt = Line(), Line("all-doubts"), Line()
         self.benchmarks = Grid("benchmarks", "Benchmarks", "Enter opens the chart.", QUOTES)
         self.breadth = titled(Figure("breadth"), "Above their averages")
         self.sectors = Grid(
@@ -46,7 +46,7 @@ class Market(StockView):
             "Sectors",
             "The changes are medians. `rose` and `above_50` are the shares of members that rose, and that "
             "closed above their 50-day average. Enter lists the members.",
-            replace(QUOTES, key=("sector",), shares={"rose", "above_50"}, widest={"sector": 21}),
+            replace(QUOTES, key=("sector",), shares={"rose", "above_50"}, widest={"sector": 22}),
         )
         self.movers = Grid(
             "movers", "", "Only liquid instruments count as movers. Enter opens the chart.", QUOTES
@@ -56,7 +56,7 @@ class Market(StockView):
         self.market, self._markets, self._listed = "", list[str](), ("", "", "")
 
     def panes(self) -> ComposeResult:
-        yield self.heading
+        yield from (self.heading, self.doubt_counts)
         yield Horizontal(
             Vertical(self.benchmarks, self.sectors, id="groups"), Vertical(self.breadth, self.movers)
         )
@@ -76,6 +76,7 @@ class Market(StockView):
             return digest.quotes, digest.benchmarks, digest.sectors
 
         self.ask("market", read, self._show, self._fail)
+        self.show_recent_doubts(self.doubt_counts)
 
     def _fail(self, message: str) -> None:
         self.heading.say()

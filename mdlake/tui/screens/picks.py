@@ -26,7 +26,7 @@ _EMPTY = {
     _BY_SCAN: _NO_HITS,
 }
 _CAPTIONS = {
-    _PAST_HITS: "The new hits of the last 30 days. Returns are from the hit's close, with dividends.",
+    _PAST_HITS: "The last 30 days' new hits, with returns from their close, dividends included.",
     _BY_SCAN: "The returns of the last 30 days' new hits. Enter lists a scan's hits.",
 }
 _LOOK = replace(
@@ -123,7 +123,10 @@ class Picks(StockView):
     def _follow(self) -> None:
         row = self.rows.current or {}
         symbol, tab = row.get("symbol"), self._listed[0]
-        self.show_doubts(self.doubt, symbol)
+        if tab == _BY_SCAN:
+            self.show_recent_doubts(self.doubt)
+        else:
+            self.show_doubts(self.doubt, symbol)
         self.preview(self.chart, symbol, hit=row["date"] if tab == _PAST_HITS and row else None)
         self.ask(
             "notes", self.session.notes, lambda notes: self._caption(tab, notes.filter(symbol=symbol or ""))

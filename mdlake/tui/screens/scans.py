@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import polars as pl
@@ -11,7 +11,7 @@ from textual import on
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
-from mdlake import ScanResult
+from mdlake import Lake, ScanResult
 from mdlake.model.arguments import as_date
 from mdlake.model.errors import ExpressionError, UsageError
 from mdlake.model.text import counted
@@ -31,6 +31,7 @@ from mdlake.tui.widgets.pickers import Finder, Picker
 from mdlake.tui.widgets.table import Look
 
 _NOTHING_TO_SCAN = "There are no {} to scan. Press b or u to choose others, or `mdlake add` and `refresh`."
+_RESULTS_KEPT = 16
 _DEFINITION = ("expression", "columns", "sort", "descending")
 _FACTOR = "Which expression should rank the instruments? The scan's condition plays no part."
 _COLUMNS = (
@@ -88,6 +89,7 @@ class Scans(StockView):
         self._rules, self._factor = USUAL_RULES, "returns(126)"  # as they were last typed
         self._steps = 0  # steps from `day` that were requested but not yet taken
         self._shown: tuple[str, date | None, Scope] = "", None, self.scope
+        self._scanned = lru_cache(_RESULTS_KEPT)(partial(_scan, self.lake))
 
     def panes(self) -> ComposeResult:
         yield from (self.box, self.box.hint, self.doubt_counts)
@@ -135,7 +137,7 @@ class Scans(StockView):
         picked = {name: row[name] for name in ("scan", *_DEFINITION)} if row else {}
         if picked and (again or picked != self._picked):
             self.scan, self._picked = picked["scan"], picked
-            self.columns = DEFAULT_COLUMNS if picked["columns"] is None else picked["columns"]
+            self.columns = _columns_of(picked)
             self.box.put(picked["expression"])
             self._run()
 
@@ -160,18 +162,13 @@ class Scans(StockView):
 
     def _run(self) -> None:
         scan, start, steps, scope, columns = self.scan, self.day, self._steps, self.scope, self.columns
-        sort = self._picked["sort"] if self._is_saved else None
-        # Left to itself, a scan that is given columns would spell out the saved order in one more column.
-        named = sort if sort in [name_and_text(each)[0] for each in columns] else None
-        descending = bool(named and self._picked["descending"])
+        saved = self._picked if self._is_saved else {}
 
         def work() -> tuple[date | None, HitList, list[str]]:
             day = self.lake.step_day(start, steps, scope.timeframe) if steps else start
-            question = partial(self.lake.scan_result, scan, day, scope.timeframe, scope.universe)
-            question = partial(question, columns=computed(columns), sort=named, descending=descending)
-            result, notice = with_doubts(self.lake, question)
+            result, notice = self._result(scan, day, scope, columns, saved)
             known = self.session.labels(), self.session.doubts(), self.session.watched()
-            return day, HitList(result, columns, scope.timeframe, not sort, *known), notice
+            return day, HitList(result, columns, scope.timeframe, not saved.get("sort"), *known), notice
 
         def show(found: tuple[date | None, HitList, list[str]]) -> None:
             (self.day, listed, notice), self._steps = found, 0
@@ -208,14 +205,32 @@ class Scans(StockView):
             self._condition = scan
             self.ask("scan", work, show, failed)
 
+    def _result(
+        self, scan: str, day: date | None, scope: Scope, columns: Sequence[str], saved: Row
+    ) -> tuple[ScanResult, list[str]]:
+        """Scan in the order of the `saved` definition. Return the result with its notice of doubt."""
+        # Left to itself, a scan that is given columns would spell out the saved order in one more column.
+        sort = (
+            saved.get("sort") if saved.get("sort") in [name_and_text(each)[0] for each in columns] else None
+        )
+        asked = scan, day, scope, tuple(computed(columns)), sort, bool(sort and saved["descending"])
+        return self._scanned(self.lake.version(), *asked)
+
+    def _scan_next(self) -> None:
+        """Run the saved scan below the cursor ahead of time, since a user goes down that list."""
+        if self.saved.has_focus and self.saved.at + 1 < len(self.saved.sheet):
+            row = self.saved.sheet.row(self.saved.at + 1)
+            work = partial(self._result, row["scan"], self.day, self.scope, _columns_of(row), row)
+            self.ask("next", work, lambda _: None, lambda _: None)
+
     def _title(self) -> str:
         if not self._is_saved:
             return "Expression, not saved"
-        saved = DEFAULT_COLUMNS if self._picked["columns"] is None else self._picked["columns"]
-        return self.scan + ", columns not saved" * (list(self.columns) != list(saved))
+        return self.scan + ", columns not saved" * (list(self.columns) != list(_columns_of(self._picked)))
 
     def _add_trends(self, rows: pl.DataFrame) -> None:
         self.hits.show(rows, self.hits.message)
+        self._scan_next()
 
     @on(Grid.Moved, "#hits")
     def _follow(self) -> None:
@@ -380,6 +395,26 @@ class Scans(StockView):
 
         question = f"Enter a name for this scan.\n{text}"
         Prompt("Save to lake.toml", question, own.get("scan", "")).open(self.app, save)
+
+
+def _scan(
+    lake: Lake,
+    _version: object,
+    scan: str,
+    day: date | None,
+    scope: Scope,
+    columns: Sequence[str],
+    sort: str | None,
+    descending: bool,
+) -> tuple[ScanResult, list[str]]:
+    """Run a scan. The lake's version is only there to keep a cached result from outliving it."""
+    question = partial(lake.scan_result, scan, day, scope.timeframe, scope.universe)
+    return with_doubts(lake, partial(question, columns=columns, sort=sort, descending=descending))
+
+
+def _columns_of(saved: Row) -> Sequence[str]:
+    columns: Sequence[str] | None = saved["columns"]
+    return DEFAULT_COLUMNS if columns is None else columns
 
 
 def _tally(result: ScanResult) -> str:

@@ -46,6 +46,7 @@ class Look:
     plain: bool = False  # whether whole numbers have no separators, since they may be years or ids
     rounded: bool = False  # whether it is read at a glance, with short headings and few decimals
     widest: Mapping[str, int] = field(default_factory=dict)  # longer text is cut short
+    abbreviations: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # for such text
     meanings: Mapping[str, str] = field(default_factory=dict)  # shown for the cursor's column
 
 
@@ -132,6 +133,9 @@ class Sheet:
             return ["" if value is None else share(value) for value in column]
         if self.look.rounded and column.dtype.is_float() and isinstance(self.source, pl.DataFrame):
             return rounded_cells(column, self.source[column.name])
+        if short := self.look.abbreviations.get(column.name):
+            most = self.look.widest.get(column.name, _WIDEST)
+            return [short.get(text, text) if len(text) > most else text for text in as_cells(column)]
         if column.dtype in (pl.Int64, pl.UInt32) and not self.look.plain:
             return ["" if value is None else f"{value:,}" for value in column]
         return as_cells(column, self._decimals.get(column.name, (None,))[0]).to_list()
@@ -255,7 +259,7 @@ class Table(ScrollView):
             if name in _TONED_COLUMNS:
                 style += _TONE.get(text)
             elif name in sheet.look.percent:
-                style += _SIGNS.get(text[:1])
+                style += _SIGNS.get(text[:1]) if text.strip("+-0.%") else None
             segments.append(Segment(cell, style))
         return segments
 
