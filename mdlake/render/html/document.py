@@ -92,7 +92,9 @@ class Document:
         target = self.source.snapshot.root / REPORTS / f"{self.name}.html" if path is None else as_path(path)
         try:
             if owned_by_a_lake(target):
-                raise UsageError(f"{path} is among a lake's own files, so it was left alone. Name another.")
+                raise UsageError(
+                    f"{path} is among a lake's own files, so it was left alone. Name another file."
+                )
             if path is None:
                 target.parent.mkdir(exist_ok=True)
             elif not target.parent.is_dir() or (target.exists() and not target.is_file()):

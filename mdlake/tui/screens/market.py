@@ -46,7 +46,7 @@ class Market(StockView):
             "Sectors",
             "The changes are medians. `rose` and `above_50` are the shares of members that rose, and that "
             "closed above their 50-day average. Enter lists the members.",
-            replace(QUOTES, key=("sector",), shares={"rose", "above_50"}, widest={"sector": 22}),
+            replace(QUOTES, key=("sector",), shares={"rose", "above_50"}, widest={"sector": 21}),
         )
         self.movers = Grid(
             "movers", "", "Only liquid instruments count as movers. Enter opens the chart.", QUOTES
