@@ -27,10 +27,10 @@ _LONGEST_RANGE = 10_000  # far above what a grid may have, which the lake checks
 HorizonsOption = Annotated[str, option("N,N", "How many trading days to hold for.")]
 ExitOption = Annotated[str | None, option("EXPR", "Close a trade at the open after this condition holds.")]
 StopOption = Annotated[
-    str | None, option("EXPR", 'Close a trade that loses this distance in price, such as "2 * atr(14)".')
+    str | None, option("EXPR", 'Close a trade that loses this much, such as 8% or "2 * atr(14)".')
 ]
 TargetOption = Annotated[
-    str | None, option("EXPR", 'Close a trade that gains this distance in price, such as "0.1 * close".')
+    str | None, option("EXPR", 'Close a trade that gains this much, such as 10% or "3 * atr(14)".')
 ]
 ShortOption = Annotated[bool, flag("--short", "Sell each hit short.")]
 CostOption = Annotated[float, option("BPS", "The cost of each purchase and each sale, in basis points.")]

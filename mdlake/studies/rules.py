@@ -1,6 +1,7 @@
 """Check and compile the rules of a trade, and read the signals that they give, for studies and backtests."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
@@ -12,6 +13,7 @@ import polars as pl
 from mdlake.expr.compiler import Expression
 from mdlake.expr.graph import Node, constant_value
 from mdlake.expr.parser import substitute
+from mdlake.model.enums import AssetClass
 from mdlake.model.errors import UsageError
 from mdlake.model.schemas import ID
 from mdlake.research.definitions import Definitions
@@ -22,6 +24,8 @@ from mdlake.studies.simulation import Exits, Reason
 REASONS = pl.Enum([each.name.lower().replace("_", " ") for each in Reason if each])
 _HIGHEST_COST_BPS = 1_000
 _MANY_SKIPPED = 0.2
+_PERCENTAGE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*")
+_TOO_NEAR = 0.005  # of a stock's price; a fixed distance under this was surely meant as a fraction
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,10 @@ class Rules:
             if name in ("entry", "exit"):
                 found[name] = known.scan(substitute(text, values))
                 continue
-            value = found[name] = known.value(substitute(text, values), f"The {name}")
+            text = substitute(text, values)
+            if name != "rank" and (percent := _PERCENTAGE.fullmatch(text)):
+                text = f"{float(percent[1]) / 100:.12g} * close"
+            value = found[name] = known.value(text, f"The {name}")
             if value.term.text or (value.term.condition and name != "rank"):
                 example = "returns(126)" if name == "rank" else "2 * atr(14)` or `0.08 * close"
                 meaning = "a number" if name == "rank" else "a distance in price from the entry"
@@ -151,7 +158,10 @@ class SignalReader:
         return pl.concat(self._undecided).group_by(ID).agg(pl.max("date"))
 
     def warnings(self, grid: Grid, signals: pl.DataFrame) -> Iterator[str]:
-        """Point out skipped hits and unlikely distances. `signals` has `row, day, stop, target`."""
+        """Point out skipped hits and unlikely distances, and refuse a fraction that was given as a distance.
+
+        `signals` has `row, day, stop, target`.
+        """
         rows, days = signals["row"].to_numpy(), signals["day"].to_numpy()
         closes = grid.prices.closes[grid.cells(rows, days)]
         skipped = np.concatenate(self._skipped_days)
@@ -168,9 +178,20 @@ class SignalReader:
             meaning = f"The {name} is a distance in price from the entry"
             if count := self._unusable[name]:
                 yield f"{meaning}, but `{rule.text}` is zero or less for {count:,} hits. They are not traded."
+            usual = float(np.median(signals[name].to_numpy() / closes)) if len(closes) else math.nan
             if 0 < (number := constant_value(rule.term.node) or math.nan) < 1:
-                yield f"{meaning}, not a fraction. For {number * 100:g}%, write `{number:g} * close`."
-            elif len(closes) and (usual := float(np.median(signals[name].to_numpy() / closes))) > 0.6:
+                advice = (
+                    f"{meaning}, not a fraction. For {number * 100:g}%, write `{number * 100:g}%` or "
+                    f"`{number:g} * close`."
+                )
+                stocks = grid.instruments["asset_class"].gather(rows) == AssetClass.EQUITY.value
+                if usual < _TOO_NEAR and stocks.all():
+                    raise UsageError(
+                        f"{advice} As a distance, {number:g} is only {usual:.2%} of the usual price. If you "
+                        f"mean that, write `{number:g} + 0 * close`."
+                    )
+                yield advice
+            elif usual > 0.6:
                 yield (
                     f"{meaning}, but `{rule.text}` is usually {usual:.0%} of the price. If it is a level, "
                     "give its distance from the close instead."

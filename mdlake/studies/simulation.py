@@ -55,14 +55,14 @@ def exit_on_bar(
         return order, first_price, at_open
     if side * first_price <= side * stop:
         return Reason.STOP.value, first_price, at_open
-    if side * first_price >= side * target:
+    if at_open and side * first_price >= side * target:
         return Reason.TARGET.value, first_price, at_open
     if len(prices.lows):
         low, high = prices.lows[cell], prices.highs[cell]
         # A bar does not say which extreme came first, so the stop is tested before the target.
         if side * (low if side > 0 else high) <= side * stop:
             return Reason.STOP.value, stop, False
-        if side * (high if side > 0 else low) >= side * target:
+        if side * (high if side > 0 else low) >= side * target or side * first_price >= side * target:
             return Reason.TARGET.value, target, False
     return (Reason.TIME_LIMIT if due else Reason.NONE).value, prices.closes[cell], False
 
@@ -206,7 +206,7 @@ def simulate_portfolio(
         for at in range(waiting - 1, -1, -1):
             position = written_off[at]
             if _has_bar(prices, position.row, day):
-                price = _valued_at(prices, position.row, day, True)
+                price = _valued_at(prices, position.row, day, _can_enter(prices, position.row, day))
                 owed = side * position.shares * (position.price - price * _rate(plan, position.row, day))
                 position.shares = 0.0
                 _record(account, fills, position, day, Reason.RESUMED.value, 0.0, price, owed, plan.cost)
@@ -226,7 +226,8 @@ def simulate_portfolio(
         for position in book[:size]:
             if position.order < Reason.EXIT.value or not position.shares:
                 continue
-            if _has_bar(prices, position.row, day):
+            # A bar with no open is sold at its close, too late to pay for today's purchases.
+            if _can_enter(prices, position.row, day):
                 gross -= position.shares * position.price
                 _close_if_due(prices, plan, side, account, fills, position, day)
             elif not prices.is_open[prices.market[position.row], day]:
@@ -303,20 +304,22 @@ def simulate_portfolio(
             for pick in picks:
                 if pick[1] >= 0 and place[int(pick[1])] >= 0:
                     position = book[place[int(pick[1])]]
-                    if position.order == Reason.REBALANCE.value:
-                        position.order = (Reason.RESIZE if position.shares else Reason.ENTRY).value
+                    if position.order == Reason.REBALANCE.value and position.shares:
+                        position.order = Reason.RESIZE.value
         for position in book[:size]:
             taken += position.order < Reason.EXIT.value
         for pick in picks:
             row = int(pick[1])
             if taken >= plan.top or row < 0:
                 break
-            if place[row] < 0:
-                position = book[size]
+            at = size if place[row] < 0 else place[row]
+            position = book[at]
+            # An order to enter that is still waiting at a rebalance is chosen afresh.
+            if at == size or (position.order == Reason.REBALANCE.value and not position.shares):
                 position.row, position.signal_day, position.order = row, day, Reason.ENTRY.value
                 position.sessions = position.silent = 0
                 position.shares, position.price, position.stop, position.target = 0.0, 0.0, pick[2], pick[3]
-                size, taken = size + 1, taken + 1
+                size, taken = max(size, at + 1), taken + 1
     return equity, invested, book[:size]
 
 

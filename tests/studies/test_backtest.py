@@ -198,6 +198,23 @@ def test_a_purchase_waits_for_the_sale_on_a_closed_market_that_pays_for_it(lake)
     ]
 
 
+def test_a_weekend_delays_no_orders_but_a_market_that_lags_is_named(lake):
+    days = [DAYS[0] + timedelta(days=at) for at in range(9)]
+    lake.ingest(pl.concat([daily([10] * 7, "BTC-USDT", date=days[:7]), daily([10] * 5)]))
+    sunday = lake.backtest(top=2, rebalance="weekly")
+    assert sunday.orders["symbol"].to_list() == ["AAA", "BTC-USDT"]
+    lake.ingest(daily([10] * 6))
+    assert any("CRYPTO end before" in each for each in lake.backtest(top=2, rebalance="weekly").warnings)
+
+
+def test_markets_with_different_weekends_have_more_sessions_a_year(lake):
+    days = [day for at in range(28) if (day := DAYS[0] + timedelta(days=at)).weekday() not in (4, 5)]
+    lake.ingest(pl.concat([daily([10, 11] * 9), daily([10] * len(days), "2222.SR", date=days)]))
+    result = lake.backtest("symbol == 'AAA'", top=1)
+    daily_volatility = result.equity["equity"].pct_change().std()
+    assert 295 < (result.summary["volatility"].item() / daily_volatility) ** 2 < 315
+
+
 def test_outliving_other_members_is_no_edge(lake):
     rising = [100 * 1.01**at for at in range(61)]
     bars = [daily(rising[1:], f"S{each}", open=rising[:-1], low=rising[:-1]) for each in range(6)]

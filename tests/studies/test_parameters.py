@@ -85,3 +85,9 @@ def test_trading_less_than_random_picks_would_is_no_edge(markets):
     # Daily picks at random would pay 100% of the equity a year in these costs, and this order never changes.
     result = markets.backtest(top=4, rebalance="daily", cost_bps=20, universe="chance2")
     assert result.rating == "inconclusive"
+
+
+def test_a_smaller_top_keeps_no_position_that_only_a_larger_one_would(markets):
+    rules = {"rank": "returns(5)", "rebalance": "weekly", "universe": "chance0"}
+    grid = markets.backtest(**rules, params={"top": [2, 8]}).grid
+    assert grid["equity"][0] == markets.backtest(**rules, top=2).summary["equity"].item()

@@ -3,6 +3,7 @@
 import polars as pl
 import pytest
 
+from mdlake import UsageError
 from tests.support import PRICES, daily, make_lake, sessions
 
 DAYS = sessions(8)
@@ -108,13 +109,24 @@ def test_peers_and_the_benchmark_are_held_until_the_same_open(lake):
 @pytest.mark.parametrize(
     ("stop", "advice"),
     [
-        (0.08, "write `0.08 * close`"),
+        (0.6, "write `60%` or `0.6 * close`"),
         ("close - 5", "If it is a level"),
         ("low - close", "zero or less for 19 hits"),
     ],
 )
 def test_a_stop_that_is_not_a_distance_is_pointed_out(cases, stop, advice):
     assert any(advice in each for each in cases.backtest("volume == 7", stop=stop).warnings)
+
+
+@pytest.mark.parametrize("kind", ["study", "backtest"])
+def test_a_percentage_is_of_the_close_and_a_bare_fraction_is_refused(cases, kind):
+    def run(stop):
+        return getattr(cases, kind)("volume == 7", stop=stop).trades
+
+    assert run("5%").equals(run("0.05 * close"))
+    with pytest.raises(UsageError, match="write `8%`"):
+        run(0.08)
+    assert run("0.08 + 0 * close").filter(symbol="BOTH")["exit"][0] == pytest.approx(99.92)
 
 
 def test_a_hit_whose_stop_is_still_warming_up_is_not_traded(cases):

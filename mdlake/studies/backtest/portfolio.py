@@ -41,6 +41,11 @@ class Portfolio:
         if not isinstance(self.cash, Real) or not 0 < float(self.cash) < math.inf:
             raise UsageError("The starting cash must be a number above zero.")
 
+    @property
+    def candidates(self) -> int:
+        """Count the signals that a decision can use. Without a rebalance, each place may have to skip one."""
+        return self.top * (1 if self.rebalance else 2)
+
     def varied(self, combination: Combination) -> "Portfolio":
         return replace(self, **{name: combination[name] for name in VARIABLE if name in combination})  # type: ignore[arg-type]
 
@@ -65,9 +70,17 @@ class Schedule:
 
     def __init__(self, grid: Grid, rebalance: str | None) -> None:
         prices, self._market = grid.prices, grid.prices.market
-        # Markets are refreshed at different hours, so end on the last day that every current one has reached.
-        finals = grid.days.gather(grid.final_days.clip(0))
-        self.last_day = int(grid.final_days[(finals >= finals.max() - LONGEST_CLOSURE).to_numpy()].min())  # type: ignore[operator]
+        # Markets are refreshed at different hours, so end before the first session that a current one lacks.
+        newest = int(grid.final_days.max())
+        reached = {
+            code: final + int(is_open[final + 1 :].argmax())
+            for code, final, is_open in zip(
+                grid.markets, grid.final_days.tolist(), prices.is_open, strict=True
+            )
+            if grid.days[max(final, 0)] >= grid.days[newest] - LONGEST_CLOSURE
+        }
+        self.last_day = max(min(newest, *reached.values()), 0)
+        self.lagging = [code for code, day in reached.items() if day == self.last_day < newest]
 
         period = pl.col("date").dt.truncate(_PERIODS[rebalance or "daily"])
         if rebalance == "weekly" and len(grid.markets) == 1:  # some markets' weeks begin on a Sunday
@@ -117,10 +130,10 @@ class Picks(SignalReader):
         places, ranks, distances = self.signals(batch, wanted)
         _keep_best(self._heaps, self.counts, places, decisions, batch.row, ranks, distances)
 
-    def best(self) -> Numbers:
+    def best(self, count: int) -> Numbers:
         """Return the rank, row, stop and target of each decision's picks, best first. Ties go by symbol."""
         order = np.lexsort((self._heaps[..., 1], -self._heaps[..., 0]))
-        return np.take_along_axis(self._heaps, order[..., None], axis=1)
+        return np.take_along_axis(self._heaps, order[:, :count, None], axis=1)
 
 
 @kernel

@@ -19,6 +19,7 @@ from mdlake.config import Settings
 from mdlake.model.enums import AssetClass
 from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
+from mdlake.model.text import name_some
 from mdlake.model.timeframes import Timeframe
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.exchange_rates import main_currency, stored_rates
@@ -104,6 +105,7 @@ def run_backtest(
         *caveats.limits(snapshot, instruments, members, run.rules.warm_up, dates, universe),
         *run.picks.warnings(grid, run.signals),
         *_different_starts(table),
+        *_early_end(grid, schedule),
         *caveats.of_trades(grid, held.with_columns(large_move=grid.large_moves(held)), instruments, members),
         *caveats.doubts(snapshot, trades[ID], "traded"),
         *portfolio_caveats(run, fills),
@@ -149,11 +151,7 @@ def _simulations(
 ) -> Iterator[Simulated]:
     """Simulate each combination. Those that have the same signals or the same exit share them."""
     backtester = Backtester(grid, rules, schedule)
-    # A pick may be held already, or be on its way out, so each place needs two to choose from.
-    count = min(
-        max(each.top for _, each in variants) * (1 if variants[0][1].rebalance else 2),
-        grid.instruments.height,
-    )
+    count = min(max(each.candidates for _, each in variants), grid.instruments.height)
     for at in range(0, len(variants), READ_TOGETHER):
         group = variants[at : at + READ_TOGETHER]
         entries = {each.signal_nodes: each for each, _ in group}
@@ -247,6 +245,15 @@ def _benchmark(run: Simulated) -> tuple[str | None, Numbers]:
 def _without_benchmark(symbol: str | None, equity: pl.DataFrame) -> Iterator[str]:
     if symbol and (days := equity.filter(pl.col("benchmark").is_null())["date"]).len():
         yield f"The benchmark is missing from {days[0]} to {days[-1]}. Load the daily bars of {symbol}."
+
+
+def _early_end(grid: Grid, schedule: Schedule) -> Iterator[str]:
+    if schedule.lagging:
+        yield (
+            f"The bars of {name_some(schedule.lagging)} end before the others', so the backtest stops on "
+            f"{grid.days[schedule.last_day]} and its orders are out of date. Run `mdlake refresh`, or leave "
+            "that market out with a --universe."
+        )
 
 
 def _different_starts(table: pl.DataFrame) -> Iterator[str]:

@@ -49,7 +49,11 @@ class Simulated:
 
     @property
     def sessions_a_year(self) -> int:
-        return 365 if any(not MARKETS[code].weekend for code in self.records.grid.markets) else 252
+        grid = self.records.grid
+        if any(not MARKETS[code].weekend for code in grid.markets):
+            return 365
+        # Markets with different holidays or weekends together have more sessions than any one of them.
+        return round(252 * len(grid.days) / grid.prices.is_open.sum(axis=1).max())
 
     @cached_property
     def days(self) -> pl.DataFrame:
@@ -110,7 +114,8 @@ class Backtester:
     def simulate(
         self, compiled: CompiledRules, portfolio: Portfolio, picks: Picks, exits: Exits
     ) -> Simulated:
-        grid, schedule, best = self._grid, self._schedule, picks.best()
+        grid, schedule = self._grid, self._schedule
+        best = picks.best(portfolio.candidates)
         decision, place = np.nonzero(best[..., 1] >= 0)
         _, row, stop, target = best[decision, place].T
         signals = pl.DataFrame(
