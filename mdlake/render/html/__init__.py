@@ -28,7 +28,9 @@ _DRAWINGS = {
 
 def draw(result: Drawable) -> Document:
     if result.source is None:
-        raise UsageError("Only a result as `Lake` returned it can be drawn, and not a copy of one.")
+        raise UsageError(
+            "Only a result as `Lake` returned it can be drawn, and not a pickled or changed copy."
+        )
     document = Document(result.source)
     module, function = _DRAWINGS[type(result).__name__]
     getattr(import_module(f"{__name__}.{module}"), function)(document, result)

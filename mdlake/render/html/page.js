@@ -24,7 +24,7 @@
 
   // If the refreshes stop, the last digest stays behind, and would go on saying that the lake is current.
   const verdict = document.getElementById("verdict"), age = Math.floor((Date.now() / 1000 - verdict?.dataset.written) / 86400);
-  if (age >= 2) verdict.before(element("aside", "doubt", `This page is ${age} days old. What it says was true then.`));
+  if (age >= 2) verdict.before(element("aside", "doubt", `This page is ${age.toLocaleString("en-US")} days old, and so is its verdict.`));
   if (!document.getElementById("figures")) return;
 
   const button = (label, onclick) => Object.assign(element("button", "", label), { onclick });
@@ -76,8 +76,10 @@
         if (times[at].slice(0, length) !== times[at - 1].slice(0, length)) starts.push(at);
       }
       if (starts.length < 3 && length < Math.min(times[0].length, 16)) continue;
-      const step = Math.ceil(starts.length / most);
-      starts = starts.filter((_, at) => at % step === 0);
+      // Months are thinned out so that each January stays, since it names the year.
+      const fewest = Math.ceil(starts.length / most), months = length === 7;
+      const step = (months && [1, 2, 3, 4, 6, 12].find((each) => each >= fewest)) || fewest;
+      starts = starts.filter((bar, at) => (months ? times[bar].slice(5, 7) - 1 : at) % step === 0);
       return { tickvals: starts, ticktext: starts.map((at) => label(times[at])) };
     }
   }
