@@ -65,7 +65,9 @@ class _Follower:
     def __init__(self, run: Run, source: Source, ids: list[int] | None) -> None:
         self._run, self._source, self._ids = run, source, ids
         self._again: list[int] = []
-        self._parted: set[int] = set()  # the instruments that have lost their ticker to a renamed one
+        self._moved: set[int] = (
+            set()
+        )  # the instruments that no longer have the ticker that they were paired by
         self._done: dict[str, list[str]] = {}  # the symbols, by what was done to them
 
     def follow(self) -> list[int]:
@@ -122,7 +124,7 @@ class _Follower:
     def _end(self, change: Row) -> None:
         """Apply a change to the instrument that has the ticker which ended."""
         day, before, after = change["date"], change["before"], change["after"]
-        if before is None or change[ID] in self._parted:
+        if before is None or change[ID] in self._moved:
             return
         if after and after - before > _PAUSE:
             self._split(change, max(day, before + DAY))
@@ -157,6 +159,7 @@ class _Follower:
                 commit.log.add_message(*renames.rename(commit.tx, instrument_id, new, day))
                 self._fetch_again(commit, instrument_id, day)
             commit.log.withdraw_failures([instrument_id], Cause.UNKNOWN_SYMBOL.value)
+        self._moved.add(change[ID])
         self._note("Renamed", f"{change['symbol']} to {new}")
 
     def _twin(self, symbol: str, day: date) -> int | None:
@@ -171,7 +174,7 @@ class _Follower:
         days = snapshot.read(_BARS, found[ID], columns=[ID, "date", "source"]).filter(source=provider)["date"]
         if newest_ticker_only(provider) or days.is_empty() or days[0] >= day - _SLACK:
             return int(found[ID].item())
-        self._parted.add(earlier := found[ID].item())
+        self._moved.add(earlier := found[ID].item())
         if days[-1] >= day:
             return self._split({ID: earlier, "symbol": symbol, "last_bar": days[-1]}, day)
         with self._run.commit(catch_up=False) as commit:

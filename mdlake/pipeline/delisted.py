@@ -32,9 +32,10 @@ def add_list_with_delisted(context: Context, name: str) -> ListUpdate:
     source = Source(context.settings.routes.equity, US.code)
     if name not in LISTS:
         raise UsageError(f"--delisted is for {' and '.join(LISTS)}. The list sp500 brings its past members.")
-    if US.code not in open_provider(source.provider, context.settings).bulk.listing_changes:
+    bulk = open_provider(source.provider, context.settings).bulk
+    if US.code not in bulk.listing_changes or not bulk.lists_all_delistings:
         raise UsageError(
-            f'{source.provider} has no list of delisted stocks. Set equity = "massive" under [routes] in '
+            f'{source.provider} has no dated list of delisted stocks. Set equity = "massive" under [routes] in '
             "lake.toml, or leave out --delisted."
         )
     update = add_list(context, name)

@@ -20,7 +20,7 @@ from mdlake.catalog.routing import SERIES, fetched_as
 from mdlake.config import RefreshSettings, Settings
 from mdlake.gaps.freshness import settling
 from mdlake.gaps.states import UNPUBLISHED
-from mdlake.ledger.runs import REFRESH, open_pool
+from mdlake.ledger.runs import DONE, REFRESH, open_pool
 from mdlake.model import calendars
 from mdlake.model.enums import Rank
 from mdlake.model.markets import MARKETS, Market
@@ -30,18 +30,19 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context
 from mdlake.pipeline.commit import Commit
 from mdlake.pipeline.run import Run
-from mdlake.pipeline.whole_market.progress import still_loading
+from mdlake.pipeline.whole_market.progress import BARS, still_loading
 from mdlake.providers.contract import Cause, Request
 from mdlake.providers.quota import WINDOW
 from mdlake.providers.registry import reach
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.tables.market_days import MARKET_DAYS
 
 Row = Mapping[str, Any]
 # If this many actions are known and a reply has none, the provider has lost them by mistake.
 MANY_ACTIONS = 4
 EARLIER_OVERLAP = timedelta(days=14)
-_AFTER_MIDNIGHT, _MORNING = timedelta(minutes=15), timedelta(hours=9)
+_AFTER_MIDNIGHT, _MORNING, _NOON = timedelta(minutes=15), timedelta(hours=9), timedelta(hours=12)
 _RUNS_READ = 40  # this many recent refreshes show which series have waited longest
 _LONGEST_CLOSURE = timedelta(days=40)
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -359,11 +360,11 @@ def _progress_notes(
 
 
 def resume_time(context: Context, run: int) -> datetime | None:
-    """Return when to go on with a run that a quota cut short or that came too early, or else None."""
+    """Return when to go on with a run that a quota cut short, that came too early or that has audits left."""
     snapshot = context.store.snapshot()
     sources = set(snapshot.read(tables.RUN_ITEMS, [run]).filter(_RATE_LIMITED)["source"])
     if not sources:
-        return _publishing_time(snapshot, run)
+        return _publishing_time(snapshot, run) or _audit_time(snapshot, run, context.settings)
     started: datetime = snapshot.read(tables.RUNS, [run])["started"].item()
     pool = open_pool(context.store, context.clock)
     times = [pool.quota(name, context.settings.provider(name)).resumes for name in sources]
@@ -380,3 +381,20 @@ def _publishing_time(snapshot: Snapshot, run: int) -> datetime | None:
     midnight = min(calendars.day_start(MARKETS[code], day + timedelta(days=1)) for code, day in late.rows())
     due = max(midnight.astimezone(UTC) + _AFTER_MIDNIGHT, started + timedelta(hours=1))
     return due if due < midnight + _MORNING else None
+
+
+def _audit_time(snapshot: Snapshot, run: int, settings: Settings) -> datetime | None:
+    """Return the next noon after a run that read a whole market, if that market is closed then."""
+    done = snapshot.read(tables.RUNS, [run]).filter(status=DONE)
+    if done.is_empty() or not settings.refresh.audit_days:
+        return None
+    started: datetime = done["started"].item()
+    if (read := snapshot.read(MARKET_DAYS).filter(pl.col("read") >= started, kind=BARS)).is_empty():
+        return None
+    own = snapshot.read(tables.INSTRUMENTS, snapshot.read(tables.RUN_ITEMS, [run])[ID].drop_nulls())
+    for code in sorted(set(read["market"]) & set(own["market"])):
+        day = calendars.local_date(MARKETS[code], started + _NOON)
+        if calendars.sessions(MARKETS[code], day, day).is_empty():
+            noon = calendars.day_start(MARKETS[code], day).astimezone(UTC) + _NOON
+            return max(noon, started + timedelta(hours=1))
+    return None

@@ -72,6 +72,7 @@ class Bulk:
     actions_per_page: int | None = 1_000
     symbols_at_once: int = 1  # the most symbols that `bulk_bars` takes
     listing_changes: frozenset[str] = frozenset()  # the codes of the markets that `listing_changes` serves
+    lists_all_delistings: bool = False  # with their types, so that they can be added to a list
 
 
 @dataclass(frozen=True)

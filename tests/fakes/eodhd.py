@@ -13,6 +13,7 @@ class FakeEodhd(FakeVendor):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.renames = []  # old code, new code, day
+        self.delisted = []  # codes
 
     def check_key(self, query):
         return None if query.get("api_token") == KEYS["EODHD_API_KEY"] else (401, "Unauthenticated")
@@ -30,6 +31,10 @@ class FakeEodhd(FakeVendor):
                 {"exchange": "US", "old_symbol": old, "new_symbol": new, "effective": str(on)}
                 for old, new, on in self.renames
                 if first <= on <= last
+            ]
+        if kind == "exchange-symbol-list":
+            return 200, [
+                {"Code": code, "Type": "Common Stock"} for code in self.delisted if query["delisted"]
             ]
         if kind == "eod-bulk-last-day":
             return 200, self._whole_exchange(subject, day(query["date"]), query.get("type", "eod"))

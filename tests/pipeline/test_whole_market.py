@@ -19,6 +19,7 @@ from mdlake.pipeline.plan import resume_time
 from mdlake.store.store import Store
 from tests.conftest import shared_folder
 from tests.fakes.alpaca import BARS, FakeAlpaca
+from tests.fakes.eodhd import FakeEodhd
 from tests.fakes.lists import FakeLists
 from tests.fakes.massive import GROUPED, FakeMassive
 from tests.support import Clock, make_lake, night_of, outcomes, sessions
@@ -417,3 +418,44 @@ def test_a_start_before_the_plan_is_reported_and_a_value_that_is_no_number_spoil
     assert outcomes(report) == {"inserted": 32 * 5 - 1, "quarantined": 1, "skipped": 5}
     assert set(report.failures["cause"]) == {"too old"}
     assert report.failures["reason"][0].endswith(f"Not fetched: {DAYS[20]} to {DAYS[24]}.")
+
+
+def test_days_off_read_the_whole_history_again_within_audit_days(market):
+    toml = market.lake.path / "lake.toml"
+    toml.write_text(toml.read_text().replace("[refresh]", "[refresh]\naudit_days = 21\nmarket_requests = 1"))
+    market.change("SBA", 0, **{name: pl.col(name) + 2 for name in OHLCV[:4]})
+    market.change("SBB", 12, volume=7.0)
+    context = Context(Store.open(market.lake.path, Bus()), Lake(market.lake.path).settings, market.clock)
+    for friday in (33, 38, 43):
+        report, weekend = market.refresh(friday), []
+        assert len(market.days_asked) <= 7
+        while due := resume_time(context, report.run):
+            market.clock.now = market.massive.now = due
+            report = market.lake.refresh()
+            weekend.append(f"{due:%a %H}")
+        assert weekend == ["Sat 16", "Sun 16"]  # noon in New York
+    market.assert_right(43)
+
+
+def test_a_switch_from_yahoo_to_eodhd_goes_by_the_day_and_follows_its_listings(tmp_path, yahoo, monkeypatch):
+    monkeypatch.setattr("mdlake.providers.vendors.eodhd._BULK_CALLS", 0.1)  # or it takes 700 stocks
+    symbols, clock = SYMBOLS[:8], Clock()
+    bars = traded(symbols).remove(pl.col("date") > DAYS[30], pl.col("symbol").is_in(["SAE", "SAF"]))
+    for symbol in symbols:
+        yahoo.serve(symbol, bars.filter(symbol=symbol), ACTIONS.filter(symbol=symbol).drop("symbol"))
+    with FakeEodhd() as eodhd:
+        eodhd.serve_all(*(rows.with_columns(pl.col("symbol") + ".US") for rows in (bars, ACTIONS)))
+        eodhd.delisted = ["SAE", "SAG"]  # SAF is only halted, and SAG trades on
+        lake = make_lake(tmp_path, clock, QUIET, yahoo=yahoo, eodhd=eodhd)
+        lake.add(symbols)
+        clock.now = yahoo.now = night_of(DAYS[LOADED])
+        lake.refresh()
+        toml = tmp_path / "lake.toml"
+        toml.write_text(f'[routes]\nequity = "eodhd"\n{toml.read_text()}paid = true\n')
+        clock.now = eodhd.now = night_of(DAYS[33])
+        assert "Delisted: SAE." in lake.refresh().message
+    assert any("bulk" in path for path, _ in eodhd.requests)
+    assert lake.sql("select symbol, delisted from instruments where delisted is not null").rows() == [
+        ("SAE", DAYS[31])
+    ]
+    assert_right(lake, bars, ACTIONS, 33, symbols)

@@ -5,11 +5,14 @@ The requests go to these, in this order:
 1. The whole history of an instrument in doubt.
 2. The days on which a correction waits for its second night, and those that came short or not at all.
 3. Whatever was read longest ago: days of the market, or whole histories if the lake has few instruments.
+
+A night's few requests cannot cover a large lake within `audit_days`. So a run on a day without trading, which
+has no new bars to deliver, reads the rest of that week's share.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import date, timedelta
 from typing import NamedTuple
 
 import polars as pl
@@ -17,6 +20,7 @@ import polars as pl
 from mdlake.ingest.corrections import MOST_BY_DAY
 from mdlake.ledger import doubts
 from mdlake.ledger.doubts import NIGHT, Cause
+from mdlake.model import calendars
 from mdlake.model.enums import ActionKind
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.timeframes import Timeframe
@@ -37,6 +41,8 @@ _TITLE = "Reading older days again"
 _ROUTINE = [
     cause.label for cause in (Cause.LARGE_MOVE, Cause.NEW_ACTION, Cause.MISSING_BARS, Cause.CORRECTED)
 ]
+_WEEK, _THIS_WEEK = timedelta(days=7), timedelta(days=5)
+_MOST_ON_A_DAY_OFF = 1_000  # requests
 _PAGE_SHARE = 0.9  # leave room for actions that were listed since
 
 
@@ -55,20 +61,25 @@ def audit(run: Run, job: Job) -> bool:
     behind = max(sum(len(leg.days) for leg in job.legs if leg.recent) - settings.overlap_days - 1, 0)
     left = settings.market_requests + behind + job.others * cost - budget_of(job.provider).sent
     wants = job.wants.remove("loading")
-    if left < 1 or wants.is_empty():
+    day_off = bool(settings.audit_days) and _is_day_off(run, job)
+    if (left < 1 and not day_off) or wants.is_empty():
         return False
-    days = _days(snapshot, job, wants)
+    days, left = _days(snapshot, job, wants), _MOST_ON_A_DAY_OFF if day_off else left
     chosen = _in_doubt(snapshot, job)[: int(left // cost)]
     urgent = _urgent(snapshot, job, days, chosen)
-    routine = days.filter((pl.col("read") <= job.now - NIGHT).fill_null(True), bool(settings.audit_days))
     by_symbol = wants.height * cost < days.filter(kind=BARS).height * job.provider.bulk.day_cost
     legs, left = _legs(job, urgent, left - len(chosen) * cost)
-    if not by_symbol:
-        stalest = routine.join(urgent, ["kind", "at"], "anti").sort("read", "at", descending=[False, True])
-        legs += _legs(job, stalest, left)[0]
+    # Days off come once a week, and a correction needs one more day for its second reading.
+    period = max(timedelta(days=settings.audit_days - 1) - _WEEK, NIGHT) if day_off else None
+    if settings.audit_days and by_symbol:
+        audits = wants.select(ID, at=-pl.col(ID), kind=pl.lit(BARS)).join(
+            snapshot.read(tables.AUDITS), ID, "left"
+        )
+        stalest = _stalest(audits.rename({"audited": "read"}), job, period).remove(pl.col(ID).is_in(chosen))
+        chosen += stalest[ID].head(max(int(left // cost), 0)).to_list()
     elif settings.audit_days:
-        stalest_ids = [each for each in _least_audited(snapshot, wants, job.now) if each not in chosen]
-        chosen += stalest_ids[: int(left // cost)]
+        stalest = _stalest(days, job, period).join(urgent, ["kind", "at"], "anti", maintain_order="left")
+        legs += _legs(job, stalest, left)[0]
     tasks = list(whole_histories(snapshot, [job.tasks[each] for each in chosen], run.settings).values())
     if tasks and collect(run, tasks, False, _TITLE).halted:
         return True
@@ -108,9 +119,24 @@ def _in_doubt(snapshot: Snapshot, job: Job) -> list[int]:
     return ranked[ID].unique(maintain_order=True).to_list()
 
 
-def _least_audited(snapshot: Snapshot, wants: pl.DataFrame, now: datetime) -> list[int]:
-    audits = wants.select(ID).join(snapshot.read(tables.AUDITS), ID, "left")
-    return audits.remove(pl.col("audited") > now - NIGHT).sort("audited", ID)[ID].to_list()
+def _is_day_off(run: Run, job: Job) -> bool:
+    """Tell whether the market is closed today, and this run has brought it no new bars."""
+    today = calendars.local_date(job.market, job.now)
+    items = run.store.snapshot().read(tables.RUN_ITEMS, [run.number]).join(job.wants, ID, "semi")
+    return calendars.sessions(job.market, today, today).is_empty() and not items["inserted"].sum()
+
+
+def _stalest(rows: pl.DataFrame, job: Job, period: timedelta | None) -> pl.DataFrame:
+    """Put those that were `read` longest ago first.
+
+    With a `period`, keep only those that are overdue, and enough of each `kind` to spread the work evenly.
+    """
+    read = pl.col("read")
+    rows = rows.sort("read", "at", descending=[False, True])
+    if period:
+        lacking = pl.len() * (_WEEK / period) - (read > job.now - _THIS_WEEK).sum()
+        rows = rows.filter((pl.int_range(pl.len()) < lacking).over("kind") | (read <= job.now - period))
+    return rows.remove(read > job.now - NIGHT)
 
 
 def _urgent(snapshot: Snapshot, job: Job, days: pl.DataFrame, audited: list[int]) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """EODHD: daily bars from many countries, one symbol at a time or a whole exchange a day at a time."""
 
+from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from types import MappingProxyType
 from typing import Any
@@ -139,14 +140,16 @@ class Eodhd(Vendor):
             return BulkPage(_of_day(actions, request, day), index + 1 if index + 1 < total else None)
 
     def listing_changes(self, request: BulkRequest) -> BulkPage:
-        """List the renames. EODHD's list of delisted symbols has no dates, so it cannot end an instrument."""
+        """List the renames, and those of `request.symbols` that are delisted."""
         query = {"from": request.first or calendars.FIRST_DAY, "to": request.last}
         with self.reading():
-            changes = [
+            changes: list[tuple[str | None, str, str | None]] = [
                 (our_ticker(row["old_symbol"]), row["effective"], new)
                 for row in self.get("/api/symbol-change-history", query, request.now)
                 if row["exchange"] == "US" and (new := our_ticker(row["new_symbol"]))
             ]
+            renamed = {old for old, *_ in changes}
+            changes += [each for each in self._delistings(request) if each[0] not in renamed]
             return BulkPage(rows.listing_changes(changes))
 
     def exchange_rates(self, paid: str, quoted: str, first: date, now: datetime) -> pl.DataFrame:
@@ -154,6 +157,17 @@ class Eodhd(Vendor):
             first = max(first, (now - reach).date())
         listed = self._rows(f"/api/eod/{paid}{quoted}.FOREX", {"from": first}, first, now)
         return rows.dated(listed, {"date": "date"}, {"close": "close"})
+
+    def _delistings(self, request: BulkRequest) -> Iterator[tuple[str | None, str, None]]:
+        """Yield `ticker, date, None`. The list has no dates, so each one's last bar is looked up."""
+        if not request.symbols:
+            return
+        listed = self.get("/api/exchange-symbol-list/US", {"delisted": 1}, request.now)
+        first = request.first or calendars.FIRST_DAY
+        for symbol in sorted({f"{row['Code']}.US" for row in listed}.intersection(request.symbols)):
+            if bars := self._rows(f"/api/eod/{quote(symbol, safe='')}", {"from": first}, first, request.now):
+                last = date.fromisoformat(max(row["date"] for row in bars))
+                yield our_ticker(symbol.removesuffix(".US")), str(last + DAY), None
 
     def _whole_exchange(self, request: BulkRequest, day: date, query: Query) -> Rows:
         path = f"/api/eod-bulk-last-day/{_EXCHANGES[request.market.code]}"

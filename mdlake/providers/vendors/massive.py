@@ -91,7 +91,13 @@ class Massive(Vendor):
     @property
     def bulk(self) -> Bulk:
         us = frozenset({US.code})
-        return Bulk(markets=us, symbol_cost=3, actions_per_page=_PAGE_ROWS, listing_changes=us)
+        return Bulk(
+            markets=us,
+            symbol_cost=3,
+            actions_per_page=_PAGE_ROWS,
+            listing_changes=us,
+            lists_all_delistings=True,
+        )
 
     def sign(self, *keys: str) -> tuple[dict[str, str], dict[str, str]]:
         return {"Authorization": f"Bearer {keys[0]}"}, {}
