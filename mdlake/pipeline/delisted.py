@@ -35,8 +35,8 @@ def add_list_with_delisted(context: Context, name: str) -> ListUpdate:
     bulk = open_provider(source.provider, context.settings).bulk
     if US.code not in bulk.listing_changes or not bulk.lists_all_delistings:
         raise UsageError(
-            f'{source.provider} has no dated list of delisted stocks. Set equity = "massive" under [routes] in '
-            "lake.toml, or leave out --delisted."
+            f'{source.provider} has no dated list of delisted stocks. Set equity = "massive" under '
+            "[routes] in lake.toml, or leave out --delisted."
         )
     update = add_list(context, name)
     with start_run(context, LIST, Kind.CATALOG) as run:
