@@ -35,6 +35,7 @@ from mdlake.pipeline.second_opinion import ask_second_opinions
 from mdlake.pipeline.whole_market.audit import audit
 from mdlake.pipeline.whole_market.progress import still_loading
 from mdlake.store import tables
+from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables.gaps import DERIVED_TIMEFRAMES
 
 # Given the run, its instruments and the halted providers, it returns the instruments to fetch again.
@@ -63,23 +64,31 @@ def refresh(
         if covers_lists:
             lists.update_lists(run)
         if market:
-            catalog = store.snapshot().read(tables.INSTRUMENTS)
-            ids = catalog.filter(is_fetched(clock().date()), market=market)[ID].to_list()
+            snapshot = store.snapshot()
+            catalog = snapshot.read(tables.INSTRUMENTS).filter(market=market)
+            ids = catalog.filter(_is_due(snapshot, catalog, clock().date()))[ID].to_list()
         with run.commit(catch_up=False) as commit:
             routing.follow_routes(commit.tx, run.settings)
             planned, derived = _plan_tasks(commit, ids, timeframe, start)
         tasks = prioritize(run, planned, ask_all=bool(symbols or start))
         collected = collect_and_audit(run, tasks, start is not None)
         halted = collected.halted
-        found = lists.find_past_members(run, start, halted) if covers_lists and not timeframe else []
+
+        def fetch_more(more: list[int]) -> None:
+            nonlocal derived
+            if more:
+                with run.commit(catch_up=False) as commit:
+                    more_tasks, also_derived = _plan_tasks(commit, more, timeframe, start)
+                halted.update(collect_and_audit(run, more_tasks, start is not None).halted)
+                derived = pl.concat([derived.remove(pl.col(ID).is_in(more)), also_derived])
+
         if follow_listings and timeframe in (None, Timeframe.D1):
-            found += follow_listings(run, ids, halted)
-        if moved := [*(move_blocked_pairs(run) or []), *found]:
-            with run.commit(catch_up=False) as commit:
-                moved_tasks, also_derived = _plan_tasks(commit, moved, timeframe, start)
-            halted |= collect_and_audit(run, moved_tasks, start is not None).halted
-            derived = pl.concat([derived.remove(pl.col(ID).is_in(moved)), also_derived])
+            fetch_more(follow_listings(run, ids, halted))
+        fetch_more(move_blocked_pairs(run) or [])
+        # Tonight's bars have the first claim on the fallback's quota.
         halted |= supply_the_night(run, tasks, halted)
+        if covers_lists and not timeframe:
+            fetch_more(lists.find_past_members(run, start, halted))
         for job in collected.markets if not (symbols or start) else ():
             if job.provider.name not in halted and audit(run, job):
                 halted.add(job.provider.name)
@@ -117,8 +126,7 @@ def _plan_tasks(
     chosen = tx.read(tables.INSTRUMENTS, ids)
     fetchable = pl.col("active") & pl.col("provider").is_not_null()
     if ids is None:
-        unfinished = still_loading(tx).join(chosen, [ID, "provider"], "semi")[ID]
-        fetchable &= is_listed(now.date()) | pl.col(ID).is_in(unfinished.implode())
+        fetchable = _is_due(tx, chosen, now.date())
     derived = _timeframes_to_derive(chosen.filter(fetchable), timeframe)
     if timeframe:
         imported = sources_for(tx, timeframe, ids).join(chosen.filter("active", ~fetchable), ID, "semi")
@@ -146,6 +154,12 @@ def _plan_tasks(
         commit.log.record(failures.with_columns(status=pl.lit(FAILED), cause=pl.lit("no provider")))
     _warn_of_calendars(commit, set(chosen.filter(fetchable)["market"]))
     return tasks, derived
+
+
+def _is_due(snapshot: Snapshot, catalog: pl.DataFrame, today: date) -> pl.Expr:
+    """Select the instruments to fetch without being named. A delisted one stays until its history is in."""
+    unfinished = still_loading(snapshot).join(catalog.filter("active"), [ID, "provider"], "semi")[ID]
+    return is_fetched(today) | pl.col(ID).is_in(unfinished.implode())
 
 
 def _timeframes_to_derive(fetched: pl.DataFrame, timeframe: Timeframe | None) -> pl.DataFrame:

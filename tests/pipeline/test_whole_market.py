@@ -16,6 +16,7 @@ from mdlake.events import Bus, Progress
 from mdlake.model.symbols import from_cqs
 from mdlake.pipeline import Context
 from mdlake.pipeline.plan import resume_time
+from mdlake.pipeline.refresh import refresh
 from mdlake.store.store import Store
 from tests.conftest import shared_folder
 from tests.fakes.alpaca import BARS, FakeAlpaca
@@ -401,7 +402,8 @@ def test_the_provider_supplies_a_lists_delisted_stocks(tmp_path, massive):
         market.clock.now = massive.now = night_of(DAYS[LOADED])
         update = market.lake.add_list("us-stocks", delisted=True)
         assert update.notes == ("Added 1 delisted instrument from massive's list.",)
-        assert market.refresh(LOADED).status == "done"
+        context = Context(Store.open(market.lake.path, Bus()), market.lake.settings, market.clock)
+        assert refresh(context, market="US").status == "done"  # as the scheduler does it
         market.assert_right(LOADED, ["SAA", "SAB", "SBA"])
         market.refresh(30)
     assert market.symbols_asked == ["SAA", "SAB"]
