@@ -13,7 +13,8 @@ from benchmarks.peers.trial import Outcome, compete
 def factor(folder: Path) -> Outcome:
     """Alphalens cannot measure from an open to a close, so it is handed those returns."""
     started = time.perf_counter()
-    opens, closes = read_prices(folder)
+    # mdlake does not rank a fund among stocks.
+    opens, closes = (each.drop(columns="SPY", errors="ignore") for each in read_prices(folder))
     values = momentum(closes).stack().dropna().rename_axis(["date", "asset"])
     returns = {f"{each}D": (closes.ffill().shift(-each) / opens.shift(-1) - 1).stack() for each in HORIZONS}
     data = utils.get_clean_factor(

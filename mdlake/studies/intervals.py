@@ -53,7 +53,10 @@ def interval(
 
 
 def estimate(days: pl.Series, values: pl.Series, horizon: int, counts: pl.Series | None = None) -> Estimate:
-    """Estimate the mean of `values`. With `counts`, each value is the total of that many."""
+    """Estimate the mean of `values`. With `counts`, each value is the total of that many.
+
+    A `horizon` of 0 says that no value reaches into another's day.
+    """
     if values.is_empty():
         return Estimate(None)
     block = _blocks(days, horizon)
@@ -64,7 +67,7 @@ def estimate(days: pl.Series, values: pl.Series, horizon: int, counts: pl.Series
     if effective < _FEWEST_BLOCKS:
         return Estimate(middle)
     influence = (totals - sizes * middle) / (count - sizes)
-    variance = influence @ influence + 2 * max(influence[1:] @ influence[:-1], 0)
+    variance = influence @ influence + 2 * max(influence[1:] @ influence[:-1], 0) * (horizon > 0)
     return Estimate(middle, math.sqrt(variance), effective - 1)
 
 

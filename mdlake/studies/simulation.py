@@ -334,7 +334,12 @@ def _close_if_due(
     )
     if reason:
         if position.owned != position.row:
+            # The peer gets whatever a fill at a stop or target gained on the close, so that is no edge.
+            gained = (price - _valued_at(prices, position.row, day, at_open)) / _valued_at(
+                prices, position.row, day, True
+            )
             price = _valued_at(prices, position.owned, day, at_open)
+            price += gained * _valued_at(prices, position.owned, day, True) if math.isfinite(gained) else 0.0
         _close(plan, side, account, fills, position, day, reason, price)
 
 

@@ -105,6 +105,9 @@ class Simulator:
         on_time = tests[Status.COMPLETE]
         held, at_open = np.where(on_time, found["sessions"], horizon), on_time & found["at_open"]
         values = {name: np.where(closed, found[name], np.nan) for name in ("exit", "high", "low")}
+        # Peers cannot be sold at a pick's stop or target, so the pick is compared at that day's close too.
+        closes = prices.closes[self.grid.cells(row, np.maximum(found["exit_day"], day))]
+        values["compared"] = np.where(closed & ~found["at_open"], closes, values["exit"])
         trades = pl.DataFrame(
             {
                 "row": row,
@@ -124,7 +127,7 @@ class Simulator:
         )
         entry, exit = pl.col("entry"), pl.col("exit")
         # The peers would pay the same costs, so neither side is charged them. Adding 0 turns -0.0 into 0.0.
-        excess = rules.side * (exit / entry - 1 - pl.col("peers")) + 0.0
+        excess = rules.side * (pl.col("compared") / entry - 1 - pl.col("peers")) + 0.0
         return trades.with_columns(rules.net_return(entry, exit).alias("return"), excess_universe=excess)
 
     def describe(self, trades: pl.DataFrame, rules: Rules) -> pl.DataFrame:

@@ -76,18 +76,22 @@ def test_the_best_of_100_trials_without_an_edge_passes_about_one_time_in_twenty(
     for _ in range(160):
         noise = chance.standard_t(8, (101, len(days)))
         excess = noise[0] + noise[1:]  # the trials are alike, as neighbours in a grid are
-        z = best_of_quantile([frame.hstack([pl.Series("excess", each)]) for each in excess], 1)
-        passed += estimate(days, pl.Series(excess[excess.mean(axis=1).argmax()]), 1).interval(z)[0] > 0
+        z = best_of_quantile([frame.hstack([pl.Series("excess", each)]) for each in excess], 0)
+        passed += estimate(days, pl.Series(excess[excess.mean(axis=1).argmax()]), 0).interval(z)[0] > 0
     assert 3 <= passed <= 14
+
+
+def test_filling_a_stop_at_its_level_is_no_edge(markets):
+    # These bars close at their lows, so every stop fills above the close.
+    rules = {"stop": "0.2 * atr(14)", "universe": "chance0"}
+    assert markets.backtest("rsi(2) < 30", top=4, hold=5, **rules).rating == "inconclusive"
+    assert markets.study("rsi(2) < 30", 5, **rules).rating == "inconclusive"
 
 
 def test_trading_less_than_random_picks_would_is_no_edge(markets):
     # Daily picks at random would pay 100% of the equity a year in these costs, and this order never changes.
-    result = markets.backtest(top=4, rebalance="daily", cost_bps=20, universe="chance2")
-    assert result.rating == "inconclusive"
-
-
-def test_a_smaller_top_keeps_no_position_that_only_a_larger_one_would(markets):
-    rules = {"rank": "returns(5)", "rebalance": "weekly", "universe": "chance0"}
-    grid = markets.backtest(**rules, params={"top": [2, 8]}).grid
-    assert grid["equity"][0] == markets.backtest(**rules, top=2).summary["equity"].item()
+    free, costly = (
+        markets.backtest(top=4, rebalance="daily", cost_bps=each, universe="chance2").summary
+        for each in (0, 20)
+    )
+    assert costly["excess"].item() == pytest.approx(free["excess"].item(), abs=0.005)

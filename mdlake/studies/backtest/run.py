@@ -81,7 +81,7 @@ def run_backtest(
             best = _sharpe(trials[-1]), found
     assert best
     run = best[1]
-    choice = choose(trials, _sharpe, horizon=1, scale=run.sessions_a_year) if params else None
+    choice = choose(trials, _sharpe, horizon=0, scale=run.sessions_a_year) if params else None
     chosen, z = (choice.best, choice.z) if choice else (0, Z_95)
     table = _with_excess(pl.concat(rows), estimates, z)
     marked = table.with_columns(best=pl.int_range(pl.len()) == chosen)

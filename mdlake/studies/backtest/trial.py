@@ -72,7 +72,7 @@ class Simulated:
         """Estimate the yearly excess. Days in cash add nothing to it, and are no evidence either."""
         active = self.days.filter("active")
         scale = self.sessions_a_year * active.height / max(self.days.height, 1)
-        return estimate(active["date"], active["excess"] * scale, horizon=1)
+        return estimate(active["date"], active["excess"] * scale, horizon=0)
 
     def figures(self, curve: Numbers) -> dict[str, float | None]:
         return performance.figures(curve, performance.years_between(self.dates), self.sessions_a_year)
