@@ -55,7 +55,13 @@ def test_a_page_draws_on_a_phone_and_keeps_text_as_text(browser, market, tmp_pat
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert page.locator("img, [href='ran']").count() == 0 and not page.evaluate("window.ran")
         assert name not in ("digest", "scan", "show") or MARKUP in page.inner_text("main")
-        assert ("days old" in page.inner_text("main")) == (name == "digest")  # it was written in 2025
+        assert "days old" not in page.inner_text("main")
+
+
+def test_an_old_digest_says_so(browser, lake, tmp_path):
+    old = lake.digest().write_html(tmp_path / "page.html")  # this lake's clock is in the past
+    with opened(browser, old) as page:
+        assert "days old, and so is its verdict" in page.inner_text("aside >> nth=0")
 
 
 def test_a_large_chart_fits_its_range_and_reads_out_a_bar(browser, market, tmp_path):
