@@ -90,8 +90,8 @@ def test_what_is_no_us_ticker_is_refused(typed):
         recognise(typed)
 
 
-def test_the_name_of_a_list_points_to_a_file_and_to_the_index(lake):
-    with pytest.raises(UsageError, match=r"add --file FILE --universe sp500.*\^GSPC"):
+def test_the_name_of_a_list_points_to_the_list_and_to_the_index(lake):
+    with pytest.raises(UsageError, match=r"add --list sp500.*\^GSPC"):
         lake.add("sp500")
     assert lake.instruments().is_empty()
 
