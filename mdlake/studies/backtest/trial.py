@@ -53,7 +53,7 @@ class Simulated:
         if any(not MARKETS[code].weekend for code in grid.markets):
             return 365
         # Markets with different holidays or weekends together have more sessions than any one of them.
-        return round(252 * len(grid.days) / grid.prices.is_open.sum(axis=1).max())
+        return round(252 * len(grid.days) / int(grid.prices.is_open.sum(axis=1).max()))
 
     @cached_property
     def days(self) -> pl.DataFrame:
