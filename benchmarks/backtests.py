@@ -24,6 +24,9 @@ ROOT = Path(__file__).resolve().parents[1]
 REAL_STOCKS = ROOT.parent / "shared" / "data" / "universe" / "sp500_2013_2018"
 RECORDED = ROOT / "tests" / "studies" / "peers_answers.parquet"
 INSTRUMENTS, CHANCE_MARKETS, TOLERANCE = 2_000, 200, 1e-6
+# The peer's prices are adjusted to today and ours from the first day, so their last digits differ. That
+# decides whether two equal returns are a tie, which moves a day's IC by a few millionths.
+ADJUSTED_IC_TOLERANCE = 1e-5
 NOTES = """\
 mdlake's times include adjusting the prices, the verdict with its 20 random portfolios, the warnings and every
 table. The peers read prices that are already adjusted, and give only the figures that are compared.
@@ -58,7 +61,7 @@ def answer(result: Backtest | Factor) -> pl.DataFrame:
     )
 
 
-def differences(theirs: pl.DataFrame, ours: pl.DataFrame) -> pl.DataFrame:
+def differences(theirs: pl.DataFrame, ours: pl.DataFrame, tolerance: float = TOLERANCE) -> pl.DataFrame:
     """List the rows that differ. The peers' equity begins in the warm-up, and their IC ends earlier."""
     daily = pl.col("symbol").str.contains("equity| ")
     first, last = ours["date"].min(), theirs["date"].max()
@@ -67,17 +70,17 @@ def differences(theirs: pl.DataFrame, ours: pl.DataFrame) -> pl.DataFrame:
     )
     apart = (pl.col("value") - pl.col("value_right")).abs() / pl.col("value").abs().clip(1)
     ends = pl.col("until").cast(pl.Date).ne_missing(pl.col("until_right")) if "until" in both else False
-    return both.with_columns(apart=apart).filter((apart > TOLERANCE).fill_null(True) | ends)
+    return both.with_columns(apart=apart).filter((apart > tolerance).fill_null(True) | ends)
 
 
 def compare(lake: Lake, targets: bool) -> dict[str, pl.DataFrame] | None:
     """Return the peers' answers if all of them agree with ours."""
     answers = {}
     with tempfile.TemporaryDirectory() as folder:
-        bars = lake.bars().select("symbol", "date", "open", "close").collect()
+        bars = lake.bars().select("symbol", "date", "open", "close").collect().to_pandas()
         for price in ("open", "close"):
-            wide = bars.pivot("symbol", index="date", values=price, sort_columns=True).sort("date")
-            wide.to_pandas().set_index("date").to_parquet(Path(folder, f"{price}-{BARS}"), compression="lz4")
+            wide = bars.pivot(index="date", columns="symbol", values=price)
+            wide.to_parquet(Path(folder, f"{price}-{BARS}"), compression="lz4")
         for name, (title, peer, target, call) in JOBS.items():
             print(title, flush=True)
             if (python := python_of(peer)) is None:
@@ -87,7 +90,8 @@ def compare(lake: Lake, targets: bool) -> dict[str, pl.DataFrame] | None:
             took = seconds(lambda call=call: call(lake), 5)
             report(f"  {peer}", theirs.seconds, "s")
             report("  mdlake", took, "s")
-            if (wrong := differences(theirs.answer, ours)).height:
+            tolerance = ADJUSTED_IC_TOLERANCE if targets and name == "factor" else TOLERANCE
+            if (wrong := differences(theirs.answer, ours, tolerance)).height:
                 print(f"  THE ANSWERS DIFFER in {wrong.height:,} rows:\n{wrong.sort('date')}")
                 continue
             agreed = f"  times faster; {theirs.answer.height:,} values compared and equal"
