@@ -16,7 +16,7 @@ import polars as pl
 from mdlake.catalog.instruments import row_of
 from mdlake.config import Settings
 from mdlake.expr.compiler import Expression
-from mdlake.expr.graph import Dependency
+from mdlake.expr.graph import Dependency, Node
 from mdlake.expr.plan import Plan
 from mdlake.expr.terms import PLAIN, PRICE, VOLUME, Power
 from mdlake.model.arguments import MOST_ROWS
@@ -27,6 +27,8 @@ from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.model.timeframes import MONTHLY, Timeframe
 from mdlake.prices.resample import EVERY_DAY, ON_SUNDAYS, absent_bars, aggregate_bars, period_end
 from mdlake.research.definitions import definitions
+from mdlake.research.engine.evaluation import evaluate
+from mdlake.research.engine.history import spanning, stored_series
 from mdlake.research.features import compute_features
 from mdlake.research.requirements import reads_others
 from mdlake.store import prices, tables
@@ -112,6 +114,8 @@ def price_chart(snapshot: Snapshot, settings: Settings, instrument: int, asked: 
         start = stored["date"][max(stored["date"].search_sorted(candles["date"][0]) - 1, 0)]
         computed = compute_features(snapshot, settings, texts, [instrument], source, start, asked.end)
         found = computed.select(source.key, *texts).collect()
+        if asked.adjusted:
+            found = _adjusted_for_others(snapshot, instrument, source, start, found, lines)
         candles = candles.join_asof(found, on=source.key, check_sortedness=False)
     values = candles.select(
         (pl.col(name) if candles.height else pl.repeat(None, 0)).cast(pl.Float64).alias(name)
@@ -148,12 +152,40 @@ def _lines(settings: Settings, texts: Sequence[str], period: str | None, overlai
     if len(columns := definitions(settings).columns(texts)) < len(texts):
         raise UsageError("Give each expression of a chart once. It must be a number or a condition.")
     for name, each in columns.items():
-        if each.term.text:
-            raise UsageError(f"{name} is text. A chart can draw only numbers and conditions.")
+        if each.term.text or each.term.date:
+            kind = "text" if each.term.text else "a date"
+            raise UsageError(f"{name} is {kind}. A chart can draw only numbers and conditions.")
         on_candles = bool(period) and each.term.node.dependency == Dependency.OWN_BARS
         heading = f"{name}, daily" if period and not on_candles else name
         lines[heading] = _Line(each, _units(each, overlaid), on_candles)
     return lines
+
+
+def _adjusted_for_others(
+    snapshot: Snapshot,
+    instrument: int,
+    timeframe: Timeframe,
+    start: date,
+    values: pl.DataFrame,
+    lines: dict[str, _Line],
+) -> pl.DataFrame:
+    """Adjust lines such as `close / benchmark(close)` for the other instruments' splits and dividends."""
+    theirs: list[tuple[str, Node, float]] = [
+        (name, factor, exponent)
+        for name, line in lines.items()
+        for factor, exponent in line.units.factors
+        if factor.external
+    ]
+    if not theirs or values.is_empty():
+        return values
+    spans = spanning(stored_series(snapshot, timeframe, [instrument]), start, None)
+    factors = pl.concat(evaluate(snapshot, timeframe, {factor.key: factor for _, factor, _ in theirs}, spans))
+    factors = factors.select(timeframe.key, *{factor.key for _, factor, _ in theirs})
+    to_today = pl.exclude(timeframe.key) / pl.exclude(timeframe.key).drop_nulls().last()
+    values = values.join(factors.with_columns(to_today), timeframe.key, "left", maintain_order="left")
+    for name, factor, exponent in theirs:
+        values = values.with_columns(pl.col(name) * pl.col(factor.key) ** exponent)
+    return values.drop(factors.columns[1:])
 
 
 def _units(line: Expression, overlaid: bool) -> Power:

@@ -33,6 +33,16 @@ def test_each_expression_is_adjusted_by_its_own_units(lake):
     assert traded.panes.row(1) == pytest.approx((1000, 0.01, 51))
 
 
+def test_another_instruments_prices_are_adjusted_for_its_own_splits(lake):
+    panes = ['of("AAA")', 'close / of("AAA")', 'of("AAA", volume)']
+    adjusted = lake.show("BBB", details=False, panes=panes).panes
+    assert adjusted[panes[0]].to_list() == pytest.approx(range(100, 147))
+    assert adjusted.row(0) == pytest.approx((100, 0.5, 2000))
+    assert lake.show("BBB", end=DAYS[5], details=False, panes=panes).panes.row(0) == adjusted.row(0)
+    assert lake.show("BBB", "1w", details=False, panes=panes).panes.row(0)[0] == 104
+    assert lake.show("BBB", adjusted=False, details=False, panes=panes).panes.row(0) == (200, 0.25, 1000)
+
+
 @pytest.mark.parametrize("adjusted", [True, False])
 def test_weeks_are_the_lakes_own_and_then_the_week_under_way(lake, adjusted):
     chart = lake.show("AAA", "1w", adjusted=adjusted, overlays="sma(close, 2)")
