@@ -11,6 +11,7 @@ if the function keeps three rules, so each new call is first tried on a made-up 
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache, partial
 from itertools import count
 from typing import Any, TypeVar, overload
@@ -31,6 +32,7 @@ History = int | Callable[..., int] | None
 Arrays = Mapping[str, Array]
 _TRIAL_BARS = 400  # besides those that the function needs to warm up
 _CUTS = 60
+_SHOCKS = (0.25, 4.0)  # later bars are multiplied by these, so that a signal of a rare move fires
 _SCALES = (2.0**-8, 2.0**10)  # which change no digit of a price
 _calls = count()
 
@@ -113,6 +115,11 @@ class _Call:
         trial = self._trial_history()
         is_condition = self._raw(trial).dtype == bool
         self._check_cuts(trial)
+        if not is_condition and declared_power is None and not (abs(self._values(trial)) > 0).any():
+            raise TermError(
+                f"The indicator {self.name} gave only zeros or no values on a made-up history, so mdlake "
+                "cannot tell how a split changes it. Declare `power=1` for a price, or `power=0` for a ratio."
+            )
         power = self._power(trial, declared_power)
 
         def loop(starts: Index, ends: Index, out: Array, *arrays: Array) -> None:
@@ -194,12 +201,26 @@ class _Call:
         def part(start: int, end: int) -> Array:
             return self._values({name: each[start:end] for name, each in trial.items()})
 
-        for end in range(len(whole) - 1, len(whole) - 3 * _CUTS, -3):
-            if not _same(part(0, end), whole[:end]):
+        def shocked(end: int, shock: float) -> Array:
+            scale = np.where(np.arange(len(whole)) < end, 1.0, shock)
+            numbers = {name: each * scale for name, each in trial.items() if not self.inputs[name].condition}
+            return self._values({**trial, **numbers})[:end]
+
+        def check_unchanged(values: Array) -> None:
+            if not _same(values, whole[: len(values)]):
                 raise TermError(
-                    f"The indicator {self.name} looks ahead: its earlier values change when later bars are "
-                    "added. Remove any centred window, backward shift or statistic of the whole array."
+                    f"The indicator {self.name} looks ahead: its earlier values depend on later bars. Remove "
+                    "any centred window, backward shift, backward fill or statistic of the whole array."
                 )
+
+        first = self.history or 1
+        for end in range(first, first + _CUTS):
+            with suppress(_Failure):  # it may refuse a short history, which misleads nobody
+                check_unchanged(part(0, end))
+            check_unchanged(shocked(end, _SHOCKS[end % 2]))
+        for end in range(len(whole) - 1, len(whole) - 3 * _CUTS, -3):
+            check_unchanged(part(0, end))
+            check_unchanged(shocked(end, _SHOCKS[end % 2]))
             if self.history and not _same(part(end - self.history, end)[-1:], whole[end - 1 : end]):
                 raise TermError(
                     f"The indicator {self.name} needs more than the {self.history} bars that it declares. "

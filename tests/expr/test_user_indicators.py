@@ -70,6 +70,22 @@ def pivot(high):
     return (high > np.roll(high, 1)) & (high > np.append(high[1:], np.inf))
 
 
+def filled_back(close):
+    return pl.Series(close).rolling_mean(20).backward_fill()
+
+
+def seeded(close):
+    return np.where(np.arange(len(close)) < 10, close[9] if len(close) > 9 else close[10], close)
+
+
+def doubles_next(close):
+    return np.append(close[1:], 0) > 2 * close
+
+
+def halving_price(close):
+    return np.where(close < np.roll(close, 1) / 2, close, np.nan)
+
+
 def running_peak(close):
     return np.maximum.accumulate(close)
 
@@ -96,6 +112,10 @@ def broken(close):
         (centred, {"history": 5}, "looks ahead"),
         (normalised, {}, "looks ahead"),
         (pivot, {"history": 2}, "looks ahead"),
+        (filled_back, {}, "looks ahead"),
+        (seeded, {}, "looks ahead"),
+        (doubles_next, {"history": 1}, "looks ahead"),
+        (halving_price, {"history": 2}, "Declare `power=1`"),
         (running_peak, {"history": 20}, "more than the 20 bars"),
         (running_peak, {"power": 0}, "to the power 1"),
         (running_peak, {"history": 0}, "whole number of bars"),
