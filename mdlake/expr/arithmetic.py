@@ -130,8 +130,9 @@ def first_defined(*values: Expr) -> Expr:
 
 
 def as_date(x: Expr) -> Expr:
-    """Convert a number of days since 1970."""
-    return x.cast(pl.Int32, strict=False).cast(pl.Date)
+    """Convert a number of days since 1970. It is null outside the years 1 to 9999."""
+    days = x.cast(pl.Int32, strict=False)
+    return pl.when(days.is_between(-719_162, 2_932_896)).then(days).cast(pl.Date)
 
 
 def read_date(text: Expr) -> Expr:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from mdlake.expr.compiler import Expression, compile_expression
-from mdlake.expr.graph import DATE, NUMBER, walk
+from mdlake.expr.graph import NUMBER, walk
 from mdlake.expr.parser import Source
 from mdlake.expr.plan import Plan
 from mdlake.expr.terms import COLUMNS
@@ -19,6 +19,8 @@ _NEEDS = {
     "rate": "exchange rates",
     "company": "fundamentals",
     "metric": "fundamentals",
+    "member": "a universe",
+    "dividends": "dividends",
     "catalog": "the catalog of instruments",
 }
 
@@ -39,7 +41,7 @@ def expression(text: str) -> pl.Expr:
         )
     for each in walk([root]):
         if each.external:
-            needed = _NEEDS.get(each.external.kind, "data other than the bars")
+            needed = _NEEDS[each.external.kind]
             raise source.whole_error(f"`{source.text}` needs {needed} from a lake. Use `lake.features`.")
     plan = Plan({"value": root})
     inputs = {name: _column(name) for name in plan.columns if name not in _UNADJUSTED}
@@ -55,7 +57,7 @@ def expression(text: str) -> pl.Expr:
 
 def _column(name: str) -> pl.Expr:
     if name not in COLUMNS:
-        return pl.col(name).cast(DATE)
+        return pl.col(name).dt.date()  # a cast would take a number such as 20240105 for a count of days
     number = pl.col(name).cast(NUMBER)
     return pl.when(number.is_finite()).then(number)
 

@@ -30,6 +30,7 @@ from mdlake.model.schemas import PRICES
 
 _FORWARD, _FORWARD_SPLIT = column("forward"), column("forward_split")
 _EPOCH = date(1970, 1, 1)
+_COMPARISONS = {TEXT: ("text", 'sector == "Energy"'), DATE: ("a date", 'date >= "2024-03-01"')}
 _HUGE = 1e300  # a larger adjusted value could overflow when it is converted back
 
 
@@ -106,7 +107,7 @@ class Term:
     @property
     def as_condition(self) -> Node:
         if not self.condition:
-            kind, example = ("text", 'sector == "Energy"') if self.text else ("a number", "close > 5")
+            kind, example = _COMPARISONS.get(self.dtype, ("a number", "close > 5"))
             raise TermError(
                 f"This is {kind} where a condition is needed. Compare it, as in `{example}`.", self
             )
@@ -137,7 +138,7 @@ class Term:
         """Convert one of this term's `adjusted` values, such as a lagged one, back to its type and prices."""
         picked = in_own_prices(adjusted, self.power)
         if self.date:
-            return Term(node(arithmetic.as_date, picked.node, dtype=DATE))
+            return as_date(picked)
         return condition(arithmetic.same, picked.node, constant(1.0)) if self.condition else picked
 
 
@@ -151,6 +152,10 @@ def literal(value: float | str) -> Term:
 
 def condition(formula: Formula, *inputs: Node) -> Term:
     return Term(node(formula, *inputs, dtype=CONDITION))
+
+
+def as_date(days: Term) -> Term:
+    return Term(node(arithmetic.as_date, days.node, dtype=DATE), PLAIN if days.power == PLAIN else None)
 
 
 def in_own_prices(adjusted: Node, power: Power | None) -> Term:
@@ -196,7 +201,28 @@ def of_ratios(formula: Formula, *terms: Term) -> Term:
     return Term(node(formula, *(term.number for term in terms)), PLAIN if plain else None)
 
 
-add, subtract = alike(arithmetic.add), alike(arithmetic.subtract)
+def add(a: Term, b: Term) -> Term:
+    """Add two numbers, or a number of days to a date."""
+    total = alike(arithmetic.add)(a, b)
+    return as_date(total) if a.date != b.date else total
+
+
+def subtract(a: Term, b: Term) -> Term:
+    """Subtract. A date less a number is a date, and a date less another is a number of days."""
+    if a.text or b.text:
+        a, b = _with_dates(a, b)
+    difference = alike(arithmetic.subtract)(a, b)
+    return as_date(difference) if a.date and not b.date else difference
+
+
+def picking(formula: Formula) -> Callable[[Term, Term], Term]:
+    """Build an operation that gives one of its two operands, which may be dates."""
+
+    def pick(a: Term, b: Term) -> Term:
+        picked = alike(formula)(*_with_dates(a, b))
+        return as_date(picked) if a.date or b.date else picked
+
+    return pick
 
 
 def multiply(a: Term, b: Term) -> Term:
@@ -227,10 +253,10 @@ def negate(x: Term) -> Term:
     return alike(arithmetic.negate)(x) if fixed is None else literal(0.0 - fixed)
 
 
-def _comparable(a: Term, b: Term) -> tuple[Term, Term]:
-    """Read text as a date where it is compared with one. A number is never taken for a date."""
+def _with_dates(a: Term, b: Term) -> tuple[Term, Term]:
+    """Read text as a date where the other side is one. A number is never taken for a date."""
 
-    def as_date(side: Term) -> Term:
+    def read(side: Term) -> Term:
         if side.date:
             return side
         # Only a field's text is unknown so far, and it gives null where it is not a date.
@@ -240,13 +266,13 @@ def _comparable(a: Term, b: Term) -> tuple[Term, Term]:
             raise TermError(
                 'A date can only be compared with another, in quotes: `date >= "2024-03-01"`.', side
             )
-        return literal(float((day - _EPOCH).days))
+        return as_date(literal(float((day - _EPOCH).days)))
 
-    return (as_date(a), as_date(b)) if a.date or b.date else (a, b)
+    return (read(a), read(b)) if a.date or b.date else (a, b)
 
 
 def above(a: Term, b: Term) -> Term:
-    a, b = _comparable(a, b)
+    a, b = _with_dates(a, b)
     for side in (a, b):
         if side.condition:
             raise TermError(
@@ -258,9 +284,13 @@ def above(a: Term, b: Term) -> Term:
 
 
 def equal(a: Term, b: Term) -> Term:
-    a, b = _comparable(a, b)
+    a, b = _with_dates(a, b)
     if a.text and b.text:
         return condition(arithmetic.same, a.node, b.node)
+    if a.text or b.text:
+        raise TermError(
+            "This is text, but the other side is not, so they cannot be equal.", a if a.text else b
+        )
     return condition(arithmetic.equal, a.number, b.number)
 
 

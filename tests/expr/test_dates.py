@@ -43,6 +43,17 @@ def test_a_date_is_compared_with_text_and_remembered(lake):
     assert lake.explain("peak >= '2024-04-02'", "AAA").cause == "miss"
 
 
+def test_a_date_stays_one_when_days_are_added_or_it_is_the_latest(lake):
+    assert values(lake, "date - 5")[0] == date(2024, 3, 20)
+    assert values(lake, "date - '2024-03-26'")[:3] == [-1, 0, 1]
+    assert values(lake, "date + 1e9")[0] is None
+    assert days(lake, "date >= peak + 2") == [28, 3]
+    assert days(lake, "max(peak, '2024-03-27') == date") == [27, 1]
+    assert values(lake, "lowest(date, 2)")[4] == date(2024, 3, 28)
+    with pytest.raises(UsageError, match="only numbers and conditions"):
+        lake.show("AAA", panes="peak")
+
+
 @pytest.mark.parametrize(
     "text", ["date > 20240301", "date > 2024-10-10", "date == '3/1/2024'", "'2024-02-30' < date"]
 )

@@ -48,6 +48,13 @@ def test_whole_numbers_missing_values_constants_and_no_rows():
     assert holed.clear().select(x=mean).schema == {"x": pl.Float64}
 
 
+def test_a_number_is_not_taken_for_a_date():
+    year = mdlake.expression("year")
+    assert BARS.cast({"date": pl.Datetime}).select(year)["year"][0] == 2020
+    with pytest.raises(pl.exceptions.PolarsError, match="date"):
+        pl.DataFrame({"date": [20240105]}).select(year)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

@@ -120,7 +120,8 @@ def wilder(x: Node, n: int) -> Node:
 def extreme(x: Term, adjusted: Node) -> Term:
     """Return exactly the bar's own value at a new extreme, so that SQL's `=` matches it too."""
     restated = in_own_prices(adjusted, x.power)
-    return Term(node(_own_if_reached, adjusted, x.adjusted, x.number, restated.node), x.power)
+    found = Term(node(_own_if_reached, adjusted, x.adjusted, x.number, restated.node), x.power)
+    return terms.as_date(found) if x.date else found
 
 
 def _own_if_reached(reached: pl.Expr, adjusted: pl.Expr, own: pl.Expr, restated: pl.Expr) -> pl.Expr:

@@ -24,13 +24,13 @@ def sign(x: Term) -> Term:
 @function("min(open, close)", shown=False)
 def min_(x: Term, y: Term, *more: Term) -> Term:
     """The smallest of several values on the same bar. Null if any of them is null."""
-    return reduce(terms.alike(arithmetic.lesser), (x, y, *more))
+    return reduce(terms.picking(arithmetic.lesser), (x, y, *more))
 
 
 @function("max(open, close)", shown=False)
 def max_(x: Term, y: Term, *more: Term) -> Term:
     """The largest of several values on the same bar. Null if any of them is null."""
-    return reduce(terms.alike(arithmetic.greater), (x, y, *more))
+    return reduce(terms.picking(arithmetic.greater), (x, y, *more))
 
 
 @function("log(close / open)", shown=False)

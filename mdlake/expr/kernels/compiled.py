@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 _LOADING = threading.RLock()
+_TRIED_WITH = ("0.68.",)  # the versions of Numba on which `_load_without_compiler` is known to work
 
 
 def kernel(loop: Loop) -> Loop:
@@ -52,7 +53,8 @@ class _Kernel:
                 # With no folder to write to, each process compiles for itself.
                 with suppress(RuntimeError, AttributeError):
                     dispatcher.enable_caching()
-                    _load_without_compiler(dispatcher._cache)
+                    if _numba().__version__.startswith(_TRIED_WITH):
+                        _load_without_compiler(dispatcher._cache)
                 self._dispatcher = dispatcher
         return self._dispatcher
 
@@ -60,7 +62,8 @@ class _Kernel:
 def _load_without_compiler(stored: Any) -> None:
     """Spare a process a third of a second, by loading stored machine code without setting up the compiler.
 
-    Numba has no option for this. If its private names change, or the code is not stored, it does as usual.
+    Numba has no option for this, so this uses private names, and only in versions that have been tried. In
+    another, machine code that needs more of the setup could end the process, which no `except` can catch.
     """
     usual = stored.load_overload
 
