@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import date, timedelta
 from typing import cast
 
+import numpy as np
 import polars as pl
 
 from mdlake.catalog.notes import WATCHLIST
@@ -15,6 +16,7 @@ from mdlake.model.text import counted, name_some
 from mdlake.research.scan_days import SCANNED, by_market, last_days
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.studies.objections import FEWEST_TRADES
 from mdlake.studies.price_grid import Grid
 from mdlake.studies.verdicts import Rating
 
@@ -23,7 +25,8 @@ _SURVIVORS_ONLY = (
     "than it was."
 )
 _FEW_LEAVERS = 0.05
-_MANY_PENDING = 0.1
+_MANY_PENDING = 0.02
+_LOW_PRICE = 0.5  # of the peers' median
 _LONG_UNRECORDED = timedelta(days=365)
 _LONG_WARM_UP = 0.1  # as a fraction of the bars
 
@@ -108,6 +111,7 @@ def of_trades(
     if trades.height:
         yield from survivors(grid, instruments, members)
         yield from before_joining(grid, trades.group_by(ID).agg(since=pl.min("signal")))
+        yield from _low_prices(grid, trades)
         yield from _large_moves(trades)
         yield from _endings(trades)
         yield from _dividends(grid.snapshot, trades, instruments)
@@ -227,6 +231,32 @@ def survivors(grid: Grid, instruments: pl.DataFrame, members: pl.DataFrame) -> I
             f"Removed instruments are not studied: {name_some(removed['symbol'])}. If one stopped "
             "trading, mark it with `mdlake delist` to include its history."
         )
+
+
+def _low_prices(grid: Grid, trades: pl.DataFrame) -> Iterator[str]:
+    """Warn if the picks are far cheaper than their peers were on the same days."""
+    stocks = grid.instruments.filter(asset_class=AssetClass.EQUITY.value)
+    picks = trades.join(stocks.select(ID, "currency"), ID, maintain_order="left")
+    currency = picks["currency"].mode().sort().first()
+    if (picks := picks.filter(pl.col("currency").eq_missing(currency))).height < FEWEST_TRADES:
+        return
+    sample = picks.gather_every(picks.height // FEWEST_TRADES)
+    peers, days = stocks.filter(pl.col("currency").eq_missing(currency))["row"], sample["entry_date"]
+    rows, days = (each.ravel() for each in np.meshgrid(peers.to_numpy(), grid.on_or_after(days)))
+    listed = (grid.prices.first[rows] <= days) & (days <= grid.prices.last[rows])
+    rows, days = rows[listed], days[listed]
+    prices = grid.as_traded(grid.prices.closes[grid.cells(rows, days)], rows, days)
+    own, usual = float(np.median(picks["entry"])), float(np.nanmedian(prices))
+    if own < _LOW_PRICE * usual:
+        covered = grid.snapshot.read(tables.ACTION_COVERAGE).filter(kind=ActionKind.SPLIT.value)
+        unknown = picks.join(covered, ID, "anti")
+        yield (
+            f"The picks are low-priced, at a median of {own:,.2f} against their peers' {usual:,.2f}. Such "
+            "stocks cost more to trade, and gain most from leaving out those that failed."
+        ) + (
+            f" Splits are unknown for {_share(unknown, picks)}, and in prices that came adjusted, a low "
+            "price can give away a later split."
+        ) * bool(unknown.height)
 
 
 def _large_moves(trades: pl.DataFrame) -> Iterator[str]:

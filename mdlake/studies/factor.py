@@ -198,10 +198,12 @@ def _judge(summary: pl.DataFrame, quantiles: int) -> tuple[Rating, str]:
     )
     if not quoted:
         return Rating.INCONCLUSIVE, f"Verdict: inconclusive. {found} A random order could give that IC."
-    rating = quoted[0] if len(quoted) == 1 else Rating.MIXED
-    hint = " The lowest values did best, so try the factor with a minus sign." * (
-        rating is Rating.UNFAVOURABLE
-    )
+    rating, hint = quoted[0] if len(quoted) == 1 else Rating.MIXED, ""
+    if rating is not Rating.MIXED and clearest[rating]["ic"] * clearest[rating]["spread"] < 0:
+        # Ranks ignore the size of a return, so calm stocks can rank well and still earn less.
+        rating, hint = Rating.MIXED, " But the mean returns point the other way, and a portfolio earns those."
+    elif rating is Rating.UNFAVOURABLE:
+        hint = " The lowest values did best, so try the factor with a minus sign."
     return rating, f"Verdict: {rating}. {found} A random order would rarely give that IC.{hint}"
 
 

@@ -58,6 +58,10 @@ class Rules:
         return self.cost_bps / 10_000
 
     @property
+    def can_end_early(self) -> bool:
+        return any(each is not None for each in (self.exit, self.stop, self.target))
+
+    @property
     def texts(self) -> dict[str, str]:
         given = {name: getattr(self, name) for name in ("entry", "rank", "exit", "stop", "target")}
         return {name: str(text) for name, text in given.items() if text is not None}

@@ -28,6 +28,7 @@ from mdlake.research.requirements import check_requirements
 from mdlake.store.snapshot import Snapshot
 from mdlake.studies.caveats import limits, of_study, qualified
 from mdlake.studies.intervals import Z_95, Estimate, estimate, interval, joint_quantile
+from mdlake.studies.objections import Edge, by_costs
 from mdlake.studies.parameters import (
     READ_TOGETHER,
     Combination,
@@ -133,8 +134,12 @@ def run_study(
     choice = choose(trials, _clarity, horizons[-1]) if trials else None
 
     trades = simulator.describe(run.trades, rules).select(*_TRADES)
-    summary = summarise(trades, choice.z if choice else Z_95)
+    z = choice.z if choice else Z_95
+    summary = summarise(trades, z)
     rating, verdict = judge(summary, run.hits, rules.short)
+    if rating is Rating.FAVOURABLE:
+        rating, objection = _challenge(grid, run.trades, summary, rules, z)
+        verdict = f"{verdict.replace(Rating.FAVOURABLE, rating)} {objection}".rstrip()
     chosen, table, walked = {}, pl.DataFrame(), pl.DataFrame()
     if choice:
         chosen, walked = tried[choice.best // len(horizons)], choice.walk_forward
@@ -290,6 +295,30 @@ def judge(summary: pl.DataFrame, hits: int, short: bool) -> tuple[Rating, str]:
         found = _comparison(rated.row(-1, named=True), short)
         return Rating.INCONCLUSIVE, f"Verdict: inconclusive. {found} That could be chance{others}."
     return Rating.UNRATED, f"No verdict. {_why_unrated(summary, hits)}"
+
+
+def _challenge(
+    grid: Grid, trades: pl.DataFrame, summary: pl.DataFrame, rules: Rules, least_z: float
+) -> tuple[Rating, str]:
+    """Let a favourable rating stand if, at some horizon, it pays its costs and holds for open trades too."""
+    z, found = max(joint_quantile(tuple(summary["horizon"])), least_z), []
+    rows = trades.select(
+        "horizon",
+        "excess_so_far",
+        date=grid.days.gather(trades["day"]),
+        excess=_EXCESS,
+        peers=rules.side * pl.col("peers"),
+    )
+    favourable = summary.filter(rating=Rating.FAVOURABLE.value).sort(-_EXCESS / (_HIGH - _LOW))
+    for horizon, excess in favourable["horizon", "excess_universe"].rows():
+        edge = Edge(rows.filter(horizon=horizon), horizon, z)
+        if objection := edge.by_open_trades(edge.rows["excess_so_far"]):
+            found.append((Rating.INCONCLUSIVE, objection))
+        elif objection := by_costs(2 * rules.cost, excess, "a trade"):
+            found.append((Rating.MIXED, objection))
+        else:  # a pick is among its own peers, which overstates its beta if they are few, so this only warns
+            found.append((Rating.FAVOURABLE, edge.by_beta()))
+    return min(found, key=lambda each: (each[0] is not Rating.FAVOURABLE, bool(each[1])))
 
 
 def _comparison(row: dict[str, Any], short: bool) -> str:

@@ -103,11 +103,12 @@ class Simulator:
         ending = np.where(delisted, Reason.DELISTED, Reason.DATA_ENDED)
         # Peers are held for as long as the trade, or for the whole horizon if its bars ran out.
         on_time = tests[Status.COMPLETE]
-        held, at_open = np.where(on_time, found["sessions"], horizon), on_time & found["at_open"]
+        still_open = entered & ~closed & rules.can_end_early
+        held, at_open = np.where(on_time | still_open, found["sessions"], horizon), on_time & found["at_open"]
         values = {name: np.where(closed, found[name], np.nan) for name in ("exit", "high", "low")}
         # Peers cannot be sold at a pick's stop or target, so the pick is compared at that day's close too.
         closes = prices.closes[self.grid.cells(row, np.maximum(found["exit_day"], day))]
-        values["compared"] = np.where(closed & ~found["at_open"], closes, values["exit"])
+        values["compared"] = np.where((closed | still_open) & ~found["at_open"], closes, values["exit"])
         trades = pl.DataFrame(
             {
                 "row": row,
@@ -128,7 +129,11 @@ class Simulator:
         entry, exit = pl.col("entry"), pl.col("exit")
         # The peers would pay the same costs, so neither side is charged them. Adding 0 turns -0.0 into 0.0.
         excess = rules.side * (pl.col("compared") / entry - 1 - pl.col("peers")) + 0.0
-        return trades.with_columns(rules.net_return(entry, exit).alias("return"), excess_universe=excess)
+        return trades.with_columns(
+            rules.net_return(entry, exit).alias("return"),
+            excess_universe=pl.when(exit.is_not_null()).then(excess),
+            excess_so_far=excess,  # also of the trades that are still open, if a rule may have closed others
+        )
 
     def describe(self, trades: pl.DataFrame, rules: Rules) -> pl.DataFrame:
         """Add the symbols, dates, extremes and the benchmark, and give the prices as traded."""

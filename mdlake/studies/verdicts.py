@@ -10,7 +10,7 @@ ROUNDING = 1e-9
 class Rating(StrEnum):
     FAVOURABLE = "favourable"
     UNFAVOURABLE = "unfavourable"
-    MIXED = "mixed"  # favourable at one horizon and unfavourable at another
+    MIXED = "mixed"  # the horizons disagree, or the edge is real but does not pay
     INCONCLUSIVE = "inconclusive"  # the excess could be chance
     UNRATED = "unrated"  # there is too little to judge
 

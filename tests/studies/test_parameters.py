@@ -95,3 +95,9 @@ def test_trading_less_than_random_picks_would_is_no_edge(markets):
         for each in (0, 20)
     )
     assert costly["excess"].item() == pytest.approx(free["excess"].item(), abs=0.005)
+
+
+def test_a_smaller_top_keeps_no_position_that_only_a_larger_one_would(markets):
+    rules = {"rank": "returns(5)", "rebalance": "weekly", "universe": "chance0"}
+    grid = markets.backtest(**rules, params={"top": [2, 8]}).grid
+    assert grid["equity"][0] == markets.backtest(**rules, top=2).summary["equity"].item()

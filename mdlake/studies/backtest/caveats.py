@@ -18,9 +18,8 @@ def portfolio_caveats(run: Simulated, fills: pl.DataFrame) -> Iterator[str]:
         yield f"The portfolio had lost everything by {run.dates[-1]}, so the backtest ends there."
     if fills.is_empty():
         return
-    if (first := fills["date"][0]) - run.dates[0] > _LATE * (run.dates[-1] - run.dates[0]) and len(
-        run.dates
-    ) > 252:
+    first, start = fills["date"][0], run.dates[0]
+    if first - start > _LATE * (run.dates[-1] - start) and len(run.dates) > run.sessions_a_year:
         yield (
             f"Nothing was traded until {first}, and the time in cash before that lowers the yearly figures. "
             "To leave it out, give a later --start."
@@ -30,9 +29,7 @@ def portfolio_caveats(run: Simulated, fills: pl.DataFrame) -> Iterator[str]:
             f"There were more hits than places on {counted(crowded, 'day')}, and the first symbols in the "
             "alphabet were taken. Give a --rank to choose among them."
         )
-    if not (
-        run.portfolio.rebalance or run.portfolio.hold or run.rules.exit or run.rules.stop or run.rules.target
-    ):
+    if not (run.portfolio.rebalance or run.portfolio.hold or records.rules.can_end_early):
         yield (
             "No rule closes a position, so the first hits are held to the end. Give --rebalance, --exit, "
             "--stop, --target or --hold."

@@ -5,7 +5,7 @@
 1. Read the prices, each day's best signals and the exits, in one pass over the bars (`Grid`, `Picks`).
 2. Simulate the portfolio, and random ones that trade when it does (`Backtester`).
 3. If there are parameters, do that for each combination, and keep the best (`choose`).
-4. Say whether it did better than the random portfolios (`_judge`), and what could bias that.
+4. Say whether it did better than the random portfolios (`judge`), and what could bias that.
 """
 
 import math
@@ -33,21 +33,18 @@ from mdlake.studies.backtest.caveats import portfolio_caveats
 from mdlake.studies.backtest.portfolio import VARIABLE, Picks, Portfolio, Schedule
 from mdlake.studies.backtest.result import Backtest
 from mdlake.studies.backtest.trial import Backtester, Simulated
+from mdlake.studies.backtest.verdict import judge
 from mdlake.studies.intervals import Z_95, Estimate
 from mdlake.studies.parameters import (
     READ_TOGETHER,
-    Choice,
-    Combination,
     Params,
     Trial,
     choose,
     combinations,
-    describe,
 )
 from mdlake.studies.population import memberships, with_daily_bars
 from mdlake.studies.price_grid import Grid, Numbers
 from mdlake.studies.rules import CompiledRules, ExitReader, Rules, check_dates
-from mdlake.studies.verdicts import ROUNDING, Rating, better_or_worse, rate
 
 
 def run_backtest(
@@ -85,7 +82,7 @@ def run_backtest(
     chosen, z = (choice.best, choice.z) if choice else (0, Z_95)
     table = _with_excess(pl.concat(rows), estimates, z)
     marked = table.with_columns(best=pl.int_range(pl.len()) == chosen)
-    rating, verdict = _judge(run, choice, tried)
+    rating, verdict = judge(run, choice, tried)
 
     records = run.records
     trades, fills, (symbol, benchmark) = records.trades(), records.fills(), _benchmark(run)
@@ -174,45 +171,6 @@ def _with_excess(table: pl.DataFrame, estimates: Sequence[Estimate], z: float) -
     return table.hstack(
         pl.DataFrame([(each.mean, *each.interval(z)) for each in estimates], names, orient="row")
     )
-
-
-def _judge(run: Simulated, choice: Choice | None, tried: list[Combination]) -> tuple[Rating, str]:
-    low, high = run.excess.interval(choice.z if choice else Z_95)
-    if (rating := rate(low, high)) is Rating.UNRATED:
-        return rating, f"No verdict. {_why_unrated(run)}"
-    subject, widened, later = "The strategy", "", ""
-    if choice and len(tried) > 1:
-        subject = f"The best of {len(tried)} combinations, {describe(tried[choice.best])},"
-        widened = ", allowing for that many tries"
-        rating, later = choice.judged(rating, " a year")
-    chance = (
-        "That could be chance" if rating is Rating.INCONCLUSIVE else "Chance alone would rarely give that"
-    )
-    return rating, (
-        f"Verdict: {rating}. {subject} did {better_or_worse(run.excess.mean or 0, ' a year')} than random "
-        f"portfolios that traded on the same days at the same costs (95% interval{widened}: {low:+.2%} to "
-        f"{high:+.2%}). {later + ' ' if later else ''}{chance}."
-    )
-
-
-def _why_unrated(run: Simulated) -> str:
-    if not len(run.picks.counts):
-        return "No period ends in this range, so the portfolio is never chosen. Give a longer range."
-    if not run.picks.hits:
-        return "The entry has no hit on any day of decision, so nothing was traded."
-    if run.signals.is_empty():
-        return (
-            "No hit had a value for its rank, stop or target, so nothing was traded. They may need more "
-            "bars than the lake has, or data that it lacks."
-        )
-    if not len(run.records.log):
-        return "No order has been filled yet."
-    if (run.days["excess"].abs() <= ROUNDING).all():
-        return (
-            "The picks have no peers to be compared with. The verdict judges the choice of instruments, not "
-            "the choice of days, so load others of the same market or choose a larger universe."
-        )
-    return "The portfolio was invested for too short a time to tell an edge from chance. Give a longer range."
 
 
 def _comparison(run: Simulated, benchmark: Numbers) -> pl.DataFrame:
