@@ -44,7 +44,7 @@ def lake(tmp_path_factory):
         "skill": market("SKILL", noise + 0.001 * (OWN < 3), np.where(OWN < 3, 10, 100)),
         "beta": market("BETA", noise / 2 + rising * np.where(OWN < 3, 2, 1)),
         "bear": market("BEAR", noise - rising + 0.001 * (OWN < 3)),
-        "late": market("LATE", noise + np.where(np.arange(DAYS) < DAYS - 19, 0.001, -0.006) * (OWN < 3)),
+        "late": market("LATE", noise + np.where(np.arange(DAYS) < DAYS - 12, 0.001, -0.015) * (OWN < 3)),
         "skewed": market("SKEWED", noise / 4 + skewed),
     }
     return load_markets(make_lake(tmp_path_factory.mktemp("objections")), markets)
