@@ -145,6 +145,11 @@ def test_an_entry_with_no_bar_lapses_and_a_large_one_is_named(lake):
     assert any(f"THIN 50% on {DAYS[1]}" in each for each in result.warnings)
 
 
+def test_a_fill_on_a_day_without_volume_is_named(lake):
+    lake.ingest(daily([10, 11, 12, 13], volume=[7.0, 1e6, 0, 1e6]))
+    assert any(f"AAA on {DAYS[2]}" in each for each in lake.backtest(PICK, hold=2).warnings)
+
+
 def test_only_members_are_bought_and_one_that_left_can_still_be_sold(lake):
     closes = [10] * 8 + [11] * 4
     lake.ingest(pl.concat([picked(closes, "LEAVER"), picked(closes, "JOINER", [0, 5]), daily([12] * 12)]))

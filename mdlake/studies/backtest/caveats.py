@@ -41,10 +41,15 @@ def portfolio_caveats(run: Simulated, fills: pl.DataFrame) -> Iterator[str]:
     cells = grid.cells(log["row"], log["day"])
     with np.errstate(all="ignore"):
         shares = np.abs(log["shares"] * log["price"]) / grid.traded_value[cells]
-    # A volume of zero is what many sources give when they have none, as for indices and currencies.
-    large = fills.with_columns(share=shares).filter(
-        pl.col("share").is_finite(), pl.col("share") > _LARGE_SHARE_OF_VOLUME
-    )
+    fills, part = fills.with_columns(share=shares), pl.col("share")
+    # A volume that is always zero is what many sources give when they have none, as for currencies.
+    if (untraded := fills.filter(part.is_infinite(), part.is_finite().any().over("symbol"))).height:
+        names = [f"{name} on {day}" for name, day in untraded["symbol", "date"].rows()]
+        yield (
+            f"{untraded.height:,} of {fills.height:,} orders were filled on a day with no volume, when "
+            f"nobody may have been able to trade: {name_some(names, 3)}."
+        )
+    large = fills.filter(part.is_finite(), part > _LARGE_SHARE_OF_VOLUME)
     if large.height:
         worst = large.sort("share", descending=True).unique("symbol", keep="first", maintain_order=True)
         names = [
