@@ -38,7 +38,7 @@ _LOOK_BACK = timedelta(days=7)
 _RESCALED = 1e-3
 _MANY = 100  # building more series than this for a reader takes long enough to deserve a notice
 # This is stored as the table's note. Change it with the rules for weeks, and every lake rebuilds them.
-_WEEK_RULES = "weeks are adjusted for dividends"
+_WEEK_RULES = "weeks are adjusted for dividends, and yields need no bar on a bond holiday"
 
 
 def build(commit: Commit) -> None:
@@ -77,7 +77,7 @@ def _rebuild(commit: Commit, timeframe: Timeframe, due: pl.DataFrame) -> None:
     since, key, source = cast(date, due["since"].min()), [ID, timeframe.key], f"built from {finer}"
     regular = commit.tx.scan(tables.bars(finer), due[ID], since - _LOOK_BACK).filter(REGULAR)
     parts = segments.together(regular.select(ID, *finer.time_columns, *OHLCV, *FACTORS).collect())
-    bars = resample(parts, finer, timeframe, market).filter(pl.col("date") >= since)
+    bars = resample(parts, finer, timeframe, market, due).filter(pl.col("date") >= since)
     stored = commit.tx.read(tables.bars(timeframe), due[ID], since)
 
     paired = stored.filter(BUILT).join(bars, key, "left", suffix="_new")

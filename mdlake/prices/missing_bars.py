@@ -106,6 +106,12 @@ def drop_unquoted(rows: pl.DataFrame, instruments: pl.DataFrame, *places: str) -
     return rows.remove(own & closed & (days[0] == days[-1]))
 
 
+def session_before(days: pl.Series, market: Market) -> pl.Series:
+    """Find the last day before each of `days` on which a daily bar is expected, or null if there is none."""
+    sessions = _expected(market, Timeframe.D1, ())["open"].dt.date()
+    return sessions.extend_constant(None, 1).shift().gather(sessions.search_sorted(days, "left"))
+
+
 def place(timeframe: Timeframe) -> pl.Expr:
     return pl.col(timeframe.key).cast(INSTANT)
 

@@ -24,15 +24,21 @@ _TS, _BUCKET = pl.col("ts"), pl.col("bucket")
 _TOTALS = {"high": pl.Expr.max, "low": pl.Expr.min, "volume": pl.Expr.sum}
 
 
-def resample(bars: pl.DataFrame, finer: Timeframe, timeframe: Timeframe, market: Market) -> pl.DataFrame:
+def resample(
+    bars: pl.DataFrame, finer: Timeframe, timeframe: Timeframe, market: Market, instruments: pl.DataFrame
+) -> pl.DataFrame:
     """Build the `timeframe` bars for which one market's regular-hours `bars` have every part.
 
     `bars` has `instrument_id`, the time columns and OHLCV, each instrument's in time order. Intraday bars
     are counted from the opening and again from the end of lunch. With the forward factors among the
-    columns, a week is given in the prices and shares of its last day.
+    columns, a week is given in the prices and shares of its last day. `instruments` has their symbols,
+    which tell the yields that need no bar on a bond holiday.
     """
     bars = in_order(bars, [ID])
     absent = absent_bars(bars, finer, market, timeframe.length + timedelta(days=3))
+    if finer is Timeframe.D1:
+        placed = absent.with_columns(timeframe=pl.lit(finer.value), at=missing_bars.place(finer))
+        absent = missing_bars.drop_unquoted(placed, instruments, "at")
     parts = _bucketed(bars, finer, timeframe, market)
     incomplete = [_bucketed(absent, finer, timeframe, market).select(ID, "bucket")]
     if timeframe.intraday:
@@ -64,6 +70,16 @@ def absent_bars(bars: pl.DataFrame, timeframe: Timeframe, market: Market, margin
     absent = missing_bars.missing(pl.concat(around), timeframe, market, None)
     markets = runs.select(pl.col(ID).unique(), market=pl.lit(market.code))
     return with_time_columns(absent.select(ID, pl.col("at").alias(timeframe.key)), timeframe, markets)
+
+
+def begins_midweek(series: pl.DataFrame) -> pl.Series:
+    """Tell for each `market, first` whether the week of that first day lacks an earlier session."""
+    before, weekends = pl.lit(None, pl.Date), pl.col("market").is_in(EVERY_DAY)
+    for code in series["market"].unique():
+        sessions = missing_bars.session_before(series["first"], MARKETS[code])
+        before = pl.when(market=code).then(sessions).otherwise(before)
+    same = period_end("week", before, weekends) == period_end("week", pl.col("first"), weekends)
+    return series.select(same.fill_null(False)).to_series()
 
 
 def aggregate(name: str, parts: pl.Expr) -> pl.Expr:

@@ -18,7 +18,7 @@ from mdlake.model.markets import LONGEST_CLOSURE
 from mdlake.model.schemas import ID
 from mdlake.model.text import counted, name_some
 from mdlake.model.timeframes import Timeframe
-from mdlake.prices.resample import EVERY_DAY, period_end
+from mdlake.prices.resample import EVERY_DAY, begins_midweek, period_end
 from mdlake.research.clauses import Clause, clauses
 from mdlake.research.definitions import definitions
 from mdlake.research.engine.history import days_for
@@ -206,6 +206,8 @@ def missing_bars(root: Node, timeframe: Timeframe, series: pl.DataFrame) -> pl.S
     waits = _waits(root) if timeframe is Timeframe.D1 else {_OWN_BARS: root.warmup}
     missing = (_until(*periods) + bars for periods, bars in waits.items())
     placed = series.with_columns(weekends=pl.col("market").is_in(EVERY_DAY))
+    if any(period == "week" for period, _ in waits):
+        placed = placed.with_columns(midweek=begins_midweek(series))
     return placed.select(pl.max_horizontal(missing).clip(0)).to_series()
 
 
@@ -230,7 +232,7 @@ def _until(period: str, later: int) -> pl.Expr:
         return 1 - pl.col("bars").cast(pl.Int64)
     day, first = pl.col("date"), period_end(period, pl.col("first"), pl.col("weekends"))
     if period == "week":
-        end = first + pl.duration(weeks=later)
+        end = first + pl.duration(weeks=later + pl.col("midweek").cast(pl.Int64))
     else:
         end = period_end(period, first.dt.month_start().dt.offset_by(f"{later}mo"), pl.col("weekends"))
     return pl.when("weekends").then((end - day).dt.total_days()).otherwise(pl.business_day_count(day, end))

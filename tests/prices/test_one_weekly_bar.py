@@ -76,3 +76,41 @@ def test_features_takes_expressions_without_names(lake):
     for wrong in (14, {"rsi": 14}, [None]):
         with pytest.raises(UsageError, match="An expression must be text"):
             lake.features(wrong)
+
+
+def assert_same_weeks(lake, symbol):
+    """Check that `weekly()` counts the bars of the 1w timeframe, and return their dates."""
+    texts = {"close_": "close", "total": "obv()", "top": "all_time_high()", "mean": "sma(close, 2)"}
+    weeks = lake.features(texts, symbol, "1w").collect().select("date", *texts)
+    days = lake.features({name: f"weekly({text})" for name, text in texts.items()}, symbol).collect()
+    seen = days.select(*texts).drop_nulls("close_").unique(maintain_order=True)
+    assert seen.rows() == weeks.select(*texts).rows()
+    return weeks["date"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("symbol", "first", "first_week_end"),
+    [
+        ("AAA", date(2024, 3, 6), date(2024, 3, 15)),
+        ("AAA", date(2024, 3, 8), date(2024, 3, 15)),
+        ("AAA", date(2024, 2, 20), date(2024, 2, 23)),  # the day after a holiday
+        ("BTC-USDT", date(2024, 3, 5), date(2024, 3, 17)),
+        ("BTC-USDT", date(2024, 3, 4), date(2024, 3, 10)),
+    ],
+)
+def test_a_first_week_counts_only_if_it_is_whole(lake, symbol, first, first_week_end):
+    every_day = pl.date_range(first, date(2024, 3, 24), eager=True)
+    days = every_day if symbol == "BTC-USDT" else every_day.filter(every_day.dt.weekday() < 6)
+    lake.ingest(daily(range(100, 100 + len(days)), symbol, date=days))
+    assert assert_same_weeks(lake, symbol)[0] == first_week_end
+    eve = days[days.index_of(first_week_end) - 1]
+    found = lake.explain("weekly(close) > 0", symbol, eve)
+    assert (found.cause, found.clauses[0].missing_bars) == ("warming up", 1)
+    assert lake.scan_result("weekly(close) > 0", eve).warming_up == 1
+    assert lake.scan("weekly(close) > 0", first_week_end).height == 1
+
+
+def test_a_bond_holiday_costs_a_yield_no_week(lake):
+    days = [day for day in sessions(15, date(2024, 10, 7)) if day != date(2024, 10, 14)]
+    lake.ingest(daily([4 + at / 100 for at in range(14)], "US10Y", date=days))
+    assert len(assert_same_weeks(lake, "US10Y")) == 3

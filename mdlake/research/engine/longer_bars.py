@@ -1,6 +1,7 @@
 """Evaluate `daily`, `weekly` and `monthly` on bars that are built from daily bars, once they have ended.
 
 A period with a missing session has no bar. Windows skip it, and values are null while it is the newest.
+That includes a first week that begins late, but a first month is counted from the instrument's first bar.
 """
 
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
 from mdlake.prices.ordering import without
-from mdlake.prices.resample import EVERY_DAY, ON_SUNDAYS, aggregate_bars, period_end
+from mdlake.prices.resample import EVERY_DAY, ON_SUNDAYS, aggregate_bars, begins_midweek, period_end
 from mdlake.research.engine import closings
 from mdlake.research.engine.evaluation import from_anchors, no_rows
 from mdlake.research.engine.history import History, stored_series
@@ -39,6 +40,7 @@ def last_closed(
         anchor=_DAY.min(),
         since=_DAY.min(),
         until=_DAY.max(),
+        market=pl.first("market"),
         weekends=pl.first("market").is_in(ON_SUNDAYS if period == "month" else EVERY_DAY),
     )
     spans = stored_series(snapshot, Timeframe.D1, ranges[ID]).join(ranges, ID, maintain_order="left")
@@ -61,6 +63,8 @@ class _Periods(History):
         super().__init__(snapshot, Timeframe.D1)
         gaps = snapshot.read(tables.GAPS, spans[ID]).filter(timeframe=Timeframe.D1.value)
         self._period, self._gaps = period, gaps.join(spans.select(ID, "weekends"), ID)
+        late = spans.filter(begins_midweek(spans)) if period == "week" else spans.clear()
+        self._short_weeks = late.select(ID, date=period_end("week", pl.col("first"), _WEEKENDS))
         self.incomplete = [no_rows(Timeframe.D1, {})]
 
     def days_for(self, bars: int) -> int:
@@ -73,6 +77,7 @@ class _Periods(History):
         gaps = self._gaps.filter(pl.col("first_date") <= end, pl.col("last_date") >= start)
         incomplete = _incomplete_periods(days, gaps, self._period) if gaps.height else self.incomplete[0]
         self.incomplete.append(incomplete)
+        incomplete = pl.concat([incomplete, self._short_weeks])
         if days.is_empty():
             return days
         # Each date's period is looked up, which is much quicker than working it out for every bar.
