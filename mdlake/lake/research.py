@@ -34,11 +34,13 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Traded = TypeVar("Traded", "Study", "Backtest")
 
+Columns = Mapping[str, str] | str | Sequence[str] | None
+
 
 class ScanOptions(TypedDict, total=False):
     start: Day
     end: Day
-    columns: str | Sequence[str] | None
+    columns: Columns
     sort: str | None
     descending: bool
     limit: int | None
@@ -105,7 +107,7 @@ class Research(Base):
         *,
         start: Day = None,
         end: Day = None,
-        columns: str | Sequence[str] | None = None,
+        columns: Columns = None,
         sort: str | None = None,
         descending: bool = False,
         limit: int | None = None,
@@ -119,6 +121,7 @@ class Research(Base):
 
         With `start` or `end`, it scans every bar in that range. `columns` and `sort` take any expressions.
         A column such as "up=returns(5)" has a name, which `scan`, `sort` and later columns can use.
+        A dictionary's keys name its columns too.
 
         New and dropped hits are found by comparing with the previous trading day, or with `since`. That is
         a day, or "refresh" for the last day that the lake had before its newest bars arrived. With `new`,
@@ -127,7 +130,7 @@ class Research(Base):
         from mdlake import doubt_warnings
         from mdlake.research.scans import Layout, run_scan, scan_range
 
-        shown = None if columns is None else as_list(columns)
+        shown = _as_columns(columns)
         layout = Layout(shown, sort, descending, limit, offset, marks or new, since, new)
         length = Timeframe(timeframe)
         snapshot, settings = self._with_bars(self._snapshot(as_of), length), self.settings
@@ -144,21 +147,21 @@ class Research(Base):
         doubt = doubt_warnings.warn_of_scan(self.events, snapshot, settings, texts, hits, universe, days)
         return result.drawn_from(snapshot, settings, doubt)
 
-    def check_scan(self, scan: str, columns: Sequence[str] | None = None) -> None:
+    def check_scan(self, scan: str, columns: Columns = None) -> None:
         """Check a scan without reading any data. An `ExpressionError` says where the mistake is.
 
         The scan may use the names that `columns` define.
         """
         from mdlake.research.definitions import definitions, spell_out
 
-        definitions(self.settings).scan(spell_out(scan, columns))
+        definitions(self.settings).scan(spell_out(scan, _as_columns(columns)))
 
     def save_scan(
         self,
         name: str,
         expression: str,
         *,
-        columns: str | Sequence[str] | None = None,
+        columns: Columns = None,
         sort: str | None = None,
         descending: bool = False,
         replace: bool = False,
@@ -169,7 +172,7 @@ class Research(Base):
         """
         from mdlake.research import saved_scans
 
-        shown = None if columns is None else tuple(as_list(columns))
+        shown = _as_columns(columns)
         saved_scans.save_scan(self._store, name, SavedScan(expression, shown, sort, descending), replace)
 
     def saved_scans(self) -> pl.DataFrame:
@@ -471,3 +474,9 @@ class Research(Base):
 
     def _daily(self) -> Snapshot:
         return self._with_bars(self._snapshot(), Timeframe.D1)
+
+
+def _as_columns(columns: Columns) -> tuple[str, ...] | None:
+    if isinstance(columns, Mapping):
+        return tuple(f"{name}={text}" for name, text in columns.items())
+    return None if columns is None else tuple(as_list(columns))

@@ -122,3 +122,11 @@ def test_an_expression_on_the_command_line_may_begin_with_a_minus(lake):
 def test_a_large_calculated_column_is_shown_without_decimals(lake):
     ended = run("--lake", lake.path, "scan", "close > 25", "--column", "turnover=1e9 * close / 7")
     assert ended.stdout.split()[-1] == "3857142857"
+
+
+def test_a_dictionary_names_a_scans_columns_as_it_does_features(lake):
+    columns = {"sma_20": "sma(close, 2)", "up": "close - sma_20"}
+    lake.check_scan("up > 1", columns)
+    lake.save_scan("rising", "up > 1", columns=columns)
+    for hits in (lake.scan("up > 1", columns=columns), lake.scan("rising")):
+        assert hits.select(*columns).rows() == [(22, 2)]
