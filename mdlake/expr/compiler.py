@@ -44,6 +44,7 @@ _ADVICE: dict[type[ast.AST], str] = {
     ast.BitOr: "Write `or` instead of `|`, which would be applied before the comparisons around it.",
     ast.Invert: "Write `not` instead of `~`.",
     ast.BitXor: "Write `**` for a power.",
+    ast.Tuple: "A comma can only separate arguments. Write a large number as in 1_000_000 or 1e6.",
     ast.Subscript: "For an earlier bar, write `lag(close, 1)`.",
 }
 # What other scanners call our functions.
@@ -55,6 +56,21 @@ _OTHER_NAMES = {
     "hhv": "highest",
     "llv": "lowest",
     "roc": "returns",
+    "adr": "adr_percent",
+    "ath": "all_time_high",
+    "crsi": "connors_rsi",
+    **dict.fromkeys(["avwap", "anchored_vwap"], "vwap_since"),
+}
+# What a user means who gives a number of bars to a function that takes none.
+_OVER_BARS = {
+    "all_time_high": "highest(high, 252)",
+    "all_time_low": "lowest(low, 252)",
+    "highest_since": "highest(high, 252)",
+    "lowest_since": "lowest(low, 252)",
+    "rank": "percent_rank(close, 252)",
+    "percentile": "percent_rank(close, 252)",
+    "peer_zscore": "zscore(close, 252)",
+    "peer_mean": "sma(close, 252)",
 }
 # What they call our columns and fundamentals.
 _OTHER_FIELDS = {
@@ -216,7 +232,7 @@ class _Compiler:
                 f"The arguments do not match {function.usage}. An example is `{function.example}`."
             )
         parameters = function.signature.parameters
-        if corrected := _with_bars_in_place(call, function):
+        if corrected := _in_order(call, function):
             raise TermError(f"The arguments of {function.usage} are in another order. Write `{corrected}`.")
         for key, given in bound.arguments.items():
             bound.arguments[key] = self._argument(function, parameters[key], given)
@@ -249,19 +265,28 @@ class _Compiler:
             if isinstance(given, ast.Constant) and isinstance(given.value, str):
                 return given.value
             wanted = "text in quotes"
+        elif number is not None and parameter.default in COLUMNS.values():
+            # `high >= all_time_high(252)` would compare the high with 252.
+            wanted = f"a value that changes from bar to bar, such as `{parameter.default.node.key}`"
+        elif parameter.name == "condition" and isinstance(given, ast.Constant) and term.text:
+            wanted = 'true or false. For a certain day, write `date == "2024-03-01"`'
         else:
             return term
+        if number is not None and function.name in _OVER_BARS:
+            wanted += f". For a window of bars, write it as in `{_OVER_BARS[function.name]}`"
         raise TermError(f"In {function.usage}, {parameter.name} must be {wanted}.", term)
 
 
-def _with_bars_in_place(call: ast.Call, function: Function) -> str | None:
-    """Correct a call that has its number of bars and its value swapped, as in `rsi(close, 14)`."""
+def _in_order(call: ast.Call, function: Function) -> str | None:
+    """Correct a call whose value is swapped with its number of bars or condition, as in `rsi(close, 14)`."""
     kinds = [parameter.annotation for parameter in function.signature.parameters.values()][:2]
     match kinds, call.args:
         case [first, second], [ast.Name(name), ast.Constant(int())] if (first, second) == (int, Term):
             swapped = name in COLUMNS
         case [first, second], [ast.Constant(int()), ast.Name(name)] if (first, second) == (Term, int):
             swapped = name in COLUMNS
+        case [_, _], [ast.Name(name), ast.Compare() | ast.BoolOp()]:
+            swapped = name in COLUMNS and next(iter(function.signature.parameters)) == "condition"
         case _:
             swapped = False
     return ast.unparse(ast.Call(call.func, call.args[::-1], call.keywords)) if swapped else None

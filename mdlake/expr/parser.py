@@ -17,6 +17,7 @@ TOO_DEEP = (
 _CONTEXT = 60  # characters shown on each side of an error
 _QUOTED = r"""("[^"]*"|'[^']*')"""
 _PER_CENT = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+) ?%(?! ?[\d(])")
+_BARE_DAY = re.compile(r"(?<![\w.])(19|20)\d\d-\d\d?-\d\d?(?![\w.])")
 # Text in quotes, or a name that is neither a function's nor a keyword argument's.
 _TEXT_OR_NAME = re.compile(_QUOTED + r"|\b([^\W\d]\w*)\b(?!\s*(\(|=(?!=)))")
 
@@ -61,7 +62,10 @@ class Source:
             # Python would ignore everything after a #.
             if character == "#" or not character.isprintable():
                 raise self._error_at(f"The character {character!r} has no meaning here.", at, at + 1)
-        if percent := _PER_CENT.search(re.sub(_QUOTED, lambda text: "_" * len(text[0]), self.text)):
+        unquoted = re.sub(_QUOTED, lambda text: "_" * len(text[0]), self.text)
+        if day := _BARE_DAY.search(unquoted):
+            raise self._error_at(f'Put a day in quotes: "{day[0]}".', *day.span())
+        if percent := _PER_CENT.search(unquoted):
             raise self._error_at(
                 f"Write {percent[0]} as {float(percent[1]) / 100:g}, because returns and other changes are "
                 "fractions. Only percentiles and oscillators such as rsi run from 0 to 100.",
