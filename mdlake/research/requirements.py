@@ -49,7 +49,7 @@ def check_requirements(
     if asked.is_empty():
         return []
     for ticker in sorted({external.name for external in externals if external.kind == "symbol"}):
-        _check_ticker(Tickers(snapshot), listed, timeframe, ticker)
+        _check_ticker(snapshot, listed, timeframe, ticker)
     if "period" in kinds and stored_series(snapshot, Timeframe.D1, asked[ID]).is_empty():
         raise UsageError("daily(), weekly() and monthly() need 1d bars, and these instruments have none.")
     notes += _benchmarks(listed, timeframe, asked) if "benchmark" in kinds else []
@@ -74,8 +74,13 @@ def reads_others(root: Node) -> bool:
     return root.ranked or any(each.kind in ("symbol", "benchmark") for each in external_inputs([root]))
 
 
-def _check_ticker(known: Tickers, listed: pl.DataFrame, timeframe: Timeframe, ticker: str) -> None:
-    if not known.knows(ticker):
+def _check_ticker(snapshot: Snapshot, listed: pl.DataFrame, timeframe: Timeframe, ticker: str) -> None:
+    if not (known := Tickers(snapshot)).knows(ticker):
+        from mdlake.catalog.resolver import listings_for
+
+        listing = listings_for(snapshot, [ticker], None, None)[0].get(ticker)
+        if listing and known.knows(listing.symbol):
+            raise UsageError(f'This lake has {ticker} as {listing.symbol}. Write `of("{listing.symbol}")`.')
         raise UsageError(f"{_why_missing(listed, timeframe, ticker)}{suggest(ticker, listed['symbol'])}")
     lacks = [
         _why_missing(listed, timeframe, known.symbols[each.instrument_id]) for each in known.under(ticker)

@@ -179,3 +179,12 @@ def test_of_follows_a_ticker_through_a_renaming_and_to_its_next_holder(tmp_path)
     found = lake.features({"fb": "of('FB')", "twx": "of('TWX')"}, symbols="AAA").collect()
     assert found["fb"].to_list() == [50] * 9
     assert found["twx"].to_list() == [70] * 3 + [None] * 3 + [900] * 3
+
+
+@pytest.mark.parametrize(
+    ("typed", "symbol"), [("^VIX", "VIX"), ("BRK-B", "BRK.B"), ("THYAO.IS", "THYAO.XIST")]
+)
+def test_a_providers_spelling_is_not_reported_as_a_missing_instrument(lake, typed, symbol):
+    lake.ingest(pl.concat([daily([10, 11]), daily([20, 21], typed)]))
+    with pytest.raises(UsageError, match=f'Write `of\\("{symbol}"\\)`'):
+        lake.scan(f"of('{typed}') > 0")
