@@ -19,14 +19,14 @@ from benchmarks.peers.environments import python_of
 from benchmarks.peers.strategies import BARS, MOMENTUM, MONTHLY, RSI_2
 from benchmarks.timing import in_fresh_process, peak_gigabytes, report, seconds
 from mdlake import Backtest, DoubtWarning, Factor, Lake
+from mdlake.model.schemas import ID
+from mdlake.model.timeframes import Timeframe
+from mdlake.store import tables
 
 ROOT = Path(__file__).resolve().parents[1]
 REAL_STOCKS = ROOT.parent / "shared" / "data" / "universe" / "sp500_2013_2018"
 RECORDED = ROOT / "tests" / "studies" / "peers_answers.parquet"
 INSTRUMENTS, CHANCE_MARKETS, TOLERANCE = 2_000, 200, 1e-6
-# The peer's prices are adjusted to today and ours from the first day, so their last digits differ. That
-# decides whether two equal returns are a tie, which moves a day's IC by a few millionths.
-ADJUSTED_IC_TOLERANCE = 1e-5
 NOTES = """\
 mdlake's times include adjusting the prices, the verdict with its 20 random portfolios, the warnings and every
 table. The peers read prices that are already adjusted, and give only the figures that are compared.
@@ -61,7 +61,7 @@ def answer(result: Backtest | Factor) -> pl.DataFrame:
     )
 
 
-def differences(theirs: pl.DataFrame, ours: pl.DataFrame, tolerance: float = TOLERANCE) -> pl.DataFrame:
+def differences(theirs: pl.DataFrame, ours: pl.DataFrame) -> pl.DataFrame:
     """List the rows that differ. The peers' equity begins in the warm-up, and their IC ends earlier."""
     daily = pl.col("symbol").str.contains("equity| ")
     first, last = ours["date"].min(), theirs["date"].max()
@@ -70,14 +70,26 @@ def differences(theirs: pl.DataFrame, ours: pl.DataFrame, tolerance: float = TOL
     )
     apart = (pl.col("value") - pl.col("value_right")).abs() / pl.col("value").abs().clip(1)
     ends = pl.col("until").cast(pl.Date).ne_missing(pl.col("until_right")) if "until" in both else False
-    return both.with_columns(apart=apart).filter((apart > tolerance).fill_null(True) | ends)
+    return both.with_columns(apart=apart).filter((apart > TOLERANCE).fill_null(True) | ends)
+
+
+def peers_bars(lake: Lake) -> pl.DataFrame:
+    """Adjust the opens and closes from each instrument's first day, as backtests and factors do.
+
+    Prices in cents often give two stocks the same return. The last digit of the adjusted prices decides
+    whether those tie in rank, so prices that are adjusted to today would move some days' IC by over 1e-6.
+    """
+    snapshot = lake._snapshot()
+    bars = snapshot.read(tables.bars(Timeframe.D1), columns=[ID, "date", "open", "close", "forward"])
+    named = bars.join(snapshot.read(tables.INSTRUMENTS, columns=[ID, "symbol"]), ID)
+    return named.select("symbol", "date", pl.col("open", "close") * pl.col("forward"))
 
 
 def compare(lake: Lake, targets: bool) -> dict[str, pl.DataFrame] | None:
     """Return the peers' answers if all of them agree with ours."""
     answers = {}
     with tempfile.TemporaryDirectory() as folder:
-        bars = lake.bars().select("symbol", "date", "open", "close").collect().to_pandas()
+        bars = peers_bars(lake).to_pandas()
         for price in ("open", "close"):
             wide = bars.pivot(index="date", columns="symbol", values=price)
             wide.to_parquet(Path(folder, f"{price}-{BARS}"), compression="lz4")
@@ -90,8 +102,7 @@ def compare(lake: Lake, targets: bool) -> dict[str, pl.DataFrame] | None:
             took = seconds(lambda call=call: call(lake), 5)
             report(f"  {peer}", theirs.seconds, "s")
             report("  mdlake", took, "s")
-            tolerance = ADJUSTED_IC_TOLERANCE if targets and name == "factor" else TOLERANCE
-            if (wrong := differences(theirs.answer, ours, tolerance)).height:
+            if (wrong := differences(theirs.answer, ours)).height:
                 print(f"  THE ANSWERS DIFFER in {wrong.height:,} rows:\n{wrong.sort('date')}")
                 continue
             agreed = f"  times faster; {theirs.answer.height:,} values compared and equal"
