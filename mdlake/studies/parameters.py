@@ -29,9 +29,6 @@ from mdlake.studies.verdicts import Rating, better_or_worse
 Combination = dict[str, int | float]
 Params = Mapping[str, Iterable[float] | float] | None
 MOST_COMBINATIONS = 500
-READ_TOGETHER = (
-    25  # combinations whose expressions are evaluated in one pass; more would take too much memory
-)
 _PARTS = 5
 # A grid's table has a column for each parameter beside these.
 _TABLE_COLUMNS = (

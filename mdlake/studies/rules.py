@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from numbers import Real
@@ -24,7 +24,8 @@ from mdlake.studies.simulation import Exits, Reason
 REASONS = pl.Enum([each.name.lower().replace("_", " ") for each in Reason if each])
 _HIGHEST_COST_BPS = 1_000
 _MANY_SKIPPED = 0.2
-_PERCENTAGE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*")
+_READ_TOGETHER = 25  # different signals, and as many exits; more would take too much memory
+_PERCENTAGE = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)\s*%(?! ?[\d(])")
 _TOO_NEAR = 0.005  # of a stock's price; a fixed distance under this was surely meant as a fraction
 
 
@@ -74,8 +75,7 @@ class Rules:
                 found[name] = known.scan(substitute(text, values))
                 continue
             text = substitute(text, values)
-            if name != "rank" and (percent := _PERCENTAGE.fullmatch(text)):
-                text = f"{float(percent[1]) / 100:.12g} * close"
+            text = text if name == "rank" else _as_distance(name, text)
             value = found[name] = known.value(text, f"The {name}")
             if value.term.text or (value.term.condition and name != "rank"):
                 example = "returns(126)" if name == "rank" else "2 * atr(14)` or `0.08 * close"
@@ -86,6 +86,22 @@ class Rules:
     def net_return(self, entry: pl.Expr, exit: pl.Expr) -> pl.Expr:
         """Express a trade's return on its entry's value, after the costs of both sides."""
         return self.side * (exit / entry - 1) - self.cost * (1 + exit / entry) + 0.0  # never -0.0
+
+
+def _as_distance(name: str, text: str) -> str:
+    """Turn a percentage into that share of the close.
+
+    One inside a longer text is refused here. The parser would advise a bare fraction, which means cents.
+    """
+    if not (percent := _PERCENTAGE.search(text)):
+        return text
+    share = f"{float(percent[1]) / 100:.12g} * close"
+    if percent[0] == text.strip().removeprefix("+"):
+        return share
+    raise UsageError(
+        f"The {name} is a distance in price from the entry, so it has no sign, and a percentage must stand "
+        f"alone. Write `{percent[1]}%`, or `{share}` inside an expression, not `{text.strip()}`."
+    )
 
 
 @dataclass(frozen=True)
@@ -118,6 +134,18 @@ class CompiledRules:
     @property
     def warm_up(self) -> int:
         return max(node.warmup for node in self.signal_nodes if node)
+
+
+def passes(variants: Sequence[CompiledRules]) -> Iterator[slice]:
+    """Cut a grid into runs of combinations whose expressions can be evaluated in one pass over the bars."""
+    start, signals, exits = 0, set(), set()
+    for at, each in enumerate(variants):
+        signals.add(each.signal_nodes)
+        exits.add(each.exit_node)
+        if max(len(signals), len(exits)) > _READ_TOGETHER:
+            yield slice(start, at)
+            start, signals, exits = at, {each.signal_nodes}, {each.exit_node}
+    yield slice(start, len(variants))
 
 
 class SignalReader:

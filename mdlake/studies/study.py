@@ -29,18 +29,18 @@ from mdlake.store.snapshot import Snapshot
 from mdlake.studies.caveats import limits, of_study, qualified
 from mdlake.studies.intervals import Z_95, Estimate, estimate, interval, joint_quantile
 from mdlake.studies.objections import Edge, by_costs
-from mdlake.studies.parameters import (
-    READ_TOGETHER,
-    Combination,
-    Params,
-    Trial,
-    choose,
-    combinations,
-    describe,
-)
+from mdlake.studies.parameters import Combination, Params, Trial, choose, combinations, describe
 from mdlake.studies.population import memberships, with_daily_bars
 from mdlake.studies.price_grid import Grid
-from mdlake.studies.rules import REASONS, CompiledRules, ExitReader, Rules, check_dates, trade_statistics
+from mdlake.studies.rules import (
+    REASONS,
+    CompiledRules,
+    ExitReader,
+    Rules,
+    check_dates,
+    passes,
+    trade_statistics,
+)
 from mdlake.studies.trades import STATUS, Signals, Simulator, Status
 from mdlake.studies.verdicts import ROUNDING, Rating, better_or_worse, with_ratings
 
@@ -208,8 +208,8 @@ def _runs(
     grid, width = simulator.grid, len(simulator.horizons)
     [first] = grid.on_or_after(pl.Series([dates[0] or date.min]))
     [last] = grid.on_or_before(pl.Series([dates[1] or date.max]))
-    for at in range(0, len(compiled), READ_TOGETHER):
-        group = compiled[at : at + READ_TOGETHER]
+    for part in passes(compiled):
+        group = compiled[part]
         readers = {each.signal_nodes: Signals(each, last) for each in group}
         exits = {node: ExitReader(grid, node) for node in {each.exit_node for each in group}}
         grid.read([*readers.values(), *exits.values()])

@@ -25,6 +25,7 @@ def test_each_combination_is_the_backtest_that_its_values_spell(markets):
     rules = {"rank": "-returns(2)", "universe": "chance0"}
     params = {"n": [2, 4], "k": [0.5, 2], "top": [2, 5]}
     result = markets.backtest("rsi(n) < 30", stop="k * atr(5)", exit="rsi(n) > 60", params=params, **rules)
+    rules["start"] = result.summary["start"].item()
     for row in result.grid.iter_slices(1):
         n, k, top = row["n", "k", "top"].row(0)
         alone = markets.backtest(
@@ -39,6 +40,19 @@ def test_each_combination_is_the_backtest_that_its_values_spell(markets):
                 result.grid["sharpe"].max(),
             )
             assert_frame_equal(result.trades, alone.trades)
+
+
+def test_every_combination_begins_when_the_slowest_has_warmed_up(markets):
+    rules = {"top": 4, "rebalance": "daily", "universe": "chance0"}
+    # The slowest that has any value is not among the first 25, which are read together.
+    result = markets.backtest(rank="returns(n)", params={"n": [*range(1, 28), 300, 5_000]}, **rules)
+    start = sessions(301, date(2020, 1, 2))[-1]
+    assert result.grid["start"].unique().to_list() == [start]
+    for n, equity in result.grid["n", "equity"][[0, 26, 27]].rows():
+        alone = markets.backtest(rank=f"returns({n})", start=start, **rules)
+        assert equity == pytest.approx(alone.summary["equity"].item())
+    assert result.grid["trades"][-1] == 0
+    assert any(f"add `--start {start}`" in each for each in result.warnings)
 
 
 def test_each_combination_is_the_study_that_its_values_spell(markets):

@@ -129,6 +129,13 @@ def test_a_percentage_is_of_the_close_and_a_bare_fraction_is_refused(cases, kind
     assert run("0.08 + 0 * close").filter(symbol="BOTH")["exit"][0] == pytest.approx(99.92)
 
 
+@pytest.mark.parametrize("rule", ["stop", "target"])
+@pytest.mark.parametrize("text", ["-8%", "8% * close", "8% of close", "max(8%, atr(14))"])
+def test_a_misplaced_percentage_is_never_advised_to_become_cents(cases, rule, text):
+    with pytest.raises(UsageError, match=r"Write `8%`, or `0.08 \* close`"):
+        cases.study("volume == 7", **{rule: text})
+
+
 def test_a_hit_whose_stop_is_still_warming_up_is_not_traded(cases):
     result = cases.backtest("volume == 7", stop="atr(14)")
     assert result.trades.is_empty() and "No hit had a value" in result.verdict

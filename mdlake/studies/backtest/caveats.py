@@ -24,7 +24,8 @@ def portfolio_caveats(run: Simulated, fills: pl.DataFrame) -> Iterator[str]:
             f"Nothing was traded until {first}, and the time in cash before that lowers the yearly figures. "
             "To leave it out, give a later --start."
         )
-    if not run.rules.rank and (crowded := int((run.picks.counts > top).sum())):
+    decisions = slice(max(records.plan.decision[records.plan.first_day], 0), None)
+    if not run.rules.rank and (crowded := int((run.picks.counts[decisions] > top).sum())):
         yield (
             f"There were more hits than places on {counted(crowded, 'day')}, and the first symbols in the "
             "alphabet were taken. Give a --rank to choose among them."

@@ -123,6 +123,7 @@ class Picks(SignalReader):
         super().__init__(rules)
         self._schedule = schedule
         self._heaps = np.full((len(schedule.days), count, 4), [-np.inf, -1, np.nan, np.nan])
+        self._sorted = False
         self.counts = np.zeros(len(schedule.days), int)  # of all the signals, by decision
 
     def take(self, batch: Batch) -> None:
@@ -132,8 +133,10 @@ class Picks(SignalReader):
 
     def best(self, count: int) -> Numbers:
         """Return the rank, row, stop and target of each decision's picks, best first. Ties go by symbol."""
-        order = np.lexsort((self._heaps[..., 1], -self._heaps[..., 0]))
-        return np.take_along_axis(self._heaps, order[:, :count, None], axis=1)
+        if not self._sorted:  # once, for all the combinations that share these signals
+            order = np.lexsort((self._heaps[..., 1], -self._heaps[..., 0]))
+            self._heaps, self._sorted = np.take_along_axis(self._heaps, order[..., None], axis=1), True
+        return np.ascontiguousarray(self._heaps[:, :count])
 
 
 @kernel

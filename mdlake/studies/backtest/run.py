@@ -35,16 +35,10 @@ from mdlake.studies.backtest.result import Backtest
 from mdlake.studies.backtest.trial import Backtester, Simulated
 from mdlake.studies.backtest.verdict import judge
 from mdlake.studies.intervals import Z_95, Estimate
-from mdlake.studies.parameters import (
-    READ_TOGETHER,
-    Params,
-    Trial,
-    choose,
-    combinations,
-)
+from mdlake.studies.parameters import Params, Trial, choose, combinations
 from mdlake.studies.population import memberships, with_daily_bars
 from mdlake.studies.price_grid import Grid, Numbers
-from mdlake.studies.rules import CompiledRules, ExitReader, Rules, check_dates
+from mdlake.studies.rules import CompiledRules, ExitReader, Rules, check_dates, passes
 
 
 def run_backtest(
@@ -101,7 +95,7 @@ def run_backtest(
         *missing_in_range(snapshot, settings, run.rules.entry.text, Timeframe.D1, undecided, dates, universe),
         *caveats.limits(snapshot, instruments, members, run.rules.warm_up, dates, universe),
         *run.picks.warnings(grid, run.signals),
-        *_different_starts(table),
+        *_shared_start(run, schedule),
         *_early_end(grid, schedule),
         *caveats.of_trades(grid, held.with_columns(large_move=grid.large_moves(held)), instruments, members),
         *caveats.doubts(snapshot, trades[ID], "traded"),
@@ -146,19 +140,27 @@ def _tradable(snapshot: Snapshot, universe: str | None) -> pl.DataFrame:
 def _simulations(
     grid: Grid, schedule: Schedule, rules: Rules, variants: Sequence[tuple[CompiledRules, Portfolio]]
 ) -> Iterator[Simulated]:
-    """Simulate each combination. Those that have the same signals or the same exit share them."""
+    """Simulate each combination. Those that have the same signals or the same exit share them.
+
+    All begin when the slowest has warmed up, or the best might only be the one that missed a bad year.
+    """
     backtester = Backtester(grid, rules, schedule)
     count = min(max(each.candidates for _, each in variants), grid.instruments.height)
-    for at in range(0, len(variants), READ_TOGETHER):
-        group = variants[at : at + READ_TOGETHER]
+    compiled = [each for each, _ in variants]
+    slowest, first_day = backtester.slowest(compiled), None
+    for part in passes(compiled):
+        group = variants[part]
         entries = {each.signal_nodes: each for each, _ in group}
+        if first_day is None:
+            entries[slowest.signal_nodes] = slowest
         picks = {nodes: Picks(each, schedule, count) for nodes, each in entries.items()}
         exits = {node: ExitReader(grid, node) for node in {each.exit_node for each, _ in group}}
         grid.read([*picks.values(), *exits.values()])
+        if first_day is None:
+            first_day = backtester.first_day(picks[slowest.signal_nodes])
         for each, portfolio in group:
-            yield backtester.simulate(
-                each, portfolio, picks[each.signal_nodes], exits[each.exit_node].exits(rules.side)
-            )
+            closing = exits[each.exit_node].exits(rules.side)
+            yield backtester.simulate(each, portfolio, picks[each.signal_nodes], closing, first_day)
 
 
 def _sharpe(trial: Trial) -> float:
@@ -214,10 +216,10 @@ def _early_end(grid: Grid, schedule: Schedule) -> Iterator[str]:
         )
 
 
-def _different_starts(table: pl.DataFrame) -> Iterator[str]:
-    first, last = table.select(pl.min("start"), latest=pl.max("start")).row(0)
-    if last - first > 2 * LONGEST_CLOSURE:
+def _shared_start(run: Simulated, schedule: Schedule) -> Iterator[str]:
+    if run.picks.counts[schedule.days < run.records.plan.first_day].any():
         yield (
-            f"The combinations warm up at different times, so they begin from {first} to {last}. To compare "
-            f"them on the same days, add `--start {last}`."
+            f"Every combination begins on {run.dates[0]}, when the slowest has warmed up, so that they are "
+            f"compared on the same days. To get these figures from the best one alone, add `--start "
+            f"{run.dates[0]}`."
         )

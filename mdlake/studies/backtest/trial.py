@@ -5,6 +5,7 @@ of its entries buys a random peer. Random picks that were made afresh each day w
 would trade more, pay more, and be invested at other times.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -112,18 +113,18 @@ class Backtester:
         )
 
     def simulate(
-        self, compiled: CompiledRules, portfolio: Portfolio, picks: Picks, exits: Exits
+        self, compiled: CompiledRules, portfolio: Portfolio, picks: Picks, exits: Exits, first_day: int
     ) -> Simulated:
         grid, schedule = self._grid, self._schedule
         best = picks.best(portfolio.candidates)
-        decision, place = np.nonzero(best[..., 1] >= 0)
+        decision, place = np.nonzero((best[..., 1] >= 0) & (schedule.days >= first_day)[:, None])
         _, row, stop, target = best[decision, place].T
         signals = pl.DataFrame(
             {"row": row.astype(np.intp), "day": schedule.days[decision], "stop": stop, "target": target}
         )
         conversion = convert(grid, signals, schedule.last_day)
         plan = Plan(
-            self._first_day(compiled.warm_up, picks),
+            first_day,
             schedule.last_day,
             int(portfolio.top),
             int(portfolio.hold or NEVER),
@@ -165,17 +166,25 @@ class Backtester:
             missed,
         )
 
-    def _first_day(self, warm_up: int, picks: Picks) -> int:
+    def first_day(self, picks: Picks) -> int:
         """Begin at the first signal, or earlier if half of the instruments were ready to give one."""
         days = self._schedule.days
+        possible = days[(days >= self._half_ready(picks.rules)) | (picks.counts > 0)]
+        return int(possible[0]) if len(possible) else self._schedule.last_day
+
+    def slowest(self, variants: Sequence[CompiledRules]) -> CompiledRules:
+        """Find the rules with the longest warm-up, among those that warm up in time to trade at all."""
+        last = self._schedule.days[self._schedule.days < self._schedule.last_day].max(initial=-1)
+        ordered = sorted(variants, key=lambda each: -each.warm_up)
+        return next((each for each in ordered if self._half_ready(each) <= last), ordered[-1])
+
+    def _half_ready(self, rules: CompiledRules) -> int:
+        """Find the day by which half of the instruments have warmed up."""
         ready = [
-            np.maximum(day_of[(first + warm_up).clip(0, len(day_of) - 1)], since)
+            np.maximum(day_of[(first + rules.warm_up).clip(0, len(day_of) - 1)], since)
             for day_of, first, since in self._sessions
         ]
-        possible = days[
-            (days >= np.quantile(np.concatenate(ready), 0.5, method="lower")) | (picks.counts > 0)
-        ]
-        return int(possible[0]) if len(possible) else self._schedule.last_day
+        return int(np.quantile(np.concatenate(ready), 0.5, method="lower"))
 
     @cached_property
     def _sessions(self) -> list[tuple[Numbers, Numbers, Numbers]]:
