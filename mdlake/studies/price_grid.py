@@ -17,6 +17,7 @@ from mdlake.catalog.types import is_stock
 from mdlake.expr.graph import Node, column
 from mdlake.expr.kernels.compiled import kernel
 from mdlake.gaps.sessions import market_days
+from mdlake.model import calendars
 from mdlake.model.errors import UsageError
 from mdlake.model.faults import Flag
 from mdlake.model.markets import MARKETS
@@ -162,6 +163,16 @@ class Grid:
 
     def on_or_before(self, dates: pl.Series) -> Numbers:
         return self.days.search_sorted(dates, "right").to_numpy().astype(np.intp) - 1
+
+    def warmed_up(self, bars: int) -> Numbers:
+        """Find the first day on which each row is on the grid, with that many sessions behind it."""
+        found = self.prices.first.copy()
+        for (code,), rows in self.instruments.group_by("market"):
+            sessions = calendars.days(MARKETS[code]).filter("trading")["date"]
+            first, row = sessions.search_sorted(rows["first"]), rows["row"].to_numpy()
+            ready = sessions.gather((first + bars).clip(0, len(sessions) - 1))
+            found[row] = np.maximum(found[row], self.on_or_after(ready))
+        return found
 
     def dates(self, days: Numbers) -> pl.Series:
         """Return the date of each day, with null for a negative one."""

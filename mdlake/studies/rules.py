@@ -23,7 +23,7 @@ from mdlake.studies.simulation import Exits, Reason
 
 REASONS = pl.Enum([each.name.lower().replace("_", " ") for each in Reason if each])
 _HIGHEST_COST_BPS = 1_000
-_MANY_SKIPPED = 0.2
+_MANY_SKIPPED, _MANY_EARLY = 0.2, 0.05
 _READ_TOGETHER = 25  # different signals, and as many exits; more would take too much memory
 _PERCENTAGE = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)\s*%(?! ?[\d(])")
 _TOO_NEAR = 0.005  # of a stock's price; a fixed distance under this was surely meant as a fraction
@@ -204,6 +204,14 @@ class SignalReader:
                 "usable value. If the expression needs fundamentals or another series, load them for more "
                 "instruments."
             )
+        if (exit := self.rules.exit_node) and exit.warmup > self.rules.warm_up:
+            early = int((days + 1 < grid.warmed_up(exit.warmup)[rows]).sum())
+            if early > _MANY_EARLY * len(days):
+                yield (
+                    f"The exit needs {exit.warmup + 1:,} bars, and {early:,} of {len(days):,} signals came "
+                    "before that. It cannot close a trade until it has warmed up. Give a later --start, or "
+                    "shorten its longest window."
+                )
         for name, rule in {"stop": self.rules.stop, "target": self.rules.target}.items():
             if not rule:
                 continue

@@ -55,6 +55,17 @@ def test_every_combination_begins_when_the_slowest_has_warmed_up(markets):
     assert any(f"add `--start {start}`" in each for each in result.warnings)
 
 
+@pytest.mark.parametrize("kind", ["study", "backtest"])
+def test_an_exit_that_has_not_warmed_up_is_pointed_out(markets, kind):
+    def warned(window, start=None):
+        rules = {"exit": f"close > sma(close, {window})", "start": start, "universe": "chance0"}
+        found = getattr(markets, kind)("rsi(2) < 10", **rules).warnings
+        return any(f"The exit needs {window:,} bars" in each for each in found)
+
+    assert warned(200) and warned(5_000)
+    assert not warned(5) and not warned(200, sessions(200, date(2020, 1, 2))[-1])
+
+
 def test_each_combination_is_the_study_that_its_values_spell(markets):
     rules = {"horizons": [3, 10], "cost_bps": 5, "universe": "chance0"}
     result = markets.study("rsi(n) < 30", stop="k * atr(5)", params={"n": [2, 4], "k": [1, 2]}, **rules)

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mdlake.model import calendars
 from mdlake.model.markets import MARKETS
 from mdlake.model.parallel import side_by_side
 from mdlake.studies.backtest import performance
@@ -180,18 +179,4 @@ class Backtester:
 
     def _half_ready(self, rules: CompiledRules) -> int:
         """Find the day by which half of the instruments have warmed up."""
-        ready = [
-            np.maximum(day_of[(first + rules.warm_up).clip(0, len(day_of) - 1)], since)
-            for day_of, first, since in self._sessions
-        ]
-        return int(np.quantile(np.concatenate(ready), 0.5, method="lower"))
-
-    @cached_property
-    def _sessions(self) -> list[tuple[Numbers, Numbers, Numbers]]:
-        """List for each market its sessions' days on the grid, and its rows' first sessions and days."""
-        grid, found = self._grid, []
-        for (code,), rows in grid.instruments.group_by("market"):
-            sessions = calendars.days(MARKETS[code]).filter("trading")["date"]
-            first = sessions.search_sorted(rows["first"]).to_numpy().astype(np.intp)
-            found.append((grid.on_or_after(sessions), first, grid.on_or_after(rows["since"])))
-        return found
+        return int(np.quantile(self._grid.warmed_up(rules.warm_up), 0.5, method="lower"))
