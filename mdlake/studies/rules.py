@@ -71,10 +71,16 @@ class Rules:
         values = {name: str(value) for name, value in combination.items()}
         found = {}
         for name, text in self.texts.items():
-            if name in ("entry", "exit"):
-                found[name] = known.scan(substitute(text, values))
-                continue
             text = substitute(text, values)
+            own_exit = name == "exit" and text.strip() not in known.scans
+            if own_exit and not known.value(text, "The exit").term.condition:
+                raise UsageError(
+                    f"The exit must be a condition, such as `close > sma(close, 5)`, not `{text}`. To leave "
+                    "after some sessions or at a distance in price, use a time limit, a stop or a target."
+                )
+            if name in ("entry", "exit"):
+                found[name] = known.scan(text)
+                continue
             text = text if name == "rank" else _as_distance(name, text)
             value = found[name] = known.value(text, f"The {name}")
             if value.term.text or (value.term.condition and name != "rank"):

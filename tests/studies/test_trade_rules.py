@@ -136,6 +136,12 @@ def test_a_misplaced_percentage_is_never_advised_to_become_cents(cases, rule, te
         cases.study("volume == 7", **{rule: text})
 
 
+@pytest.mark.parametrize(("text", "words"), [("10", "The exit must be"), ("close < entry", "The exit: ")])
+def test_a_mistake_in_the_exit_names_the_exit(cases, text, words):
+    with pytest.raises(UsageError, match=words):
+        cases.backtest("volume == 7", exit=text)
+
+
 def test_a_hit_whose_stop_is_still_warming_up_is_not_traded(cases):
     result = cases.backtest("volume == 7", stop="atr(14)")
     assert result.trades.is_empty() and "No hit had a value" in result.verdict
