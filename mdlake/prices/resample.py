@@ -31,14 +31,10 @@ def resample(
 
     `bars` has `instrument_id`, the time columns and OHLCV, each instrument's in time order. Intraday bars
     are counted from the opening and again from the end of lunch. With the forward factors among the
-    columns, a week is given in the prices and shares of its last day. `instruments` has their symbols,
-    which tell the yields that need no bar on a bond holiday.
+    columns, a week is given in the prices and shares of its last day. `instruments` has their symbols.
     """
     bars = in_order(bars, [ID])
-    absent = absent_bars(bars, finer, market, timeframe.length + timedelta(days=3))
-    if finer is Timeframe.D1:
-        placed = absent.with_columns(timeframe=pl.lit(finer.value), at=missing_bars.place(finer))
-        absent = missing_bars.drop_unquoted(placed, instruments, "at")
+    absent = absent_bars(bars, finer, market, timeframe.length + timedelta(days=3), instruments)
     parts = _bucketed(bars, finer, timeframe, market)
     incomplete = [_bucketed(absent, finer, timeframe, market).select(ID, "bucket")]
     if timeframe.intraday:
@@ -58,8 +54,13 @@ def resample(
     return in_order(whole.select(ID, *timeframe.time_columns, *OHLCV), [ID, timeframe.key])
 
 
-def absent_bars(bars: pl.DataFrame, timeframe: Timeframe, market: Market, margin: timedelta) -> pl.DataFrame:
-    """List the ids and times that the calendar expects among `bars`, or within `margin` of their ends."""
+def absent_bars(
+    bars: pl.DataFrame, timeframe: Timeframe, market: Market, margin: timedelta, instruments: pl.DataFrame
+) -> pl.DataFrame:
+    """List the ids and times that the calendar expects among `bars`, or within `margin` of their ends.
+
+    The symbols of the `instruments` tell the yields, which need no daily bar on a bond holiday.
+    """
     runs = missing_bars.stretches(bars, timeframe, market)
     edge, start, end = runs.group_by(ID), pl.col("start").min(), pl.col("end").max()
     around = [
@@ -68,6 +69,8 @@ def absent_bars(bars: pl.DataFrame, timeframe: Timeframe, market: Market, margin
         edge.agg(start=end, end=end + margin),
     ]
     absent = missing_bars.missing(pl.concat(around), timeframe, market, None)
+    if timeframe is Timeframe.D1:
+        absent = missing_bars.drop_unquoted(absent.with_columns(timeframe=pl.lit("1d")), instruments, "at")
     markets = runs.select(pl.col(ID).unique(), market=pl.lit(market.code))
     return with_time_columns(absent.select(ID, pl.col("at").alias(timeframe.key)), timeframe, markets)
 

@@ -93,7 +93,7 @@ def price_chart(snapshot: Snapshot, settings: Settings, instrument: int, asked: 
 
     candles = stored = _stored(snapshot, instrument, source, asked)
     if period and stored.height:
-        candles = _built(stored, period, listing["market"], asked.adjusted)
+        candles = _built(stored, period, listing, asked.adjusted)
         if period == "week":
             candles = _with_stored_weeks(candles, _stored(snapshot, instrument, Timeframe.W1, asked))
     # Values arrive in each bar's own prices, as everywhere, and are adjusted last.
@@ -195,11 +195,12 @@ def _units(line: Expression, overlaid: bool) -> Power:
     return PRICE if overlaid and not reads_others(line.term.node) else PLAIN
 
 
-def _built(days: pl.DataFrame, period: str, market: str, adjusted: bool) -> pl.DataFrame:
+def _built(days: pl.DataFrame, period: str, listing: dict[str, Any], adjusted: bool) -> pl.DataFrame:
     """Combine daily bars into periods. One that is under way is dated by its last bar."""
     day, first, last = pl.col("date"), days["date"][0], days["date"][-1]
+    market, itself = listing["market"], pl.DataFrame([listing]).select(ID, "symbol")
     ends = period_end(period, day, pl.lit(market in (ON_SUNDAYS if period == "month" else EVERY_DAY)))
-    absent = absent_bars(days, Timeframe.D1, MARKETS[market], _LONGEST_PERIOD).with_columns(ends=ends)
+    absent = absent_bars(days, Timeframe.D1, MARKETS[market], _LONGEST_PERIOD, itself).with_columns(ends=ends)
     if period == "month":  # an instrument's first month counts from its first bar, but no part of a week does
         absent = absent.filter(day > first)
     lacking, to_come = (

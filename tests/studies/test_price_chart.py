@@ -106,3 +106,12 @@ def test_a_chart_that_ends_early_sees_nothing_later(lake):
 def test_a_star_among_the_columns_adds_what_the_scan_mentions(lake):
     hits = lake.scan("returns(1) > 0 and close > sma(close, 3)", columns=["*", "up=returns(1)"])
     assert hits.columns == ["symbol", "date", "close", "up", "sma(close, 3)"]
+
+
+@pytest.mark.parametrize(("symbol", "months"), [("US10Y", 2), ("AAA", 1)])
+def test_a_bond_holiday_costs_only_a_stock_its_month(tmp_path, symbol, months):
+    days = [day for day in sessions(44, date(2024, 9, 3)) if day != date(2024, 10, 14)]
+    lake = make_lake(tmp_path / "lake", clock=Clock(night_of(days[-1])))
+    lake.ingest(daily([4 + at / 100 for at in range(len(days))], symbol, date=days))
+    counted = lake.show(symbol, "1mo", details=False).bars["date"].to_list()
+    assert counted == [date(2024, 9, 30), date(2024, 10, 31)][:months]
