@@ -213,15 +213,17 @@ def simulate_portfolio(
                 waiting -= 1
                 written_off[at] = written_off[waiting]
 
-        # 2. Value the portfolio at the open, and sell what was ordered sold.
+        # 2. Value the portfolio at the open if an order needs its size, and sell what was ordered sold.
         gross, trading = 0.0, False
         for position in book[:size]:
-            if position.shares:
+            trading |= 0 < position.order < Reason.EXIT.value
+        for position in book[:size]:
+            ended = position.owned != position.row and day > prices.last[position.owned]
+            if position.shares and (trading or ended):
                 position.price = _share_value(prices, plan, position, day, True)
                 gross += position.shares * position.price
-                if position.owned != position.row and day > prices.last[position.owned]:
+                if ended:
                     _replace_peer(prices, plan, position, day)
-            trading |= 0 < position.order < Reason.EXIT.value
         full_size = (account.cash + side * gross) / plan.top
         for position in book[:size]:
             if position.order < Reason.EXIT.value or not position.shares:
@@ -269,7 +271,8 @@ def simulate_portfolio(
                 position.sessions += 1
                 position.silent = 0 if _has_bar(prices, row, day) else position.silent + 1
                 if not position.silent:
-                    _close_if_due(prices, plan, side, account, fills, position, day)
+                    if _may_end(plan, position):
+                        _close_if_due(prices, plan, side, account, fills, position, day)
                     if len(exits.signalled) and exits.signalled[prices.base[row] + day]:
                         position.order = Reason.EXIT.value
                 elif position.silent > GRACE_SESSIONS or day >= prices.delisted[row]:
@@ -286,7 +289,9 @@ def simulate_portfolio(
                 gross += position.shares * position.price
             elif position.order != Reason.ENTRY.value:
                 continue
-            book[kept], place[row] = position, kept
+            if kept < at:
+                book[kept] = position
+            place[row] = kept
             kept += 1
         size, equity[day], invested[day] = kept, account.cash + side * gross, gross
         if equity[day] <= 0:  # a short portfolio can lose more than it has
@@ -321,6 +326,13 @@ def simulate_portfolio(
                 position.shares, position.price, position.stop, position.target = 0.0, 0.0, pick[2], pick[3]
                 size, taken = max(size, at + 1), taken + 1
     return equity, invested, book[:size]
+
+
+@kernel_step
+def _may_end(plan: Plan, position: Any) -> bool:
+    """Tell whether a position has an order, a level or a time limit that today's bar could fill."""
+    no_levels = math.isnan(position.stop) and math.isnan(position.target)
+    return bool(position.order >= Reason.EXIT.value or position.sessions >= plan.hold or not no_levels)
 
 
 @kernel_step
