@@ -19,6 +19,7 @@ from mdlake.cli.session import (
     say,
     showing_progress,
 )
+from mdlake.model.text import printable
 
 _DEMO_HITS = 5
 
@@ -87,8 +88,8 @@ def refresh(
     show_report(replace(report, message=None), form)
     if report.message:
         say(report.message)
-    if report.digest:
-        say(f"Tonight's digest is in {shortened(Path(report.digest))}.")
+    if report.digest and form is Format.TABLE:
+        print(printable(f"Tonight's digest is in {shortened(Path(report.digest))}."))
     raise typer.Exit(report.exit_code)
 
 
