@@ -1,5 +1,6 @@
 """Run single-threaded steps on several threads, to keep the other cores busy."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,13 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _WORKERS = min(os.cpu_count() or 1, 4)  # more would only wait for the GIL
+_WORTH_A_THREAD = 100_000  # rows
+
+
+def batch_rows(rows: float, most: int) -> int:
+    """Choose a batch size of at most `most` rows, so that all the threads get an equal share of `rows`."""
+    threads = max(min(_WORKERS, int(rows // _WORTH_A_THREAD)), 1)
+    return math.ceil(rows / (threads * math.ceil(rows / most / threads))) if rows else most
 
 
 def ahead(items: Iterator[Item], after: Callable[[Item], bool] = lambda _: True) -> Iterator[Item]:

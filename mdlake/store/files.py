@@ -2,8 +2,6 @@
 
 import os
 import zlib
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -77,45 +75,6 @@ def load_small(path: Path, part: Part) -> pl.DataFrame:
 def _verified_rows(path: Path, part: Part) -> pl.DataFrame:
     check(path, part, thorough=True)  # corrupt rows must not outlive the file's repair
     return pl.read_parquet(path, glob=False, hive_partitioning=False)
-
-
-def rows_of(instrument: int, paths: Iterable[Path], columns: list[str]) -> pl.DataFrame | None:
-    """Read one instrument's rows from only the row groups that hold them. Return None if none does."""
-    import pyarrow
-
-    pieces = []
-    for path in paths:
-        _, lows, highs = _footer(path)
-        for group in range(bisect_left(highs, instrument), bisect_right(lows, instrument)):
-            rows, owners = _row_group_of(path, group, *columns)
-            first, end = owners.searchsorted([instrument, instrument + 1]).tolist()
-            pieces.append(rows.slice(first, end - first))
-    if not pieces:
-        return None
-    # A lake's files may come from several writers, whose text is of different Arrow types.
-    return pl.DataFrame(pyarrow.concat_tables(pieces, promote_options="permissive").combine_chunks())
-
-
-@lru_cache(16)  # in a loop over symbols, the next one is mostly in the same groups
-def _row_group_of(path: Path, group: int, *columns: str) -> tuple[Any, Any]:
-    """Read a row group as an Arrow table, and its instrument ids as a NumPy array."""
-    import numpy as np
-    import pyarrow.parquet
-
-    with pyarrow.OSFile(os.fspath(path)) as source:
-        file = pyarrow.parquet.ParquetFile(source, metadata=_footer(path)[0], pre_buffer=False)
-        rows = file.read_row_group(group, columns, use_threads=False)
-    return rows, np.from_dlpack(rows[ID].chunk(0))  # `to_numpy` would load pandas
-
-
-@lru_cache(1_024)
-def _footer(path: Path) -> tuple[object, list[int], list[int]]:
-    """Read a file's metadata, and the least and greatest leading key of each row group."""
-    import pyarrow.parquet
-
-    footer = pyarrow.parquet.read_metadata(path)
-    keys = [footer.row_group(at).column(0).statistics for at in range(footer.num_row_groups)]
-    return footer, [each.min_raw for each in keys], [each.max_raw for each in keys]
 
 
 def check(path: Path, part: Part, thorough: bool = False, trust_time: bool = True) -> None:

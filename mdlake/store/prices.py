@@ -11,11 +11,12 @@ from mdlake.model.parallel import side_by_side
 from mdlake.model.schemas import ID, OHLCV, PRICES
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
-from mdlake.store import files, tables
+from mdlake.store import tables
+from mdlake.store.histories import cut_histories, read_histories
 from mdlake.store.lazy_frames import names_in, streamed
 from mdlake.store.manifest import Part
 from mdlake.store.memo import memoized
-from mdlake.store.snapshot import Snapshot, within
+from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables import Table
 
 _BATCH_ROWS = 1_000_000
@@ -55,14 +56,18 @@ def bars(
 
     def batches(columns: set[str], tests: list[pl.Expr]) -> Iterator[pl.DataFrame]:
         wanted = {name: shown[name] for name in columns}
-        used = {ID, *names_in(*wanted.values())}
+        used = {ID, "date", *names_in(*wanted.values())}
+        stored = [name for name in table.columns if name in used]
+        pushed = [each for each in tests if names_in(each) <= untouched]
         chosen = known.filter(True, *(each for each in tests if names_in(each) <= {ID, "symbol"}))
         chosen = chosen.select(used.intersection(known.columns))
 
         def read(batch: pl.Series) -> pl.DataFrame:
-            query = snapshot.scan(table, batch, start, end)
-            query = query.filter(True, *(each for each in tests if names_in(each) <= untouched))
-            rows = segments.together(query.select(used.intersection(table.columns)).collect())
+            if pushed:
+                query = snapshot.scan(table, batch, start, end).filter(pushed)
+                rows = segments.together(query.select(stored).collect())
+            else:
+                rows = read_histories(snapshot, table, batch, start, end, stored)
             labelled = rows.hstack(segments.spread(chosen, rows)).lazy()
             return labelled.select(**wanted).collect(engine="in-memory")  # which shares the factor
 
@@ -83,10 +88,8 @@ def _history(
 ) -> pl.LazyFrame:
     """Read one instrument's daily or weekly bars at once, which is quicker than planning a scan."""
     symbol, scale, split_scale = _labels_by_id(snapshot).get(instrument, ("", 1.0, 1.0))
-    paths = [snapshot.path(part) for part in snapshot.holding(table, [instrument], start, end)]
     columns = [name for name in table.columns if name in shown or name in _FORWARD]
-    found = files.rows_of(instrument, paths, columns)
-    rows = within((table.empty() if found is None else found).lazy(), start, end)
+    rows = cut_histories(snapshot, table, [instrument], start, end, columns).lazy()
     labelled = rows.with_columns(symbol=pl.lit(symbol), scale=pl.lit(scale), split_scale=pl.lit(split_scale))
     return labelled.select(**shown).collect(engine="in-memory", optimizations=_AS_WRITTEN).lazy()
 

@@ -1,4 +1,5 @@
-from datetime import date
+import random
+from datetime import date, timedelta
 
 import polars as pl
 import pytest
@@ -8,7 +9,7 @@ from mdlake import StoreError, UsageError
 from mdlake.model import calendars
 from mdlake.model.markets import MARKETS
 from mdlake.prices import segments
-from mdlake.store import prices
+from mdlake.store import histories, prices
 from tests.support import Clock, closes, daily, make_lake, night_of, sessions
 
 START, LENGTHS = date(2019, 1, 2), {"AAA": 1_500, "BBB": 1_700, "CCC": 1_700, "DDD": 30}
@@ -26,6 +27,19 @@ def lake(tmp_path_factory):
             for at, (symbol, bars) in enumerate(LENGTHS.items())
         )
     )
+    return lake
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    """Stocks that begin and end on different days, and fill several row groups."""
+    lake = make_lake(tmp_path_factory.mktemp("varied"), lambda: night_of(DAYS[-1]), "[features]\n[scans]\n")
+    chance, stocks = random.Random(0), []
+    for number in range(16):
+        first, last = sorted(chance.sample(range(1_700), 2)) if number % 2 else (0, 1_700)
+        prices = [100 + chance.randrange(300) / 100 for _ in range(first, last)]
+        stocks.append(daily(prices, f"S{number}", date=DAYS[first:last]))
+    lake.ingest(pl.concat(stocks))
     return lake
 
 
@@ -58,6 +72,20 @@ def test_bars_are_the_view_by_instrument_and_day(lake, monkeypatch, batch_rows, 
 def test_a_further_query_gives_what_it_would_on_the_collected_bars(lake, monkeypatch, query):
     monkeypatch.setattr(prices, "_BATCH_ROWS", 1_000)
     assert_frame_equal(query(lake.bars()).collect(), query(lake.bars().collect()))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_symbols_and_days_give_those_rows_of_the_view(varied, monkeypatch, seed):
+    monkeypatch.setattr(histories, "_MANY_ROWS", 0)
+    chance, viewed = random.Random(seed), varied.sql("from adjusted_1d order by instrument_id, date")
+    symbols = chance.sample(viewed["symbol"].unique().sort().to_list(), chance.choice([1, 2, 5, 12]))
+    start, end = chance.choice(DAYS[:500]) - timedelta(days=seed % 3), chance.choice(DAYS[1_100:])
+    expected = viewed.filter(SYMBOL.is_in(symbols), DAY.is_between(start, end))
+    assert_frame_equal(varied.bars(symbols, start=start, end=end).collect(), expected)
+    columns = chance.sample(viewed.columns, 4)
+    assert_frame_equal(
+        varied.bars(symbols, start=start, end=end).select(columns).collect(), expected[columns]
+    )
 
 
 def test_a_read_sees_each_commit_and_each_lost_file(tmp_path):

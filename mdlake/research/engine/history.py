@@ -9,14 +9,16 @@ import polars as pl
 
 from mdlake.expr.plan import Runs
 from mdlake.model.faults import REGULAR
+from mdlake.model.parallel import batch_rows
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import segments
 from mdlake.prices.segments import Index
 from mdlake.store import tables
+from mdlake.store.histories import read_histories
 from mdlake.store.snapshot import Snapshot
 
-_BATCH_ROWS = 300_000  # larger batches need fresh memory, and smaller ones open each file more often
+_BATCH_ROWS = 750_000  # larger batches need fresh memory, and smaller ones open each file more often
 _WORTH_TRIMMING = 0.85  # copying the needed rows takes longer than computing on a few more
 _MOST_DAYS = (date.max - date.min).days
 _SHORT_SESSION = timedelta(hours=6)
@@ -72,11 +74,10 @@ class History:
         start = pl.max_horizontal(first, anchor - self.days_for(lookback))
         age = (until.max() - start).clip(1).log(1.25).floor()
         rows = pl.col("bars") * (until - start + 1).clip(0) / (last - first + 1)
-        return (
-            spans.with_columns(_age=pl.when(start > first).then(age), _rows=rows)
-            .with_columns(_batch=pl.col("_rows").cum_sum().over("_age") // _BATCH_ROWS)
-            .partition_by("_age", "_batch")
-        )
+        spans = spans.with_columns(_age=pl.when(start > first).then(age), _rows=rows)
+        size = batch_rows(float(spans["_rows"].sum()), _BATCH_ROWS)
+        earlier = (pl.col("_rows").cum_sum() - pl.col("_rows")).over("_age")
+        return spans.with_columns(_batch=earlier // size).partition_by("_age", "_batch")
 
     def read(self, spans: pl.DataFrame, columns: Iterable[str], lookback: int) -> Iterator[Batch]:
         """Yield each instrument's bars from `lookback` bars before its `anchor` day to its `until` day."""
@@ -106,6 +107,10 @@ class History:
         # A test of the date takes time even if every bar passes it.
         since = start if (spans["first"] < start).any() else None
         until = end if (spans["last"] > end).any() else None
+        if not self.timeframe.intraday:
+            return read_histories(
+                self.snapshot, tables.bars(self.timeframe), spans[ID], since, until, columns
+            )
         rows = regular_bars(self.snapshot, self.timeframe, spans[ID], since, until)
         return segments.together(rows.select(columns).collect())
 
