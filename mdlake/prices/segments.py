@@ -3,6 +3,8 @@
 The rows of one instrument are called a run. Finding a row in such a frame needs no join.
 """
 
+from collections.abc import Sequence
+from datetime import date
 from typing import Literal
 
 import numpy as np
@@ -62,6 +64,21 @@ def picked(rows: pl.DataFrame, start: Index, length: Index) -> pl.DataFrame:
 def between(rows: pl.DataFrame, start: Index, end: Index) -> pl.DataFrame:
     """Select the rows from each `start` to before its `end`. The ranges must ascend."""
     return rows if (end - start).sum() == rows.height else picked(rows, start, end - start)
+
+
+def cut_at(rows: pl.DataFrame, days: Sequence[date]) -> list[pl.DataFrame]:
+    """Divide rows that are sorted by instrument into those before the first of `days`, and from each on."""
+    if not days:
+        return [rows]
+    first, length = bounds(rows)
+    starts = pl.DataFrame({"date": days}).join(
+        rows[ID][first].to_frame(), how="cross", maintain_order="left_right"
+    )
+    [inner] = positions(rows, starts, date="left")
+    edges = np.vstack([first, inner.reshape(len(days), -1), first + length])
+    lengths = np.diff(edges, axis=0)
+    ordered, sizes = rows.rechunk()[ranges(edges[:-1].ravel(), lengths.ravel())], lengths.sum(axis=1)
+    return list(map(ordered.slice, (sizes.cumsum() - sizes).tolist(), sizes.tolist()))
 
 
 def positions(rows: pl.DataFrame, spans: pl.DataFrame, **sides: Literal["left", "right"]) -> list[Index]:

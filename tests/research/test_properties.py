@@ -118,8 +118,9 @@ def test_a_new_recursion_from_mid_history_equals_one_on_all_history(bench, seed)
         assert_same(found.select(x=found[text]), last.select(x=f"x{number}"))
 
 
-def test_a_range_holds_the_hits_of_each_of_its_days(bench, monkeypatch):
-    monkeypatch.setattr("mdlake.research.engine.panel._RANKED_CELLS", 40)
+@pytest.mark.parametrize("limit", ["_RANKED_CELLS", "_RANKED_ROWS"])
+def test_a_range_holds_the_hits_of_each_of_its_days(bench, monkeypatch, limit):
+    monkeypatch.setattr(f"mdlake.research.engine.panel.{limit}", 40 if limit == "_RANKED_CELLS" else 10)
     lake = bench(market(0))
     stays = {"first": [None, DAYS[236], None, DAYS[229]], "last": [DAYS[231], None, None, DAYS[235]]}
     lake.put(tables.MEMBERS, instrument_id=[1, 1, 2, 3], universe=["some"] * 4, **stays)

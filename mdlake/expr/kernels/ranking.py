@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from mdlake.expr.graph import NUMBER, Array
-from mdlake.model.parallel import side_by_side
 from mdlake.prices.segments import Index
 
 _TIED = 5e-12  # values that agree to 12 significant digits
@@ -36,15 +35,11 @@ def _ranked(columns: Sequence[pl.Series], percent: bool) -> pl.Series:
     members = rows.group_by(list(keys), maintain_order=True).agg("row").collect(engine="in-memory")["row"]
     order, sizes = members.explode().to_numpy(), members.list.len().to_numpy().astype(np.intp)
     starts, values, out = np.append(0, sizes.cumsum()), x.fill_null(0).to_numpy(), np.full(len(x), np.nan)
-
-    def fill(some: tuple[int, int]) -> None:
-        first, end = some
-        theirs = order[starts[first] : starts[end]].astype(np.intp)
-        ascending, places = _places(values[theirs], sizes[first:end], percent)
-        out[theirs[ascending]] = places
-
     cuts = np.flatnonzero(np.diff(starts[:-1] // _SORTED_ROWS, prepend=-1))
-    list(side_by_side(fill, pairwise([*cuts, len(sizes)])))
+    for first, end in pairwise([*cuts, len(sizes)]):
+        theirs = order[starts[first] : starts[end]].astype(np.intp)
+        ascending, places = _places(values.take(theirs), sizes[first:end], percent)
+        out[theirs.take(ascending)] = places
     return pl.Series(out, nan_to_null=True)
 
 
@@ -52,8 +47,8 @@ def _places(values: Array, sizes: Index, percent: bool) -> tuple[Index, Array]:
     """Sort consecutive groups of these `sizes`. Return the order, and the result for each value in it."""
     by_value, starts = values.argsort(), sizes.cumsum() - sizes
     group = np.arange(len(sizes), dtype=np.uint16).repeat(sizes)
-    order = by_value[group[by_value].argsort(kind="stable")]
-    values = values[order]
+    order = by_value.take(group.take(by_value).argsort(kind="stable"))
+    values = values.take(order)
     differs = np.append(True, values[:-1] < values[1:] - _TIED * np.abs(values[1:]))
     differs[starts] = True
     lower = np.arange(len(values), dtype=np.float64) - starts.repeat(sizes)

@@ -1,7 +1,8 @@
 """Evaluate expressions on every bar that a scan includes over a range of days, and compare peers."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, timedelta
 
 import polars as pl
@@ -9,15 +10,18 @@ import polars as pl
 from mdlake.expr.graph import MOMENT, Dependency, Node, constant_value, walk
 from mdlake.expr.plan import Plan
 from mdlake.model.markets import LONGEST_CLOSURE
+from mdlake.model.parallel import side_by_side
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
+from mdlake.prices import segments
 from mdlake.research.engine import closings
 from mdlake.research.engine.evaluation import evaluate, wanted_rows
 from mdlake.research.engine.history import spanning
 from mdlake.research.scan_days import scan_periods, scannable
 from mdlake.store.snapshot import Snapshot
 
-_RANKED_CELLS = 50_000_000  # held at once
+_RANKED_CELLS = 100_000_000  # held at once
+_RANKED_ROWS = 750_000  # compared at once, since longer columns would each need fresh memory
 
 
 def panel(
@@ -48,27 +52,37 @@ def panel(
         return
     ranking = Ranking(outputs, timeframe)
     across = ranking.across_markets and listed.join(stays, ID, "semi")["market"].n_unique() > 1
-    for first, last in _date_ranges(spanning(listed, start, end), len(ranking.inputs) + 2):
+    # Comparing across markets copies all the rows several times.
+    held = _RANKED_CELLS / (len(ranking.inputs) + 2) / (2 if across else 1)
+    for first, last in _date_ranges(spanning(listed, start, end), held):
         if not across:
-            if pieces := list(own(ranking.inputs, first, last)):
-                yield ranking.apply(pl.concat(pieces))
+            days = [day for day, _ in _date_ranges(spanning(listed, first, last), _RANKED_ROWS)]
+            yield from side_by_side(ranking.apply, _by_days(own(ranking.inputs, first, last), days[1:]))
         elif pieces := list(own(ranking.inputs, first - LONGEST_CLOSURE, last + timedelta(days=1))):
             yield ranking.apply_across(pl.concat(pieces), listed).filter(
                 pl.col("date").is_between(first, last)
             )
 
 
-def _date_ranges(spans: pl.DataFrame, width: int) -> Iterator[tuple[date, date]]:
-    """Split the days of `spans` into ranges, so that none has too many rows of this width."""
+def _date_ranges(spans: pl.DataFrame, rows: float) -> Iterator[tuple[date, date]]:
+    """Split the days of `spans` into ranges, so that none has more than about this many rows."""
     if spans.is_empty():
         return
     first, last, since, until = (pl.col(name).cast(pl.Int32) for name in ("first", "last", "since", "until"))
     busiest = spans.select((pl.col("bars") / (last - first + 1)).sum()).item()
-    days = math.ceil(_RANKED_CELLS / (busiest * width))
+    days = math.ceil(rows / busiest)
     start, end = spans.select(since.min(), until.max()).row(0)
     epoch = date(1970, 1, 1)
     for day in range(start, end + 1, days):
         yield epoch + timedelta(days=day), epoch + timedelta(days=min(day + days - 1, end))
+
+
+def _by_days(frames: Iterable[pl.DataFrame], cuts: list[date]) -> Iterator[pl.DataFrame]:
+    """Turn frames of some instruments each into frames of some days each, which change at the `cuts`."""
+    divided = deque(zip(*(segments.cut_at(rows, cuts) for rows in frames), strict=True))
+    while divided:
+        if (rows := pl.concat(divided.popleft(), rechunk=True)).height:
+            yield rows
 
 
 class Ranking:
