@@ -1,23 +1,26 @@
 """Turn a graph into a lazy Polars plan, and work out how many earlier bars it needs.
 
-The plan has one `select` for each level of the graph, in which a node is a column named by its key. A formula
-is an ordinary Polars expression. A kernel is called through `map_batches`, once for all the instruments.
+The plan has one step for each level of the graph, in which a node is a column named by its key. A formula is
+an ordinary Polars expression. A kernel is called through `map_batches`, once for all the instruments.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
 
 from mdlake.expr.graph import NUMBER, ROW, Array, Mask, Node, walk
 from mdlake.expr.kernels.windows import blank_starts
+from mdlake.expr.terms import only_rescales
 from mdlake.prices.segments import Index
 
 # The graph has no duplicates and no unused nodes, so the other optimizations would only take time.
 _OPTIMIZATIONS = pl.QueryOptFlags.none(comm_subexpr_elim=True)
+_WORTH_POOLING = 250_000  # rows, below which loading PyArrow would take longer than its memory pool saves
 
 
 class Runs(NamedTuple):
@@ -65,7 +68,7 @@ class Plan:
         self.externals = [each for each in nodes if each.external and each not in given]
         self._numbered = ROW in nodes
         computed = [each for each in nodes if not (each in given or each.is_column or each.external)]
-        self._levels = _levels(tuple(computed), frozenset(outputs.values()))
+        self._levels, self._inline = _levels(tuple(computed), frozenset(outputs.values()))
 
         # For each stateful node, how many rows before the anchor must be right, and how many it starts at.
         self.depths: dict[Node, int] = {}
@@ -103,14 +106,21 @@ class Plan:
         """Compute the outputs, and return them after the `kept` columns of `rows`."""
         result = Result(rows, np.zeros(len(runs.first), bool), {})
         plan = (rows.hstack([_row_numbers(runs)]) if self._numbered else rows).lazy()
-        for formulas, kernels, unused in self._levels:
-            calls = [
-                pl.map_batches(inputs, partial(self._call, each, runs, result), NUMBER).alias(each.key)
-                for each, inputs in kernels
-            ]
-            plan = plan.with_columns(*formulas, *calls).drop(unused.difference(kept))
+        for nodes, unused in self._levels:
+            columns = (self._expression(each, runs, result).alias(each.key) for each in nodes)
+            plan = plan.with_columns(columns).drop(unused.difference(kept))
         plan = plan.select(*kept, **{name: each.key for name, each in self.outputs.items()})
         return result._replace(rows=plan.collect(engine="in-memory", optimizations=_OPTIMIZATIONS))
+
+    def _expression(self, each: Node, runs: Runs, result: Result) -> pl.Expr:
+        inputs = [
+            self._expression(used, runs, result) if used in self._inline else pl.col(used.key)
+            for used in each.inputs
+        ]
+        if not each.is_kernel:
+            return cast(pl.Expr, each.formula(*inputs, *each.parameters))
+        numbers = [source.cast(NUMBER).fill_null(np.nan) for source in inputs]
+        return pl.map_batches(numbers, partial(self._call, each, runs, result), NUMBER)
 
     def _call(self, called: Node, runs: Runs, result: Result, inputs: Sequence[pl.Series]) -> pl.Series:
         arrays = [each.to_numpy() for each in inputs]
@@ -151,27 +161,34 @@ class Plan:
 class _Level(NamedTuple):
     """The nodes that need only those of earlier levels."""
 
-    formulas: list[pl.Expr]
-    kernels: list[tuple[Node, list[pl.Expr]]]  # each with its inputs
+    nodes: list[Node]
     unused: set[str]  # the columns that no later level needs, whose memory can be used again
 
 
 @lru_cache(64)  # every refresh runs the same saved scans
-def _levels(computed: tuple[Node, ...], outputs: frozenset[Node]) -> list[_Level]:
+def _levels(computed: tuple[Node, ...], outputs: frozenset[Node]) -> tuple[list[_Level], set[Node]]:
+    """Arrange the nodes that become columns in levels, and return the others too.
+
+    A kernel whose values are only rescaled is called inside that step, which then finds them in the cache.
+    Inside another formula, Polars might call it twice, or skip it and so lose its checkpoint.
+    """
+    uses = Counter(chain(outputs, *(each.inputs for each in computed)))
+    rescaled = {each.inputs[0] for each in computed if only_rescales(each)}
+    inline = {each for each in computed if each.is_kernel and each in rescaled and uses[each] == 1}
     place: dict[Node, int] = {}
+    columns: dict[Node, set[Node]] = {}  # those that a node reads, itself or through its inline inputs
     last_use: dict[Node, int] = {}
-    levels: dict[int, _Level] = defaultdict(lambda: _Level([], [], set()))
+    levels: dict[int, _Level] = defaultdict(lambda: _Level([], set()))
     for each in computed:
-        at = place[each] = 1 + max((place.get(source, 0) for source in each.inputs), default=0)
-        last_use |= {source: max(at, last_use.get(source, 0)) for source in each.inputs}
-        inputs = [pl.col(source.key) for source in each.inputs]
-        if each.is_kernel:
-            levels[at].kernels.append((each, [source.cast(NUMBER).fill_null(np.nan) for source in inputs]))
-        else:
-            levels[at].formulas.append(each.formula(*inputs, *each.parameters).alias(each.key))
+        read = {source for used in each.inputs for source in (columns[used] if used in inline else [used])}
+        columns[each] = read
+        if each not in inline:
+            at = place[each] = 1 + max((place.get(source, 0) for source in read), default=0)
+            last_use |= {source: max(at, last_use.get(source, 0)) for source in read}
+            levels[at].nodes.append(each)
     for source in last_use.keys() - outputs:
         levels[last_use[source]].unused.add(source.key)
-    return [levels[at] for at in sorted(levels)]
+    return [levels[at] for at in sorted(levels)], inline
 
 
 def _state_columns(stateful: Node) -> list[str]:
@@ -181,6 +198,8 @@ def _state_columns(stateful: Node) -> list[str]:
 
 def _new_array(length: int) -> Array:
     """Allocate from Arrow's pool, which reuses memory. NumPy would ask the system for new pages each time."""
+    if length < _WORTH_POOLING:
+        return np.empty(length)
     import pyarrow
 
     return np.frombuffer(pyarrow.allocate_buffer(8 * length), np.float64)

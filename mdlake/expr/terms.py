@@ -171,6 +171,11 @@ def _restate(x: Node, power: Power) -> Node:
     return node(_restated, x, *factors, *exponents)
 
 
+def only_rescales(step: Node) -> bool:
+    """Tell whether a node just multiplies or divides its first input by adjustment factors."""
+    return step.formula is _restated and all(abs(exponent) == 1 for exponent in step.parameters)
+
+
 def _restated(x: pl.Expr, *factors_then_exponents: Any) -> pl.Expr:
     count = len(factors_then_exponents) // 2
     factors, exponents = factors_then_exponents[:count], factors_then_exponents[count:]

@@ -189,6 +189,9 @@ def _step(average: _Average, value: float, n: int, alpha: float, skip: int) -> t
     """Add a value to an exponential average. Return the new average, and its level or else NaN."""
     count, last, gap, unread, peak = average
     keep = 1 - alpha
+    if count == skip + n and not unread:  # as on nearly every bar
+        gap = keep * gap + keep * (last - value)
+        return (count, value, gap, unread, peak), value + gap
     if count < skip + n:
         count += 1
         keep = 1 - 1 / max(count - skip, 1.0)  # which gives the plain mean
