@@ -1,5 +1,7 @@
 """The checks on splits and dividends: is each value valid, and do the prices show the action?"""
 
+from datetime import date
+
 import polars as pl
 
 from mdlake.ingest.plan import Plan
@@ -103,7 +105,12 @@ def duplicate_actions(
     if actions.height < 2 or (repeats := _repeats(actions)).is_empty():
         return actions.clear()
     known = accepted.select(*_KEY, "value", known=True)
-    judged = _with_fit(repeats, actions, daily_bars).join(known, [*_KEY, "value"], "left")
+    repeats = repeats.join(known, [*_KEY, "value"], "left", maintain_order="left")
+    # An accepted group that begins before these bars cannot be measured, so it stays as it is.
+    measurable = pl.lit(daily_bars["date"].min() or date.max, pl.Date) <= _DAY.min()
+    if (repeats := repeats.filter((pl.col("known").has_nulls() | measurable).over("group"))).is_empty():
+        return actions.clear()
+    judged = _with_fit(repeats, actions, daily_bars)
     # A day's noise hides a small dividend, so only its amount can show that it is a repeat.
     noticeable = pl.max_horizontal("size", -pl.col("step").log()).max() > _NOTICEABLE_DIVIDEND
     same_amount = (_VALUE.max() / _VALUE.min()).log() < _SAME_DIVIDEND
