@@ -9,6 +9,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from typing import cast
 
 import polars as pl
@@ -26,6 +27,7 @@ from mdlake.model.calendars import with_time_columns
 from mdlake.model.enums import GapState
 from mdlake.model.faults import REGULAR
 from mdlake.model.markets import MARKETS, Market
+from mdlake.model.parallel import side_by_side
 from mdlake.model.schemas import ID, INSTANT
 from mdlake.model.timeframes import Timeframe
 from mdlake.prices import missing_bars
@@ -41,6 +43,7 @@ from mdlake.store.transaction import Transaction
 
 IN_LIFE = pl.col("active") & (pl.col("last_date") < pl.col("delisted")).fill_null(True)
 _ROWS_AT_ONCE = 4_000_000
+_BATCH_ROWS = 1_500_000  # of whole histories, which a first load must all search
 _SINCE = pl.col("since")
 _PLACE = [*SERIES, "date", "ts", "run"]
 _NONE_KEPT_OUT = tables.QUARANTINE.empty().select(*_PLACE, "reason", at="ts")
@@ -266,23 +269,28 @@ def _stretches(
     """Find each series' unbroken runs of bars, starting from a bar before `since` or from its first."""
     found = [pl.DataFrame(schema={ID: pl.Int32, "start": INSTANT, "end": INSTANT})]
     wanted, margin = series.filter(pl.col("bars") > 0), timedelta(days=3 if timeframe.intraday else 7)
+
+    def read(unlisted: tuple[date, ...], group: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Return the runs that were found, and the series that must be read from further back."""
+        first = cast(date, group["start"].min())
+        rows = snapshot.scan(tables.bars(timeframe), group[ID], first)
+        bars = (rows.filter(REGULAR) if timeframe.intraday else rows).select(ID, timeframe.key).collect()
+        runs = missing_bars.stretches(bars, timeframe, market, unlisted)
+        seen = group.join(runs.group_by(ID).agg(seen=pl.col("start").min().dt.date()), ID, "left")
+        # A trading date and its date in UTC may differ by a day.
+        anchored = (pl.col("seen") + timedelta(days=1) < _SINCE).fill_null(False)
+        short = seen.filter(~anchored, pl.col("first") < first).select(series.columns)
+        return runs.join(short, ID, "anti"), short
+
     while not wanted.is_empty():
         start = pl.min_horizontal("since", "last") - margin
         # Series that reach about equally far back are read together, so one backfill slows no other.
         age = pl.when(start > pl.col("first")).then((start.max() - start).dt.total_days().log1p().floor())
-        short = []
-        for _, group in wanted.with_columns(start=start).group_by(age.alias("age")):
-            first = cast(date, group["start"].min())
-            rows = snapshot.scan(tables.bars(timeframe), group[ID], first)
-            bars = (rows.filter(REGULAR) if timeframe.intraday else rows).select(ID, timeframe.key).collect()
-            runs = missing_bars.stretches(
-                bars, timeframe, market, _unlisted_sessions(snapshot, timeframe, market, first)
-            )
-            seen = group.join(runs.group_by(ID).agg(seen=pl.col("start").min().dt.date()), ID, "left")
-            # A trading date and its date in UTC may differ by a day.
-            anchored = (pl.col("seen") + timedelta(days=1) < _SINCE).fill_null(False)
-            short.append(seen.filter(~anchored, pl.col("first") < first).select(wanted.columns))
-            found.append(runs.join(short[-1], ID, "anti"))
+        whole = pl.when(start <= pl.col("first")).then("bars").cum_sum() // _BATCH_ROWS
+        groups = wanted.with_columns(start=start, age=age, batch=whole).partition_by("age", "batch")
+        unlisted = _unlisted_sessions(snapshot, timeframe, market, wanted.select(start.min()).item())
+        runs, short = zip(*side_by_side(partial(read, unlisted), groups), strict=True)
+        found += runs
         wanted, margin = pl.concat(short), margin * 6
     return pl.concat(found).sort(ID, "start")
 

@@ -71,7 +71,7 @@ def cut_histories(
     if not pieces:
         return table.empty()[list(columns)]
     pieces.sort(key=itemgetter(0))  # the files were in time order already
-    return pl.DataFrame(pyarrow.concat_batches([rows for _, rows in pieces])).set_sorted(ID)
+    return pl.DataFrame(pyarrow.concat_batches([rows for _, rows in pieces]))
 
 
 def _day_numbers(start: date | None, end: date | None) -> NDArray[np.int32]:
