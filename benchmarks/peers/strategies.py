@@ -35,4 +35,5 @@ def on_own_bars(closes: Any, indicator: Any) -> Any:
 
 def momentum(closes: Any) -> Any:
     """Round as mdlake does. Otherwise the last digit decides whether two equal returns are a tie."""
-    return on_own_bars(closes, lambda own: (own.diff(231) / own.shift(231)).shift(21))
+    returns = on_own_bars(closes, lambda own: (own.diff(231) / own.shift(231)).shift(21))
+    return returns.mask(returns.abs() < 1e-12, 0.0)
