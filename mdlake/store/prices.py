@@ -19,7 +19,7 @@ from mdlake.store.memo import memoized
 from mdlake.store.snapshot import Snapshot
 from mdlake.store.tables import Table
 
-_BATCH_ROWS = 1_000_000
+_BATCH_ROWS = 500_000
 _AS_WRITTEN = pl.QueryOptFlags.none()
 _FORWARD = ("forward", "forward_split")
 FACTOR = pl.col("forward") / pl.col("scale")

@@ -110,6 +110,7 @@ def test_a_new_recursion_from_mid_history_equals_one_on_all_history(bench, seed)
     lake = bench(pl.concat(rows)[:-1], features={"x": "close"}, scans={})
     lake.hold(pl.concat(rows))
     texts = ["rsi(7)", "ema(close, 9)", "lag(macd_signal(3, 8, 4), 5)", "adx(4)", "ema(volume, 5)", "atr(8)"]
+    texts += ["supertrend(10)", "supertrend(2, 0.2)", "supertrend(5, 8)", "lag(supertrend(3, 1), 40)"]
     texts += ["streak(close > 0)", "bars_since(close > 1e20)", *expressions(seed, 6).values()]
     whole = lake.features({f"x{number}": text for number, text in enumerate(texts)})
     last = whole.filter(date=whole["date"].max())

@@ -10,12 +10,14 @@ from mdlake.expr.kernels.compiled import kernel
 from mdlake.expr.kernels.stateful import FORGOTTEN
 from mdlake.prices.segments import Index
 
-_KAMA_SETTLES_IN = 700  # bars, with the usual settings
+_KAMA_SETTLES_IN, _SUPERTREND_SETTLES_IN = 700, 200  # bars, with the usual settings
 
 
 def supertrend(lower: Node, upper: Node, close: Node) -> Node:
     """Follow the `lower` band while the trend is up, and the `upper` one while it is down."""
-    return node(_supertrend, lower, upper, close, is_kernel=True, state=State((0, 0, 0, 0)))
+    unknown = (math.nan, math.nan, *(-math.inf, math.inf) * 2)
+    state = State((0, math.nan, *[-math.inf] * 4), unknown, _SUPERTREND_SETTLES_IN)
+    return node(_supertrend, lower, upper, close, is_kernel=True, state=state)
 
 
 def parabolic_sar(high: Node, low: Node, step: float, most: float) -> Node:
@@ -32,20 +34,37 @@ def adaptive_average(x: Node, before: Node, weight: Node) -> Node:
 def _supertrend(
     starts: Index, ends: Index, out: Array, state: Array, lower: Array, upper: Array, close: Array
 ) -> None:
+    """Keep the ceiling negated, so that it follows the floor's rules.
+
+    The trend is 1 or -1, or 0 before the first bar. After a start in mid-history it is NaN, and each band is
+    known only to lie in a range. Once both ranges have closed, a close beyond a band shows the trend.
+    """
     for run in range(len(starts)):
-        trend, floor, ceiling, before = state[run]  # the trend is 1 or -1, or 0 before the first bar
+        trend, before, floor, floor_at_most, ceiling, ceiling_at_most = state[run]
         for at in range(starts[run], ends[run]):
             if math.isnan(lower[at] + upper[at] + close[at]):
                 continue
-            # A band only tightens, until a close has broken through it.
-            floor = max(floor, lower[at]) if trend and before >= floor else lower[at]
-            ceiling = min(ceiling, upper[at]) if trend and before <= ceiling else upper[at]
-            if trend == 0 or (trend < 0 and close[at] > ceiling):
-                trend = 1.0
-            elif trend > 0 and close[at] < floor:
-                trend = -1.0
-            out[at], before = floor if trend > 0 else ceiling, close[at]
-        state[run, 0], state[run, 1], state[run, 2], state[run, 3] = trend, floor, ceiling, before
+            floor, floor_at_most = _raised(floor, floor_at_most, lower[at], before)
+            ceiling, ceiling_at_most = _raised(ceiling, ceiling_at_most, -upper[at], -before)
+            before, above, below = close[at], close[at] > -ceiling, close[at] < floor
+            if floor == floor_at_most and ceiling == ceiling_at_most:
+                if trend == 0 or (above and (trend < 0 or not below)):
+                    trend = 1.0
+                elif below and (trend > 0 or not above):
+                    trend = -1.0
+                out[at] = floor if trend > 0 else -ceiling if trend < 0 else math.nan
+        for place, value in enumerate((trend, before, floor, floor_at_most, ceiling, ceiling_at_most)):
+            state[run, place] = value
+
+
+@kernel
+def _raised(least: float, most: float, band: float, close: float) -> tuple[float, float]:
+    """Give the range of a floor's next level. It only rises, until the last `close` has broken through it."""
+    if close >= most:
+        return max(least, band), max(most, band)
+    if close < least:
+        return band, band
+    return band, max(most if math.isnan(close) else close, band)
 
 
 @kernel

@@ -73,7 +73,7 @@ def next_anchors(batch: Batch, days: int) -> Index:
 
 
 # Raise this when a formula's results or a kernel's state change: every lake then rebuilds its features.
-VERSION = 5
+VERSION = 6
 
 
 class Note(msgspec.Struct):
