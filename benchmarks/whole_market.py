@@ -18,8 +18,9 @@ from string import ascii_uppercase
 import numpy as np
 import polars as pl
 
-from benchmarks.timing import peak_gigabytes, report
+from benchmarks.timing import peak_gigabytes, report, seconds
 from mdlake import Lake
+from tests.fakes.lists import FakeLists
 from tests.fakes.massive import GROUPED, FakeMassive
 from tests.fakes.vendor import KEYS
 from tests.support import Clock, night_of, sessions
@@ -72,6 +73,15 @@ def serve(count: int, pipe: Connection) -> None:
             massive.now, massive.requests = now, []
 
 
+def add_list(stocks: int) -> None:
+    with tempfile.TemporaryDirectory() as folder, FakeLists() as nasdaq:
+        nasdaq.directory(DAYS[0], symbols(stocks))
+        Path(folder, "lake.toml").write_text(f'[providers.nasdaq]\nurl = "{nasdaq.url}"\n', encoding="utf-8")
+        lake = Lake.init(folder, empty=True, clock=lambda: night_of(DAYS[0]))
+        for title in ("Adding us-stocks", "Updating it"):
+            report(title, seconds(lambda: lake.add_list("us-stocks")), "s")
+
+
 def main(stocks: int = 5_000) -> None:
     os.environ.update(KEYS)
     count, clock = round(stocks * ROWS_PER_STOCK), Clock()
@@ -110,6 +120,7 @@ def main(stocks: int = 5_000) -> None:
         for number, day in enumerate(DAYS[-NIGHTS:], 1):
             night(f"Night {number}", day, 5, 12)
     pipe.send(None)
+    add_list(stocks)
 
 
 if __name__ == "__main__":

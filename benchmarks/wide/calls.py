@@ -31,6 +31,7 @@ lake.load_universe("listed", out / "symbols.txt")
 lake.import_fundamentals(out / "facts.csv")
 lake.build("1w" if T == "1d" else "1d")
 lake.save_scan("mine", "rsi(7) < 30")
+lake.note(A, "Watch the gap.")
 lake.remember_query("from runs")
 lake.request_fill(GapFillRequest(A, T, lake.runs()["started"].min(), lake.runs()["started"].max()))
 lake.compact()
@@ -46,15 +47,25 @@ lake.bars(None, T, start=day).collect()
 lake.bars(None, T).select(pl.col("close").mean()).collect()
 lake.bars(A, T, as_of=lake.runs()["run"].max() - 1).collect()
 lake.features(None, A, T).collect()
+lake.bars(None, T, start=old, universe="some", wide=True).collect()
 lake.features(None, None, T).select(pl.all().count()).collect()
+lake.features("rsi(7)", None, T, start=old, universe="some", wide=True).collect()
 lake.scan("oversold", timeframe=T)
 lake.scan("rsi(7) < 30", timeframe=T)
 lake.scan("oversold", old, T)
 lake.scan_result("oversold", timeframe=T)
 lake.check_scan("close > sma(close, 9)")
 lake.explain("oversold", A, timeframe=T)
+lake.scan_result("oversold", timeframe=T).write_html(out / "scan.html")
 lake.study("oversold")
+lake.study("oversold", exit="rsi(14) > 50", stop="8%", cost_bps=5)
+lake.backtest(rank="returns(126)", top=20, rebalance="monthly")
+lake.backtest("rsi(2) < 10", exit="close > sma(close, 5)").write_html(out / "backtest.html")
+lake.factor("returns(126)")
+lake.digest().write_html(out / "digest.html")
+lake.note()
 lake.show(A, T)
+lake.show(A, T, overlays=["kama(close, 10)"], panes=["adx(14)"]).write_html(out / "show.html")
 lake.marks(A, T, "oversold")
 lake.pairs(every[20:120])
 lake.correlations(every[20:120])
@@ -103,8 +114,15 @@ scan oversold --timeframe {T}
 scan golden_cross --timeframe {T}
 scan rsi(7)<30 --timeframe {T}
 explain oversold {A} --timeframe {T}
+scan --new
+scan oversold --timeframe {T} --html {out}/scan.html
 show {A} --timeframe {T}
+show {A} --timeframe {T} --html {out}/show.html
 study oversold
+backtest --rank returns(126) --rebalance monthly
+factor returns(126)
+digest
+note {A} Breakout
 pairs {A} {B}
 correlations {A} {B}
 breadth
@@ -136,6 +154,7 @@ backup {out}/backup
 # Their time does not depend on the bars, or another benchmark has it.
 ELSEWHERE = {
     "nightly": "init demo",
+    "whole_market": "add_list",
     "browsing": "tui",
     "streaming": "stream consume forget_consumer live_price",
     "syncing": "sync check_sync",
