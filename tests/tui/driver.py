@@ -39,7 +39,20 @@ class User:
         async with asyncio.timeout(60):
             while quiet < 2:
                 await self.pilot.pause(0.01)
-                quiet = 0 if any(not worker.is_finished for worker in self.app.workers) else quiet + 1
+                quiet = 0 if self._is_busy() else quiet + 1
+
+    def _is_busy(self):
+        """An answer that has come may still be on its way to the screen."""
+        screen = self.app.screen
+        return (
+            any(not worker.is_finished for worker in self.app.workers)
+            or self.app.message_queue_size
+            or screen._callbacks
+            or any(
+                each.message_queue_size or each._layout_required
+                for each in screen.walk_children(with_self=True)
+            )
+        )
 
     async def sees(self, text):
         """For what shows up by itself."""
