@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,13 @@ import polars as pl
 from benchmarks.market import night_of
 from benchmarks.timing import MDLAKE, peak_gigabytes, seconds
 from benchmarks.wide.shapes import TONIGHT
-from mdlake import Lake, MdlakeError
+from mdlake import DoubtWarning, Lake, MdlakeError
 from mdlake.events import GapFillRequest
 
 
 def call(path: Path, text: str, names: dict[str, Any], again: bool) -> str:
     """In a process of its own, so that the memory is the call's."""
+    warnings.simplefilter("ignore", DoubtWarning)
     lake = Lake(path, clock=lambda: night_of(names["day"]))
     known = names | {"lake": lake, "pl": pl, "Lake": Lake, "GapFillRequest": GapFillRequest}
     known["tonight"] = pl.read_parquet(path / TONIGHT) if "tonight" in text else None
