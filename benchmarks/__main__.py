@@ -12,7 +12,7 @@ NAMES = [
 if sys.argv[1:] and sys.argv[1] not in NAMES:
     sys.exit(f"There is no benchmark {sys.argv[1]!r}. They are {', '.join(NAMES)}.")
 # An installed package has its bytecode. A checkout has none where Python is told not to write it.
-compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
+compileall.compile_dir(Path(__file__).parents[1] / "mdlake", quiet=1)
 failed = False
 for name in sys.argv[1:2] or NAMES:
     print(f"\n== {name}", flush=True)
