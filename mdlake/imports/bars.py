@@ -134,7 +134,7 @@ class Loader:
         rank = Rank.TRADED_IMPORT if rows.basis is Basis.TRADED else Rank.OTHER_IMPORT
         whole = Batch(timeframe, rows.source, rows.basis, rank, bars, actions, coverage)
         whole = replace(whole, last_may_be_partial=rows.last_may_be_partial)
-        commit.deliver_in_parts(whole, catalog.select(ID, "symbol"))
+        commit.deliver(whole, catalog.select(ID, "symbol"))
 
     def _merge(self, commit: Commit, rows: Rows) -> None:
         tx = commit.tx

@@ -12,7 +12,6 @@ Steps 1 to 6 only read, and give a `Plan`. If the plan changes a provider's earl
 without the changes that a second night has yet to confirm (`corrections.py`).
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -25,6 +24,7 @@ from mdlake.ingest.batch import Batch
 from mdlake.ingest.checks import continuity, overlap
 from mdlake.ingest.checks.actions import duplicate_actions, judge_unlisted_splits, unpaid_dividends
 from mdlake.ingest.checks.bars import validate
+from mdlake.ingest.parts import in_parts
 from mdlake.ingest.plan import Plan
 from mdlake.ledger.counts import CORRECTED, REMOVED, by_kind, count
 from mdlake.model.enums import Basis, Rank
@@ -56,17 +56,14 @@ class MergeResult:
 
 
 def merge(tx: Transaction, batch: Batch, rules: GateSettings, run: int, now: datetime) -> MergeResult:
-    """Plan the merge of a batch, and write it."""
-    return _write(tx, plan_merge(tx, batch, rules, run, now))
-
-
-def merge_each(
-    tx: Transaction, batches: Iterable[Batch], rules: GateSettings, run: int, now: datetime
-) -> list[MergeResult]:
-    """Merge batches that share no instrument. Each is planned while the one before it is written."""
+    """Plan the merge of a batch, and write it. A large one goes a few instruments at a time."""
+    if len(parts := in_parts(tx, batch)) == 1:
+        return _write(tx, plan_merge(tx, batch, rules, run, now))
+    # The parts share no instrument, so each can be planned while the one before it is written.
     before = tx.so_far()
-    plans = ahead(plan_merge(before, batch, rules, run, now) for batch in batches)
-    return [_write(tx, plan) for plan in plans]
+    plans = ahead(plan_merge(before, part, rules, run, now) for part in parts)
+    results = [vars(_write(tx, plan)) for plan in plans]
+    return MergeResult(**{name: pl.concat(each[name] for each in results) for name in results[0]})
 
 
 def plan_merge(snapshot: Snapshot, batch: Batch, rules: GateSettings, run: int, now: datetime) -> Plan:

@@ -1,7 +1,5 @@
 """What a writer can do within one commit: deliver a batch or apply an edit, and account for it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime
 
 import polars as pl
@@ -11,21 +9,19 @@ from mdlake.gaps.states import ANSWERS
 from mdlake.ingest import write
 from mdlake.ingest.batch import Batch
 from mdlake.ingest.edit import Edit, apply
-from mdlake.ingest.merge import MergeResult, merge, merge_each
+from mdlake.ingest.merge import MergeResult, merge
 from mdlake.ledger.counts import COUNTS, NEW_ACTIONS, REMOVED
 from mdlake.ledger.runs import FAILED, SUCCEEDED, RunLog
 from mdlake.model.faults import Fault
 from mdlake.model.schemas import ID
 from mdlake.model.timeframes import Timeframe
 from mdlake.pipeline import Context
-from mdlake.prices.ordering import slices
 from mdlake.store import tables
 from mdlake.store.series import write_scales
 from mdlake.store.transaction import Transaction
 from mdlake.store.window import read_window, spans_of
 
 BLOCKED = "continuity"  # the `cause` of an item whose new bars are kept out by a continuity check
-_ROWS_AT_ONCE = 2_000_000
 
 
 class Commit:
@@ -47,13 +43,8 @@ class Commit:
         are blocked, so pass `newest=False` for a batch that does not extend its series.
         """
         merged = merge(self.tx, batch, self.settings.gate, self.run, now or self.clock())
-        self._record(batch, items, [merged], newest)
+        self._record(batch, items, merged, newest)
         return merged
-
-    def deliver_in_parts(self, batch: Batch, items: pl.DataFrame) -> None:
-        """Deliver an imported batch of any size, a few instruments at a time. It must be sorted by them."""
-        parts = merge_each(self.tx, _split(batch), self.settings.gate, self.run, self.clock())
-        self._record(batch, items, parts, True)
 
     def edit(self, edit: Edit, *, counted: bool = True) -> None:
         """Change stored rows without the gate. Rows that only move to another instrument are not counted."""
@@ -70,7 +61,7 @@ class Commit:
         write.write_bars(self.tx, timeframe, before, after, self.run)
         write_scales(self.tx, bars[ID], self.tx.read(tables.ACTIONS, bars[ID]))
 
-    def _record(self, batch: Batch, items: pl.DataFrame, parts: Sequence[MergeResult], newest: bool) -> None:
+    def _record(self, batch: Batch, items: pl.DataFrame, merged: MergeResult, newest: bool) -> None:
         timeframe = pl.lit(batch.timeframe.value)
         defaults = {"status": SUCCEEDED, "cause": None, "reason": None}
         items = items.with_columns(
@@ -79,8 +70,8 @@ class Commit:
             source=pl.lit(batch.source),
         )
         if newest:
-            items = _fail_blocked(items, pl.concat(part.blocked for part in parts))
-        self.log.record(items, pl.concat(part.counts for part in parts).with_columns(timeframe=timeframe))
+            items = _fail_blocked(items, merged.blocked)
+        self.log.record(items, merged.counts.with_columns(timeframe=timeframe))
 
     def _record_edit(self, edit: Edit) -> None:
         # An action is counted with its instrument's daily bars.
@@ -100,20 +91,6 @@ class Commit:
         symbols = self.tx.read(tables.INSTRUMENTS, columns=[ID, "symbol"])
         items = counted.select(ID, "timeframe").unique().join(symbols, ID)
         self.log.record(items.with_columns(status=pl.lit(SUCCEEDED)), counted)
-
-
-def _split(batch: Batch) -> Iterator[Batch]:
-    """Split a batch into parts of whole instruments, to bound the memory that a merge needs."""
-    if batch.bars.height <= _ROWS_AT_ONCE:
-        yield batch
-        return
-    pieces = list(slices(batch.bars, ID, _ROWS_AT_ONCE))
-    edges = [0, *(piece[ID][0] for piece in pieces[1:]), 2**31 - 1]
-    for piece, low, high in zip(pieces, edges, edges[1:], strict=False):
-        own = pl.col(ID).is_between(low, high, closed="left")
-        yield replace(
-            batch, bars=piece, actions=batch.actions.filter(own), coverage=batch.coverage.filter(own)
-        )
 
 
 def _fail_blocked(items: pl.DataFrame, blocked: pl.DataFrame) -> pl.DataFrame:
