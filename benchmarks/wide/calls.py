@@ -8,6 +8,7 @@ three months before, `tonight` the last few days' bars, and `out` a folder.
 CHANGES = """
 lake.ingest(tonight.filter(pl.col("date") < day), T)
 lake.add(every, timeframes=T)
+lake.refresh()  # the first, which is compared with all the imported bars
 lake.refresh()
 lake.fill_gaps()
 lake.refresh_fundamentals(A)

@@ -255,7 +255,11 @@ def test_a_stock_added_later_goes_by_its_symbol_and_a_new_listing_needs_no_reque
     market.assert_right(32, [*SYMBOLS, "OTHER", "NEW"])
 
 
-def test_late_corrections_and_actions_reach_the_lake_within_the_nightly_requests(market):
+@pytest.mark.parametrize("rows_at_once", [2_000_000, 100], ids=["whole", "in parts"])
+def test_late_corrections_and_actions_reach_the_lake_within_the_nightly_requests(
+    market, monkeypatch, rows_at_once
+):
+    monkeypatch.setattr("mdlake.ingest.parts._ROWS_AT_ONCE", rows_at_once)
     market.change("SBA", 27, volume=1.0)
     late = [("SBB", DAYS[20], "dividend", 0.4), ("SBC", DAYS[1], "dividend", 0.3)]
     listed = pl.DataFrame(late, ACTIONS.columns, orient="row")
