@@ -12,13 +12,8 @@ from pathlib import Path
 import polars as pl
 
 from mdlake.formats.columns import plain, role_of
-from mdlake.formats.numbers_and_dates import (
-    SIGNS,
-    parse_days,
-    parse_numbers,
-    says_nothing,
-    unreadable,
-)
+from mdlake.formats.dates import parse_days
+from mdlake.formats.numbers import SIGNS, parse_numbers, says_nothing, unreadable
 from mdlake.formats.options import Options
 from mdlake.formats.own_columns import (
     find_decimal_mark,

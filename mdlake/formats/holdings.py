@@ -6,7 +6,7 @@ from datetime import date
 import polars as pl
 
 from mdlake.formats.columns import plain
-from mdlake.formats.numbers_and_dates import MONTH_FIRST, parse_day
+from mdlake.formats.dates import MONTH_FIRST, parse_day
 from mdlake.formats.tables import Table
 
 _AS_OF = re.compile(r"(?i)\bholdings:? as of:? (.+)")

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import polars as pl
 
-from mdlake.formats.numbers_and_dates import parse_day
+from mdlake.formats.dates import parse_day
 from mdlake.formats.rows import LEAN, TICKER_HISTORY, Reading
 from mdlake.formats.tables import Table, TextTable
 from mdlake.model import calendars

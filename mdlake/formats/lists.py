@@ -15,7 +15,7 @@ import polars as pl
 
 from mdlake.formats import fundamentals, holdings, tradingview
 from mdlake.formats.columns import plain, ranked_role, role_of
-from mdlake.formats.numbers_and_dates import parse_days
+from mdlake.formats.dates import parse_days
 from mdlake.formats.options import Options
 from mdlake.formats.symbols import PLACE_HEADINGS, find_columns, place_symbols
 from mdlake.formats.tables import Table, TextTable, tables_by_file

@@ -8,7 +8,8 @@ from collections.abc import Collection
 import polars as pl
 
 from mdlake.formats.columns import plain, role_of
-from mdlake.formats.numbers_and_dates import decimal_mark, parse_days, parse_numbers, unreadable
+from mdlake.formats.dates import parse_days
+from mdlake.formats.numbers import decimal_mark, parse_numbers, unreadable
 from mdlake.model.errors import InputError
 
 PREFIX = "my_"  # goes before a name that could not be used as it is

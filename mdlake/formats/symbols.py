@@ -16,7 +16,7 @@ import polars as pl
 
 from mdlake.formats import tradingview
 from mdlake.formats.columns import find_roles, plain
-from mdlake.formats.numbers_and_dates import says_nothing
+from mdlake.formats.numbers import says_nothing
 from mdlake.formats.options import Options
 from mdlake.formats.vendors import Vendor
 from mdlake.model.enums import AssetClass

@@ -17,16 +17,9 @@ import polars as pl
 
 from mdlake.formats import sources
 from mdlake.formats.columns import find_roles, plain, role_of, zone_in
-from mdlake.formats.numbers_and_dates import (
-    bare_text,
-    find_notation,
-    in_utc,
-    is_time_of_day,
-    parse_day,
-    parse_timestamps,
-    unreadable,
-    with_time,
-)
+from mdlake.formats.dates import in_utc, is_time_of_day, parse_day, parse_timestamps, with_time
+from mdlake.formats.notation import find_notation
+from mdlake.formats.numbers import bare_text, unreadable
 from mdlake.formats.options import Options
 from mdlake.formats.rows import EXCHANGE_ZONE, PREVIEW_ROWS, STATED_ZONE, TRADES, UNREADABLE, Reading, Refusal
 from mdlake.formats.symbols import Placing, symbol_in

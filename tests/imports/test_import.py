@@ -141,6 +141,5 @@ def test_ingesting_a_frame_loads_no_file_reader(lake):
     )
     inserted, *loaded = subprocess.check_output([sys.executable, "-c", script, lake.path], text=True).split()
     assert inserted == "1"
-    assert not {"mdlake.formats.sources", "mdlake.formats.tables", "mdlake.formats.numbers_and_dates"} & set(
-        loaded
-    )
+    readers = {f"mdlake.formats.{name}" for name in ("sources", "tables", "notation", "numbers", "dates")}
+    assert not readers & set(loaded)

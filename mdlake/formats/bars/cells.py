@@ -12,14 +12,8 @@ import polars as pl
 
 from mdlake.formats.bars.layout import Part
 from mdlake.formats.columns import NUMBER_ROLES, role_of
-from mdlake.formats.numbers_and_dates import (
-    bare_text,
-    is_time_of_day,
-    parse_numbers,
-    parse_ratios,
-    unreadable,
-    with_time,
-)
+from mdlake.formats.dates import is_time_of_day, with_time
+from mdlake.formats.numbers import bare_text, parse_numbers, parse_ratios, unreadable
 from mdlake.formats.options import Options
 from mdlake.formats.symbols import Placing, canonical_spelling, market_named, pair_or_ticker
 from mdlake.formats.tables import OVERFLOW, TextTable

@@ -17,7 +17,7 @@ from mdlake.formats.bars.cells import LeftOut, count_left_out, name_rows, record
 from mdlake.formats.bars.headers import NotBars
 from mdlake.formats.bars.layout import Layout, Part
 from mdlake.formats.bars.times import Clock, exchange_clock, find_timeframes
-from mdlake.formats.numbers_and_dates import currency_code, currency_of
+from mdlake.formats.numbers import currency_code, currency_of
 from mdlake.formats.options import Options
 from mdlake.formats.rows import PREVIEW_ROWS, Reading, Rows, with_unknown_opens
 from mdlake.formats.symbols import Placing

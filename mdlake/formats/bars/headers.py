@@ -11,13 +11,8 @@ from itertools import combinations, pairwise, permutations
 from statistics import median
 
 from mdlake.formats.columns import ACTION_ROLES, IGNORED, parse_columns, plain, ranked_role, role_of
-from mdlake.formats.numbers_and_dates import (
-    is_number_or_missing,
-    is_time_of_day,
-    looks_like_timestamp,
-    looks_numeric,
-    rough_number,
-)
+from mdlake.formats.dates import is_time_of_day, looks_like_timestamp
+from mdlake.formats.numbers import is_number_or_missing, looks_numeric, rough_number
 from mdlake.formats.options import Options
 from mdlake.formats.rows import NeedsOptions
 from mdlake.formats.symbols import from_terminal

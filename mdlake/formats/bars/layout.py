@@ -33,16 +33,13 @@ from mdlake.formats.columns import (
     role_of,
     zone_in,
 )
-from mdlake.formats.numbers_and_dates import (
-    Notation,
+from mdlake.formats.dates import is_time_of_day, looks_like_timestamp, parse_day
+from mdlake.formats.notation import Notation, find_notation
+from mdlake.formats.numbers import (
     currency_code,
     currency_of,
-    find_notation,
     is_number_or_missing,
-    is_time_of_day,
-    looks_like_timestamp,
     looks_numeric,
-    parse_day,
     rough_number,
 )
 from mdlake.formats.options import Options

@@ -8,7 +8,7 @@ from datetime import time, timedelta
 import polars as pl
 
 from mdlake.formats.bars.layout import Layout, Part
-from mdlake.formats.numbers_and_dates import in_utc
+from mdlake.formats.dates import in_utc
 from mdlake.formats.options import Options
 from mdlake.formats.rows import EXCHANGE_ZONE, STATED_ZONE
 from mdlake.formats.symbols import Placing

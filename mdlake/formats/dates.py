@@ -1,39 +1,18 @@
-"""Parsing the numbers and times in cells, for bars, trades and fundamentals alike.
+"""Parsing the dates, times and epochs in cells. The order of day and month is never guessed.
 
-`find_notation` works out a table's decimal mark and its order of day and month. It never guesses the order.
-
-- Numbers are read as people write them: 1,234.5 or 1.234,5, $12, (3.5), 247.95K, and splits such as 4:1.
-- Dates, times and epochs become `at`, the time as written, and `offset`, its distance from UTC.
-- The `looks_`, `is_` and `rough_` functions judge single cells, before the notation is known.
+A cell becomes `at`, the time as written, and `offset`, its distance from UTC.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from itertools import pairwise
 
 import polars as pl
 
 from mdlake.formats.columns import plain
-from mdlake.formats.options import Options
 from mdlake.formats.rows import NeedsOptions
-from mdlake.formats.tables import Table
-from mdlake.model.errors import InputError
-from mdlake.model.symbols import FIAT
-
-# Ways of writing "none", in lower case and without spaces. A spreadsheet's errors begin with #.
-_MISSING = r"^(|--?|\u2013|\u2014|null|nan|none|nd|n[./]?a\.?|<na>|\.|#[^\d#].*|err:\d{3})$"
-_CURRENCY = r"[A-Z]{0,2}\$|[€£¥₺₹₩₽]|USD|EUR|GBP|TRY|TL|CHF|JPY|INR"
-_DECORATION = _CURRENCY + "|^=|[\\s\"'\N{RIGHT SINGLE QUOTATION MARK}]"
-SIGNS = {"€": "EUR", "£": "GBP", "₺": "TRY", "TL": "TRY", "₹": "INR", "₩": "KRW", "₽": "RUB", "R$": "BRL"}
-SIGNS |= {"C$": "CAD", "CA$": "CAD", "A$": "AUD", "HK$": "HKD", "NZ$": "NZD", "S$": "SGD"}
-_EXPONENTS = {"K": "e3", "k": "e3", "M": "e6", "B": "e9", "T": "e12"}
-_DIGITS = re.compile(r"[\d.,]*\d")
-_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-
-_MINOR_UNITS = {"GBX": "GBp", "ZAC": "ZAc", "ILA": "ILA", "KWF": "KWF"}
 
 _MONTH_NAMES = [
     "jan january januar janv janvier ene enero janeiro gen gennaio oca ocak",
@@ -73,26 +52,7 @@ _EXCEL_EPOCH = 25_569
 _SECOND = 1_000_000
 
 
-@dataclass(frozen=True)
-class Notation:
-    """How one table writes its numbers and dates."""
-
-    decimal: str
-    day_order: str | None
-    date_format: str | None
-
-    def numbers(self, cells: pl.Series) -> pl.Series:
-        return parse_numbers(cells, self.decimal)
-
-    def timestamps(self, cells: pl.Series, days: pl.Series | None = None) -> pl.DataFrame:
-        """Parse cells to `at` and `offset`. With `days`, the cells are milliseconds since midnight."""
-        if days is None:
-            return parse_timestamps(cells, self.day_order, self.date_format)
-        since = (self.numbers(cells) * 1000).round().cast(pl.Int64, strict=False).cast(OFFSET)
-        return _from_datetimes(days.cast(CLOCK) + since)
-
-
-def _from_datetimes(cells: pl.Series) -> pl.DataFrame:
+def from_datetimes(cells: pl.Series) -> pl.DataFrame:
     column = pl.col(cells.name)
     if getattr(cells.dtype, "time_zone", None):
         offset = (column.dt.base_utc_offset() + column.dt.dst_offset()).cast(OFFSET)
@@ -100,54 +60,7 @@ def _from_datetimes(cells: pl.Series) -> pl.DataFrame:
     return cells.to_frame().select(at=column.cast(CLOCK), offset=pl.lit(None, OFFSET))
 
 
-def find_notation(
-    table: Table,
-    skip: int,
-    width: int,
-    numbers: Sequence[int],
-    prices: Sequence[int],
-    dates: int | None,
-    options: Options,
-) -> Notation:
-    """Work out the notation of the columns at these positions, from as few rows as will show it."""
-
-    def head(*columns: int) -> list[str]:
-        return [row[at] for row in table.head[skip:] if len(row) > max(columns, default=0) for at in columns]
-
-    def rest(*columns: int) -> Iterator[pl.Series]:
-        for block in table.blocks(skip, width):
-            yield from block.select(map(str, columns)).select(pl.col(pl.String))
-
-    later = rest(*numbers) if table.may_have_decimal_commas(numbers) else ()
-    decimal = options.decimal or _find_decimal(head(*numbers), later, head(*prices), table.separator)
-    order = None if options.date_format or dates is None else _find_day_order(head(dates), rest(dates))
-    return Notation(decimal, order, options.date_format)
-
-
-def _find_decimal(
-    head: list[str], rest: Iterable[pl.Series], prices: list[str], separator: str | None
-) -> str:
-    """Follow the first number that can be read only one way. One that disagrees is refused when parsed."""
-    mark, doubtful = decimal_mark(head)
-    ungrouped = False
-    for column in () if mark else rest:
-        ungrouped |= column.str.contains(r"^\s*\d{4,}\s*$").any() is True
-        mark, cell = decimal_mark(column.filter(column.str.contains("[.,]")).unique(maintain_order=True))
-        doubtful = doubtful or cell
-        if mark:
-            break
-    if mark or doubtful is None:
-        return mark or "."
-    # Where the comma is the decimal mark, files are not separated by commas and prices carry no dollar sign.
-    likely_point = separator in (",", None) or ("." in doubtful and ungrouped)
-    if "$" in doubtful or (likely_point and not any("," in cell for cell in prices)):
-        return "."
-    raise InputError(
-        f"No number shows whether {doubtful} has decimals or thousands. Pass --decimal . or --decimal ,"
-    )
-
-
-def _find_day_order(head: list[str], rest: Iterable[pl.Series]) -> str | None:
+def find_day_order(head: list[str], rest: Iterable[pl.Series]) -> str | None:
     days = [_day_part(cell) for cell in head if cell]
     if days and all(re.fullmatch(r"\d{6}", day) for day in days):
         raise _ask_for_format(days, ["%y%m%d", "%d%m%y", "%m%d%y"])
@@ -215,87 +128,13 @@ def _distinct_days(cells: pl.Series) -> pl.Series:
     return days.drop_nulls().unique(maintain_order=True)
 
 
-def decimal_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
-    """Return the mark that the first clear cell shows, or else an ambiguous cell such as 1.234."""
-    doubtful = None
-    for cell in cells:
-        if cell.isdigit() or not (found := _DIGITS.search(re.sub(r"[\s']", "", cell))):
-            continue
-        marks = [mark for mark, grammar in _GRAMMARS.items() if grammar.fullmatch(found[0])]
-        if len(marks) == 1:
-            return marks[0], None
-        if _EITHER.fullmatch(found[0]):
-            doubtful = doubtful or cell
-    return None, doubtful
-
-
-def _grammar(mark: str) -> str:
-    point, group = (r"\.", ",") if mark == "." else (",", r"\.")
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}"  # India groups by two
-    return rf"(?:(?:{whole})(?:{point}\d*)?|{point}\d+)"
-
-
-_GRAMMARS = {mark: re.compile(_grammar(mark)) for mark in ".,"}
-
-
-def parse_numbers(cells: pl.Series, mark: str) -> pl.Series:
-    """Parse cells to doubles, with null for one that is empty or unreadable."""
-    # A Float32 goes through text, so that 5.1 does not become 5.099999904.
-    if cells.dtype.is_numeric() and cells.dtype != pl.Float32:
-        return cells.cast(pl.Float64)
-    text = cells.cast(pl.String)
-    if mark == "." or cells.dtype == pl.Float32:
-        quick = text.cast(pl.Float64, strict=False)
-        if quick.null_count() == cells.null_count():
-            return quick
-    return _parse_formatted(text, mark)
-
-
-def _parse_formatted(cells: pl.Series, mark: str) -> pl.Series:
-    text = (
-        pl.col(cells.name)
-        .str.replace_all(_DECORATION, "")
-        .str.replace("\N{MINUS SIGN}", "-", literal=True)
-        .str.replace(r"^\((.*)\)$", "-$1")
-    )
-    valid = text.str.contains(rf"^[-+]?{_grammar(mark)}(?:[eE][-+]?\d+|[KkMBT])?$")
-    swaps = _EXPONENTS | ({",": ""} if mark == "." else {".": "", ",": "."})
-    number = text.str.replace_many(swaps).cast(pl.Float64, strict=False)
-    return cells.to_frame().select(pl.when(valid).then(number)).to_series()
-
-
-def parse_ratios(cells: pl.Series, mark: str) -> pl.Series:
-    """Parse 4, 4:1, 1/10 or 3-for-2 to new shares per old share."""
-    if cells.dtype != pl.String:
-        return parse_numbers(cells, mark)
-    sides = cells.str.replace(r"(?i)\s*(/|-?for-?)\s*", ":").str.splitn(":", 2).struct.unnest()
-    new, old = sides.to_series(0), sides.to_series(1).fill_null("1")
-    return (parse_numbers(new, mark) / parse_numbers(old, mark)).alias(cells.name)
-
-
-def unreadable(cells: pl.Series, numbers: pl.Series) -> pl.Series:
-    """Mark the cells that were parsed to null, though they are neither empty nor a word for "none"."""
-    if cells.null_count() == numbers.null_count():
-        return pl.repeat(False, len(cells), eager=True)
-    text = cells.cast(pl.String).str.replace_all(_DECORATION, "").str.to_lowercase()
-    return (numbers.is_null() & ~text.str.contains(_MISSING)).fill_null(False)
-
-
-def bare_text(cells: pl.Series) -> pl.Series:
-    """Trim cells, and remove the wrapping that keeps text as text in a spreadsheet: ="0700"."""
-    cells = cells.cast(pl.String)
-    distinct = cells.unique()
-    bare = distinct.str.strip_chars().str.replace(r'^=?"(.*)"$', "$1").str.strip_prefix("'").replace("", None)
-    return cells if bare.equals(distinct) else cells.replace(distinct, bare)
-
-
 def parse_timestamps(cells: pl.Series, order: str | None, date_format: str | None) -> pl.DataFrame:
     """Parse cells to `at`, which is null if one is unreadable, and `offset`, null if it has no zone."""
     if cells.dtype in (pl.Date, pl.Datetime):
-        return _from_datetimes(cells)
+        return from_datetimes(cells)
     cells = cells.cast(pl.String)
     if date_format and re.search(r"%[HITR]", date_format):
-        return _from_datetimes(
+        return from_datetimes(
             cells.str.strip_chars().str.to_datetime(date_format, time_unit="us", strict=False)
         )
     if not date_format:
@@ -333,7 +172,7 @@ def _from_iso(cells: pl.Series, first: str) -> pl.DataFrame | None:
         at = cells.str.to_date("%Y-%m-%d", strict=False, cache=False)
     if at.null_count() > cells.null_count():
         return None
-    return _from_datetimes(at.dt.replace_time_zone("UTC") if found[2] else at)
+    return from_datetimes(at.dt.replace_time_zone("UTC") if found[2] else at)
 
 
 def _from_numbers(cells: pl.Series) -> pl.DataFrame | None:
@@ -346,18 +185,18 @@ def _from_numbers(cells: pl.Series) -> pl.DataFrame | None:
         return None
     for digits, spelling in [(8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")]:
         if 1900 <= middle / 10 ** (digits - 4) < 2100:
-            return _from_datetimes(text.str.to_datetime(spelling, time_unit="us", strict=False))
+            return from_datetimes(text.str.to_datetime(spelling, time_unit="us", strict=False))
     n = pl.lit(number)
     if _EXCEL_DAYS[0] < middle < _EXCEL_DAYS[1]:
         seconds = pl.when(n.is_between(*_EXCEL_DAYS)).then(((n - _EXCEL_EPOCH) * 86_400).round())
-        return _from_datetimes(pl.select((seconds.cast(pl.Int64) * _SECOND).cast(CLOCK)).to_series())
+        return from_datetimes(pl.select((seconds.cast(pl.Int64) * _SECOND).cast(CLOCK)).to_series())
     if middle < 1e8:
         return None
     # Milliseconds before March 1973 are as small as seconds; only the rest of the column tells them apart.
     small = 1e3 if (number.abs().is_between(1e10, 1e11)).any() else 1e6
     scale = pl.when(n.abs() < 1e11).then(small).when(n.abs() < 1e14).then(1e3).when(n.abs() < 1e17).then(1.0)
     micros = (n * scale.otherwise(1e-3)).round().cast(pl.Int64, strict=False)
-    return _from_datetimes(
+    return from_datetimes(
         pl.select(pl.when(micros.abs() < 1e16).then(micros).cast(pl.Datetime("us", "UTC"))).to_series()
     )
 
@@ -439,40 +278,6 @@ def in_utc(zone: str | None = None) -> pl.Expr:
     if zone is None:
         return (at - pl.col("offset")).dt.replace_time_zone("UTC")
     return at.dt.replace_time_zone(zone, ambiguous="null", non_existent="null").dt.convert_time_zone("UTC")
-
-
-def looks_numeric(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+(]?[\d.,]*\d([eE][-+]?\d+|[KkMBT)])?", re.sub(_DECORATION, "", cell)))
-
-
-def says_nothing(text: str) -> bool:
-    """Test a cell of text for a way of writing "none". A currency such as USD counts as a value."""
-    return bool(re.fullmatch(_MISSING, text.strip().lower()))
-
-
-def is_number_or_missing(cell: str) -> bool:
-    return looks_numeric(cell) or says_nothing(re.sub(_DECORATION, "", cell))
-
-
-def currency_of(cell: str) -> str | None:
-    """Name the currency that is written beside a number, unless several share its sign."""
-    found = re.search(_CURRENCY, cell)
-    return found and (found[0] if len(found[0]) == 3 and found[0].isalpha() else SIGNS.get(found[0]))
-
-
-def rough_number(cell: str) -> float:
-    """Read a number well enough to compare it with its neighbours. Return 0 if there is none."""
-    try:
-        return float(re.sub(r"[.,](?=.*[.,])", "", re.sub(_DECORATION, "", cell)).replace(",", "."))
-    except ValueError:
-        return 0.0
-
-
-def currency_code(text: str) -> str | None:
-    """Spell a currency or a quote unit as the catalog does. Return None for any other text."""
-    if text in _MINOR_UNITS.values():
-        return text
-    return _MINOR_UNITS.get(text.upper(), text.upper() if text.upper() in FIAT else None)
 
 
 def is_time_of_day(cell: str) -> bool:
