@@ -15,13 +15,14 @@ from mdlake.lake.data import Data
 from mdlake.lake.live import Live
 from mdlake.lake.quality import Quality
 from mdlake.lake.research import Research
+from mdlake.lake.studies import Studies
 
 if TYPE_CHECKING:
     from mdlake.ledger.report import Report
     from mdlake.ledger.runs import Clock
 
 
-class Lake(Data, Research, Catalog, Quality, Live):
+class Lake(Data, Research, Studies, Catalog, Quality, Live):
     """A folder of market data. Each call reads the newest commit and the current `lake.toml`.
 
     `path` defaults to `$MDLAKE_PATH`, and then to `./lake`. `clock` is a function that returns the current

@@ -12,6 +12,7 @@ from mdlake.config import Settings, load_settings
 from mdlake.events import Bus, Notice
 from mdlake.model.arguments import Day, Symbols, as_date, as_list, as_path
 from mdlake.model.errors import StoreError
+from mdlake.model.timeframes import Timeframe
 from mdlake.store import timeframes
 from mdlake.store.store import Store, is_lake
 from mdlake.store.tables.catalog import INSTRUMENTS, RETIREMENT
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     import polars as pl
 
     from mdlake.ledger.runs import Clock
-    from mdlake.model.timeframes import Timeframe
     from mdlake.pipeline import Context
     from mdlake.repair.as_of import AsOfReader
     from mdlake.store.scratch import ScratchSnapshots
@@ -85,6 +85,9 @@ class Base:
         from mdlake.pipeline.derived_timeframes import preview
 
         return preview(self._context, snapshot, self._previews, timeframe, ids)
+
+    def _daily(self) -> Snapshot:
+        return self._with_bars(self._snapshot(), Timeframe.D1)
 
     @cached_property
     def _past(self) -> AsOfReader:
