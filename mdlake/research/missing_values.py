@@ -21,12 +21,12 @@ from mdlake.model.timeframes import Timeframe
 from mdlake.prices.resample import EVERY_DAY, begins_midweek, period_end
 from mdlake.research.clauses import Clause, clauses
 from mdlake.research.definitions import definitions
-from mdlake.research.engine.history import days_for
 from mdlake.research.engine.inputs import catalog
 from mdlake.research.engine.panel import panel
 from mdlake.research.requirements import SEC_HINT
 from mdlake.store import tables
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.window import days_for
 
 # Evaluates outputs on the bars that were scanned, at least for the given instruments.
 Evaluate = Callable[[Mapping[str, Node], pl.Series], Iterable[pl.DataFrame]]

@@ -8,10 +8,10 @@ import polars as pl
 from mdlake.config import Settings
 from mdlake.model.schemas import ID, OHLCV
 from mdlake.model.timeframes import Timeframe
-from mdlake.research.engine.history import days_for
 from mdlake.research.features import compute_features
 from mdlake.store import prices
 from mdlake.store.snapshot import Snapshot
+from mdlake.store.window import days_for
 
 AVERAGES = {f"sma_{bars}": f"sma(close, {bars})" for bars in (20, 50, 200)}
 # How many bars a chart shows up to its hit, and after it.
